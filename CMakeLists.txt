@@ -48,8 +48,6 @@ require(OPENBLAS_INCLUDE OpenBLAS libopenblas-dev)
 find_library(JANSSON_LIBRARY jansson)
 find_path(JANSSON_INCLUDE jansson.h)
 require(JANSSON_INCLUDE Jansson libjansson-dev)
-find_package(CURL)
-find_package(OpenSSL COMPONENTS Crypto)
 
 # ---- Compiler settings ----
 
@@ -69,7 +67,7 @@ endfunction()
 
 # ---- libgrain ----
 
-sources_in(sources kernels/cpu runtime/core runtime/ops runtime/autograd runtime/graph runtime/io bindings)
+sources_in(sources kernels/cpu runtime/* bindings)
 add_library(grain SHARED ${sources})
 target_link_libraries(grain PRIVATE ${SLEEF_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
 # Its worker threads outlive any dlclose, and its own calls need no indirection.
@@ -108,13 +106,11 @@ function(add_module name folder)
   install(TARGETS grain_${name} DESTINATION ${LIBDIR}/grain)
 endfunction()
 
-add_module(hdf5 runtime/io/hdf5 ${HDF5_C_LIBRARIES})
-target_include_directories(grain_hdf5 SYSTEM PRIVATE ${HDF5_C_INCLUDE_DIRS})
-add_module(json runtime/io/json ${JANSSON_LIBRARY} m)
-target_include_directories(grain_json SYSTEM PRIVATE ${JANSSON_INCLUDE})
-if(CURL_FOUND AND OpenSSL_FOUND)
-  add_module(net runtime/io/net CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)
-endif()
+# Each module's folder says what it needs. One whose libraries are missing leaves itself out.
+file(GLOB modules CONFIGURE_DEPENDS runtime/*/*/module.cmake)
+foreach(module ${modules})
+  include(${module})
+endforeach()
 add_custom_target(cuda)
 if(GRAIN_CUDA)
   add_subdirectory(kernels/cuda)

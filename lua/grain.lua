@@ -5,6 +5,7 @@ if not jit then
 end
 
 local entries = require "grain.entries"
+local lazy = require "grain.lazy"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
 local tensor = require "grain.tensor"
@@ -21,8 +22,12 @@ for name, op in entries(ops.public) do
    grain[name] = op
 end
 
--- Submodules, and the modules that hold the other functions, load at first use.
-local submodules = { "chain", "cuda", "data", "init", "linalg", "metrics", "optim", "symbol" }
+local submodules = {}
+for name in ("chain cuda data distributed init linalg metrics models optim plot symbol torch7"):gmatch("%S+") do
+   submodules[name] = "grain." .. name
+end
+
+-- `detach` replaces the op of that name, and takes tables too.
 local members = {
    ["grain.autocast"] = { "autocast" },
    ["grain.autograd"] = {
@@ -39,33 +44,14 @@ local members = {
    ["grain.chain.members"] = { "buffer", "parameter" },
    ["grain.compare"] = { "allclose", "equal" },
    ["grain.symbol.export"] = { "export", "import" },
+   ["grain.files"] = { "deserialize", "inspect", "load", "save", "serialize" },
+   ["grain.flags"] = { "options" },
+   ["grain.profile"] = { "profile" },
+   ["grain.random_state"] = { "random_state" },
    ["grain.gradcheck"] = { "gradcheck" },
    ["grain.scope"] = { "scope" },
    ["grain.settings"] = { "instruction_set", "memory", "seed", "set_threads", "threads" },
    ["grain.train.fit"] = { "evaluate", "fit" },
 }
 
----@type table<string, fun(): any>
-local loaders = {}
-for _, name in ipairs(submodules) do
-   loaders[name] = function()
-      return require("grain." .. name)
-   end
-end
-for module, names in entries(members) do
-   for _, name in ipairs(names) do
-      grain[name] = nil -- `detach` replaces the op of that name, and takes tables too
-      loaders[name] = function()
-         return require(module)[name]
-      end
-   end
-end
-
-return setmetatable(grain, {
-   __index = function(_, name)
-      if loaders[name] then
-         grain[name] = loaders[name]()
-      end
-      return rawget(grain, name)
-   end,
-})
+return lazy(grain, { submodules = submodules, members = members })

@@ -1,11 +1,18 @@
 -- `grain.data`: loaders, file readers and data sets.
 
-local check = require "grain.check"
-
-return check.merge(
-   require "grain.data.fashion_mnist",
-   require "grain.data.idx",
-   require "grain.data.loader",
-   require "grain.data.split",
-   require "grain.data.vocabulary"
-)
+return require("grain.lazy")({}, {
+   submodules = { transforms = "grain.data.transforms" },
+   members = {
+      ["grain.data.bytes"] = { "read_bytes" },
+      ["grain.data.cifar"] = { "cifar10", "cifar100" },
+      ["grain.data.csv"] = { "read_csv" },
+      ["grain.data.fashion_mnist"] = { "fashion_mnist" },
+      ["grain.data.idx"] = { "read_idx" },
+      ["grain.data.image_folder"] = { "image_folder" },
+      ["grain.data.images"] = { "read_image", "write_image" },
+      ["grain.data.loader"] = { "loader" },
+      ["grain.data.split"] = { "split" },
+      ["grain.data.stream"] = { "stream" },
+      ["grain.data.vocabulary"] = { "Vocabulary" },
+   },
+})
