@@ -1,0 +1,20 @@
+-- What `fit` returns: a list with a row for each epoch, which can draw itself.
+
+---@class grain.History
+---@field [integer] table<string, any>
+local History = { __name = "History" }
+History.__index = History
+
+--- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and validation together.
+---@param options? table columns (those to draw, in one panel), and the options of `plot.line`
+---@return grain.Figure
+function History:plot(options)
+   return (require("grain.plot.curves")(self, options))
+end
+
+--- Gives `rows` the methods of a history, and returns it.
+---@param rows table<string, any>[]
+---@return grain.History
+return function(rows)
+   return setmetatable(rows, History)
+end
