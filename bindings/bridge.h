@@ -130,7 +130,6 @@ int grb_save(grb_state *state, const char *path, const char **names, const doubl
 /* Also points `names` at the results' names, each ended by a zero byte, until the next load. */
 int grb_load(grb_state *state, const char *path, const char **names);
 int grb_read_idx(grb_state *state, const char *path);
-int grb_download(grb_state *state, const char *url, const char *path, const char *sha256);
 
 /* ---- GPUs (gpus.c) ---- */
 

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "bindings/handles.h"
-#include "runtime/io/download.h"
 
 int grb_save(grb_state *state, const char *path, const char **names, const double *ids, int count) {
     size_t mark = grb_begin();
@@ -29,10 +28,4 @@ int grb_read_idx(grb_state *state, const char *path) {
     size_t mark = grb_begin();
     gr_tensor *x = gr_read_idx(path);
     return grb_end(state, mark, GR_TENSORS(x));
-}
-
-int grb_download(grb_state *state, const char *url, const char *path, const char *sha256) {
-    size_t mark = grb_begin();
-    gr_download(url, path, sha256);
-    return grb_end(state, mark, GRB_NOTHING);
 }
