@@ -101,6 +101,26 @@ describe("a loader", function()
       )
    end)
 
+   it("asks an object for whole batches, and tells it which comes next", function()
+      local calls, dataset = {}, { size = object(6).size }
+      for _, method in ipairs({ "batch", "ahead" }) do
+         dataset[method] = function(_, positions)
+            calls[#calls + 1] = method .. " " .. table.concat(positions, " ")
+            return grain.tensor(positions), "names"
+         end
+      end
+      local _, held = split(dataset, 5, { shuffle = false })
+      assert.same(
+         { { { 2, 3 }, "names" }, { { 4, 5 }, "names" }, { { 6 }, "names" } },
+         pass(loader(held, { batch_size = 2 }))
+      )
+      assert.same({ "batch 2 3", "ahead 4 5", "batch 4 5", "ahead 6", "batch 6" }, calls)
+      dataset.batch = function()
+         return grain.zeros(3)
+      end
+      assert.raises("field 1 of batch() is a tensor of shape 3, for 1 samples", pass, loader(dataset))
+   end)
+
    it("explains bad input", function()
       local function rejects(text, size, get)
          assert.raises(text, pass, loader(object(size, get), { batch_size = 2 }))

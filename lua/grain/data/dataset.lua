@@ -1,4 +1,10 @@
--- The two kinds of data set behind one interface: a list of tensors, or an object with `size` and `get`.
+-- The two kinds of data set behind one interface: a list of tensors, or an object with these methods.
+--
+--   size()           the number of samples
+--   get(i)           the fields of one sample; i counts from 1
+--   batch(indices)   in place of `get`: the fields of a whole batch, for a list of such positions
+--   ahead(indices)   optional: hears which batch comes next, just after the one before it is made. It is
+--                    only a hint: a pass's first batch comes unannounced, and a pass may be abandoned.
 
 local check = require "grain.check"
 local errors = require "grain.errors"
@@ -12,6 +18,7 @@ local is_tensor = handles.is_tensor
 ---@class grain.Source
 ---@field size fun(): integer
 ---@field batch fun(indices: grain.Tensor): any[] one entry for each field; indices count from 0
+---@field ahead? fun(indices: grain.Tensor)
 
 ---@param who string
 ---@param tensors grain.Tensor[]
@@ -91,46 +98,76 @@ end
 
 ---@param who string
 ---@param dataset table
+---@param positions integer[]
+---@return any[]
+local function from_samples(who, dataset, positions)
+   local columns, forms = {}, {}
+   for row, position in ipairs(positions) do
+      local sample = fields_of(dataset:get(position))
+      if #sample == 0 or (row > 1 and #sample ~= #columns) then
+         errors.raise(
+            "%s: get(%d) returned %d values, but every sample needs the same number, at least 1",
+            who,
+            position,
+            #sample
+         )
+      end
+      for i = 1, #sample do
+         local form = form_of(sample[i])
+         columns[i], forms[i] = columns[i] or {}, forms[i] or form
+         if form ~= forms[i] then
+            errors.raise(
+               "%s: field %d of get(%d) is %s, but that of get(%d) is %s",
+               who,
+               i,
+               position,
+               form,
+               positions[1],
+               forms[i]
+            )
+         end
+         columns[i][row] = sample[i]
+      end
+   end
+   for i, column in ipairs(columns) do
+      columns[i] = collate(column)
+   end
+   return columns
+end
+
+---@param who string
+---@param dataset table
+---@param positions integer[]
+---@return any[]
+local function whole_batch(who, dataset, positions)
+   local count = #positions
+   local fields = check.merge(fields_of(dataset:batch(positions)))
+   if fields[1] == nil then
+      errors.raise("%s: the data set's batch() returned nothing", who)
+   end
+   for i, field in ipairs(fields) do
+      if is_tensor(field) and field.shape[1] ~= count then
+         errors.raise("%s: field %d of batch() is %s, for %d samples", who, i, form_of(field), count)
+      end
+   end
+   return fields
+end
+
+---@param who string
+---@param dataset table
 ---@return grain.Source
 local function from_object(who, dataset)
+   local gather = check.is_callable(dataset.batch) and whole_batch or from_samples
    return {
       size = function()
          return check.argument(who, "the data set's size()", dataset:size(), check.whole())
       end,
       batch = function(indices)
-         local columns, forms, order = {}, {}, indices:totable()
-         for row, index in ipairs(order) do
-            local sample = fields_of(dataset:get(index + 1))
-            if #sample == 0 or (row > 1 and #sample ~= #columns) then
-               errors.raise(
-                  "%s: get(%d) returned %d values, but every sample needs the same number, at least 1",
-                  who,
-                  index + 1,
-                  #sample
-               )
-            end
-            for i = 1, #sample do
-               local form = form_of(sample[i])
-               columns[i], forms[i] = columns[i] or {}, forms[i] or form
-               if form ~= forms[i] then
-                  errors.raise(
-                     "%s: field %d of get(%d) is %s, but that of get(%d) is %s",
-                     who,
-                     i,
-                     index + 1,
-                     form,
-                     order[1] + 1,
-                     forms[i]
-                  )
-               end
-               columns[i][row] = sample[i]
-            end
-         end
-         for i, column in ipairs(columns) do
-            columns[i] = collate(column)
-         end
-         return columns
+         return (gather(who, dataset, (indices + 1):totable()))
       end,
+      ahead = check.is_callable(dataset.ahead) and function(indices)
+         dataset:ahead((indices + 1):totable())
+      end or nil,
    }
 end
 
@@ -143,10 +180,10 @@ return function(who, dataset)
    elseif
       type(dataset) ~= "table"
       or not check.is_callable(dataset.size)
-      or not check.is_callable(dataset.get)
+      or not (check.is_callable(dataset.get) or check.is_callable(dataset.batch))
    then
       errors.raise(
-         "%s: a data set is a list of tensors, or has the methods size() and get(i); but got %s",
+         "%s: a data set is a list of tensors, or has the methods size() and get(i) or batch(indices); but got %s",
          who,
          errors.describe(dataset)
       )

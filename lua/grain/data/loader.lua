@@ -60,14 +60,19 @@ function Loader:batches()
    local state = states[check.argument("batches", "self", self, LOADER)]
    local options, samples, count, served = state.options, state.source.size(), self:size(), 0
    local order = (options.shuffle and ops.randperm(samples) or ops.arange(samples)):keep()
+   local function indices()
+      local first = served * options.batch_size
+      return order:narrow(1, first + 1, math.min(options.batch_size, samples - first))
+   end
    local function make()
       if served == count then
          return nil
       end
-      local first = served * options.batch_size
+      local batch = state.source.batch(indices())
       served = served + 1
-      local batch =
-         state.source.batch(order:narrow(1, first + 1, math.min(options.batch_size, samples - first)))
+      if state.source.ahead and served < count then
+         state.source.ahead(indices())
+      end
       if options.transform then
          batch = { options.transform(unpack(batch)) }
          check.argument("loader", "the first result of transform", batch[1], check.any())

@@ -39,17 +39,31 @@ end
 ---@param indices integer[] from 0
 ---@return table
 local function subset(dataset, indices)
-   return {
-      size = function()
-         return #indices
-      end,
-      get = function(_, i)
-         if not indices[i] then
-            errors.raise("get: %s is not a position from 1 to %d", errors.describe(i), #indices)
-         end
-         return dataset:get(indices[i] + 1)
-      end,
-   }
+   local part = {}
+   local function locate(method, i)
+      if not indices[i] then
+         errors.raise("%s: %s is not a position from 1 to %d", method, errors.describe(i), #indices)
+      end
+      return indices[i] + 1
+   end
+   function part.size()
+      return #indices
+   end
+   part.get = dataset.get and function(_, i)
+      return dataset:get(locate("get", i))
+   end
+   for _, method in ipairs({ "batch", "ahead" }) do
+      part[method] = check.is_callable(dataset[method])
+            and function(_, positions)
+               local located = {}
+               for row, i in ipairs(positions) do
+                  located[row] = locate(method, i)
+               end
+               return dataset[method](dataset, located)
+            end
+         or nil
+   end
+   return part
 end
 
 --- Two data sets of the same kind as the given one. Unshuffled, the second is its end.
@@ -71,7 +85,7 @@ local function split(dataset, validation, options)
       or given.seed and seeded_order(count, given.seed)
       or ops.randperm(count)
    local first, second = order:narrow(1, 1, count - held), order:narrow(1, count - held + 1, held)
-   if dataset.get then
+   if dataset.size then
       return subset(dataset, first:totable()), subset(dataset, second:totable())
    end
    return source.batch(first), source.batch(second)
