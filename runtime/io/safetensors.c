@@ -1,0 +1,198 @@
+/* safetensors: the length of a JSON header in 8 bytes; the header, which gives each tensor's dtype,
+ * shape and range of bytes; then those ranges, with no gap or overlap. All is little-endian. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/core/pool.h"
+#include "runtime/core/tensor.h"
+#include "runtime/io/exchange.h"
+#include "runtime/io/json.h"
+#include "runtime/io/stream.h"
+
+enum { MOST_HEADER_BYTES = 32 << 20 };
+
+static const char METADATA[] = "__metadata__";
+
+/* grain's own dtypes come first, in order. */
+static const struct {
+    const char *name;
+    gr_encoding encoding;
+} TYPES[] = {{"BOOL", {GR_BOOL}},    {"U8", {GR_UINT8}},
+             {"I8", {GR_INT8}},      {"I16", {GR_INT16}},
+             {"I32", {GR_INT32}},    {"I64", {GR_INT64}},
+             {"F16", {GR_FLOAT16}},  {"BF16", {GR_BFLOAT16}},
+             {"F32", {GR_FLOAT32}},  {"F64", {GR_FLOAT64}},
+             {"U16", {GR_INT32, 2}}, {"U32", {GR_INT64, 4}},
+             {"U64", {GR_INT64, 8}}, {NULL}};
+
+/* ---- Reading ---- */
+
+typedef struct entry {
+    const char *name;
+    gr_encoding encoding;
+    gr_ints shape;
+    int64_t begin, end;
+} entry;
+
+static gr_encoding encoding_in(const gr_json *record) {
+    const gr_json *dtype = gr_json_field(record, "dtype");
+    if (GR_REQUIRE(dtype && dtype->kind == GR_JSON_TEXT, "it has no \"dtype\"")) {
+        for (int i = 0; TYPES[i].name; i++)
+            if (strcmp(TYPES[i].name, dtype->text) == 0) return TYPES[i].encoding;
+        gr_fail("grain has no dtype for %s", dtype->text);
+    }
+    return TYPES[0].encoding;
+}
+
+static gr_ints sizes_in(const gr_json *record, const char *key) {
+    const gr_json *list = gr_json_field(record, key);
+    gr_ints sizes = {0};
+    if (!GR_REQUIRE(list && list->kind == GR_JSON_LIST, "it has no list \"%s\"", key) ||
+        !GR_REQUIRE(list->count <= GR_MAX_RANK, "its \"%s\" has %d numbers, and the limit is %d",
+                    key, list->count, GR_MAX_RANK))
+        return sizes;
+    for (const gr_json *item = list->items; item < list->items + list->count; item++) {
+        double size = item->kind == GR_JSON_NUMBER ? item->number : -1;
+        if (GR_REQUIRE(size >= 0 && size < 0x1p53 && size == trunc(size),
+                       "its \"%s\" must hold whole numbers from 0 to 2^53", key))
+            sizes.at[sizes.count++] = (int64_t)size;
+    }
+    return sizes;
+}
+
+static entry parse_entry(const gr_json *record) {
+    entry e = {record->key, encoding_in(record)};
+    e.shape = sizes_in(record, "shape");
+    gr_ints range = sizes_in(record, "data_offsets");
+    e.begin = range.at[0];
+    e.end = range.at[1];
+    double bytes = gr_encoded_bytes(e.shape, e.encoding);
+    if (range.count != 2) gr_fail("its \"data_offsets\" must be two numbers");
+    if (bytes != (double)(e.end - e.begin))
+        gr_fail("shape %s needs %.0f bytes, but its offsets span %lld", gr_ints_text(e.shape),
+                bytes, (long long)(e.end - e.begin));
+    gr_error_context("%s", e.name);
+    return e;
+}
+
+static int by_place(const void *first, const void *second) {
+    const entry *a = first, *b = second;
+    int64_t later = a->begin != b->begin ? a->begin - b->begin : a->end - b->end;
+    return (later > 0) - (later < 0);
+}
+
+/* Puts the entries in the file's order. As they may not overlap, the file's size bounds theirs. */
+static void check_coverage(entry *entries, int count, int64_t data_bytes) {
+    int64_t end = 0;
+    qsort(entries, (size_t)count, sizeof *entries, by_place);
+    for (const entry *e = entries; e < entries + count; end = e++->end)
+        if (e->begin != end)
+            gr_fail("%s: its data %s", e->name,
+                    e->begin < end ? "overlaps another tensor's" : "comes after a gap");
+    if (end != data_bytes)
+        gr_fail("%sits header declares %lld bytes of data, but it holds %lld",
+                end > data_bytes ? "it is cut short: " : "", (long long)end, (long long)data_bytes);
+}
+
+static gr_json read_header(gr_source *source) {
+    uint64_t bytes = gr_take_number(source, 8);
+    if (bytes > MOST_HEADER_BYTES)
+        gr_fail("its header declares %llu bytes, and the limit is %d", (unsigned long long)bytes,
+                MOST_HEADER_BYTES);
+    gr_json header = gr_json_parse(gr_take_text(source, (int64_t)bytes), bytes);
+    if (header.kind != GR_JSON_RECORD) gr_fail("its header is not a JSON object");
+    return header;
+}
+
+static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, gr_device device) {
+    entry *entries = gr_scratch((size_t)header->count, sizeof *entries);
+    int count = 0;
+    for (int i = 0; i < header->count && !gr_failed(); i++)
+        if (strcmp(header->items[i].key, METADATA) != 0)
+            entries[count++] = parse_entry(&header->items[i]);
+    if (!gr_failed()) check_coverage(entries, count, gr_bytes_left(source));
+
+    gr_named_tensors content = gr_named_list(count);
+    for (int i = 0; i < content.count && !gr_failed(); i++) {
+        content.names[i] = gr_pooled_text(entries[i].name, strlen(entries[i].name));
+        content.tensors[i] = gr_take_tensor(source, entries[i].shape, entries[i].encoding, device);
+        gr_error_context("%s", entries[i].name);
+    }
+    return content;
+}
+
+gr_named_tensors gr_read_safetensors(const char *path, gr_device device) {
+    gr_source source;
+    gr_named_tensors content = {0};
+    if (!gr_open_source(&source, path)) return content;
+    gr_json header = read_header(&source);
+    if (!gr_failed()) content = read_tensors(&source, &header, device);
+    gr_json_free(&header);
+    gr_close_source(&source);
+    return content;
+}
+
+/* ---- Writing ---- */
+
+/* Wider elements go first, so that each tensor is aligned for a reader that maps the file. */
+static gr_named_tensors widest_first(gr_named_tensors content) {
+    gr_named_tensors sorted = gr_named_list(content.count);
+    for (int size = 8, count = 0; size > 0; size /= 2) {
+        for (int i = 0; i < sorted.count; i++) {
+            if (gr_dtype_size(content.tensors[i]->dtype) != size) continue;
+            sorted.names[count] = content.names[i];
+            sorted.tensors[count++] = content.tensors[i];
+        }
+    }
+    return sorted;
+}
+
+static gr_json number_list(const char *key, gr_ints numbers) {
+    gr_json *items = gr_scratch(GR_MAX_RANK, sizeof *items);
+    for (int i = 0; items && i < numbers.count; i++)
+        items[i] = (gr_json){GR_JSON_NUMBER, .number = (double)numbers.at[i]};
+    return (gr_json){GR_JSON_LIST, numbers.count, key, .items = items};
+}
+
+/* Text for `free`; NULL on failure. */
+static char *header_text(gr_named_tensors content) {
+    /* Hugging Face's loaders refuse a file that does not name its framework. */
+    gr_json format = {GR_JSON_TEXT, .key = "format", .text = "pt"};
+    gr_json *records = gr_scratch((size_t)content.count + 1, sizeof *records);
+    gr_json(*fields)[3] = gr_scratch((size_t)content.count, sizeof *fields);
+    if (gr_failed()) return NULL;
+    records[content.count] = (gr_json){GR_JSON_RECORD, 1, METADATA, .items = &format};
+    for (int64_t i = 0, begin = 0, end; i < content.count; i++, begin = end) {
+        const gr_tensor *x = content.tensors[i];
+        end = begin + gr_numel(x) * gr_dtype_size(x->dtype);
+        fields[i][0] = (gr_json){GR_JSON_TEXT, .key = "dtype", .text = TYPES[x->dtype].name};
+        fields[i][1] = number_list("shape", gr_shape(x));
+        fields[i][2] = number_list("data_offsets", GR_INTS(begin, end));
+        records[i] = (gr_json){GR_JSON_RECORD, 3, content.names[i], .items = fields[i]};
+        if (strcmp(content.names[i], METADATA) == 0)
+            gr_fail("safetensors reserves the name '%s'", METADATA);
+    }
+    return gr_json_write(&(gr_json){GR_JSON_RECORD, content.count + 1, .items = records});
+}
+
+static void put_header(gr_sink *sink, gr_named_tensors content) {
+    char *text = header_text(content);
+    int64_t length = text ? (int64_t)strlen(text) : 0, padded = gr_round_up(length, 8);
+    if (padded > MOST_HEADER_BYTES)
+        gr_fail("its header would take %lld bytes, and the limit is %d", (long long)padded,
+                MOST_HEADER_BYTES);
+    for (int i = 0; i < 8; i++) gr_put(sink, &(uint8_t){(uint8_t)(padded >> 8 * i)}, 1);
+    gr_put(sink, text, length);
+    gr_put(sink, "       ", padded - length);
+    free(text);
+}
+
+void gr_write_safetensors(const char *path, gr_named_tensors content) {
+    gr_sink sink;
+    if (!gr_open_sink(&sink, path)) return;
+    content = widest_first(content);
+    put_header(&sink, content);
+    for (int i = 0; i < content.count; i++) gr_put_tensor(&sink, content.tensors[i]);
+    gr_close_sink(&sink);
+}

@@ -1,0 +1,71 @@
+/* Bytes in and out, and tensors as bytes: what the readers and writers of other tools' files share.
+ *
+ * As with ops, a failure is left pending, and every later call does nothing. */
+#ifndef GRAIN_STREAM_H
+#define GRAIN_STREAM_H
+
+#include <stdio.h>
+
+#include "runtime/core/error.h"
+#include "runtime/io/replace.h"
+
+/* Room for `count` names and tensors in the pool; for none on failure. */
+gr_named_tensors gr_named_list(int count);
+/* A copy in the pool, ended by a zero; NULL on failure. */
+char *gr_pooled_text(const char *text, size_t length);
+
+/* ---- Reading ---- */
+
+/* Bytes of known length, read from first to last. */
+typedef struct gr_source {
+    int64_t position, size;
+    void (*fetch)(struct gr_source *source, void *data, int64_t bytes);
+    void *handle;
+} gr_source;
+
+/* False on failure. Otherwise the source needs gr_close_source. */
+bool gr_open_source(gr_source *source, const char *path);
+void gr_close_source(gr_source *source);
+
+static inline int64_t gr_bytes_left(const gr_source *source) {
+    return source->size - source->position;
+}
+
+bool gr_take(gr_source *source, void *data, int64_t bytes);
+/* An unsigned little-endian number of up to 8 bytes; 0 on failure. */
+uint64_t gr_take_number(gr_source *source, int bytes);
+/* The bytes and then a zero, in the pool; NULL on failure. */
+char *gr_take_text(gr_source *source, int64_t bytes);
+
+/* How a file stores one element. */
+typedef struct gr_encoding {
+    gr_dtype dtype;    /* of the tensor that it is read into */
+    int unsigned_size; /* in bytes, for the unsigned types that widen to that dtype; otherwise 0 */
+    bool big_endian;
+} gr_encoding;
+
+int64_t gr_encoded_size(gr_encoding encoding);
+/* As a double, since a file's shape may overflow anything else. */
+double gr_encoded_bytes(gr_ints shape, gr_encoding encoding);
+/* Reads row-major elements straight into a new tensor, unless the source is too short for them.
+ * `device` is GR_CPU, or GR_META to pass over them and give only the shape and dtype. */
+gr_tensor *gr_take_tensor(gr_source *source, gr_ints shape, gr_encoding encoding, gr_device device);
+
+/* ---- Writing ---- */
+
+/* A file that replaces another when it is closed, unless something has failed. */
+typedef struct gr_sink {
+    FILE *file;
+    gr_replacement replacement;
+} gr_sink;
+
+/* False on failure. Otherwise the sink needs gr_close_sink. */
+bool gr_open_sink(gr_sink *sink, const char *path);
+void gr_close_sink(gr_sink *sink);
+
+void gr_put(gr_sink *sink, const void *data, int64_t bytes);
+void gr_put_tensor(gr_sink *sink, gr_tensor *x);
+/* A CPU tensor whose memory is the elements of `x`, row-major and little-endian. */
+gr_tensor *gr_encode(gr_tensor *x);
+
+#endif
