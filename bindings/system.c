@@ -1,9 +1,9 @@
 /* The small things that Lua's own library lacks. */
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "bindings/handles.h"
+#include "runtime/ops/profile.h"
 
 int grb_seed(grb_state *state, double seed) {
     size_t mark = grb_begin();
@@ -11,11 +11,7 @@ int grb_seed(grb_state *state, double seed) {
     return grb_end(state, mark, GRB_NOTHING);
 }
 
-double grb_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
+double grb_seconds(void) { return gr_now(); }
 
 int grb_terminal_width(void) {
     struct winsize size;

@@ -33,7 +33,8 @@ typedef enum gr_fault_kind {
     /* These concern the matrix at `position` in a batch of `limit`. */
     GR_SINGULAR,              /* pivot `value`, from 0, is zero */
     GR_NOT_POSITIVE_DEFINITE, /* from its leading minor of order `value` on */
-    GR_NOT_CONVERGED
+    GR_NOT_CONVERGED,
+    GR_INTERRUPTED /* set by the runtime, never by a kernel */
 } gr_fault_kind;
 
 typedef struct gr_fault {
@@ -53,9 +54,10 @@ typedef struct gr_launch {
     gr_dtype dtype; /* the dtype that the kernel was chosen for */
     int threads;    /* how many CPU threads it may use; the same in `prepare` and `run` */
     const void *attrs;
-    void *workspace; /* as many bytes as `prepare` asked for, aligned for any vector */
-    gr_fault *fault; /* in the device's own memory */
-    void *stream;    /* on CUDA, the device's one stream; set in `prepare` too */
+    void *workspace;    /* as many bytes as `prepare` asked for, aligned for any vector */
+    gr_fault *fault;    /* in the device's own memory */
+    void *stream;       /* on CUDA, the device's one stream; set in `prepare` too */
+    const int *abandon; /* or NULL; once it is nonzero, nobody will read the outputs */
 } gr_launch;
 
 typedef struct gr_plan {
@@ -111,6 +113,11 @@ GR_ANYWHERE int64_t gr_product_of(const int64_t *sizes, int count) {
 }
 
 GR_ANYWHERE int64_t gr_count(const gr_view *x) { return gr_product_of(x->shape, x->rank); }
+
+/* A kernel whose time grows faster than its operands asks this now and then, and may return. */
+static inline bool gr_abandoned(const gr_launch *k) {
+    return k->abandon && __atomic_load_n(k->abandon, __ATOMIC_RELAXED);
+}
 
 /* A launch whose outputs are all empty is never prepared or run. */
 static inline bool gr_launch_has_work(const gr_launch *k) {

@@ -6,6 +6,7 @@
 #include "runtime/ops/autocast.h"
 #include "runtime/ops/launch.h"
 #include "runtime/ops/ops.h"
+#include "runtime/ops/profile.h"
 
 static gr_buffer *outer(gr_program *p, int i) { return &p->buffers.at[p->outer.at[i]]; }
 
@@ -137,7 +138,7 @@ static const gr_step *launch_all(gr_program *p, gr_fault *fault) {
     for (int i = 0; i < p->steps.count; i++) {
         gr_step *step = &p->steps.at[i];
         step->launch.fault = fault;
-        step->launch.kernel->run(&step->launch);
+        gr_perform(step->op, GR_CPU, &step->launch);
         if (fault->kind != GR_NO_FAULT) return step;
     }
     return NULL;
@@ -146,10 +147,11 @@ static const gr_step *launch_all(gr_program *p, gr_fault *fault) {
 static void perform(gr_program *p, gr_tensors arguments) {
     for (int i = 0; i < p->leaves.count; i++)
         reuse_gradient(p, &p->leaves.at[i], node_of(&p->leaves.at[i], arguments)->grad);
+    if (gr_take_interrupt()) gr_report_fault(&(gr_fault){GR_INTERRUPTED});
     allocate_outputs(p);
     if (gr_failed()) return;
     gr_fault fault = {0};
-    bool as_graph = gr_is_gpu(p->device) && gr_launch_graph(p);
+    bool as_graph = gr_is_gpu(p->device) && !gr_profiling() && gr_launch_graph(p);
     if (gr_failed()) return;
     const gr_step *failed = as_graph ? NULL : launch_all(p, &fault);
     for (int i = 0; i < p->outer.count; i++) {

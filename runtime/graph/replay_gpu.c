@@ -6,6 +6,7 @@
  * call copies through; if there was a graph by then, it is captured again. */
 #include "runtime/core/gpu.h"
 #include "runtime/graph/plan.h"
+#include "runtime/ops/launch.h"
 
 enum { ALIGNMENT = 256 }; /* a stand-in keeps the offsets of its operands, modulo this */
 
@@ -13,8 +14,7 @@ const gr_step *gr_launch_each(gr_program *p, gr_fault *fault) {
     for (int i = 0; i < p->steps.count; i++) {
         gr_step *step = &p->steps.at[i];
         step->launch.fault = fault;
-        if (gr_is_gpu(step->device)) gr_gpu_launch(step->device, &step->launch);
-        else step->launch.kernel->run(&step->launch);
+        gr_perform(step->op, step->device, &step->launch);
         if (gr_failed() || fault->kind != GR_NO_FAULT) return step;
     }
     return NULL;

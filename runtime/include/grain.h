@@ -93,6 +93,11 @@ bool gr_failed(void);
 /* The first failure's message since gr_clear_error, or NULL. */
 const char *gr_error(void);
 void gr_clear_error(void);
+/* Safe in a signal handler. The running op, or else the next one, fails with "interrupted". An op
+ * that writes in place always finishes first. */
+void gr_interrupt(void);
+/* Withdraws a request that no op has yet met, and returns whether there was one. */
+bool gr_take_interrupt(void);
 
 /* ---- Ownership ---- */
 

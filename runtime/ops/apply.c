@@ -6,6 +6,7 @@
 
 #include "runtime/autograd/anomaly.h"
 #include "runtime/autograd/node.h"
+#include "runtime/core/interrupt.h"
 #include "runtime/core/layout.h"
 #include "runtime/core/pool.h"
 #include "runtime/ops/autocast.h"
@@ -98,9 +99,14 @@ static bool shares_storage(const gr_tensor *x, gr_tensors others) {
 }
 
 static void compute(gr_call *c, gr_prepared *prepared) {
+    prepared->launch.abandon = &gr_interrupt_requested;
     for (int i = 0; i < c->n_out; i++) {
-        if (c->out[i]->storage) c->out[i]->storage->version++;
-        else gr_allocate(c->out[i]);
+        if (c->out[i]->storage) {
+            c->out[i]->storage->version++;
+            prepared->launch.abandon = NULL; /* half a write would be worse than none */
+        } else {
+            gr_allocate(c->out[i]);
+        }
     }
     if (gr_failed() || c->device == GR_META) return;
     if (c->op->fill) {
@@ -138,6 +144,7 @@ static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_
     gr_enter();
     bool watching = gr_anomaly_begin(), first = !outermost;
     if (first) outermost = op->name;
+    if (first && gr_take_interrupt()) gr_report_fault(&(gr_fault){GR_INTERRUPTED});
     if (in.count > GR_FEW_OPERANDS) c->in = gr_list(in.count).at;
     if (c->in) {
         for (int i = 0; i < in.count; i++) c->in[i] = in.at[i];

@@ -59,8 +59,18 @@ static void attend_vjp(gr_vjp *v) {
     for (int i = 0; i < grads.count; i++) v->grad_in[i] = grads.at[i];
 }
 
-GR_OP(attend, .attrs_size = sizeof(gr_attention_attrs), .infer = attend_infer,
-      .decompose = attend_decompose, .vjp = attend_vjp, .saves = GR_ALL_IN);
+/* Two products over the pairs of a query and a key that it sees. The gradient has four. */
+static double arithmetic(const gr_launch *k) {
+    int time = k->in[Q]->rank - 2;
+    double queries = (double)k->in[Q]->shape[time], keys = (double)k->in[K]->shape[time];
+    double corner = ((const gr_attention_attrs *)k->attrs)->causal ? fmin(queries, keys) : 0;
+    double pairs = corner ? corner * (keys - (corner - 1) / 2) : queries * keys;
+    double widths = (double)(k->in[Q]->shape[time + 1] + k->in[V]->shape[time + 1]);
+    return (k->n_in > GRAD ? 4 : 2) * (double)gr_product_of(k->in[Q]->shape, time) * pairs * widths;
+}
+
+GR_OP(attend, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_attrs),
+      .infer = attend_infer, .decompose = attend_decompose, .vjp = attend_vjp, .saves = GR_ALL_IN);
 
 static void grad_infer(gr_call *c) {
     make_rows_dense(c);
@@ -79,8 +89,8 @@ static void grad_decompose(gr_call *c) {
     gr_return(c, gr_matmul(transposed(p), g));
 }
 
-GR_OP(attend_grad, .attrs_size = sizeof(gr_attention_attrs), .infer = grad_infer,
-      .decompose = grad_decompose);
+GR_OP(attend_grad, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_attrs),
+      .infer = grad_infer, .decompose = grad_decompose);
 
 /* ---- The public op ---- */
 

@@ -106,9 +106,19 @@ static void weight_grad_vjp(gr_vjp *v) {
         v->grad_in[1] = GR_APPLY(convolve_input_grad, v->attrs, v->in[0], v->grad_out[0]);
 }
 
+/* Each pixel of y meets each weight once. */
+static double arithmetic_of(const gr_launch *k, const gr_view *weight) {
+    return 2 * (double)(k->in[0]->shape[0] * positions_of(k->attrs)) * (double)gr_count(weight);
+}
+
+static double convolve_arithmetic(const gr_launch *k) { return arithmetic_of(k, k->in[1]); }
+static double input_grad_arithmetic(const gr_launch *k) { return arithmetic_of(k, k->in[1]); }
+static double weight_grad_arithmetic(const gr_launch *k) { return arithmetic_of(k, k->out[0]); }
+
 #define BILINEAR(id, prefix)                                                                       \
     GR_OP(id, .attrs_size = sizeof(gr_conv_attrs), .infer = prefix##_infer,                        \
-          .decompose = prefix##_decompose, .vjp = prefix##_vjp, .saves_for = {GR_IN(1), GR_IN(0)})
+          .arithmetic = prefix##_arithmetic, .decompose = prefix##_decompose, .vjp = prefix##_vjp, \
+          .saves_for = {GR_IN(1), GR_IN(0)})
 BILINEAR(convolve, convolve);
 BILINEAR(convolve_input_grad, input_grad);
 BILINEAR(convolve_weight_grad, weight_grad);

@@ -45,6 +45,7 @@ void gr_report_fault(const gr_fault *fault) {
         gr_fail("the input must be finite, but holds %s at position %lld",
                 isnan(fault->value) ? "NaN" : "an infinity", gr_shown(fault->position));
         break;
+    case GR_INTERRUPTED: gr_fail("interrupted"); break;
     case GR_OUT_OF_RANGE: report_range(fault); break;
     case GR_SINGULAR:
     case GR_NOT_POSITIVE_DEFINITE:

@@ -4,6 +4,7 @@
 #include "runtime/core/gpu.h"
 #include "runtime/core/pool.h"
 #include "runtime/graph/trace.h"
+#include "runtime/ops/profile.h"
 
 static bool refuse(const gr_call *c, const char *reason) {
     const char *problem = gr_backend_of(c->device)->problem();
@@ -36,6 +37,22 @@ bool gr_launch_prepare(gr_call *c, gr_prepared *prepared) {
     return !prepared->plan.refusal || refuse(c, prepared->plan.refusal);
 }
 
+void gr_perform(const gr_op *op, gr_device device, gr_launch *launch) {
+    gr_fault *fault = launch->fault;
+    bool timed = gr_profiling();
+    double start = timed ? gr_now() : 0;
+    if (gr_is_gpu(device)) gr_gpu_launch(device, launch);
+    else launch->kernel->run(launch);
+    if (timed) {
+        gr_synchronize(device);
+        gr_profile_launch(op, launch, start);
+    }
+    if (gr_abandoned(launch)) {
+        gr_take_interrupt();
+        fault->kind = GR_INTERRUPTED;
+    }
+}
+
 void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
     gr_launch *launch = &prepared->launch;
     if (!gr_launch_has_work(launch)) return;
@@ -48,8 +65,7 @@ void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
     }
     gr_fault fault = {GR_NO_FAULT, 0, 0, 0};
     launch->fault = &fault;
-    if (gr_is_gpu(c->device)) gr_gpu_launch(c->device, launch);
-    else launch->kernel->run(launch);
+    gr_perform(c->op, c->device, launch);
     launch->fault = NULL;
     gr_storage_release(workspace);
     if (fault.kind != GR_NO_FAULT) gr_report_fault(&fault);

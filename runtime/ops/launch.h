@@ -15,6 +15,9 @@ bool gr_launch_prepare(gr_call *c, gr_prepared *prepared);
 /* Runs the kernel, once the outputs have storage, and turns a fault into an error. On a GPU that
  * waits for gr_synchronize. */
 void gr_launch_run(const gr_call *c, gr_prepared *prepared);
+/* Runs or queues a launch that is ready, eagerly or in a plan. The launch's `fault` tells of bad
+ * data on the CPU, or of an interruption. */
+void gr_perform(const gr_op *op, gr_device device, gr_launch *launch);
 void gr_report_fault(const gr_fault *fault);
 
 #endif

@@ -13,6 +13,13 @@ static void make_contiguous(gr_call *c) {
     for (int i = 0; i < c->n_in; i++) c->in[i] = gr_contiguous(c->in[i]);
 }
 
+/* Either way, each step multiplies every row by the recurrent weight. */
+static double arithmetic(const gr_launch *k) {
+    const gr_view *steps = k->out[0], *state = k->out[1];
+    double units = (double)state->shape[state->rank - 1];
+    return 2 * (double)(steps->shape[0] * steps->shape[1]) * GR_LSTM_GATES * units * units;
+}
+
 /* ---- Forward ---- */
 
 static gr_tensors scan_by_steps(gr_tensor **in, gr_activation gate, gr_activation output) {
@@ -79,7 +86,7 @@ static void scan_vjp(gr_vjp *v) {
           .saves = GR_IN(GR_SCAN_WEIGHT) | GR_IN(GR_SCAN_C0) | GR_OUT(GR_SCAN_CELLS) |             \
                    GR_OUT(GR_SCAN_GATES),                                                          \
           .saves_for = {[GR_SCAN_WEIGHT] = GR_IN(GR_SCAN_H0) | GR_OUT(GR_SCAN_Y)})
-SCAN(lstm_scan, .decompose = scan_decompose);
+SCAN(lstm_scan, .decompose = scan_decompose, .arithmetic = arithmetic);
 SCAN(lstm_scan_by_cells, .fill = gr_scan_by_cells);
 
 gr_tensors gr_lstm_scan(gr_tensors in, gr_activation gate, gr_activation output) {
@@ -139,4 +146,4 @@ static void grad_decompose(gr_call *c) {
     else scan_back_by_steps(c);
 }
 
-GR_OP(lstm_scan_grad, .infer = grad_infer, .decompose = grad_decompose);
+GR_OP(lstm_scan_grad, .infer = grad_infer, .decompose = grad_decompose, .arithmetic = arithmetic);

@@ -52,7 +52,12 @@ static void product_vjp(gr_vjp *v) {
     v->grad_in[2] = g;
 }
 
-GR_OP(product, .infer = product_infer, .vjp = product_vjp, .saves_for = {GR_IN(1), GR_IN(0)});
+static double product_arithmetic(const gr_launch *k) {
+    return 2 * (double)gr_count(k->out[0]) * (double)k->in[0]->shape[k->in[0]->rank - 1];
+}
+
+GR_OP(product, .infer = product_infer, .arithmetic = product_arithmetic, .vjp = product_vjp,
+      .saves_for = {GR_IN(1), GR_IN(0)});
 
 /* ---- The public ops ---- */
 

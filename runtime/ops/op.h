@@ -135,6 +135,8 @@ struct gr_op {
     /* Computes the visible outputs with other ops, recorded, and hands them to gr_return. */
     void (*decompose)(gr_call *c);
     void (*vjp)(gr_vjp *v);
+    /* The floating-point operations of a launch by the textbook method, for profiles. */
+    double (*arithmetic)(const gr_launch *k);
 
     uint32_t saves;        /* the values that `vjp` reads... */
     uint32_t saves_for[3]; /* ...and those it reads only for the gradient of input i */

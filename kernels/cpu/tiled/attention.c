@@ -136,7 +136,7 @@ static void forward_part(void *context, gr_part part) {
     int64_t blocks = gr_ceil_div(j->queries, BLOCK);
     gr_range tasks = gr_share(j->heads * blocks, 1, part);
     gr_packed values = {0};
-    for (int64_t task = tasks.begin; task < tasks.end; task++) {
+    for (int64_t task = tasks.begin; task < tasks.end && !gr_abandoned(j->k); task++) {
         int64_t i = task % blocks, place = i % 2 ? blocks - 1 - i / 2 : i / 2;
         block b = block_at(j, part, task / blocks, place * BLOCK);
         if (i == 0 || task == tasks.begin)
@@ -160,7 +160,7 @@ static void backward_part(void *context, gr_part part) {
                                    matrix_of(j->k->in[K], head, 0), j->keys);
         clear(matrix_of(j->k->out[K], head, 0), j->keys);
         clear(matrix_of(j->k->out[V], head, 0), j->keys);
-        for (int64_t first = 0; first < j->queries; first += BLOCK) {
+        for (int64_t first = 0; first < j->queries && !gr_abandoned(j->k); first += BLOCK) {
             block b = block_at(j, part, head, first);
             find_weights(j, &b);
             score(j, &b, V, GRAD, b.grads);

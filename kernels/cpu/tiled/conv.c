@@ -57,7 +57,7 @@ static void sweep_pixels(void *context, int64_t item, int part) {
                   .c_rows = c_rows};
     gr_grid_offsets(&s->from, pixel, p.rows, a_rows);
     gr_grid_offsets(&s->to, pixel, p.rows, c_rows);
-    for (int64_t group = 0; group < s->groups; group++) {
+    for (int64_t group = 0; group < s->groups && !gr_abandoned(s->k); group++) {
         for (int64_t first = 0; first < s->columns; first += PANEL) {
             p.columns = gr_min(PANEL, s->columns - first);
             p.a = s->source + group * s->channels;

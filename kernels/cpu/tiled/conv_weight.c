@@ -23,7 +23,7 @@ typedef struct job {
 
 static void add_pixels(const job *j, gr_panel p, const float *g, float *sums, float *packed) {
     int64_t depth = p.depth, outputs = j->groups * j->columns;
-    for (int64_t group = 0; group < j->groups; group++) {
+    for (int64_t group = 0; group < j->groups && !gr_abandoned(j->k); group++) {
         gr_pack(packed, g + group * j->columns, outputs, 1, depth, j->columns);
         p.a = j->frame.data + group * j->channels;
         for (int64_t first = 0; first < j->columns; first += PANEL) {

@@ -39,7 +39,7 @@ static float *output(const job *j, int index) { return j->k->out[index]->data; }
 
 static void run_tiles(const job *j, int64_t step, gr_range rows, gr_range units) {
     int64_t panels = gr_ceil_div(units.end - units.begin, PANEL);
-    for (int64_t i = 0; i < panels; i++) {
+    for (int64_t i = 0; i < panels && !gr_abandoned(j->k); i++) {
         /* To and fro, so that a step starts with the panels that the last one left in the cache. */
         int64_t unit = units.begin + (step % 2 ? panels - 1 - i : i) * PANEL;
         for (int64_t row = rows.begin; row < rows.end; row += TILE_ROWS)

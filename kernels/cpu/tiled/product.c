@@ -53,7 +53,8 @@ static void multiply(const job *j, int64_t batch, gr_range rows, gr_range column
     const float *b = (const float *)k->in[1]->data + gr_batch_offset(k->in[1], k->out[0], batch);
     const float *bias = k->in[2] ? k->in[2]->data : NULL;
     float *c = (float *)k->out[0]->data + batch * m->rows * m->columns;
-    for (int64_t column = columns.begin; column < columns.end; column += BLOCK_COLUMNS) {
+    for (int64_t column = columns.begin; column < columns.end && !gr_abandoned(k);
+         column += BLOCK_COLUMNS) {
         int64_t width = gr_min(BLOCK_COLUMNS, columns.end - column);
         for (int64_t d = 0; d == 0 || d < m->depth; d += j->depth) {
             gr_panel p = {.depth = gr_min(j->depth, m->depth - d),
@@ -62,7 +63,7 @@ static void multiply(const job *j, int64_t batch, gr_range rows, gr_range column
                           .accumulate = d > 0};
             gr_pack(space, b + d * m->b_row + column * m->b_column, m->b_row, m->b_column, p.depth,
                     width);
-            for (int64_t row = rows.begin; row < rows.end; row += BLOCK_ROWS) {
+            for (int64_t row = rows.begin; row < rows.end && !gr_abandoned(k); row += BLOCK_ROWS) {
                 p.rows = gr_min(BLOCK_ROWS, rows.end - row);
                 p.a = a + row * m->a_row + d * m->a_column;
                 p.c = c + row * m->columns + column;

@@ -1,0 +1,22 @@
+/* What grain.profile calls through the FFI. bridge.h gives the conventions. It is not public. */
+#ifndef GRAIN_PROFILES_H
+#define GRAIN_PROFILES_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+typedef struct grb_event {
+    const char *name, *shapes;
+    double start, seconds, arithmetic, bytes;
+} grb_event;
+
+/* False if this thread is already profiling. */
+bool grb_profile_begin(void);
+/* Stops, and returns the seconds that the profile covers. */
+double grb_profile_end(bool *truncated);
+/* Describes an event, from 0. After the last it frees them all, and returns false. */
+bool grb_profile_event(int index, grb_event *event);
+
+#pragma GCC visibility pop
+#endif
