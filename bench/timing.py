@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 import time
 
 
@@ -24,3 +25,32 @@ def report(run, budget):
     with open("/proc/self/status") as status:
         peak = int(re.search(r"VmHWM:\s*(\d+)", status.read()).group(1))
     print(1000 * sorted(samples)[(len(samples) - 1) // 2], peak / 1024)
+
+
+def sampler(run):
+    """As in lib/timing.lua."""
+    each = math.inf
+
+    def sample(budget):
+        nonlocal each
+        started, steps = time.perf_counter(), 0
+        while steps == 0 or each * (steps + 0.5) < budget:
+            batch = max(1, int(budget / each / 4))
+            run(batch)
+            steps += batch
+            each = (time.perf_counter() - started) / steps
+        return each
+
+    return sample
+
+
+def serve(load):
+    """Acts as a contender (see lib/contender.lua). `load` returns a `run` and the answer."""
+    for line in sys.stdin:
+        request, *fields = line.rstrip("\n").split("\t")
+        if request == "load":
+            run, answer = load(*fields)
+            sample = sampler(run)
+        else:
+            answer = sample(float(fields[0]))
+        print(answer, flush=True)
