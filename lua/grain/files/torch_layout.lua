@@ -1,0 +1,246 @@
+-- PyTorch's names and layouts for a chain's tensors, as its `state_dict` has them.
+--
+-- What changes depends on the class of the chain that holds a tensor, never on the tensor's shape.
+-- The recurrent gates are in PyTorch's order already.
+
+local check = require "grain.check"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local members = require "grain.chain.members"
+local ops = require "grain.ops"
+
+local attention = require "grain.chain.attention"
+local conv = require "grain.chain.conv"
+local linear = require "grain.chain.linear"
+local norms = require "grain.chain.norms"
+local recurrent = require "grain.chain.recurrent"
+
+local torch_layout = {}
+
+local Cell, Recurrent = recurrent.LSTMCell.super, recurrent.LSTM.super
+
+---@param value any
+---@param class table
+---@return boolean
+local function is_a(value, class)
+   local own = members.is_chain(value) and getmetatable(value).class
+   while own and own ~= class do
+      own = rawget(own, "super")
+   end
+   return own == class
+end
+
+-- Values ---------------------------------------------------------------------------------------
+
+---@param x grain.Tensor
+---@return grain.Tensor
+local function unchanged(x)
+   return x
+end
+
+--- A tensor of another rank is left for the loader to refuse by its shape.
+---@param x grain.Tensor
+---@return grain.Tensor
+local function transposed(x)
+   return x.ndim == 2 and x:transpose(1, 2) or x
+end
+
+--- PyTorch only correlates, so a true convolution's kernel is mirrored.
+---@param x grain.Tensor
+---@return grain.Tensor
+local function mirrored(x)
+   local axes = {}
+   for axis = 3, x.ndim do
+      axes[#axes + 1] = axis
+   end
+   return axes[1] and x:flip(axes) or x
+end
+
+--- The change of layout for a field of `holder`. Each is its own inverse.
+---@param holder table
+---@param key string|number
+---@return fun(x: grain.Tensor): grain.Tensor
+local function conversion(holder, key)
+   if key == "weight" and is_a(holder, linear.Linear) then
+      return transposed
+   elseif key == "weight" and is_a(holder, conv.Conv) and holder.options.flip then
+      return mirrored
+   end
+   return (key == "weight_ih" or key == "weight_hh") and is_a(holder, Cell) and transposed or unchanged
+end
+
+-- Names ----------------------------------------------------------------------------------------
+
+local PROJECTIONS = { query = 1, key = 2, value = 3 }
+
+--- PyTorch stacks the three projections' biases, and their weights too if those have one shape.
+---@param layer grain.MultiHeadAttention
+---@param name string
+---@return string name, integer? part
+local function attention_name(layer, name)
+   local projection, field = name:match("^(%a+)%.(%a+)$")
+   if projection == "output" then
+      return "out_proj." .. field
+   elseif not PROJECTIONS[projection] or (field ~= "weight" and field ~= "bias") then
+      return name
+   end
+   local stacked = true
+   for other in entries(PROJECTIONS) do
+      if not (is_a(layer[other], linear.Linear) and layer[other][field]) then
+         return name
+      end
+      stacked = stacked and layer[other][field]:size(1) == layer[projection][field]:size(1)
+   end
+   if stacked then
+      return "in_proj_" .. field, PROJECTIONS[projection]
+   end
+   return ("%s_proj_%s"):format(projection:sub(1, 1), field)
+end
+
+--- PyTorch's name for the member `name` of `holder`, and which third of that tensor it is, if one.
+---@param holder table
+---@param name string
+---@return string name, integer? part
+local function name_within(holder, name)
+   if is_a(holder, attention.MultiHeadAttention) then
+      return attention_name(holder, name)
+   elseif is_a(holder, attention.TransformerBlock) then
+      return (name:gsub("^attention%.", "self_attn."))
+   elseif is_a(holder, Recurrent) then
+      name = name:gsub("^cells%.(%d+)%.([%w_]+)$", "%2_l%1")
+      return (name:gsub("^reverse_cells%.(%d+)%.([%w_]+)$", "%2_l%1_reverse"))
+   end
+   return name
+end
+
+---@class grain.TorchPlace: where one name of a chain's tensor goes
+---@field name string grain's
+---@field plain string the same with positions from 0
+---@field torch string
+---@field part? integer
+---@field convert fun(x: grain.Tensor): grain.Tensor
+---@field counter? string the name of the `num_batches_tracked` that PyTorch keeps beside it
+
+---@class grain.TorchStep: a member, and the way to it from the root
+---@field value any
+---@field key? string|number
+---@field outer? grain.TorchStep
+
+---@param step grain.TorchStep
+---@param name string
+---@return grain.TorchPlace
+local function place_of(step, name)
+   local holder = step.outer.value
+   local place = { name = name, convert = conversion(holder, step.key) }
+   local counts = step.key == "running_mean"
+      and (is_a(holder, norms.BatchNorm) or is_a(holder, norms.InstanceNorm))
+   while step.outer do
+      local key, part = tostring(type(step.key) == "number" and step.key - 1 or step.key), nil
+      place.plain = place.plain and key .. "." .. place.plain or key
+      place.torch, part = name_within(step.outer.value, place.torch and key .. "." .. place.torch or key)
+      place.part, step = place.part or part, step.outer
+   end
+   place.counter = counts and place.torch:gsub("running_mean$", "num_batches_tracked") or nil
+   return place
+end
+
+--- One for every name of every parameter and buffer.
+---@param chain grain.Chain
+---@return grain.TorchPlace[]
+local function places_of(chain)
+   local steps, places = { [""] = { value = chain } }, {}
+   members.search(chain, function(value, name, _, key)
+      local step = { value = value, key = key, outer = steps[name:sub(1, -#tostring(key) - 1)] }
+      steps[name .. "."] = step
+      places[#places + 1] = members.role(value) and place_of(step, name) or nil
+   end)
+   return places
+end
+
+-- Converting -----------------------------------------------------------------------------------
+
+--- PyTorch's strict loading wants a tied tensor under each of its names.
+---@param chain grain.Chain
+---@param named table<string, grain.Tensor>
+---@return table<string, grain.Tensor>
+local function with_aliases(chain, named)
+   local all, _, _, aliases, is_transposed = check.merge(named), members.tensors(chain)
+   for _, names in entries(aliases) do
+      local first = named[names[1]]
+      for i = 2, first and #names or 0 do
+         local turned = is_transposed[names[i]] ~= is_transposed[names[1]]
+         all[names[i]] = named[names[i]] or (turned and first:transpose(1, 2) or first)
+      end
+   end
+   return all
+end
+
+---@param named table<string, grain.Tensor>
+---@param name string
+---@param x grain.Tensor
+local function add(named, name, x)
+   if named[name] then
+      errors.raise("in PyTorch's layout, two tensors would both be '%s'", name)
+   end
+   named[name] = x
+end
+
+--- Gives the `state_dict` of PyTorch's counterpart to a chain.
+---@param chain grain.Chain
+---@param named table<string, grain.Tensor> all of its tensors, by grain's names
+---@return table<string, grain.Tensor>
+function torch_layout.to_torch(chain, named)
+   local values, state, stacks = with_aliases(chain, named), {}, {}
+   for _, place in ipairs(places_of(chain)) do
+      local x = place.convert(values[place.name])
+      if place.part then
+         stacks[place.torch] = stacks[place.torch] or {}
+         stacks[place.torch][place.part] = x
+      else
+         add(state, place.torch, x)
+      end
+      if place.counter then
+         add(state, place.counter, ops.zeros({}, { dtype = "int64" }))
+      end
+   end
+   for name, parts in entries(stacks) do
+      add(state, name, ops.cat(parts, 1))
+   end
+   return state
+end
+
+---@param x grain.Tensor
+---@param place grain.TorchPlace
+---@return grain.Tensor
+local function part_of(x, place)
+   if not place.part then
+      return x
+   elseif x.ndim == 0 or x:size(1) % 3 ~= 0 or x:size(1) == 0 then
+      errors.raise("load: the first axis of %s does not divide into query, key and value", place.torch)
+   end
+   return x:narrow(1, (place.part - 1) * x:size(1) / 3 + 1, x:size(1) / 3)
+end
+
+--- Gives the tensors of a `state_dict` grain's names and layouts, for loading into a chain. It also
+--- takes the names of a PyTorch module that is built as grain's is, such as `attention.query.weight`.
+--- Whatever has no place in the chain is passed on, under a name that has none either.
+---@param chain grain.Chain
+---@param state table<string, grain.Tensor>
+---@return table<string, grain.Tensor>
+function torch_layout.from_torch(chain, state)
+   local named, unused, ours = {}, check.merge(state), {}
+   for _, place in ipairs(places_of(chain)) do
+      local source = state[place.torch] and place.torch or place.plain
+      if state[source] then
+         named[place.name] =
+            place.convert(source == place.torch and part_of(state[source], place) or state[source])
+      end
+      ours[place.name], unused[source], unused[place.counter or source] = true, nil, nil
+   end
+   for name, x in entries(unused) do
+      named[ours[name] and name .. " (counting from 0)" or name] = x
+   end
+   return named
+end
+
+return torch_layout
