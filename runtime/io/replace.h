@@ -3,15 +3,16 @@
 #define GRAIN_REPLACE_H
 
 #include <limits.h>
-#include <stdbool.h>
+
+#include "runtime/core/error.h"
 
 typedef struct gr_replacement {
     char target[PATH_MAX], draft[PATH_MAX + 32];
 } gr_replacement;
 
 /* Creates the empty file `draft`, for the caller to write and close. False on failure. */
-bool gr_replace_begin(gr_replacement *r, const char *path);
+GR_FOR_MODULES bool gr_replace_begin(gr_replacement *r, const char *path);
 /* Puts the draft in the target's place; or, if an error is pending, removes it. */
-void gr_replace_end(gr_replacement *r);
+GR_FOR_MODULES void gr_replace_end(gr_replacement *r);
 
 #endif

@@ -1,0 +1,228 @@
+-- Loading into chains, tensors and other objects, all or nothing: everything is checked, then changed.
+
+local check = require "grain.check"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local handles = require "grain.ffi.handles"
+local members = require "grain.chain.members"
+local persist = require "grain.chain.persist"
+local plain = require "grain.files.plain"
+local tables = require "grain.tensor.tables"
+
+local into = {}
+
+local MOST_NAMES = 2 ^ 20
+
+--- A tensor that is still in its file, so that it can go straight to its place, or never be read.
+---@class grain.Unread
+---@field shape integer[]
+---@field read fun(self: grain.Unread): grain.Tensor
+---@field prepare_copy fun(self: grain.Unread, target: grain.Tensor): fun()
+
+---@param value any
+---@return boolean
+local function is_unread(value)
+   local meta = type(value) == "table" and getmetatable(value)
+   return type(meta) == "table" and meta.__unread == true
+end
+
+---@param value any
+---@return boolean
+local function is_object(value)
+   return handles.is_tensor(value) or members.is_chain(value) or plain.protocol_of(value) ~= nil
+end
+
+into.TARGET = check.rule("a chain, a tensor, an object such as an optimizer, or a table", function(value)
+   return is_object(value) or check.is_plain(value)
+end)()
+
+--- Whether `value` is filled in place, rather than replaced.
+---@param value any
+---@param seen table<table, true>
+---@return boolean
+local function holds_objects(value, seen)
+   if not check.is_plain(value) or seen[value] then
+      return is_object(value)
+   end
+   seen[value] = true
+   for _, item in entries(value) do
+      if holds_objects(item, seen) then
+         return true
+      end
+   end
+   return false
+end
+
+--- Reads all that is unread in `value`.
+---@param value any
+---@param seen table<table, true>
+---@return any
+local function complete(value, seen)
+   if is_unread(value) then
+      return value:read()
+   elseif plain.is_table(value) and not seen[value] then
+      seen[value] = true
+      for key, item in entries(value) do
+         value[key] = complete(item, seen)
+      end
+   end
+   return value
+end
+
+--- The values in nested tables, by their keys joined with dots.
+---@param who string
+---@param stored table
+---@return table<string, any>
+local function flatten(who, stored)
+   local named, inside, count = {}, {}, 0
+   local function enter(holder, prefix)
+      inside[holder] = true
+      for key, value in entries(holder) do
+         local name = plain.join(prefix, key)
+         count = count + 1
+         if count > MOST_NAMES then
+            errors.raise("%s: it has more than %d names, which is too many for a chain", who, MOST_NAMES)
+         elseif plain.is_table(value) and not inside[value] then
+            enter(value, name)
+         elseif named[name] ~= nil then
+            errors.raise("%s: two of its tensors are both named '%s'", who, name)
+         else
+            named[name] = value
+         end
+      end
+      inside[holder] = nil
+   end
+   enter(stored, "")
+   return named
+end
+
+--- One call of `fill`.
+---@class grain.Filling
+---@field who string
+---@field options { strict: boolean, layout: string, rename?: function }
+---@field commits fun()[]
+---@field missing string[]
+---@field unexpected string[]
+---@field seen table<table, true>
+local Filling = {}
+Filling.__index = Filling
+
+---@param commit fun()
+function Filling:later(commit)
+   self.commits[#self.commits + 1] = commit
+end
+
+--- What begins a message about the part called `name`.
+---@param name string
+---@return string
+function Filling:place(name)
+   return name == "" and self.who or self.who .. ": " .. name
+end
+
+---@param name string
+---@param stored any
+---@param wanted string
+function Filling:refuse(name, stored, wanted)
+   local found = is_unread(stored) and "a tensor" or errors.describe(stored)
+   errors.raise("%s: it holds %s, not %s", self:place(name), found, wanted)
+end
+
+---@param chain grain.Chain
+---@param stored table
+---@param name string
+function Filling:chain(chain, stored, name)
+   local who = self:place(name)
+   local named, others = plain.renamed(who, flatten(who, stored), self.options.rename), {}
+   for key, value in entries(named) do
+      if not (handles.is_tensor(value) or is_unread(value)) then
+         named[key], others[#others + 1] = nil, key
+      end
+   end
+   if self.options.layout == "torch" then
+      named = require("grain.files.torch_layout").from_torch(chain, complete(named, {}))
+   end
+   local commit, missing, unexpected = persist.prepare(who, chain, named, self.options.strict, others)
+   self:later(commit)
+   for list, names in entries({ [self.missing] = missing, [self.unexpected] = unexpected }) do
+      for _, member in ipairs(names) do
+         list[#list + 1] = plain.join(name, member)
+      end
+   end
+end
+
+---@param x grain.Tensor
+---@param stored any
+---@param name string
+function Filling:tensor(x, stored, name)
+   if not (handles.is_tensor(stored) or is_unread(stored)) then
+      self:refuse(name, stored, "a tensor")
+   end
+   local found, wanted = tables.shape_text(stored.shape), tables.shape_text(x.shape)
+   if found ~= wanted then
+      errors.raise("%s: it has shape %s there but %s here", self:place(name), found, wanted)
+   end
+   self:later(persist.prepare_copy(x:detach(), stored))
+end
+
+--- What the file holds under other keys is left alone.
+---@param target table
+---@param stored table
+---@param name string
+function Filling:table(target, stored, name)
+   for _, key in ipairs(plain.keys(target)) do
+      local inner, value = plain.join(name, key), stored[key]
+      if value == nil and self.options.strict then
+         errors.raise("%s: it lacks %s", self.who, inner)
+      elseif value == nil then
+         self.missing[#self.missing + 1] = inner
+      elseif holds_objects(target[key], {}) then
+         self:any(target[key], value, inner)
+      elseif getmetatable(target[key]) and type(target[key]) ~= "string" or check.is_callable(target[key]) then
+         errors.raise("%s: nothing can be loaded into %s", self:place(inner), errors.describe(target[key]))
+      else
+         value = complete(value, {})
+         self:later(function()
+            target[key] = value
+         end)
+      end
+   end
+end
+
+---@param target any
+---@param stored any
+---@param name string
+function Filling:any(target, stored, name)
+   local protocol = plain.protocol_of(target)
+   if self.seen[target] then
+      return
+   end
+   self.seen[target] = true
+   if handles.is_tensor(target) then
+      self:tensor(target, stored, name)
+   elseif not plain.is_table(stored) then
+      self:refuse(name, stored, check.is_plain(target) and "a table" or errors.describe(target))
+   elseif members.is_chain(target) then
+      self:chain(target, stored, name)
+   elseif protocol then
+      self:later(protocol.prepare(target, complete(stored, {})))
+   else
+      self:table(target, stored, name)
+   end
+end
+
+--- Gives `target` the values in `stored`, or raises and changes nothing.
+---@param who string
+---@param target any
+---@param stored any
+---@param options { strict: boolean, layout: string, rename?: function }
+---@return string[] missing, string[] unexpected
+function into.fill(who, target, stored, options)
+   local filling = { who = who, options = options, commits = {}, missing = {}, unexpected = {}, seen = {} }
+   setmetatable(filling, Filling):any(target, stored, "")
+   for _, commit in ipairs(filling.commits) do
+      commit()
+   end
+   return filling.missing, filling.unexpected
+end
+
+return into
