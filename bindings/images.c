@@ -1,0 +1,102 @@
+/* Images, and the folders that hold them, for Lua. */
+#include "bindings/images.h"
+
+#include <errno.h>
+#include <fts.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "bindings/handles.h"
+#include "runtime/graph/trace.h"
+#include "runtime/io/image.h"
+
+static gr_image read_image(const char *path, gr_image_reading how) {
+    gr_untraced("use files");
+    gr_image image = gr_read_image(gr_image_codecs(), path, how);
+    gr_error_context("%s", path);
+    return image;
+}
+
+int grb_read_image(grb_state *state, const char *path, int channels, bool upright,
+                   bool keep_depth) {
+    size_t mark = grb_begin();
+    gr_image image = read_image(path, (gr_image_reading){channels, upright, keep_depth});
+    gr_tensor *x = gr_image_tensor(&image);
+    free(image.data);
+    return grb_end(state, mark, GR_TENSORS(x));
+}
+
+int grb_describe_image(const char *path, double *sizes) {
+    gr_image image = read_image(
+        path, (gr_image_reading){.upright = true, .keep_depth = true, .header_only = true});
+    sizes[0] = (double)image.channels;
+    sizes[1] = (double)image.height;
+    sizes[2] = (double)image.width;
+    sizes[3] = image.dtype == GR_UINT8 ? 8 : 16;
+    return gr_failed() ? -1 : 0;
+}
+
+int grb_write_image(grb_state *state, double id, const char *path, int quality) {
+    size_t mark = grb_begin();
+    if (gr_untraced("use files")) gr_write_image(grb_tensor(state, id), path, quality);
+    gr_error_context("%s", path);
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+static gr_framing framing_of(const grb_framing *f) {
+    return (gr_framing){{(int64_t)f->size[0], (int64_t)f->size[1]},
+                        {(int64_t)f->crop[0], (int64_t)f->crop[1]},
+                        f->bicubic};
+}
+
+int grb_frame_image(grb_state *state, double id, const grb_framing *framing) {
+    size_t mark = grb_begin();
+    gr_framing f = framing_of(framing);
+    gr_tensor *y = gr_frame_tensor(grb_tensor(state, id), &f);
+    return grb_end(state, mark, GR_TENSORS(y));
+}
+
+gr_image_batch *grb_start_images(const char **paths, int count, int channels,
+                                 const grb_framing *framing, int workers) {
+    gr_framing f = framing_of(framing);
+    gr_untraced("use files");
+    return gr_image_batch_start(paths, count, channels, &f, workers);
+}
+
+int grb_finish_images(grb_state *state, gr_image_batch *batch) {
+    size_t mark = grb_begin();
+    return grb_end(state, mark,
+                   gr_untraced("use files") ? gr_image_batch_finish(batch) : GRB_NOTHING);
+}
+
+void grb_free_images(gr_image_batch *batch) { gr_image_batch_free(batch); }
+
+/* ---- Folders ---- */
+
+grb_tree *grb_open_tree(const char *root) {
+    FTS *tree = fts_open((char *[]){(char *)root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+    if (!tree) gr_fail("%s: %s", root, strerror(errno));
+    return (grb_tree *)tree;
+}
+
+int grb_next_in_tree(grb_tree *tree, const char **path) {
+    for (FTSENT *entry; (entry = fts_read((FTS *)tree));) {
+        *path = entry->fts_path;
+        if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
+            fts_set((FTS *)tree, entry, FTS_SKIP);
+            continue;
+        }
+        switch (entry->fts_info) {
+        case FTS_DP: continue;
+        case FTS_D: return 2;
+        case FTS_DC: return gr_fail("%s: it links to a folder that holds it", *path), -1;
+        case FTS_DNR:
+        case FTS_ERR:
+        case FTS_NS: return gr_fail("%s: %s", *path, strerror(entry->fts_errno)), -1;
+        default: return 1;
+        }
+    }
+    return GR_REQUIRE(errno == 0, "%s", strerror(errno)) ? 0 : -1;
+}
+
+void grb_close_tree(grb_tree *tree) { fts_close((FTS *)tree); }

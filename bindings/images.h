@@ -1,0 +1,42 @@
+/* What images and the data sets call through the FFI. bridge.h gives the conventions. */
+#ifndef GRAIN_BINDINGS_IMAGES_H
+#define GRAIN_BINDINGS_IMAGES_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+/* Gives uint8, or with `keep_depth` int32 for 16 bits. 0 channels means the file's own. */
+int grb_read_image(grb_state *state, const char *path, int channels, bool upright, bool keep_depth);
+/* Reads only the header, for the three sizes and then the bits of a sample. */
+int grb_describe_image(const char *path, double *sizes);
+/* A quality of 0 asks for PNG. */
+int grb_write_image(grb_state *state, double id, const char *path, int quality);
+
+/* A gr_framing. */
+typedef struct grb_framing {
+    double size[2], crop[2];
+    bool bicubic;
+} grb_framing;
+
+int grb_frame_image(grb_state *state, double id, const grb_framing *framing);
+
+typedef struct gr_image_batch gr_image_batch;
+
+/* NULL on failure. */
+gr_image_batch *grb_start_images(const char **paths, int count, int channels,
+                                 const grb_framing *framing, int workers);
+int grb_finish_images(grb_state *state, gr_image_batch *batch);
+void grb_free_images(gr_image_batch *batch);
+
+/* Walks a tree of folders, following links and leaving out hidden names. */
+typedef struct grb_tree grb_tree;
+
+/* NULL on failure. */
+grb_tree *grb_open_tree(const char *root);
+/* Gives 1 for a file, 2 for a folder, and 0 at the end. The path lasts until the next call. */
+int grb_next_in_tree(grb_tree *tree, const char **path);
+void grb_close_tree(grb_tree *tree);
+
+#pragma GCC visibility pop
+#endif

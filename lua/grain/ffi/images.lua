@@ -1,0 +1,111 @@
+-- The runtime's functions for images, on Lua values. Callers have checked the types.
+
+local C = require "grain.ffi.library"
+local ffi = require "ffi"
+local handles = require "grain.ffi.handles"
+
+local state, check = handles.state, handles.check
+
+local images = {}
+
+--- A resize and then a crop of the centre. A `size` of one number is that of the shorter side.
+---@class grain.Framing
+---@field size? integer|integer[]
+---@field crop? integer[]
+---@field interpolation? string
+
+---@param framing grain.Framing
+---@return any
+local function framing_for_c(framing)
+   local size = type(framing.size) == "table" and framing.size or { framing.size or 0, 0 }
+   return ffi.new("grb_framing", { size, framing.crop or { 0, 0 }, framing.interpolation == "bicubic" })
+end
+
+---@param who string
+---@param pointer any
+---@param free function
+---@return any
+local function owned(who, pointer, free)
+   check(pointer == nil and -1 or 0, who)
+   return ffi.gc(pointer, free)
+end
+
+--- Gives uint8, or with `keep_depth` int32 for 16 bits.
+---@param path string
+---@param channels integer 0 for the file's own
+---@param upright boolean
+---@param keep_depth boolean
+---@return grain.Tensor
+function images.read(path, channels, upright, keep_depth)
+   handles.safe_point()
+   check(C.grb_read_image(state, path, channels, upright, keep_depth), "read_image")
+   return handles.result(0)
+end
+
+---@param path string
+---@return integer[] shape, integer bits
+function images.describe(path)
+   ---@type any
+   local sizes = ffi.new("double[4]")
+   check(C.grb_describe_image(path, sizes), "read_image")
+   return { sizes[0], sizes[1], sizes[2] }, sizes[3]
+end
+
+---@param image grain.Tensor
+---@param path string
+---@param quality integer 0 for PNG
+function images.write(image, path, quality)
+   check(C.grb_write_image(state, handles.id(image), path, quality), "write_image")
+end
+
+---@param who string
+---@param image grain.Tensor
+---@param framing grain.Framing
+---@return grain.Tensor
+function images.frame(who, image, framing)
+   handles.safe_point()
+   check(C.grb_frame_image(state, handles.id(image), framing_for_c(framing)), who)
+   return handles.result(0)
+end
+
+--- Starts to decode files on other threads. The batch goes to `finish` or `abandon`, once.
+---@param paths string[]
+---@param channels integer
+---@param framing grain.Framing
+---@param workers integer
+---@return any batch
+function images.start(paths, channels, framing, workers)
+   local array = ffi.new("const char *[?]", #paths, paths)
+   local batch =
+      C.grb_start_images(array, #paths, channels, framing_for_c(framing), math.min(workers, #paths))
+   return owned("image_folder", batch, C.grb_free_images)
+end
+
+---@param batch any
+function images.abandon(batch)
+   C.grb_free_images(ffi.gc(batch, nil --[[@as any]]))
+end
+
+---@param batch any
+---@return grain.Tensor[]
+function images.finish(batch)
+   handles.safe_point()
+   local count = C.grb_finish_images(state, batch)
+   images.abandon(batch)
+   return handles.results(check(count, "image_folder"))
+end
+
+--- Iterates over the paths in a tree, the root first, and whether each is a folder.
+---@param root string
+---@return fun(): string?, boolean?
+function images.walk(root)
+   ---@type any
+   local path = ffi.new("const char *[1]")
+   local tree = owned("image_folder", C.grb_open_tree(root), C.grb_close_tree)
+   return function()
+      local kind = check(C.grb_next_in_tree(tree, path), "image_folder")
+      return kind > 0 and ffi.string(path[0]) or nil, kind == 2
+   end
+end
+
+return images
