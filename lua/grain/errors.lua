@@ -18,6 +18,13 @@ function errors.is_ours(source)
    return source:sub(1, #OUR_FILES) == OUR_FILES and (rest == ".lua" or rest:sub(1, 1) == "/")
 end
 
+--- Whether a frame of the stack is at a line of Lua that is not grain's.
+---@param frame debuginfo with its source and line
+---@return boolean
+function errors.is_users(frame)
+   return frame.currentline > 0 and not errors.is_ours(frame.source)
+end
+
 --- Reading the stack only now costs a running chain nothing, and nothing needs unwinding.
 ---@param format string
 ---@param ... any
@@ -29,7 +36,7 @@ function errors.raise(format, ...)
          break
       elseif frame.func == errors.chain_call then
          table.insert(nest, 1, (select(2, debug.getlocal(level, 1))))
-      elseif not place and frame.currentline > 0 and not errors.is_ours(frame.source) then
+      elseif not place and errors.is_users(frame) then
          place = ("%s:%d: "):format(frame.short_src, frame.currentline)
       end
    end
@@ -48,11 +55,7 @@ function errors.with_trace(problem)
          break
       end
       local place = ("%s:%d"):format(frame.short_src, frame.currentline)
-      if
-         frame.currentline > 0
-         and not errors.is_ours(frame.source)
-         and lines[1]:sub(1, #place + 1) ~= place .. ":"
-      then
+      if errors.is_users(frame) and lines[1]:sub(1, #place + 1) ~= place .. ":" then
          lines[#lines + 1] = "   from " .. place
       end
    end

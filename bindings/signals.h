@@ -1,0 +1,29 @@
+/* Ctrl-C and SIGTERM, for lua/grain/ffi/signals.lua. It is not public. */
+#ifndef GRAIN_SIGNALS_H
+#define GRAIN_SIGNALS_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+enum { GRB_NO_SIGNAL, GRB_INT, GRB_TERM };
+
+/* Takes the hook off a lua_State, to put it back when Ctrl-C is pressed. NULL forgets it. */
+void grb_borrow_hook(void *lua);
+/* Has the hook run after so many instructions. 0 says that Ctrl-C has been answered. */
+void grb_hook_after(int instructions);
+
+/* From now on Ctrl-C interrupts. Unless `patient`, one that goes unanswered ends the process. */
+void grb_catch_interrupts(bool patient);
+/* Whether one has interrupted since the last call. */
+bool grb_was_interrupted(void);
+
+/* Starts or stops only noting the two signals. Calls nest. */
+void grb_defer_signals(bool on);
+int grb_noted_signal(void);
+void grb_forget_signal(void);
+/* Flushes every file, then ends the process as the signal does by default. */
+void grb_die_of(int name);
+
+#pragma GCC visibility pop
+#endif

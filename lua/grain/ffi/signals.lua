@@ -1,0 +1,109 @@
+-- Ctrl-C and SIGTERM: turning the first into an error, and putting both off for a while.
+--
+-- The error comes from an op, or from a hook in the user's code. It never comes from between two
+-- lines of grain's, which therefore always gets to undo `no_grad`, a scope or a trace.
+
+local C = require "grain.ffi.library"
+local errors = require "grain.errors"
+local ffi = require "ffi"
+
+local signals = {}
+
+local NAMES = { [C.GRB_INT] = "INT", [C.GRB_TERM] = "TERM" }
+
+--- LuaJIT has one hook for all coroutines, so any will do to name the state. C forgets the address
+--- when the state closes.
+local any_coroutine = coroutine.create(print)
+local lua_state = ffi.gc(ffi.cast("void *", tonumber(("%p"):format(any_coroutine))), function()
+   C.grb_borrow_hook(nil)
+   return any_coroutine
+end)
+local waits = 0
+
+--- Ends a Ctrl-C's wait for an answer. Returns whether no op had answered it.
+---@return boolean
+local function answer()
+   waits = 0
+   C.grb_hook_after(0)
+   return C.gr_take_interrupt()
+end
+
+local function on_hook()
+   local frame = debug.getinfo(2, "Sl")
+   if not errors.is_users(frame) then
+      -- Ever more rarely, so as not to slow down a long stretch of grain's own Lua.
+      waits = waits + 1
+      C.grb_hook_after(1 + waits / 64)
+   elseif answer() then
+      errors.raise("interrupted")
+   end
+end
+
+--- Leaves a debugger's hook alone: only ops then stop.
+local function lend_hook()
+   local current = debug.gethook()
+   if current and current ~= on_hook then
+      C.grb_borrow_hook(nil)
+   elseif not current then
+      debug.sethook(on_hook, "", 2 ^ 30)
+      C.grb_borrow_hook(lua_state)
+   end
+end
+
+--- From now on Ctrl-C raises "interrupted". Any earlier one is forgotten.
+---@param patient boolean without it, the process ends if compiled Lua code fails to notice
+function signals.catch(patient)
+   answer()
+   C.grb_was_interrupted()
+   lend_hook()
+   C.grb_catch_interrupts(patient)
+end
+
+--- Whether Ctrl-C has interrupted since this was last asked. One still on its way is withdrawn.
+---@return boolean
+function signals.was_interrupted()
+   answer()
+   return C.grb_was_interrupted()
+end
+
+---@param ... any what pcall returned
+---@return any ...
+local function stop_deferring(...)
+   C.grb_defer_signals(false)
+   return errors.propagate(...)
+end
+
+--- Calls `fn(...)` with SIGINT and SIGTERM only noted. A second Ctrl-C interrupts at once.
+---@param fn function
+---@param ... any
+---@return any ...
+function signals.deferring(fn, ...)
+   lend_hook()
+   C.grb_defer_signals(true)
+   return stop_deferring(pcall(fn, ...))
+end
+
+--- The signal that the latest `deferring` has noted and that has not been delivered.
+---@return "INT"|"TERM"|nil
+function signals.pending()
+   return NAMES[C.grb_noted_signal()]
+end
+
+--- Ends the process as that signal does, so that a shell or a scheduler sees the cause.
+---@param name "INT"|"TERM"
+function signals.die_of(name)
+   C.grb_die_of(name == "INT" and C.GRB_INT or C.GRB_TERM)
+end
+
+--- Does what the signal would have done. With nil, does nothing.
+---@param name "INT"|"TERM"|nil
+function signals.deliver(name)
+   if name == "TERM" then
+      signals.die_of(name)
+   elseif name then
+      C.grb_forget_signal()
+      errors.raise("interrupted")
+   end
+end
+
+return signals
