@@ -63,7 +63,8 @@ void grb_borrow_hook(void *lua) {
 }
 
 void grb_hook_after(int instructions) {
-    if (hook.lua) hook.set(hook.lua, hook.function, instructions ? LUA_COUNT_MASK : 0, instructions);
+    if (hook.lua)
+        hook.set(hook.lua, hook.function, instructions ? LUA_COUNT_MASK : 0, instructions);
     if (instructions || !alarm_is_set) return;
     alarm(0);
     alarm_is_set = false;

@@ -13,7 +13,39 @@ describe("the grain command", function()
       assert.same({ "3\t3\ttwo words\n", 0 }, { grain("a.lua 3 'two words'", folder) })
       assert.same({ "2\n", 0 }, { grain("-e 'print(grain.ones(2):numel())'") })
       assert.matches("^grain %d+%.%d+%.%d+\n$", (grain("--version")))
-      assert.matches("> 5\n", (grain("<a.in", system.write(folder .. "/a.in", "x = 2\nx +\n3\n") and folder)))
+      system.write(folder .. "/b.lua", "#!/usr/bin/env grain\nprint(debug.getinfo(1).currentline, ...)")
+      assert.same({ "2\t-e\n", 0 }, { grain("- -e <b.lua", folder) })
+   end)
+
+   it("refuses a bad command line before running anything", function()
+      local mistakes = {
+         ["-e 'print(1)' -x"] = "unknown option %-x",
+         ["-e"] = "%-e needs code",
+         ["inspect"] = "inspect needs one file",
+         ["info all"] = "info takes no arguments",
+      }
+      for arguments, message in pairs(mistakes) do
+         local output, status = grain(arguments)
+         assert.matches("^grain: " .. message .. "\nusage:", output)
+         assert.equal(2, status)
+      end
+      assert.same({ "grain: cannot open none.lua: No such file or directory\n", 1 }, { grain("none.lua") })
+      assert.same({ "grain: cannot read /: Is a directory\n", 1 }, { grain("/") })
+   end)
+
+   it("describes the install", function()
+      local output = system.run("GRAIN_ISA=portable GRAIN_THREADS=3 scripts/grain info")
+      assert.matches("^grain +%d+%.%d+%.%d+\nLuaJIT +2%.1", output)
+      assert.matches("\ninstruction set +portable\nthreads +3\ndevices +cpu", output)
+      assert.matches("\n  line editing +yes\n", output)
+      assert.equal(system.run("h5dump --version"):match("%d[%d.]+%d", 8), output:match("\nHDF5 +(%S+)"))
+   end)
+
+   it("has a line in `grain info` for each module", function()
+      local source = system.read("lua/grain/info.lua")
+      for name in system.run("cat runtime/*/*/module.cmake"):gmatch("add_module%((%S+)") do
+         assert.matches('{ "' .. name .. '", ', source, 1, true)
+      end
    end)
 
    it("reports an error at the script's line, without grain's own stack", function()

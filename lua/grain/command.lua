@@ -1,102 +1,137 @@
--- The `grain` command: runs a script, a line of code or a prompt, with `grain` loaded.
+-- The `grain` command: runs scripts, code and the prompt, and describes the install or a file.
+
+local errors = require "grain.errors"
+local grain = require "grain"
+local signals = require "grain.ffi.signals"
 
 local USAGE = [=[
 usage: grain [-i] [-e code]... [script.lua [arguments]]
-  -e code     run the code
-  -i          open the prompt afterwards; with nothing to run, grain opens it anyway
-  --version   print the version
+       grain info | inspect FILE | --version
+  -e code       run the code, with grain loaded
+  -i            open the prompt afterwards; with nothing to run, grain opens it anyway
+  -             read the script from standard input
+  info          print versions, the instruction set, threads, devices and optional features
+  inspect FILE  list the tensors in a file
 ]=]
 
--- Code from -e and the prompt sees `grain` without a require.
-local environment = setmetatable({ grain = require "grain" }, { __index = _G, __newindex = _G })
+---@class grain.Request
+---@field code string[] from each -e
+---@field words string[] the script or the subcommand, and its arguments
+---@field interactive boolean
+---@field answer? string to print instead
 
---- Runs a chunk and returns its results, or reports why it could not and returns nil.
----@param chunk function?
----@param problem string?
+--- Returns nil and what is wrong, for a bad command line.
+---@param words string[]
+---@return grain.Request?, string?
+local function parse(words)
+   local request = { code = {}, words = words, interactive = #words == 0 }
+   while words[1] and words[1]:find("^%-.") do
+      local flag = table.remove(words, 1)
+      if flag == "--version" or flag == "--help" or flag == "-h" then
+         request.answer = flag == "--version" and "grain " .. grain.version .. "\n" or USAGE
+      elseif flag == "-i" then
+         request.interactive = true
+      elseif flag == "-e" and words[1] then
+         table.insert(request.code, table.remove(words, 1))
+      elseif flag == "--" then
+         break
+      else
+         return nil, flag == "-e" and "-e needs code" or "unknown option " .. flag
+      end
+   end
+   if words[1] == "info" and #words > 1 then
+      return nil, "info takes no arguments"
+   elseif words[1] == "inspect" and #words ~= 2 then
+      return nil, "inspect needs one file"
+   end
+   return request
+end
+
+--- A script's source, without a line that starts with #.
+---@param path string
+---@return string
+local function read_script(path)
+   local file, problem = io.stdin, nil
+   if path ~= "-" then
+      file, problem = io.open(path, "rb")
+   end
+   local source, reason = (file or errors.raise("cannot open %s", problem)):read("*a")
+   if path ~= "-" then
+      file:close()
+   end
+   source = source or errors.raise("cannot read %s: %s", path, reason)
+   return (source:gsub("^\239\187\191", ""):gsub("^#[^\n]*", ""))
+end
+
+--- Before a prompt, the code runs in its session, which keeps the top-level locals.
+---@param prompt grain.Prompt?
+---@param source string
+---@param name string
 ---@param ... string
----@return table?
-local function run(chunk, problem, ...)
-   local function collect(ok, ...)
-      problem = not ok and tostring((...)) or nil
-      return ok and { n = select("#", ...), ... } or nil
+---@return string? problem
+local function run(prompt, source, name, ...)
+   local fn, problem = load(source, name)
+   local chunk = fn and prompt and prompt.session:compile(source, name, false)
+   if prompt and chunk then
+      return (select(2, prompt.session:run(chunk, ...)))
+   elseif fn then
+      fn(...)
    end
-   local results = chunk and collect(xpcall(chunk, require("grain.errors").with_trace, ...))
-   if not results then
-      io.stdout:flush()
-      io.stderr:write("grain: ", problem, "\n")
-   end
-   return results
+   return problem
 end
 
---- Reads until the text is an expression or a whole statement.
----@return function? chunk, string? problem
-local function read_chunk()
-   local text = ""
-   repeat
-      io.stdout:flush()
-      io.stderr:write(text == "" and "> " or ">> ")
-      local line = io.read()
-      if not line then
-         return nil, nil
+---@param request grain.Request
+---@param prompt grain.Prompt?
+---@return string? problem
+local function perform(request, prompt)
+   for _, code in ipairs(request.code) do
+      _G.grain = grain
+      local problem = run(prompt, code, "=(command line)")
+      if problem then
+         return problem
       end
-      text = text .. line .. "\n"
-      local expression, as_expression = load("return " .. text, "=input", "t", environment)
-      local statement, problem = load(text, "=input", "t", environment)
-      if expression or statement then
-         return expression or statement
-      elseif not (as_expression .. "\n" .. problem .. "\n"):find("'<eof>'\n") then
-         return nil, problem
-      end
-   until false
-end
-
-local function prompt()
-   local chunk, problem = read_chunk()
-   while chunk or problem do
-      local results = run(chunk, problem)
-      if results and results.n > 0 then
-         run(print, nil, unpack(results, 1, results.n))
-      end
-      chunk, problem = read_chunk()
    end
-   io.stderr:write("\n")
+   local words = request.words
+   if words[1] == "info" then
+      print(require "grain.info"())
+   elseif words[1] == "inspect" then
+      print(tostring(grain.inspect(words[2])))
+   elseif words[1] then
+      _G.arg = { [0] = words[1], unpack(words, 2) }
+      return run(
+         prompt,
+         read_script(words[1]),
+         words[1] == "-" and "=stdin" or "@" .. words[1],
+         unpack(words, 2)
+      )
+   end
 end
 
 ---@param words string[]
 ---@return integer status
 local function main(words)
-   local interactive, i = #words == 0, 1
-   while words[i] and words[i]:find("^%-.") do
-      local flag = words[i]
-      if flag == "--version" or flag == "--help" or flag == "-h" then
-         io.write(flag == "--version" and "grain " .. environment.grain.version .. "\n" or USAGE)
-         return 0
-      elseif flag == "-i" then
-         interactive = true
-      elseif flag ~= "-e" or not words[i + 1] then
-         io.stderr:write(
-            flag == "-e" and "grain: -e needs code\n" or "grain: unknown option " .. flag .. "\n",
-            USAGE
-         )
-         return 2
-      elseif run(load(words[i + 1], "=(command line)", "t", environment)) then
-         i = i + 1
-      else
-         return 1
-      end
-      i = i + 1
+   local request, mistake = parse(words)
+   if not request then
+      io.stderr:write("grain: ", mistake, "\n", USAGE)
+      return 2
+   elseif request.answer then
+      io.write(request.answer)
+      return 0
    end
-   if words[i] then
-      _G.arg = { [0] = words[i], unpack(words, i + 1) }
-      local chunk, problem = loadfile(words[i] ~= "-" and words[i] or nil)
-      if not run(chunk, problem, unpack(words, i + 1)) and not interactive then
-         return 1
-      end
+   local prompt = request.interactive and require("grain.repl").new() or nil
+   signals.catch(prompt ~= nil and require("grain.terminal").is_terminal(io.stdin))
+   local _, problem = xpcall(perform, errors.with_trace, request, prompt)
+   local interrupted = signals.was_interrupted()
+   if problem then
+      io.stdout:flush()
+      io.stderr:write("grain: ", problem, "\n")
    end
-   if interactive then
-      prompt()
+   if prompt then
+      return prompt:run()
+   elseif problem and interrupted then
+      signals.die_of("INT")
    end
-   return 0
+   return problem and 1 or 0
 end
 
 os.exit(main({ ... }), true)

@@ -2,6 +2,7 @@
 
 local errors = {}
 
+local DEEPEST_TRACED = 500
 local OUR_FILES = debug.getinfo(1, "S").source:gsub("[/\\]errors%.lua$", "")
 
 -- Chains fill these in: the function that calls one, and how to name a nest of them.
@@ -49,14 +50,15 @@ end
 ---@return string
 function errors.with_trace(problem)
    local lines = { tostring(problem) }
-   for level = 2, math.huge do
+   local previous = lines[1]:match("^(.-:%d+):")
+   for level = 2, DEEPEST_TRACED do
       local frame = debug.getinfo(level, "Sl")
       if not frame or #lines > 20 then
          break
       end
       local place = ("%s:%d"):format(frame.short_src, frame.currentline)
-      if errors.is_users(frame) and lines[1]:sub(1, #place + 1) ~= place .. ":" then
-         lines[#lines + 1] = "   from " .. place
+      if errors.is_users(frame) and place ~= previous then
+         lines[#lines + 1], previous = "   from " .. place, place
       end
    end
    return table.concat(lines, "\n")

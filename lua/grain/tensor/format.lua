@@ -6,15 +6,16 @@ local tables = require "grain.tensor.tables"
 
 local EDGE, MOST_ELEMENTS, MOST_COLUMNS = 3, 1000, 12
 
---- The corners of a large tensor, and which axes were cut.
+--- The corners of a large tensor, and how many positions each cut axis keeps at either end. Above
+--- rank 3 only the first and last matrices along each axis show, or there would be screens of them.
 ---@param x grain.Tensor
----@return grain.Tensor, boolean[]
+---@return grain.Tensor, table<integer, integer>
 local function corners(x)
    local cut, large = {}, x:numel() > MOST_ELEMENTS
    for axis, size in ipairs(x.shape) do
-      cut[axis] = (large and size > 2 * EDGE) or (axis == x.ndim and axis > 1 and size > MOST_COLUMNS)
-      if cut[axis] then
-         x = ops.cat({ x:narrow(axis, 1, EDGE), x:narrow(axis, -EDGE, EDGE) }, axis)
+      local edge = x.ndim > 3 and axis < x.ndim - 1 and 1 or EDGE
+      if (large and size > 2 * edge) or (axis == x.ndim and axis > 1 and size > MOST_COLUMNS) then
+         x, cut[axis] = ops.cat({ x:narrow(axis, 1, edge), x:narrow(axis, -edge, edge) }, axis), edge
       end
    end
    return x, cut
@@ -41,6 +42,15 @@ local function pick_format(values, dtype)
    return whole and "%.0f" or "%.4f"
 end
 
+--- Every digit of an int64 that a Lua number would round.
+---@param element grain.Tensor
+---@return string
+local function exact_digits(element)
+   local rounded = element:item()
+   local low = (element % 1e9):item() * (rounded < 0 and -1 or 1) % 1e9
+   return ("%s%.0f%09d"):format(rounded < 0 and "-" or "", (math.abs(rounded) - low) / 1e9, low)
+end
+
 --- The elements as strings of one width.
 ---@param x grain.Tensor
 ---@return string[]
@@ -50,6 +60,9 @@ local function cells_of(x)
    for i, value in ipairs(cells) do
       local finite = type(value) == "number" and math.abs(value) < math.huge
       cells[i] = finite and format:format(value) or (value ~= value and "nan" or tostring(value))
+      if x.dtype == "int64" and math.abs(value) >= 2 ^ 53 then
+         cells[i] = exact_digits(x:flatten()[i])
+      end
       width = math.max(width, #cells[i])
    end
    for i, cell in ipairs(cells) do
@@ -74,7 +87,7 @@ local function body(x)
          parts[i] = nest(axis + 1)
       end
       if cut[axis] then
-         table.insert(parts, EDGE + 1, "...")
+         table.insert(parts, cut[axis] + 1, "...")
       end
       if axis < #shape then
          return "[" .. table.concat(parts, ("\n"):rep(math.min(#shape - axis - 1, 1)) .. indent) .. "]"

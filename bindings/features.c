@@ -1,0 +1,16 @@
+/* Which of the parts that load at first use are there. */
+#include "bindings/features.h"
+
+#include "kernels/cpu/blas.h"
+#include "runtime/core/module.h"
+
+const char *grb_module_problem(const char *name) {
+    const char *why;
+    if (gr_find_module(name, &why)) return NULL;
+    return why ? why : "";
+}
+
+const char *grb_blas_version(void) {
+    const char *(*describe)(void) = gr_blas_function("openblas_get_config");
+    return describe ? describe() : NULL;
+}

@@ -1,0 +1,15 @@
+/* What `grain info` asks about the install. It is not public. */
+#ifndef GRAIN_FEATURES_H
+#define GRAIN_FEATURES_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+/* Loads a module. Returns NULL, or else why not: an empty text if it was not built. */
+const char *grb_module_problem(const char *name);
+/* OpenBLAS's description of itself, or NULL without it. */
+const char *grb_blas_version(void);
+
+#pragma GCC visibility pop
+#endif

@@ -1,0 +1,131 @@
+-- The prompt's lines: from the line editor, with a history, or else from standard input as it is.
+
+local console = require "grain.ffi.terminal"
+local signals = require "grain.ffi.signals"
+
+local MOST_ENTRIES = 1000
+
+---@class grain.Input
+---@field is_terminal boolean
+---@field complete? fun(before_cursor: string): string, string set if there is an editor
+---@field history? string the file
+---@field latest? string entry of the history
+---@field waiting string[] the rest of what was pasted
+local Input = {}
+Input.__index = Input
+
+---@return string?
+local function history_path()
+   local home, path = os.getenv("HOME"), os.getenv("GRAIN_HISTORY")
+   return path ~= "" and (path or home and home .. "/.grain_history") or nil
+end
+
+--- A history that cannot be written is no reason to stop.
+---@param path string
+---@param mode string
+---@param text string
+local function write(path, mode, text)
+   console.create_private(path)
+   local file = io.open(path, mode)
+   if file then
+      file:write(text, "\n")
+      file:close()
+   end
+end
+
+--- Gives the editor the latest entries, and drops the older ones once there are many.
+---@param path string
+local function load_history(path)
+   local file, lines = io.open(path), {}
+   for line in (file and file:read("*a") or ""):gmatch("[^\n]+") do
+      lines[#lines + 1] = line
+   end
+   if file then
+      file:close()
+   end
+   local first = math.max(1, #lines - MOST_ENTRIES + 1)
+   for i = first, #lines do
+      console.remember(lines[i])
+   end
+   if first > MOST_ENTRIES then
+      write(path, "w", table.concat(lines, "\n", first))
+   end
+end
+
+---@param complete fun(before_cursor: string): string, string
+---@return grain.Input
+function Input.open(complete)
+   local self = setmetatable({ is_terminal = console.is_terminal(io.stdin), waiting = {} }, Input)
+   if console.open_editor() then
+      self.complete, self.history = complete, history_path()
+   end
+   if self.history then
+      load_history(self.history)
+   end
+   return self
+end
+
+--- Each entry is appended at once, so that a crash loses none and two prompts can share the file.
+---@param entry string
+function Input:remember(entry)
+   if entry:find("%S") and entry ~= self.latest then
+      self.latest = entry
+      console.remember(entry)
+      if self.history then
+         write(self.history, "a", entry)
+      end
+   end
+end
+
+---@param prompt string
+---@return string|false|nil
+function Input:read_plainly(prompt)
+   io.stderr:write(self.is_terminal and prompt or "")
+   local line = io.stdin:read()
+   io.stderr:write(self.is_terminal and not line and "\n" or "")
+   if line or not signals.was_interrupted() then
+      return line
+   elseif not self.is_terminal then
+      signals.die_of("INT")
+   end
+   return false
+end
+
+--- Returns a line; false after Ctrl-C, and nil at the end of the input.
+---@param prompt string
+---@return string|false|nil
+function Input:read(prompt)
+   io.stdout:flush()
+   if not self.complete then
+      return self:read_plainly(prompt)
+   elseif not self.waiting[1] then
+      local entry = console.edit(prompt, self.complete)
+      if not entry then
+         return entry
+      end
+      self:remember((entry:gsub("\n+$", "")))
+      for line in entry:gmatch("(.-)\n") do
+         self.waiting[#self.waiting + 1] = line
+      end
+   end
+   return table.remove(self.waiting, 1)
+end
+
+--- The next line, if it is already there: in what was pasted, or in a file.
+---@return string?
+function Input:peek()
+   local place = not self.is_terminal and io.stdin:seek()
+   if not place then
+      return self.waiting[1]
+   end
+   local line = io.stdin:read()
+   io.stdin:seek("set", place)
+   return line
+end
+
+--- Drops the rest of what was pasted.
+function Input:discard()
+   self.waiting = {}
+end
+
+return Input

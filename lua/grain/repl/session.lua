@@ -1,0 +1,141 @@
+-- Compiling and running chunks so that the top-level locals of one are in scope in the next.
+--
+-- They stay true locals: a chunk ends by making a closure over each, and a later chunk has its
+-- upvalue of that name joined to the closure's.
+
+local errors = require "grain.errors"
+local util = require "jit.util"
+
+local DEEPEST = 1000
+
+---@class grain.Session
+---@field cells table<string, function> for each local, a closure whose one upvalue it is
+local Session = {}
+Session.__index = Session
+
+---@return grain.Session
+function Session.new()
+   return setmetatable({ cells = {} }, Session)
+end
+
+--- The value of a local, or else of the global of that name.
+---@param name string
+---@return any
+function Session:get(name)
+   if self.cells[name] then
+      return (self.cells[name]())
+   end
+   return rawget(_G, name)
+end
+
+---@param names string[]
+---@return string code a table of a closure over each
+local function closures(names)
+   return "{" .. table.concat(names, " "):gsub("%S+", "%0 = function() return %0 end,") .. "}"
+end
+
+--- The names that `text` leaves declared at its top level. The compiler is asked: a closure after
+--- the last line has an upvalue only for those. There are none if the text ends by returning.
+---@param text string
+---@return string[]
+local function declared_in(text)
+   local words, names = {}, {}
+   for list in text:gmatch("local%s([%w_%s,]+)") do
+      for word in list:gmatch("[%a_][%w_]*") do
+         words[#words + 1] = not words[word] and load("local " .. word) and word or nil
+         words[word] = true
+      end
+   end
+   local probe = words[1] and load(text .. "\nreturn " .. closures(words))
+   local lines = select(2, text:gsub("\n", "")) + 1
+   for index = 1, probe and util.funcinfo(probe).gcconsts or 0 do
+      local constant = util.funck(probe, -index)
+      if type(constant) == "proto" and util.funcinfo(constant).linedefined > lines then
+         names[#names + 1] = util.funcuvname(constant, 0)
+      end
+   end
+   return names
+end
+
+---@param ... any
+---@return table
+local function pack(...)
+   return { n = select("#", ...), ... }
+end
+
+---@class grain.Chunk
+---@field run function
+---@field declared string[]
+---@field is_expression boolean `run` then returns its values packed
+
+--- `text` must be a valid chunk by itself, or with `is_expression` a valid list of expressions.
+---@param text string
+---@param name string the chunk's name
+---@param is_expression boolean
+---@return grain.Chunk?, string? problem
+function Session:compile(text, name, is_expression)
+   local declared, outer = is_expression and {} or declared_in(text), { "__pack", "__keep" }
+   for word in text:gmatch("[%a_][%w_]*") do
+      outer[#outer + 1] = self.cells[word] and not outer[word] and word or nil
+      outer[word] = true
+   end
+   -- Inside `__pack`, a call is no tail call, so that an error in it has a line.
+   local body = is_expression and "return __pack(" .. text .. "\n)" or text .. "\n"
+   local ending = declared[1] and " __keep " .. closures(declared) or ""
+   local maker, problem = load(
+      ("local %s = ... return function(...) %s%s end"):format(table.concat(outer, ", "), body, ending),
+      name
+   )
+   if not maker then
+      return nil, problem
+   end
+   local run = maker(pack, function(cells)
+      for _, key in ipairs(declared) do
+         self.cells[key] = cells[key]
+      end
+   end)
+   for index = 1, debug.getinfo(run, "u").nups do
+      local cell = self.cells[debug.getupvalue(run, index)]
+      if cell then
+         debug.upvaluejoin(run, index, cell, 1)
+      end
+   end
+   return { run = run, declared = declared, is_expression = is_expression }
+end
+
+--- While a chunk is failing, keeps the values of the top-level locals that it had reached.
+---@param chunk grain.Chunk
+function Session:salvage(chunk)
+   local level, frame = 0, nil
+   repeat
+      level = level + 1
+      frame = level < DEEPEST and debug.getinfo(level, "f")
+   until not frame or frame.func == chunk.run
+   local top_level = " " .. table.concat(chunk.declared, " ") .. " "
+   for index = 1, frame and math.huge or 0 do
+      local name, value = debug.getlocal(level, index)
+      if not name or not top_level:find(" " .. name .. " ", 1, true) then
+         break
+      end
+      self.cells[name] = function()
+         return value
+      end
+   end
+end
+
+--- Returns the chunk's results, packed; or nil and the error, with the user's calls.
+---@param chunk grain.Chunk
+---@param ... any
+---@return table?, string? problem
+function Session:run(chunk, ...)
+   local outcome = pack(xpcall(chunk.run, function(problem)
+      self:salvage(chunk)
+      return errors.with_trace(problem)
+   end, ...))
+   if not outcome[1] then
+      return nil, tostring(outcome[2])
+   end
+   return chunk.is_expression and outcome[2] or pack(unpack(outcome, 2, outcome.n))
+end
+
+return Session
