@@ -91,8 +91,6 @@ static gr_plan prepare(const gr_launch *k) {
 
 /* ---- Forward ---- */
 
-GR_INLINE vec logistic(vec x) { return 1 / (1 + vec_exp(-x)); }
-
 static gr_packed gate_weight(const job *j, tile at, int gate) {
     return (gr_packed){panel_at(j, at.unit) + gate * gr_packed_size(j->units, at.units), j->units,
                        at.units};
@@ -126,7 +124,7 @@ static void forward_tile(const job *j, tile at) {
             for (int i = 0; i < GR_LSTM_GATES; i++) {
                 vec z = vec_load_upto(&sums[i][row][u], left) +
                         vec_load_upto(projected + i * n + u, left);
-                a[i] = i == GR_GATE_CANDIDATE ? vec_tanh(z) : logistic(z);
+                a[i] = i == GR_GATE_CANDIDATE ? vec_tanh(z) : vec_sigmoid(z);
                 vec_store_upto(gates + i * n + u, a[i], left);
             }
             vec cell = a[GR_GATE_FORGET] * vec_load_upto(c + row * state_row + unit, left) +

@@ -108,7 +108,10 @@ GR_FLOAT_FORMULAS_WITH_CONSTANTS(FLOATS_WITH_CONSTANTS)
 
 /* ---- The float32 formulas that do call it, again on vectors ---- */
 
-GR_INLINE vec normal_cdf(vec x) { return 0.5F + 0.5F * vec_erf((float)M_SQRT1_2 * x); }
+GR_INLINE vec gelu_erf_slope(vec x) {
+    vec_normal at = vec_normal_at(x);
+    return vec_fma((float)GR_NORMAL_PEAK * x, at.bell, at.below);
+}
 
 GR_INLINE vec gelu_gate(vec x) {
     return vec_sigmoid(x * ((float)GR_GELU_LINEAR + (float)GR_GELU_CUBIC * x * x));
@@ -173,8 +176,8 @@ VECTOR_SPAN(tanh, 1, vec_tanh(a));
 VECTOR_SPAN(sigmoid, 1, vec_sigmoid(a));
 VECTOR_SPAN(silu, 1, a / (1 + vec_exp(-a)));
 VECTOR_SPAN(silu_grad, 2, a * silu_slope(b));
-VECTOR_SPAN(gelu_erf, 1, a * normal_cdf(a));
-VECTOR_SPAN(gelu_erf_grad, 2, a * (normal_cdf(b) + (float)GR_NORMAL_PEAK * b * vec_exp(-b * b / 2)));
+VECTOR_SPAN(gelu_erf, 1, a * vec_normal_at(a).below);
+VECTOR_SPAN(gelu_erf_grad, 2, a * gelu_erf_slope(b));
 VECTOR_SPAN(gelu_tanh, 1, a * gelu_gate(a));
 VECTOR_SPAN(gelu_tanh_grad, 2, a * gelu_tanh_slope(b));
 VECTOR_SPAN_WITH_CONSTANTS(elu, 1, vec_where(a > 0, a, p * vec_expm1(a)));

@@ -23,7 +23,7 @@ static inline gr_epilogue gr_epilogue_of(const gr_launch *k) {
                          steps & GR_RELU};
 }
 
-GR_INLINE vec vec_relu(vec x) { return vec_where(x < 0, (vec){0}, x); }
+GR_INLINE vec vec_relu(vec x) { return vec_above((vec){0}, x); }
 GR_INLINE vec vec_gated(vec g, vec y) { return vec_where(y <= 0, (vec){0}, g); }
 
 /* Finishes the vector of results that starts at offset `at`. */

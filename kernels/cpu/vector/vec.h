@@ -42,7 +42,12 @@ GR_INLINE ivec vec_lanes_below(int64_t count) {
     return lane < (int32_t)count;
 }
 
-/* The _some forms touch only `count` floats, fewer than LANES; the other lanes load as zero. */
+GR_INLINE vec vec_where(ivec mask, vec a, vec b) {
+    return (vec)((mask & (ivec)a) | (~mask & (ivec)b));
+}
+
+/* The _some forms touch only `count` floats, fewer than LANES; the other lanes load as zero.
+ * vec_above and vec_below are the larger and the smaller, and give `y` if either is NaN. */
 #if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
 #include <immintrin.h>
 #include <sleef.h>
@@ -55,6 +60,8 @@ GR_INLINE void vec_store_some(void *to, vec x, int64_t count) {
 }
 GR_INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 GR_INLINE vec vec_sqrt(vec x) { return _mm512_sqrt_ps(x); }
+GR_INLINE vec vec_above(vec x, vec y) { return _mm512_max_ps(x, y); }
+GR_INLINE vec vec_below(vec x, vec y) { return _mm512_min_ps(x, y); }
 #define VEC_MATH(name, ulp)                                                                        \
     GR_INLINE vec vec_##name(vec x) { return Sleef_##name##f16_##ulp##avx512f(x); }
 GR_INLINE vec vec_pow(vec x, vec y) { return Sleef_powf16_u10avx512f(x, y); }
@@ -83,6 +90,8 @@ GR_INLINE void vec_store_some(void *to, vec x, int64_t count) {
 }
 GR_INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 GR_INLINE vec vec_sqrt(vec x) { return _mm256_sqrt_ps(x); }
+GR_INLINE vec vec_above(vec x, vec y) { return _mm256_max_ps(x, y); }
+GR_INLINE vec vec_below(vec x, vec y) { return _mm256_min_ps(x, y); }
 #define VEC_MATH(name, ulp)                                                                        \
     GR_INLINE vec vec_##name(vec x) { return Sleef_##name##f8_##ulp##avx2(x); }
 GR_INLINE vec vec_pow(vec x, vec y) { return Sleef_powf8_u10avx2(x, y); }
@@ -97,6 +106,8 @@ GR_INLINE void vec_store_some(void *to, vec x, int64_t count) {
     memcpy(to, &x, (size_t)count * sizeof(float));
 }
 GR_INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
+GR_INLINE vec vec_above(vec x, vec y) { return vec_where(x > y, x, y); }
+GR_INLINE vec vec_below(vec x, vec y) { return vec_where(x < y, x, y); }
 #define VEC_MATH(name, ulp)                                                                        \
     GR_INLINE vec vec_##name(vec x) {                                                              \
         for (int i = 0; i < LANES; i++) x[i] = name##f(x[i]);                                      \
@@ -110,16 +121,11 @@ GR_INLINE vec vec_pow(vec x, vec y) {
 #endif
 
 /* SLEEF's suffix is the error bound, in tenths of a unit in the last place. */
-VEC_MATH(exp, u10)
 VEC_MATH(log, u35)
-VEC_MATH(tanh, u35)
 VEC_MATH(expm1, u10)
 VEC_MATH(log1p, u10)
-VEC_MATH(erf, u10)
 VEC_MATH(sin, u35)
 VEC_MATH(cos, u35)
-
-GR_INLINE vec vec_sigmoid(vec x) { return 1 / (1 + vec_exp(-x)); }
 
 /* For the last, ragged vector of a loop as for the others: `left` floats remain. */
 GR_INLINE vec vec_load_upto(const void *from, int64_t left) {
@@ -131,10 +137,6 @@ GR_INLINE void vec_store_upto(void *to, vec x, int64_t left) {
     else vec_store_some(to, x, left);
 }
 
-GR_INLINE vec vec_where(ivec mask, vec a, vec b) {
-    return (vec)((mask & (ivec)a) | (~mask & (ivec)b));
-}
-
 /* As vec_load_upto, with `filler` in the spare lanes. */
 GR_INLINE vec vec_load_filled(const float *from, int64_t left, float filler) {
     return left >= LANES
@@ -143,7 +145,7 @@ GR_INLINE vec vec_load_filled(const float *from, int64_t left, float filler) {
 }
 
 /* Ignores a NaN in `x`. */
-GR_INLINE vec vec_raise(vec peak, vec x) { return vec_where(x > peak, x, peak); }
+GR_INLINE vec vec_raise(vec peak, vec x) { return vec_above(x, peak); }
 
 GR_INLINE float vec_sum(vec x) {
     for (int half = LANES / 2; half > 0; half /= 2)
@@ -156,5 +158,7 @@ GR_INLINE float vec_largest(vec x) {
         for (int i = 0; i < half; i++) x[i] = x[i] > x[i + half] ? x[i] : x[i + half];
     return x[0];
 }
+
+#include "kernels/cpu/vector/exponentials.h"
 
 #endif
