@@ -92,20 +92,26 @@ static void prune(gr_walk *w, gr_tensors targets) {
 
 /* ---- Adding up ---- */
 
-/* Takes over the reference to `grad`. The sum goes in place when nothing else can see it. */
+static bool is_spare(const gr_tensor *x) {
+    return gr_is_sole_owner(x) && !gr_grad_enabled() && !gr_overlaps_itself(x);
+}
+
+/* Takes over the reference to `grad`. The sum goes in place when nothing else can see it: by choice
+ * into the newer gradient, so that a plan can leave the addition to the kernel that made that. */
 static void add_to(gr_tensor **total, gr_tensor *grad) {
     if (!*total) {
         *total = grad;
         return;
     }
-    gr_tensor *old = *total;
-    if (gr_is_sole_owner(old) && !gr_grad_enabled() && !gr_overlaps_itself(old)) {
-        gr_apply_into(old, &gr_op_add, NULL, GR_TENSORS(old, grad));
+    gr_tensor *kept = is_spare(grad) ? grad : *total, *other = kept == grad ? *total : grad;
+    if (is_spare(kept)) {
+        gr_apply_into(kept, &gr_op_add, NULL, GR_TENSORS(kept, other));
+        *total = kept;
     } else {
-        *total = gr_retain(gr_add(old, grad));
-        gr_release(old);
+        *total = gr_retain(gr_add(other, kept));
+        gr_release(kept);
     }
-    gr_release(grad);
+    gr_release(other);
 }
 
 /* A leaf's gradient is row-major and its own. The first to arrive is adopted if it is that. */

@@ -142,9 +142,8 @@ static void convolve(const gr_launch *k) {
     run_sweep(&s);
 }
 
-GR_CPU_KERNEL(convolve, GR_ONLY(GR_FLOAT32), convolve, prepare_convolve);
-GR_CPU_KERNEL(convolve_then_relu, GR_ONLY(GR_FLOAT32), convolve, prepare_convolve,
-              GR_THEN(GR_RELU));
+GR_KERNELS_WITH_ADD(convolve, convolve, prepare_convolve);
+GR_KERNELS_WITH_RELU(convolve, convolve, prepare_convolve);
 
 /* ---- (g, weight) to the gradient of x ----
  *
@@ -208,6 +207,5 @@ static void input_grad(const gr_launch *k) {
     }
 }
 
-GR_CPU_KERNEL(convolve_input_grad, GR_ONLY(GR_FLOAT32), input_grad, prepare_input_grad);
-GR_CPU_KERNEL(convolve_input_grad_then_relu_grad, GR_ONLY(GR_FLOAT32), input_grad,
-              prepare_input_grad, GR_THEN(GR_GATE));
+GR_KERNELS_WITH_ADD(convolve_input_grad, input_grad, prepare_input_grad);
+GR_KERNELS_WITH_GATE(convolve_input_grad, input_grad, prepare_input_grad);

@@ -7,7 +7,7 @@
 #include "kernels/cpu/tiled/packed.h"
 #include "kernels/sequence_attrs.h"
 
-enum { TILE_ROWS = 32, FEWEST_ROWS = 12 };
+enum { STEP_ROWS = 32, FEWEST_ROWS = 12 };
 
 typedef struct job job;
 
@@ -42,8 +42,8 @@ static void run_tiles(const job *j, int64_t step, gr_range rows, gr_range units)
     for (int64_t i = 0; i < panels && !gr_abandoned(j->k); i++) {
         /* To and fro, so that a step starts with the panels that the last one left in the cache. */
         int64_t unit = units.begin + (step % 2 ? panels - 1 - i : i) * PANEL;
-        for (int64_t row = rows.begin; row < rows.end; row += TILE_ROWS)
-            j->run(j, (tile){step, row, gr_min(TILE_ROWS, rows.end - row), unit,
+        for (int64_t row = rows.begin; row < rows.end; row += STEP_ROWS)
+            j->run(j, (tile){step, row, gr_min(STEP_ROWS, rows.end - row), unit,
                              gr_min(PANEL, j->units - unit)});
     }
 }
@@ -104,7 +104,7 @@ static void pack_forward(const job *j, tile at) {
 }
 
 static void forward_tile(const job *j, tile at) {
-    _Alignas(vec) float sums[GR_LSTM_GATES][TILE_ROWS][PANEL];
+    _Alignas(vec) float sums[GR_LSTM_GATES][STEP_ROWS][PANEL];
     int64_t n = j->units, t = at.step;
     float *y = output(j, GR_SCAN_Y), *cells = output(j, GR_SCAN_CELLS);
     int64_t state_row = t ? j->time * n : n;

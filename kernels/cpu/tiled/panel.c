@@ -5,72 +5,87 @@
 
 enum { MOST_ROWS = 8 };
 
-#define UNROLLED _Pragma("GCC unroll 8")
+/* Where a tile lies, and its size. `rows` and `vectors` are constants wherever the functions below
+ * are inlined, so the sums stay in registers. */
+typedef struct tile {
+    int64_t row, column;
+    int rows, vectors;
+} tile;
 
 #define EACH_SUM(statement)                                                                        \
-    UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int64_t v = 0; v < vectors; v++) {       \
-        __attribute__((unused)) int64_t at = c_rows[i] + v * LANES,                                \
-                                        left = v < vectors - 1 ? LANES : last;                     \
+    UNROLLED for (int i = 0; i < t.rows; i++) UNROLLED for (int64_t v = 0; v < t.vectors; v++) {   \
+        __attribute__((unused)) int64_t at = c_rows[i] + t.column + v * LANES,                     \
+                                        left = v < t.vectors - 1 ? LANES : last;                   \
         statement;                                                                                 \
     }
 
 /* `last` is how many columns the last vector holds. */
-GR_INLINE void store_tile(const gr_panel *p, int64_t first, int rows, int vectors, int64_t last,
-                          vec sums[][PANEL_VECTORS]) {
+GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PANEL_VECTORS]) {
     float *c = p->c;
-    const int64_t *c_rows = p->c_rows + first;
+    const int64_t *c_rows = p->c_rows + t.row;
+    gr_epilogue e = p->epilogue;
     if (p->accumulate) EACH_SUM(sums[i][v] += vec_load_upto(c + at, left));
-    if (p->bias) EACH_SUM(sums[i][v] += vec_load_upto(p->bias + v * LANES, left));
-    if (p->relu) EACH_SUM(sums[i][v] = vec_relu(sums[i][v]));
-    if (p->gate) EACH_SUM(sums[i][v] = vec_gated(sums[i][v], vec_load_upto(p->gate + at, left)));
+    if (p->bias) EACH_SUM(sums[i][v] += vec_load_upto(p->bias + t.column + v * LANES, left));
+    if (e.addend) EACH_SUM(sums[i][v] += vec_load_upto(e.addend + at, left));
+    if (e.gate) EACH_SUM(sums[i][v] = vec_gated(sums[i][v], vec_load_upto(e.gate + at, left)));
+    if (e.relu) EACH_SUM(sums[i][v] = vec_relu(sums[i][v]));
     EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
 }
 
-/* `rows` and `vectors` are constants wherever this is inlined, so the sums stay in registers, and
- * each step does rows x vectors multiply-adds for only rows + vectors loads. */
-GR_INLINE void multiply_tile(const gr_panel *p, int64_t first, int rows, int vectors) {
+/* Each step does rows x vectors multiply-adds for only rows + vectors loads. */
+GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
     vec sums[MOST_ROWS][PANEL_VECTORS];
-    const float *a[MOST_ROWS], *b = p->b;
-    UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
-        (vec){0};
-    UNROLLED for (int i = 0; i < rows; i++) a[i] = p->a + p->a_rows[first + i];
+    const float *a[MOST_ROWS], *b = p->b + t.column * p->depth;
+    UNROLLED for (int i = 0; i < t.rows; i++) {
+        a[i] = p->a + p->a_rows[t.row + i];
+        UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = (vec){0};
+    }
 
     const int64_t *at = p->a_depths, *end = at + p->depth;
 #pragma GCC unroll 2
-    for (; at < end; at++, b += (int64_t)vectors * LANES) {
+    for (; at < end; at++, b += (int64_t)t.vectors * LANES) {
         vec row[PANEL_VECTORS];
-        UNROLLED for (int64_t v = 0; v < vectors; v++) row[v] = vec_load(b + v * LANES);
-        UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int64_t v = 0; v < t.vectors; v++) row[v] = vec_load(b + v * LANES);
+        UNROLLED for (int i = 0; i < t.rows; i++) {
             vec factor = vec_of(a[i][*at]);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] =
+            UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] =
                 vec_fma(factor, row[v], sums[i][v]);
         }
     }
-    int64_t last = p->columns - (int64_t)(vectors - 1) * LANES;
-    if (last < LANES) store_tile(p, first, rows, vectors, last, sums);
-    else store_tile(p, first, rows, vectors, LANES, sums);
+    int64_t last = p->columns - t.column - (int64_t)(t.vectors - 1) * LANES;
+    if (last < LANES) store_tile(p, t, last, sums);
+    else store_tile(p, t, LANES, sums);
+}
+
+/* A few rows of A stay in the first-level cache while the panels pass them. */
+GR_INLINE void multiply_strip(const gr_panel *p, int64_t row, int rows, gr_range columns,
+                              int vectors) {
+    for (int64_t column = columns.begin; column < columns.end; column += PANEL)
+        multiply_tile(p, (tile){row, column, rows, vectors});
 }
 
 /* A narrow panel takes taller tiles, to keep enough independent sums in flight. */
-GR_INLINE void multiply_rows(const gr_panel *p, int vectors) {
-    int tall = vectors == PANEL_VECTORS ? 6 : MOST_ROWS;
+GR_INLINE void multiply_rows(const gr_panel *p, gr_range columns, int vectors) {
+    int tall = vectors == PANEL_VECTORS ? TILE_ROWS : MOST_ROWS;
     int64_t row = 0, rows = p->rows;
     /* Two tiles of 4 beat one of 6 and one of 2, whose few sums wait on each other. */
-    for (; row + tall <= rows && (tall != 6 || rows - row != 8); row += tall)
-        multiply_tile(p, row, tall, vectors);
-    for (; row + 4 <= rows; row += 4) multiply_tile(p, row, 4, vectors);
-    if (rows - row == 3) multiply_tile(p, row, 3, vectors);
-    else if (rows - row == 2) multiply_tile(p, row, 2, vectors);
-    else if (rows - row == 1) multiply_tile(p, row, 1, vectors);
+    for (; row + tall <= rows && (tall != TILE_ROWS || rows - row != 8); row += tall)
+        multiply_strip(p, row, tall, columns, vectors);
+    for (; row + 4 <= rows; row += 4) multiply_strip(p, row, 4, columns, vectors);
+    if (rows - row == 3) multiply_strip(p, row, 3, columns, vectors);
+    else if (rows - row == 2) multiply_strip(p, row, 2, columns, vectors);
+    else if (rows - row == 1) multiply_strip(p, row, 1, columns, vectors);
 }
 
 void gr_multiply_panel(const gr_panel *p) {
-    if (p->columns <= LANES) multiply_rows(p, 1);
+    int64_t width = gr_panel_width(p->columns), narrow = width % PANEL;
+    gr_range rest = {width - narrow, width};
+    if (rest.begin > 0) multiply_rows(p, (gr_range){0, rest.begin}, PANEL_VECTORS);
+    if (narrow == LANES) multiply_rows(p, rest, 1);
 #if PANEL_VECTORS == 4
-    else if (p->columns <= 2L * LANES) multiply_rows(p, 2);
-    else if (p->columns <= 3L * LANES) multiply_rows(p, 3);
+    else if (narrow == 2L * LANES) multiply_rows(p, rest, 2);
+    else if (narrow == 3L * LANES) multiply_rows(p, rest, 3);
 #endif
-    else multiply_rows(p, PANEL_VECTORS);
 }
 
 /* A few rows at a time across all panels, so that reading runs along the rows of b. */

@@ -1,6 +1,6 @@
 /* The float32 micro-kernel, under every product and convolution.
  *
- * It multiplies rows of A by one panel of B: at most PANEL columns, packed so that they stream
+ * It multiplies rows of A by panels of B: strips of PANEL columns, packed so that they stream
  * through the cache. A is read where it lies, through tables of offsets. So a row may be a row of a
  * matrix, a column of one, or the window of a pixel, and convolution needs no im2col buffer. */
 #ifndef GRAIN_CPU_PANEL_H
@@ -12,8 +12,13 @@
 #define PANEL_VECTORS (LANES / 4)
 #define PANEL ((int64_t)PANEL_VECTORS * LANES)
 
-/* c[c_rows[i] + j] = bias[j] + the sum over d of a[a_rows[i] + a_depths[d]] * b[d * width + j],
- * where `width` is gr_panel_width(columns). */
+#define TILE_ROWS 6
+
+/* A loop whose count is a constant once inlined, and whose arrays must become registers. */
+#define UNROLLED _Pragma("GCC unroll 8")
+
+/* c[c_rows[i] + j] = bias[j] + the sum over d of a[a_rows[i] + a_depths[d]] * B(d, j), where `b`
+ * holds B as gr_pack lays it out. */
 typedef struct gr_panel {
     int64_t rows, columns, depth;
     const float *a;
@@ -21,17 +26,14 @@ typedef struct gr_panel {
     const float *b;
     float *c;
     const int64_t *c_rows;
-    const float *bias; /* or NULL; added last, so that fusing an add changes no bit */
-    bool accumulate;   /* add to what c holds */
-    bool relu;         /* then clamp below at zero */
-    const float *gate; /* or NULL: laid out like c, and zeroes it wherever it is not positive */
+    const float *bias;    /* or NULL; added after the sum, so that fusing an add changes no bit */
+    bool accumulate;      /* add to what c holds */
+    gr_epilogue epilogue; /* its operands are laid out like c */
 } gr_panel;
 
 /* Sets the epilogue that the launch's kernel asks for, once `p->c` is set. */
 static inline void gr_set_epilogue(gr_panel *p, const gr_launch *k) {
-    gr_epilogue e = gr_epilogue_of(k);
-    p->relu = e.relu;
-    p->gate = e.gate ? e.gate + (p->c - (float *)k->out[0]->data) : NULL;
+    p->epilogue = gr_epilogue_from(gr_epilogue_of(k), p->c - (float *)k->out[0]->data);
 }
 
 static inline int64_t gr_panel_width(int64_t columns) { return gr_round_up(columns, LANES); }

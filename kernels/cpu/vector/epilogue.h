@@ -5,11 +5,22 @@
 
 #include "kernels/cpu/vector/vec.h"
 
-/* The other operand of an add, or the result of relu for its gradient, is the launch's last input,
- * and is laid out as its first output. */
-enum { GR_ADD = 1, GR_RELU = 2, GR_GATE = 4 };
+/* The steps run in this order. The other operand of an add, and then the result of relu for its
+ * gradient, are the launch's last inputs, and are laid out as its first output. */
+enum { GR_ADD = 1, GR_GATE = 2, GR_RELU = 4 };
 #define GR_THEN(steps)                                                                             \
     .data = &(const int) { steps }
+
+/* These register a float32 kernel: alone and with an add; and with relu, or its gradient, too. */
+#define GR_KERNELS_WITH_ADD(id, ...)                                                               \
+    GR_CPU_KERNEL(id, GR_ONLY(GR_FLOAT32), __VA_ARGS__);                                           \
+    GR_CPU_KERNEL(id##_then_add, GR_ONLY(GR_FLOAT32), __VA_ARGS__, GR_THEN(GR_ADD))
+#define GR_KERNELS_ENDING_IN(last, step, id, ...)                                                  \
+    GR_CPU_KERNEL(id##_then_##last, GR_ONLY(GR_FLOAT32), __VA_ARGS__, GR_THEN(step));              \
+    GR_CPU_KERNEL(id##_then_add_then_##last, GR_ONLY(GR_FLOAT32), __VA_ARGS__,                     \
+                  GR_THEN(GR_ADD | (step)))
+#define GR_KERNELS_WITH_RELU(...) GR_KERNELS_ENDING_IN(relu, GR_RELU, __VA_ARGS__)
+#define GR_KERNELS_WITH_GATE(...) GR_KERNELS_ENDING_IN(relu_grad, GR_GATE, __VA_ARGS__)
 
 typedef struct gr_epilogue {
     const float *addend, *gate;
@@ -17,10 +28,14 @@ typedef struct gr_epilogue {
 } gr_epilogue;
 
 static inline gr_epilogue gr_epilogue_of(const gr_launch *k) {
-    int steps = k->kernel->data ? *(const int *)k->kernel->data : 0;
-    const float *other = steps & (GR_ADD | GR_GATE) ? k->in[k->n_in - 1]->data : NULL;
-    return (gr_epilogue){steps & GR_ADD ? other : NULL, steps & GR_GATE ? other : NULL,
-                         steps & GR_RELU};
+    int steps = k->kernel->data ? *(const int *)k->kernel->data : 0, last = k->n_in - 1;
+    const float *gate = steps & GR_GATE ? k->in[last--]->data : NULL;
+    return (gr_epilogue){steps & GR_ADD ? k->in[last]->data : NULL, gate, steps & GR_RELU};
+}
+
+/* The epilogue of the part of the result that starts at offset `at`. */
+static inline gr_epilogue gr_epilogue_from(gr_epilogue e, int64_t at) {
+    return (gr_epilogue){e.addend ? e.addend + at : NULL, e.gate ? e.gate + at : NULL, e.relu};
 }
 
 GR_INLINE vec vec_relu(vec x) { return vec_above((vec){0}, x); }

@@ -78,20 +78,6 @@ GR_INLINE vec load_or(const float *from, int64_t column, int64_t left, float abs
     return from ? vec_load_upto(from + column, left) : vec_of(absent);
 }
 
-/* Runs the statements for each vector of columns from `begin` up to `end`, with `c` as its first
- * column. They are compiled twice, so that whole vectors never test `left`. */
-#define EACH_VECTOR(begin, end, ...)                                                               \
-    do {                                                                                           \
-        int64_t c = (begin);                                                                       \
-        for (const int64_t left = LANES; c + LANES <= (end); c += LANES) {                         \
-            __VA_ARGS__;                                                                           \
-        }                                                                                          \
-        const int64_t left = ((end)-c) % LANES;                                                    \
-        if (left > 0) {                                                                            \
-            __VA_ARGS__;                                                                           \
-        }                                                                                          \
-    } while (0)
-
 /* ---- Sums down the columns ---- */
 
 typedef void block_fn(const job *j, gr_range rows, totals *sums);
@@ -321,12 +307,8 @@ static void standardize_grad(const gr_launch *k) {
     if (by_columns(k)) in_parallel(k, &j, columns_grad_part);
 }
 
-#define WITH_EPILOGUES(id)                                                                         \
-    GR_CPU_KERNEL(id, GR_ONLY(GR_FLOAT32), id, prepare);                                           \
-    GR_CPU_KERNEL(id##_then_relu, GR_ONLY(GR_FLOAT32), id, prepare, GR_THEN(GR_RELU));             \
-    GR_CPU_KERNEL(id##_then_add, GR_ONLY(GR_FLOAT32), id, prepare, GR_THEN(GR_ADD));               \
-    GR_CPU_KERNEL(id##_then_add_then_relu, GR_ONLY(GR_FLOAT32), id, prepare,                       \
-                  GR_THEN(GR_ADD | GR_RELU))
-WITH_EPILOGUES(standardize);
-WITH_EPILOGUES(standardize_with);
+GR_KERNELS_WITH_ADD(standardize, standardize, prepare);
+GR_KERNELS_WITH_RELU(standardize, standardize, prepare);
+GR_KERNELS_WITH_ADD(standardize_with, standardize_with, prepare);
+GR_KERNELS_WITH_RELU(standardize_with, standardize_with, prepare);
 GR_CPU_KERNEL(standardize_grad, GR_ONLY(GR_FLOAT32), standardize_grad, prepare);

@@ -137,6 +137,20 @@ GR_INLINE void vec_store_upto(void *to, vec x, int64_t left) {
     else vec_store_some(to, x, left);
 }
 
+/* Runs the statements for each vector of columns from `begin` up to `end`, with `c` as its first
+ * column. They are compiled twice, so that whole vectors never test `left`. */
+#define EACH_VECTOR(begin, end, ...)                                                               \
+    do {                                                                                           \
+        int64_t c = (begin);                                                                       \
+        for (const int64_t left = LANES; c + LANES <= (end); c += LANES) {                         \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+        const int64_t left = ((end)-c) % LANES;                                                    \
+        if (left > 0) {                                                                            \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+    } while (0)
+
 /* As vec_load_upto, with `filler` in the spare lanes. */
 GR_INLINE vec vec_load_filled(const float *from, int64_t left, float filler) {
     return left >= LANES
