@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "bindings/handles.h"
+#include "runtime/graph/trace.h"
+#include "runtime/io/stream.h"
 
 int grb_save(grb_state *state, const char *path, const char **names, const double *ids, int count) {
     size_t mark = grb_begin();
@@ -22,6 +24,17 @@ int grb_load(grb_state *state, const char *path, const char **names) {
     }
     *names = joined;
     return grb_end(state, mark, (gr_tensors){content.count, content.tensors});
+}
+
+int grb_read_head(const char *path, char *head, int most) {
+    size_t mark = grb_begin();
+    gr_source source = {0};
+    if (gr_untraced("use files") && gr_open_source(&source, path)) {
+        gr_take(&source, head, gr_min(most, source.size));
+        gr_close_source(&source);
+    }
+    gr_pool_end(mark);
+    return gr_failed() ? -1 : (int)source.position;
 }
 
 int grb_read_idx(grb_state *state, const char *path) {

@@ -3,8 +3,10 @@
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
+local hdf5 = require "grain.files.hdf5"
 local into = require "grain.files.into"
 local listing = require "grain.files.listing"
+local native = require "grain.ffi.native"
 local plain = require "grain.files.plain"
 
 local files = {}
@@ -59,14 +61,9 @@ end
 ---@param path any
 ---@return grain.Format
 local function format_by_content(who, path)
-   local file, problem = io.open(check.argument(who, "path", path, check.path()), "rb")
-   if not file then
-      errors.raise("%s: %s", who, problem)
-   end
-   local head, why = file:read(HEAD_BYTES)
-   file:close()
-   if not head then
-      errors.raise("%s: %s: %s", who, path, why or "the file is empty")
+   local head = native.read_head(who, check.argument(who, "path", path, check.path()), HEAD_BYTES)
+   if head == "" then
+      errors.raise("%s: %s: the file is empty", who, path)
    end
    return find_format(function(format)
       return format.recognises(head)
@@ -95,8 +92,7 @@ end
 ---@param path string
 ---@param options? { layout?: "grain"|"torch", rename?: fun(name: string): string|false|nil }
 function files.save(value, path, options)
-   local format = format_by_extension(check.argument("save", "path", path, check.path()))
-      or require "grain.files.hdf5"
+   local format = format_by_extension(check.argument("save", "path", path, check.path())) or hdf5
    if not format.write then
       errors.raise("save: %s: grain does not write such files; use .h5, .safetensors, .npz or .npy", path)
    end
@@ -134,6 +130,27 @@ function files.load(path, options)
    local format = format_by_content("load", path)
    local common, own = split_options("load", options, LOAD, format, format.read_options)
    return read("load: " .. path, format, path, common, own)
+end
+
+--- The string that `save` would write as an HDF5 file. Options: `layout` and `rename`.
+---@param value any
+---@param options? { layout?: "grain"|"torch", rename?: fun(name: string): string|false|nil }
+---@return string
+function files.serialize(value, options)
+   local common = split_options("serialize", options, SAVE, hdf5)
+   return hdf5.write(plain.of("serialize", value, common)) --[[@as string]]
+end
+
+--- Reads what `serialize` gave, or the content of any HDF5 file, with the options of `load`.
+---@param bytes string
+---@param options? table
+---@return any ...
+function files.deserialize(bytes, options)
+   if not hdf5.recognises(check.argument("deserialize", "bytes", bytes, check.string())) then
+      errors.raise("deserialize: the string is damaged, or is not from grain.serialize")
+   end
+   local common, own = split_options("deserialize", options, LOAD, hdf5, hdf5.read_options)
+   return read("deserialize", hdf5, { bytes = bytes }, common, own)
 end
 
 --- The tensors and other values in a file: a list of `{ name, shape, dtype }` that prints as a table.

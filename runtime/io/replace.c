@@ -47,10 +47,12 @@ static int flush(const char *path) {
     return error;
 }
 
+void gr_replace_cancel(gr_replacement *r) { unlink(r->draft); }
+
 void gr_replace_end(gr_replacement *r) {
     int error = gr_failed() ? 0 : flush(r->draft);
     if (!gr_failed() && !error && rename(r->draft, r->target) != 0) error = errno;
     if (error) gr_fail("cannot write: %s", strerror(error));
-    if (gr_failed()) unlink(r->draft);
+    if (gr_failed()) gr_replace_cancel(r);
     else flush(dirname(r->target)); /* makes the rename last; not every file system can */
 }

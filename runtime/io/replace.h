@@ -14,5 +14,7 @@ typedef struct gr_replacement {
 GR_FOR_MODULES bool gr_replace_begin(gr_replacement *r, const char *path);
 /* Puts the draft in the target's place; or, if an error is pending, removes it. */
 GR_FOR_MODULES void gr_replace_end(gr_replacement *r);
+/* Removes the draft, and leaves the target as it is. */
+GR_FOR_MODULES void gr_replace_cancel(gr_replacement *r);
 
 #endif

@@ -169,6 +169,16 @@ function native.load(path)
    return content
 end
 
+--- The first `most` bytes of a regular file, or all of a shorter one.
+---@param who string
+---@param path string
+---@param most integer
+---@return string
+function native.read_head(who, path, most)
+   local head = ffi.new("char[?]", most)
+   return ffi.string(head, check(C.grb_read_head(path, head, most), who .. ": " .. path))
+end
+
 ---@param path string
 ---@return grain.Tensor
 function native.read_idx(path)

@@ -1,34 +1,94 @@
--- HDF5 files of named tensors.
+-- HDF5: grain's own format, which holds any value that can be saved, and other tools' files.
 
 local check = require "grain.check"
-local entries = require "grain.entries"
-local native = require "grain.ffi.native"
+local errors = require "grain.errors"
+local library = require "grain.ffi.hdf5"
+local read = require "grain.files.hdf5.read"
+local write = require "grain.files.hdf5.write"
 
 local hdf5 = { name = "HDF5", extensions = { ".h5", ".hdf5" }, layout = "grain" }
 
+local SIGNATURE = "\137HDF\r\n\26\n"
+
+---@param value any
+---@return boolean
+local function is_range(value)
+   return check.integer().test(value) or check.is_list_of(value, check.integer().test)
+end
+
+local SLICE = check.rule("a position, or a list of positions and { first, last, step }", function(value)
+   return check.integer().test(value) or check.is_list_of(value, is_range)
+end)
+
+hdf5.read_options = { name = check.string(""), slice = SLICE(), attributes = check.boolean(false) }
+
+--- Another tool's block may come first, as in MATLAB's files.
+---@param head string
+---@return boolean
 function hdf5.recognises(head)
-   return head:sub(1, 8) == "\137HDF\r\n\26\n"
+   for _, offset in ipairs({ 0, 512, 1024, 2048 }) do
+      if head:sub(offset + 1, offset + #SIGNATURE) == SIGNATURE then
+         return true
+      end
+   end
+   return false
 end
 
-function hdf5.write(named, path)
-   local names, tensors = check.names(named), {}
-   for i, name in ipairs(names) do
-      tensors[i] = named[name]
-      names[i] = "." .. name:gsub("[%%/%z]", function(byte)
-         return ("%%%02X"):format(byte:byte())
-      end)
-   end
-   native.save(path, names, tensors)
+---@alias grain.H5Source string|{ bytes: string } a path, or a file's content
+
+---@param source grain.H5Source
+---@param fn fun(root: grain.H5Object): ...
+---@return any ...
+local function with_file(source, fn)
+   return library.open(type(source) == "string" and "load: " .. source or "deserialize", source):use(fn)
 end
 
-function hdf5.read(path)
-   local named = {}
-   for name, x in entries(native.load(path)) do
-      named[name:gsub("^%.", ""):gsub("%%(%x%x)", function(hex)
-         return string.char(tonumber(hex, 16))
-      end)] = x
+---@param root grain.H5Object
+---@param options { name: string, slice?: any, attributes: boolean }
+---@param lazily boolean
+---@return any
+local function chosen(root, options, lazily)
+   local object = read.find(root, options.name)
+   if options.attributes and options.slice then
+      errors.raise("%s: attributes have no slices", root.who)
+   elseif options.attributes then
+      return read.attributes(object)
+   elseif options.slice then
+      return read.slice(object, options.slice)
    end
-   return named
+   return read.value(object, lazily)
+end
+
+---@param source grain.H5Source
+---@param options table
+---@return any
+function hdf5.read(source, options)
+   return with_file(source, function(root)
+      return chosen(root, options, false)
+   end)
+end
+
+---@param source grain.H5Source
+---@param options table
+---@param use fun(value: any): ...
+---@return any ...
+function hdf5.borrow(source, options, use)
+   return with_file(source, function(root)
+      return use(chosen(root, options, true))
+   end)
+end
+
+---@param path string
+---@return grain.ListedItem[]
+function hdf5.list(path)
+   return library.open("inspect: " .. path, path):use(read.list)
+end
+
+---@param value any
+---@param path string? without one, it returns the file's content
+---@return string?
+function hdf5.write(value, path)
+   return library.create(path and "save: " .. path or "serialize", path):use(write, value)
 end
 
 return hdf5

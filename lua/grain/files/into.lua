@@ -177,7 +177,9 @@ function Filling:table(target, stored, name)
          self.missing[#self.missing + 1] = inner
       elseif holds_objects(target[key], {}) then
          self:any(target[key], value, inner)
-      elseif getmetatable(target[key]) and type(target[key]) ~= "string" or check.is_callable(target[key]) then
+      elseif
+         getmetatable(target[key]) and type(target[key]) ~= "string" or check.is_callable(target[key])
+      then
          errors.raise("%s: nothing can be loaded into %s", self:place(inner), errors.describe(target[key]))
       else
          value = complete(value, {})
@@ -210,6 +212,22 @@ function Filling:any(target, stored, name)
    end
 end
 
+--- Ctrl-C makes one op fail. It must not leave half a model, so that commit runs again, and it waits.
+---@param commits fun()[]
+local function commit_all(commits)
+   local interruption
+   for _, commit in ipairs(commits) do
+      local ok, problem = pcall(commit)
+      if not ok and not interruption and tostring(problem):find("interrupted$") then
+         interruption, ok, problem = problem, pcall(commit)
+      end
+      if not ok then
+         error(tostring(problem) .. " (this came after all checks, so a part has been loaded)", 0)
+      end
+   end
+   errors.propagate(not interruption, interruption)
+end
+
 --- Gives `target` the values in `stored`, or raises and changes nothing.
 ---@param who string
 ---@param target any
@@ -219,9 +237,7 @@ end
 function into.fill(who, target, stored, options)
    local filling = { who = who, options = options, commits = {}, missing = {}, unexpected = {}, seen = {} }
    setmetatable(filling, Filling):any(target, stored, "")
-   for _, commit in ipairs(filling.commits) do
-      commit()
-   end
+   commit_all(filling.commits)
    return filling.missing, filling.unexpected
 end
 

@@ -8,6 +8,7 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
+local keys = require "grain.files.hdf5.keys"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local record = require "grain.symbol.recorder"
@@ -32,9 +33,7 @@ local function export(model, example_input, path)
    local names, tensors = { "graph" }, {}
    for i, node in ipairs(program.nodes) do
       if node.value then
-         program.names[i] = program.names[i]:gsub("[%%/%z]", function(byte)
-            return ("%%%02X"):format(byte:byte())
-         end)
+         program.names[i] = keys.escape(program.names[i])
          names[#names + 1], tensors[#names + 1] = "." .. program.names[i], node.value
       end
    end

@@ -1,105 +1,200 @@
-/* Reading the datasets at the root of an HDF5 file. */
+/* Reading the data of datasets and attributes: whole, by regions, by rows, or as strings. */
+#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "runtime/core/pool.h"
-#include "runtime/core/tensor.h"
 #include "runtime/io/hdf5/hdf5_file.h"
 
-/* Unsigned types widen, since grain has only uint8. */
-static gr_dtype dtype_for(hid_t type) {
-    size_t size = H5Tget_size(type);
-    bool is_signed = H5Tget_class(type) != H5T_INTEGER || H5Tget_sign(type) != H5T_SGN_NONE;
-    switch (H5Tget_class(type)) {
-    case H5T_FLOAT:
-        return size > 4                   ? GR_FLOAT64
-               : size > 2                 ? GR_FLOAT32
-               : H5Tget_ebias(type) == 15 ? GR_FLOAT16
-                                          : GR_BFLOAT16;
-    case H5T_ENUM: return size == 1 && H5Tget_nmembers(type) == 2 ? GR_BOOL : GR_NO_DTYPE;
-    case H5T_INTEGER:
-        if (size == 1) return is_signed ? GR_INT8 : GR_UINT8;
-        size *= is_signed ? 1 : 2;
-        return size == 2 ? GR_INT16 : size == 4 ? GR_INT32 : size == 8 ? GR_INT64 : GR_NO_DTYPE;
-    default: return GR_NO_DTYPE;
+enum {
+    /* Parts of a dataset that were never written read as its fill value, and take no room. */
+    MOST_UNBACKED_BYTES = 256 << 20,
+    MOST_STRINGS = 1 << 26
+};
+
+bool h5_can_supply(gr_h5_object *object, double count) {
+    h5_object *o = h5_of(object);
+    double bytes = count * (double)o->element_bytes;
+    if (!h5_is_intact(o->file)) return false;
+    if (bytes <= o->backed_bytes) return true;
+    /* What has been read is gone once its reader lets go, as a stream does; a whole file adds up.
+     */
+    double unbacked = o->file->unbacked_bytes + bytes - o->backed_bytes;
+    if (count == (double)h5_count(object->shape)) o->file->unbacked_bytes = unbacked;
+    return GR_REQUIRE(unbacked <= MOST_UNBACKED_BYTES,
+                      "it declares %.0f bytes of data, which is far more than the file stores",
+                      bytes);
+}
+
+/* ---- Through HDF5 ---- */
+
+/* A chunk that a filter could not shrink is stored without it, so only reading shows the need. */
+static void blame_missing_filter(h5_object *o) {
+    hid_t creation = H5Dget_create_plist(o->id);
+    for (int i = 0; i < H5Pget_nfilters(creation); i++) {
+        char name[48] = "";
+        unsigned flags;
+        H5Z_filter_t filter =
+            H5Pget_filter2(creation, (unsigned)i, &flags, NULL, NULL, sizeof name, name, NULL);
+        name[strcspn(name, ";")] = '\0';
+        if (filter >= 0 && H5Zfilter_avail(filter) <= 0)
+            h5_refuse(o, "it needs the filter %s (%d), which grain lacks; save it with gzip",
+                      *name ? name : "number", filter);
+    }
+    h5_release(creation);
+    if (o->is.kind != GR_H5_UNSUPPORTED) return;
+    gr_clear_error();
+    gr_fail("%s", o->is.problem);
+}
+
+/* Where an element begins in contiguous data: the first of a region, or its last. */
+static int64_t byte_of(const h5_object *o, const gr_region *region, bool last) {
+    int64_t index = 0;
+    for (int axis = 0; axis < region->start.count; axis++)
+        index = index * o->is.shape.at[axis] + region->start.at[axis] +
+                (last ? (region->count.at[axis] - 1) * region->step.at[axis] : 0);
+    return index * (o->bytes / h5_count(o->is.shape));
+}
+
+static void read_converted(h5_object *o, const gr_region *region, hid_t transfer, void *data) {
+    if (o->is_attribute) {
+        h5_check(H5Aread(o->id, o->type, data));
+        return;
+    }
+    for (int axis = o->space_rank; region && axis < region->count.count; axis++)
+        if (region->count.at[axis] != o->is.shape.at[axis])
+            gr_fail("a slice cannot cut the arrays that are its elements");
+    if (!region) h5_verify_range(o, 0, o->bytes);
+    else h5_verify_range(o, byte_of(o, region, false), byte_of(o, region, true) + 1);
+    if (gr_failed()) return;
+    hid_t memory = h5_select(o, region);
+    if (!gr_failed() && h5_check(H5Dread(o->id, o->type, memory, o->space, transfer, data)) < 0)
+        blame_missing_filter(o);
+    h5_release(memory);
+}
+
+/* ---- Numbers ---- */
+
+static void settle(h5_object *o, void *data, int64_t count) {
+    uint8_t *bytes = data;
+    const uint64_t *wide = data;
+    if (gr_failed()) return;
+    for (int64_t i = 0; o->is.dtype == GR_BOOL && i < count; i++) bytes[i] = bytes[i] != 0;
+    for (int64_t i = 0; o->is_uint64 && i < count; i++) {
+        if (wide[i] <= INT64_MAX) continue;
+        h5_refuse(o, "its uint64 value %llu is beyond int64", (unsigned long long)wide[i]);
+        gr_fail("%s", o->is.problem);
+        return;
     }
 }
 
-static gr_ints shape_of(hid_t dataset) {
-    hid_t space = gr_h5_check(H5Dget_space(dataset));
-    hsize_t sizes[H5S_MAX_RANK];
-    gr_ints shape = {(int)gr_h5_check(H5Sget_simple_extent_dims(space, sizes, NULL)), {0}};
-    for (int axis = 0; axis < shape.count && axis < GR_MAX_RANK; axis++)
-        shape.at[axis] = (int64_t)sizes[axis];
-    if (H5Sget_simple_extent_type(space) == H5S_NULL) shape = GR_INTS(0);
-    gr_h5_close(space);
-    return shape;
+void h5_read(gr_h5_object *object, const gr_region *region, void *data) {
+    h5_object *o = h5_of(object);
+    int64_t count = h5_count(region ? region->count : object->shape);
+    if (!h5_is_intact(o->file) || count == 0) return;
+    if (o->is_direct && !region) h5_read_blocks(o, data);
+    else read_converted(o, region, H5P_DEFAULT, data);
+    if (object->kind == GR_H5_NUMBERS) settle(o, data, count);
 }
 
-static gr_tensor *read_dataset(hid_t dataset) {
-    hid_t stored = gr_h5_check(H5Dget_type(dataset)),
-          options = gr_h5_check(H5Dget_create_plist(dataset));
-    gr_dtype dtype = dtype_for(stored);
-    if (dtype == GR_NO_DTYPE) gr_fail("no dtype holds its elements");
-    if (H5Pget_external_count(options) > 0 || H5Pget_layout(options) == H5D_VIRTUAL)
-        gr_fail("its data lies in other files");
-    gr_tensor *x = gr_empty(shape_of(dataset), dtype, GR_CPU);
-    if (!gr_failed() && gr_numel(x) > 0) {
-        hid_t type = gr_h5_type(dtype);
-        gr_h5_check(H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, x->data));
-        gr_h5_close(type);
+void h5_verify(gr_h5_object *object) {
+    h5_object *o = h5_of(object);
+    if (h5_is_intact(o->file)) h5_verify_range(o, 0, o->bytes);
+}
+
+/* ---- Rows ---- */
+
+/* Rows that follow each other both in the file and in the result. */
+typedef struct run {
+    int64_t row, place, count;
+} run;
+
+static int by_row(const void *a, const void *b) {
+    int64_t first = ((const run *)a)->row, second = ((const run *)b)->row;
+    return (first > second) - (first < second);
+}
+
+/* Sorted, so that the rows of one chunk are read while it is in the cache. */
+static int64_t find_runs(const int64_t *rows, int64_t count, run *runs) {
+    int64_t found = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (i > 0 && rows[i] == rows[i - 1] + 1) runs[found - 1].count++;
+        else runs[found++] = (run){rows[i], i, 1};
     }
-    gr_h5_close(options);
-    gr_h5_close(stored);
-    return x;
+    qsort(runs, (size_t)found, sizeof *runs, by_row);
+    return found;
 }
 
-static herr_t read_member(hid_t root, const char *name, const H5L_info_t *link, void *found) {
-    gr_named_tensors *content = found;
-    hid_t object = link->type == H5L_TYPE_HARD ? gr_h5_check(H5Oopen(root, name, H5P_DEFAULT)) : -1;
-    char *copy =
-        object >= 0 && H5Iget_type(object) == H5I_DATASET ? gr_scratch(strlen(name) + 1, 1) : NULL;
-    if (copy) {
-        content->names[content->count] = memcpy(copy, name, strlen(name) + 1);
-        content->tensors[content->count++] = read_dataset(object);
+static void read_run(h5_object *o, run r, int64_t row_bytes, char *data) {
+    if (o->is_direct) {
+        h5_read_range(o, r.row * row_bytes, (r.row + r.count) * row_bytes, data);
+        return;
     }
-    gr_h5_close(object);
-    gr_error_context("%s", name);
-    return gr_failed();
+    int rank = o->is.shape.count;
+    gr_region region = {{rank, {r.row}}, o->is.shape, {rank, {0}}};
+    region.count.at[0] = r.count;
+    for (int axis = 0; axis < rank; axis++) region.step.at[axis] = 1;
+    read_converted(o, &region, H5P_DEFAULT, data);
 }
 
-static herr_t count_member(hid_t root, const char *name, const H5L_info_t *link, void *count) {
-    (void)root, (void)name, (void)link;
-    ++*(size_t *)count;
-    return 0;
+void h5_read_rows(gr_h5_object *object, const int64_t *rows, int64_t count, void *data) {
+    h5_object *o = h5_of(object);
+    if (!h5_is_intact(o->file) || h5_count(object->shape) == 0) return;
+    run *runs = h5_allocate(count, sizeof *runs);
+    int64_t found = runs ? find_runs(rows, count, runs) : 0;
+    int64_t elements = h5_count(object->shape) / object->shape.at[0];
+    int64_t row_bytes = elements * o->element_bytes, stored = o->bytes / object->shape.at[0];
+    for (const run *r = runs; r < runs + found && !gr_failed(); r++) {
+        if (data) read_run(o, *r, row_bytes, (char *)data + r->place * row_bytes);
+        else if (stored > 0)
+            posix_fadvise(o->file->descriptor, o->offset + r->row * stored, r->count * stored,
+                          POSIX_FADV_WILLNEED);
+    }
+    free(runs);
+    if (data) settle(o, data, count * elements);
 }
 
-static void check_version(hid_t file) {
-    if (gr_h5_check(H5Aexists(file, GR_FORMAT_ATTRIBUTE)) <= 0) return;
-    hid_t attribute = gr_h5_check(H5Aopen(file, GR_FORMAT_ATTRIBUTE, H5P_DEFAULT)),
-          space = H5Aget_space(attribute);
-    int version = 0;
-    if (H5Sget_simple_extent_npoints(space) == 1)
-        gr_h5_check(H5Aread(attribute, H5T_NATIVE_INT, &version));
-    if (version < 1 || version > GR_FORMAT_VERSION)
-        gr_fail("it has format version %d, but this grain reads up to %d; upgrade grain", version,
-                GR_FORMAT_VERSION);
-    gr_h5_close(space);
-    gr_h5_close(attribute);
+/* ---- Strings ---- */
+
+static size_t length_of(const char *text, size_t width, H5T_str_t padding) {
+    if (padding == H5T_STR_NULLTERM) return strnlen(text, width);
+    while (width > 0 && text[width - 1] == (padding == H5T_STR_SPACEPAD ? ' ' : '\0')) width--;
+    return width;
 }
 
-gr_named_tensors gr_h5_read(const char *path) {
-    gr_named_tensors content = {0};
-    hid_t access = gr_h5_access(), file = gr_h5_check(H5Fopen(path, H5F_ACC_RDONLY, access));
-    gr_error_context("not an HDF5 file, or a damaged one");
-    size_t members = 0;
-    if (file >= 0) check_version(file);
-    if (!gr_failed())
-        gr_h5_check(H5Literate(file, H5_INDEX_NAME, H5_ITER_INC, NULL, count_member, &members));
-    content.names = gr_scratch(members, sizeof(char *));
-    content.tensors = gr_scratch(members, sizeof(gr_tensor *));
-    if (!gr_failed())
-        gr_h5_check(H5Literate(file, H5_INDEX_NAME, H5_ITER_INC, NULL, read_member, &content));
-    gr_h5_close(file);
-    gr_h5_close(access);
-    return content;
+/* Many elements may refer to one long string, so their total is held to what the file can store. */
+static void *allocate_within(size_t bytes, void *allowance) {
+    return (*(double *)allowance -= (double)bytes) >= 0 ? malloc(bytes) : NULL;
+}
+
+static void read_variable_texts(h5_object *o, char **texts, int64_t count) {
+    double allowance = (double)o->file->size + (double)count + MOST_UNBACKED_BYTES;
+    hid_t transfer = h5_check(H5Pcreate(H5P_DATASET_XFER));
+    H5Pset_vlen_mem_manager(transfer, allocate_within, &allowance, NULL, NULL);
+    read_converted(o, NULL, transfer, texts);
+    h5_release(transfer);
+    /* After a failure, the pointers may be anything. */
+    for (int64_t i = 0, valid = gr_failed() ? 0 : count; i < valid; i++) {
+        h5_add_text(o->file, texts[i] ? texts[i] : "", texts[i] ? strlen(texts[i]) : 0);
+        free(texts[i]);
+    }
+}
+
+gr_h5_texts h5_read_texts(gr_h5_object *object) {
+    h5_object *o = h5_of(object);
+    int64_t count = h5_count(object->shape), width = o->element_bytes;
+    bool is_text = object->kind == GR_H5_TEXT;
+    o->file->text_count = 0;
+    if (is_text && count > MOST_STRINGS) gr_fail("it has more than %d strings", MOST_STRINGS);
+    char *data = h5_can_supply(object, (double)count) ? h5_allocate(count, (size_t)width) : NULL;
+    if (data && o->is_variable_text && count > 0) {
+        read_variable_texts(o, (char **)data, count);
+    } else if (data) {
+        h5_read(object, NULL, data);
+        if (!is_text) h5_add_text(o->file, data, (size_t)(count * width));
+        for (int64_t i = 0; is_text && i < count && !gr_failed(); i++)
+            h5_add_text(o->file, data + i * width,
+                        length_of(data + i * width, (size_t)width, o->padding));
+    }
+    free(data);
+    return h5_texts(o->file);
 }

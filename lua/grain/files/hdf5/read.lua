@@ -1,0 +1,292 @@
+-- Reading HDF5 groups, datasets and attributes as tables, tensors and strings: grain's, or any tool's.
+
+local check = require "grain.check"
+local errors = require "grain.errors"
+local keys = require "grain.files.hdf5.keys"
+local ops = require "grain.ops"
+local persist = require "grain.chain.persist"
+local plain = require "grain.files.plain"
+
+local read = {}
+
+--- A tensor of this many elements is worth leaving in the file until its place is known.
+local LARGE = 2 ^ 16
+
+---@param object grain.H5Object
+---@return any
+local function refuse(object)
+   errors.raise("%s: %s", object:place(), object.problem)
+end
+
+-- Names ----------------------------------------------------------------------------------------
+
+--- Iterates over a group's names, each also without the dot of a chain's member, unless that is taken.
+---@param group grain.H5Object
+---@param depth integer
+---@return fun(): string?, string
+local function members_of(group, depth)
+   if depth > plain.DEEPEST then
+      errors.raise("%s: its groups are nested more than %d deep", group.who, plain.DEEPEST)
+   end
+   local names, taken, i = group:names(), {}, 0
+   for _, name in ipairs(names) do
+      taken[name] = true
+   end
+   return function()
+      i = i + 1
+      local bare = names[i] and names[i]:match("^%.(.+)")
+      return names[i], bare and not taken[bare] and bare or names[i]
+   end
+end
+
+--- Opens the object at a path, such as "model/fc1.weight".
+---@param root grain.H5Object
+---@param path string
+---@param how? "rows"
+---@return grain.H5Object
+function read.find(root, path, how)
+   local object = root
+   for step in path:gmatch("[^/]+") do
+      local known = {}
+      if object.kind ~= "group" then
+         errors.raise("%s: %s", object:place(), object.problem or "it is not a group")
+      end
+      for name, bare in members_of(object, 1) do
+         known[name], known[bare] = name, name
+      end
+      object = object:open(known[step] or check.unknown(object:place(), "name", step, known), how)
+   end
+   return object.problem and refuse(object) or object
+end
+
+-- Datasets -------------------------------------------------------------------------------------
+
+--- Strings in row-major order as nested lists, or as one string for a scalar.
+---@param texts string[]
+---@param shape integer[]
+---@return any
+local function nested(texts, shape)
+   for axis = #shape, 2, -1 do
+      local rows = {}
+      for i, item in ipairs(texts) do
+         local row = math.ceil(i / shape[axis])
+         rows[row] = rows[row] or {}
+         table.insert(rows[row], item)
+      end
+      texts = rows
+   end
+   return shape[1] and texts or texts[1]
+end
+
+--- Nil if the object is unsupported.
+---@param object grain.H5Object
+---@return any
+local function value_of(object)
+   if object.problem then
+      return nil
+   elseif object.kind == "text" or object.tag == "bytes" then
+      local texts = object:read_texts()
+      return texts and nested(texts, object.kind == "text" and object.shape or {})
+   end
+   local x = object:read()
+   if x and object.tag == "plain" then
+      return x:totable()
+   end
+   return x
+end
+
+---@class grain.H5Unread: grain.Unread
+---@field object grain.H5Object
+---@field tensor? grain.Tensor
+local Unread = { __unread = true }
+
+--- Whatever is wanted of an unsupported dataset raises the reason.
+---@param key string
+---@return any
+function Unread:__index(key)
+   if key == "shape" then
+      return self.object.problem and refuse(self.object) or self.object.shape
+   end
+   return Unread[key]
+end
+
+---@return grain.Tensor
+function Unread:read()
+   self.tensor = self.tensor or value_of(self.object) or refuse(self.object)
+   return self.tensor
+end
+
+--- Data that its checksums vouch for can go straight into the target, with no second copy in memory.
+---@param target grain.Tensor
+---@return fun()
+function Unread:prepare_copy(target)
+   if not self.object.checksummed then
+      return persist.prepare_copy(target, self:read())
+   end
+   self.object:verify()
+   return function()
+      self.object:read_into(target)
+   end
+end
+
+---@param object grain.H5Object
+---@return boolean
+local function is_large(object)
+   local count = 1
+   for _, size in ipairs(object.shape) do
+      count = count * size
+   end
+   return object.kind == "numbers" and object.tag == "" and count >= LARGE
+end
+
+--- Reads only what `x[subscript]` would keep.
+---@param object grain.H5Object
+---@param subscript any
+---@return grain.Tensor
+function read.slice(object, subscript)
+   if object.kind ~= "numbers" then
+      errors.raise("%s: only a dataset of numbers has slices", object:place())
+   end
+   -- A tensor with no memory of its own checks the subscript, and gives the result's shape.
+   local shape, region = ops.zeros({}):expand(object.shape)[subscript].shape, {}
+   local parts, kept = type(subscript) == "number" and { subscript } or subscript, 0
+   for axis, size in ipairs(object.shape) do
+      local part = parts[axis] or {}
+      local first, count, step = part, 1, 1
+      if type(part) == "table" then
+         kept = kept + 1
+         first, count, step = part[1] or 1, shape[kept], part[3] or 1
+      end
+      region[3 * axis - 2], region[3 * axis - 1], region[3 * axis] =
+         first + (first < 0 and size or -1), count, step
+   end
+   return (object:read(region) or refuse(object)):view(shape)
+end
+
+-- Groups ---------------------------------------------------------------------------------------
+
+--- Has `holder` raise the reason when asked for a member that could not be read.
+---@param holder table
+---@param key any
+---@param object grain.H5Object
+local function note_gap(holder, key, object)
+   local meta = getmetatable(holder) or { __data = true, gaps = {} }
+   meta.gaps[key] = ("%s: %s"):format(object:place(), object.problem)
+   meta.__index = function(_, wanted)
+      return meta.gaps[wanted] and errors.raise("%s", meta.gaps[wanted])
+   end
+   setmetatable(holder, meta)
+end
+
+---@param object grain.H5Object
+---@param seen table<number, any> what has been read, by address
+---@param lazily boolean
+---@param depth integer
+---@return any value, boolean? is_in_use
+local function read_object(object, seen, lazily, depth)
+   if seen[object.address] ~= nil and not object.problem then
+      return seen[object.address]
+   elseif object.kind ~= "group" then
+      local value
+      if not (lazily and is_large(object)) then
+         value = value_of(object)
+      end
+      local is_unread = lazily and value == nil
+      if is_unread then
+         value = setmetatable({ object = object }, Unread)
+      end
+      seen[object.address] = value
+      return value, is_unread
+   end
+   local holder = {}
+   seen[object.address] = holder
+   for name, bare in members_of(object, depth) do
+      local member, key = object:open(name), bare
+      if object.is_ours then
+         key = (name == bare and keys.key_of or keys.unescape)(bare)
+      end
+      local value, is_in_use = read_object(member, seen, lazily, depth + 1)
+      holder[key] = value
+      if value == nil then
+         note_gap(holder, key, member)
+      end
+      if not is_in_use then
+         member:close()
+      end
+   end
+   return holder
+end
+
+--- All that an object holds. Lazily, large tensors are `grain.Unread`, and last while the file is open.
+---@param object grain.H5Object
+---@param lazily boolean
+---@return any
+function read.value(object, lazily)
+   local value = read_object(object, {}, lazily, 1)
+   if value == nil then
+      refuse(object)
+   elseif object.tag == "single" then
+      return value.value
+   end
+   return value
+end
+
+--- A scalar is a number or a boolean, unless it is an integer that a number cannot hold.
+---@param object grain.H5Object
+---@return table<string, any>
+function read.attributes(object)
+   local attributes = {}
+   for _, name in ipairs(object:names(true)) do
+      local attribute = object:open(name, "attribute")
+      local value = value_of(attribute)
+      if attribute.kind == "numbers" and value.ndim == 0 then
+         if value.dtype ~= "int64" or math.abs(value:item()) < 2 ^ 53 then
+            value = value:item()
+         end
+      elseif value == nil then
+         note_gap(attributes, name, attribute)
+      end
+      attributes[name] = value
+   end
+   return attributes
+end
+
+---@param object grain.H5Object
+---@return string?
+local function listed_dtype(object)
+   if object.kind == "text" or object.tag == "bytes" then
+      return "string"
+   elseif object.tag == "plain" then
+      return object.dtype == "bool" and "boolean" or "number"
+   end
+   return object.problem and "unsupported" or object.dtype
+end
+
+--- Describes every dataset, and reads none.
+---@param root grain.H5Object
+---@return grain.ListedItem[]
+function read.list(root)
+   local items, seen = {}, {}
+   local function enter(group, prefix, depth)
+      seen[group.address] = true
+      for name, bare in members_of(group, depth) do
+         local member = group:open(name)
+         if member.kind ~= "group" then
+            local shape = member.tag == "bytes" and {} or member.shape
+            items[#items + 1] = {
+               name = prefix .. bare,
+               shape = (shape[1] or not member.problem) and shape or nil,
+               dtype = listed_dtype(member),
+               problem = member.problem,
+            }
+         elseif not seen[member.address] then
+            enter(member, prefix .. bare .. "/", depth + 1)
+         end
+         member:close()
+      end
+   end
+   enter(root, "", 1)
+   return items
+end
+
+return read

@@ -1,0 +1,112 @@
+-- Writing plain values as HDF5 groups and datasets. docs/formats.md specifies them.
+
+local check = require "grain.check"
+local handles = require "grain.ffi.handles"
+local keys = require "grain.files.hdf5.keys"
+local plain = require "grain.files.plain"
+local tables = require "grain.tensor.tables"
+
+--- Readers such as h5py take a longer string badly as one element.
+local LONGEST_TEXT = 2 ^ 24
+local PADDING_ALLOWED = 256
+
+local DTYPES = { number = "float64", boolean = "bool" }
+
+---@param value any
+---@return boolean
+local function is_text(value)
+   return type(value) == "string" and #value <= LONGEST_TEXT and keys.is_text(value)
+end
+
+--- The width to pad a list's strings to, unless that would waste more than a dataset for each.
+---@param list table
+---@return integer?
+local function width_of_texts(list)
+   if not (list[1] and check.is_list_of(list, is_text)) then
+      return nil
+   end
+   local width, total = 1, 0
+   for _, text in ipairs(list) do
+      width, total = math.max(width, #text), total + #text
+   end
+   return width <= total / #list + PADDING_ALLOWED and width * #list < 2 ^ 30 and width or nil
+end
+
+--- The dtype that holds a number, a boolean, or a list of either.
+---@param value any
+---@return string?
+local function dtype_of(value)
+   if type(value) ~= "table" then
+      return DTYPES[type(value)]
+   end
+   local kind = type(value[1])
+   local is_uniform = DTYPES[kind]
+      and check.is_list_of(value, function(item)
+         return type(item) == kind
+      end)
+   return is_uniform and DTYPES[kind] or nil
+end
+
+---@param object grain.H5Object
+---@param tag string
+---@return grain.H5Object
+local function tagged(object, tag)
+   object:set_tag(tag)
+   return object
+end
+
+--- Adds any value that is one dataset. Nil for a table that needs a group.
+---@param group grain.H5Object
+---@param name string
+---@param value any
+---@return grain.H5Object?
+local function add_dataset(group, name, value)
+   if handles.is_tensor(value) then
+      return group:add_tensor(name, value)
+   elseif is_text(value) then
+      return group:add_texts(name, value, math.max(#value, 1))
+   elseif type(value) == "string" then
+      return tagged(group:add_bytes(name, value), "bytes")
+   end
+   local dtype = dtype_of(value)
+   if dtype then
+      return tagged(group:add_tensor(name, tables.to_tensor(value, dtype)), "plain")
+   end
+   local width = width_of_texts(value)
+   return width and group:add_texts(name, value, width)
+end
+
+---@param group grain.H5Object
+---@param holder table
+---@param paths table<table, string> where each table and tensor has been written
+local function fill_group(group, holder, paths)
+   paths[holder] = group.path
+   for _, key in ipairs(plain.keys(holder)) do
+      local name, value = keys.name_of(key, plain.chains[holder]), holder[key]
+      if paths[value] then
+         group:add_link(name, paths[value])
+      else
+         local object = add_dataset(group, name, value)
+         if not object then
+            object = group:add_group(name)
+            fill_group(object, value, paths)
+         elseif type(value) == "table" then
+            paths[value] = object.path
+         end
+         object:close()
+      end
+   end
+end
+
+--- Fills a new file and commits it. Returns its content, if it is in memory.
+---@param root grain.H5Object
+---@param value any as `plain.of` gives it
+---@return string?
+return function(root, value)
+   if value == nil or add_dataset(root, "value", value) then
+      root:set_tag("single")
+   else
+      fill_group(root, value, {})
+   end
+   return (root:commit())
+end
