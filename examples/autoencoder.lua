@@ -1,5 +1,4 @@
 -- Trains an autoencoder on Fashion-MNIST whose decoder uses the encoder's weights, transposed.
--- Usage: grain autoencoder.lua [steps]
 
 local grain = require "grain"
 local chain, optim, data = grain.chain, grain.optim, grain.data
@@ -17,8 +16,10 @@ function Autoencoder:forward(pixels)
    return self.decoder(self.encoder(pixels)):sigmoid()
 end
 
-local steps = tonumber(arg[1] or 3000)
-assert(steps and steps >= 1 and steps % 1 == 0, "usage: grain autoencoder.lua [steps]")
+local steps = grain.options({
+   "Trains an autoencoder with tied weights on Fashion-MNIST.",
+   steps = { default = 3000, type = "integer", min = 1, position = 1, help = "updates to make" },
+}).steps
 
 grain.seed(1)
 local train, test = data.fashion_mnist()

@@ -1,5 +1,4 @@
 -- Trains an LSTM to predict the next character of a text, and prints a sample.
--- Usage: grain char_lstm.lua FILE [steps]
 
 local grain = require "grain"
 local text = dofile(arg[0]:match("^(.-)[^/]*$") .. "text.lua")
@@ -21,7 +20,7 @@ function CharLSTM:forward(ids, state)
 end
 
 grain.seed(1)
-local corpus = text.open(arg, 1000, CONTEXT)
+local corpus = text.open("an LSTM", 1000, CONTEXT)
 local model = CharLSTM(corpus.vocabulary:size())
 print(model)
 

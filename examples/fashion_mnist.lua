@@ -1,5 +1,4 @@
 -- Trains a convolutional network on Fashion-MNIST, saves it, and loads it into a new model.
--- Usage: grain fashion_mnist.lua [model.h5]
 
 local grain = require "grain"
 local chain, optim, data = grain.chain, grain.optim, grain.data
@@ -19,8 +18,12 @@ function CNN:forward(x)
    return self.fc2(self.fc1(x:flatten(2)):relu())
 end
 
+local path = grain.options({
+   "Trains a convolutional network on Fashion-MNIST.",
+   output = { default = "fashion_mnist.h5", position = 1, help = "where to save the model" },
+}).output
+
 grain.seed(1)
-local path = arg[1] or "fashion_mnist.h5"
 local train, test = data.fashion_mnist()
 local test_batches = data.loader(test, { batch_size = 250 })
 

@@ -1,6 +1,5 @@
 -- Trains a Wasserstein GAN with a gradient penalty (Gulrajani et al., 2017) to draw points from eight
 -- Gaussians on a circle.
--- Usage: grain gan.lua [steps]
 
 local grain = require "grain"
 local chain, optim = grain.chain, grain.optim
@@ -9,8 +8,10 @@ local MODES, RADIUS, SPREAD = 8, 2, 0.1
 local NOISE, HIDDEN, BATCH = 2, 64, 128
 local CRITIC_STEPS, PENALTY, RATE = 3, 0.1, 2e-3
 
-local steps = tonumber(arg[1] or 3000)
-assert(steps and steps >= 1 and steps % 1 == 0, "usage: grain gan.lua [steps]")
+local steps = grain.options({
+   "Trains a GAN to draw points from eight Gaussians.",
+   steps = { default = 3000, type = "integer", min = 1, position = 1, help = "updates of the generator" },
+}).steps
 grain.seed(1)
 
 local points = {}

@@ -1,5 +1,4 @@
 -- Trains a small GPT to predict the next character of a text, and prints a sample.
--- Usage: grain gpt.lua FILE [steps]
 
 local grain = require "grain"
 local text = dofile(arg[0]:match("^(.-)[^/]*$") .. "text.lua")
@@ -33,7 +32,7 @@ function GPT:forward(ids, caches)
 end
 
 grain.seed(1)
-local corpus = text.open(arg, 2400, CONTEXT)
+local corpus = text.open("a small GPT", 2400, CONTEXT)
 local model = GPT(corpus.vocabulary:size())
 print(model)
 

@@ -1,11 +1,15 @@
 -- Trains LeNet on Fashion-MNIST through symbols, and saves its JSON and its weights.
--- Usage: grain lenet_symbols.lua train [PREFIX] [BATCHES]   one epoch, or that many batches
---        grain lenet_symbols.lua test [PREFIX]              from the saved files alone
 
 local grain = require "grain"
 local symbol, data = grain.symbol, grain.data
 
-local command, prefix, most_batches = arg[1] or "train", arg[2] or "lenet", tonumber(arg[3] or math.huge)
+local options = grain.options({
+   "Trains LeNet through symbols, or tests it from the saved files alone.",
+   command = { default = "train", choices = { "train", "test" }, position = 1 },
+   prefix = { default = "lenet", position = 2, help = "the files' path, without .json or .h5" },
+   batches = { type = "integer", min = 1, position = 3, help = "to train on, if not a whole epoch" },
+})
+local command, prefix, most_batches = options.command, options.prefix, options.batches or math.huge
 local train, test = data.fashion_mnist()
 
 local function lenet()
@@ -64,7 +68,6 @@ if command == "train" then
    assert(file:close())
    weights:save(prefix .. ".h5")
 else
-   assert(command == "test", "usage: grain lenet_symbols.lua train|test [PREFIX]")
    local file = assert(io.open(prefix .. ".json"))
    local run, weights = bind(symbol.from_json(file:read("*a")))
    file:close()

@@ -4,26 +4,27 @@ local grain = require "grain"
 
 local text = {}
 
---- Reads the command line, FILE [steps]. The last tenth of the text is held out.
-function text.open(arguments, default_steps, context)
-   local steps = tonumber(arguments[2] or default_steps)
-   if not (arguments[1] and steps and steps >= 1 and steps % 1 == 0) then
-      error(("usage: grain %s FILE [steps]"):format(arguments[0]), 0)
-   end
-   local file = assert(io.open(arguments[1], "rb"))
+--- Reads the command line, and the text that it names. The last tenth of that is held out.
+function text.open(model_name, default_steps, context)
+   local options = grain.options({
+      ("Trains %s to predict the next character of a text."):format(model_name),
+      file = { required = true, position = 1, help = "the text, in UTF-8" },
+      steps = { default = default_steps, type = "integer", min = 1, position = 2, help = "updates to make" },
+   })
+   local file = assert(io.open(options.file, "rb"))
    local content = assert(file:read("*a"))
    file:close()
    local vocabulary = grain.data.Vocabulary(content)
    local ids = vocabulary:encode(content)
    local held_out = math.floor(ids:numel() / 10)
    if held_out <= context then
-      error(("%s is too short: it needs %d characters"):format(arguments[1], 10 * (context + 1)), 0)
+      error(("%s is too short: it needs %d characters"):format(options.file, 10 * (context + 1)), 0)
    end
    return {
       vocabulary = vocabulary,
       train = ids:narrow(1, 1, ids:numel() - held_out),
       validation = ids:narrow(1, -held_out, held_out),
-      steps = steps,
+      steps = options.steps,
       context = context,
    }
 end

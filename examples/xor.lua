@@ -1,10 +1,14 @@
 -- Learns exclusive or from random batches of four, until the running loss is under 0.1.
--- Usage: grain xor.lua [seed]
 
 local grain = require "grain"
 local chain = grain.chain
 
-grain.seed(tonumber(arg[1]) or 1)
+local options = grain.options({
+   "Learns exclusive or.",
+   seed = { default = 1, type = "integer", position = 1, help = "of the weights and the batches" },
+})
+
+grain.seed(options.seed)
 local model = chain.Sequential({ chain.Linear(2, 8), grain.tanh, chain.Linear(8, 1), grain.sigmoid })
 local opt = grain.optim.SGD(model, { lr = 0.1, momentum = 0.9, nesterov = true })
 

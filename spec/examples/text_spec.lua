@@ -29,8 +29,8 @@ for name, steps in pairs({ char_lstm = 24, gpt = 60 }) do
 
       it("says how to use it", function()
          local output, status = system.run(("luajit examples/%s.lua"):format(name))
-         assert.matches("FILE [steps]", output, 1, true)
-         assert.equal(1, status)
+         assert.matches("FILE [STEPS]", output, 1, true)
+         assert.equal(2, status)
       end)
    end)
 end
