@@ -1,0 +1,63 @@
+-- CSV, TSV and their relatives.
+
+local check = require "grain.check"
+local new_frame = require "grain.data.frame"
+local tables = require "grain.ffi.tables"
+
+local csv = {}
+
+local words = check.rule("a list of strings", function(value)
+   return check.is_list_of(value, check.path().test)
+end)
+
+csv.OPTIONS = {
+   separator = check.rule("one ASCII character that is no part of a number or a quote", function(value)
+      return type(value) == "string" and value:find("^[\t -~]$") and not value:find('[%w".+-]')
+   end)(),
+   decimal = check.one_of({ ".", "," }),
+   encoding = check.rule("the name of an encoding", function(value)
+      return type(value) == "string" and value:find("^[%w_.:-]+$")
+   end)(),
+   header = check.boolean(),
+   names = words({}),
+   skip = check.whole(),
+   footer = check.whole(),
+   drop = check.rule("a list of line numbers", function(value)
+      return check.is_list_of(value, check.count().test)
+   end)({}),
+   blank_rows = check.one_of({ "skip", "missing" }),
+   text = words({}),
+   missing = check.rule("a list of strings", function(value)
+      return check.is_list_of(value, function(word)
+         return word == "" or check.path().test(word)
+      end)
+   end)({}),
+   usual_missing = check.boolean(true),
+   quotes = check.boolean(true),
+   max_bytes = check.count(2 ^ 32),
+}
+
+---@param who string
+---@param path string
+---@param options? table
+---@return grain.Frame
+function csv.read(who, path, options)
+   check.argument(who, "path", path, check.path())
+   local given = check.options(who, options, csv.OPTIONS)
+   given.drop = check.merge(given.drop)
+   table.sort(given.drop)
+   return new_frame(unpack(tables.read_csv(who, path, given)))
+end
+
+--- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal mark,
+--- titles and the header, and where they are ambiguous it raises, naming the line and the option that decides.
+--- Options: separator, decimal, encoding, header, names, skip, footer, drop, blank_rows, text, missing,
+--- usual_missing, quotes, max_bytes.
+---@param path string
+---@param options? table
+---@return grain.Frame
+function csv.read_csv(path, options)
+   return (csv.read("read_csv", path, options))
+end
+
+return csv

@@ -1,0 +1,320 @@
+-- A table of named columns, of numbers or text. All of it lives in tensors, so Lua's heap holds only what
+-- is asked for: a text cell is the index of a string, and each distinct string is stored once.
+
+local check = require "grain.check"
+local errors = require "grain.errors"
+local native = require "grain.ffi.native"
+local ops = require "grain.ops"
+local tables = require "grain.ffi.tables"
+local tensor = require "grain.tensor"
+
+local NAN = math.abs(0 / 0)
+local MOST_SHOWN = 40
+
+---@class grain.FrameState
+---@field cells grain.Tensor float64, rows × columns
+---@field lines grain.Tensor the line of the file that each row came from
+---@field bytes grain.Tensor
+---@field starts grain.Tensor
+---@field positions table<string, integer>
+---@field columns { name: string, position: integer, is_text: boolean, first_word: integer }[]
+
+---@type table<grain.Frame, grain.FrameState>
+local states = setmetatable({}, { __mode = "k" })
+
+local FRAME = check.rule("a Frame", function(value)
+   return states[value]
+end)()
+local NAME = check.rule("a column's name or position", function(value)
+   return type(value) == "string" or check.integer().test(value)
+end)()
+local NAMES = check.rule("a column's name or position, or a list of them", function(value)
+   return NAME.test(value) or (check.is_list_of(value, NAME.test) and #value > 0)
+end)()
+local FILL = check.rule('a number, "mean" or "median"', function(value)
+   return type(value) == "number" or value == "mean" or value == "median"
+end)()
+local TENSOR = {
+   fill = check.rule(FILL.what .. ", or a table of those by name", function(value)
+      return FILL.test(value) or check.is_plain(value)
+   end)(),
+   dtype = check.string("float32"),
+}
+
+---@param who string
+---@param frame any
+---@return grain.FrameState
+local function state_of(who, frame)
+   return states[check.argument(who, "self", frame, FRAME)]
+end
+
+---@param who string
+---@param state grain.FrameState
+---@param name any
+---@return table
+local function find(who, state, name)
+   local count = #state.columns
+   if type(check.argument(who, "name", name, NAME)) == "string" then
+      return state.columns[state.positions[name]] or check.unknown(who, "column", name, state.positions)
+   end
+   return state.columns[name < 0 and count + name + 1 or name]
+      or errors.raise("%s: position %d is outside 1..%d", who, name, count)
+end
+
+--- What a cell stands for, given the number that it is stored as.
+---@param state grain.FrameState
+---@param column table
+---@param cell number
+---@return string|number
+local function meaning(state, column, cell)
+   return column.is_text and cell == cell and tables.string(state.bytes, state.starts, cell) or cell
+end
+
+--- The column and the line of the first true element of a mask on some columns, or nothing.
+---@param state grain.FrameState
+---@param columns table[]
+---@param mask grain.Tensor
+---@return table?, integer?
+local function first_place(state, columns, mask)
+   if mask:any():item() then
+      local index = mask:flatten():to("uint8"):argmax():item()
+      return columns[index % #columns + 1], state.lines:item(math.floor(index / #columns) + 1)
+   end
+end
+
+---@class grain.Frame
+---@field columns string[] the names, in order
+---@field types table<string, "number"|"text"> by name
+---@field rows integer
+local Frame = {}
+local meta = { __name = "Frame", __index = Frame }
+
+--- One column: a float64 vector of numbers, or a list of strings. A missing cell is NaN in both.
+---@param name string|integer
+---@return grain.Tensor|(string|number)[]
+function Frame:column(name)
+   local state = state_of("column", self)
+   local column = find("column", state, name)
+   local cells = state.cells:select(2, column.position)
+   if not column.is_text then
+      return (cells:clone())
+   end
+   local values, list = native.values(cells), {}
+   for i = 1, cells:numel() do
+      list[i] = meaning(state, column, values[i - 1])
+   end
+   return list
+end
+
+---@param state grain.FrameState
+---@param column table
+local function refuse_text(state, column)
+   local row, example = column.first_word, ""
+   if row > 0 then
+      local word = meaning(state, column, state.cells:item(row, column.position))
+      example = (" (%s at line %d)"):format(errors.describe(word), state.lines:item(row))
+   end
+   errors.raise("tensor: column '%s' holds text%s; frame:codes numbers its values", column.name, example)
+end
+
+--- What stands for the missing cells of each column; NaN where nothing does.
+---@param state grain.FrameState
+---@param columns table[]
+---@param fill any
+---@return grain.Tensor
+local function fill_values(state, columns, fill)
+   local values = {}
+   for _, name in ipairs(type(fill) == "table" and check.names(fill) or {}) do
+      check.argument("tensor", "fill." .. find("tensor", state, name).name, fill[name], FILL)
+   end
+   for j, column in ipairs(columns) do
+      local value = type(fill) ~= "table" and fill or type(fill) == "table" and fill[column.name] or NAN
+      if type(value) == "string" then
+         local cells = state.cells:select(2, column.position)
+         local present = cells[cells:eq(cells)]
+         value = present:numel() > 0 and ops[value](present):item() or NAN
+      end
+      values[j] = value
+   end
+   return (tensor.from_table(values, { dtype = "float64" }))
+end
+
+---@param state grain.FrameState
+---@param columns table[]
+---@param x grain.Tensor
+---@param fill any
+---@return grain.Tensor
+local function filled(state, columns, x, fill)
+   local values = fill_values(state, columns, fill)
+   if not x:isnan():any():item() or (type(fill) == "number" and fill ~= fill) then
+      return x
+   end
+   x = ops.where(x:isnan(), values, x)
+   local column, line = first_place(state, columns, x:isnan())
+   if column then
+      local fix = type(fill) == "string" and "and so are all the others, so there is no " .. fill
+         or 'so give fill = a number, "mean" or "median"'
+      errors.raise("tensor: the cell of column '%s' at line %d is missing, %s", column.name, line, fix)
+   end
+   return x
+end
+
+--- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on
+--- text, and on a missing cell without `fill`.
+--- Options: fill (a number, "mean", "median", or a table of those by name), dtype ("float32").
+---@param names? string|integer|(string|integer)[] all by default
+---@param options? { fill?: number|string|table, dtype?: string }
+---@return grain.Tensor
+function Frame:tensor(names, options)
+   local state = state_of("tensor", self)
+   if
+      options == nil
+      and check.is_plain(names)
+      and type(next(names --[[@as table]])) == "string"
+   then
+      names, options = nil, names --[[@as table]]
+   end
+   local given, columns, indices = check.options("tensor", options, TENSOR), {}, {}
+   names = names == nil and self.columns or check.argument("tensor", "names", names, NAMES)
+   for j, name in ipairs(type(names) == "table" and names or { names }) do
+      columns[j] = find("tensor", state, name)
+      indices[j] = columns[j].position - 1
+      if columns[j].is_text then
+         refuse_text(state, columns[j])
+      end
+   end
+   local chosen = state.cells:index_select(2, tensor.from_table(indices, { dtype = "int64" }))
+   local exact = filled(state, columns, chosen, given.fill)
+   local x = exact:to(given.dtype)
+   local changed = x.dtype:find("float") and x:isinf():ne(exact:isinf()) or x:to("float64"):ne(exact)
+   local column, line = first_place(state, columns, changed)
+   if column then
+      errors.raise("tensor: %s cannot hold the cell of column '%s' at line %d", x.dtype, column.name, line)
+   end
+   return type(names) == "table" and x or x:squeeze(2)
+end
+
+--- A column's distinct values, sorted.
+---@param state grain.FrameState
+---@param column table
+---@param cells table<integer, number>
+---@return (string|number)[]
+local function levels_of(state, column, cells)
+   local levels, seen = {}, {}
+   for i = 0, state.lines:numel() - 1 do
+      local cell = cells[i]
+      if cell == cell and not seen[cell] then
+         seen[cell], levels[#levels + 1] = true, meaning(state, column, cell)
+      end
+   end
+   table.sort(levels)
+   return levels
+end
+
+---@param levels any
+---@param kind "string"|"number"
+---@return table<string|number, integer>
+local function codes_of(levels, kind)
+   local codes = {}
+   local rule = check.rule(("a list of distinct %ss"):format(kind), function(list)
+      local count = 0
+      return check.is_list_of(list, function(level)
+         if type(level) == kind and level == level and not codes[level] then
+            codes[level], count = count, count + 1
+            return true
+         end
+      end)
+   end)
+   check.argument("codes", "levels", levels, rule())
+   return codes
+end
+
+--- A column as categories: an int64 vector of codes from 0, and the list of levels, in which code c is
+--- `levels[c + 1]`. A missing cell has code -1. Give the levels of the training data to code other data alike.
+---@param name string|integer
+---@param levels? (string|number)[] by default the column's distinct values, sorted
+---@return grain.Tensor codes, (string|number)[] levels
+function Frame:codes(name, levels)
+   local state = state_of("codes", self)
+   local column, rows = find("codes", state, name), state.lines:numel()
+   local cells = native.values(state.cells:select(2, column.position))
+   levels = levels == nil and levels_of(state, column, cells) or levels --[[@as table]]
+   local by_level, by_cell = codes_of(levels, column.is_text and "string" or "number"), {}
+   local function code_at(i)
+      local cell = cells[i]
+      by_cell[cell] = by_cell[cell] or by_level[meaning(state, column, cell)]
+      return by_cell[cell]
+         or errors.raise(
+            "codes: %s at line %d of column '%s' is not among the levels",
+            errors.describe(meaning(state, column, cell)),
+            state.lines:item(i + 1),
+            column.name
+         )
+   end
+   local codes = native.from_values({ rows }, rows, "int64", function(values)
+      for i = 0, rows - 1 do
+         values[i] = cells[i] == cells[i] and code_at(i) or -1
+      end
+   end)
+   return codes, levels
+end
+
+---@param state grain.FrameState
+---@param column table
+---@return string
+local function summary(state, column)
+   local cells, first = state.cells:select(2, column.position), {}
+   for i = 1, math.min(cells:numel(), 3) do
+      local value = meaning(state, column, cells:item(i))
+      first[i] = value ~= value and "NaN" or errors.describe(value):gsub("\n", "n")
+   end
+   local missing = cells:isnan():sum():item()
+   return ("%-6s  %s%s%s"):format(
+      column.is_text and "text" or "number",
+      table.concat(first, ", "),
+      cells:numel() > #first and ", ..." or "",
+      missing > 0 and (" (%d missing)"):format(missing) or ""
+   )
+end
+
+function meta.__tostring(self)
+   local state, widths, widest = states[self], {}, 0
+   local count = #state.columns
+   local lines = { ("Frame of %d rows and %d columns"):format(state.lines:numel(), count) }
+   for j = 1, math.min(count, MOST_SHOWN) do
+      widths[j] = #state.columns[j].name:gsub("[\128-\191]", "")
+      widest = math.max(widest, widths[j])
+   end
+   for j, width in ipairs(widths) do
+      local column = state.columns[j]
+      lines[j + 1] = ("  %s%s  %s"):format(column.name, (" "):rep(widest - width), summary(state, column))
+   end
+   lines[#lines + 1] = count > MOST_SHOWN and ("  and %d more"):format(count - MOST_SHOWN) or nil
+   return table.concat(lines, "\n")
+end
+
+--- A frame of the tensors that runtime/io/csv.h describes.
+---@param cells grain.Tensor
+---@param lines grain.Tensor
+---@param kinds grain.Tensor
+---@param bytes grain.Tensor
+---@param starts grain.Tensor
+---@return grain.Frame
+return function(cells, lines, kinds, bytes, starts)
+   local self = setmetatable({ columns = {}, types = {}, rows = lines:numel() }, meta)
+   local columns, positions = {}, {}
+   for j, kind in ipairs(kinds:totable()) do
+      local name, is_text = tables.string(bytes, starts, j - 1), kind[1] == 1
+      self.columns[j], self.types[name], positions[name] = name, is_text and "text" or "number", j
+      columns[j] = { name = name, position = j, is_text = is_text, first_word = kind[2] }
+   end
+   states[self] = {
+      cells = cells:keep(),
+      lines = lines:keep(),
+      bytes = bytes:keep(),
+      starts = starts:keep(),
+      columns = columns,
+      positions = positions,
+   }
+   return self
+end

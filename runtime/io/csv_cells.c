@@ -1,0 +1,217 @@
+/* What one cell holds: a number, a word or nothing. No locale has a say. */
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/io/csv_internal.h"
+
+enum { LONGEST_NUMBER = 400, EXACT_DIGITS = 19, LONGEST_MISSING = 7, LONGEST_SHOWN = 40 };
+
+static const char MISSING[] = "NA|N/A|n/a|NaN|nan|-nan|-NaN|NULL|null|None|#N/A|#NA|<NA>|\\N|?|";
+static const char PLACEHOLDERS[] = "na|n/a|n.a.|nan|null|none|nil|missing|-|--|.|..|\u2013|\u2014|"
+                                   "#div/0!|#value!|#ref!|#name?|#num!|#null!|";
+static const char NO_BREAK_SPACE[] = "\u00a0", NARROW_SPACE[] = "\u202f", MINUS[] = "\u2212";
+
+/* ---- Words ---- */
+
+static bool take(csv_cell *rest, const char *prefix) {
+    size_t length = strlen(prefix);
+    if ((size_t)(rest->end - rest->begin) < length || memcmp(rest->begin, prefix, length) != 0)
+        return false;
+    rest->begin += length;
+    return true;
+}
+
+static bool take_blank(csv_cell *rest) {
+    return take(rest, " ") || take(rest, "\t") || take(rest, NO_BREAK_SPACE);
+}
+
+csv_cell gr_csv_trim(csv_cell cell) {
+    while (take_blank(&cell)) continue;
+    while (cell.begin < cell.end) {
+        if (cell.end[-1] == ' ' || cell.end[-1] == '\t') cell.end--;
+        else if (cell.end - cell.begin > 1 && memcmp(cell.end - 2, NO_BREAK_SPACE, 2) == 0)
+            cell.end -= 2;
+        else break;
+    }
+    return cell;
+}
+
+static int lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
+
+bool gr_csv_is_among(csv_cell cell, const char *list, bool any_case) {
+    for (; *list; list++) {
+        const char *at = cell.begin;
+        while (at < cell.end && *list != '|' && (any_case ? lower(*at) : *at) == *list)
+            at++, list++;
+        if (at == cell.end && *list == '|') return true;
+        while (*list != '|') list++;
+    }
+    return false;
+}
+
+static bool is_listed(csv_cell cell, gr_csv_words words) {
+    for (int i = 0; i < words.count; i++, words.joined += strlen(words.joined) + 1) {
+        csv_cell rest = cell;
+        if (take(&rest, words.joined) && csv_is_empty(rest)) return true;
+    }
+    return false;
+}
+
+static bool is_usual(csv_cell cell, const char *list, bool any_case,
+                     const gr_csv_options *options) {
+    return !options->no_usual_missing && cell.end - cell.begin <= LONGEST_MISSING &&
+           gr_csv_is_among(cell, list, any_case);
+}
+
+bool gr_csv_is_missing(csv_cell cell, const gr_csv_options *options) {
+    if (cell.quoted) cell = gr_csv_trim(cell);
+    return csv_is_empty(cell) || is_listed(cell, options->missing) ||
+           is_usual(cell, MISSING, false, options);
+}
+
+int gr_csv_shown_length(csv_cell cell) {
+    if (cell.end - cell.begin <= LONGEST_SHOWN) return (int)(cell.end - cell.begin);
+    int length = LONGEST_SHOWN;
+    while (length > 0 && (cell.begin[length] & 0xc0) == 0x80) length--; /* a whole character */
+    return length;
+}
+
+/* ---- Numbers ---- */
+
+typedef struct decimal {
+    uint64_t mantissa; /* meaningless beyond EXACT_DIGITS */
+    int digits, exponent;
+} decimal;
+
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+/* The character after a cell is never a digit. */
+static int take_digits(csv_cell *rest, decimal *d) {
+    const char *first = rest->begin, *at = first;
+    uint64_t mantissa = d->mantissa;
+    if (d->digits == 0)
+        while (*at == '0') at++;
+    const char *significant = at;
+    for (; is_digit(*at); at++) mantissa = mantissa * 10 + (uint64_t)(*at - '0');
+    d->mantissa = mantissa;
+    d->digits += (int)(at - significant);
+    rest->begin = at;
+    return (int)(at - first);
+}
+
+static char take_mark(csv_cell *rest) {
+    char c = csv_is_empty(*rest) ? '\0' : *rest->begin;
+    if (c == '.' || c == ',' || c == ' ' || c == '\'') return rest->begin++, c;
+    return take(rest, NO_BREAK_SPACE) || take(rest, NARROW_SPACE) ? ' ' : '\0';
+}
+
+/* Takes a mark and three digits, if they come next. Returns the mark, or 0. */
+static char take_group(csv_cell *rest, decimal *d) {
+    char mark = take_mark(rest);
+    return mark && take_digits(rest, d) == 3 ? mark : '\0';
+}
+
+/* Takes the groups of thousands that follow a number's first digits. Where the decimal mark is
+ * unknown, one group alone is left to be read as a fraction, and is doubtful. */
+static void take_thousands(csv_cell *rest, decimal *d, csv_value *v) {
+    csv_cell ahead = *rest;
+    decimal longer = *d;
+    char mark = take_group(&ahead, &longer);
+    if (!mark || mark == v->decimal) return;
+    if (!v->decimal && (mark == '.' || mark == ',')) {
+        v->doubtful = csv_is_empty(ahead);
+        if (v->doubtful || lower(*ahead.begin) == 'e') return;
+        v->decimal = mark == '.' ? ',' : '.';
+    }
+    do *rest = ahead, *d = longer;
+    while (take_group(&ahead, &longer) == mark);
+}
+
+static bool take_sign(csv_cell *rest) {
+    return take(rest, "-") || (!take(rest, "+") && take(rest, MINUS));
+}
+
+static bool take_exponent(csv_cell *rest, decimal *d) {
+    if (lower(*rest->begin++) != 'e') return false;
+    decimal power = {0};
+    int sign = take_sign(rest) ? -1 : 1;
+    if (take_digits(rest, &power) == 0 || power.digits > 4) return false;
+    d->exponent += sign * (int)power.mantissa;
+    return true;
+}
+
+/* The nearest double, where one rounding of exact operands gives it (Clinger, 1990). A long double
+ * extends that to 19 digits, unless rounding twice could differ: just halfway between doubles. */
+static bool round_quickly(decimal d, double *number) {
+    static const long double TENS[] = {1e0L,  1e1L,  1e2L,  1e3L,  1e4L,  1e5L,  1e6L,
+                                       1e7L,  1e8L,  1e9L,  1e10L, 1e11L, 1e12L, 1e13L,
+                                       1e14L, 1e15L, 1e16L, 1e17L, 1e18L, 1e19L, 1e20L,
+                                       1e21L, 1e22L, 1e23L, 1e24L, 1e25L, 1e26L, 1e27L};
+    int power = abs(d.exponent);
+    if (d.digits <= DBL_DIG && power <= 22) {
+        double mantissa = (double)(int64_t)d.mantissa, scale = (double)TENS[power];
+        *number = d.exponent < 0 ? mantissa / scale : mantissa * scale;
+        return true;
+    }
+    if (LDBL_MANT_DIG < 64 || d.digits > EXACT_DIGITS || power > 27) return false;
+    long double wide = d.exponent < 0 ? d.mantissa / TENS[power] : d.mantissa * TENS[power];
+    *number = (double)wide;
+    long double beyond = wide + (wide - *number);
+    return wide == *number || beyond != (double)beyond;
+}
+
+/* Digits and an exponent read alike in every locale. */
+static double round_slowly(csv_cell cell, decimal d) {
+    char plain[LONGEST_NUMBER + 16];
+    size_t length = 0;
+    for (; cell.begin < cell.end && lower(*cell.begin) != 'e'; cell.begin++)
+        if (is_digit(*cell.begin)) plain[length++] = *cell.begin;
+    (void)snprintf(plain + length, sizeof plain - length, "e%d", d.exponent);
+    return strtod(plain, NULL);
+}
+
+/* `v` arrives with the file's decimal mark, if that is known. */
+static bool read_magnitude(csv_cell cell, csv_value *v) {
+    csv_cell rest = cell;
+    decimal d = {0};
+    int whole = take_digits(&rest, &d), fraction = 0;
+    if (whole > 0 && whole <= 3 && *cell.begin != '0' && !csv_is_empty(rest))
+        take_thousands(&rest, &d, v);
+    char mark = csv_is_empty(rest) ? '\0' : *rest.begin;
+    if (v->decimal ? mark == v->decimal : mark == '.' || mark == ',') {
+        rest.begin++;
+        fraction = take_digits(&rest, &d);
+        if (mark == ',' && fraction == 0) return false;
+        v->decimal = mark;
+        d.exponent = -fraction;
+    }
+    if (whole + fraction == 0) return false;
+    if (!csv_is_empty(rest) && !(take_exponent(&rest, &d) && csv_is_empty(rest))) return false;
+    v->inexact = !mark && (d.digits > EXACT_DIGITS || d.mantissa > 1ULL << DBL_MANT_DIG);
+    if (!round_quickly(d, &v->number)) v->number = round_slowly(cell, d);
+    return isfinite(v->number);
+}
+
+static bool read_number(csv_cell cell, csv_value *v) {
+    if (cell.end - cell.begin > LONGEST_NUMBER) return false;
+    bool negative = !is_digit(*cell.begin) && take_sign(&cell);
+    if (lower(*cell.begin) == 'i' && gr_csv_is_among(cell, "inf|infinity|", true))
+        v->number = INFINITY;
+    else if (!read_magnitude(cell, v)) return false;
+    if (negative) v->number = -v->number;
+    return true;
+}
+
+csv_value gr_csv_value(csv_cell cell, char mark, const gr_csv_options *options) {
+    if (cell.quoted) cell = gr_csv_trim(cell);
+    csv_value v = {.kind = CSV_NUMBER, .decimal = mark};
+    if (!csv_is_empty(cell) && !is_listed(cell, options->missing) && read_number(cell, &v))
+        return v;
+    csv_kind kind = gr_csv_is_missing(cell, options)              ? CSV_MISSING
+                    : is_usual(cell, PLACEHOLDERS, true, options) ? CSV_PLACEHOLDER
+                                                                  : CSV_WORD;
+    return (csv_value){.kind = kind, .number = NAN};
+}

@@ -1,0 +1,99 @@
+/* What the parts of the CSV reader share: rows, cells, the layout and the strings. */
+#ifndef GRAIN_CSV_INTERNAL_H
+#define GRAIN_CSV_INTERNAL_H
+
+#include "kernels/kernel.h"
+#include "runtime/io/csv.h"
+#include "runtime/io/text.h"
+
+enum { CSV_MOST_COLUMNS = 1 << 20 };
+
+/* ---- Rows (csv_rows.c) ---- */
+
+/* Without the quotes or the spaces around it. Doubled quotes are still doubled. */
+typedef struct csv_cell {
+    const char *begin, *end;
+    bool quoted;
+} csv_cell;
+
+/* Memory for one row's cells, which its owner frees. */
+typedef struct csv_buffer {
+    csv_cell *cells;
+    size_t capacity;
+} csv_buffer;
+
+/* A place in a text, and the row that was read last. A copy marks a place to come back to. */
+typedef struct csv_scanner {
+    const gr_csv_options *options;
+    csv_buffer *buffer;
+    const char *at, *end; /* *end is a newline */
+    int64_t next_line;
+    int dropped;    /* how many of the options' `drop` lie behind */
+    char separator; /* a space stands for any run of blanks */
+
+    int64_t line;
+    int count, used;   /* of cells, and of those up to the last that is not empty */
+    const char *fault; /* what is wrong with the row's quotes, if anything */
+} csv_scanner;
+
+/* False at the end, and on failure. */
+bool gr_csv_next_row(csv_scanner *s);
+/* Moves past a line, whatever quotes it has. */
+void gr_csv_skip_line(csv_scanner *s);
+/* False, after failing, if the row has a fault. */
+bool gr_csv_is_sound(const csv_scanner *s);
+
+static inline bool csv_is_empty(csv_cell cell) { return cell.begin == cell.end; }
+
+/* The arguments of "%.*s" for a cell in a message. */
+#define CSV_SHOWN(cell) gr_csv_shown_length(cell), (cell).begin
+
+/* ---- Cells (csv_cells.c) ---- */
+
+typedef enum csv_kind {
+    CSV_MISSING,
+    CSV_WORD,
+    CSV_PLACEHOLDER, /* such as "-": missing among numbers, and a word among words */
+    CSV_NUMBER
+} csv_kind;
+
+typedef struct csv_value {
+    csv_kind kind;
+    char decimal;  /* the decimal mark that the number shows or implies, or 0 */
+    bool doubtful; /* that mark might be one of thousands, as in 1,234 */
+    bool inexact;  /* it is a run of digits that a double cannot hold */
+    double number;
+} csv_value;
+
+/* `decimal` is the file's decimal mark, or 0 to take either. */
+csv_value gr_csv_value(csv_cell cell, char decimal, const gr_csv_options *options);
+bool gr_csv_is_missing(csv_cell cell, const gr_csv_options *options);
+csv_cell gr_csv_trim(csv_cell cell);
+/* Whether the cell is one of the words in `list`, each ended by '|'. */
+bool gr_csv_is_among(csv_cell cell, const char *list, bool any_case);
+int gr_csv_shown_length(csv_cell cell);
+
+/* ---- The layout (csv_layout.c) ---- */
+
+/* Finds the separator and moves `s` to the table's first row. Returns whether that is a header. */
+bool gr_csv_find_table(csv_scanner *s);
+
+/* ---- Distinct strings (csv_strings.c) ---- */
+
+typedef struct csv_strings {
+    char *bytes;
+    int64_t *starts; /* one more than `count` */
+    struct csv_slot *slots;
+    size_t count, bytes_capacity, starts_capacity, slot_count;
+} csv_strings;
+
+/* The index of a cell's text, which is added if it is new; -1 on failure. */
+int64_t gr_csv_intern(csv_strings *strings, csv_cell cell);
+void gr_csv_free_strings(csv_strings *strings);
+
+static inline csv_cell csv_string(const csv_strings *strings, int64_t index) {
+    const int64_t *start = strings->starts + index;
+    return (csv_cell){strings->bytes + start[0], strings->bytes + start[1], false};
+}
+
+#endif

@@ -1,0 +1,291 @@
+/* Finding the separator, the titles and the header from a file's first rows. Where those rows allow
+ * two readings, this fails and names the option that decides. */
+#include <math.h>
+#include <string.h>
+
+#include "runtime/core/pool.h"
+#include "runtime/io/csv_internal.h"
+
+enum { SAMPLE_ROWS = 200, SAMPLE_BYTES = 1 << 22, FIRST_YEAR = 1800, LAST_YEAR = 2200 };
+
+typedef struct sample_row {
+    csv_scanner place; /* from which the next row is this one */
+    int count, used, filled, numbers;
+    csv_kind first; /* of its first cell */
+    bool comment, faulty, after_blank;
+} sample_row;
+
+typedef struct tally {
+    int numbers, words;
+} tally;
+
+/* The first rows that are not blank, as one separator cuts them. */
+typedef struct sample {
+    sample_row rows[SAMPLE_ROWS];
+    int count;
+    int width, used; /* the commonest count of cells, and how many of those any such row uses */
+    int agreeing;    /* the sound rows of that width */
+    double numeric;  /* the share of their cells that are numbers */
+    tally *columns;
+} sample;
+
+static csv_value value_at(const csv_scanner *s, int column) {
+    if (column >= s->count) return (csv_value){.kind = CSV_MISSING};
+    return gr_csv_value(s->buffer->cells[column], s->options->decimal, s->options);
+}
+
+/* Reads a row again. That spoils the cells of any other. */
+static csv_scanner reread(const sample_row *row) {
+    csv_scanner s = row->place;
+    if (!gr_csv_next_row(&s)) s.count = s.used = 0;
+    return s;
+}
+
+static long long line_of(const sample_row *row) { return reread(row).line; }
+
+/* ---- The separator ---- */
+
+static void take_rows(sample *p, csv_scanner s) {
+    const char *begin = s.at;
+    bool after_blank = false;
+    for (csv_scanner place = s; p->count < SAMPLE_ROWS && gr_csv_next_row(&s); place = s) {
+        if (s.used > 0) {
+            sample_row row = {place,
+                              s.count,
+                              s.used,
+                              .first = value_at(&s, 0).kind,
+                              .comment = *place.at == '#',
+                              .faulty = s.fault,
+                              .after_blank = after_blank};
+            for (int j = 0; j < s.used; j++) {
+                row.filled += !csv_is_empty(s.buffer->cells[j]);
+                row.numbers += value_at(&s, j).kind == CSV_NUMBER;
+            }
+            p->rows[p->count++] = row;
+        }
+        after_blank = s.used == 0;
+        if (p->count > 2 && s.at - begin > SAMPLE_BYTES) break;
+    }
+}
+
+static int rows_of_width(const sample *p, int width) {
+    int count = 0;
+    for (int i = 0; i < p->count; i++) count += p->rows[i].count == width;
+    return count;
+}
+
+/* One column, unless most rows have several cells, counting from the first that does. */
+static int commonest_width(const sample *p) {
+    int width = 1, most = 0, several = 0, since = 0;
+    for (int i = 0; i < p->count; i++) {
+        int count = p->rows[i].count;
+        bool cut = count > 1 && !(p->rows[i].comment && i + 1 < p->count);
+        several += cut;
+        since += several > 0;
+        if (cut && rows_of_width(p, count) >= most) most = rows_of_width(p, width = count);
+    }
+    return 2 * several > since ? width : 1;
+}
+
+static void take_sample(sample *p, csv_scanner s, char separator) {
+    memset(p, 0, sizeof *p);
+    s.separator = separator;
+    take_rows(p, s);
+    p->width = commonest_width(p);
+    double numbers = 0, cells = 0;
+    for (const sample_row *row = p->rows; row < p->rows + p->count; row++) {
+        if (row->count != p->width) continue;
+        p->used = (int)gr_max(p->used, row->used);
+        p->agreeing += !row->faulty;
+        numbers += row->numbers;
+        cells += row->filled;
+    }
+    p->numeric = cells > 0 ? numbers / cells : 0;
+}
+
+/* Spaces are in any prose, so they separate only a regular table that is mostly numbers. */
+static bool is_spaced_table(const sample *p) {
+    int numbers = 0;
+    for (const sample_row *row = p->rows; row < p->rows + p->count; row++) {
+        if (row->count != p->width && !row->comment) return false;
+        numbers = row->numbers;
+    }
+    return 2 * numbers >= p->width;
+}
+
+/* The separator that gives the most rows of one width, and then the most numbers. */
+static char detect_separator(sample *p, csv_scanner s) {
+    char best = ',', rival = 0;
+    double best_score = -1;
+    for (const char *candidate = "\t;|, "; *candidate; candidate++) {
+        take_sample(p, s, *candidate);
+        if (p->width == 1 || (*candidate == ' ' && !is_spaced_table(p))) continue;
+        double score = 2 * p->agreeing + p->numeric;
+        if (score == best_score && best != '\t' && *candidate != ' ') rival = *candidate;
+        if (score > best_score) best = *candidate, best_score = score, rival = 0;
+    }
+    if (rival)
+        gr_fail("line %lld could be cut at '%c' or at '%c'; say which with the option 'separator'",
+                line_of(p->rows), best, rival);
+    return best;
+}
+
+/* Takes the line "sep=;", by which a file tells Excel. */
+static char take_declared_separator(csv_scanner *s) {
+    const char *at = s->at + (*s->at == '"');
+    if (s->end - at < 5 || memcmp(at, "sep=", 4) != 0 || !strchr(",;\t| :", at[4])) return 0;
+    gr_csv_skip_line(s);
+    return at[4];
+}
+
+/* ---- The header ---- */
+
+static bool fits(const sample *p, const sample_row *row) {
+    return row->count >= p->used && row->used <= p->width;
+}
+
+static bool tally_columns(sample *p) {
+    p->columns = gr_scratch((size_t)p->width, sizeof *p->columns);
+    for (int i = 0; p->columns && i < p->count; i++) {
+        if (!fits(p, &p->rows[i])) continue;
+        csv_scanner s = reread(&p->rows[i]);
+        for (int j = 0; j < s.used; j++) {
+            csv_kind kind = value_at(&s, j).kind;
+            p->columns[j].numbers += kind == CSV_NUMBER;
+            p->columns[j].words += kind == CSV_WORD;
+        }
+    }
+    return !gr_failed();
+}
+
+/* What a row has in the columns that are mostly numbers. */
+typedef struct evidence {
+    int columns, words, numbers;
+} evidence;
+
+static evidence evidence_of(const sample *p, const sample_row *row) {
+    evidence e = {0};
+    csv_scanner s = reread(row);
+    for (int j = 0; j < p->width; j++) {
+        if (p->columns[j].numbers < gr_max(1, p->columns[j].words)) continue;
+        csv_kind kind = value_at(&s, j).kind;
+        e.columns++;
+        e.words += kind == CSV_WORD;
+        e.numbers += kind == CSV_NUMBER;
+    }
+    return e;
+}
+
+static bool names_numbers(const sample *p, const sample_row *row) {
+    return fits(p, row) && evidence_of(p, row).words > row->numbers;
+}
+
+static bool is_year(double number) { return number >= FIRST_YEAR && number <= LAST_YEAR; }
+
+/* Whether a row's numbers could be names: years above other numbers, or 0, 1, 2 above fractions. */
+static bool has_numbered_names(const sample *p, const sample_row *row) {
+    if (row + 1 == p->rows + p->count || row->numbers < 2) return false;
+    bool years = true, positions = true, years_below = false, fractions_below = false;
+    csv_scanner s = reread(row);
+    for (int j = 0, seen = 0; j < s.used; j++) {
+        csv_value v = value_at(&s, j);
+        if (v.kind != CSV_NUMBER) continue;
+        bool whole = !v.decimal || s.options->decimal;
+        years &= whole && is_year(v.number);
+        positions &= whole && v.number == seen++;
+    }
+    s = reread(row + 1);
+    for (int j = 0; j < s.used; j++) {
+        csv_value v = value_at(&s, j);
+        years_below |= is_year(v.number);
+        fractions_below |= v.kind == CSV_NUMBER && v.number != trunc(v.number);
+    }
+    return (years && !years_below) || (positions && (fractions_below || row->first == CSV_MISSING));
+}
+
+/* Whether one of a row's words comes again below it, as a name seldom does. */
+static bool recurs(const sample *p, const sample_row *row) {
+    csv_scanner s = reread(row);
+    int used = s.used;
+    csv_cell *words = gr_scratch((size_t)used, sizeof *words);
+    if (!words) return false;
+    memcpy(words, s.buffer->cells, (size_t)used * sizeof *words);
+    while (++row < p->rows + p->count) {
+        s = reread(row);
+        for (int j = 0; j < gr_min(used, s.used); j++) {
+            csv_cell cell = s.buffer->cells[j];
+            ptrdiff_t length = cell.end - cell.begin;
+            if (length > 0 && length == words[j].end - words[j].begin &&
+                memcmp(cell.begin, words[j].begin, (size_t)length) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_header(const sample *p, const sample_row *row) {
+    gr_csv_choice choice = row->place.options->header;
+    if (choice != GR_CSV_DETECT) return choice == GR_CSV_YES;
+    evidence e = evidence_of(p, row);
+    if (e.words > row->numbers) return true;
+    if (e.columns == 0 && row->numbers == 0 && !recurs(p, row)) return true;
+    if (e.words > 0 || e.numbers == 0 || has_numbered_names(p, row))
+        gr_fail("line %lld could be the columns' names or the first row; say which with header = "
+                "true or header = false",
+                line_of(row));
+    return false;
+}
+
+/* ---- Titles ---- */
+
+/* A title, a note or a row of group names: it has another width, or gaps and no data. */
+static bool is_slight(const sample *p, const sample_row *row) {
+    if (!fits(p, row)) return row->first != CSV_NUMBER || row->filled == 1;
+    if (row->filled >= p->used - (row->first == CSV_MISSING)) return false;
+    return row->numbers == 0 || (row->filled <= 2 && row->first == CSV_WORD);
+}
+
+/* Lines are passed over as titles only if they are comments, or a header clearly follows. */
+static const sample_row *first_of_table(const sample *p) {
+    const sample_row *first = p->rows, *last = p->rows + p->count - 1;
+    while (first < last && first->comment && !fits(p, first)) first++;
+    const sample_row *full = first, *fitting = first;
+    while (full < last && is_slight(p, full)) full++;
+    while (fitting < full && !fits(p, fitting)) fitting++;
+    bool all_words = fits(p, full) && full->numbers == 0;
+    if (full == first || names_numbers(p, full)) return full;
+    if (names_numbers(p, fitting)) return fitting;
+    if (all_words && full->after_blank) return full;
+    if (fitting == first && !(all_words && first->filled == 1)) return first;
+    gr_fail("line %lld fills %d of the %d cells of line %lld; if it is a title give skip = %lld, "
+            "and if not, skip = 0%s",
+            line_of(first), first->filled, full->count, line_of(full), line_of(full) - 1,
+            first->count == 1 ? " and a separator that is in no cell, such as \";\"" : "");
+    return first;
+}
+
+static void refuse_second_header(const sample *p, const sample_row *first) {
+    for (const sample_row *row = first + 1; row < p->rows + p->count; row++) {
+        if (!row->after_blank || row->numbers > 0 || !fits(p, row)) continue;
+        evidence e = evidence_of(p, row);
+        if (e.words > 0 && e.words == e.columns)
+            gr_fail("line %lld looks like a header, but so does line %lld; give skip = %lld to "
+                    "start at the later, or skip = %lld",
+                    line_of(first), line_of(row), line_of(row) - 1, line_of(first) - 1);
+    }
+}
+
+bool gr_csv_find_table(csv_scanner *s) {
+    sample *p = gr_scratch(1, sizeof *p);
+    if (!p) return false;
+    const gr_csv_options *options = s->options;
+    char separator = take_declared_separator(s);
+    while (s->next_line <= options->skip && s->at < s->end) gr_csv_skip_line(s);
+    if (options->separator) separator = options->separator;
+    take_sample(p, *s, separator ? separator : detect_separator(p, *s));
+    if (!GR_REQUIRE(p->count > 0, "it is empty") || !tally_columns(p)) return false;
+    const sample_row *first = options->has_skip ? p->rows : first_of_table(p);
+    if (!options->has_skip) refuse_second_header(p, first);
+    *s = first->place;
+    return is_header(p, first);
+}

@@ -1,0 +1,157 @@
+/* Text files as UTF-8: zlib decompresses them and iconv converts them. */
+#include "runtime/io/text.h"
+
+#include <iconv.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "kernels/kernel.h"
+#include "runtime/core/pool.h"
+#include "runtime/io/stream.h"
+
+enum { PIECE = 1 << 16, WITH_GZIP_HEADER = 16, UTF8_PER_BYTE = 4, LONGEST_ACCENTED_RUN = 3 };
+
+static const gr_span NO_TEXT = {NULL, NULL};
+
+static size_t size_of(gr_span text) { return (size_t)(text.end - text.begin); }
+
+static gr_span new_text(size_t bytes) {
+    char *begin = gr_failed() ? NULL : gr_scratch(bytes + 1, 1);
+    return begin ? (gr_span){begin, begin + bytes} : NO_TEXT;
+}
+
+static bool has_prefix(gr_span text, const char *prefix, size_t length) {
+    return size_of(text) >= length && memcmp(text.begin, prefix, length) == 0;
+}
+#define STARTS(text, literal) has_prefix(text, literal, sizeof(literal) - 1)
+
+int64_t gr_count_lines(const char *begin, const char *end) {
+    int64_t count = 0;
+    for (const char *at = begin; (at = memchr(at, '\n', (size_t)(end - at))); at++) count++;
+    for (const char *at = begin; (at = memchr(at, '\r', (size_t)(end - at))); at++)
+        count += gr_line_end(at, end) == 1;
+    return count;
+}
+
+static bool within(int64_t bytes, int64_t most) {
+    return GR_REQUIRE(bytes <= most, "it holds more than %lld bytes; max_bytes raises that limit",
+                      (long long)most);
+}
+
+/* ---- gzip ---- */
+
+/* Returns the size of all the members together. With `out` NULL, it only counts. */
+static int64_t inflate_all(gr_span packed, char *out, int64_t most) {
+    Bytef piece[PIECE];
+    z_stream z = {.next_in = (Bytef *)packed.begin};
+    int64_t size = 0;
+    int status = inflateInit2(&z, MAX_WBITS + WITH_GZIP_HEADER);
+    while (status == Z_OK && gr_keep_reading()) {
+        z.avail_in = (uInt)gr_min(packed.end - (char *)z.next_in, PIECE);
+        z.next_out = piece;
+        z.avail_out = PIECE;
+        status = inflate(&z, Z_NO_FLUSH);
+        if (!within(size + PIECE - z.avail_out, most)) break;
+        if (out) memcpy(out + size, piece, PIECE - z.avail_out);
+        size += PIECE - z.avail_out;
+        if (status == Z_STREAM_END && (char *)z.next_in < packed.end) status = inflateReset(&z);
+    }
+    inflateEnd(&z);
+    if (status != Z_STREAM_END) gr_fail("its gzip stream is damaged or cut short");
+    return size;
+}
+
+/* Counting first refuses a damaged or oversized stream before any memory is taken. */
+static gr_span decompress(gr_span packed, int64_t most) {
+    gr_span text = new_text((size_t)inflate_all(packed, NULL, most));
+    if (text.begin) inflate_all(packed, text.begin, most);
+    return text;
+}
+
+/* ---- Encodings ---- */
+
+/* Converts into `out`, and shortens that to what was written. Returns where it stopped. */
+static char *convert(gr_span text, const char *encoding, gr_span *out) {
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    size_t left = size_of(text), room = size_of(*out);
+    out->end = out->begin;
+    if (!GR_REQUIRE((intptr_t)converter != -1, "iconv knows no encoding \"%s\"", encoding))
+        return text.begin;
+    iconv(converter, &text.begin, &left, &out->end, &room);
+    if (left == 0) iconv(converter, NULL, NULL, &out->end, &room);
+    iconv_close(converter);
+    return text.begin;
+}
+
+static gr_span decode_as(gr_span text, const char *encoding) {
+    gr_span out = new_text(size_of(text) * UTF8_PER_BYTE);
+    if (out.begin && convert(text, encoding, &out) != text.end)
+        gr_fail("line %lld is not %s text; name the file's own with the option 'encoding'",
+                1 + (long long)gr_count_lines(out.begin, out.end), encoding);
+    return out;
+}
+
+/* By the byte-order mark, or else by the zeroes that an ASCII character has in UTF-16. */
+static const char *wide_encoding(gr_span text) {
+    if (STARTS(text, "\xff\xfe\0\0") || STARTS(text, "\0\0\xfe\xff")) return "UTF-32";
+    if (STARTS(text, "\xff\xfe") || STARTS(text, "\xfe\xff")) return "UTF-16";
+    if (size_of(text) < 2 || !text.begin[0] == !text.begin[1]) return NULL;
+    return text.begin[0] ? "UTF-16LE" : "UTF-16BE";
+}
+
+static bool is_ascii(char byte) { return (unsigned char)byte < 0x80; }
+
+/* Any bytes are valid Latin-1, so this looks at their spacing: Western words have a few accents,
+ * where those of other scripts are all outside ASCII. Returns the first such word, or the end. */
+static const char *other_script(gr_span text) {
+    for (int run = 0; text.begin < text.end; text.begin++) {
+        run = is_ascii(*text.begin) ? 0 : run + 1;
+        if (run > LONGEST_ACCENTED_RUN) break;
+    }
+    return text.begin;
+}
+
+static gr_span decode_narrow(gr_span text) {
+    gr_span rest = text;
+    while (rest.begin < rest.end && is_ascii(*rest.begin)) rest.begin++;
+    size_t mark = gr_pool_begin();
+    gr_span copy = new_text(size_of(rest));
+    const char *invalid = copy.begin ? convert(rest, "UTF-8", &copy) : text.end;
+    gr_pool_end(mark);
+    if (invalid == text.end) return text;
+    if (invalid == rest.begin && other_script(rest) == text.end)
+        return decode_as(text, "WINDOWS-1252"); /* Latin-1, as spreadsheets write it */
+    gr_fail(
+        "line %lld is not UTF-8, and the file does not look like Latin-1; name its encoding, as "
+        "in encoding = \"WINDOWS-1251\"",
+        1 + (long long)gr_count_lines(text.begin, invalid));
+    return NO_TEXT;
+}
+
+static gr_span decode(gr_span text, const char *encoding) {
+    if (STARTS(text, "PK\3\4") || STARTS(text, "\xd0\xcf\x11\xe0")) {
+        gr_fail("it is a workbook or a zip archive, not text; save it as CSV, or unpack it");
+        return NO_TEXT;
+    }
+    if (!encoding) encoding = wide_encoding(text);
+    text = encoding ? decode_as(text, encoding) : decode_narrow(text);
+    if (gr_failed()) return NO_TEXT;
+    if (STARTS(text, "\xef\xbb\xbf")) text.begin += 3;
+    const char *zero = memchr(text.begin, 0, size_of(text));
+    if (zero)
+        gr_fail("line %lld holds a zero byte, so the file is damaged or is not text",
+                1 + (long long)gr_count_lines(text.begin, zero));
+    return text;
+}
+
+gr_span gr_read_text(const char *path, const char *encoding, int64_t most_bytes) {
+    gr_source source;
+    if (!gr_open_source(&source, path)) return NO_TEXT;
+    char *bytes = within(source.size, most_bytes) ? gr_take_text(&source, source.size) : NULL;
+    gr_close_source(&source);
+    if (!bytes) return NO_TEXT;
+    gr_span text = {bytes, bytes + source.size};
+    if (STARTS(text, "\x1f\x8b")) text = decompress(text, most_bytes);
+    if (!gr_failed()) text = decode(text, encoding);
+    return gr_failed() ? NO_TEXT : text;
+}

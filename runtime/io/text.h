@@ -1,0 +1,34 @@
+/* Text files as UTF-8, however they were encoded or compressed. */
+#ifndef GRAIN_TEXT_H
+#define GRAIN_TEXT_H
+
+#include "runtime/core/error.h"
+#include "runtime/core/interrupt.h"
+
+/* Bytes in the pool, followed by one more that their owner may write. */
+typedef struct gr_span {
+    char *begin, *end;
+} gr_span;
+
+/* Reads a file of at most `most_bytes`, gzipped or not. `encoding` is a name for iconv. With NULL,
+ * the file is UTF-8, UTF-16, UTF-32 or Latin-1. The result has no byte-order mark and no zeroes. */
+gr_span gr_read_text(const char *path, const char *encoding, int64_t most_bytes);
+
+/* The length of the line end at `at`, or 0. Python on Windows is apt to write CR CR LF. */
+static inline int gr_line_end(const char *at, const char *end) {
+    if (*at != '\r') return *at == '\n';
+    if (end - at > 1 && at[1] == '\n') return 2;
+    return end - at > 2 && at[1] == '\r' && at[2] == '\n' ? 3 : 1;
+}
+
+/* For a reader's loop: false after a failure, which an interruption becomes. */
+static inline bool gr_keep_reading(void) {
+    if (__atomic_load_n(&gr_interrupt_requested, __ATOMIC_RELAXED) && gr_take_interrupt())
+        gr_fail("interrupted");
+    return !gr_failed();
+}
+
+/* How many line ends lie between two places. */
+int64_t gr_count_lines(const char *begin, const char *end);
+
+#endif

@@ -1,0 +1,272 @@
+local grain = require "grain"
+local system = require "spec.support.system"
+
+local path = system.folder() .. "/table.csv"
+
+local function read(text, options)
+   return grain.data.read_csv(system.write(path, text), options)
+end
+
+--- The names and then the rows, with false for a missing cell.
+local function grid(text, options)
+   local frame = read(text, options)
+   local rows = { frame.columns }
+   for j, name in ipairs(frame.columns) do
+      local column = frame:column(name)
+      for i, cell in ipairs(grain.is_tensor(column) and column:totable() or column) do
+         rows[i + 1] = rows[i + 1] or {}
+         rows[i + 1][j] = cell == cell and cell
+      end
+   end
+   assert.equal(#rows - 1, frame.rows)
+   return rows
+end
+
+local function through(command, text)
+   system.write(path, text)
+   assert.equal(0, select(2, system.run(("%s < %s > %s.out"):format(command, path, path))))
+   return system.read(path .. ".out")
+end
+
+local CLEAN = "town,price,count\nOrléans,1.5,3\nMalmö,-0.25,\n,1234.5,7\nOslo,12,8\n"
+local EXPECTED = {
+   { "town", "price", "count" },
+   { "Orléans", 1.5, 3 },
+   { "Malmö", -0.25, false },
+   { false, 1234.5, 7 },
+   { "Oslo", 12, 8 },
+}
+
+local function with(pattern, replacement, text)
+   return ((text or CLEAN):gsub(pattern, replacement))
+end
+
+describe("read_csv gives the clean file's result for", function()
+   local german = with("[,.]", { [","] = ";", ["."] = "," })
+   local marked = "\239\187\191" .. CLEAN
+   for name, text in pairs({
+      ["the clean file"] = CLEAN,
+      semicolons = with(",", ";"),
+      tabs = with(",", "\t"),
+      bars = with(",", "|"),
+      ["aligned columns"] = 'town  price count\nOrléans   1.5 3\nMalmö\t-0.25 NA\n "" 1234.5 7  \nOslo 12 8',
+      ["spaces around cells"] = with(",", " ,\194\160 "),
+      ["Excel's sep line"] = "sep=:\n" .. with(",", ":"),
+      ["trailing separators"] = with("\n", ",\n"),
+      ["trailing separators below the header"] = with("count,", "count", with("\n", ",\n")),
+      ["decimal commas"] = german,
+      ["decimal commas in quotes"] = with("(%-?%d+)%.(%d+)", '"%1,%2"'),
+      ["thousands after commas"] = with("1234.5", '"1,234.5"'),
+      ["thousands after points"] = with("1234", "1.234", german),
+      ["thousands after narrow spaces"] = with("1234", "1\226\128\175234", german),
+      ["exponents and signs"] = with("1234.5", "+1.2345E3", with("%-0.25", "\226\136\146.25")),
+      ["quotes everywhere"] = with("([^,\n]*)([,\n])", '"%1"%2'),
+      CRLF = with("\n", "\r\n"),
+      CR = with("\n", "\r"),
+      ["CR CR LF"] = with("\n", "\r\r\n"),
+      ["no last line end"] = CLEAN:sub(1, -2),
+      ["blank rows"] = "\n" .. with("3\n", "3\n\n  \n,,\n") .. ",,\n\n",
+      ["a title"] = "Prices\n" .. CLEAN,
+      ["a title with separators and quotes"] = '"Big" towns, by price, 2024\n\n' .. german,
+      ["a title from a spreadsheet"] = "Prices,,\nRows,4,\n,,\n" .. CLEAN,
+      ["a row of group names"] = ",Sales,\n" .. CLEAN,
+      comments = "# one\n# two, three\n" .. CLEAN,
+      ["a byte-order mark"] = marked,
+      ["Latin-1"] = through("iconv -f UTF-8 -t LATIN1", CLEAN),
+      ["UTF-16LE"] = through("iconv -f UTF-8 -t UTF-16LE", marked),
+      ["UTF-16BE"] = through("iconv -f UTF-8 -t UTF-16BE", marked),
+      ["UTF-16 without a mark"] = through("iconv -f UTF-8 -t UTF-16LE", CLEAN),
+      ["UTF-32"] = through("iconv -f UTF-8 -t UTF-32LE", marked),
+      gzip = through("gzip", CLEAN),
+      ["joined gzip files"] = through("gzip", CLEAN:sub(1, 20)) .. through("gzip", CLEAN:sub(21)),
+   }) do
+      it(name, function()
+         assert.same(EXPECTED, grid(text))
+         assert.is_true(require("grain.files.csv").recognises(text))
+      end)
+   end
+
+   it("the usual spellings of missing", function()
+      for word in ("NA N/A n/a NaN nan NULL null None #N/A <NA> \\N ?"):gmatch("%S+") do
+         assert.same(EXPECTED, grid(with("\n,", "\n" .. word .. ",", with(",\n", "," .. word .. "\n"))))
+      end
+      for word in ("- -- . na none Missing #DIV/0! #VALUE!"):gmatch("%S+") do
+         assert.same(EXPECTED, grid(with(",\n", "," .. word .. "\n")))
+         assert.equal(word, grid(with("Oslo", word))[5][1])
+      end
+   end)
+
+   it("no header", function()
+      assert.same({ { "column1", "column2", "column3" }, unpack(EXPECTED, 2) }, grid(CLEAN:match("\n(.*)")))
+      assert.same(EXPECTED, grid(german:match("\n(.*)"), { names = EXPECTED[1] }))
+      assert.same({ { "column1", "column2" }, { 1.5, 2.5 }, { 3.5, 4.5 } }, grid("1,5;2,5\n3,5;4,5"))
+      assert.same({ { "column1", "column2" }, { 0, 1 }, { 2, 3 } }, grid("# a note\n0 1\n2 3"))
+   end)
+end)
+
+describe("read_csv", function()
+   it("reads separators, quotes and line ends inside quotes", function()
+      assert.same(
+         { { "a", "b" }, { ' x, "y"\nz', 1 }, { '5" nail', 2 } },
+         grid('a,b\r\n" x, ""y""\r\nz",1\r\n5" nail,2')
+      )
+      assert.raises("line 4 has 1 cell,", read, 'a,b\n"x\ny",1\n2\n3,4')
+   end)
+
+   it("names every column once", function()
+      assert.same({ "column1", "x", "x.1", "x.2", "x.1.1" }, read(",x,x,x,x.1\n0,1,2,3,4").columns)
+      assert.same({ { "a", "column2", "c" }, { 1, 2, 3 } }, grid("Title\na,,c\n1,2,3"))
+   end)
+
+   it("reads a header alone, one column, and words alone", function()
+      assert.same({ { "a", "b" } }, grid("a,b\n"))
+      assert.same({ { "x" }, { 1 }, { false }, { 2 } }, grid('x\n1\n""\n2\n\n'))
+      assert.same({ { "full name" }, { "Ann Lee" }, { "Bo Ek" } }, grid("full name\nAnn Lee\nBo Ek"))
+      assert.same({ { "a", "b" }, { "c", "d" } }, grid("Title\n\na,b\nc,d"))
+   end)
+
+   it("rounds each number as Lua does", function()
+      local texts =
+         { "9007199254740993.0", "1e23", "2.2250738585072011e-308", "5e-324", "0." .. ("3"):rep(60), "-inf" }
+      math.randomseed(1)
+      for i = #texts + 1, 30000 do
+         texts[i] = ("%." .. math.random(20) .. "g"):format((math.random() - 0.5) * 10 ^ math.random(-30, 30))
+      end
+      for i, number in ipairs(read("x\n" .. table.concat(texts, "\n")):column("x"):totable()) do
+         assert.equal(tonumber(texts[i]), number, texts[i])
+      end
+   end)
+
+   it("keeps as text what is only like a number", function()
+      for word in ("9007199254740993 1e999 0x10 1.2.3 12,34,5 2024-01-31 1e + 5% 1,234,56"):gmatch("%S+") do
+         assert.same({ { "a", "b" }, { word, 1 } }, grid(("a;b\n%s;1"):format(word)))
+      end
+      assert.same({ { "zip" }, { "01234" } }, grid("zip\n01234", { text = { "zip" } }))
+      assert.same({ { "a" }, { "NA" } }, grid("a\nNA", { usual_missing = false }))
+   end)
+
+   it("settles a doubtful mark by the file's other numbers", function()
+      assert.same({ 1234, 0.5 }, grid("a;b\n1,234;0.5")[2])
+      assert.same({ 1234, 0.5 }, grid("a;b\n1.234;0,5")[2])
+      assert.same({ 1.234, 0.5 }, grid("a;b\n1,234;0,5")[2])
+      assert.same({ 1.234, 5 }, grid("a,b\n1.234,5")[2])
+      assert.same({ 1234, 1234567 }, grid("a;b\n1,234;1,234,567")[2])
+   end)
+
+   it("keeps text out of Lua's heap", function()
+      system.run(("(echo id,text; seq 200000 | sed 's/.*/&,a sentence about &/') > %s"):format(path))
+      collectgarbage()
+      local before = collectgarbage("count")
+      local frame = grain.data.read_csv(path)
+      assert.is_true(collectgarbage("count") - before < 200)
+      assert.equal("a sentence about 200000", frame:column("text")[200000])
+   end)
+end)
+
+describe("a CSV file", function()
+   it("loads as its columns, and lists them", function()
+      local columns = grain.load(system.write(path, "a;b\nx;1,234"), { decimal = "," })
+      assert.same({ { "x" }, { 1.234 } }, { columns.a, columns.b:totable() })
+      local listing = grain.inspect(system.write(path, CLEAN))
+      assert.same({ name = "town", shape = { 4 }, dtype = "string" }, listing[1])
+      assert.same({ name = "count", shape = { 4 }, dtype = "float64" }, listing[3])
+   end)
+end)
+
+describe("read_csv stops at what is ambiguous, until an option decides:", function()
+   -- The text, the message, the option, and then the last row and the count of rows.
+   for _, case in ipairs({
+      { "a;b\n1,234;5", "line 2: the mark in 1,234 could be", { decimal = "," }, { 1.234, 5 }, 1 },
+      { "a;b\n1.234;5", "line 2: the mark in 1.234 could be", { decimal = "," }, { 1234, 5 }, 1 },
+      {
+         "a;b\n1.5;1\n2;2,5",
+         "line 2 has a decimal point (1.5) but line 3",
+         { decimal = "." },
+         { 2, "2,5" },
+         2,
+      },
+      { "a;b|c\nd;e|f", "line 1 could be cut at ';' or at '|'", { separator = "|" }, { "d;e", "f" }, 1 },
+      { "x\n1,5\n2,5", "line 1 fills 1 of the 2 cells of line 2", { separator = ";" }, { 2.5 }, 2 },
+      { "Title\n1,2\n3,4", "give skip = 1", { skip = 1 }, { 3, 4 }, 2 },
+      { "Title,\na,b\nc,d", "give skip = 1", { skip = 1 }, { "c", "d" }, 1 },
+      {
+         "By,me\nOn,Monday\n\na,b\n1,2\n3,4\n5,6",
+         "so does line 4; give skip = 3",
+         { skip = 3 },
+         { 5, 6 },
+         3,
+      },
+      {
+         "land,2019,2020\nPeru,3,4",
+         "line 1 could be the columns' names",
+         { header = true },
+         { "Peru", 3, 4 },
+         1,
+      },
+      { "0,1\n0.5,2", "line 1 could be the columns' names", { header = false }, { 0.5, 2 }, 2 },
+      { "id,7\n1,2", "line 1 could be the columns' names", { header = true }, { 1, 2 }, 1 },
+      { "red,y\nblue,y", "line 1 could be the columns' names", { header = false }, { "blue", "y" }, 2 },
+      { "x\n1\n\n2", "line 3 is blank", { blank_rows = "missing" }, { 2 }, 3 },
+      { "x\n1\n\n2", "line 3 is blank", { blank_rows = "skip" }, { 2 }, 2 },
+      {
+         "a,b\nx,1\ny,2\nTotal,3\n,\n",
+         'line 4 ("Total") looks like a row of totals',
+         { footer = 1 },
+         { "y", 2 },
+         2,
+      },
+      { "a,b\nx,1\nTotal,3", "footer = 0 keeps it", { footer = 0 }, { "Total", 3 }, 2 },
+      { "a,b\nkg,m\n1,2\n3,4\n5,6", 'line 2: "kg" is not a number', { drop = { 2 } }, { 5, 6 }, 3 },
+      { "a,b\n-,-\n1,2", "line 2 has no number, so it may be a row of units", { drop = { 2 } }, { 1, 2 }, 1 },
+      { "a\n1\n2\n3\nlost", "the rest of column 'a'", { missing = { "lost" } }, { false }, 4 },
+      { "a\n1\n2\n3\n4+", 'line 5: "4+" is not a number', { text = { "a" } }, { "4+" }, 4 },
+      { "a,b\n1,2\n3\n4,5,6\n7,8", "line 3 has 1 cell, but line 1 has 2", { drop = { 4, 3 } }, { 7, 8 }, 2 },
+      { "a,b\n1,2\n3,5,\n7,8", "line 3 has 3 cells", { drop = { 3 } }, { 7, 8 }, 2 },
+      { 'a\tb\n1\tx\n2\t"y', "line 3: a quote is never closed", { quotes = false }, { 2, '"y' }, 2 },
+      { 'a,b\n1,"x" y', "line 2: text follows a closing quote", { quotes = false }, { 1, '"x" y' }, 1 },
+      {
+         "a,b\n1,\204\232\240\251",
+         "line 2 is not UTF-8",
+         { encoding = "WINDOWS-1251" },
+         { 1, "Миры" },
+         1,
+      },
+      { "a,b\n1,é\n2,\233", "line 3 is not UTF-8", { encoding = "LATIN1" }, { 2, "é" }, 2 },
+   }) do
+      it(case[2], function()
+         assert.raises(case[2], read, case[1])
+         local rows = grid(case[1], case[3])
+         assert.same({ case[4], case[5] }, { rows[#rows], #rows - 1 })
+      end)
+   end
+end)
+
+describe("read_csv refuses", function()
+   it("what is no table", function()
+      assert.raises("read_csv: " .. path .. ": it is empty", read, "")
+      assert.raises("it is empty", read, " \n\n")
+      assert.raises("it is empty", read, CLEAN, { skip = 99, footer = 99 })
+      assert.raises("workbook", read, "PK\3\4 and so on")
+      assert.raises("line 2 holds a zero byte", read, "a,b\n1,\0")
+      assert.raises("line 1 is not UTF-16 text", read, "\255\254a\0b")
+      assert.raises("gzip stream is damaged or cut short", read, through("gzip", CLEAN):sub(1, -3))
+      assert.raises("No such file", grain.data.read_csv, path .. ".absent")
+      assert.raises("not a regular file", grain.data.read_csv, system.folder())
+   end)
+
+   it("what passes a limit", function()
+      assert.raises("more than 10 bytes", read, CLEAN, { max_bytes = 10 })
+      assert.raises("more than 999 bytes", read, through("gzip", CLEAN:rep(99)), { max_bytes = 999 })
+      assert.raises("more than the limit of 1048576 cells", read, ("1,"):rep(2 ^ 20))
+      system.run("truncate -s 5G " .. path)
+      assert.raises("more than 4294967296 bytes", grain.data.read_csv, path)
+   end)
+
+   it("bad options", function()
+      assert.raises("did you mean 'separator'", read, CLEAN, { seperator = ";" })
+      assert.raises("'separator' must be one ASCII character", read, CLEAN, { separator = "1" })
+      assert.raises("iconv knows no encoding", read, CLEAN, { encoding = "runes" })
+      assert.raises("'names' has 1, but line 1 has 3 cells", read, CLEAN, { names = { "a" } })
+      assert.raises("'text' names \"twon\", which is no column", read, CLEAN, { text = { "twon" } })
+   end)
+end)

@@ -1,0 +1,107 @@
+local grain = require "grain"
+local system = require "spec.support.system"
+
+local path = system.folder() .. "/table.csv"
+
+local function read(text)
+   return grain.data.read_csv(system.write(path, text))
+end
+
+local TEXT = "kind,x,y\nb,1,0.5\n\na,,2\n,3,\nb,8,4\n"
+
+describe("a frame", function()
+   local frame = read(TEXT)
+
+   it("describes itself", function()
+      assert.same({ { "kind", "x", "y" }, 4 }, { frame.columns, frame.rows })
+      assert.same({ kind = "text", x = "number", y = "number" }, frame.types)
+      local expected = [[
+Frame of 4 rows and 3 columns
+  kind  text    "b", "a", NaN, ... (1 missing)
+  x     number  1, NaN, 3, ... (1 missing)
+  y     number  0.5, 2, NaN, ... (1 missing)]]
+      assert.equal(expected, tostring(frame))
+   end)
+
+   it("gives copies of its columns, by name or position", function()
+      frame:column("x"):zero_()
+      assert.close({ 1, 0 / 0, 3, 8 }, frame:column(2))
+      assert.equal("float64", frame:column(-1).dtype)
+      assert.raises("unknown column 'knd' (did you mean 'kind'?)", frame.column, frame, "knd")
+      assert.raises("position 0 is outside 1..3", frame.column, frame, 0)
+      assert.raises("'self' must be a Frame", frame.column, "x")
+   end)
+
+   it("makes a tensor, filling missing cells only when told how", function()
+      local x = frame:tensor({ "y", "x" }, { fill = 0 })
+      assert.same({ "float32", { { 0.5, 1 }, { 2, 0 }, { 0, 3 }, { 4, 8 } } }, { x.dtype, x:totable() })
+      assert.same({ 1, 4, 3, 8 }, frame:tensor("x", { fill = "mean", dtype = "int64" }):totable())
+      assert.same({ 3, 2 }, frame:tensor({ "x", "y" }, { fill = { x = "median", y = 9 } })[2]:totable())
+      assert.close({ 1, 0 / 0, 3, 8 }, frame:tensor("x", { fill = 0 / 0 }))
+      assert.same({ { 1, 7 } }, read("a,b\n1,"):tensor({ fill = 7 }):totable())
+      assert.same({ 0, 2 }, read("a,b"):tensor().shape)
+      assert.raises("column 'x' at line 4 is missing", frame.tensor, frame, { "y", "x" })
+      assert.raises(
+         "column 'y' at line 5 is missing",
+         frame.tensor,
+         frame,
+         { "y", "x" },
+         { fill = { x = 0 } }
+      )
+      assert.raises("unknown column 'z'", frame.tensor, frame, "x", { fill = { z = 0 } })
+      assert.raises("there is no mean", frame.tensor, read("a,b\n1,"), { fill = "mean" })
+   end)
+
+   it("makes no tensor of text, or of values that the dtype would change", function()
+      assert.raises("column 'kind' holds text (\"b\" at line 2)", frame.tensor, frame)
+      assert.raises(
+         "int64 cannot hold the cell of column 'y' at line 2",
+         frame.tensor,
+         frame,
+         "y",
+         { fill = 0, dtype = "int64" }
+      )
+      assert.raises("float32 cannot hold", frame.tensor, read("a\n1e60"))
+   end)
+
+   it("codes a column by its sorted levels, or by given ones", function()
+      local codes, levels = frame:codes("kind")
+      assert.same({ "int64", { 1, 0, -1, 1 }, { "a", "b" } }, { codes.dtype, codes:totable(), levels })
+      assert.same({ 0, 2, -1, 0 }, frame:codes("kind", { "b", "c", "a" }):totable())
+      assert.same({ 1, 3, 8 }, (select(2, frame:codes("x"))))
+      assert.raises(
+         "\"a\" at line 4 of column 'kind' is not among the levels",
+         frame.codes,
+         frame,
+         "kind",
+         { "b" }
+      )
+      assert.raises("a list of distinct strings", frame.codes, frame, "kind", { "a", "b", "a" })
+   end)
+
+   it("outlives the scope that read it", function()
+      assert.equal("a", grain.scope(read, TEXT):column("kind")[2])
+   end)
+end)
+
+describe("read_bytes", function()
+   it("gives each byte", function()
+      local x = grain.data.read_bytes(system.write(path, "a\0\r\n\255"))
+      assert.same({ "uint8", { 97, 0, 13, 10, 255 } }, { x.dtype, x:totable() })
+      assert.same({ 0 }, grain.data.read_bytes(system.write(path, "")).shape)
+      assert.raises(
+         "read_bytes: " .. path .. ".absent: No such file",
+         grain.data.read_bytes,
+         path .. ".absent"
+      )
+   end)
+
+   it("reads 3 GB without growing Lua's heap", function()
+      system.run(("truncate -s 3G %s.big; printf z >> %s.big"):format(path, path))
+      local code = [[
+         local x = grain.data.read_bytes(%q)
+         print(x:numel(), x:item(-1), collectgarbage("count") < 4096)]]
+      assert.equal("3221225473\t122\ttrue\n", (system.run(system.lua(code:format(path .. ".big")))))
+      os.remove(path .. ".big")
+   end)
+end)
