@@ -1,4 +1,5 @@
-/* What downloads call through the FFI. bridge.h gives the conventions. It is not public. */
+/* What downloads and their cache call through the FFI. bridge.h gives the conventions. It is not
+ * public. */
 #ifndef GRAIN_DOWNLOADS_H
 #define GRAIN_DOWNLOADS_H
 
@@ -6,7 +7,25 @@
 
 #pragma GCC visibility push(default)
 
-int grb_download(grb_state *state, const char *url, const char *path, const char *sha256);
+typedef struct gr_download gr_download;
+
+typedef struct grb_response {
+    double received, expected;
+    int status;
+    const char *headers;
+} grb_response;
+
+/* These follow runtime/io/download.h. `digest` is "sha256", "sha256 unzipped" or "git". */
+gr_download *grb_download_begin(const char *url, const char *token, int patience, const char *path,
+                                const char *checksum, const char *digest);
+bool grb_download_advance(gr_download *download, grb_response *response);
+int grb_download_end(gr_download *download);
+
+/* These two create the folders that `path` lies in. */
+int grb_write_note(const char *path, const char *text);
+/* Makes `path` a symbolic link, written as `link`, to `file`; or failing that, moves `file` there.
+ */
+int grb_link(const char *path, const char *link, const char *file);
 
 #pragma GCC visibility pop
 #endif

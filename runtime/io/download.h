@@ -1,15 +1,49 @@
-/* Fetching a file of known content. */
+/* Fetching a file of known content, a step at a time, so that the caller can report and give up. */
 #ifndef GRAIN_DOWNLOAD_H
 #define GRAIN_DOWNLOAD_H
 
-/* Creates `path`, and its folders, only if the whole download has this SHA-256. That of a gzipped
- * file is taken after decompression, so that a mirror may have compressed it differently. */
-void gr_download(const char *url, const char *path, const char *sha256);
+#include <stdbool.h>
 
-/* What the network module offers. */
+typedef enum gr_digest {
+    GR_SHA256,
+    GR_SHA256_UNZIPPED, /* after decompression, so that a mirror may compress differently */
+    GR_GIT_SHA1         /* the name that Git gives to the content */
+} gr_digest;
+
+typedef struct gr_request {
+    const char *url;
+    const char *token; /* or NULL. No redirect carries it to another host. */
+    int patience;      /* the seconds of silence to put up with */
+    const char *path;  /* NULL asks only for the headers */
+    const char *checksum;
+    gr_digest digest;
+} gr_request;
+
+typedef struct gr_response {
+    double received, expected; /* bytes. `expected` is 0 while unknown. */
+    int status;                /* 0 before an answer */
+    const char *headers;       /* of each redirect too */
+} gr_response;
+
+typedef struct gr_download gr_download;
+
+/* NULL on failure. */
+gr_download *gr_download_begin(const gr_request *request);
+/* Works for at most a moment, and returns whether there is more to do. It never fails. */
+bool gr_download_advance(gr_download *download, gr_response *response);
+/* Creates the file, if it all arrived and has the checksum; otherwise fails. Frees the headers. */
+void gr_download_end(gr_download *download);
+
+/* Creates the folders that `path` lies in. A failure shows when the file itself is created. */
+void gr_make_folders(const char *path);
+
+/* What the network module offers. `open` writes to `file`, or with NULL asks for the headers. */
+typedef struct gr_connection gr_connection;
 typedef struct gr_net {
-    void (*fetch)(const char *url, const char *path);
-    void (*sha256)(const char *path, char hex[65]);
+    gr_connection *(*open)(const gr_request *request, const char *file);
+    bool (*advance)(gr_connection *connection, gr_response *response);
+    void (*close)(gr_connection *connection);
+    void (*checksum)(const char *path, gr_digest digest, char hex[65]);
 } gr_net;
 
 #endif

@@ -191,7 +191,8 @@ end
 ---@param path string
 ---@param sha256 string
 function native.download(url, path, sha256)
-   check(C.grb_download(state, url, path, sha256))
+   local download = require "grain.download"
+   download({ url = url, path = path, checksum = sha256, digest = "sha256 unzipped" })
 end
 
 -- The library and the system -------------------------------------------------------------------
