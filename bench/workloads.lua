@@ -44,37 +44,8 @@ function workloads.cnn()
    return model, grain.randn(64, 1, 28, 28), grain.randint(0, 10, { 64 })
 end
 
-local Residual = grain.Chain:extend("Residual")
-
-function Residual:init(inputs, outputs, stride)
-   local function unit(from, kernel, step)
-      return chain.Sequential({
-         chain.Conv2d(from, outputs, kernel, { stride = step, padding = (kernel - 1) / 2, bias = false }),
-         chain.BatchNorm(outputs),
-      })
-   end
-   self.first = unit(inputs, 3, stride)
-   self.second = unit(outputs, 3, 1)
-   self.shortcut = stride == 1 and chain.Identity() or unit(inputs, 1, stride)
-end
-
-function Residual:forward(x)
-   return (self.second(self.first(x):relu()) + self.shortcut(x)):relu()
-end
-
 function workloads.resnet()
-   local model = chain.Sequential({
-      chain.Conv2d(3, 16, 3, { padding = 1, bias = false }),
-      chain.BatchNorm(16),
-      grain.relu,
-   })
-   local channels = 16
-   for _, width in ipairs({ 16, 16, 16, 32, 32, 32, 64, 64, 64 }) do
-      model:append(Residual(channels, width, width / channels))
-      channels = width
-   end
-   model:append(grain.global_avg_pool):append(chain.Linear(64, 10))
-   return model, grain.randn(64, 3, 32, 32), grain.randint(0, 10, { 64 })
+   return grain.models.ResNet(20), grain.randn(64, 3, 32, 32), grain.randint(0, 10, { 64 })
 end
 
 function workloads.lstm()

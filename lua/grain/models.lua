@@ -1,0 +1,12 @@
+-- `grain.models`: well-known networks, and their pretrained weights.
+
+return require "grain.lazy"({}, {
+   submodules = {},
+   members = {
+      ["grain.models.gpt2"] = { "GPT2" },
+      ["grain.models.preprocessor"] = { "preprocessor" },
+      ["grain.models.pretrained"] = { "from_pretrained" },
+      ["grain.models.resnet"] = { "ResNet" },
+      ["grain.models.tokenizer"] = { "tokenizer" },
+   },
+})
