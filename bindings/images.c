@@ -1,10 +1,7 @@
-/* Images, and the folders that hold them, for Lua. */
+/* Images, for Lua. */
 #include "bindings/images.h"
 
-#include <errno.h>
-#include <fts.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "bindings/handles.h"
 #include "runtime/graph/trace.h"
@@ -70,33 +67,3 @@ int grb_finish_images(grb_state *state, gr_image_batch *batch) {
 }
 
 void grb_free_images(gr_image_batch *batch) { gr_image_batch_free(batch); }
-
-/* ---- Folders ---- */
-
-grb_tree *grb_open_tree(const char *root) {
-    FTS *tree = fts_open((char *[]){(char *)root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
-    if (!tree) gr_fail("%s: %s", root, strerror(errno));
-    return (grb_tree *)tree;
-}
-
-int grb_next_in_tree(grb_tree *tree, const char **path) {
-    for (FTSENT *entry; (entry = fts_read((FTS *)tree));) {
-        *path = entry->fts_path;
-        if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
-            fts_set((FTS *)tree, entry, FTS_SKIP);
-            continue;
-        }
-        switch (entry->fts_info) {
-        case FTS_DP: continue;
-        case FTS_D: return 2;
-        case FTS_DC: return gr_fail("%s: it links to a folder that holds it", *path), -1;
-        case FTS_DNR:
-        case FTS_ERR:
-        case FTS_NS: return gr_fail("%s: %s", *path, strerror(entry->fts_errno)), -1;
-        default: return 1;
-        }
-    }
-    return GR_REQUIRE(errno == 0, "%s", strerror(errno)) ? 0 : -1;
-}
-
-void grb_close_tree(grb_tree *tree) { fts_close((FTS *)tree); }

@@ -1,4 +1,4 @@
-/* What images and the data sets call through the FFI. bridge.h gives the conventions. */
+/* What images call through the FFI. bridge.h gives the conventions. */
 #ifndef GRAIN_BINDINGS_IMAGES_H
 #define GRAIN_BINDINGS_IMAGES_H
 
@@ -28,15 +28,6 @@ gr_image_batch *grb_start_images(const char **paths, int count, int channels,
                                  const grb_framing *framing, int workers);
 int grb_finish_images(grb_state *state, gr_image_batch *batch);
 void grb_free_images(gr_image_batch *batch);
-
-/* Walks a tree of folders, following links and leaving out hidden names. */
-typedef struct grb_tree grb_tree;
-
-/* NULL on failure. */
-grb_tree *grb_open_tree(const char *root);
-/* Gives 1 for a file, 2 for a folder, and 0 at the end. The path lasts until the next call. */
-int grb_next_in_tree(grb_tree *tree, const char **path);
-void grb_close_tree(grb_tree *tree);
 
 #pragma GCC visibility pop
 #endif

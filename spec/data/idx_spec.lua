@@ -25,12 +25,27 @@ describe("read_idx", function()
       end
    end)
 
+   it("is a format for load and inspect, gzipped or not", function()
+      for _, gzip in ipairs({ false, true }) do
+         read(MATRIX, gzip)
+         local file = gzip and path .. ".gz" or path
+         assert.same({ { 1, 2, 3 }, { 4, 5, 255 } }, grain.load(file):totable())
+         assert.same({ name = "data", shape = { 2, 3 }, dtype = "uint8" }, grain.inspect(file)[1])
+      end
+      system.run("echo a,b | gzip >" .. path)
+      assert.is_false(require("grain.files.idx").recognises(system.read(path)))
+   end)
+
    it("names what is wrong with a file", function()
       assert.raises("it is not an IDX file", read, "hello there")
-      assert.raises("ends early", read, MATRIX:sub(1, -2))
-      assert.raises("ends early", read, "")
+      assert.raises("it is cut short", read, MATRIX:sub(1, -2))
+      assert.raises("it is cut short", read, "")
       assert.raises("more data than its shape, 2x3", read, MATRIX .. "\0")
-      assert.raises("more than its 12 bytes can hold", read, "\0\0\8\2" .. ("\255"):rep(8))
+      assert.raises(
+         "4294967295x4294967295, which is more than it can hold",
+         read,
+         "\0\0\8\2" .. ("\255"):rep(8)
+      )
       assert.raises("No such file", grain.data.read_idx, path .. ".absent")
       read(MATRIX, true)
       local zipped = system.read(path .. ".gz")

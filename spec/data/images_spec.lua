@@ -1,5 +1,6 @@
 local grain = require "grain"
 local images = require "spec.support.images"
+local samples = require "spec.support.samples"
 local system = require "spec.support.system"
 
 local read_image, write_image, references = grain.data.read_image, grain.data.write_image, images.references
@@ -190,6 +191,49 @@ describe("write_image", function()
          local code = ("grain.data.write_image(grain.rand(3, 200, 200), %q)"):format(place .. "/" .. name)
          assert.matches("File too large", (system.run("trap '' XFSZ; ulimit -f 4; " .. system.lua(code))))
          assert.same({}, system.list(place))
+      end
+   end)
+end)
+
+describe("images as a file format", function()
+   it("load, with all the bits that they have", function()
+      assert.close(references["pixels/orientation 6.jpg"], grain.load(images.file("orientation 6.jpg")), 0)
+      assert.close(references["pixels/deep rgb.png"] / 65535, grain.load(images.file("deep rgb.png")), 1e-7)
+   end)
+
+   it("list the shape and dtype that they load with, from the header alone", function()
+      images.each("^pixels/(.*)", function(expected, name)
+         local item = grain.inspect(images.file(name, images.content(name):sub(1, -5)))[1]
+         assert.same(
+            { expected.shape, name:find("^deep") and "float32" or "uint8" },
+            { item.shape, item.dtype }
+         )
+      end)
+   end)
+
+   it("save", function()
+      local path = system.folder() .. "/a.jpg"
+      grain.save(references.photo, path, { quality = 30 })
+      assert.close(references["pixels/quality 30.jpg"], grain.load(path), 0)
+      assert.raises("'image' must be a tensor", grain.save, { references.photo }, path)
+   end)
+
+   samples.it("load other tools' files", function()
+      local function sample(name)
+         return grain.load(samples.path("images/" .. name))
+      end
+      assert.same({ { { 0, 127, 255 } } }, sample("gray3x1.png"):totable())
+      assert.same({ { { 255, 0 } }, { { 0, 127 } }, { { 63, 0 } } }, sample("rgb2x1.png"):totable())
+      assert.close(grain.tensor({ { { 0 }, { 65534 } } }) / 65535, sample("gray16-1x2.png"), 1e-7)
+      assert.close({ 1, 0, 0, 32767 / 65535, 16383 / 65535, 0 }, sample("rgb16-2x1.png"), 1e-7)
+      -- The sums are of Pillow's pixels.
+      for name, expected in pairs({
+         ["chelsea.png"] = { { 3, 300, 451 }, 46802357 },
+         ["coffee.png"] = { { 3, 400, 600 }, 71003487 },
+         ["rocket.jpg"] = { { 3, 427, 640 }, 53516744 },
+      }) do
+         local image = sample(name)
+         assert.same(expected, { image.shape, image:to("int64"):sum():item() })
       end
    end)
 end)

@@ -21,15 +21,6 @@ local function framing_for_c(framing)
    return ffi.new("grb_framing", { size, framing.crop or { 0, 0 }, framing.interpolation == "bicubic" })
 end
 
----@param who string
----@param pointer any
----@param free function
----@return any
-local function owned(who, pointer, free)
-   check(pointer == nil and -1 or 0, who)
-   return ffi.gc(pointer, free)
-end
-
 --- Gives uint8, or with `keep_depth` int32 for 16 bits.
 ---@param path string
 ---@param channels integer 0 for the file's own
@@ -78,7 +69,8 @@ function images.start(paths, channels, framing, workers)
    local array = ffi.new("const char *[?]", #paths, paths)
    local batch =
       C.grb_start_images(array, #paths, channels, framing_for_c(framing), math.min(workers, #paths))
-   return owned("image_folder", batch, C.grb_free_images)
+   check(batch == nil and -1 or 0, "image_folder")
+   return ffi.gc(batch, C.grb_free_images)
 end
 
 ---@param batch any
@@ -93,19 +85,6 @@ function images.finish(batch)
    local count = C.grb_finish_images(state, batch)
    images.abandon(batch)
    return handles.results(check(count, "image_folder"))
-end
-
---- Iterates over the paths in a tree, the root first, and whether each is a folder.
----@param root string
----@return fun(): string?, boolean?
-function images.walk(root)
-   ---@type any
-   local path = ffi.new("const char *[1]")
-   local tree = owned("image_folder", C.grb_open_tree(root), C.grb_close_tree)
-   return function()
-      local kind = check(C.grb_next_in_tree(tree, path), "image_folder")
-      return kind > 0 and ffi.string(path[0]) or nil, kind == 2
-   end
 end
 
 return images

@@ -1,0 +1,25 @@
+/* What the readers of data sets call through the FFI. bridge.h gives the conventions. */
+#ifndef GRAIN_DATA_SETS_H
+#define GRAIN_DATA_SETS_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+bool grb_looks_like_idx(const char *head, int size);
+/* Gives a tensor that has the file's shape and dtype, but no data. */
+int grb_describe_idx(grb_state *state, const char *path);
+/* Gives the bytes of each named file in a tar archive or a folder. */
+int grb_read_members(grb_state *state, const char *path, const char **names, int count);
+
+/* Walks a tree of folders, following links and leaving out hidden names. */
+typedef struct grb_tree grb_tree;
+
+/* NULL on failure. */
+grb_tree *grb_open_tree(const char *root);
+/* Gives 1 for a file, 2 for a folder, and 0 at the end. The path lasts until the next call. */
+int grb_next_in_tree(grb_tree *tree, const char **path);
+void grb_close_tree(grb_tree *tree);
+
+#pragma GCC visibility pop
+#endif
