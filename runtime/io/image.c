@@ -85,16 +85,28 @@ static inline uint32_t channel_at(const void *samples, int64_t pixel, int source
            16;
 }
 
+/* The usual case, in a loop with no choices. */
+static void copy_bytes(uint8_t *to, const uint8_t *from, int64_t step, int64_t count) {
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < count; i++) to[i] = from[i * step];
+}
+
 static void fill_planes(gr_image image, gr_raster raster) {
     walk w = upright_walk(&raster);
+    uint8_t *bytes = image.data;
     for (int64_t y = 0; y < image.height; y++) {
         for (int64_t c = 0; c < image.channels; c++) {
             int source = source_of(c, image.channels, raster.channels);
             int64_t pixel = w.start + y * w.down, first = (c * image.height + y) * image.width;
+            if (source >= 0 && !raster.deep) {
+                copy_bytes(bytes + first, (uint8_t *)raster.samples + pixel + source, w.across,
+                           image.width);
+                continue;
+            }
             for (int64_t i = first; i < first + image.width; i++, pixel += w.across) {
                 uint32_t value = channel_at(raster.samples, pixel, source, raster.deep);
                 if (raster.deep) ((uint32_t *)image.data)[i] = value;
-                else ((uint8_t *)image.data)[i] = (uint8_t)value;
+                else bytes[i] = (uint8_t)value;
             }
         }
     }

@@ -10,7 +10,7 @@
 #include "runtime/io/image.h"
 #include "runtime/ops/ops.h"
 
-enum { WEIGHT_BITS = 22, HALF = 1 << (WEIGHT_BITS - 1), COLUMNS_AT_ONCE = 256 };
+enum { WEIGHT_BITS = 22, HALF = 1 << (WEIGHT_BITS - 1), ROWS_AT_ONCE = 4, COLUMNS_AT_ONCE = 256 };
 
 /* `from` samples become `to`. Of those, `count` are kept from `first`; any outside are zero. */
 typedef struct axis {
@@ -94,16 +94,19 @@ static taps taps_for(axis a, bool bicubic) {
 }
 
 static inline uint8_t to_byte(int32_t sum) {
-    sum >>= WEIGHT_BITS;
+    sum = (sum + HALF) >> WEIGHT_BITS;
     return (uint8_t)(sum < 0 ? 0 : sum > 255 ? 255 : sum);
 }
 
-static void filter_row(const uint8_t *in, uint8_t *out, taps t) {
-    for (const int32_t *entry = t.table; t.count > 0; t.count--, entry += t.pitch) {
-        int32_t sum = HALF;
-        for (int tap = 0; tap < entry[COUNT]; tap++)
-            sum += in[entry[FIRST] + tap] * entry[WEIGHTS + tap];
-        *out++ = to_byte(sum);
+/* A span is too short for vectors, but several rows can share its loop and its weights. */
+static inline void filter_rows(const uint8_t *in, uint8_t *out, taps t, int rows) {
+    for (int64_t x = 0; x < t.count; x++) {
+        const int32_t *entry = t.table + x * t.pitch;
+        int32_t sums[ROWS_AT_ONCE] = {0};
+        for (int64_t tap = 0; tap < entry[COUNT]; tap++)
+            for (int y = 0; y < rows; y++)
+                sums[y] += in[y * t.from + entry[FIRST] + tap] * entry[WEIGHTS + tap];
+        for (int y = 0; y < rows; y++) out[y * t.count + x] = to_byte(sums[y]);
     }
 }
 
@@ -115,7 +118,7 @@ static void mix_rows(const uint8_t *in, uint8_t *out, int64_t width, const int32
             const uint8_t *row = in + (entry[FIRST] + tap) * width + start;
             for (int64_t x = 0; x < count; x++) sums[x] += row[x] * entry[WEIGHTS + tap];
         }
-        for (int64_t x = 0; x < count; x++) out[start + x] = to_byte(sums[x] + HALF);
+        for (int64_t x = 0; x < count; x++) out[start + x] = to_byte(sums[x]);
     }
 }
 
@@ -132,9 +135,13 @@ static void frame_plane(void *context, int64_t plane, int part) {
     uint8_t *between = job->between + part * height * width;
     for (int64_t y = 0; y < job->down.count; y++) {
         const int32_t *entry = job->down.table + y * job->down.pitch;
-        for (filtered = gr_max(filtered, entry[FIRST]); filtered < entry[FIRST] + entry[COUNT];
-             filtered++)
-            filter_row(in + filtered * job->across.from, between + filtered * width, job->across);
+        for (filtered = gr_max(filtered, entry[FIRST]); filtered < entry[FIRST] + entry[COUNT];) {
+            const uint8_t *row = in + filtered * job->across.from;
+            bool several = filtered + ROWS_AT_ONCE <= height;
+            if (several) filter_rows(row, between + filtered * width, job->across, ROWS_AT_ONCE);
+            else filter_rows(row, between + filtered * width, job->across, 1);
+            filtered += several ? ROWS_AT_ONCE : 1;
+        }
         mix_rows(between, job->out + (plane * job->down.count + y) * width, width, entry);
     }
 }
