@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.18)
-project(grain VERSION 0.1.0 LANGUAGES C)
+project(grain VERSION 0.1.0 DESCRIPTION "A deep-learning runtime for LuaJIT" LANGUAGES C)
 
 option(GRAIN_EXAMPLES "Build the C examples" ON)
+option(GRAIN_ROCK "Install only what Lua loads, as LuaRocks wants" OFF)
 if(DEFINED ENV{GRAIN_CUDA}) # as `luarocks make` passes on no options
   set(GRAIN_CUDA $ENV{GRAIN_CUDA} CACHE BOOL "")
 endif()
@@ -69,6 +70,7 @@ endfunction()
 
 sources_in(sources kernels/cpu runtime/* bindings)
 add_library(grain SHARED ${sources})
+add_library(grain::grain ALIAS grain)
 target_link_libraries(grain PRIVATE ${SLEEF_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
 # Its worker threads outlive any dlclose, and its own calls need no indirection.
 target_link_options(grain PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions LINKER:-z,defs)
@@ -94,7 +96,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(AVX512 FOLDERS kernels/cpu/vector kernels/cpu/tiled FLAGS ${avx512_flags})
 endif()
 
-install(TARGETS grain DESTINATION ${LIBDIR}/grain)
+install(TARGETS grain EXPORT grain DESTINATION ${LIBDIR}/grain INCLUDES DESTINATION include)
 
 # ---- Modules, loaded at first use ----
 
@@ -110,6 +112,11 @@ endfunction()
 file(GLOB modules CONFIGURE_DEPENDS runtime/*/*/module.cmake)
 foreach(module ${modules})
   include(${module})
+  get_filename_component(folder ${module} DIRECTORY)
+  get_filename_component(name ${folder} NAME)
+  if(NOT TARGET grain_${name})
+    message(STATUS "grain: building without the ${name} module; docs/install.md names its libraries")
+  endif()
 endforeach()
 add_custom_target(cuda)
 if(GRAIN_CUDA)
@@ -131,9 +138,12 @@ add_custom_target(declarations ALL DEPENDS ${declarations})
 install(DIRECTORY lua/ DESTINATION ${LUADIR})
 install(FILES ${declarations} DESTINATION ${LUADIR}/grain/ffi)
 
+# ---- For C programs ----
+
+if(NOT GRAIN_ROCK)
+  include(cmake/install.cmake)
+endif()
 if(GRAIN_EXAMPLES)
-  foreach(example xor run_model)
-    add_executable(${example} examples/${example}.c)
-    target_link_libraries(${example} PRIVATE grain)
-  endforeach()
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  add_subdirectory(examples)
 endif()

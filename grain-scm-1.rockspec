@@ -12,7 +12,7 @@ description = {
 dependencies = { "lua == 5.1" }
 build = {
    type = "cmake",
-   variables = { LIBDIR = "$(LIBDIR)", LUADIR = "$(LUADIR)", GRAIN_EXAMPLES = "OFF" },
+   variables = { LIBDIR = "$(LIBDIR)", LUADIR = "$(LUADIR)", GRAIN_ROCK = "ON", GRAIN_EXAMPLES = "OFF" },
    install = { bin = { grain = "bin/grain" } },
    copy_directories = {},
 }
