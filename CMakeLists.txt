@@ -116,6 +116,7 @@ foreach(module ${modules})
   get_filename_component(name ${folder} NAME)
   if(NOT TARGET grain_${name})
     message(STATUS "grain: building without the ${name} module; docs/install.md names its libraries")
+    file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgrain_${name}.so) # from an earlier build
   endif()
 endforeach()
 add_custom_target(cuda)

@@ -1,9 +1,14 @@
 -- Trains a small convolutional network on a folder that holds one folder of PNG or JPEG files for each class.
--- Usage: grain image_folder.lua [folder] [epochs]. Without a folder, it first draws one, named shapes.
 
 local grain = require "grain"
 local chain, optim, data = grain.chain, grain.optim, grain.data
 local transforms = data.transforms
+
+local options = grain.options({
+   "Trains a convolutional network on a folder of images.",
+   folder = { type = "string", position = 1, help = "one folder for each class; by default it draws ./shapes" },
+   epochs = { default = 4, type = "integer", min = 1, help = "passes over the images" },
+})
 
 --- Each shape is where a distance from its centre is below 1.
 local SHAPES = {
@@ -53,7 +58,7 @@ local function block(inputs, outputs)
 end
 
 grain.seed(1)
-local images = data.image_folder(arg[1] or draw_shapes("shapes"), { resize = 32, crop = 32 })
+local images = data.image_folder(options.folder or draw_shapes("shapes"), { resize = 32, crop = 32 })
 local train, validation = data.split(images, 0.2)
 print(images)
 
@@ -75,7 +80,7 @@ local history = grain.fit(model, {
    loss = grain.cross_entropy,
    optimizer = optim.Adam(model, { lr = 1e-3 }),
    metrics = { "accuracy" },
-   epochs = tonumber(arg[2]) or 4,
+   epochs = options.epochs,
 })
 print(("validation accuracy: %.1f%%"):format(100 * history[#history].val_accuracy))
 
