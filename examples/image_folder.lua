@@ -6,7 +6,11 @@ local transforms = data.transforms
 
 local options = grain.options({
    "Trains a convolutional network on a folder of images.",
-   folder = { type = "string", position = 1, help = "one folder for each class; by default it draws ./shapes" },
+   folder = {
+      type = "string",
+      position = 1,
+      help = "one folder for each class; by default it draws ./shapes",
+   },
    epochs = { default = 4, type = "integer", min = 1, help = "passes over the images" },
 })
 

@@ -84,6 +84,23 @@ describe("cifar10", function()
       assert.raises("batches.meta.txt: No such file", data.cifar10, unpacked("cifar-10-batches-bin", {}))
    end)
 
+   it("checks a download by the archive's own checksum, and keeps none that is wrong", function()
+      local served, folder = ten(packed), system.folder()
+      local server = assert(io.popen("luajit spec/support/server.lua " .. served))
+      local port = server:read()
+      finally(function()
+         assert(require("socket").connect("127.0.0.1", port)):send("GET /quit\r\n\r\n")
+         server:close()
+      end)
+      local code = ("grain.data.cifar10({ folder = %q, mirror = 'http://127.0.0.1:%d/files' })"):format(
+         folder,
+         port
+      )
+      local checksum = system.run("sha256sum " .. served .. "/*"):match("%x+")
+      assert.matches(checksum .. ", not c4a38c50", (system.run("no_proxy=127.0.0.1 " .. system.lua(code))))
+      assert.same({}, system.list(folder))
+   end)
+
    it("refuses a damaged archive", function()
       local folder = ten(packed)
       local path = folder .. "/cifar-10-binary.tar.gz"

@@ -16,7 +16,7 @@ local function assert_whole(train, test)
    )
 end
 
-describe("fashion_mnist", function()
+describe("mnist and fashion_mnist", function()
    if not io.open(DEBIAN) then
       pending("needs Debian's dataset-fashion-mnist package")
       return
@@ -32,9 +32,12 @@ describe("fashion_mnist", function()
       server:close()
    end)
 
-   local function download(route, cache)
+   local function download(route, cache, name)
       local mirror = ("http://127.0.0.1:%d/%s"):format(port, route)
-      local code = ("print(grain.data.fashion_mnist({ mirror = %q })[2]:numel())"):format(mirror)
+      local code = ("print(grain.data.%s({ mirror = %q })[2]:numel())"):format(
+         name or "fashion_mnist",
+         mirror
+      )
       return (system.run(("no_proxy=127.0.0.1 GRAIN_CACHE=%s %s"):format(cache, system.lua(code))))
    end
 
@@ -59,5 +62,25 @@ describe("fashion_mnist", function()
          assert.matches(text, download(route, cache))
          assert.same({}, system.list(cache .. "/fashion-mnist"))
       end
+   end)
+
+   it("tells MNIST from Fashion-MNIST, whose files have the same names", function()
+      local cache = system.folder()
+      assert.matches("its checksum is c59f468a%x+, not ba891046", download("files", cache, "mnist"))
+      assert.same({}, system.list(cache .. "/mnist"))
+   end)
+
+   it("reads unpacked files from a folder, if their counts agree", function()
+      local folder = system.folder()
+      for _, part in ipairs({ "train", "t10k" }) do
+         system.write(
+            ("%s/%s-images-idx3-ubyte"):format(folder, part),
+            "\0\0\8\3" .. ("\0\0\0\1"):rep(3) .. "\51"
+         )
+         system.write(("%s/%s-labels-idx1-ubyte"):format(folder, part), "\0\0\8\1\0\0\0\1\7")
+      end
+      assert.close({ 0.2, 7, 0.2, 7 }, { grain.data.mnist(folder) })
+      system.write(folder .. "/t10k-labels-idx1-ubyte", "\0\0\8\1\0\0\0\0")
+      assert.raises("do not match the labels", grain.data.mnist, folder)
    end)
 end)

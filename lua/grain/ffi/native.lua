@@ -187,14 +187,6 @@ function native.read_idx(path)
    return handles.result(0)
 end
 
----@param url string
----@param path string
----@param sha256 string
-function native.download(url, path, sha256)
-   local download = require "grain.download"
-   download({ url = url, path = path, checksum = sha256, digest = "sha256 unzipped" })
-end
-
 -- The library and the system -------------------------------------------------------------------
 
 ---@return string
