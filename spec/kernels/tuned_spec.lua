@@ -25,6 +25,18 @@ local function agree(label, fn, ...)
    end
 end
 
+local function agree_on_convolution(label, options, batch, inputs, outputs, kernel, space)
+   agree(
+      label,
+      function(x, weight, bias)
+         return grain.conv(x, weight, bias, options)
+      end,
+      grain.randn(batch, inputs, unpack(space)),
+      grain.randn(outputs, inputs / (options.groups or 1), unpack(kernel)),
+      grain.randn(outputs)
+   )
+end
+
 local function list(count, low, high)
    local values = {}
    for i = 1, count do
@@ -73,15 +85,87 @@ describe("#kernels tuned", function()
          for axis = 1, rank do
             space[axis] = (kernel[axis] - 1) * options.dilation[axis] + random(({ 300, 14, 5, 2 })[rank])
          end
-         agree(
+         agree_on_convolution(
             "case " .. case,
-            function(x, weight, bias)
-               return grain.conv(x, weight, bias, options)
-            end,
-            grain.randn(random(5), inputs * groups, unpack(space)),
-            grain.randn(outputs * groups, inputs, unpack(kernel)),
-            grain.randn(outputs * groups)
+            options,
+            random(5),
+            inputs * groups,
+            outputs * groups,
+            kernel,
+            space
          )
+      end
+   end)
+
+   it("3x3 convolutions agree on many channels, which take Winograd's method", function()
+      for case = 1, 40 do
+         local most = case % 4 == 0 and 150 or 50
+         local options, space = { padding = list(2, 0, 3) }, list(2, 7, case % 4 == 0 and 14 or 26)
+         agree_on_convolution(
+            "case " .. case,
+            options,
+            random(4),
+            random(16, most),
+            random(16, most),
+            { 3, 3 },
+            space
+         )
+      end
+   end)
+
+   it("a NaN or an infinity reaches only the pixels whose windows hold it", function()
+      for _, value in ipairs({ 0 / 0, math.huge, -math.huge }) do
+         for at = 1, 16, 3 do
+            local x, weight = grain.randn(2, 32, 16, 16), grain.rand(32, 32, 3, 3) + 0.1
+            local seed = grain.rand(2, 32, 16, 16) + 0.1
+            x[{ 2, 5, at, 17 - at }], seed[{ 1, 3, 17 - at, 7 }] = value, value
+            local function convolve(a, b)
+               return grain.conv(a, b, nil, { padding = 1 })
+            end
+            local expected = gradients(convolve, { x, weight }, "float64", seed)
+            for i, found in ipairs((gradients(convolve, { x, weight }, "float32", seed))) do
+               assert.is_true(grain.equal(expected[i]:isnan(), found:isnan()))
+               assert.is_true(grain.equal(expected[i]:eq(value), found:eq(value)))
+            end
+         end
+      end
+   end)
+
+   it("depthwise convolutions agree, and so do wide ones on a few pixels", function()
+      for case = 1, 60 do
+         local rank, channels = case % 3 + 1, random(2, 70)
+         local kernel, space = list(rank, 1, 7 - rank), list(rank, 7, ({ 200, 20, 8 })[rank])
+         local options = { stride = list(rank, 1, 2), padding = list(rank, 0, 2), groups = channels }
+         agree_on_convolution("case " .. case, options, random(3), channels, channels, kernel, space)
+      end
+      for case = 1, 12 do
+         local options = { stride = random(2), padding = 1, groups = random(2) }
+         local inputs, outputs = options.groups * random(300), options.groups * random(130, 300)
+         agree_on_convolution("wide " .. case, options, 1, inputs, outputs, list(2, 1, 3), list(2, 2, 7))
+      end
+   end)
+
+   it("products agree when they are thin, and when they are deep", function()
+      local function matrix(rows, columns)
+         return random(2) == 1 and grain.randn(rows, columns) or grain.randn(columns, rows):t()
+      end
+      for case = 1, 60 do
+         local m, k, n = random(5), random(700), random(case % 10 == 0 and 9000 or 700)
+         if case % 4 == 0 then
+            m, k, n = random(5, 40), random(600, 5000), random(5, 40)
+         elseif case % 2 == 1 and random(2) == 1 then
+            m, n = n, m
+         end
+         agree(("%dx%dx%d"):format(m, k, n), grain.linear, matrix(m, k), matrix(k, n), grain.randn(n))
+      end
+   end)
+
+   it("exp, tanh, sigmoid and erf are within four units in the last place", function()
+      local x = (grain.rand(100000) * 26 - 21.6):exp() * grain.randn(100000):sign()
+      for _, fn in ipairs({ grain.exp, grain.tanh, grain.sigmoid, grain.erf }) do
+         local exact = fn(x:to("float64"))
+         local unit = 2 ^ (exact:abs():log2():floor() - 23)
+         assert.is_true(((fn(x) - exact):abs() / unit):max():item() <= 4)
       end
    end)
 

@@ -6,8 +6,9 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/image.h"
 #include "kernels/cpu/tiled/panel.h"
+#include "kernels/cpu/tiled/winograd.h"
 
-enum { PIXELS = 192 }; /* the depth of one product */
+enum { PIXELS = 192, DEPTHWISE_PIXELS = 16 }; /* the depth of one product */
 
 typedef struct job {
     const gr_launch *k;
@@ -35,6 +36,33 @@ static void add_pixels(const job *j, gr_panel p, const float *g, float *sums, fl
     }
 }
 
+/* With one channel to a group, a vector spans groups, and `count` taps share each load of g. */
+GR_INLINE void add_taps(const job *j, const gr_panel *p, int64_t first, int count, const float *g,
+                        float *sums) {
+    EACH_VECTOR(0, j->groups, {
+        vec totals[8] = {0};
+        for (int64_t pixel = 0; pixel < p->depth; pixel++) {
+            vec factor = vec_load_upto(g + pixel * j->groups + c, left);
+            const float *x = j->frame.data + p->a_depths[pixel] + c;
+            UNROLLED for (int i = 0; i < count; i++) totals[i] =
+                vec_fma(vec_load_upto(x + p->a_rows[first + i], left), factor, totals[i]);
+        }
+        UNROLLED for (int i = 0; i < count; i++) {
+            float *to = sums + p->c_rows[first + i] + c;
+            vec_store_upto(to, p->accumulate ? totals[i] + vec_load_upto(to, left) : totals[i],
+                           left);
+        }
+    });
+}
+
+static void add_depthwise(const job *j, const gr_panel *p, const float *g, float *sums) {
+    int64_t tap = 0;
+    for (; tap + 5 <= p->rows; tap += 5) add_taps(j, p, tap, 5, g, sums);
+    if (p->rows - tap == 4) add_taps(j, p, tap, 4, g, sums);
+    else
+        for (; tap < p->rows; tap++) add_taps(j, p, tap, 1, g, sums);
+}
+
 static void sum_part(void *context, gr_part part) {
     const job *j = context;
     int share = part.index / j->row_parts;
@@ -45,11 +73,15 @@ static void sum_part(void *context, gr_part part) {
                   .a_rows = j->a_rows + rows.begin,
                   .a_depths = a_depths,
                   .c_rows = j->c_rows + rows.begin};
-    for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += PIXELS, p.accumulate = true) {
-        p.depth = gr_min(PIXELS, pixels.end - pixel);
+    bool depthwise = j->groups > 1 && j->channels == 1 && j->columns == 1;
+    int64_t most = depthwise ? DEPTHWISE_PIXELS : PIXELS;
+    float *sums = j->sums + share * j->sums_size;
+    for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += most, p.accumulate = true) {
+        const float *g = (const float *)j->k->in[0]->data + pixel * outputs;
+        p.depth = gr_min(most, pixels.end - pixel);
         gr_grid_offsets(&j->windows, pixel, p.depth, a_depths);
-        add_pixels(j, p, (const float *)j->k->in[0]->data + pixel * outputs,
-                   j->sums + share * j->sums_size, j->packed + part.index * j->packed_size);
+        if (depthwise) add_depthwise(j, &p, g, sums);
+        else add_pixels(j, p, g, sums, j->packed + part.index * j->packed_size);
     }
 }
 
@@ -91,7 +123,8 @@ static job plan(const gr_launch *k) {
 
     /* Separate sums pay only for a part with many pixels; the threads beyond share out rows. */
     int64_t pixels = gr_grid_count(&j.windows);
-    int parts = gr_product_parts(k, (double)pixels * (double)j.sums_size);
+    int parts =
+        gr_product_parts(k, (double)pixels * (double)j.sums_size * (j.columns < LANES ? 4 : 1));
     j.pixel_parts = (int)gr_max(1, gr_min(parts, pixels / (4L * PIXELS)));
     j.row_parts = parts / j.pixel_parts;
     return j;
@@ -104,14 +137,16 @@ static int64_t floats_before_tables(const job *j) {
 static gr_plan prepare(const gr_launch *k) {
     job j = plan(k);
     if (k->in[0]->shape[0] == 0) return (gr_plan){.refusal = "the batch is empty"};
-    return gr_plan_floats((double)(floats_before_tables(&j) + gr_round_up(4 * j.rows, LANES)) +
-                          j.frame.floats);
+    gr_winograd w;
+    double space =
+        gr_winograd_suits(&w, k, k->out[0], false) ? (double)gr_winograd_weight_space(&w) : 0;
+    int64_t plain = floats_before_tables(&j) + gr_round_up(4 * j.rows, LANES);
+    return gr_plan_floats(fmax(space, (double)plain + j.frame.floats));
 }
 
-static void weight_grad(const gr_launch *k) {
+static void sum_plainly(job j) {
+    const gr_launch *k = j.k;
     const gr_window *w = &((const gr_conv_attrs *)k->attrs)->window;
-    job j = plan(k);
-    j.sums = k->workspace;
     j.packed = j.sums + j.pixel_parts * j.sums_size;
     j.a_rows = (int64_t *)(j.sums + floats_before_tables(&j));
     j.c_rows = j.a_rows + j.rows;
@@ -125,6 +160,16 @@ static void weight_grad(const gr_launch *k) {
     for (int64_t i = 0; i < j.rows; i++) j.c_rows[i] = i * j.groups * j.columns;
 
     gr_parallel(j.pixel_parts * j.row_parts, sum_part, &j);
+}
+
+static void weight_grad(const gr_launch *k) {
+    job j = plan(k);
+    j.sums = k->workspace;
+    gr_winograd fast;
+    int layers;
+    if (gr_winograd_suits(&fast, k, k->out[0], false) && gr_winograd_weight_grad(&fast, &layers))
+        j.pixel_parts = layers;
+    else sum_plainly(j);
     gr_parallel(gr_parts(k, 4 * j.sums_size), finish_part, &j);
 }
 

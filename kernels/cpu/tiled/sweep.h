@@ -1,0 +1,25 @@
+/* A sweep: each pixel of a result is a row of A, made of the channels under each tap, against the
+ * weights packed in the same order. Convolution is one, and its input's gradient a few. */
+#ifndef GRAIN_CPU_SWEEP_H
+#define GRAIN_CPU_SWEEP_H
+
+#include "kernels/cpu/tiled/image.h"
+
+typedef struct gr_sweep {
+    const gr_launch *k;
+    const float *source, *bias;
+    gr_grid from, to;          /* each result pixel's place in the source and in the result */
+    gr_grid taps, weight_taps; /* each tap's offset from there, and its place in a filter */
+    int64_t groups, channels, columns; /* the last two for one group: read, and written */
+    int64_t channel_step, column_step, group_step; /* in the weight */
+    bool forward;                                  /* so the taps are all of them, in order */
+    /* In the workspace: */
+    float *packed;
+    int64_t *depths, *places;
+    int64_t pixels; /* in one item of work */
+} gr_sweep;
+
+#define gr_run_sweep PER_ISA(gr_run_sweep)
+void gr_run_sweep(gr_sweep *s);
+
+#endif

@@ -1,0 +1,49 @@
+/* Taking blocks of tiles between images and the points of Winograd's method. */
+#ifndef GRAIN_CPU_WINOGRAD_BLOCK_H
+#define GRAIN_CPU_WINOGRAD_BLOCK_H
+
+#include "kernels/cpu/tiled/winograd.h"
+#include "kernels/cpu/tiled/winograd_tile.h"
+
+/* A block holds a matrix for each point, of up to MOST_TILES rows by SIDE channels. They are a
+ * constant STEP apart, which costs a transform no register; and that is an odd number of cache
+ * lines, so that they fall in different sets. More channels go in further slabs of the same shape.
+ */
+enum {
+    LINE = 16,
+    SIDE = 64,
+    MOST_TILES = 48,
+    STEP = MOST_TILES * SIDE + LINE,
+    SLAB = (POINTS + 1) * STEP
+};
+
+typedef struct gr_block {
+    float *at;
+    int64_t row; /* from one tile to the next */
+} gr_block;
+
+static inline int64_t gr_block_column(int64_t channel) {
+    return (int64_t)((uint64_t)channel / SIDE * SLAB + (uint64_t)channel % SIDE);
+}
+
+/* Tiles are numbered row-major through the batch. */
+static inline int64_t gr_tile_count(const gr_winograd *w) {
+    return w->batch * gr_ceil_div(w->out[0], TILE) * gr_ceil_div(w->out[1], TILE);
+}
+
+/* Some channels of the patches of x that lie under a run of tiles. */
+#define gr_transform_patches PER_ISA(gr_transform_patches)
+void gr_transform_patches(const gr_winograd *w, const float *x, gr_range tiles, gr_range channels,
+                          gr_block to);
+
+/* At most SIDE columns of a run of tiles of g, as the panels that gr_pack would make. */
+#define gr_transform_tiles PER_ISA(gr_transform_tiles)
+void gr_transform_tiles(const gr_winograd *w, const float *g, gr_range tiles, gr_range columns,
+                        float *to);
+
+/* Back to the launch's result, with the bias and the epilogue. False if a value is not finite. */
+#define gr_write_tiles PER_ISA(gr_write_tiles)
+bool gr_write_tiles(const gr_winograd *w, gr_block from, gr_range tiles, gr_range columns,
+                    const float *bias);
+
+#endif

@@ -1,0 +1,95 @@
+/* The weight's gradient by Winograd's method, from (g, x).
+ *
+ * This is the transpose of the convolution: patches of x and tiles of g go to the points, their
+ * products are summed over the tiles, and the sums come back as filters. An item of work is a
+ * square of SIDE channels and columns, over one layer's share of the tiles. */
+#include <stdatomic.h>
+
+#include "kernels/cpu/matrices.h"
+#include "kernels/cpu/tiled/winograd_block.h"
+
+enum { SUMS_STEP = SIDE * SIDE + LINE, PART_SPACE = POINTS * (2 * STEP + SUMS_STEP) };
+
+typedef struct job {
+    gr_winograd w;
+    int parts, layers;
+    int64_t squares, layer_size;
+    atomic_bool wild; /* it met a value that is not finite */
+} job;
+
+static void add_products(gr_panel p) {
+    int64_t a_rows[SIDE], c_rows[SIDE], a_depths[MOST_TILES];
+    for (int64_t i = 0; i < p.rows; i++) a_rows[i] = i, c_rows[i] = i * p.columns;
+    for (int64_t i = 0; i < p.depth; i++) a_depths[i] = i * gr_panel_width(p.rows);
+    p.a_rows = a_rows, p.c_rows = c_rows, p.a_depths = a_depths;
+    for (int point = 0; point < POINTS; point++, p.a += STEP, p.b += STEP, p.c += SUMS_STEP)
+        gr_multiply_panel(&p);
+}
+
+/* Returns false if a value is not finite. */
+static bool write_filters(const gr_winograd *w, const float *sums, gr_range channels,
+                          gr_range columns, float *layer) {
+    int64_t tap_step = w->channels * w->columns;
+    vec corners = {0};
+    for (int64_t channel = channels.begin; channel < channels.end; channel++) {
+        for (int64_t c = columns.begin; c < columns.end; c += LANES, sums += LANES) {
+            float *to = layer + channel * w->columns + c;
+            TRANSFORM(points_to_filter, PATCH, TAPS,
+                      vec_load(sums + (i * PATCH + j) * (int64_t)SUMS_STEP), {
+                          if (is_corner(i, j, TAPS)) corners += vec_abs(value);
+                          vec_store_upto(to + (i * TAPS + j) * tap_step, value, columns.end - c);
+                      });
+        }
+    }
+    return is_tame(corners);
+}
+
+static gr_range next_side(int64_t *item, int64_t count) {
+    int64_t sides = gr_ceil_div(count, SIDE), first = *item % sides * SIDE;
+    *item /= sides;
+    return (gr_range){first, gr_min(count, first + SIDE)};
+}
+
+static void sum_square(void *context, int64_t item, int part) {
+    job *j = context;
+    const gr_winograd *w = &j->w;
+    gr_range columns = next_side(&item, w->columns), channels = next_side(&item, w->channels);
+    gr_range share = gr_share(gr_tile_count(w), 1, (gr_part){(int)item, j->layers});
+    float *layers = w->k->workspace;
+    float *patches = layers + j->layers * j->layer_size + part * (int64_t)PART_SPACE;
+    float *grads = patches + (int64_t)POINTS * STEP, *sums = grads + (int64_t)POINTS * STEP;
+    gr_panel p = {channels.end - channels.begin, gr_panel_width(columns.end - columns.begin),
+                  .a = patches, .b = grads, .c = sums};
+    for (; share.begin < share.end && !gr_abandoned(w->k); share.begin += MOST_TILES) {
+        p.depth = gr_min(MOST_TILES, share.end - share.begin);
+        gr_range tiles = {share.begin, share.begin + p.depth};
+        gr_transform_patches(w, w->k->in[1]->data, tiles, channels,
+                             (gr_block){patches, gr_panel_width(p.rows)});
+        gr_transform_tiles(w, w->k->in[0]->data, tiles, columns, grads);
+        add_products(p);
+        p.accumulate = true;
+    }
+    if (!write_filters(w, sums, channels, columns, layers + item * j->layer_size)) j->wild = true;
+}
+
+static job plan(const gr_winograd *w) {
+    job j = {*w, .squares = gr_ceil_div(w->channels, SIDE) * gr_ceil_div(w->columns, SIDE),
+             .layer_size = gr_round_up(w->channels * w->columns * TAPS * TAPS, PANEL)};
+    int64_t tiles = gr_tile_count(w);
+    j.parts = gr_product_parts(w->k, (double)tiles * 4 * (double)j.layer_size);
+    j.layers = (int)gr_min(gr_ceil_div(j.parts, j.squares), gr_ceil_div(tiles, MOST_TILES));
+    j.parts = (int)gr_min(j.parts, j.layers * j.squares);
+    return j;
+}
+
+int64_t gr_winograd_weight_space(const gr_winograd *w) {
+    job j = plan(w);
+    return j.layers * j.layer_size + j.parts * (int64_t)PART_SPACE;
+}
+
+bool gr_winograd_weight_grad(const gr_winograd *w, int *layers) {
+    job j = plan(w);
+    gr_parallel_items(j.parts, j.layers * j.squares, sum_square, &j);
+    *layers = j.layers;
+    return !j.wild;
+}
