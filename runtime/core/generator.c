@@ -1,6 +1,7 @@
 /* The thread's random streams. */
 #include "runtime/core/generator.h"
 
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -10,35 +11,73 @@
 #include "runtime/core/tensor.h"
 #include "runtime/graph/trace.h"
 
+typedef struct position {
+    uint64_t seed, draws;
+} position;
+
 static _Thread_local struct {
     gr_tensor *generators[GR_DEVICE_COUNT];
-    uint64_t seed;
+    position starts[GR_DEVICE_COUNT]; /* for the generators that are yet to be made */
     bool seeded;
 } streams;
 
-static void restart(gr_tensor *generator, uint64_t seed) {
-    uint64_t state[] = {seed, 0};
+static void move_to(gr_device device, position to) {
+    const gr_tensor *generator = streams.generators[device];
+    streams.starts[device] = to;
     if (generator && generator->data)
-        gr_move_bytes(generator->data, generator->device, state, GR_CPU, sizeof state);
+        gr_move_bytes(generator->data, device, &to, GR_CPU, sizeof to);
+}
+
+static void restart_all(uint64_t seed) {
+    streams.seeded = true;
+    for (gr_device device = 0; device < GR_DEVICE_COUNT; device++)
+        move_to(device, (position){seed, 0});
+}
+
+static void seed_once(void) {
+    uint64_t seed;
+    if (streams.seeded) return;
+    if (getentropy(&seed, sizeof seed) != 0) seed = (uint64_t)time(NULL) << 20 ^ (uint64_t)getpid();
+    restart_all(seed);
 }
 
 gr_tensor *gr_generator(gr_device device) {
     if (device >= 0 && device < GR_DEVICE_COUNT && streams.generators[device])
         return streams.generators[device];
     gr_tensor *generator = gr_empty(GR_INTS(2), GR_INT64, device);
-    uint64_t seed = streams.seed;
-    if (!streams.seeded && getentropy(&seed, sizeof seed) != 0)
-        seed = (uint64_t)time(NULL) << 20 ^ (uint64_t)getpid();
-    restart(generator, seed);
+    if (gr_failed()) return gr_poison();
+    seed_once();
+    if (generator->data)
+        gr_move_bytes(generator->data, device, &streams.starts[device], GR_CPU, sizeof(position));
     if (gr_failed()) return gr_poison();
     generator->storage->serial = 0; /* it outlives any trace that is the first to need it */
     return streams.generators[device] = gr_retain(generator);
 }
 
 void gr_seed(uint64_t seed) {
-    if (gr_failed() || !gr_untraced("set the seed")) return;
-    streams.seed = seed;
+    if (!gr_failed() && gr_untraced("set the seed")) restart_all(seed);
+}
+
+gr_tensor *gr_random_streams(void) {
+    gr_tensor *rows = gr_empty(GR_INTS(GR_LAST_CUDA + 1, 2), GR_INT64, GR_CPU);
+    if (gr_failed() || !gr_untraced("read the random state")) return gr_poison();
+    seed_once();
+    position *at = memcpy(rows->data, streams.starts, (GR_LAST_CUDA + 1) * sizeof(position));
+    for (gr_device device = GR_CPU; device <= GR_LAST_CUDA; device++)
+        if (streams.generators[device])
+            gr_move_bytes(&at[device], GR_CPU, streams.generators[device]->data, device,
+                          sizeof *at);
+    return rows;
+}
+
+void gr_set_random_streams(gr_tensor *rows) {
+    if (gr_failed() || !gr_untraced("set the random state") ||
+        !GR_REQUIRE(rows->device == GR_CPU && rows->dtype == GR_INT64 && rows->rank == 2 &&
+                        rows->shape[0] == GR_LAST_CUDA + 1 && rows->shape[1] == 2,
+                    "these are not random streams"))
+        return;
+    const uint64_t *words = rows->data;
     streams.seeded = true;
-    for (gr_device device = 0; device < GR_DEVICE_COUNT; device++)
-        restart(streams.generators[device], seed);
+    for (gr_device device = GR_CPU; device <= GR_LAST_CUDA; device++, words += rows->stride[0])
+        move_to(device, (position){words[0], words[rows->stride[1]]});
 }

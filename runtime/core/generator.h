@@ -8,4 +8,9 @@
  * replayed trace draws fresh numbers. Until gr_seed, the seed comes from the operating system. */
 gr_tensor *gr_generator(gr_device device);
 
+/* Every stream, as the rows of an int64 tensor on the CPU: the CPU's, then each GPU's. */
+gr_tensor *gr_random_streams(void);
+/* Puts them back. A GPU that is not in use takes up its stream if it ever is. */
+void gr_set_random_streams(gr_tensor *rows);
+
 #endif

@@ -1,7 +1,7 @@
 -- Saving and loading an optimizer.
 
+local bits = require("spec.support.resumable").bits
 local grain = require "grain"
-local native = require "grain.ffi.native"
 local system = require "spec.support.system"
 local optim = grain.optim
 
@@ -50,55 +50,65 @@ describe("an optimizer's file", function()
       end)
    end
 
-   -- Saved from SGD({ { params = a, lr_scale = 0.5 }, { params = b, lr = 2 } }, { lr = 1, momentum = 0.5 })
-   -- after one step with the gradients { 4, 8 } and 16.
-   it("opens in format 1", function()
+   it("makes the second step as if it had made the first, unlike a fresh optimizer", function()
+      local function second_step(make)
+         local p = grain.zeros(1, { requires_grad = true })
+         local opt = optim.SGD(p, { lr = 0.1, momentum = 0.9 })
+         p.grad = grain.ones(1)
+         opt:step()
+         opt:save(path)
+         make(p):step()
+         return p:item()
+      end
+      local function fresh(p)
+         return optim.SGD(p, { lr = 0.1, momentum = 0.9 })
+      end
+      local function loaded(p)
+         local opt = fresh(p)
+         opt:load(path)
+         return opt
+      end
+      assert.close({ -0.29, -0.2 }, { second_step(loaded), second_step(fresh) })
+   end)
+
+   it("keeps what each group overrides", function()
       local a, b = leaves()
+      optim.SGD({ { params = a, lr_scale = 0.5 }, { params = b, lr = 2 } }, { lr = 1 }):save(path)
       local opt = optim.SGD({ { params = a }, { params = b } })
-      opt:load("spec/optim/format1.h5")
-      a.grad, b.grad = grain.zeros(2), grain.zeros(1, 1)
+      opt:load(path)
+      a.grad, b.grad = grain.ones(2), grain.ones(1, 1)
       opt:step()
-      assert.same({ { 1 - 0.5 * 2, -2 - 0.5 * 4 }, 3 - 2 * 8 }, { a:totable(), b:item() })
+      assert.same({ { 0.5, -2.5 }, 1 }, { a:totable(), b:item() })
    end)
 
    it("is checked in full before anything changes", function()
       local a, b = leaves()
-      local opt = optim.SGD({ a, b }, { lr = 0.01, momentum = 0.9 })
+      local opt = optim.SGD({ a, b }, { lr = 0.01, momentum = 0.9, nesterov = true })
       opt:save(path)
       descend(opt, a, b, 1)
       opt.lr = 0.02
-      local before, edited = path .. ".before", path .. ".edited"
-      opt:save(before)
+      local before = bits(grain.deserialize(grain.serialize(opt)))
+      local second = { "groups", 1, "parameters", 2 }
       for _, case in ipairs({
-         { "format", nil, "this is not an optimizer's file" },
-         { "format", grain.tensor(2), "it has format 2" },
-         {
-            "kind",
-            grain.tensor({ 65 }, { dtype = "uint8" }),
-            "it was saved by A, but this optimizer is SGD",
-         },
-         { "options.lr", nil, "it lacks options.lr" },
-         { "options.lr", grain.tensor(-1), "options.lr must be a number of at least 0" },
-         { "group1.options.dampening", grain.ones(2, 2), "group1.options.dampening must be a number" },
-         { "group1.parameter2.steps", nil, "it lacks group1.parameter2.steps" },
-         {
-            "group1.parameter2.momentum_buffer",
-            grain.ones(3),
-            "has shape 3 there but 1x1 in this optimizer",
-         },
-         { "group1.parameter3.steps", grain.tensor(1), "this optimizer has no group1.parameter3.steps" },
+         { {}, "groups", nil, "this is not the state of an optimizer" },
+         { {}, "kind", "Adam", "it was saved by Adam, but this optimizer is SGD" },
+         { { "options" }, "lr", nil, "it lacks options.lr" },
+         { { "options" }, "lr", -1, "options.lr must be a number of at least 0" },
+         { { "options" }, "amsgrad", true, "this optimizer has no option 'amsgrad'" },
+         { { "options" }, "momentum", 0, "nesterov needs a momentum" },
+         { { "groups", 1, "options" }, "dampening", {}, "groups.1.options.dampening must be a number" },
+         { second, "steps", nil, "it lacks groups.1.parameters.2.steps" },
+         { second, "momentum_buffer", grain.ones(3), "has shape 3 there but 1x1 here" },
+         { { "groups", 1, "parameters" }, 3, {}, "groups.1.parameters is 3 there but 2 here" },
       }) do
-         local content, names, tensors = native.load(path), {}, {}
-         content[case[1]] = case[2]
-         for name, x in pairs(content) do
-            names[#names + 1], tensors[#names + 1] = name, x
+         local content = grain.load(path)
+         local holder = content
+         for _, key in ipairs(case[1]) do
+            holder = holder[key]
          end
-         native.save(edited, names, tensors)
-         assert.raises(case[3], opt.load, opt, edited)
+         holder[case[2]] = case[3]
+         assert.raises(case[4], grain.deserialize, grain.serialize(content), { into = opt })
       end
-      opt:save(edited)
-      for name, x in pairs(native.load(edited)) do
-         assert.same(native.load(before)[name]:totable(), x:totable())
-      end
+      assert.equal(before, bits(grain.deserialize(grain.serialize(opt))))
    end)
 end)

@@ -183,7 +183,7 @@ return function(who, dataset)
       or not (check.is_callable(dataset.get) or check.is_callable(dataset.batch))
    then
       errors.raise(
-         "%s: a data set is a list of tensors, or has the methods size() and get(i) or batch(indices); but got %s",
+         "%s: a data set is a list of tensors, or has size() and get(i) or batch(indices); but got %s",
          who,
          errors.describe(dataset)
       )

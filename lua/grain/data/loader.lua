@@ -1,9 +1,12 @@
 -- Serving a data set in batches.
 
+local Stored = require "grain.stored"
 local check = require "grain.check"
 local handles = require "grain.ffi.handles"
+local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local plans = require "grain.ffi.plans"
+local random_state = require "grain.random_state"
 local source_of = require "grain.data.dataset"
 
 local OPTIONS = {
@@ -14,7 +17,19 @@ local OPTIONS = {
    device = check.string(),
 }
 
----@type table<grain.Loader, { source: grain.Source, options: table }>
+--- How far a pass has come. This is all that a file needs in order to take it up again.
+---@class grain.Place
+---@field random? grain.RandomSnapshot that its order was drawn from
+---@field made integer how many batches
+---@field waiting? any[] the last of those, if it was made early and is yet to be served
+
+---@class grain.LoaderState
+---@field source grain.Source
+---@field options table
+---@field place? grain.Place of the latest pass, until it ends
+---@field resumes? boolean whether the next pass starts there
+
+---@type table<grain.Loader, grain.LoaderState>
 local states = setmetatable({}, { __mode = "k" })
 
 local LOADER = check.rule("a loader", function(value)
@@ -34,67 +49,134 @@ function Loader:size()
    )
 end
 
---- Makes each batch one call early, so that its copy to a GPU is queued before it is wanted.
----@param make fun(): any[]?
----@return fun(): any[]?
-local function prefetching(make)
-   local started, ahead = false, nil
-   return function()
-      local batch = ahead
-      if not started then
-         started, batch = true, make()
-      end
-      ahead = batch and make()
-      for _, field in ipairs(ahead or {}) do
-         if handles.is_tensor(field) then
-            field:keep() -- past the end of any scope around this call
-         end
-      end
-      return batch
+---@param state grain.LoaderState
+---@param batch any[]
+---@return any[]
+local function send(state, batch)
+   for i, field in ipairs(state.options.device and batch or {}) do
+      batch[i] = handles.is_tensor(field) and field:to(state.options.device) or field
    end
+   return batch
 end
 
---- Iterates over one pass: `for x, y in loader:batches() do`. Batches are copies.
----@return function
-function Loader:batches()
-   local state = states[check.argument("batches", "self", self, LOADER)]
-   local options, samples, count, served = state.options, state.source.size(), self:size(), 0
-   local order = (options.shuffle and ops.randperm(samples) or ops.arange(samples)):keep()
+--- Returns the function that makes each further batch of a pass.
+---@param state grain.LoaderState
+---@param place grain.Place
+---@param order grain.Tensor
+---@param count integer
+---@return fun(): any[]?
+local function maker(state, place, order, count)
+   local source, options = state.source, state.options
    local function indices()
-      local first = served * options.batch_size
-      return order:narrow(1, first + 1, math.min(options.batch_size, samples - first))
+      local first = place.made * options.batch_size
+      return order:narrow(1, first + 1, math.min(options.batch_size, order:size(1) - first))
    end
-   local function make()
-      if served == count then
+   return function()
+      if place.made >= count then
          return nil
       end
-      local batch = state.source.batch(indices())
-      served = served + 1
-      if state.source.ahead and served < count then
-         state.source.ahead(indices())
+      local batch = source.batch(indices())
+      place.made = place.made + 1
+      if source.ahead and place.made < count then
+         source.ahead(indices())
       end
       if options.transform then
          batch = { options.transform(unpack(batch)) }
          check.argument("loader", "the first result of transform", batch[1], check.any())
       end
-      for i, field in ipairs(options.device and batch or {}) do
-         batch[i] = handles.is_tensor(field) and field:to(options.device) or field
-      end
-      return batch
+      return (send(state, batch))
    end
-   local next_batch = options.device and options.device ~= "cpu" and prefetching(make) or make
+end
+
+--- Makes a batch one call early, so that its copy to a GPU is queued before it is wanted.
+---@param place grain.Place
+---@param make fun(): any[]?
+local function prefetch(place, make)
+   place.waiting = make()
+   for _, field in ipairs(place.waiting or {}) do
+      if handles.is_tensor(field) then
+         field:keep() -- past the end of any scope around this call
+      end
+   end
+end
+
+--- The order of the samples in a pass: drawn now, or drawn again as it was.
+---@param state grain.LoaderState
+---@param place grain.Place
+---@return grain.Tensor
+local function order_of(state, place)
+   local samples = state.source.size()
+   if not state.options.shuffle then
+      return (ops.arange(samples))
+   elseif place.random then
+      return (random_state.under(place.random, ops.randperm, samples))
+   end
+   place.random = random_state.capture()
+   return (ops.randperm(samples))
+end
+
+--- Iterates over one pass: `for x, y in loader:batches() do`. Batches are copies. A loader that was
+--- saved in the middle of a pass, and has just been loaded, gives the rest of that one.
+---@return function
+function Loader:batches()
+   local state = states[check.argument("batches", "self", self, LOADER)]
+   plans.forbid("take batches from a loader")
+   local place, device = state.resumes and state.place or { made = 0 }, state.options.device
+   local make = maker(state, place, order_of(state, place):keep(), self:size())
+   state.place, state.resumes = place, false
    return function()
       plans.forbid("take batches from a loader")
-      local batch = next_batch()
+      local batch = place.waiting and send(state, place.waiting) or make()
+      place.waiting = nil
       if not batch then
+         state.place = state.place ~= place and state.place or nil
          return nil
+      elseif device and device ~= "cpu" then
+         prefetch(place, make)
       end
       return unpack(batch)
    end
 end
 
+--- What must not change between saving and loading.
+---@param state grain.LoaderState
+---@return table
+local function settings_of(state)
+   local o = state.options
+   return {
+      samples = state.source.size(),
+      batch_size = o.batch_size,
+      shuffle = o.shuffle,
+      drop_last = o.drop_last,
+   }
+end
+
+meta.__state = {}
+
+function meta.__state.get(self)
+   local state = states[self]
+   return check.merge(settings_of(state), { place = state.place and check.merge(state.place) })
+end
+
+function meta.__state.prepare(self, content)
+   local state, stored, place = states[self], Stored.open(content, "a loader", "batch_size"), nil
+   stored:expect(settings_of(state))
+   if stored:has("place") then
+      local part = stored:part("place")
+      place = {
+         random = state.options.shuffle and random_state.read(part:part("random")) or nil,
+         made = part:value("made", check.whole()),
+         waiting = part:has("waiting") and part:value("waiting", check.table()) or nil,
+      }
+      members.holders[place] = true
+   end
+   return function()
+      state.place, state.resumes = place, true
+   end
+end
+
 --- `transform` takes the fields of a batch and returns the ones to serve.
----@param dataset table a list of tensors, or an object with size() and get(i)
+---@param dataset table a list of tensors, or an object with size(), and get(i) or batch(indices)
 ---@param options? table batch_size, shuffle, drop_last, transform, device
 ---@return grain.Loader
 local function loader(dataset, options)

@@ -1,5 +1,6 @@
 -- What all optimizers share. Settings and state live in tensors, which one op updates in place.
 
+local Stored = require "grain.stored"
 local autograd = require "grain.autograd"
 local check = require "grain.check"
 local entries = require "grain.entries"
@@ -37,11 +38,7 @@ optimizer.OPTIMIZER = check.rule("an optimizer", function(value)
    return states[value]
 end)()
 
----@param value any an option
----@return string
-local function text_of(value)
-   return type(value) == "table" and "{ " .. table.concat(value, ", ") .. " }" or tostring(value)
-end
+local text_of = Stored.text_of
 
 --- As in "SGD(lr = 0.1, momentum = 0)".
 ---@param name string
@@ -124,45 +121,78 @@ function optimizer.needs_closure(opt)
    return states[opt].kind.minimize ~= nil
 end
 
---- Checks every group's settings before it changes any.
+--- Checks every group's settings, and returns the function that makes them the optimizer's.
 ---@param state grain.OptimizerState
 ---@param options table
 ---@param overrides? table[] new ones, for each group
 ---@param lr_scales? number[] likewise
-local function configure(state, options, overrides, lr_scales)
+---@return fun()
+local function prepare_options(state, options, overrides, lr_scales)
    plans.forbid("set an optimizer's options")
    local settings = {}
    for i, group in ipairs(state.groups) do
       local own = options_of(group, options, overrides and overrides[i], lr_scales and lr_scales[i])
       settings[i] = state.kind.settings and state.kind.settings(own) or {}
    end
-   for i, group in ipairs(state.groups) do
-      placement.set(group, settings[i])
-      group.lr_scale = lr_scales and lr_scales[i] or group.lr_scale
-      group.overrides = overrides and overrides[i] or group.overrides
+   return function()
+      for i, group in ipairs(state.groups) do
+         placement.set(group, settings[i])
+         group.lr_scale = lr_scales and lr_scales[i] or group.lr_scale
+         group.overrides = overrides and overrides[i] or group.overrides
+      end
+      state.options = options
    end
-   state.options = options
 end
 
---- Writes the options and the state as HDF5. The file is replaced whole or not at all.
+---@param state grain.OptimizerState
+---@param options table
+---@param overrides? table[]
+local function configure(state, options, overrides)
+   prepare_options(state, options, overrides)()
+end
+
+local SAVING = {}
+
+function SAVING.get(self)
+   return (require("grain.optim.persist").pack(states[self]))
+end
+
+function SAVING.prepare(self, content)
+   local state = states[self]
+   local saved = require("grain.optim.persist").unpack(state, content)
+   local set_options = prepare_options(state, saved.options, saved.overrides, saved.lr_scales)
+   return function()
+      set_options()
+      state.memory = saved.memory
+      for x, value in entries(saved.values) do
+         x:copy_(value)
+      end
+   end
+end
+
+--- Writes the options and the state, as `grain.save` does.
 ---@param path string
 function methods:save(path)
-   local state = states[check.argument("save", "self", self, optimizer.OPTIMIZER)]
-   check.argument("save", "path", path, check.path())
-   native.save(path, require("grain.optim.persist").pack(state))
+   require("grain.files").save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
 end
 
 --- Reads them back, onto the devices of the parameters; or raises and changes nothing.
 ---@param path string
 function methods:load(path)
-   local state = states[check.argument("load", "self", self, optimizer.OPTIMIZER)]
-   local content = native.load(check.argument("load", "path", path, check.path()))
-   local saved = require("grain.optim.persist").unpack(state, content, "load: " .. path)
-   configure(state, saved.options, saved.overrides, saved.lr_scales)
-   state.memory = saved.memory
-   for x, value in entries(saved.values) do
-      x:copy_(value)
+   require("grain.files").load(path, { into = check.argument("load", "self", self, optimizer.OPTIMIZER) })
+end
+
+--- Its options, and those of each group, under names that tell them apart.
+---@param opt grain.Optimizer
+---@return table<string, any>
+function optimizer.settings(opt)
+   local settings = check.merge(states[opt].options)
+   for i, group in ipairs(states[opt].groups) do
+      for name, value in entries(check.merge(group.overrides, { lr_scale = group.lr_scale })) do
+         settings[("%s in group %d"):format(name, i)] = value
+      end
    end
+   return settings
 end
 
 --- An option by slot: 0 is the optimizer's own value, and the rest are what each group uses.
@@ -216,6 +246,18 @@ function optimizer.parameters(opt)
    return parameters
 end
 
+--- Those of them that a chain does not hold.
+---@param opt grain.Optimizer
+---@param model grain.Chain
+---@return grain.Tensor[]
+function optimizer.parameters_outside(opt, model)
+   local others, _, _, held = {}, members.tensors(model)
+   for _, parameter in ipairs(optimizer.parameters(opt)) do
+      others[#others + 1] = not held[parameter] and parameter or nil
+   end
+   return others
+end
+
 --- State has at least single precision.
 ---@param parameter grain.Tensor
 ---@return string
@@ -256,7 +298,7 @@ end)
 ---@param kind grain.OptimizerKind
 ---@return fun(params: any, options?: table): grain.Optimizer
 function optimizer.define(kind)
-   local meta = { __name = kind.name }
+   local meta = { __name = kind.name, __state = SAVING }
 
    function meta.__index(self, name)
       if kind.options[name] then

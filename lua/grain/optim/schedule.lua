@@ -1,5 +1,6 @@
 -- What all schedules share. A schedule assigns an optimizer's options, so it works on compiled steps too.
 
+local Stored = require "grain.stored"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local optimizer = require "grain.optim.optimizer"
@@ -21,7 +22,7 @@ local schedule = {}
 ---@field options table<string, any>
 ---@field count integer of steps so far
 ---@field length? integer how many steps it is meant for
----@field [string] any what a kind remembers
+---@field [string] any what a kind remembers: numbers, and numbers by slot
 
 ---@type table<grain.Schedule, grain.ScheduleState>
 local states = setmetatable({}, { __mode = "k" })
@@ -91,6 +92,50 @@ function methods:get_last_lr()
    return optimizer.rates(states[check.argument("get_last_lr", "self", self, schedule.SCHEDULE)].optimizer)
 end
 
+--- The names of what a schedule remembers besides its count.
+---@param state grain.ScheduleState
+---@return string[]
+local function memories_of(state)
+   local own = check.merge(state)
+   own.kind, own.optimizer, own.options, own.count = nil, nil, nil, nil
+   return (check.names(own))
+end
+
+-- The rates themselves are the optimizer's, and are saved with it. In a file, slots count from 1.
+local SAVING = {}
+
+function SAVING.get(self)
+   local state, memory = states[self], {}
+   for _, name in ipairs(memories_of(state)) do
+      local value = state[name]
+      memory[name] = type(value) == "table" and table.move(value, 0, #value, 1, {}) or value
+   end
+   return {
+      kind = state.kind.name,
+      options = check.merge(state.options),
+      count = state.count,
+      memory = memory,
+   }
+end
+
+function SAVING.prepare(self, content)
+   local state, stored = states[self], Stored.open(content, "a schedule", "count")
+   stored:expect({ kind = state.kind.name })
+   stored:part("options"):expect(state.options)
+   local memory, loaded = stored:part("memory"), check.merge(state)
+   loaded.count = stored:value("count", check.whole())
+   for _, name in ipairs(memories_of(state)) do
+      local by_slot = type(state[name]) == "table"
+      loaded[name] = by_slot and {} or memory:number(name)
+      for slot = 0, by_slot and #state[name] or -1 do
+         loaded[name][slot] = memory:part(name):value(slot + 1, check.nonnegative())
+      end
+   end
+   return function()
+      states[self] = loaded
+   end
+end
+
 --- The arguments by name. A last table that is not a list holds options.
 ---@param kind grain.ScheduleKind
 ---@param ... any
@@ -117,7 +162,7 @@ end
 ---@param kind grain.ScheduleKind
 ---@return fun(opt: grain.Optimizer, ...: any): grain.Schedule
 function schedule.define(kind)
-   local meta, rules = { __name = kind.name, __index = methods }, check.merge(kind.options)
+   local meta, rules = { __name = kind.name, __index = methods, __state = SAVING }, check.merge(kind.options)
    if kind.interval ~= "loss" then
       rules.interval = check.one_of({ "step", "epoch" }, kind.interval)
    end

@@ -1,5 +1,6 @@
 -- Counts of each pair of true and predicted class, and what follows from them.
 
+local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
@@ -20,6 +21,34 @@ function confusion.add(tally, p)
       highest = math.max(highest, label, predicted)
    end)
    tally.counts, tally.classes = counts, math.max(tally.classes or 0, highest + 1)
+end
+
+---@param tally table
+---@param put fun(number: number)
+function confusion.write(tally, put)
+   for label, row in entries(tally.counts or {}) do
+      for predicted, count in entries(row) do
+         put(count)
+         put(label)
+         put(predicted)
+      end
+   end
+   put(0)
+   put(tally.classes or 0)
+end
+
+---@param tally table
+---@param take fun(): number
+function confusion.read(tally, take)
+   local counts, count, highest = tally.counts or {}, take(), -1
+   while count ~= 0 do
+      local label = check.argument("load", "a label", take(), check.whole())
+      local predicted = check.argument("load", "a prediction", take(), check.whole())
+      counts[label] = counts[label] or {}
+      counts[label][predicted] = (counts[label][predicted] or 0) + count
+      count, highest = take(), math.max(highest, label, predicted)
+   end
+   tally.counts, tally.classes = counts, math.max(tally.classes or 0, highest + 1, take())
 end
 
 ---@class grain.ClassCounts
@@ -145,6 +174,19 @@ function confusion.matrix(tally, options)
          end
       end
    end)
+   return setmetatable({ counts = counts, names = names }, Matrix)
+end
+
+confusion.names = check.rule("a list of strings", function(value)
+   return check.is_list_of(value, check.string().test)
+end)
+
+--- A matrix from the fields that a file holds of it.
+---@param stored grain.Stored
+---@return grain.ConfusionMatrix
+function confusion.read_matrix(stored)
+   local names = stored:value("names", confusion.names())
+   local counts = stored:tensor("counts", { shape = { #names, #names }, dtype = "int64", device = "cpu" })
    return setmetatable({ counts = counts, names = names }, Matrix)
 end
 

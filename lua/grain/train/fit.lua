@@ -2,15 +2,19 @@
 
 local Progress = require "grain.train.progress"
 local Stopping = require "grain.train.stopping"
+local Totals = require "grain.train.totals"
 local autograd = require "grain.autograd"
 local entries = require "grain.entries"
+local epoch = require "grain.train.epoch"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local history_of = require "grain.train.history"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local open_log = require "grain.train.log"
 local options = require "grain.train.options"
-local run_pass = require "grain.train.epoch"
+local random_state = require "grain.random_state"
+local signals = require "grain.ffi.signals"
 local step = require "grain.train.step"
 
 local LOSS = { name = "loss", better = "min", is_number = true }
@@ -20,15 +24,25 @@ local LOSS = { name = "loss", better = "min", is_number = true }
 ---@param model grain.Chain
 ---@param data grain.Loader
 ---@param given table
+---@param after fun(): any ends the pass by returning true
 ---@return table<string, any>
-local function validate(who, model, data, given)
-   local forward = step.forward(who, model, given)
+local function validate(who, model, data, given, after)
+   local forward, totals = step.forward(who, model, given), Totals.new(given.measures)
    local function run(batches)
       handles.collect_if_cheap()
       return { forward(batches[1]) }
    end
-   local pass = { who = who, data = data, measures = given.measures, group = 1, run = run }
-   return (members.in_eval_mode(model, autograd.no_grad, run_pass, pass))
+   members.in_eval_mode(model, autograd.no_grad, function()
+      epoch.run({
+         who = who,
+         batches = epoch.batches(data),
+         totals = totals,
+         group = 1,
+         run = run,
+         after = after,
+      })
+   end)
+   return (totals:row())
 end
 
 --- The loss and metrics of a model over a loader, as { loss = ..., accuracy = ... }.
@@ -37,34 +51,60 @@ end
 ---@return table<string, any>
 local function evaluate(model, given)
    given = options.of_evaluate(model, given)
-   return (validate("evaluate", model, given.data, given))
+   return (validate("evaluate", model, given.data, given, function() end))
 end
+
+---@class grain.EpochUnderWay
+---@field totals grain.Totals
+---@field started number
+---@field trained boolean whether only validation is left
+---@field random? grain.RandomSnapshot at its start, for a loader that cannot give its place
 
 ---@class grain.Training
 ---@field model grain.Chain
 ---@field given table the options
 ---@field update fun(batches: any[][]): any[][], grain.Tensor?
 ---@field progress grain.Progress
----@field epoch integer
+---@field columns string[] of the history: the losses, and the metrics that are numbers...
+---@field matrices string[] ...and the other metrics
+---@field stopping? grain.Stopping
+---@field history table<string, any>[]
+---@field pass? grain.EpochUnderWay
 ---@field steps integer updates so far, in all epochs
+---@field settings? string for the checkpoint
 ---@field stopped? boolean
+---@field signal? string one that ends the training, once the checkpoint is saved
+
+---@param t grain.Training
+local function save(t)
+   if t.given.checkpoint then
+      require("grain.train.checkpoint").save(t)
+   end
+end
+
+--- Whether a signal has asked for the training to end.
+---@param t grain.Training
+---@return boolean
+local function is_signalled(t)
+   t.signal = t.given.checkpoint and signals.pending()
+   return t.signal ~= nil
+end
 
 --- Returns whether to stop.
 ---@param t grain.Training
 ---@param loss number
 ---@param norm? grain.Tensor
----@param so_far table
 ---@return boolean
-local function after_update(t, loss, norm, so_far)
-   local given, lr = t.given, t.given.optimizer.lr
+local function after_update(t, loss, norm)
+   local given, lr, totals = t.given, t.given.optimizer.lr, t.pass.totals
    t.steps = t.steps + 1
    if loss ~= loss or math.abs(loss) == math.huge then
       errors.raise(
          "fit: the loss is %s at batch %d of epoch %d; check the data, lower the learning rate (now %g) "
             .. "or set clip_norm. grain.detect_anomaly names the first op to give a NaN",
          loss ~= loss and "NaN" or "infinite",
-         so_far.batches,
-         t.epoch,
+         totals.batches,
+         #t.history + 1,
          lr
       )
    elseif given.interval == "step" then
@@ -73,106 +113,203 @@ local function after_update(t, loss, norm, so_far)
    if given.on_step then
       t.progress:clear()
       local report =
-         { epoch = t.epoch, step = t.steps, loss = loss, lr = lr, grad_norm = norm and norm:item() }
+         { epoch = #t.history + 1, step = t.steps, loss = loss, lr = lr, grad_norm = norm and norm:item() }
       t.stopped = given.on_step(report) == "stop"
    end
-   t.progress:update(so_far.batches, so_far.samples, so_far.loss / so_far.samples)
-   return t.stopped == true
+   t.progress:update(totals.batches, totals.samples, totals.loss / totals.samples)
+   local ends = is_signalled(t) or t.stopped == true
+   if ends or (given.checkpoint_every and t.steps % given.checkpoint_every == 0) then
+      save(t)
+   end
+   return ends
 end
 
---- Trains and validates. Returns the epoch's row.
+--- The batches that are left in the epoch. A loader that cannot give its place is taken back to it by
+--- starting again with the same random numbers.
+---@param t grain.Training
+---@return fun(): any[]?
+local function batches_left(t)
+   local given, pass = t.given, t.pass --[[@as grain.EpochUnderWay]]
+   if not pass.random then
+      pass.random = given.checkpoint and not given.keeps_place and random_state.capture() or nil
+      return (epoch.batches(given.data))
+   end
+   return (
+      random_state.under(pass.random, function()
+         local batches = epoch.batches(given.data)
+         for _ = 1, pass.totals.batches do
+            batches()
+         end
+         return batches
+      end)
+   )
+end
+
+--- Returns the row of the validation data. After a signal, saves a checkpoint that will start it again.
 ---@param t grain.Training
 ---@return table<string, any>
+local function run_validation(t)
+   local before = t.given.checkpoint and random_state.capture()
+   local row = validate("fit", t.model, t.given.validation, t.given, function()
+      return not t.stopped and is_signalled(t)
+   end)
+   if t.signal then
+      random_state.under(before, save, t)
+   end
+   return row
+end
+
+--- Trains and validates. Returns the epoch's row, or nil after a signal.
+---@param t grain.Training
+---@return table<string, any>?
 local function run_epoch(t)
-   local given, started = t.given, native.seconds()
-   t.progress:start(("epoch %d/%d"):format(t.epoch, given.epochs), options.batches(given.data))
+   local given, number = t.given, #t.history + 1
+   local pass = t.pass or { totals = Totals.new(given.measures), started = native.seconds(), trained = false }
+   t.pass = pass
+   t.progress:start(("epoch %d/%d"):format(number, given.epochs), options.batches(given.data), pass.started)
    t.model:train()
-   local row = run_pass({
-      who = "fit",
-      data = given.data,
-      measures = given.measures,
-      group = given.accumulate,
-      run = t.update,
-      after = function(...)
-         return (after_update(t, ...))
-      end,
-   })
-   for name, value in entries(given.validation and validate("fit", t.model, given.validation, given) or {}) do
+   if not pass.trained then
+      epoch.run({
+         who = "fit",
+         batches = batches_left(t),
+         totals = pass.totals,
+         group = given.accumulate,
+         run = t.update,
+         after = function(...)
+            return (after_update(t, ...))
+         end,
+      })
+   end
+   pass.trained = true
+   local validated = given.validation and not t.signal and run_validation(t) or {}
+   if t.signal then
+      return nil
+   end
+   local row = pass.totals:row()
+   for name, value in entries(validated) do
       row["val_" .. name] = value
    end
    if given.interval == "epoch" then
       given.schedule:step(row.val_loss or row.loss)
    end
-   row.epoch, row.seconds = t.epoch, native.seconds() - started
+   row.epoch, row.seconds, t.pass = number, native.seconds() - pass.started, nil
    return row
 end
 
---- The columns that hold the losses and the numeric metrics, and the way in which each improves.
+--- Records an epoch, and saves it unless `on_step` has cut it short, even if `on_epoch` raises.
+---@param t grain.Training
+---@param row table<string, any>
+---@param log? fun(row: table)
+local function after_epoch(t, row, log)
+   local given, is_whole = t.given, not t.stopped
+   t.history[row.epoch] = row
+   t.progress:finish(row, t.columns)
+   if t.stopping then
+      t.stopping:judge(row)
+   end
+   local ok, answer = pcall(function()
+      if log then
+         log(row)
+      end
+      return given.on_epoch and given.on_epoch(row)
+   end)
+   is_signalled(t)
+   if is_whole then
+      save(t)
+   end
+   t.stopped = errors.propagate(ok, answer) == "stop" or t.stopped
+end
+
+---@param t grain.Training
+local function resume(t)
+   local given = t.given
+   if given.checkpoint and require("grain.train.checkpoint").resume(t) then
+      local place = t.pass and ("batch %d of epoch %d"):format(t.pass.totals.batches, #t.history + 1)
+      io.stderr:write(
+         ("resuming from %s, after %s\n"):format(given.checkpoint, place or "epoch " .. #t.history)
+      )
+   end
+   options.check_schedule(given, #t.history, t.pass and t.pass.totals.batches or 0)
+end
+
+---@param t grain.Training
+local function run_epochs(t)
+   resume(t)
+   local given, logged = t.given, { "epoch", unpack(t.columns) }
+   logged[#logged + 1] = "seconds"
+   local log = given.log and open_log(given.log, logged, t.history)
+   while #t.history < given.epochs and not t.stopped and not t.signal do
+      local reason = t.stopping and t.stopping:reason(#t.history)
+      if reason then
+         t.progress:say(reason)
+         break
+      end
+      local row = run_epoch(t)
+      if row then
+         after_epoch(t, row, log)
+      end
+   end
+   if t.stopping and not t.signal then
+      t.stopping:restore()
+   end
+end
+
+--- The columns of the losses and the numeric metrics, the way in which each improves, and the others.
 ---@param given table
----@return string[], table<string, string|false>
+---@return string[], table<string, string|false>, string[]
 local function columns_of(given)
-   local columns, better = {}, {}
+   local columns, better, matrices = {}, {}, {}
    for _, prefix in ipairs({ "", given.validation and "val_" }) do
       for _, measure in ipairs({ LOSS, unpack(given.measures) }) do
+         table.insert(measure.is_number and columns or matrices, prefix .. measure.name)
          if measure.is_number then
-            columns[#columns + 1] = prefix .. measure.name
             better[prefix .. measure.name] = measure.better or false
          end
       end
    end
-   return columns, better
+   return columns, better, matrices
 end
 
----@param t grain.Training
----@return table<string, any>[]
-local function run_epochs(t)
-   local given, history = t.given, {}
-   local columns, better = columns_of(given)
-   local stopping = given.early_stopping and Stopping.new(t.model, given.early_stopping, better)
-   local logged = { "epoch", unpack(columns) }
-   logged[#logged + 1] = "seconds"
-   local log = given.log and open_log(given.log, logged)
-   while t.epoch < given.epochs and not t.stopped do
-      t.epoch = t.epoch + 1
-      local row = run_epoch(t)
-      history[t.epoch] = row
-      t.progress:finish(row, columns)
-      if log then
-         log(row)
-      end
-      local reason = stopping and stopping:judge(row)
-      if reason and t.epoch < given.epochs then
-         t.progress:say(reason)
-      end
-      t.stopped = (given.on_epoch and given.on_epoch(row) == "stop") or t.stopped or reason ~= nil
-   end
-   if stopping then
-      stopping:restore()
-   end
-   return history
-end
-
---- Trains a model, and returns the history: one row for each epoch.
 ---@param model grain.Chain
 ---@param given table
+---@return grain.Training
+local function new_training(model, given)
+   local columns, better, matrices = columns_of(given)
+   return {
+      model = model,
+      given = given,
+      update = step.update(model, given),
+      progress = Progress.new(given.progress),
+      columns = columns,
+      matrices = matrices,
+      stopping = given.early_stopping and Stopping.new(model, given.early_stopping, better),
+      history = {},
+      steps = 0,
+   }
+end
+
+--- Trains a model, and returns the history: one row for each epoch. With a checkpoint, it resumes from
+--- that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves.
+---@param model grain.Chain
+---@param given table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
+--- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, log, on_step, on_epoch,
+--- progress
 ---@return table<string, any>[]
 local function fit(model, given)
-   given = options.of_fit(model, given)
-   local update, progress =
-      step.update(step.forward("fit", model, given), given), Progress.new(given.progress)
-   if given.compile then
-      local compiled = require("grain.compile").compile(update)
-      -- `compile` watches its arguments, but not what grain's own functions hold.
-      update = function(batches)
-         return compiled(batches, model, given.step or given.loss)
-      end
+   local t = new_training(model, options.of_fit(model, given))
+   local ok, problem
+   if t.given.checkpoint then
+      ok, problem = pcall(signals.deferring, run_epochs, t)
+   else
+      ok, problem = pcall(run_epochs, t)
    end
-   local ok, result = pcall(
-      run_epochs,
-      { model = model, given = given, update = update, progress = progress, epoch = 0, steps = 0 }
-   )
-   progress:clear()
-   return (errors.propagate(ok, result))
+   t.progress:clear()
+   errors.propagate(ok, problem)
+   if t.signal then
+      io.stderr:write(("saved %s after step %d\n"):format(t.given.checkpoint, t.steps))
+   end
+   signals.deliver(t.signal or (t.given.checkpoint and signals.pending()))
+   return (history_of(t.history))
 end
 
 return { evaluate = evaluate, fit = fit }

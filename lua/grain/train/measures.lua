@@ -16,6 +16,8 @@ local RESERVED = { epoch = true, loss = true, seconds = true }
 ---@field start fun(): grain.Meter
 ---@field better? "min"|"max"
 ---@field is_number boolean
+---@field kind? string the built-in metric that it is, with its...
+---@field options? table
 
 --- The mean per sample of what a function gives for each batch.
 ---@param name string
@@ -34,6 +36,14 @@ local function mean_of(name, fn)
       end,
       value = function()
          return sum / total
+      end,
+      write = function(put)
+         put(sum)
+         put(total)
+      end,
+      read = function(take)
+         sum = sum + take()
+         total = total + take()
       end,
    }
 end
@@ -99,6 +109,8 @@ local function measure_of(who, name, entry, implied)
    options = check.options(kind_name, options, kind.options)
    return {
       name = name or kind_name,
+      kind = kind_name,
+      options = options,
       better = kind.better,
       is_number = kind.better ~= nil,
       start = function()

@@ -12,6 +12,8 @@ local predictions = require "grain.train.predictions"
 ---@field options table<string, grain.Rule>
 ---@field add fun(tally: table, p: grain.Predictions)
 ---@field value fun(tally: table, options: table): any
+---@field write fun(tally: table, put: fun(number: number)) gives the tally as numbers
+---@field read fun(tally: table, take: fun(): number) adds those numbers to a tally
 ---@field better? "min"|"max" none if the value is not a number
 
 local LABELS = { ignore_index = check.integer(-100), axis = check.integer(-1) }
@@ -32,21 +34,33 @@ local function mean(tally)
    return (tally.sum or 0) / (tally.count or 0)
 end
 
-kinds.accuracy = {
+--- What the metrics that are means have in common, and those that count pairs of classes.
+local MEAN = {
+   value = mean,
+   write = function(tally, put)
+      put(tally.sum or 0)
+      put(tally.count or 0)
+   end,
+   read = function(tally, take)
+      tally.sum = (tally.sum or 0) + take()
+      tally.count = (tally.count or 0) + take()
+   end,
+}
+local PAIRS = { add = confusion.add, write = confusion.write, read = confusion.read }
+
+kinds.accuracy = check.merge(MEAN, {
    options = CHOICES,
    better = "max",
-   value = mean,
    add = function(tally, p)
       predictions.each_choice(p, function(label, predicted)
          add_to_mean(tally, label == predicted and 1 or 0)
       end)
    end,
-}
+})
 
-kinds.top_k = {
+kinds.top_k = check.merge(MEAN, {
    options = check.merge(LABELS, { k = check.count(5) }),
    better = "max",
-   value = mean,
    -- Of equal scores the first class ranks higher, as in argmax. A NaN outranks everything.
    add = function(tally, p)
       local scores, classes = native.values(predictions.rows(p)), p.classes
@@ -59,9 +73,9 @@ kinds.top_k = {
          add_to_mean(tally, ahead < p.options.k and 1 or 0)
       end)
    end,
-}
+})
 
-kinds.perplexity = {
+kinds.perplexity = check.merge(MEAN, {
    options = LABELS,
    better = "min",
    value = function(tally)
@@ -74,25 +88,22 @@ kinds.perplexity = {
          add_to_mean(tally, losses[i])
       end)
    end,
-}
+})
 
 for name, share in entries({ precision = 0, f1 = 0.5, recall = 1 }) do
-   kinds[name] = {
+   kinds[name] = check.merge(PAIRS, {
       options = check.merge(CHOICES, { average = check.one_of({ "binary", "macro", "micro", "weighted" }) }),
       better = "max",
-      add = confusion.add,
       value = function(tally, options)
          return (confusion.score(name, tally, share, options.average))
       end,
-   }
+   })
 end
 
-local names = check.rule("a list of strings", function(value)
-   return check.is_list_of(value, check.string().test)
-end)
-
-kinds.confusion_matrix =
-   { options = check.merge(CHOICES, { names = names() }), add = confusion.add, value = confusion.matrix }
+kinds.confusion_matrix = check.merge(
+   PAIRS,
+   { options = check.merge(CHOICES, { names = confusion.names() }), value = confusion.matrix }
+)
 
 --- The chance that a positive outscores a negative, with ties as half.
 ---@param positives number[]
@@ -145,12 +156,37 @@ kinds.auc = {
       end
       return mean(areas)
    end,
+   write = function(tally, put)
+      put(tally.has_nan and 1 or 0)
+      put(#tally)
+      for _, class in ipairs(tally) do
+         for _, scores in ipairs({ class[true], class[false] }) do
+            put(#scores)
+            for _, score in ipairs(scores) do
+               put(score)
+            end
+         end
+      end
+   end,
+   read = function(tally, take)
+      tally.has_nan = take() ~= 0 or tally.has_nan
+      for column = 1, take() do
+         tally[column] = tally[column] or { [true] = {}, [false] = {} }
+         for _, scores in ipairs({ tally[column][true], tally[column][false] }) do
+            for _ = 1, take() do
+               scores[#scores + 1] = take()
+            end
+         end
+      end
+   end,
 }
 
 --- The metric over the batches so far.
 ---@class grain.Meter
 ---@field add fun(output: any, target: any, samples: number)
 ---@field value fun(): any
+---@field write fun(put: fun(number: number))
+---@field read fun(take: fun(): number)
 
 ---@param name string
 ---@param options table checked
@@ -167,6 +203,12 @@ local function meter(name, options)
       end,
       value = function()
          return (kind.value(tally, options))
+      end,
+      write = function(put)
+         kind.write(tally, put)
+      end,
+      read = function(take)
+         kind.read(tally, take)
       end,
    }
 end

@@ -34,6 +34,8 @@ local FIT = check.merge(EVALUATE, {
    accumulate = check.count(1),
    early_stopping = patience(),
    compile = check.boolean(false),
+   checkpoint = check.path(),
+   checkpoint_every = check.count(),
    log = check.path(),
    on_step = check.callable(),
    on_epoch = check.callable(),
@@ -67,25 +69,36 @@ end
 ---@return string
 local function interval_of(given)
    local state = schedule.state(given.schedule) --[[@as grain.ScheduleState]]
-   local interval, batches = state.options.interval or "epoch", options.batches(given.data)
-   local needed = given.epochs * (interval == "epoch" and 1 or math.ceil((batches or 0) / given.accumulate))
    if state.optimizer ~= given.optimizer then
       errors.raise("fit: the schedule was made for another optimizer")
    elseif state.options.mode == "max" then
       errors.raise(
          'fit: ReduceLROnPlateau follows the loss here, so needs mode = "min"; step others in on_epoch'
       )
-   elseif state.length and needed > state.length - state.count then
+   end
+   return state.options.interval or "epoch"
+end
+
+--- Raises if the schedule would run out before the last epoch ends.
+---@param given table
+---@param epochs integer how many are done
+---@param batches integer and how many of the next
+function options.check_schedule(given, epochs, batches)
+   local state, needed = schedule.state(given.schedule), given.epochs - epochs
+   if given.interval == "step" then
+      needed = needed * math.ceil((options.batches(given.data) or 0) / given.accumulate)
+         - math.ceil(batches / given.accumulate)
+   end
+   if state and state.length and needed > state.length - state.count then
       errors.raise(
          "fit: the %s has %d %ss left, but this training takes %d%s",
          state.kind.name,
          math.max(state.length - state.count, 0),
-         interval,
+         given.interval,
          needed,
-         interval == "step" and '; to count in epochs, make it with interval = "epoch"' or ""
+         given.interval == "step" and '; to count in epochs, make it with interval = "epoch"' or ""
       )
    end
-   return interval
 end
 
 --- The options, and `measures`.
@@ -96,7 +109,7 @@ function options.of_evaluate(model, given)
    return (parse("evaluate", model, given, EVALUATE))
 end
 
---- The options, `measures`, and the schedule's `interval`.
+--- The options, `measures`, the schedule's `interval`, and whether the loader `keeps_place` in a file.
 ---@param model any
 ---@param given any
 ---@return table
@@ -104,7 +117,11 @@ function options.of_fit(model, given)
    given = parse("fit", model, given, FIT)
    if given.compile and optimizer.needs_closure(given.optimizer) then
       errors.raise("fit: %s reads values, so its step cannot be compiled", errors.describe(given.optimizer))
+   elseif given.checkpoint_every and not given.checkpoint then
+      errors.raise("fit: 'checkpoint_every' needs 'checkpoint', the file to save")
    end
+   local meta = getmetatable(given.data)
+   given.keeps_place = type(meta) == "table" and meta.__state ~= nil
    given.interval = given.schedule and interval_of(given)
    return given
 end

@@ -36,10 +36,11 @@ end
 
 ---@param label string
 ---@param steps? integer how many there will be, if that is known
-function Progress:start(label, steps)
+---@param started? number when it began, if not now
+function Progress:start(label, steps, started)
    self.width = os.getenv("TERM") ~= "dumb" and native.terminal_width() or nil
-   self.label, self.steps, self.started, self.bar = label, steps, native.seconds(), nil
-   self.shown = self.started
+   self.label, self.steps, self.shown, self.bar = label, steps, native.seconds(), nil
+   self.started = started or self.shown
 end
 
 ---@param step integer

@@ -69,13 +69,27 @@ function step.forward(who, model, given)
    end
 end
 
+--- Compiles a function of a list of batches, if the options ask for that.
+---@param model grain.Chain
+---@param given table
+---@param fn function
+---@return function
+local function compiled(model, given, fn)
+   local replay = given.compile and require("grain.compile").compile(fn)
+   -- `compile` watches its arguments, but not what grain's own functions hold.
+   return not replay and fn
+      or function(batches)
+         return replay(batches, model, given.step or given.loss)
+      end
+end
+
 --- The function that makes one update from a list of batches, weighting each by its samples.
 --- It returns what `forward` gave for each, and the norm of the gradients if it clips them.
----@param forward fun(batch: any[]): any[]
+---@param model grain.Chain
 ---@param given table the options
 ---@return fun(batches: any[][]): any[][], grain.Tensor?
-function step.update(forward, given)
-   local opt = given.optimizer
+function step.update(model, given)
+   local opt, forward = given.optimizer, step.forward("fit", model, given)
 
    local function differentiate(batches)
       local results, shares, total = {}, {}, 0
@@ -94,11 +108,11 @@ function step.update(forward, given)
    end
 
    if not optimizer.needs_closure(opt) then
-      return function(batches)
+      return compiled(model, given, function(batches)
          local results, norm = differentiate(batches)
          opt:step()
          return results, norm
-      end
+      end)
    end
 
    return function(batches)

@@ -2,7 +2,6 @@
 
 local autograd = require "grain.autograd"
 local check = require "grain.check"
-local entries = require "grain.entries"
 local errors = require "grain.errors"
 local members = require "grain.chain.members"
 
@@ -19,7 +18,7 @@ local OPTIONS = {
 ---@field options table
 ---@field best number
 ---@field best_epoch integer
----@field weights table<grain.Tensor, grain.Tensor>
+---@field weights table<string, grain.Tensor> by name
 local Stopping = {}
 Stopping.__index = Stopping
 
@@ -47,27 +46,57 @@ function Stopping.new(model, given, better)
    )
 end
 
---- Takes an epoch's row. Returns the reason to stop, if there is one.
+--- Takes an epoch's row.
 ---@param row table<string, number>
----@return string?
 function Stopping:judge(row)
    local o = self.options
    local value = o.mode == "min" and row[o.monitor] or -row[o.monitor]
    if value < self.best - o.min_delta then
       self.best, self.best_epoch = value, row.epoch
-      for _, x in ipairs(o.restore_best and members.tensors(self.model) or {}) do
-         self.weights[x] = x:detach():clone()
+      local tensors, names = members.tensors(o.restore_best and self.model or {})
+      for i, x in ipairs(tensors) do
+         self.weights[names[i]] = x:detach():clone()
       end
-   elseif row.epoch - self.best_epoch >= o.patience then
+   end
+end
+
+--- The reason to stop after so many epochs, if there is one.
+---@param epochs integer
+---@return string?
+function Stopping:reason(epochs)
+   local o = self.options
+   if epochs - self.best_epoch >= o.patience then
       return ("stopping early: %s has not improved since epoch %d"):format(o.monitor, self.best_epoch)
    end
 end
 
 --- Gives the model the parameters and buffers of its best epoch, if that was asked for.
 function Stopping:restore()
-   for x, best in entries(self.weights) do
-      autograd.no_grad(x.copy_, x, best)
+   local tensors, names = members.tensors(self.model)
+   for i, x in ipairs(tensors) do
+      if self.weights[names[i]] then
+         autograd.no_grad(x.copy_, x, self.weights[names[i]])
+      end
    end
+end
+
+--- What it remembers, for a checkpoint.
+---@return table
+function Stopping:pack()
+   return { best = self.best, best_epoch = self.best_epoch, weights = self.weights }
+end
+
+--- A copy that remembers what a checkpoint holds.
+---@param stored grain.Stored
+---@return grain.Stopping
+function Stopping:unpack(stored)
+   local copy, weights = check.merge(self, { weights = {} }), stored:part("weights")
+   copy.best, copy.best_epoch = stored:number("best"), stored:value("best_epoch", check.whole())
+   local tensors, names = members.tensors(self.model)
+   for i, x in ipairs(tensors) do
+      copy.weights[names[i]] = weights:has(names[i]) and weights:tensor(names[i], x) or nil
+   end
+   return setmetatable(copy, Stopping)
 end
 
 return Stopping

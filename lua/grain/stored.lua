@@ -1,0 +1,116 @@
+-- Reading an object's saved state, which may be anything. Each method raises unless it finds what it wants.
+
+local check = require "grain.check"
+local errors = require "grain.errors"
+local tables = require "grain.tensor.tables"
+
+---@class grain.Stored
+---@field content table
+---@field prefix string the way to it, for messages: "groups.1."
+local Stored = {}
+Stored.__index = Stored
+
+---@param content any
+---@param what string such as "an optimizer"
+---@param mark string a field that only such a state has
+---@return grain.Stored
+function Stored.open(content, what, mark)
+   if not check.is_plain(content) or content[mark] == nil then
+      errors.raise("this is not the state of %s", what)
+   end
+   return setmetatable({ content = content, prefix = "" }, Stored)
+end
+
+---@param key string|integer
+---@return boolean
+function Stored:has(key)
+   return self.content[key] ~= nil
+end
+
+---@param key string|integer
+---@param rule grain.Rule
+---@return any
+function Stored:value(key, rule)
+   local value = self.content[key]
+   if value == nil then
+      errors.raise("it lacks %s%s", self.prefix, key)
+   elseif not rule.test(value) then
+      errors.raise("%s%s must be %s", self.prefix, key, rule.what)
+   end
+   return value
+end
+
+local NUMBER = check.rule("a number", function(value)
+   return type(value) == "number"
+end)()
+
+--- Any number: it may be infinite or NaN.
+---@param key string|integer
+---@return number
+function Stored:number(key)
+   return (self:value(key, NUMBER))
+end
+
+---@param key string|integer
+---@return grain.Stored
+function Stored:part(key)
+   return setmetatable(
+      { content = self:value(key, check.table()), prefix = self.prefix .. key .. "." },
+      Stored
+   )
+end
+
+--- The parts in a list.
+---@param key string
+---@param count? integer how many there must be
+---@return grain.Stored[]
+function Stored:parts(key, count)
+   local list, parts = self:part(key), {}
+   if count and #list.content ~= count then
+      errors.raise("the number of %s%s is %d there but %d here", self.prefix, key, #list.content, count)
+   end
+   for i = 1, #list.content do
+      parts[i] = list:part(i)
+   end
+   return parts
+end
+
+--- A tensor of a known shape, converted and kept.
+---@param key string|integer
+---@param like { shape: integer[], dtype: string, device: string }
+---@return grain.Tensor
+function Stored:tensor(key, like)
+   local x = self:value(key, check.tensor())
+   local found, wanted = tables.shape_text(x.shape), tables.shape_text(like.shape)
+   if found ~= wanted then
+      errors.raise("%s%s has shape %s there but %s here", self.prefix, key, found, wanted)
+   end
+   return (x:to(like.dtype, like.device):keep())
+end
+
+--- An option as it would be written.
+---@param value any
+---@return string
+function Stored.text_of(value)
+   if not check.is_plain(value) then
+      return tostring(value)
+   end
+   local items = {}
+   for i, item in ipairs(value) do
+      items[i] = tostring(item)
+   end
+   return "{ " .. table.concat(items, ", ") .. " }"
+end
+
+--- Raises unless each of these settings was the same when the state was saved.
+---@param settings table<string, any>
+function Stored:expect(settings)
+   for _, name in ipairs(check.names(settings)) do
+      local found, wanted = Stored.text_of(self.content[name]), Stored.text_of(settings[name])
+      if found ~= wanted then
+         errors.raise("%s was %s, and is now %s", name, found, wanted)
+      end
+   end
+end
+
+return Stored

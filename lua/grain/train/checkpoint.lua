@@ -1,0 +1,214 @@
+-- The checkpoint of `fit`: an ordinary file of `grain.save`, which holds
+--
+--   model, optimizer, schedule, random
+--   others     the parameters that the optimizer trains outside the model, if there are any
+--   data       the loader's place, if it can give one
+--   fit        the settings, steps and history, and what early stopping remembers
+--   pass       the totals of an epoch that is under way
+
+local Stored = require "grain.stored"
+local Totals = require "grain.train.totals"
+local check = require "grain.check"
+local confusion = require "grain.train.confusion"
+local errors = require "grain.errors"
+local files = require "grain.files"
+local native = require "grain.ffi.native"
+local optimizer = require "grain.optim.optimizer"
+local random_state = require "grain.random_state"
+local setup = require "grain.train.setup"
+
+local checkpoint = {}
+
+--- A part of a training, as an object that can be saved.
+---@param t grain.Training
+---@param get fun(t: grain.Training): table
+---@param prepare fun(t: grain.Training, content: any): fun()
+---@return table
+local function part_of(t, get, prepare)
+   return setmetatable({}, {
+      __state = {
+         get = function()
+            return (get(t))
+         end,
+         prepare = function(_, content)
+            return (prepare(t, content))
+         end,
+      },
+   })
+end
+
+--- A row as a file holds it. The one metric that is not a number is a confusion matrix.
+---@param t grain.Training
+---@param row table
+---@return table
+local function plain_row(t, row)
+   row = check.merge(row)
+   for _, column in ipairs(t.matrices) do
+      row[column] = check.merge(row[column])
+   end
+   return row
+end
+
+---@param t grain.Training
+---@param stored grain.Stored
+---@return table
+local function read_row(t, stored)
+   for _, column in ipairs({ "epoch", "seconds", unpack(t.columns) }) do
+      stored:number(column)
+   end
+   for _, column in ipairs(t.matrices) do
+      stored.content[column] = confusion.read_matrix(stored:part(column))
+   end
+   return stored.content
+end
+
+---@param t grain.Training
+---@return table
+local function get_training(t)
+   local history = {}
+   for i, row in ipairs(t.history) do
+      history[i] = plain_row(t, row)
+   end
+   return {
+      first_settings = t.settings,
+      last_settings = setup.describe(t.model, t.given, t.stopping),
+      steps = t.steps,
+      history = history,
+      stopping = t.stopping and t.stopping:pack(),
+   }
+end
+
+---@param t grain.Training
+---@param content any
+---@return fun()
+local function prepare_training(t, content)
+   local stored, history = Stored.open(content, "a training", "history"), {}
+   local settings, steps =
+      stored:value("first_settings", check.string()), stored:value("steps", check.whole())
+   setup.compare(t.settings, settings, stored:value("last_settings", check.string()))
+   for i, row in ipairs(stored:parts("history")) do
+      history[i] = read_row(t, row)
+   end
+   local stopping = t.stopping and t.stopping:unpack(stored:part("stopping"))
+   return function()
+      t.settings, t.steps, t.history, t.stopping = settings, steps, history, stopping
+   end
+end
+
+---@param t grain.Training
+---@return table
+local function get_pass(t)
+   local pass = t.pass
+   return {
+      epoch = #t.history + (pass and 1 or 0),
+      seconds = pass and native.seconds() - pass.started,
+      trained = pass and pass.trained,
+      random = pass and pass.random,
+      totals = pass and {
+         batches = pass.totals.batches,
+         samples = pass.totals.samples,
+         loss = pass.totals.loss,
+         tallies = pass.totals:tallies(),
+      },
+   }
+end
+
+---@param t grain.Training
+---@param stored grain.Stored
+---@return grain.EpochUnderWay
+local function read_pass(t, stored)
+   local totals, sums = Totals.new(t.given.measures), stored:part("totals")
+   totals.batches, totals.samples = sums:value("batches", check.count()), sums:value("samples", check.whole())
+   totals.loss = sums:number("loss")
+   totals:absorb(sums:value("tallies", check.tensor()))
+   return {
+      totals = totals,
+      started = native.seconds() - stored:value("seconds", check.nonnegative()),
+      trained = stored:value("trained", check.boolean()),
+      random = stored:has("random") and random_state.read(stored:part("random")) or nil,
+   }
+end
+
+---@param t grain.Training
+---@param content any
+---@return fun()
+local function prepare_pass(t, content)
+   local stored = Stored.open(content, "an epoch", "epoch")
+   if stored:value("epoch", check.whole()) > t.given.epochs then
+      errors.raise("it has reached epoch %d, and 'epochs' is now %d", content.epoch, t.given.epochs)
+   end
+   local pass = stored:has("totals") and read_pass(t, stored) or nil
+   return function()
+      t.pass = pass
+   end
+end
+
+---@param t grain.Training
+---@return table
+local function parts_of(t)
+   local others = optimizer.parameters_outside(t.given.optimizer, t.model)
+   return {
+      model = t.model,
+      others = others[1] and others,
+      optimizer = t.given.optimizer,
+      schedule = t.given.schedule,
+      fit = part_of(t, get_training, prepare_training),
+      random = random_state.random_state(),
+      data = t.given.keeps_place and t.given.data or nil,
+      pass = part_of(t, get_pass, prepare_pass),
+   }
+end
+
+---@param t grain.Training
+function checkpoint.save(t)
+   files.save(parts_of(t), t.given.checkpoint)
+end
+
+--- A message of grain's without the place in the script and the words that `load` or `save` adds.
+---@param problem any
+---@param path string
+---@return string
+local function reason_in(problem, path)
+   local text = tostring(problem)
+   local _, last = text:find(path .. ": ", 1, true)
+   return last and text:sub(last + 1) or (text:gsub("^[^\n]-:%d+: ", ""))
+end
+
+--- A folder or a format that will not take the checkpoint is an error now, rather than an epoch later.
+---@param path string
+local function try_saving(path)
+   local trial = path:gsub("[^/]*$", ".trial.%0", 1)
+   local ok, problem = pcall(files.save, { fit = { first_settings = "" } }, trial)
+   if not ok then
+      errors.raise("fit: cannot save a checkpoint as %s: %s", path, reason_in(problem, trial))
+   end
+   os.remove(trial)
+end
+
+local NO_SUCH_FILE = 2
+
+--- Takes up the training from its checkpoint, if that exists. Returns whether it does.
+---@param t grain.Training
+---@return boolean
+function checkpoint.resume(t)
+   local path = t.given.checkpoint
+   t.settings = setup.describe(t.model, t.given, t.stopping)
+   try_saving(path)
+   local file, _, code = io.open(path)
+   if file then
+      file:close()
+   elseif code == NO_SUCH_FILE then
+      return false
+   end
+   local ok, problem = pcall(files.load, path, { into = parts_of(t) })
+   if not ok then
+      errors.raise(
+         "fit: cannot resume from %s: %s. To start afresh, name another checkpoint or remove this one",
+         path,
+         reason_in(problem, path)
+      )
+   end
+   return true
+end
+
+return checkpoint

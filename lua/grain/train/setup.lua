@@ -1,0 +1,99 @@
+-- The settings that decide the course of a training, as text, so that resuming can tell what has changed.
+-- The number of epochs is not among them, nor is anything that only reports.
+
+local Stored = require "grain.stored"
+local check = require "grain.check"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local members = require "grain.chain.members"
+local ops = require "grain.ops"
+local optimizer = require "grain.optim.optimizer"
+local options = require "grain.train.options"
+
+local setup = {}
+
+--- A layer or a loss. A function of the script's own has no name that would last.
+---@param part any
+---@return string
+local function text_of(part)
+   if members.is_chain(part) then
+      local state = members.state(part)
+      local own = check.is_plain(state.fields.options) and state.fields.options or { p = state.fields.p }
+      local plain = {}
+      for name, value in entries(own) do
+         plain[name] = not Stored.text_of(value):find("0x", 1, true) and value or nil
+      end
+      return optimizer.describe(getmetatable(part).__name, plain) .. (state.frozen and ", frozen" or "")
+   end
+   for _, name in ipairs(check.names(ops.public)) do
+      if ops.public[name] == part then
+         return name
+      end
+   end
+   return "a function"
+end
+
+--- One line for each setting: its name, " = " and its value.
+---@param model grain.Chain
+---@param given table the options of `fit`
+---@param stopping? grain.Stopping
+---@return string
+function setup.describe(model, given, stopping)
+   local lines = {}
+   local function add(name, value)
+      lines[#lines + 1] = value ~= nil and ("%s = %s"):format(name, Stored.text_of(value)):gsub("\n", " ")
+         or nil
+   end
+   local chains, names = members.chains(model)
+   for i, chain in ipairs(chains) do
+      add(i == 1 and "the model" or "the layer " .. names[i], text_of(chain))
+   end
+   add("the loss", given.loss and text_of(given.loss) or "a step function")
+   add("the schedule", given.schedule)
+   add("the optimizer", getmetatable(given.optimizer).__name)
+   local settings = optimizer.settings(given.optimizer)
+   for _, name in ipairs(check.names(settings)) do
+      add("the optimizer's " .. name, settings[name])
+   end
+   for _, name in ipairs({ "accumulate", "clip_norm", "precision" }) do
+      add(name, given[name])
+   end
+   for _, measure in ipairs(given.measures) do
+      add(
+         "the metric " .. measure.name,
+         measure.kind and optimizer.describe(measure.kind, measure.options) or "a function"
+      )
+   end
+   add(
+      "the number of validation batches",
+      given.validation and (options.batches(given.validation) or "unknown")
+   )
+   add("early_stopping", stopping and optimizer.describe("", stopping.options))
+   return table.concat(lines, "\n")
+end
+
+---@param text string
+---@return table<string, string>
+local function parse(text)
+   local values = {}
+   for name, value in text:gmatch("([^\n]-) = ([^\n]*)") do
+      values[name] = value
+   end
+   return values
+end
+
+--- Raises for a setting that is neither as it was when training began, nor as it was last saved. The
+--- second is how schedules and callbacks have left it, if the same objects are trained again.
+---@param now string
+---@param first string
+---@param last string
+function setup.compare(now, first, last)
+   local wanted, began, ended = parse(now), parse(first), parse(last)
+   for _, name in ipairs(check.names(check.merge(began, wanted))) do
+      if wanted[name] ~= began[name] and wanted[name] ~= ended[name] then
+         errors.raise("%s was %s, and is now %s", name, began[name] or "absent", wanted[name] or "absent")
+      end
+   end
+end
+
+return setup

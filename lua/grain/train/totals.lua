@@ -1,0 +1,76 @@
+-- What a pass over a loader has added up so far: its batches, samples and loss, and each metric.
+
+local autograd = require "grain.autograd"
+local errors = require "grain.errors"
+local native = require "grain.ffi.native"
+local tables = require "grain.tensor.tables"
+
+---@class grain.Totals
+---@field batches integer
+---@field samples integer
+---@field loss number summed over the samples
+---@field measures grain.Measure[]
+---@field meters grain.Meter[]
+local Totals = {}
+Totals.__index = Totals
+
+---@param measures grain.Measure[]
+---@return grain.Totals
+function Totals.new(measures)
+   local meters = {}
+   for i, measure in ipairs(measures) do
+      meters[i] = measure.start()
+   end
+   return setmetatable({ batches = 0, samples = 0, loss = 0, measures = measures, meters = meters }, Totals)
+end
+
+--- Adds one batch to the metrics.
+---@param output any
+---@param target any
+---@param samples integer
+function Totals:measure(output, target, samples)
+   for _, meter in ipairs(self.meters) do
+      autograd.no_grad(meter.add, output, target, samples)
+   end
+end
+
+--- The loss per sample and each metric, by name.
+---@return table<string, any>
+function Totals:row()
+   local row = { loss = self.loss / self.samples }
+   for i, measure in ipairs(self.measures) do
+      row[measure.name] = self.meters[i].value()
+   end
+   return row
+end
+
+--- The metrics' tallies, as one float64 vector.
+---@return grain.Tensor
+function Totals:tallies()
+   local numbers = {}
+   local function put(number)
+      numbers[#numbers + 1] = number
+   end
+   for _, meter in ipairs(self.meters) do
+      meter.write(put)
+   end
+   return (tables.to_tensor(numbers, "float64"))
+end
+
+--- Adds such a vector to the metrics.
+---@param tallies grain.Tensor
+function Totals:absorb(tallies)
+   local numbers, count, used = native.values(tallies), tallies:numel(), 0
+   local function take()
+      if used == count then
+         errors.raise("the tallies are not those of these metrics")
+      end
+      used = used + 1
+      return numbers[used - 1]
+   end
+   for _, meter in ipairs(self.meters) do
+      meter.read(take)
+   end
+end
+
+return Totals
