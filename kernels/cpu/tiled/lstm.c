@@ -1,33 +1,52 @@
 /* The float32 LSTM time loop, forward and backward.
  *
  * The recurrent weight is packed once. Each step is then cut into tiles of some rows of the batch
- * by one panel of units: a product into a small buffer, and the gates' arithmetic straight after,
- * while that is in the cache. A tile needs only the previous step of its own rows. */
+ * by some units: a product, and the gates' arithmetic straight after, while that is in the cache.
+ * A tile needs only the previous step of its own rows.
+ *
+ * In the sequences, a step's rows lie far apart and usually in one set of the cache. So each step
+ * also leaves a compact copy of what the next one will multiply. */
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/packed.h"
 #include "kernels/sequence_attrs.h"
 
-enum { STEP_ROWS = 32, FEWEST_ROWS = 12 };
+enum { STEP_ROWS = 48, FEWEST_ROWS = 12 };
 
 typedef struct job job;
 
-/* Rows from `row` and units from `unit`, at a step counted in the order of running. */
+/* Steps are counted in the order of running. */
 typedef struct tile {
-    int64_t step, row, rows, unit, units;
+    int64_t step;
+    gr_range rows, units;
 } tile;
 
 struct job {
     const gr_launch *k;
     int64_t batch, time, units;
     int64_t steps, step; /* how many to run, and the one that the threads are sharing */
-    void (*pack)(const job *j, tile at);
-    void (*run)(const job *j, tile at);
+    void (*pack)(const job *j, gr_range units);
+    void (*multiply)(const job *j, tile at); /* for one panel of units */
+    void (*finish)(const job *j, tile at, int64_t row);
 };
 
 /* The packed weight for a panel of units: four gates' worth, forward or backward. */
 static float *panel_at(const job *j, int64_t unit) {
     return (float *)j->k->workspace + unit * GR_LSTM_GATES * j->units;
 }
+
+/* After the weight come three compact matrices, each with room for every gate of every row. Two
+ * take turns to carry a step's result to the next, and one holds the forward products. */
+enum { SUMS = 2, COMPACT_MATRICES };
+
+static int64_t compact_width(const job *j) {
+    return GR_LSTM_GATES * gr_round_up(j->units, PANEL) + PANEL;
+}
+
+static float *compact_row(const job *j, int64_t matrix, int64_t row) {
+    return panel_at(j, gr_panel_width(j->units)) + (matrix * j->batch + row) * compact_width(j);
+}
+
+static int64_t count_of(gr_range r) { return r.end - r.begin; }
 
 static const float *input(const job *j, int index) {
     return j->k->in[index] ? j->k->in[index]->data : NULL;
@@ -37,21 +56,28 @@ static float *output(const job *j, int index) { return j->k->out[index]->data; }
 
 /* ---- Sharing the tiles among threads ---- */
 
+static gr_range panel_from(const job *j, int64_t unit) {
+    return (gr_range){unit, gr_min(unit + PANEL, j->units)};
+}
+
 static void run_tiles(const job *j, int64_t step, gr_range rows, gr_range units) {
-    int64_t panels = gr_ceil_div(units.end - units.begin, PANEL);
-    for (int64_t i = 0; i < panels && !gr_abandoned(j->k); i++) {
+    int64_t panels = gr_ceil_div(count_of(units), PANEL);
+    for (; rows.begin < rows.end && !gr_abandoned(j->k); rows.begin += STEP_ROWS) {
+        gr_range some = {rows.begin, gr_min(rows.begin + STEP_ROWS, rows.end)};
         /* To and fro, so that a step starts with the panels that the last one left in the cache. */
-        int64_t unit = units.begin + (step % 2 ? panels - 1 - i : i) * PANEL;
-        for (int64_t row = rows.begin; row < rows.end; row += STEP_ROWS)
-            j->run(j, (tile){step, row, gr_min(STEP_ROWS, rows.end - row), unit,
-                             gr_min(PANEL, j->units - unit)});
+        for (int64_t i = 0; i < panels; i++)
+            j->multiply(
+                j, (tile){step, some,
+                          panel_from(j, units.begin + (step % 2 ? panels - 1 - i : i) * PANEL)});
+        for (int64_t row = some.begin; row < some.end; row++)
+            j->finish(j, (tile){step, some, units}, row);
     }
 }
 
 static void pack_part(void *context, gr_part part) {
     const job *j = context;
     for (gr_range r = gr_share(j->units, PANEL, part); r.begin < r.end; r.begin += PANEL)
-        j->pack(j, (tile){.unit = r.begin, .units = gr_min(PANEL, r.end - r.begin)});
+        j->pack(j, panel_from(j, r.begin));
 }
 
 static void rows_part(void *context, gr_part part) {
@@ -85,61 +111,71 @@ static job job_for(const gr_launch *k) {
 }
 
 static gr_plan prepare(const gr_launch *k) {
-    int64_t units = job_for(k).units;
-    return (gr_plan){(size_t)gr_packed_size(GR_LSTM_GATES * units, units) * sizeof(float)};
+    job j = job_for(k);
+    int64_t floats = gr_packed_size(GR_LSTM_GATES * j.units, j.units) +
+                     COMPACT_MATRICES * j.batch * compact_width(&j);
+    return (gr_plan){(size_t)floats * sizeof(float)};
 }
 
 /* ---- Forward ---- */
 
-static gr_packed gate_weight(const job *j, tile at, int gate) {
-    return (gr_packed){panel_at(j, at.unit) + gate * gr_packed_size(j->units, at.units), j->units,
-                       at.units};
+static gr_packed gate_weight(const job *j, gr_range units, int gate) {
+    return (gr_packed){panel_at(j, units.begin) + gate * gr_packed_size(j->units, count_of(units)),
+                       j->units, count_of(units)};
 }
 
-static void pack_forward(const job *j, tile at) {
+static void pack_forward(const job *j, gr_range units) {
     for (int gate = 0; gate < GR_LSTM_GATES; gate++)
-        gr_pack((float *)gate_weight(j, at, gate).panels,
-                input(j, GR_SCAN_WEIGHT) + gate * j->units + at.unit, GR_LSTM_GATES * j->units, 1,
-                j->units, at.units);
+        gr_pack((float *)gate_weight(j, units, gate).panels,
+                input(j, GR_SCAN_WEIGHT) + gate * j->units + units.begin, GR_LSTM_GATES * j->units,
+                1, j->units, count_of(units));
 }
 
-static void forward_tile(const job *j, tile at) {
-    _Alignas(vec) float sums[GR_LSTM_GATES][STEP_ROWS][PANEL];
-    int64_t n = j->units, t = at.step;
-    float *y = output(j, GR_SCAN_Y), *cells = output(j, GR_SCAN_CELLS);
-    int64_t state_row = t ? j->time * n : n;
-    const float *h = (t ? y + (t - 1) * n : input(j, GR_SCAN_H0)) + at.row * state_row;
-    const float *c = (t ? cells + (t - 1) * n : input(j, GR_SCAN_C0)) + at.row * state_row;
+static void multiply_forward(const job *j, tile at) {
+    int64_t n = j->units, row = at.rows.begin;
+    const float *h =
+        at.step ? compact_row(j, (at.step - 1) % 2, row) : input(j, GR_SCAN_H0) + row * n;
     for (int gate = 0; gate < GR_LSTM_GATES; gate++)
-        gr_multiply_packed(&(gr_packed_product){at.rows, n, h, state_row, 1,
-                                                gate_weight(j, at, gate), sums[gate][0], PANEL});
+        gr_multiply_packed(&(gr_packed_product){
+            count_of(at.rows), n, h, at.step ? compact_width(j) : n, 1,
+            gate_weight(j, at.units, gate), compact_row(j, SUMS, row) + gate * n + at.units.begin,
+            compact_width(j)});
+}
 
-    for (int64_t row = 0; row < at.rows; row++) {
-        int64_t first = ((at.row + row) * j->time + t) * n;
-        const float *projected = input(j, GR_SCAN_PROJECTED) + GR_LSTM_GATES * first + at.unit;
-        float *gates = output(j, GR_SCAN_GATES) + GR_LSTM_GATES * first + at.unit;
-        for (int64_t u = 0; u < at.units; u += LANES) {
-            int64_t left = at.units - u, unit = at.unit + u;
-            vec a[GR_LSTM_GATES];
-            for (int i = 0; i < GR_LSTM_GATES; i++) {
-                vec z = vec_load_upto(&sums[i][row][u], left) +
-                        vec_load_upto(projected + i * n + u, left);
-                a[i] = i == GR_GATE_CANDIDATE ? vec_tanh(z) : vec_sigmoid(z);
-                vec_store_upto(gates + i * n + u, a[i], left);
-            }
-            vec cell = a[GR_GATE_FORGET] * vec_load_upto(c + row * state_row + unit, left) +
-                       a[GR_GATE_INPUT] * a[GR_GATE_CANDIDATE];
-            vec_store_upto(cells + first + unit, cell, left);
-            vec_store_upto(y + first + unit, a[GR_GATE_OUTPUT] * vec_tanh(cell), left);
-        }
-    }
+/* Two loops, each with short chains of dependence, overlap better than one with a long chain. */
+static void finish_forward(const job *j, tile at, int64_t row) {
+    int64_t n = j->units, first = (row * j->time + at.step) * n;
+    const float *projected = input(j, GR_SCAN_PROJECTED) + GR_LSTM_GATES * first;
+    const float *sums = compact_row(j, SUMS, row);
+    float *gates = output(j, GR_SCAN_GATES) + GR_LSTM_GATES * first;
+    for (int64_t gate = 0; gate < GR_LSTM_GATES; gate++)
+        EACH_VECTOR(gate * n + at.units.begin, gate * n + at.units.end, {
+            vec z = vec_load_upto(sums + c, left) + vec_load_upto(projected + c, left);
+            vec_store_upto(gates + c, gate == GR_GATE_CANDIDATE ? vec_tanh(z) : vec_sigmoid(z),
+                           left);
+        });
+
+    float *cells = output(j, GR_SCAN_CELLS) + first, *y = output(j, GR_SCAN_Y) + first;
+    const float *earlier = at.step ? cells - n : input(j, GR_SCAN_C0) + row * n;
+    float *carried = compact_row(j, at.step % 2, row);
+    EACH_VECTOR(at.units.begin, at.units.end, {
+        vec a[GR_LSTM_GATES];
+        for (int i = 0; i < GR_LSTM_GATES; i++) a[i] = vec_load_upto(gates + i * n + c, left);
+        vec cell = a[GR_GATE_FORGET] * vec_load_upto(earlier + c, left) +
+                   a[GR_GATE_INPUT] * a[GR_GATE_CANDIDATE];
+        vec h = a[GR_GATE_OUTPUT] * vec_tanh(cell);
+        vec_store_upto(cells + c, cell, left);
+        vec_store_upto(y + c, h, left);
+        vec_store_upto(carried + c, h, left);
+    });
 }
 
 static void lstm_scan(const gr_launch *k) {
     job j = job_for(k);
     j.steps = j.time;
     j.pack = pack_forward;
-    j.run = forward_tile;
+    j.multiply = multiply_forward;
+    j.finish = finish_forward;
     run_steps(&j);
 }
 
@@ -149,25 +185,37 @@ GR_CPU_KERNEL(lstm_scan, GR_ONLY(GR_FLOAT32), lstm_scan, prepare);
 
 enum { GRAD_PROJECTED, GRAD_H, GRAD_C };
 
-static void pack_backward(const job *j, tile at) {
+static void pack_backward(const job *j, gr_range units) {
     int64_t width = GR_LSTM_GATES * j->units;
-    gr_pack(panel_at(j, at.unit), input(j, GR_BACK_WEIGHT) + at.unit * width, 1, width, width,
-            at.units);
+    gr_pack(panel_at(j, units.begin), input(j, GR_BACK_WEIGHT) + units.begin * width, 1, width,
+            width, count_of(units));
+}
+
+/* The first step has no product, and one more step at the end has nothing else. */
+static void multiply_backward(const job *j, tile at) {
+    int64_t n = j->units, row = at.rows.begin;
+    gr_packed weight = {panel_at(j, at.units.begin), GR_LSTM_GATES * n, count_of(at.units)};
+    if (at.step > 0)
+        gr_multiply_packed(&(gr_packed_product){
+            count_of(at.rows), weight.depth, compact_row(j, (at.step - 1) % 2, row),
+            compact_width(j), 1, weight, output(j, GRAD_H) + row * n + at.units.begin, n});
 }
 
 GR_INLINE vec load_if_any(const float *x, int64_t offset, int64_t left) {
     return x ? vec_load_upto(x + offset, left) : (vec){0};
 }
 
-static void backward_row(const job *j, tile at, int64_t row, int64_t t) {
-    int64_t n = j->units, first = (row * j->time + t) * n;
+static void finish_backward(const job *j, tile at, int64_t row) {
+    int64_t n = j->units, t = j->time - 1 - at.step, first = (row * j->time + t) * n;
+    if (t < 0) return;
     const float *cells = input(j, GR_BACK_CELLS) + first;
     const float *earlier = t ? cells - n : input(j, GR_BACK_C0) + row * n;
     const float *gates = input(j, GR_BACK_GATES) + GR_LSTM_GATES * first;
     float *dz = output(j, GRAD_PROJECTED) + GR_LSTM_GATES * first;
     const float *later_dh = at.step ? output(j, GRAD_H) + row * n : NULL;
     float *carried = output(j, GRAD_C) + row * n;
-    for (int64_t u = at.unit; u < at.unit + at.units; u += LANES) {
+    float *compact = compact_row(j, at.step % 2, row);
+    for (int64_t u = at.units.begin; u < at.units.end; u += LANES) {
         int64_t left = n - u;
         vec squashed = vec_tanh(vec_load_upto(cells + u, left)), a[GR_LSTM_GATES];
         for (int i = 0; i < GR_LSTM_GATES; i++) a[i] = vec_load_upto(gates + i * n + u, left);
@@ -181,21 +229,10 @@ static void backward_row(const job *j, tile at, int64_t row, int64_t t) {
         for (int i = 0; i < GR_LSTM_GATES; i++) {
             vec slope = i == GR_GATE_CANDIDATE ? 1 - a[i] * a[i] : a[i] * (1 - a[i]);
             vec_store_upto(dz + i * n + u, da[i] * slope, left);
+            vec_store_upto(compact + i * n + u, da[i] * slope, left);
         }
         vec_store_upto(carried + u, dc * a[GR_GATE_FORGET], left);
     }
-}
-
-/* The first step has no product, and one more step at the end has nothing else. */
-static void backward_tile(const job *j, tile at) {
-    int64_t n = j->units, width = GR_LSTM_GATES * n, t = j->time - 1 - at.step;
-    if (at.step > 0) {
-        const float *later = output(j, GRAD_PROJECTED) + (at.row * j->time + t + 1) * width;
-        gr_packed weight = {panel_at(j, at.unit), width, at.units};
-        gr_multiply_packed(&(gr_packed_product){at.rows, width, later, j->time * width, 1, weight,
-                                                output(j, GRAD_H) + at.row * n + at.unit, n});
-    }
-    for (int64_t row = 0; row < at.rows && t >= 0; row++) backward_row(j, at, at.row + row, t);
 }
 
 static gr_plan prepare_backward(const gr_launch *k) {
@@ -207,7 +244,8 @@ static void lstm_scan_grad(const gr_launch *k) {
     job j = job_for(k);
     j.steps = j.time + 1;
     j.pack = pack_backward;
-    j.run = backward_tile;
+    j.multiply = multiply_backward;
+    j.finish = finish_backward;
     run_steps(&j);
 }
 
