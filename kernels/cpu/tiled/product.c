@@ -49,6 +49,19 @@ static void copy_strips(float *copy, const float *a, int64_t stride, int64_t row
     }
 }
 
+/* A fresh copy of A is the one to pass through the first-level cache, while a panel stays there. */
+static void multiply_by_panels(const gr_panel *p) {
+    for (int64_t first = 0; first < p->columns; first += PANEL) {
+        gr_panel one = *p;
+        one.columns = gr_min(PANEL, p->columns - first);
+        one.b += first * p->depth;
+        one.c += first;
+        one.bias = p->bias ? p->bias + first : NULL;
+        one.epilogue = gr_epilogue_from(p->epilogue, first);
+        gr_multiply_panel(&one);
+    }
+}
+
 /* All the cell's rows against the block of B that starts at this depth and column. */
 static void multiply_block(const job *j, const cell *c, gr_panel p, int64_t d, int64_t column) {
     const gr_matrices *m = &j->m;
@@ -76,7 +89,7 @@ static void multiply_block(const job *j, const cell *c, gr_panel p, int64_t d, i
         p.a = j->copies_a ? copy : a;
         p.c = c->c + row * m->columns + column;
         if (finishes) gr_set_epilogue(&p, j->k);
-        gr_multiply_panel(&p);
+        (j->copies_a ? multiply_by_panels : gr_multiply_panel)(&p);
     }
 }
 
