@@ -86,12 +86,22 @@ void gr_cpu_register(gr_cpu_kernel *kernel) {
     kernels = kernel;
 }
 
+/* A kernel for bfloat16 alone multiplies it as it is, which takes an extension of AVX-512. */
+static bool runs_here(const gr_kernel *kernel) {
+#if defined(__x86_64__) && !defined(GRAIN_EMULATE_AVX512)
+    return kernel->dtypes != GR_ONLY(GR_BFLOAT16) || __builtin_cpu_supports("avx512bf16");
+#else
+    return (void)kernel, true;
+#endif
+}
+
 static const gr_kernel *find(const char *op, gr_dtype dtype) {
     const gr_kernel *best = NULL;
     int wanted = chosen_isa();
     for (const gr_cpu_kernel *k = kernels; k; k = k->next) {
         if (!(k->kernel.dtypes & GR_ONLY(dtype)) || strcmp(k->kernel.op, op) != 0) continue;
-        if ((k->isa == wanted || k->isa < 0) && (!best || k->kernel.tuned)) best = &k->kernel;
+        if ((k->isa == wanted || k->isa < 0) && runs_here(&k->kernel) && (!best || k->kernel.tuned))
+            best = &k->kernel;
     }
     return best;
 }

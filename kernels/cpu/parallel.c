@@ -10,7 +10,6 @@
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -171,25 +170,11 @@ void gr_parallel_items(int parts, int64_t count, void (*task)(void *job, int64_t
     gr_parallel(parts, take_items, &all);
 }
 
-/* The cores that the affinity mask and the control group's quota leave to this process. */
-static int64_t available_cores(void) {
-    cpu_set_t mask;
-    int64_t cores =
-        sched_getaffinity(0, sizeof mask, &mask) == 0 ? CPU_COUNT(&mask) : GR_MAX_THREADS;
-    char line[64] = "", *rest;
-    FILE *limit = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (!limit) return cores;
-    int64_t quota = fgets(line, sizeof line, limit) ? strtoll(line, &rest, 10) : 0;
-    int64_t period = quota > 0 ? strtoll(rest, NULL, 10) : 0;
-    fclose(limit);
-    return period > 0 ? gr_min(cores, gr_ceil_div(quota, period)) : cores;
-}
-
 int gr_parallel_threads(void) {
     if (threads == 0) {
         const char *setting = getenv("GRAIN_THREADS");
         int64_t wanted = setting ? strtoll(setting, NULL, 10) : 0;
-        threads = (int)gr_min(wanted > 0 ? wanted : available_cores(), GR_MAX_THREADS);
+        threads = (int)gr_min(wanted > 0 ? wanted : gr_available_cores(), GR_MAX_THREADS);
     }
     return threads;
 }

@@ -6,6 +6,8 @@
 
 #define GR_MAX_THREADS 256
 
+/* The cores that the affinity mask and the control groups' quotas leave to this process. */
+int64_t gr_available_cores(void);
 int gr_parallel_threads(void);
 void gr_parallel_set_threads(int count);
 

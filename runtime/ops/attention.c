@@ -166,13 +166,15 @@ static void attention_decompose(gr_call *c) {
     gr_attention_attrs a = {o->scale, is_causal(o->causal, queries, keys)};
     if (isnan(a.scale)) a.scale = 1 / sqrt((double)gr_max(gr_size(in[Q], -1), 1));
     gr_dtype dtype = gr_common_dtype((gr_tensors){MASK, in});
+    bool plain = !in[MASK] && o->dropout == 0;
+    bool fused = plain && gr_find_kernel(&gr_op_attend, c->device, gr_compute_dtype(dtype));
+    gr_dtype wide = gr_kernel_dtype(fused ? &gr_op_attend : &gr_op_product, in[Q], dtype);
     for (int i = Q; i <= V; i++)
-        in[i] = gr_expand(gr_cast(in[i], gr_kernel_dtype(&gr_op_product, in[i], dtype)),
+        in[i] = gr_expand(gr_cast(in[i], wide),
                           matrices(batch, gr_size(in[i], -2), gr_size(in[i], -1)));
     if (gr_failed()) return;
-    gr_tensor *y = in[MASK] || o->dropout > 0
-                       ? gr_matmul(dropped(weights_of(in, &a, in[MASK]), o->dropout), in[V])
-                       : GR_APPLY(attend, &a, in[Q], in[K], in[V]);
+    gr_tensor *y = plain ? GR_APPLY(attend, &a, in[Q], in[K], in[V])
+                         : gr_matmul(dropped(weights_of(in, &a, in[MASK]), o->dropout), in[V]);
     gr_return(c, gr_cast(y, dtype));
 }
 

@@ -5,11 +5,24 @@
 
 enum { MOST_ROWS = 8 };
 
-/* Where a tile lies, and its size. `rows` and `vectors` are constants wherever the functions below
+/* c + a b for both bfloat16 halves of each lane. The instruction is named here, not through an
+ * intrinsic, so that the compiler takes no licence to use that extension anywhere else. */
+GR_INLINE vec vec_fma_pairs(vec a, vec b, vec c) {
+#ifdef __AVX512F__
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#else
+    c = vec_fma((vec)((ivec)a & -0x10000), (vec)((ivec)b & -0x10000), c);
+    return vec_fma((vec)((ivec)a * 0x10000), (vec)((ivec)b * 0x10000), c);
+#endif
+}
+
+/* Where a tile lies, and its kind. The last three are constants wherever the functions below
  * are inlined, so the sums stay in registers. */
 typedef struct tile {
     int64_t row, column;
     int rows, vectors;
+    bool pairs;
 } tile;
 
 #define EACH_SUM(statement)                                                                        \
@@ -49,7 +62,8 @@ GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
         UNROLLED for (int i = 0; i < t.rows; i++) {
             vec factor = vec_of(a[i][*at]);
             UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] =
-                vec_fma(factor, row[v], sums[i][v]);
+                t.pairs ? vec_fma_pairs(factor, row[v], sums[i][v])
+                        : vec_fma(factor, row[v], sums[i][v]);
         }
     }
     int64_t last = p->columns - t.column - (int64_t)(t.vectors - 1) * LANES;
@@ -58,34 +72,38 @@ GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
 }
 
 /* A few rows of A stay in the first-level cache while the panels pass them. */
-GR_INLINE void multiply_strip(const gr_panel *p, int64_t row, int rows, gr_range columns,
-                              int vectors) {
-    for (int64_t column = columns.begin; column < columns.end; column += PANEL)
-        multiply_tile(p, (tile){row, column, rows, vectors});
+GR_INLINE void multiply_strip(const gr_panel *p, tile t, int rows, int64_t end) {
+    for (t.rows = rows; t.column < end; t.column += PANEL) multiply_tile(p, t);
 }
 
 /* A narrow panel takes taller tiles, to keep enough independent sums in flight. */
-GR_INLINE void multiply_rows(const gr_panel *p, gr_range columns, int vectors) {
+GR_INLINE void multiply_rows(const gr_panel *p, gr_range columns, int vectors, bool pairs) {
     int tall = vectors == PANEL_VECTORS ? TILE_ROWS : MOST_ROWS;
-    int64_t row = 0, rows = p->rows;
+    int64_t rows = p->rows;
+    tile t = {.column = columns.begin, .vectors = vectors, .pairs = pairs};
     /* Two tiles of 4 beat one of 6 and one of 2, whose few sums wait on each other. */
-    for (; row + tall <= rows && (tall != TILE_ROWS || rows - row != 8); row += tall)
-        multiply_strip(p, row, tall, columns, vectors);
-    for (; row + 4 <= rows; row += 4) multiply_strip(p, row, 4, columns, vectors);
-    if (rows - row == 3) multiply_strip(p, row, 3, columns, vectors);
-    else if (rows - row == 2) multiply_strip(p, row, 2, columns, vectors);
-    else if (rows - row == 1) multiply_strip(p, row, 1, columns, vectors);
+    for (; t.row + tall <= rows && (tall != TILE_ROWS || rows - t.row != 8); t.row += tall)
+        multiply_strip(p, t, tall, columns.end);
+    for (; t.row + 4 <= rows; t.row += 4) multiply_strip(p, t, 4, columns.end);
+    if (rows - t.row == 3) multiply_strip(p, t, 3, columns.end);
+    else if (rows - t.row == 2) multiply_strip(p, t, 2, columns.end);
+    else if (rows - t.row == 1) multiply_strip(p, t, 1, columns.end);
+}
+
+GR_INLINE void multiply_columns(const gr_panel *p, bool pairs) {
+    int64_t width = gr_panel_width(p->columns), narrow = width % PANEL;
+    gr_range rest = {width - narrow, width};
+    if (rest.begin > 0) multiply_rows(p, (gr_range){0, rest.begin}, PANEL_VECTORS, pairs);
+    if (narrow == LANES) multiply_rows(p, rest, 1, pairs);
+#if PANEL_VECTORS == 4
+    else if (narrow == 2L * LANES) multiply_rows(p, rest, 2, pairs);
+    else if (narrow == 3L * LANES) multiply_rows(p, rest, 3, pairs);
+#endif
 }
 
 void gr_multiply_panel(const gr_panel *p) {
-    int64_t width = gr_panel_width(p->columns), narrow = width % PANEL;
-    gr_range rest = {width - narrow, width};
-    if (rest.begin > 0) multiply_rows(p, (gr_range){0, rest.begin}, PANEL_VECTORS);
-    if (narrow == LANES) multiply_rows(p, rest, 1);
-#if PANEL_VECTORS == 4
-    else if (narrow == 2L * LANES) multiply_rows(p, rest, 2);
-    else if (narrow == 3L * LANES) multiply_rows(p, rest, 3);
-#endif
+    if (GR_ISA == GR_ISA_AVX512 && p->pairs) multiply_columns(p, true);
+    else multiply_columns(p, false);
 }
 
 /* A few rows at a time across all panels, so that reading runs along the rows of b. */

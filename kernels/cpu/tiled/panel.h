@@ -26,8 +26,9 @@ typedef struct gr_panel {
     const float *b;
     float *c;
     const int64_t *c_rows;
-    const float *bias;    /* or NULL; added after the sum, so that fusing an add changes no bit */
-    bool accumulate;      /* add to what c holds */
+    const float *bias; /* or NULL; added after the sum, so that fusing an add changes no bit */
+    bool accumulate;   /* add to what c holds */
+    bool pairs;        /* on AVX-512 only: each float of A and B is two bfloat16 along the depth */
     gr_epilogue epilogue; /* its operands are laid out like c */
 } gr_panel;
 

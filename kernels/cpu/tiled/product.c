@@ -1,4 +1,6 @@
 /* The float32 matrix product: blocking for the caches, and sharing among threads. */
+#include "kernels/cpu/tiled/product.h"
+
 #include "kernels/cpu/tiled/thin.h"
 
 /* A packed block of B fills half of a small second-level cache. */
@@ -103,7 +105,8 @@ static void multiply(const job *j, const cell *c) {
             gr_panel p = {.columns = gr_min(BLOCK_COLUMNS, c->columns.end - column),
                           .depth = gr_min(j->depth, c->depths.end - d),
                           .a_depths = a_depths,
-                          .accumulate = d > c->depths.begin};
+                          .accumulate = d > c->depths.begin,
+                          .pairs = j->k->dtype == GR_BFLOAT16};
             multiply_block(j, c, p, d, column);
             d += j->depth;
         } while (d < c->depths.end && !gr_abandoned(j->k));
@@ -199,21 +202,27 @@ static job plan(const gr_launch *k) {
     return j;
 }
 
-static gr_plan prepare(const gr_launch *k) {
-    if (gr_is_thin(k)) return gr_prepare_thin(k);
+int64_t gr_blocked_space(const gr_launch *k) {
     job j = plan(k);
-    int64_t floats = j.parts * j.part_space + (j.depth_parts - 1) * gr_count(k->out[0]);
-    return (gr_plan){.workspace = (size_t)floats * sizeof(float)};
+    return j.parts * j.part_space + (j.depth_parts - 1) * gr_count(k->out[0]);
 }
 
-static void product(const gr_launch *k) {
-    if (gr_is_thin(k)) return gr_thin_product(k);
+void gr_blocked_product(const gr_launch *k) {
     job j = plan(k);
     for (int part = 0; part < j.parts; part++) *space_of(&j, part) = (held){0};
     int64_t cells = j.m.batches * j.row_parts * j.column_parts * j.depth_parts;
     gr_parallel_items(j.parts, cells, multiply_cell, &j);
     if (j.depth_parts > 1)
         gr_parallel(gr_parts(k, j.depth_parts * gr_count(k->out[0])), add_layers, &j);
+}
+
+static gr_plan prepare(const gr_launch *k) {
+    int64_t floats = gr_is_thin(k) ? gr_thin_space(k) : gr_blocked_space(k);
+    return (gr_plan){.workspace = (size_t)floats * sizeof(float)};
+}
+
+static void product(const gr_launch *k) {
+    (gr_is_thin(k) ? gr_thin_product : gr_blocked_product)(k);
 }
 
 GR_KERNELS_WITH_ADD(product, product, prepare, .tuned = true);

@@ -135,9 +135,9 @@ bool gr_is_thin(const gr_launch *k) {
     return j.few <= FEW && run >= 4L * LANES && j.m.depth >= SMALLEST / j.lines;
 }
 
-gr_plan gr_prepare_thin(const gr_launch *k) {
+int64_t gr_thin_space(const gr_launch *k) {
     job j = plan(k);
-    return (gr_plan){.workspace = (size_t)(j.parts * part_space(&j)) * sizeof(float)};
+    return j.parts * part_space(&j);
 }
 
 void gr_thin_product(const gr_launch *k) {

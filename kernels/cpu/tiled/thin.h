@@ -7,8 +7,9 @@
 
 #define gr_is_thin PER_ISA(gr_is_thin)
 bool gr_is_thin(const gr_launch *k);
-#define gr_prepare_thin PER_ISA(gr_prepare_thin)
-gr_plan gr_prepare_thin(const gr_launch *k);
+/* The floats of workspace that it needs. */
+#define gr_thin_space PER_ISA(gr_thin_space)
+int64_t gr_thin_space(const gr_launch *k);
 #define gr_thin_product PER_ISA(gr_thin_product)
 void gr_thin_product(const gr_launch *k);
 

@@ -1,0 +1,14 @@
+/* The blocked matrix product, for a launch of `product`. If the launch's dtype is bfloat16, each
+ * float of its two operands is really a pair of those, and the result is float32 all the same. */
+#ifndef GRAIN_CPU_PRODUCT_H
+#define GRAIN_CPU_PRODUCT_H
+
+#include "kernels/cpu/vector/vec.h"
+
+/* The floats of workspace that it needs. */
+#define gr_blocked_space PER_ISA(gr_blocked_space)
+int64_t gr_blocked_space(const gr_launch *k);
+#define gr_blocked_product PER_ISA(gr_blocked_product)
+void gr_blocked_product(const gr_launch *k);
+
+#endif
