@@ -63,6 +63,7 @@ GR_OP(product, .infer = product_infer, .arithmetic = product_arithmetic, .vjp = 
 
 /* A batch of rows against one matrix is a single, larger product. */
 static gr_tensor *rows_times(gr_tensor *x, gr_tensor *matrix, gr_tensor *bias) {
+    if (x->rank == 2) return product(x, matrix, bias);
     gr_ints shape = gr_shape(x);
     shape.at[x->rank - 1] = matrix->shape[1];
     return gr_reshape(product(gr_rows(x), matrix, bias), shape);

@@ -45,7 +45,19 @@ GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PA
     EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
 }
 
-/* Each step does rows x vectors multiply-adds for only rows + vectors loads. */
+/* rows x vectors multiply-adds, for only rows + vectors loads. */
+GR_INLINE void multiply_step(tile t, const float **a, int64_t at, const float *b,
+                             vec sums[][PANEL_VECTORS]) {
+    vec row[PANEL_VECTORS];
+    UNROLLED for (int64_t v = 0; v < t.vectors; v++) row[v] = vec_load(b + v * LANES);
+    UNROLLED for (int i = 0; i < t.rows; i++) {
+        vec factor = vec_of(a[i][at]);
+        UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] =
+            t.pairs ? vec_fma_pairs(factor, row[v], sums[i][v])
+                    : vec_fma(factor, row[v], sums[i][v]);
+    }
+}
+
 GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
     vec sums[MOST_ROWS][PANEL_VECTORS];
     const float *a[MOST_ROWS], *b = p->b + t.column * p->depth;
@@ -54,17 +66,12 @@ GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
         UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = (vec){0};
     }
 
-    const int64_t *at = p->a_depths, *end = at + p->depth;
+    const int64_t *at = p->a_depths, *end = at + p->depth, step = (int64_t)t.vectors * LANES;
+    if (t.pairs) { /* unrolled, these would spill */
+        for (; at < end; at++, b += step) multiply_step(t, a, *at, b, sums);
+    } else {
 #pragma GCC unroll 2
-    for (; at < end; at++, b += (int64_t)t.vectors * LANES) {
-        vec row[PANEL_VECTORS];
-        UNROLLED for (int64_t v = 0; v < t.vectors; v++) row[v] = vec_load(b + v * LANES);
-        UNROLLED for (int i = 0; i < t.rows; i++) {
-            vec factor = vec_of(a[i][*at]);
-            UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] =
-                t.pairs ? vec_fma_pairs(factor, row[v], sums[i][v])
-                        : vec_fma(factor, row[v], sums[i][v]);
-        }
+        for (; at < end; at++, b += step) multiply_step(t, a, *at, b, sums);
     }
     int64_t last = p->columns - t.column - (int64_t)(t.vectors - 1) * LANES;
     if (last < LANES) store_tile(p, t, last, sums);

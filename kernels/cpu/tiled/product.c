@@ -152,7 +152,7 @@ static void add_layers(void *context, gr_part part) {
         for (int layer = 0; layer < j->depth_parts - 1; layer++)
             for (int64_t i = 0; i < columns; i++)
                 sums[i] += others[layer * size + rows.begin * columns + i];
-        gr_finish_row(j->k, sums, rows.begin * columns, (gr_range){0, columns});
+        gr_finish_run(j->k, sums, j->k->in[2] ? j->k->in[2]->data : NULL, rows.begin * columns, columns);
     }
 }
 

@@ -13,18 +13,15 @@ int64_t gr_thin_space(const gr_launch *k);
 #define gr_thin_product PER_ISA(gr_thin_product)
 void gr_thin_product(const gr_launch *k);
 
-/* Adds the bias and the epilogue to the sums of some columns of a product, and stores them in the
- * row that starts at offset `row`. */
-static inline void gr_finish_row(const gr_launch *k, const float *sums, int64_t row,
-                                 gr_range columns) {
+/* Stores a run of sums at offset `at` of the launch's result, with a bias or none, and the epilogue. */
+static inline void gr_finish_run(const gr_launch *k, const float *sums, const float *bias, int64_t at, int64_t count) {
     gr_epilogue epilogue = gr_epilogue_of(k);
-    for (int64_t i = columns.begin; i < columns.end; i += LANES) {
-        int64_t left = columns.end - i;
-        vec y = vec_load_upto(sums + i - columns.begin, left);
-        if (k->in[2]) y += vec_load_upto((const float *)k->in[2]->data + i, left);
-        vec_store_upto((float *)k->out[0]->data + row + i, gr_finish(epilogue, y, row + i, left),
-                       left);
-    }
+    float *to = (float *)k->out[0]->data + at;
+    EACH_VECTOR(0, count, {
+        vec y = vec_load_upto(sums + c, left);
+        if (bias) y += vec_load_upto(bias + c, left);
+        vec_store_upto(to + c, gr_finish(epilogue, y, at + c, left), left);
+    });
 }
 
 #endif

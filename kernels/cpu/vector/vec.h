@@ -162,9 +162,13 @@ GR_INLINE vec vec_load_filled(const float *from, int64_t left, float filler) {
 GR_INLINE vec vec_raise(vec peak, vec x) { return vec_above(x, peak); }
 
 GR_INLINE float vec_sum(vec x) {
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++) x[i] += x[i + half];
-    return x[0];
+    typedef float four __attribute__((vector_size(16)));
+    four fours[LANES / 4];
+    memcpy(fours, &x, sizeof x);
+    for (int half = LANES / 8; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) fours[i] += fours[i + half];
+    four sums = fours[0] + (four){fours[0][2], fours[0][3], fours[0][2], fours[0][3]};
+    return sums[0] + sums[1];
 }
 
 GR_INLINE float vec_largest(vec x) {
