@@ -3,8 +3,11 @@
 
 #include "kernels/cpu/tiled/thin.h"
 
-/* A packed block of B fills half of a small second-level cache. */
+/* There are two ways to block. A is read where it lies, against a packed block of B that fills half
+ * of a small second-level cache. Or a copy of a block of A lies in that cache, and serves a much
+ * wider block of B. */
 enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512, BLOCK_ROWS = 96 };
+enum { WIDE_COLUMNS = 1024, WIDE_DEPTH = 256 };
 
 enum { FINER = 4, FINEST_ROWS = 384, FINEST_COLUMNS = 64, FINEST_DEPTH = 256 };
 
@@ -19,7 +22,7 @@ typedef struct job {
     gr_matrices m;
     int parts;
     int row_parts, column_parts, depth_parts; /* these cut each product into cells */
-    int64_t depth;                            /* of a block */
+    int64_t depth, width;                     /* of a block */
     int64_t b_space, part_space; /* in floats: for packed B, and with a copy of A after it */
     bool copies_a;
 } job;
@@ -76,7 +79,7 @@ static void multiply_block(const job *j, const cell *c, gr_panel p, int64_t d, i
 
     int64_t a_rows[BLOCK_ROWS], c_rows[BLOCK_ROWS];
     for (int64_t i = 0; i < gr_min(BLOCK_ROWS, m->rows); i++) {
-        a_rows[i] = j->copies_a ? (i - i % TILE_ROWS) * p.depth + i % TILE_ROWS : i * m->a_row;
+        a_rows[i] = !j->copies_a ? i * m->a_row : (i - i % TILE_ROWS) * p.depth + i % TILE_ROWS;
         c_rows[i] = i * m->columns;
     }
     p.a_rows = a_rows;
@@ -99,10 +102,10 @@ static void multiply(const job *j, const cell *c) {
     int64_t a_depths[BLOCK_DEPTH];
     for (int64_t d = 0; d < j->depth; d++)
         a_depths[d] = d * (j->copies_a ? TILE_ROWS : j->m.a_column);
-    for (int64_t column = c->columns.begin; column < c->columns.end; column += BLOCK_COLUMNS) {
+    for (int64_t column = c->columns.begin; column < c->columns.end; column += j->width) {
         int64_t d = c->depths.begin;
         do { /* at least once, since a product of no depth still writes its zeros */
-            gr_panel p = {.columns = gr_min(BLOCK_COLUMNS, c->columns.end - column),
+            gr_panel p = {.columns = gr_min(j->width, c->columns.end - column),
                           .depth = gr_min(j->depth, c->depths.end - d),
                           .a_depths = a_depths,
                           .accumulate = d > c->depths.begin,
@@ -152,7 +155,8 @@ static void add_layers(void *context, gr_part part) {
         for (int layer = 0; layer < j->depth_parts - 1; layer++)
             for (int64_t i = 0; i < columns; i++)
                 sums[i] += others[layer * size + rows.begin * columns + i];
-        gr_finish_run(j->k, sums, j->k->in[2] ? j->k->in[2]->data : NULL, rows.begin * columns, columns);
+        gr_finish_run(j->k, sums, j->k->in[2] ? j->k->in[2]->data : NULL, rows.begin * columns,
+                      columns);
     }
 }
 
@@ -177,7 +181,7 @@ static void choose_grid(job *j, int cells) {
     }
     /* Finer cells let the parts even out their times, and cost little while they stay this large.
      */
-    int64_t finest_columns = m->rows > BLOCK_ROWS ? BLOCK_COLUMNS : FINEST_COLUMNS;
+    int64_t finest_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : FINEST_COLUMNS;
     j->column_parts *= (int)gr_max(1, gr_min(FINER, m->columns / j->column_parts / finest_columns));
     j->row_parts *= (int)gr_max(1, gr_min(FINER, m->rows / j->row_parts / FINEST_ROWS));
 }
@@ -190,13 +194,13 @@ static job plan(const gr_launch *k) {
     if (j.parts > 1 && m->batches % j.parts != 0 && m->batches < 4L * j.parts)
         choose_grid(&j, j.parts);
     /* A transposed A steps a whole row at each d, and long rows collide in the cache. */
-    j.copies_a = m->a_column > 64 && m->a_row == 1 && m->columns > PANEL;
-    int64_t width =
-        gr_min(BLOCK_COLUMNS, gr_ceil_div(gr_ceil_div(m->columns, PANEL), j.column_parts) * PANEL);
-    int64_t deepest = gr_min(BLOCK_DEPTH / (1 + j.copies_a), BLOCK_FLOATS / width / 8 * 8);
+    int64_t width = gr_ceil_div(gr_ceil_div(m->columns, PANEL), j.column_parts) * PANEL;
+    j.copies_a = m->a_column > 64 && m->a_row == 1 && width > PANEL;
+    j.width = gr_min(width, j.copies_a ? WIDE_COLUMNS : BLOCK_COLUMNS);
+    int64_t deepest = j.copies_a ? WIDE_DEPTH : gr_min(BLOCK_DEPTH, BLOCK_FLOATS / j.width / 8 * 8);
     int64_t depth = gr_max(1, gr_ceil_div(m->depth, j.depth_parts));
     j.depth = gr_round_up(gr_ceil_div(depth, gr_ceil_div(depth, deepest)), 8);
-    j.b_space = j.depth * width;
+    j.b_space = j.depth * j.width;
     j.part_space = (int64_t)(sizeof(held) / sizeof(float)) + j.b_space +
                    (j.copies_a ? j.depth * BLOCK_ROWS : 0);
     return j;

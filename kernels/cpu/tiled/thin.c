@@ -73,17 +73,20 @@ GR_INLINE void multiply(const job *j, operands o, int few) {
 static void store(const job *j, const float *sums, int64_t batch, gr_range lines) {
     const gr_launch *k = j->k;
     const float *bias = k->in[2] ? k->in[2]->data : NULL;
-    int64_t columns = j->m.columns, matrix = batch * j->m.rows * columns, count = lines.end - lines.begin;
+    int64_t columns = j->m.columns, matrix = batch * j->m.rows * columns,
+            count = lines.end - lines.begin;
     if (j->few_rows) {
         for (int64_t i = 0; i < j->few; i++)
-            gr_finish_run(k, sums + i * j->piece, bias ? bias + lines.begin : NULL, matrix + i * columns + lines.begin, count);
+            gr_finish_run(k, sums + i * j->piece, bias ? bias + lines.begin : NULL,
+                          matrix + i * columns + lines.begin, count);
         return;
     }
     int64_t first = matrix + lines.begin * columns;
     float *to = (float *)k->out[0]->data + first;
     for (int64_t i = 0; i < columns; i++) {
         float shift = bias ? bias[i] : -0.0F;
-        for (int64_t line = 0; line < count; line++) to[line * columns + i] = sums[i * j->piece + line] + shift;
+        for (int64_t line = 0; line < count; line++)
+            to[line * columns + i] = sums[i * j->piece + line] + shift;
     }
     gr_finish_run(k, to, NULL, first, count * columns);
 }

@@ -13,8 +13,10 @@ int64_t gr_thin_space(const gr_launch *k);
 #define gr_thin_product PER_ISA(gr_thin_product)
 void gr_thin_product(const gr_launch *k);
 
-/* Stores a run of sums at offset `at` of the launch's result, with a bias or none, and the epilogue. */
-static inline void gr_finish_run(const gr_launch *k, const float *sums, const float *bias, int64_t at, int64_t count) {
+/* Stores a run of sums at offset `at` of the launch's result, with a bias or none, and the
+ * epilogue. */
+static inline void gr_finish_run(const gr_launch *k, const float *sums, const float *bias,
+                                 int64_t at, int64_t count) {
     gr_epilogue epilogue = gr_epilogue_of(k);
     float *to = (float *)k->out[0]->data + at;
     EACH_VECTOR(0, count, {
