@@ -1,45 +1,86 @@
 /* Other tools' files, for Lua. */
 #include "bindings/exchange.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 #include "bindings/handles.h"
 #include "runtime/graph/trace.h"
 #include "runtime/io/exchange.h"
 #include "runtime/io/stream.h"
+#include "runtime/io/t7.h"
 
 static const struct {
-    gr_named_tensors (*read)(const char *path, gr_device device);
+    gr_named_tensors (*read)(const char *path, gr_request request);
     void (*write)(const char *path, gr_named_tensors content);
-} FORMATS[] = {[GRB_SAFETENSORS] = {gr_read_safetensors, gr_write_safetensors}};
+} FORMATS[] = {[GRB_SAFETENSORS] = {gr_read_safetensors, gr_write_safetensors},
+               [GRB_NPY] = {gr_read_npy, gr_write_npy},
+               [GRB_NPZ] = {gr_read_npz, gr_write_npz}};
 
-static const char *joined_names(gr_named_tensors content) {
-    static _Thread_local char *joined;
-    static _Thread_local size_t capacity;
-    for (size_t i = 0, used = 0; i < (size_t)content.count && !gr_failed(); i++)
-        if (gr_reserve(&joined, &capacity, used + strlen(content.names[i]) + 1, 1))
-            used = (size_t)(stpcpy(joined + used, content.names[i]) + 1 - joined);
-    return joined;
+/* What Lua reads after the call's pool has ended. */
+static _Thread_local struct last {
+    char *texts;
+    grb_t7_token *tokens;
+    size_t text_bytes, text_room, token_room;
+} last;
+
+void grb_forget_exchange(void) {
+    free(last.texts);
+    free(last.tokens);
+    last = (struct last){0};
+}
+
+/* Keeps the text and the zero after it, and returns its place. */
+static size_t keep_text(const char *text, size_t length) {
+    size_t place = last.text_bytes;
+    if (!gr_reserve(&last.texts, &last.text_room, place + length + 1, 1)) return 0;
+    memcpy(last.texts + place, text, length + 1);
+    last.text_bytes += length + 1;
+    return place;
+}
+
+static size_t begin(void) {
+    size_t mark = grb_begin();
+    grb_forget_exchange();
+    gr_untraced("use files");
+    return mark;
 }
 
 int grb_exchange_read(grb_state *state, grb_exchange_format format, const char *path,
-                      bool with_data, const char **names) {
-    size_t mark = grb_begin();
-    gr_untraced("use files");
-    gr_named_tensors content = FORMATS[format].read(path, with_data ? GR_CPU : GR_META);
-    *names = joined_names(content);
+                      const char *only, bool with_data, const char **names) {
+    size_t mark = begin();
+    gr_named_tensors content =
+        FORMATS[format].read(path, (gr_request){with_data ? GR_CPU : GR_META, only});
+    for (int i = 0; i < content.count; i++) keep_text(content.names[i], strlen(content.names[i]));
+    *names = last.texts;
     return grb_end(state, mark, (gr_tensors){content.count, content.tensors});
 }
 
 int grb_exchange_write(grb_state *state, grb_exchange_format format, const char *path,
                        const char *names, const double *ids, int count) {
-    size_t mark = grb_begin();
-    gr_untraced("use files");
-    gr_named_tensors content = gr_named_list(count);
-    for (int i = 0; i < content.count; i++, names += strlen(names) + 1) {
-        content.names[i] = names;
-        content.tensors[i] = grb_tensor(state, ids[i]);
-    }
+    size_t mark = begin();
+    gr_named_tensors content = {0};
+    for (int i = 0; i < count; i++, names += strlen(names) + 1)
+        gr_add_named(&content, names, grb_tensor(state, ids[i]));
     FORMATS[format].write(path, content);
     return grb_end(state, mark, GRB_NOTHING);
+}
+
+int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7) {
+    size_t mark = begin();
+    gr_t7 file = gr_read_t7(path, with_data ? GR_CPU : GR_META);
+    gr_reserve(&last.tokens, &last.token_room, (size_t)file.token_count, sizeof *last.tokens);
+    for (int i = 0; i < file.token_count && !gr_failed(); i++) {
+        gr_t7_token token = file.tokens[i];
+        last.tokens[i] = (grb_t7_token){token.kind, token.number, -1};
+        if (!token.text) continue;
+        size_t length = token.kind == GR_T7_STRING ? (size_t)token.number : strlen(token.text);
+        last.tokens[i].text = (double)keep_text(token.text, length);
+    }
+    *t7 = (grb_t7){file.token_count, last.tokens, last.texts};
+    return grb_end(state, mark, file.tensors);
+}
+
+double grb_first_element(grb_state *state, double id) {
+    const gr_tensor *x = grb_properties(state, id);
+    return gr_failed() ? -1 : (double)(uintptr_t)x->data;
 }

@@ -6,15 +6,33 @@
 
 #pragma GCC visibility push(default)
 
-typedef enum grb_exchange_format { GRB_SAFETENSORS } grb_exchange_format;
+typedef enum grb_exchange_format { GRB_SAFETENSORS, GRB_NPY, GRB_NPZ } grb_exchange_format;
 
-/* Also points `names` at the results' names, each ended by a zero byte, until the next call.
- * Without data, the results have only shapes and dtypes. */
+/* Reads the tensor named `only`, or all for NULL. Without data, the results have only shapes and
+ * dtypes. Points `names` at their names, each ended by a zero byte, until the next read. */
 int grb_exchange_read(grb_state *state, grb_exchange_format format, const char *path,
-                      bool with_data, const char **names);
+                      const char *only, bool with_data, const char **names);
 /* `names` has the same form. */
 int grb_exchange_write(grb_state *state, grb_exchange_format format, const char *path,
                        const char *names, const double *ids, int count);
+
+/* A token of runtime/io/t7.h, with its text replaced by a place in `texts`, or by -1. */
+typedef struct grb_t7_token {
+    int kind;
+    double number, text;
+} grb_t7_token;
+
+typedef struct grb_t7 {
+    int count;
+    const grb_t7_token *tokens;
+    const char *texts;
+} grb_t7;
+
+/* The results are the tensors. The rest lasts until the next read, or grb_forget_exchange. */
+int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7);
+void grb_forget_exchange(void);
+/* A number that two tensors have in common only if they start at the same element. */
+double grb_first_element(grb_state *state, double id);
 
 #pragma GCC visibility pop
 #endif

@@ -105,7 +105,7 @@ static gr_json read_header(gr_source *source) {
     return header;
 }
 
-static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, gr_device device) {
+static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, gr_request request) {
     entry *entries = gr_scratch((size_t)header->count, sizeof *entries);
     int count = 0;
     for (int i = 0; i < header->count && !gr_failed(); i++)
@@ -113,21 +113,24 @@ static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, g
             entries[count++] = parse_entry(&header->items[i]);
     if (!gr_failed()) check_coverage(entries, count, gr_bytes_left(source));
 
-    gr_named_tensors content = gr_named_list(count);
-    for (int i = 0; i < content.count && !gr_failed(); i++) {
-        content.names[i] = gr_pooled_text(entries[i].name, strlen(entries[i].name));
-        content.tensors[i] = gr_take_tensor(source, entries[i].shape, entries[i].encoding, device);
-        gr_error_context("%s", entries[i].name);
+    gr_named_tensors content = {0};
+    for (int i = 0; i < count && !gr_failed(); i++) {
+        const entry *e = &entries[i];
+        if (gr_wants(request, e->name))
+            gr_add_named(&content, e->name,
+                         gr_take_tensor(source, e->shape, e->encoding, request.device));
+        else source->position += e->end - e->begin;
+        gr_error_context("%s", e->name);
     }
     return content;
 }
 
-gr_named_tensors gr_read_safetensors(const char *path, gr_device device) {
+gr_named_tensors gr_read_safetensors(const char *path, gr_request request) {
     gr_source source;
     gr_named_tensors content = {0};
     if (!gr_open_source(&source, path)) return content;
     gr_json header = read_header(&source);
-    if (!gr_failed()) content = read_tensors(&source, &header, device);
+    if (!gr_failed()) content = read_tensors(&source, &header, request);
     gr_json_free(&header);
     gr_close_source(&source);
     return content;
@@ -137,14 +140,11 @@ gr_named_tensors gr_read_safetensors(const char *path, gr_device device) {
 
 /* Wider elements go first, so that each tensor is aligned for a reader that maps the file. */
 static gr_named_tensors widest_first(gr_named_tensors content) {
-    gr_named_tensors sorted = gr_named_list(content.count);
-    for (int size = 8, count = 0; size > 0; size /= 2) {
-        for (int i = 0; i < sorted.count; i++) {
-            if (gr_dtype_size(content.tensors[i]->dtype) != size) continue;
-            sorted.names[count] = content.names[i];
-            sorted.tensors[count++] = content.tensors[i];
-        }
-    }
+    gr_named_tensors sorted = {0};
+    for (int size = 8; size > 0; size /= 2)
+        for (int i = 0; i < content.count; i++)
+            if (gr_dtype_size(content.tensors[i]->dtype) == size)
+                gr_add_named(&sorted, content.names[i], content.tensors[i]);
     return sorted;
 }
 

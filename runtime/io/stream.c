@@ -18,15 +18,30 @@ enum { BUFFER_BYTES = 1 << 14, THREAD_BYTES = 1 << 20, ENDED_EARLY = -1 };
 
 static const bool HOST_IS_BIG_ENDIAN = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
 
+char *gr_pooled_text(const char *text, size_t length) {
+    char *copy = gr_scratch(length + 1, 1);
+    return copy ? memcpy(copy, text, length) : NULL;
+}
+
 gr_named_tensors gr_named_list(int count) {
     const char **names = gr_scratch((size_t)count, sizeof *names);
     gr_tensors tensors = gr_list(count);
     return (gr_named_tensors){gr_failed() ? 0 : count, names, tensors.at};
 }
 
-char *gr_pooled_text(const char *text, size_t length) {
-    char *copy = gr_scratch(length + 1, 1);
-    return copy ? memcpy(copy, text, length) : NULL;
+void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x) {
+    int count = list->count;
+    const char *copy = gr_failed() ? NULL : gr_pooled_text(name, strlen(name));
+    bool is_full = (count & (count - 1)) == 0; /* its room is a power of two */
+    gr_named_tensors grown = copy && is_full ? gr_named_list(count ? 2 * count : 1) : *list;
+    if (gr_failed()) return;
+    for (int i = 0; is_full && i < count; i++) {
+        grown.names[i] = list->names[i];
+        grown.tensors[i] = list->tensors[i];
+    }
+    grown.names[count] = copy;
+    grown.tensors[count] = x;
+    *list = (gr_named_tensors){count + 1, grown.names, grown.tensors};
 }
 
 /* ---- Files as sources ---- */

@@ -9,10 +9,12 @@
 #include "runtime/core/error.h"
 #include "runtime/io/replace.h"
 
-/* Room for `count` names and tensors in the pool; for none on failure. */
-gr_named_tensors gr_named_list(int count);
 /* A copy in the pool, ended by a zero; NULL on failure. */
 char *gr_pooled_text(const char *text, size_t length);
+/* Room for `count` names and tensors in the pool; for none on failure. */
+gr_named_tensors gr_named_list(int count);
+/* Adds `x` and a copy of its name to a list in the pool, which starts as zeroes. */
+void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x);
 
 /* ---- Reading ---- */
 
@@ -31,6 +33,7 @@ static inline int64_t gr_bytes_left(const gr_source *source) {
     return source->size - source->position;
 }
 
+/* This and the rest fail, taking no memory, if the source is too short. */
 bool gr_take(gr_source *source, void *data, int64_t bytes);
 /* An unsigned little-endian number of up to 8 bytes; 0 on failure. */
 uint64_t gr_take_number(gr_source *source, int bytes);
@@ -47,7 +50,7 @@ typedef struct gr_encoding {
 int64_t gr_encoded_size(gr_encoding encoding);
 /* As a double, since a file's shape may overflow anything else. */
 double gr_encoded_bytes(gr_ints shape, gr_encoding encoding);
-/* Reads row-major elements straight into a new tensor, unless the source is too short for them.
+/* Reads row-major elements straight into a new tensor.
  * `device` is GR_CPU, or GR_META to pass over them and give only the shape and dtype. */
 gr_tensor *gr_take_tensor(gr_source *source, gr_ints shape, gr_encoding encoding, gr_device device);
 

@@ -9,43 +9,67 @@ local handles = require "grain.ffi.handles"
 
 local exchange = {}
 
----@param format string
 ---@param path string
 ---@param with_data boolean
+---@return string
+local function reader_name(path, with_data)
+   return (with_data and "load: " or "inspect: ") .. path
+end
+
+-- Named tensors --------------------------------------------------------------------------------
+
+---@alias grain.ExchangeFormat "safetensors"|"npy"|"npz"
+
+--- Without data, an array that grain has no dtype for is given as false.
+---@param format grain.ExchangeFormat
+---@param path string
+---@param only string?
+---@param with_data boolean
 ---@return table<string, grain.Tensor>
-local function read(format, path, with_data)
+local function read(format, path, only, with_data)
    ---@type any
-   local cursor, named = ffi.new("const char *[1]"), {}
+   local cursor, named, who = ffi.new("const char *[1]"), {}, reader_name(path, with_data)
    handles.safe_point()
-   local count = C.grb_exchange_read(handles.state, "GRB_" .. format:upper(), path, with_data, cursor)
-   for i = 1, handles.check(count, (with_data and "load: " or "inspect: ") .. path) do
+   local count = C.grb_exchange_read(handles.state, "GRB_" .. format:upper(), path, only, with_data, cursor)
+   for i = 1, handles.check(count, who) do
       local name = ffi.string(cursor[0])
-      named[name], cursor[0] = handles.result(i - 1), cursor[0] + #name + 1
+      if named[name] ~= nil then
+         errors.raise("%s: two of its tensors are both named '%s'", who, name)
+      end
+      named[name], cursor[0] = handles.result(i - 1) or false, cursor[0] + #name + 1
    end
    return named
 end
 
----@param format "safetensors"
+--- All the tensors by name, or else the one called `name`.
+---@param format grain.ExchangeFormat
 ---@param path string
----@return table<string, grain.Tensor>
-function exchange.read(format, path)
-   return (read(format, path, true))
+---@param name? string
+---@return any
+function exchange.read(format, path, name)
+   local named = read(format, path, name, true)
+   if name and next(named) == nil then
+      check.unknown("load: " .. path, "name", name, read(format, path, nil, false))
+   end
+   return named[name] or named
 end
 
 --- Describes the tensors, in the order of their names, without reading them.
----@param format "safetensors"
+---@param format grain.ExchangeFormat
 ---@param path string
----@return { name: string, shape: integer[], dtype: string }[]
+---@return grain.ListedItem[]
 function exchange.list(format, path)
-   local named, rows = read(format, path, false), {}
+   local named, rows = read(format, path, nil, false), {}
    for i, name in ipairs(check.names(named)) do
-      rows[i] = { name = name, shape = named[name].shape, dtype = named[name].dtype }
+      local x = named[name]
+      rows[i] = x and { name = name, shape = x.shape, dtype = x.dtype }
+         or { name = name, problem = "grain has no dtype for it" }
    end
    return rows
 end
 
 --- Raises unless `named` is a flat table from names to tensors.
----@param format "safetensors"
+---@param format grain.ExchangeFormat
 ---@param path string
 ---@param named any
 function exchange.write(format, path, named)
@@ -70,6 +94,50 @@ function exchange.write(format, path, named)
    local joined, ids = table.concat(names, "\0"), handles.ids(tensors)
    local status = C.grb_exchange_write(handles.state, "GRB_" .. format:upper(), path, joined, ids, #names)
    handles.check(status, "save: " .. path)
+end
+
+-- Torch7 ---------------------------------------------------------------------------------------
+
+--- The kinds of runtime/io/t7.h, in order.
+local T7_KINDS = { [0] = "nil", "boolean", "number", "string", "tensor", "table", "function", "repeat" }
+
+--- Parses a .t7 file, and iterates over its tokens, each as a place, a kind and what that has: a value;
+--- a table's count of entries and its class; or the place that is repeated.
+---@param path string
+---@param with_data boolean
+---@return fun(): integer?, string, any, string?
+function exchange.t7_tokens(path, with_data)
+   ---@type any
+   local t7, place = ffi.new("grb_t7"), -1
+   handles.safe_point()
+   local count = C.grb_read_t7(handles.state, path, with_data, t7)
+   local tensors = handles.results(handles.check(count, reader_name(path, with_data)))
+   return function()
+      place = place + 1
+      if place == t7.count then
+         return C.grb_forget_exchange()
+      end
+      local token = t7.tokens[place]
+      local kind, number = T7_KINDS[token.kind], token.number
+      if kind == "boolean" then
+         return place, kind, number ~= 0
+      elseif kind == "string" then
+         return place, kind, ffi.string(t7.texts + token.text, number)
+      elseif kind == "tensor" then
+         return place, kind, tensors[number + 1]
+      end
+      return place,
+         kind,
+         kind ~= "nil" and number or nil,
+         token.text >= 0 and ffi.string(t7.texts + token.text) or nil
+   end
+end
+
+--- A number that two tensors have in common only if they start at the same element.
+---@param x grain.Tensor
+---@return number
+function exchange.first_element(x)
+   return handles.check(C.grb_first_element(handles.state, handles.id(x)))
 end
 
 return exchange

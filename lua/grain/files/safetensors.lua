@@ -1,8 +1,14 @@
 -- The safetensors format: a flat table of named tensors, in PyTorch's layout unless told otherwise.
 
+local check = require "grain.check"
 local exchange = require "grain.ffi.exchange"
 
-local safetensors = { name = "safetensors", extensions = { ".safetensors" }, layout = "torch" }
+local safetensors = {
+   name = "safetensors",
+   extensions = { ".safetensors" },
+   layout = "torch",
+   read_options = { name = check.string() },
+}
 
 --- There is no signature, but a length far below 2^32 and the start of a JSON object serve as one.
 ---@param head string
@@ -12,13 +18,14 @@ function safetensors.recognises(head)
 end
 
 ---@param path string
----@return table<string, grain.Tensor>
-function safetensors.read(path)
-   return exchange.read("safetensors", path)
+---@param options? { name?: string } to read one tensor alone
+---@return table<string, grain.Tensor>|grain.Tensor
+function safetensors.read(path, options)
+   return exchange.read("safetensors", path, options and options.name)
 end
 
 ---@param path string
----@return { name: string, shape: integer[], dtype: string }[]
+---@return grain.ListedItem[]
 function safetensors.list(path)
    return exchange.list("safetensors", path)
 end

@@ -8,6 +8,7 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
+local tables = require "grain.tensor.tables"
 
 local attention = require "grain.chain.attention"
 local conv = require "grain.chain.conv"
@@ -84,14 +85,14 @@ local function attention_name(layer, name)
    elseif not PROJECTIONS[projection] or (field ~= "weight" and field ~= "bias") then
       return name
    end
-   local stacked = true
-   for other in entries(PROJECTIONS) do
+   local shapes = {}
+   for other, part in entries(PROJECTIONS) do
       if not (is_a(layer[other], linear.Linear) and layer[other][field]) then
          return name
       end
-      stacked = stacked and layer[other][field]:size(1) == layer[projection][field]:size(1)
+      shapes[part] = tables.shape_text(layer[other][field].shape)
    end
-   if stacked then
+   if shapes[1] == shapes[2] and shapes[2] == shapes[3] then
       return "in_proj_" .. field, PROJECTIONS[projection]
    end
    return ("%s_proj_%s"):format(projection:sub(1, 1), field)

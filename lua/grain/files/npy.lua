@@ -1,0 +1,37 @@
+-- NumPy's .npy format: one tensor. An array of records is read as a table of its fields.
+
+local errors = require "grain.errors"
+local exchange = require "grain.ffi.exchange"
+local handles = require "grain.ffi.handles"
+
+local npy = { name = "npy", extensions = { ".npy" }, layout = "grain" }
+
+---@param head string
+---@return boolean
+function npy.recognises(head)
+   return head:sub(1, 6) == "\147NUMPY"
+end
+
+---@param path string
+---@return grain.Tensor|table<string, grain.Tensor>
+function npy.read(path)
+   local fields = exchange.read("npy", path)
+   return fields[""] or fields
+end
+
+---@param path string
+---@return grain.ListedItem[]
+function npy.list(path)
+   return exchange.list("npy", path)
+end
+
+---@param x grain.Tensor
+---@param path string
+function npy.write(x, path)
+   if not handles.is_tensor(x) then
+      errors.raise("save: %s: npy holds one tensor, not %s; save it as .npz or .h5", path, errors.describe(x))
+   end
+   exchange.write("npy", path, { [""] = x })
+end
+
+return npy
