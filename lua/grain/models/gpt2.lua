@@ -33,7 +33,9 @@ end
 function Attention:forward(x, cache, seen)
    local batch, time = x:size(1), x:size(2)
    local q, k, v = self.c_attn(x):view(batch, time, 3 * self.heads, -1):transpose(2, 3):chunk(3, 2)
-   if cache then
+   if cache and k.requires_grad then
+      errors.raise("a cache keeps no gradients; call the model under grain.no_grad")
+   elseif cache then
       k, v = extend(cache.keys, seen, k), extend(cache.values, seen, v)
    end
    local options = { causal = "bottom_right", dropout = self.training and self.dropout or 0 }
@@ -85,7 +87,10 @@ local OPTIONS = {
       grain.init.normal(x, 0, 0.02)
    end),
 }
-local CALL = { cache = check.table(), last_only = check.boolean(false) }
+local CACHE = check.rule("what new_cache made", function(value)
+   return check.is_plain(value) and value.capacity
+end)
+local CALL = { cache = CACHE(), last_only = check.boolean(false) }
 local IDS = check.rule("a tensor of batch x time, with at least one id", function(value)
    return grain.is_tensor(value) and value.ndim == 2 and value:numel() > 0
 end)()
@@ -136,15 +141,14 @@ end
 ---@param options? { cache?: table, last_only?: boolean }
 ---@return grain.Tensor
 function GPT2:forward(ids, options)
-   local given, time =
-      check.options("forward", options, CALL), check.argument("forward", "ids", ids, IDS):size(2)
-   local cache = given.cache
+   local given = check.options("forward", options, CALL)
+   local time, cache = check.argument("forward", "ids", ids, IDS):size(2), given.cache
    local seen, room = cache and cache.length or 0, self.config.n_positions
    if seen + time > room then
       errors.raise("%d tokens are more than the model's %d positions", seen + time, room)
    elseif cache and (ids:size(1) ~= cache.batch or seen + time > cache.capacity) then
       errors.raise(
-         "%dx%d tokens do not fit a cache for %sx%s",
+         "%dx%d tokens do not fit a cache for %dx%d",
          ids:size(1),
          seen + time,
          cache.batch,
