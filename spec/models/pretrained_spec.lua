@@ -1,11 +1,11 @@
 -- The published models, against transformers and timm. They come from the hub, through the usual cache.
 
 local grain = require "grain"
+local samples = require "spec.support.samples"
 local support = require "spec.models.support"
 
 local models, expected = grain.models, support.expected
 
-local SAMPLES = os.getenv("GRAIN_SAMPLES")
 local UNREACHABLE = { "could not reach", "HF_HUB_OFFLINE is set", "the hub has no", "this needs libcurl" }
 
 --- Calls one of grain.models' functions, and skips the running spec if the hub is out of reach.
@@ -58,13 +58,10 @@ for _, depth in ipairs({ 18, 50 }) do
          assert_logits({ wide = support.pattern(301, 450), tall = support.pattern(190, 131) })
       end)
 
-      it("has timm's logits on photos", function()
-         if not SAMPLES then
-            return pending("needs GRAIN_SAMPLES, a folder with images/chelsea.png, coffee.png and rocket.jpg")
-         end
+      samples.it("has timm's logits on photos", function()
          local photos = {}
          for _, file in ipairs({ "chelsea.png", "coffee.png", "rocket.jpg" }) do
-            photos[file] = grain.data.read_image(SAMPLES .. "/images/" .. file, { mode = "rgb" })
+            photos[file] = grain.data.read_image(samples.path("images/" .. file), { mode = "rgb" })
          end
          assert_logits(photos)
       end)
