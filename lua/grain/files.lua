@@ -22,7 +22,7 @@ local files = {}
 ---@field write? fun(value: any, path: string, options: table) it gets no chains or other objects
 ---@field read_options? table<string, grain.Rule> its own, which are all that `read` is given
 ---@field write_options? table<string, grain.Rule>
----@field borrow? fun(path: string, options: table, use: fun(value: any): ...): ... as `read`, but with `grain.Unread` tensors
+---@field borrow? function as `read`, but passes the value, with `grain.Unread` tensors, to a third argument
 
 --- A file has the first format that recognises it, so those with no signature come last.
 local FORMATS = { "hdf5", "safetensors", "npy", "npz", "t7", "pickle", "image", "idx", "csv" }

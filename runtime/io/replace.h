@@ -7,7 +7,8 @@
 #include "runtime/core/error.h"
 
 typedef struct gr_replacement {
-    char target[PATH_MAX], draft[PATH_MAX + 32];
+    char target[PATH_MAX], draft[PATH_MAX + 32], lock_path[PATH_MAX + 40];
+    int lock;
 } gr_replacement;
 
 /* Creates the empty file `draft`, for the caller to write and close. False on failure. */

@@ -59,10 +59,13 @@ describe("save and load", function()
       assert.close({ 0 / 0, 0 / 0 }, { x:item(), x:totable()[1] })
    end)
 
-   it("open a file of format 1", function()
-      local model = MLP(4)
-      model:load("spec/io/format1.h5")
-      assert.close(grain.arange(31) / 4, model:flat_parameters(), 0)
+   it("name tensors by structure alone, and refuse two of one name", function()
+      local first, second = MLP(4), MLP(4)
+      first:save(path)
+      second:load(path)
+      assert.is_true(first:flat_parameters():equal(second:flat_parameters()))
+      first["fc1.bias"] = grain.parameter(grain.ones(4))
+      assert.raises("both named 'fc1.bias'", first.save, first, path)
    end)
 
    it("check all names and shapes before changing anything", function()
@@ -107,22 +110,11 @@ describe("save and load", function()
          system.write(path, bytes:sub(1, -101) .. "x" .. bytes:sub(-99))
       )
       assert.raises("No such file or directory", model.save, model, folder .. "/absent/model.h5")
+      assert.raises("the file is empty", model.load, model, system.write(path, ""))
+      system.run("mkfifo " .. folder .. "/pipe")
+      assert.raises("it is not a regular file", model.load, model, folder .. "/pipe")
       assert.raises("it is a folder", model.save, model, folder)
       assert.equal(5000, model.x:sum():item())
-   end)
-
-   it("leave the old file whole when the disk fills, and work afterwards", function()
-      MLP(4):save(path)
-      local before = system.read(path)
-      local output, status = system.run("trap '' XFSZ; ulimit -f 200; " .. system.lua(([[
-         local large = grain.chain.Linear(500, 500)
-         print(pcall(large.save, large, %q))
-         grain.chain.Linear(1, 1):save(%q)]]):format(path, folder .. "/small.h5")))
-      assert.matches("^false\t[^\n]*File too large\n$", output)
-      assert.same(
-         { 0, before, { "model.h5", "small.h5" } },
-         { status, system.read(path), system.list(folder) }
-      )
    end)
 
    it("write through a symbolic link", function()

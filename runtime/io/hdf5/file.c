@@ -7,7 +7,7 @@
 
 #include "runtime/io/hdf5/hdf5_file.h"
 
-enum { IMAGE_STEP = 1 << 16 };
+enum { IMAGE_STEP = 1 << 16, END_ADDRESS_AT = 28 };
 
 static h5_file *open_files;
 
@@ -199,9 +199,10 @@ gr_h5_object *h5_create_file(const char *path) {
 
 gr_h5_texts h5_commit(gr_h5_object *root) {
     h5_file *file = h5_of(root)->file;
-    if (!file->has_draft && h5_check(H5Fflush(file->id, H5F_SCOPE_LOCAL)) >= 0)
-        file->image_end = (double)h5_check(H5Fget_file_image(file->id, NULL, 0));
     shut(file);
+    /* The image grew in steps. Where the file ends is a little-endian number in its superblock. */
+    for (int i = 7; i >= 0 && file->image && !gr_failed(); i--)
+        file->image_end = 256 * file->image_end + (uint8_t)file->image[END_ADDRESS_AT + i];
     if (file->has_draft) gr_replace_end(&file->replacement);
     file->has_draft = false;
     return (gr_h5_texts){file->image && !gr_failed(), file->image, &file->image_end};
