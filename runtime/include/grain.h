@@ -209,7 +209,7 @@ typedef struct gr_named_tensors {
 
 /* Writes one HDF5 dataset per tensor. `path` holds either its old content or all of the new. */
 void gr_save(const char *path, gr_named_tensors content);
-/* Reads the datasets at the root of an HDF5 file. The result lives in the pool. */
+/* Reads the datasets of numbers at the root of an HDF5 file. The result lives in the pool. */
 gr_named_tensors gr_load(const char *path);
 /* Reads an IDX file (MNIST's format), gzipped or not. */
 gr_tensor *gr_read_idx(const char *path);

@@ -1,6 +1,7 @@
 """Writes the HDF5 files that stand for other tools': .tools/torch/bin/python spec/io/foreign.py"""
 
 import os
+import zlib
 
 import h5py
 import numpy as np
@@ -54,6 +55,8 @@ with h5py.File("excessive.h5", "w", libver=("v110", "v110")) as file:
     file.create_dataset("terabyte", (2**28, 1024), "f4", chunks=(2**20, 1), fillvalue=1)
     file.create_dataset("strings", (2**40,), "S1", chunks=(2**26,))
     file.create_dataset("overflow", (2**31, 2**30), "u1", chunks=(2**31, 1), maxshape=(None, None))
+    chunk = file.create_dataset("chunk", (1,), "u1", chunks=(2**31,), maxshape=(None,), compression=1)
+    chunk.id.write_direct_chunk((0,), zlib.compress(b"x"))
     for i in range(3):
         file.create_dataset(f"together/{i}", (100 << 20,), "u1")
     file.create_group("deep" + "/a" * 201)

@@ -13,12 +13,18 @@ end
 describe("another tool's HDF5 file", function()
    it("gives numbers in any byte order, widening the unsigned", function()
       local expected = {}
-      for code, dtype in
-         ("<f2 float16 >f2 float16 >f4 float32 >f8 float64 >i2 int16 >i4 int32 >i8 int64 u1 uint8 <u2 int32 >u4 int64 <u8 int64"):gmatch(
-            "(%S+) (%S+)"
-         )
-      do
-         expected[code] = grid(dtype)
+      for dtype, codes in pairs({
+         float16 = "<f2 >f2",
+         float32 = ">f4",
+         float64 = ">f8",
+         uint8 = "u1",
+         int16 = ">i2",
+         int32 = ">i4 <u2",
+         int64 = ">i8 >u4 <u8",
+      }) do
+         for code in codes:gmatch("%S+") do
+            expected[code] = grid(dtype)
+         end
       end
       values.assert_same(expected, grain.load(FOREIGN).types)
    end)
@@ -125,15 +131,12 @@ describe("another tool's HDF5 file", function()
          end)
       end
       assert.is_nil(next(bad))
-      assert.same(
-         {
-            name = "bad/complex",
-            shape = { 1 },
-            dtype = "unsupported",
-            problem = "no dtype holds its compound type",
-         },
-         listed["bad/complex"]
-      )
+      assert.same({
+         name = "bad/complex",
+         shape = { 1 },
+         dtype = "unsupported",
+         problem = "no dtype holds its compound type",
+      }, listed["bad/complex"])
    end)
 
    it("has no plug-in loaded for its filters", function()
@@ -152,6 +155,7 @@ describe("another tool's HDF5 file", function()
       local before = grain.memory().peak_bytes
       for name, reason in pairs({
          terabyte = "it declares 1099511627776 bytes of data, which is far more than the file stores",
+         chunk = "its chunks are far larger than the file stores",
          strings = "it has more than 67108864 strings",
          overflow = "it declares more data than any file can hold",
          deep = "its groups are nested more than 200 deep",

@@ -12,7 +12,12 @@
 #define GR_TAG_ATTRIBUTE "grain_type"
 #define GR_CHECKSUM_ATTRIBUTE "grain_crc32"
 
-enum { GR_FORMAT_VERSION = 1, GR_BLOCK_BYTES = 1 << 20 /* that one checksum covers */ };
+enum {
+    GR_FORMAT_VERSION = 1,
+    GR_BLOCK_BYTES = 1 << 20, /* that one checksum covers */
+    /* Parts of a dataset that were never written read as its fill value, and take no room. */
+    GR_MOST_UNBACKED_BYTES = 256 << 20
+};
 
 typedef struct h5_file h5_file;
 

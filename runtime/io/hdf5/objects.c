@@ -110,6 +110,14 @@ static void locate(h5_object *o, hid_t stored, int64_t bytes) {
         read_attribute(o->id, GR_CHECKSUM_ATTRIBUTE, H5T_NATIVE_UINT32, h5_blocks(o), o->checksums);
 }
 
+static double chunk_elements(hid_t creation) {
+    hsize_t sizes[H5S_MAX_RANK];
+    double count = 1;
+    for (int axis = H5Pget_chunk(creation, H5S_MAX_RANK, sizes) - 1; axis >= 0; axis--)
+        count *= (double)sizes[axis];
+    return count;
+}
+
 static void measure_storage(h5_object *o, hid_t stored, hid_t creation) {
     double size = (double)H5Tget_size(stored), storage = (double)H5Dget_storage_size(o->id);
     int64_t bytes = H5Sget_simple_extent_npoints(o->space) * (int64_t)size;
@@ -118,7 +126,11 @@ static void measure_storage(h5_object *o, hid_t stored, hid_t creation) {
     if (layout == H5D_COMPACT && storage < (double)bytes)
         gr_fail("it declares %lld bytes of data, but holds %.0f", (long long)bytes, storage);
     if (storage > (double)o->file->size) storage = (double)o->file->size;
-    if (H5Pget_nfilters(creation) > 0) storage *= BEST_COMPRESSION;
+    if (H5Pget_nfilters(creation) > 0 && storage > 0) {
+        storage *= BEST_COMPRESSION;
+        if (size * chunk_elements(creation) > storage + GR_MOST_UNBACKED_BYTES)
+            gr_fail("its chunks are far larger than the file stores");
+    }
     o->backed_bytes = storage / size * (double)H5Tget_size(o->type);
 }
 

@@ -5,11 +5,7 @@
 
 #include "runtime/io/hdf5/hdf5_file.h"
 
-enum {
-    /* Parts of a dataset that were never written read as its fill value, and take no room. */
-    MOST_UNBACKED_BYTES = 256 << 20,
-    MOST_STRINGS = 1 << 26
-};
+enum { MOST_STRINGS = 1 << 26 };
 
 bool h5_can_supply(gr_h5_object *object, double count) {
     h5_object *o = h5_of(object);
@@ -20,7 +16,7 @@ bool h5_can_supply(gr_h5_object *object, double count) {
      */
     double unbacked = o->file->unbacked_bytes + bytes - o->backed_bytes;
     if (count == (double)h5_count(object->shape)) o->file->unbacked_bytes = unbacked;
-    return GR_REQUIRE(unbacked <= MOST_UNBACKED_BYTES,
+    return GR_REQUIRE(unbacked <= GR_MOST_UNBACKED_BYTES,
                       "it declares %.0f bytes of data, which is far more than the file stores",
                       bytes);
 }
@@ -167,7 +163,7 @@ static void *allocate_within(size_t bytes, void *allowance) {
 }
 
 static void read_variable_texts(h5_object *o, char **texts, int64_t count) {
-    double allowance = (double)o->file->size + (double)count + MOST_UNBACKED_BYTES;
+    double allowance = (double)o->file->size + (double)count + GR_MOST_UNBACKED_BYTES;
     hid_t transfer = h5_check(H5Pcreate(H5P_DATASET_XFER));
     H5Pset_vlen_mem_manager(transfer, allocate_within, &allowance, NULL, NULL);
     read_converted(o, NULL, transfer, texts);
