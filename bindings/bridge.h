@@ -127,8 +127,6 @@ const char *grb_explain(const gr_program *program);
 /* ---- Files (files.c) ---- */
 
 int grb_save(grb_state *state, const char *path, const char **names, const double *ids, int count);
-/* Also points `names` at the results' names, each ended by a zero byte, until the next load. */
-int grb_load(grb_state *state, const char *path, const char **names);
 /* Returns how many bytes it read. */
 int grb_read_head(const char *path, char *head, int most);
 int grb_read_idx(grb_state *state, const char *path);

@@ -1,6 +1,4 @@
 /* Files, for Lua. */
-#include <string.h>
-
 #include "bindings/handles.h"
 #include "runtime/graph/trace.h"
 #include "runtime/io/stream.h"
@@ -9,21 +7,6 @@ int grb_save(grb_state *state, const char *path, const char **names, const doubl
     size_t mark = grb_begin();
     gr_save(path, (gr_named_tensors){count, names, grb_tensors(state, ids, count).at});
     return grb_end(state, mark, GRB_NOTHING);
-}
-
-int grb_load(grb_state *state, const char *path, const char **names) {
-    static _Thread_local char *joined;
-    static _Thread_local size_t capacity;
-    size_t mark = grb_begin(), used = 0;
-    gr_named_tensors content = gr_load(path);
-    for (int i = 0; i < content.count; i++) {
-        size_t size = strlen(content.names[i]) + 1;
-        if (!gr_reserve(&joined, &capacity, used + size, 1)) break;
-        memcpy(joined + used, content.names[i], size);
-        used += size;
-    }
-    *names = joined;
-    return grb_end(state, mark, (gr_tensors){content.count, content.tensors});
 }
 
 int grb_read_head(const char *path, char *head, int most) {

@@ -89,11 +89,12 @@ describe("another tool's HDF5 file", function()
          { { 3 } },
          { { 3, 2 } },
       }
+      local wrong = { 0, 11, { { 1, 11 } }, { 1, 1, 1 }, { { 5, 1, -1 } }, { 1.5 }, { grid() } }
       for _, name in ipairs({ "stored/contiguous", "stored/gzip", "types/>f4" }) do
          for _, slice in ipairs(slices) do
             values.assert_same(grid()[slice], grain.load(FOREIGN, { name = name, slice = slice }))
          end
-         for _, slice in ipairs({ 0, 11, { { 1, 11 } }, { 1, 1, 1 }, { { 5, 1, -1 } }, { 1.5 }, { grid() } }) do
+         for _, slice in ipairs(wrong) do
             assert.is_false((pcall(grain.load, FOREIGN, { name = name, slice = slice })))
          end
       end

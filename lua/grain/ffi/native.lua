@@ -156,19 +156,6 @@ function native.save(path, names, tensors)
    check(C.grb_save(state, path, strings(names), ids(tensors, #names), #names))
 end
 
----@param path string
----@return table<string, grain.Tensor>
-function native.load(path)
-   handles.safe_point()
-   ---@type any
-   local cursor, content = ffi.new("const char *[1]"), {}
-   for i = 1, check(C.grb_load(state, path, cursor)) do
-      local name = ffi.string(cursor[0])
-      content[name], cursor[0] = handles.result(i - 1), cursor[0] + #name + 1
-   end
-   return content
-end
-
 --- The first `most` bytes of a regular file, or all of a shorter one.
 ---@param who string
 ---@param path string
