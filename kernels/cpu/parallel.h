@@ -24,6 +24,9 @@ void gr_parallel(int parts, void (*task)(void *job, gr_part part), void *job);
 void gr_parallel_items(int parts, int64_t count, void (*task)(void *job, int64_t item, int part),
                        void *job);
 
+/* How many items to give each part, where more of them cost little. */
+#define GR_FINER 4
+
 /* Work is counted roughly in passes over one float; a part of less than this is not worth a thread.
  */
 #define GR_PART_WORK (1 << 14)

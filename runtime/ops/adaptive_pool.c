@@ -29,6 +29,30 @@ static gr_tensor *along(gr_tensor *x, int axis, int64_t size, bool largest) {
     return gr_div(sums, gr_align_with(counts, x, axis));
 }
 
+/* ---- adaptive_mean: `along` the middle of outer x length x inner ---- */
+
+extern const gr_op gr_op_adaptive_mean;
+
+static void mean_infer(gr_call *c) {
+    gr_tensor *x = c->in[0] = gr_contiguous(c->in[0]);
+    gr_output(c, GR_INTS(gr_size(x, 0), *(const int64_t *)c->attrs, gr_size(x, 2)), x->dtype);
+}
+
+static void mean_decompose(gr_call *c) {
+    gr_return(c, along(c->in[0], 1, *(const int64_t *)c->attrs, false));
+}
+
+GR_OP(adaptive_mean, .attrs_size = sizeof(int64_t), .infer = mean_infer,
+      .decompose = mean_decompose);
+
+static gr_tensor *mean_along(gr_tensor *x, int axis, int64_t size) {
+    gr_ints shape = gr_shape(x);
+    shape.at[axis] = size;
+    return gr_reshape(GR_APPLY(adaptive_mean, &size, gr_three_axes(x, axis, axis + 1)), shape);
+}
+
+/* ---- Any sizes ---- */
+
 static gr_tensor *pool_to(gr_tensor *x, const int64_t *sizes, bool largest) {
     if (gr_failed()) return gr_poison();
     gr_window w = {.rank = x->rank - 2};
@@ -47,7 +71,8 @@ static gr_tensor *pool_to(gr_tensor *x, const int64_t *sizes, bool largest) {
     /* The last axis goes first, so that of equal values the first in row-major order wins. */
     x = gr_move_axis(x, 1, -1);
     for (int i = w.rank - 1; i >= 0; i--)
-        if (sizes[i] != w.in[i]) x = along(x, 1 + i, sizes[i], largest);
+        if (sizes[i] != w.in[i])
+            x = largest ? along(x, 1 + i, sizes[i], true) : mean_along(x, 1 + i, sizes[i]);
     return gr_move_axis(x, -1, 1);
 }
 

@@ -138,6 +138,7 @@ describe("#kernels tuned", function()
          local options = { stride = list(rank, 1, 2), padding = list(rank, 0, 2), groups = channels }
          agree_on_convolution("case " .. case, options, random(3), channels, channels, kernel, space)
       end
+      agree_on_convolution("colliding", { stride = 2 }, 3, 256, 70, { 2, 3 }, { 19, 18 })
       for case = 1, 12 do
          local options = { stride = random(2), padding = 1, groups = random(2) }
          local inputs, outputs = options.groups * random(300), options.groups * random(130, 300)
@@ -202,6 +203,13 @@ describe("#kernels tuned", function()
          agree("case " .. case, function(x)
             return pool(x, kernel, options)
          end, grain.randn(random(4), random(40), unpack(list(rank, 4, 9))))
+      end
+   end)
+
+   it("adaptive means agree for any sizes", function()
+      for _ = 1, 30 do
+         local x, size = grain.randn(random(3), random(40), random(30), random(30)), list(2, 1, 12)
+         assert.close(grain.adaptive_avg_pool(x:to("float64"), size), grain.adaptive_avg_pool(x, size))
       end
    end)
 

@@ -10,28 +10,48 @@
 
 enum { PIXELS = 192, DEPTHWISE_PIXELS = 16 }; /* the depth of one product */
 
+enum { RUN = 8, COPIED_ROWS = 48, COPY_SIZE = COPIED_ROWS * (PIXELS + 2) };
+
 typedef struct job {
     const gr_launch *k;
     gr_frame frame;
     gr_grid windows;                               /* where each starts in the frame */
     int64_t groups, taps, channels, columns, rows; /* the last three for one group */
-    int pixel_parts, row_parts;
+    int parts, pixel_parts, row_parts;
+    bool copies;
     int64_t sums_size, packed_size; /* in floats, for one part */
     /* In the workspace: */
     float *sums, *packed;
     int64_t *a_rows, *c_rows;
 } job;
 
+/* Multiplies some rows from a compact copy, made of runs of channels. */
+static void multiply_copy(gr_panel p, float *copy) {
+    int64_t a_rows[COPIED_ROWS], a_depths[PIXELS];
+    for (int64_t d = 0; d < p.depth; d++) a_depths[d] = d * RUN;
+    for (int64_t i = 0; i < p.rows; i++) a_rows[i] = (i - i % RUN) * (PIXELS + 2) + i % RUN;
+    for (int64_t d = 0; d < p.depth; d++)
+        for (int64_t i = 0; i < p.rows; i += RUN)
+            memcpy(copy + a_rows[i] + d * RUN, p.a + p.a_rows[i] + p.a_depths[d],
+                   RUN * sizeof(float));
+    p.a = copy, p.a_rows = a_rows, p.a_depths = a_depths;
+    gr_multiply_panel(&p);
+}
+
 static void add_pixels(const job *j, gr_panel p, const float *g, float *sums, float *packed) {
-    int64_t depth = p.depth, outputs = j->groups * j->columns;
+    int64_t rows = p.rows, outputs = j->groups * j->columns;
+    p.columns = j->columns;
+    p.b = packed + COPY_SIZE;
     for (int64_t group = 0; group < j->groups && !gr_abandoned(j->k); group++) {
-        gr_pack(packed, g + group * j->columns, outputs, 1, depth, j->columns);
+        gr_pack(packed + COPY_SIZE, g + group * j->columns, outputs, 1, p.depth, j->columns);
         p.a = j->frame.data + group * j->channels;
-        for (int64_t first = 0; first < j->columns; first += PANEL) {
-            p.columns = gr_min(PANEL, j->columns - first);
-            p.b = packed + first * depth;
-            p.c = sums + group * j->columns + first;
-            gr_multiply_panel(&p);
+        p.c = sums + group * j->columns;
+        if (!j->copies) gr_multiply_panel(&p);
+        for (int64_t first = 0; j->copies && first < rows; first += COPIED_ROWS) {
+            gr_panel some = p;
+            some.rows = gr_min(COPIED_ROWS, rows - first);
+            some.a_rows += first, some.c_rows += first;
+            multiply_copy(some, packed);
         }
     }
 }
@@ -63,10 +83,11 @@ static void add_depthwise(const job *j, const gr_panel *p, const float *g, float
         for (; tap < p->rows; tap++) add_taps(j, p, tap, 1, g, sums);
 }
 
-static void sum_part(void *context, gr_part part) {
+static void sum_share(void *context, int64_t item, int part) {
     const job *j = context;
-    int share = part.index / j->row_parts;
-    gr_range rows = gr_share(j->rows, 6, (gr_part){part.index % j->row_parts, j->row_parts});
+    int share = (int)item / j->row_parts;
+    gr_range rows = gr_share(j->rows, j->copies ? RUN : TILE_ROWS,
+                             (gr_part){(int)item % j->row_parts, j->row_parts});
     gr_range pixels = gr_share(gr_grid_count(&j->windows), 1, (gr_part){share, j->pixel_parts});
     int64_t a_depths[PIXELS], outputs = j->groups * j->columns;
     gr_panel p = {.rows = rows.end - rows.begin,
@@ -81,7 +102,7 @@ static void sum_part(void *context, gr_part part) {
         p.depth = gr_min(most, pixels.end - pixel);
         gr_grid_offsets(&j->windows, pixel, p.depth, a_depths);
         if (depthwise) add_depthwise(j, &p, g, sums);
-        else add_pixels(j, p, g, sums, j->packed + part.index * j->packed_size);
+        else add_pixels(j, p, g, sums, j->packed + part * j->packed_size);
     }
 }
 
@@ -119,7 +140,9 @@ static job plan(const gr_launch *k) {
         gr_grid_add_axis(&j.windows, w->out[i], w->stride[i] * j.frame.step[i]);
     j.rows = j.taps * j.channels;
     j.sums_size = gr_round_up(gr_count(k->out[0]), PANEL);
-    j.packed_size = PIXELS * gr_round_up(j.columns, PANEL);
+    j.packed_size = COPY_SIZE + PIXELS * gr_round_up(j.columns, PANEL);
+    /* Windows that lie half a page apart, or any multiple of that, collide in the cache. */
+    j.copies = j.channels % RUN == 0 && j.windows.step[w->rank] % 512 == 0 && j.columns > PANEL;
 
     /* Separate sums pay only for a part with many pixels; the threads beyond share out rows. */
     int64_t pixels = gr_grid_count(&j.windows);
@@ -127,11 +150,15 @@ static job plan(const gr_launch *k) {
         gr_product_parts(k, (double)pixels * (double)j.sums_size * (j.columns < LANES ? 4 : 1));
     j.pixel_parts = (int)gr_max(1, gr_min(parts, pixels / (4L * PIXELS)));
     j.row_parts = parts / j.pixel_parts;
+    j.parts = j.pixel_parts * j.row_parts;
+    /* More shares than parts let them even out their times. */
+    if (parts > 1)
+        j.pixel_parts *= (int)gr_max(1, gr_min(GR_FINER, pixels / j.pixel_parts / (4L * PIXELS)));
     return j;
 }
 
 static int64_t floats_before_tables(const job *j) {
-    return j->pixel_parts * (j->sums_size + j->row_parts * j->packed_size);
+    return j->pixel_parts * j->sums_size + j->parts * j->packed_size;
 }
 
 static gr_plan prepare(const gr_launch *k) {
@@ -159,7 +186,7 @@ static void sum_plainly(job j) {
     gr_grid_offsets(&rows, 0, j.rows, j.a_rows);
     for (int64_t i = 0; i < j.rows; i++) j.c_rows[i] = i * j.groups * j.columns;
 
-    gr_parallel(j.pixel_parts * j.row_parts, sum_part, &j);
+    gr_parallel_items(j.parts, (int64_t)j.pixel_parts * j.row_parts, sum_share, &j);
 }
 
 static void weight_grad(const gr_launch *k) {

@@ -9,7 +9,7 @@
 enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512, BLOCK_ROWS = 96 };
 enum { WIDE_COLUMNS = 1024, WIDE_DEPTH = 256 };
 
-enum { FINER = 4, FINEST_ROWS = 384, FINEST_COLUMNS = 64, FINEST_DEPTH = 256 };
+enum { FINEST_ROWS = 384, FINEST_COLUMNS = 64, FINEST_DEPTH = 256 };
 
 /* What a part's workspace holds, so that the next cell need not pack it again. */
 typedef struct held {
@@ -182,8 +182,9 @@ static void choose_grid(job *j, int cells) {
     /* Finer cells let the parts even out their times, and cost little while they stay this large.
      */
     int64_t finest_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : FINEST_COLUMNS;
-    j->column_parts *= (int)gr_max(1, gr_min(FINER, m->columns / j->column_parts / finest_columns));
-    j->row_parts *= (int)gr_max(1, gr_min(FINER, m->rows / j->row_parts / FINEST_ROWS));
+    j->column_parts *=
+        (int)gr_max(1, gr_min(GR_FINER, m->columns / j->column_parts / finest_columns));
+    j->row_parts *= (int)gr_max(1, gr_min(GR_FINER, m->rows / j->row_parts / FINEST_ROWS));
 }
 
 static job plan(const gr_launch *k) {

@@ -79,6 +79,10 @@ static job plan(const gr_winograd *w) {
     j.parts = gr_product_parts(w->k, (double)tiles * 4 * (double)j.layer_size);
     j.layers = (int)gr_min(gr_ceil_div(j.parts, j.squares), gr_ceil_div(tiles, MOST_TILES));
     j.parts = (int)gr_min(j.parts, j.layers * j.squares);
+    /* More layers than parts let them even out their times, and cost little while they stay long.
+     */
+    if (j.layers > 1)
+        j.layers *= (int)gr_max(1, gr_min(GR_FINER, tiles / j.layers / (4L * MOST_TILES)));
     return j;
 }
 

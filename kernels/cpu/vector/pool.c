@@ -175,3 +175,35 @@ GR_CPU_KERNEL(window_max_grad, GR_ONLY(GR_FLOAT32), window_grad, prepare);
 GR_CPU_KERNEL(window_sum_grad, GR_ONLY(GR_FLOAT32), window_grad, prepare);
 GR_CPU_KERNEL(window_max_grad_then_relu_grad, GR_ONLY(GR_FLOAT32), window_grad, prepare,
               GR_THEN(GR_GATE));
+
+/* ---- adaptive_mean: outer x length x inner to outer x size x inner ---- */
+
+static void adaptive_part(void *launch, gr_part part) {
+    const gr_launch *k = launch;
+    int64_t length = k->in[0]->shape[1], size = k->out[0]->shape[1], inner = k->out[0]->shape[2];
+    for (gr_range rows = gr_share(k->out[0]->shape[0] * size, 1, part); rows.begin < rows.end;
+         rows.begin++) {
+        int64_t i = rows.begin % size, first = i * length / size,
+                count = gr_ceil_div((i + 1) * length, size) - first;
+        const float *x =
+            (const float *)k->in[0]->data + (rows.begin / size * length + first) * inner;
+        float *y = (float *)k->out[0]->data + rows.begin * inner;
+        EACH_VECTOR(0, inner, {
+            vec sum = {0};
+            for (int64_t tap = 0; tap < count; tap++)
+                sum += vec_load_upto(x + tap * inner + c, left);
+            vec_store_upto(y + c, sum / (float)count, left);
+        });
+    }
+}
+
+static gr_plan prepare_adaptive(const gr_launch *k) {
+    bool is_long = k->in[0]->shape[1] / k->out[0]->shape[1] > MOST_TAPS; /* for one running sum */
+    return (gr_plan){.refusal = is_long ? "the window is too large" : NULL};
+}
+
+static void adaptive_mean(const gr_launch *k) {
+    gr_parallel(parts_for(k), adaptive_part, (void *)k);
+}
+
+GR_CPU_KERNEL(adaptive_mean, GR_ONLY(GR_FLOAT32), adaptive_mean, prepare_adaptive);
