@@ -41,6 +41,15 @@ describe("the grain command", function()
       assert.equal(system.run("h5dump --version"):match("%d[%d.]+%d", 8), output:match("\nHDF5 +(%S+)"))
    end)
 
+   it("lists the tensors in a file, or says why it cannot", function()
+      local folder = system.folder()
+      require("grain").chain.Linear(2, 3):save(folder .. "/m.h5")
+      assert.matches("weight +2x3 +float32", (grain("inspect m.h5", folder)))
+      local output, status = grain("inspect none.h5", folder)
+      assert.matches("^grain: inspect: .*none.h5[^\n]*\n$", output)
+      assert.equal(1, status)
+   end)
+
    it("has a line in `grain info` for each module", function()
       local source = system.read("lua/grain/info.lua")
       for name in system.run("cat runtime/*/*/module.cmake"):gmatch("add_module%((%S+)") do

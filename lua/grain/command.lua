@@ -128,7 +128,7 @@ local function main(words)
    end
    if prompt then
       return prompt:run()
-   elseif problem and interrupted then
+   elseif problem and interrupted and problem:find("interrupted") then
       signals.die_of("INT")
    end
    return problem and 1 or 0

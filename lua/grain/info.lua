@@ -24,6 +24,14 @@ local function devices()
    return table.concat(names, ", ")
 end
 
+--- The folder for an editor's library: beside this file once installed, or else in the checkout.
+---@return string
+local function definitions()
+   local folder = debug.getinfo(1, "S").source:match("^@(.*)/info%.lua$")
+   local checkout = folder:match("^(.*)/lua/grain$")
+   return (checkout or folder) .. "/definitions"
+end
+
 ---@return string
 return function()
    local lines, blas = {}, features.blas_version()
@@ -37,6 +45,7 @@ return function()
    add("instruction set", grain.instruction_set())
    add("threads", grain.threads())
    add("devices", devices())
+   add("definitions", definitions())
    lines[#lines + 1] = "features"
    for _, module in ipairs(MODULES) do
       local problem = features.problem(module[1])

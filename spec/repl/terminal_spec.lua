@@ -9,7 +9,7 @@ local function open(arguments, settings)
    if t then
       t:close()
    end
-   t = Terminal.start(folder, arguments, settings)
+   t = Terminal.start(folder, arguments or "", settings)
    t:expect("\n> $")
 end
 
@@ -83,6 +83,12 @@ describe("on a terminal", function()
          t:enter("{ 1 }")
          t:enter("error('x')")
          assert.is_nil(t.raw:find("\27%[%d+m"))
+      end)
+
+      it("reads plain lines when it cannot draw on the terminal", function()
+         open("2>&1 | cat")
+         t:type("6 * 7\r")
+         t:expect("42\n> $")
       end)
 
       it("leaves input for the user's own io.read", function()

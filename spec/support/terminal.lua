@@ -25,11 +25,8 @@ Terminal.__index = Terminal
 
 --- Starts `grain ARGUMENTS` in `folder`, which is also its home. `settings` are as `env` takes them.
 function Terminal.start(folder, arguments, settings)
-   local command = ("cd %s && exec env --default-signal=INT -u GRAIN_HISTORY HOME=. TERM=xterm NO_COLOR=1 %s %s"):format(
-      folder,
-      settings or "",
-      system.quote(root .. "/scripts/grain") .. " " .. (arguments or "")
-   )
+   local env = "env --default-signal=INT -u GRAIN_HISTORY HOME=. TERM=xterm NO_COLOR=1 " .. (settings or "")
+   local command = ("cd %s && exec %s %s/scripts/grain %s"):format(folder, env, system.quote(root), arguments)
    local master = ffi.new("int[1]")
    local process = forkpty.forkpty(master, nil, nil, ffi.new("unsigned short[4]", 24, 100))
    if process == 0 then

@@ -106,11 +106,10 @@ end
 --- While a chunk is failing, keeps the values of the top-level locals that it had reached.
 ---@param chunk grain.Chunk
 function Session:salvage(chunk)
-   local level, frame = 0, nil
-   repeat
-      level = level + 1
-      frame = level < DEEPEST and debug.getinfo(level, "f")
-   until not frame or frame.func == chunk.run
+   local level, frame = 1, debug.getinfo(1, "f")
+   while frame and frame.func ~= chunk.run do
+      level, frame = level + 1, level < DEEPEST and debug.getinfo(level + 1, "f")
+   end
    local top_level = " " .. table.concat(chunk.declared, " ") .. " "
    for index = 1, frame and math.huge or 0 do
       local name, value = debug.getlocal(level, index)

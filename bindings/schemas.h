@@ -1,0 +1,21 @@
+/* An op's parameters in full, for the reference. It is not public. */
+#ifndef GRAIN_SCHEMAS_H
+#define GRAIN_SCHEMAS_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+typedef struct grb_schema_row {
+    const char *name;
+    const char *type; /* as LuaCATS writes it, without the choices */
+    const char *const *choices;
+    bool optional, by_name_only, spread, takes_bool;
+    double fallback; /* as Lua counts; for a choice, its index. NaN if there is none to show. */
+} grb_schema_row;
+
+/* Describes parameter `index`, from 0. False after the last. */
+bool grb_schema(const gr_op *op, int index, grb_schema_row *row);
+
+#pragma GCC visibility pop
+#endif

@@ -1,0 +1,133 @@
+-- Loaders, tables, text and images.
+-- luacheck: no max line length
+
+local function published(name)
+   return { ("local train, test = data.%s()"):format(name), needs = "network" }
+end
+
+return {
+   title = "Data",
+   holds = "Loaders, CSV, text, images and published data sets",
+   guide = "training.md",
+   {
+      of = "grain.data",
+      text = "Loaders, file readers and data sets.",
+      entries = {
+         loader = {
+            "local loader = data.loader(dataset, { batch_size = 8, shuffle = true })\nloader:size()",
+            text = "Serves a data set in batches. `transform` takes the fields of a batch and returns the ones to serve.",
+         },
+         split = "local train, validation = data.split(dataset, 0.25)\nvalidation[1]",
+         stream = {
+            'grain.save({ inputs = batch }, "big.h5")\ndata.stream("big.h5", { "inputs" }):size()',
+            guide = "files.md",
+         },
+         read_csv = { 'frame.rows, data.read_csv("wine.csv", { separator = "," }).columns', guide = "csv.md" },
+         read_bytes = {
+            'local file = assert(io.open("a.txt", "w"))\nfile:write("abc")\nfile:close()\ndata.read_bytes("a.txt")',
+            guide = "csv.md",
+         },
+         Vocabulary = { 'data.Vocabulary("hello"):tokens()', guide = "sequences.md" },
+      },
+   },
+   {
+      class = "Loader",
+      sample = "loader",
+      text = "What `data.loader` gives.",
+      entries = {
+         size = "loader:size()",
+         batches = "for inputs, targets in loader:batches() do print(inputs:size(1), targets:size(1)) end",
+      },
+   },
+   {
+      class = "Stream",
+      sample = "stream",
+      guide = "files.md",
+      text = "What `data.stream` gives.",
+      entries = {
+         size = "stream:size()",
+         get = "stream:get(2)",
+         batch = "stream:batch({ 1, 5 })",
+         ahead = "stream:ahead({ 1, 5 })",
+         close = "stream:close()",
+      },
+   },
+   {
+      class = "Frame",
+      sample = "frame",
+      guide = "csv.md",
+      text = "What `data.read_csv` gives.",
+      entries = {
+         column = 'frame:column("colour")',
+         tensor = 'frame:tensor({ "acid", "sugar" }, { fill = 0 })',
+         codes = 'frame:codes("colour")',
+      },
+   },
+   {
+      class = "Vocabulary",
+      sample = "vocabulary",
+      guide = "sequences.md",
+      text = "What `data.Vocabulary` gives: an id, from 0, for each token.",
+      entries = {
+         size = { "vocabulary:size()", text = "The number of tokens." },
+         tokens = "vocabulary:tokens()",
+         encode = {
+            'vocabulary:encode("hole")',
+            text = "The ids of a text or of a list of tokens, as an int64 vector.",
+         },
+         decode = {
+            "vocabulary:decode({ 1, 0 })",
+            text = "The text that ids stand for; or for a vocabulary of tokens, a list.",
+         },
+      },
+   },
+   {
+      title = "Images and published data sets",
+      of = "grain.data",
+      guide = "images.md",
+      entries = {
+         read_image = 'data.write_image(image, "a.png")\ndata.read_image("a.png", { mode = "gray" })',
+         write_image = 'data.write_image(image, "a.jpg", { quality = 90 })',
+         read_idx = [[
+local file = assert(io.open("labels.idx", "wb"))
+file:write("\0\0\8\1", "\0\0\0\2", "\7\9")
+file:close()
+data.read_idx("labels.idx")]],
+         image_folder = 'pets:size(), data.image_folder("pets").classes',
+         mnist = published("mnist"),
+         fashion_mnist = published("fashion_mnist"),
+         cifar10 = published("cifar10"),
+         cifar100 = published("cifar100"),
+      },
+   },
+   {
+      class = "ImageFolder",
+      sample = "pets",
+      guide = "images.md",
+      text = "What `data.image_folder` gives.",
+      entries = {
+         size = "pets:size()",
+         file = "pets:file(1)",
+         get = "local picture, label = pets:get(1)\npicture",
+         batch = "pets:batch({ 1, 1 })",
+         ahead = "pets:ahead({ 1 })",
+      },
+   },
+   {
+      of = "grain.data.transforms",
+      guide = "images.md",
+      text = "Resizing, cropping and augmenting one image or a batch.",
+      entries = {
+         resize = "transforms.resize(image, { 24, 16 })",
+         crop = "transforms.crop(image, 1, 5, 20, 10)",
+         center_crop = "transforms.center_crop(image, 28)",
+         random_crop = "transforms.random_crop(image, 32, { padding = 4 })",
+         random_resized_crop = "transforms.random_resized_crop(image, 24)",
+         hflip = "transforms.hflip(image)",
+         vflip = "transforms.vflip(image)",
+         random_hflip = "transforms.random_hflip(image)",
+         random_vflip = "transforms.random_vflip(image, 0.2)",
+         normalize = "transforms.normalize(image, { 0.49, 0.48, 0.45 }, 0.25)",
+      },
+   },
+}

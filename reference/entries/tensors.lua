@@ -1,0 +1,111 @@
+-- Making tensors, their own methods, and the runtime's settings.
+-- luacheck: no max line length
+
+return {
+   title = "Tensors",
+   holds = "Making tensors, their fields and methods, memory and settings",
+   guide = "tensors.md",
+   {
+      title = "Making tensors",
+      of = "grain",
+      entries = {
+         tensor = 'grain.tensor({ { 1, 2 }, { 3, 4 } }, { dtype = "int64" })',
+         zeros = "grain.zeros(2, 3)",
+         ones = 'grain.ones({ 2, 3 }, { dtype = "float64" })',
+         empty = "grain.empty(2, 3)",
+         full = "grain.full({ 2 }, 7)",
+         zeros_like = "grain.zeros_like(x)",
+         ones_like = "grain.ones_like(x)",
+         full_like = "grain.full_like(x, 7)",
+         arange = "grain.arange(0, 10, 3)",
+         linspace = "grain.linspace(0, 1, 5)",
+         eye = "grain.eye(2)",
+      },
+   },
+   {
+      title = "Random numbers",
+      of = "grain",
+      entries = {
+         seed = "grain.seed(1);",
+         rand = "grain.rand(2, 3)",
+         randn = "grain.randn(2, 3)",
+         rand_like = "grain.rand_like(m)",
+         randn_like = "grain.randn_like(m)",
+         randint = "grain.randint(0, 10, { 64 })",
+         randperm = "grain.randperm(10)",
+         uniform = "grain.uniform(-1, 1, { 2, 3 })",
+         normal = "grain.normal(0, 0.1, { 2, 3 })",
+         uniform_ = "m:uniform_(-1, 1)",
+         normal_ = "m:normal_(0, 0.1)",
+         bernoulli = "grain.full({ 100 }, 0.3):bernoulli()",
+         bernoulli_ = "grain.empty(100):bernoulli_(0.3)",
+         multinomial = "p:multinomial(100, { replacement = true })",
+      },
+   },
+   {
+      class = "Tensor",
+      parent = "Ops",
+      sample = "x",
+      text = "An array of one dtype on one device. Every op whose first argument is a tensor is also a method.",
+      entries = {
+         size = "m:size(2)",
+         numel = { "m:numel()", text = "The number of elements." },
+         item = "m:item(2, 3)",
+         position = "x:argmax():position()",
+         totable = "m:totable()",
+         to = 'x:to("int64")',
+         keep = "local kept\ngrain.scope(function() kept = (x * 2):keep() end)\nkept",
+         backward = "w:square():sum():backward({ retain_graph = true })\nw.grad",
+         allclose = { "x:allclose(x + 0.01, { atol = 0.1 })", text = "The same as `grain.allclose`." },
+         equal = { "x:equal(y)", text = "The same as `grain.equal`." },
+      },
+   },
+   {
+      title = "Comparing and converting",
+      of = "grain",
+      entries = {
+         allclose = "grain.allclose(x, x + 0.01, { atol = 0.1 })",
+         equal = "grain.equal(x, x:clone())",
+         is_tensor = { "grain.is_tensor(x)", text = "Whether a value is a tensor." },
+         to = { 'grain.to(x, "float64").dtype', args = { "x grain.Tensor", "... string|table" } },
+      },
+   },
+   {
+      title = "Memory and settings",
+      of = "grain",
+      text = "Tensors, autograd and training. This table is the whole public interface.",
+      entries = {
+         scope = "grain.scope(function() return (x * 2):sum() end)",
+         memory = "print(grain.memory().live_bytes)",
+         set_threads = { "grain.set_threads(grain.threads())", text = "Sets how many threads an op may use." },
+         threads = {
+            "print(grain.threads())",
+            text = "How many threads an op may use. `GRAIN_THREADS` sets the first count.",
+         },
+         instruction_set = {
+            "print(grain.instruction_set())",
+            text = "The instruction set of the CPU's kernels. `GRAIN_ISA` forces one.",
+         },
+         version = { "print(grain.version)", type = "string", text = "The version, as major.minor.patch." },
+      },
+   },
+   {
+      of = "grain.cuda",
+      guide = "gpu.md",
+      text = "Which GPUs there are, waiting for them, and their memory.",
+      entries = {
+         is_available = {
+            'local device = grain.cuda.is_available() and "cuda" or "cpu"',
+            text = "Whether there is a GPU to use. If not, using one raises an error that says why.",
+         },
+         device_count = {
+            "print(grain.cuda.device_count())",
+            text = "The number of GPUs: 0 without a driver or grain's CUDA back end.",
+         },
+         device_name = { "print(grain.cuda.device_name(0))", needs = "gpu" },
+         synchronize = { "grain.cuda.synchronize()", needs = "gpu" },
+         memory = { "print(grain.cuda.memory().free_bytes)", needs = "gpu" },
+         set_tf32 = "local previous = grain.cuda.set_tf32(true)\ngrain.cuda.set_tf32(previous);",
+      },
+   },
+}
