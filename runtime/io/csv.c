@@ -1,5 +1,5 @@
-/* CSV as a matrix. One pass reads every cell as a number and learns what each column is. A second
- * is needed only for columns of text, and for numbers whose marks the first left in doubt. */
+/* CSV as a matrix. One pass stores each cell as what it looks like, and learns what each column is.
+ * A second is needed only for numbers among text, and for those whose marks were in doubt. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +21,7 @@ typedef struct example {
 } example;
 
 typedef struct column {
-    int64_t numbers, words;
+    int64_t numbers, words, placeholders;
     example word, sure[MARKS], doubtful[MARKS];
     bool unnamed, declared_text, inexact, is_text;
 } column;
@@ -161,9 +161,9 @@ static void note(example *e, csv_cell cell, int64_t row) {
 }
 
 static void note_total(table *t, csv_cell word) {
-    if (strchr("TtSsGg", *word.begin) &&
-        gr_csv_is_among(word, "total|total:|totals|grand total|sum|sum:|summe|gesamt|", true))
-        t->total = (example){word, t->rows}, t->totals++;
+    static const csv_keyword TOTALS[] = {
+        "total", "total:", "totals", "grand total", "sum", "sum:", "summe", "gesamt", ""};
+    if (gr_csv_is_among(word, TOTALS, true)) t->total = (example){word, t->rows}, t->totals++;
 }
 
 static void survey(table *t) {
@@ -185,6 +185,9 @@ static void survey(table *t) {
                 if (c->words++ == 0) c->word = (example){cell, t->rows};
                 if (!labelled) note_total(t, cell);
                 labelled = true;
+                values[j] = (double)gr_csv_intern(&t->strings, cell);
+            } else {
+                c->placeholders += v.kind == CSV_PLACEHOLDER;
             }
         }
     }
@@ -259,16 +262,21 @@ static char settle_decimal(const table *t) {
 
 /* ---- The second pass ---- */
 
+static bool needs_revision(const column *c, char decimal) {
+    return c->is_text ? c->numbers + c->placeholders > 0 : decimal;
+}
+
 static void revise(table *t, char decimal) {
-    bool needed = decimal;
-    for (int j = 0; j < t->width; j++) needed |= t->columns[j].is_text;
+    bool needed = false;
+    for (int j = 0; j < t->width; j++) needed |= needs_revision(&t->columns[j], decimal);
     double *values = t->values;
     for (csv_scanner s = t->body; needed && next_record(t, &s); values += t->width) {
         for (int j = 0; j < t->width; j++) {
+            if (!needs_revision(&t->columns[j], decimal)) continue;
             csv_cell cell = s.buffer->cells[j];
-            if (t->columns[j].is_text && !gr_csv_is_missing(cell, t->options))
-                values[j] = (double)gr_csv_intern(&t->strings, cell);
-            else if (decimal) values[j] = gr_csv_value(cell, decimal, t->options).number;
+            csv_value v = gr_csv_value(cell, decimal, t->options);
+            bool is_string = t->columns[j].is_text && v.kind != CSV_MISSING;
+            values[j] = is_string ? (double)gr_csv_intern(&t->strings, cell) : v.number;
         }
     }
 }

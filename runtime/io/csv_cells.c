@@ -9,9 +9,13 @@
 
 enum { LONGEST_NUMBER = 400, EXACT_DIGITS = 19, LONGEST_MISSING = 7, LONGEST_SHOWN = 40 };
 
-static const char MISSING[] = "NA|N/A|n/a|NaN|nan|-nan|-NaN|NULL|null|None|#N/A|#NA|<NA>|\\N|?|";
-static const char PLACEHOLDERS[] = "na|n/a|n.a.|nan|null|none|nil|missing|-|--|.|..|\u2013|\u2014|"
-                                   "#div/0!|#value!|#ref!|#name?|#num!|#null!|";
+static const csv_keyword MISSING[] = {"NA",   "N/A",  "n/a",  "NaN", "nan",  "-nan", "-NaN", "NULL",
+                                      "null", "None", "#N/A", "#NA", "<NA>", "\\N",  "?",    ""};
+static const csv_keyword PLACEHOLDERS[] = {
+    "na",      "n/a",     "n.a.",  "nan",    "null",  "none",   "nil",
+    "missing", "-",       "--",    ".",      "..",    "\u2013", "\u2014",
+    "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", ""};
+static const csv_keyword INFINITIES[] = {"inf", "infinity", ""};
 static const char NO_BREAK_SPACE[] = "\u00a0", NARROW_SPACE[] = "\u202f", MINUS[] = "\u2212";
 
 /* ---- Words ---- */
@@ -41,14 +45,13 @@ csv_cell gr_csv_trim(csv_cell cell) {
 
 static int lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
 
-bool gr_csv_is_among(csv_cell cell, const char *list, bool any_case) {
-    for (; *list; list++) {
-        const char *at = cell.begin;
-        while (at < cell.end && *list != '|' && (any_case ? lower(*at) : *at) == *list)
-            at++, list++;
-        if (at == cell.end && *list == '|') return true;
-        while (*list != '|') list++;
-    }
+bool gr_csv_is_among(csv_cell cell, const csv_keyword *list, bool any_case) {
+    csv_keyword word = {0};
+    if (cell.end - cell.begin >= (ptrdiff_t)sizeof word) return false;
+    for (char *out = word; cell.begin < cell.end; cell.begin++)
+        *out++ = (char)(any_case ? lower(*cell.begin) : *cell.begin);
+    for (; **list; list++)
+        if (**list == *word && memcmp(*list, word, sizeof word) == 0) return true;
     return false;
 }
 
@@ -58,18 +61,6 @@ static bool is_listed(csv_cell cell, gr_csv_words words) {
         if (take(&rest, words.joined) && csv_is_empty(rest)) return true;
     }
     return false;
-}
-
-static bool is_usual(csv_cell cell, const char *list, bool any_case,
-                     const gr_csv_options *options) {
-    return !options->no_usual_missing && cell.end - cell.begin <= LONGEST_MISSING &&
-           gr_csv_is_among(cell, list, any_case);
-}
-
-bool gr_csv_is_missing(csv_cell cell, const gr_csv_options *options) {
-    if (cell.quoted) cell = gr_csv_trim(cell);
-    return csv_is_empty(cell) || is_listed(cell, options->missing) ||
-           is_usual(cell, MISSING, false, options);
 }
 
 int gr_csv_shown_length(csv_cell cell) {
@@ -198,20 +189,23 @@ static bool read_magnitude(csv_cell cell, csv_value *v) {
 static bool read_number(csv_cell cell, csv_value *v) {
     if (cell.end - cell.begin > LONGEST_NUMBER) return false;
     bool negative = !is_digit(*cell.begin) && take_sign(&cell);
-    if (lower(*cell.begin) == 'i' && gr_csv_is_among(cell, "inf|infinity|", true))
-        v->number = INFINITY;
+    if (lower(*cell.begin) == 'i' && gr_csv_is_among(cell, INFINITIES, true)) v->number = INFINITY;
     else if (!read_magnitude(cell, v)) return false;
     if (negative) v->number = -v->number;
     return true;
 }
 
+static csv_kind kind_of_word(csv_cell cell, const gr_csv_options *options) {
+    if (options->no_usual_missing || cell.end - cell.begin > LONGEST_MISSING) return CSV_WORD;
+    if (gr_csv_is_among(cell, MISSING, false)) return CSV_MISSING;
+    return gr_csv_is_among(cell, PLACEHOLDERS, true) ? CSV_PLACEHOLDER : CSV_WORD;
+}
+
 csv_value gr_csv_value(csv_cell cell, char mark, const gr_csv_options *options) {
     if (cell.quoted) cell = gr_csv_trim(cell);
+    if (csv_is_empty(cell) || is_listed(cell, options->missing))
+        return (csv_value){.kind = CSV_MISSING, .number = NAN};
     csv_value v = {.kind = CSV_NUMBER, .decimal = mark};
-    if (!csv_is_empty(cell) && !is_listed(cell, options->missing) && read_number(cell, &v))
-        return v;
-    csv_kind kind = gr_csv_is_missing(cell, options)              ? CSV_MISSING
-                    : is_usual(cell, PLACEHOLDERS, true, options) ? CSV_PLACEHOLDER
-                                                                  : CSV_WORD;
-    return (csv_value){.kind = kind, .number = NAN};
+    if (read_number(cell, &v)) return v;
+    return (csv_value){.kind = kind_of_word(cell, options), .number = NAN};
 }

@@ -67,10 +67,10 @@ typedef struct csv_value {
 
 /* `decimal` is the file's decimal mark, or 0 to take either. */
 csv_value gr_csv_value(csv_cell cell, char decimal, const gr_csv_options *options);
-bool gr_csv_is_missing(csv_cell cell, const gr_csv_options *options);
 csv_cell gr_csv_trim(csv_cell cell);
-/* Whether the cell is one of the words in `list`, each ended by '|'. */
-bool gr_csv_is_among(csv_cell cell, const char *list, bool any_case);
+/* Padded with zeroes, so that comparing takes one step. An empty one ends a list. */
+typedef char csv_keyword[16];
+bool gr_csv_is_among(csv_cell cell, const csv_keyword *list, bool any_case);
 int gr_csv_shown_length(csv_cell cell);
 
 /* ---- The layout (csv_layout.c) ---- */
