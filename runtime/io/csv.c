@@ -237,6 +237,7 @@ static void judge_columns(table *t) {
 
 /* The decimal mark, if the first pass took some mark of thousands for it; otherwise 0. */
 static char settle_decimal(const table *t) {
+    if (t->options->decimal) return 0;
     example sure[MARKS] = {0}, doubtful[MARKS] = {0};
     for (const column *c = t->columns; c < t->columns + t->width; c++) {
         for (int mark = 0; mark < MARKS && !c->is_text; mark++) {
@@ -250,10 +251,12 @@ static char settle_decimal(const table *t) {
                 line_of(t, sure[POINT]), CSV_SHOWN(sure[POINT].cell), line_of(t, sure[COMMA]),
                 CSV_SHOWN(sure[COMMA].cell), FIX);
     if (sure[POINT].row) return doubtful[COMMA].row ? '.' : 0;
-    if (sure[COMMA].row) return doubtful[POINT].row ? ',' : 0;
+    char separator = t->body.separator;
+    if (sure[COMMA].row && !doubtful[POINT].row) return 0;
+    if (sure[COMMA].row && separator != ',') return ',';
     /* Semicolons are the separator of the countries where a point marks thousands. */
-    example open =
-        doubtful[COMMA].row || t->body.separator != ';' ? doubtful[COMMA] : doubtful[POINT];
+    bool point_in_doubt = sure[COMMA].row || (separator == ';' && !doubtful[COMMA].row);
+    example open = doubtful[point_in_doubt ? POINT : COMMA];
     if (open.row)
         gr_fail("line %lld: the mark in %.*s could be for decimals or for thousands; %s",
                 line_of(t, open), CSV_SHOWN(open.cell), FIX);
@@ -307,9 +310,9 @@ static gr_tensors read_table(table *t) {
     survey(t);
     judge_columns(t);
     refuse_units(t);
-    revise(t, t->options->decimal ? '\0' : settle_decimal(t));
+    revise(t, settle_decimal(t));
     gr_tensors result = gr_list(GR_CSV_TENSORS);
-    if (gr_failed()) return (gr_tensors){0};
+    if (gr_failed() || !t->strings.starts) return (gr_tensors){0};
 
     int width = t->width; /* less the columns that trailing separators make */
     while (width > 1 && is_spare(&t->columns[width - 1])) width--;

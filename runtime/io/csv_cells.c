@@ -50,8 +50,8 @@ bool gr_csv_is_among(csv_cell cell, const csv_keyword *list, bool any_case) {
     if (cell.end - cell.begin >= (ptrdiff_t)sizeof word) return false;
     for (char *out = word; cell.begin < cell.end; cell.begin++)
         *out++ = (char)(any_case ? lower(*cell.begin) : *cell.begin);
-    for (; **list; list++)
-        if (**list == *word && memcmp(*list, word, sizeof word) == 0) return true;
+    for (const char *item = *list; *item; item = *++list)
+        if (*item == *word && memcmp(item, word, sizeof word) == 0) return true;
     return false;
 }
 
@@ -93,8 +93,10 @@ static int take_digits(csv_cell *rest, decimal *d) {
     return (int)(at - first);
 }
 
+static char peek(csv_cell rest) { return (char)(csv_is_empty(rest) ? '\0' : *rest.begin); }
+
 static char take_mark(csv_cell *rest) {
-    char c = csv_is_empty(*rest) ? '\0' : *rest->begin;
+    char c = peek(*rest);
     if (c == '.' || c == ',' || c == ' ' || c == '\'') return rest->begin++, c;
     return take(rest, NO_BREAK_SPACE) || take(rest, NARROW_SPACE) ? ' ' : '\0';
 }
@@ -102,7 +104,8 @@ static char take_mark(csv_cell *rest) {
 /* Takes a mark and three digits, if they come next. Returns the mark, or 0. */
 static char take_group(csv_cell *rest, decimal *d) {
     char mark = take_mark(rest);
-    return mark && take_digits(rest, d) == 3 ? mark : '\0';
+    if (take_digits(rest, d) != 3) return 0;
+    return mark;
 }
 
 /* Takes the groups of thousands that follow a number's first digits. Where the decimal mark is
@@ -171,7 +174,7 @@ static bool read_magnitude(csv_cell cell, csv_value *v) {
     int whole = take_digits(&rest, &d), fraction = 0;
     if (whole > 0 && whole <= 3 && *cell.begin != '0' && !csv_is_empty(rest))
         take_thousands(&rest, &d, v);
-    char mark = csv_is_empty(rest) ? '\0' : *rest.begin;
+    char mark = peek(rest);
     if (v->decimal ? mark == v->decimal : mark == '.' || mark == ',') {
         rest.begin++;
         fraction = take_digits(&rest, &d);

@@ -282,7 +282,8 @@ bool gr_csv_find_table(csv_scanner *s) {
     char separator = take_declared_separator(s);
     while (s->next_line <= options->skip && s->at < s->end) gr_csv_skip_line(s);
     if (options->separator) separator = options->separator;
-    take_sample(p, *s, separator ? separator : detect_separator(p, *s));
+    if (!separator) separator = detect_separator(p, *s);
+    take_sample(p, *s, separator);
     if (!GR_REQUIRE(p->count > 0, "it is empty") || !tally_columns(p)) return false;
     const sample_row *first = options->has_skip ? p->rows : first_of_table(p);
     if (!options->has_skip) refuse_second_header(p, first);

@@ -38,7 +38,7 @@ static size_t unquote(csv_cell cell, char *out) {
     size_t length = 0;
     for (const char *at = cell.begin; at < cell.end;) {
         int line_end = gr_line_end(at, cell.end);
-        out[length++] = line_end ? '\n' : *at;
+        out[length++] = (char)(line_end ? '\n' : *at);
         at += line_end ? line_end : 1 + (cell.quoted && *at == '"');
     }
     return length;

@@ -135,7 +135,7 @@ static gr_span decode(gr_span text, const char *encoding) {
     }
     if (!encoding) encoding = wide_encoding(text);
     text = encoding ? decode_as(text, encoding) : decode_narrow(text);
-    if (gr_failed()) return NO_TEXT;
+    if (gr_failed() || !text.begin) return NO_TEXT;
     if (STARTS(text, "\xef\xbb\xbf")) text.begin += 3;
     const char *zero = memchr(text.begin, 0, size_of(text));
     if (zero)

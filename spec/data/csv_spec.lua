@@ -177,6 +177,7 @@ describe("read_csv stops at what is ambiguous, until an option decides:", functi
    -- The text, the message, the option, and then the last row and the count of rows.
    for _, case in ipairs({
       { "a;b\n1,234;5", "line 2: the mark in 1,234 could be", { decimal = "," }, { 1.234, 5 }, 1 },
+      { 'a,b\n1.234,"1,2"', "the mark in 1.234", { text = { "b" } }, { 1.234, "1,2" }, 1 },
       { "a;b\n1.234;5", "line 2: the mark in 1.234 could be", { decimal = "," }, { 1234, 5 }, 1 },
       {
          "a;b\n1.5;1\n2;2,5",
