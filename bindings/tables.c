@@ -4,6 +4,7 @@
 #include "bindings/handles.h"
 #include "runtime/graph/trace.h"
 #include "runtime/io/csv.h"
+#include "runtime/io/download.h"
 #include "runtime/io/stream.h"
 
 int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *given) {
@@ -50,4 +51,16 @@ int grb_read_bytes(grb_state *state, const char *path) {
         gr_close_source(&source);
     }
     return grb_end(state, mark, GR_TENSORS(x));
+}
+
+int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
+                    bool make_folders) {
+    size_t mark = grb_begin();
+    gr_sink sink;
+    if (make_folders) gr_make_folders(path);
+    if (gr_open_sink(&sink, path)) {
+        gr_put(&sink, bytes, (int64_t)length);
+        gr_close_sink(&sink);
+    }
+    return grb_end(state, mark, GRB_NOTHING);
 }

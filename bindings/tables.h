@@ -22,6 +22,9 @@ int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *opti
 double grb_csv_string(grb_state *state, double bytes, double starts, double index,
                       const char **text);
 int grb_read_bytes(grb_state *state, const char *path);
+/* Replaces a file atomically, and first makes its folders if asked. */
+int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
+                    bool make_folders);
 
 #pragma GCC visibility pop
 #endif

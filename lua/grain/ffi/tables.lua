@@ -1,4 +1,4 @@
--- The runtime's readers of CSV and of plain bytes.
+-- The runtime's functions for CSV and for plain bytes.
 
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
@@ -64,6 +64,24 @@ function tables.read_bytes(path)
    handles.safe_point()
    check(C.grb_read_bytes(state, path), "read_bytes: " .. path)
    return handles.result(0)
+end
+
+--- Replaces a file, whole or not at all.
+---@param who string
+---@param path string
+---@param bytes string
+---@param make_folders? boolean
+function tables.write_bytes(who, path, bytes, make_folders)
+   check(C.grb_write_bytes(state, path, bytes, #bytes, make_folders == true), who .. ": " .. path)
+end
+
+--- A number's bytes as a C type, the least significant first.
+---@param ctype "float"|"double"|"uint64_t"|"int32_t"
+---@param number number
+---@return string
+function tables.little_endian(ctype, number)
+   local bytes = ffi.string(ffi.new(ctype .. "[1]", number), ffi.sizeof(ctype))
+   return ffi.abi("le") and bytes or bytes:reverse()
 end
 
 return tables
