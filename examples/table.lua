@@ -89,4 +89,5 @@ local history = grain.fit(model, {
    metrics = { "accuracy" },
    epochs = options.epochs,
 })
+print(history:plot())
 print(("validation accuracy for '%s': %.1f%%"):format(target, 100 * history[#history].val_accuracy))

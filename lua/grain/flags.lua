@@ -254,16 +254,16 @@ local function parse(command, values, rest)
 end
 
 --- Reads the script's command line, and returns its values by name. `declared` maps each name to a default,
---- or to a table of default, type ("number", "integer", "string" or "boolean"), help, choices, min, max, position
---- and required. A string at [1] describes the script. `--help` prints the flags and exits, and a mistake exits
---- with status 2. Given a list of `arguments` to read, it raises those messages instead.
+--- or to a table of default, type ("number", "integer", "string" or "boolean"), help, choices, min, max,
+--- position and required. A string at [1] describes the script. `--help` prints the flags and exits, and a
+--- mistake exits with status 2. Given a list of `arguments` to read, it raises those messages instead.
 ---@param declared table
 ---@param arguments? string[]
 ---@return table<string, any>
 local function options(declared, arguments)
    local command = command_of(check.argument("options", "declared", declared, check.table()))
    local line = rawget(_G, "arg")
-   local script = arguments == nil and type(line) == "table" and line[0]
+   local script = arguments == nil and type(line) == "table" and line[0] or nil
    local words = script and { unpack(line) }
       or check.argument("options", "arguments", arguments or {}, ARGUMENTS)
    local values = {}

@@ -49,8 +49,9 @@ function csv.read(who, path, options)
    return new_frame(unpack(tables.read_csv(who, path, given)))
 end
 
---- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal mark,
---- titles and the header, and where they are ambiguous it raises, naming the line and the option that decides.
+--- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal
+--- mark, titles and the header, and where they are ambiguous it raises, naming the line and the option that
+--- decides.
 --- Options: separator, decimal, encoding, header, names, skip, footer, drop, blank_rows, text, missing,
 --- usual_missing, quotes, max_bytes.
 ---@param path string

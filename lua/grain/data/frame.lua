@@ -230,7 +230,8 @@ local function codes_of(levels, kind)
 end
 
 --- A column as categories: an int64 vector of codes from 0, and the list of levels, in which code c is
---- `levels[c + 1]`. A missing cell has code -1. Give the levels of the training data to code other data alike.
+--- `levels[c + 1]`. A missing cell has code -1. Give the levels of the training data to code other data
+--- alike.
 ---@param name string|integer
 ---@param levels? (string|number)[] by default the column's distinct values, sorted
 ---@return grain.Tensor codes, (string|number)[] levels

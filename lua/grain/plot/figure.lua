@@ -1,0 +1,128 @@
+-- A figure: panels that draw themselves as text or as SVG, and their arrangement.
+
+local Svg = require "grain.plot.svg"
+local check = require "grain.check"
+local errors = require "grain.errors"
+local tables = require "grain.ffi.tables"
+local terminal = require "grain.terminal"
+local text = require "grain.plot.text"
+
+--- Heights are wishes: a panel takes what its content needs.
+---@class grain.Panel
+---@field title? string
+---@field text fun(self, width: integer, height: integer, colour: boolean): string[]
+---@field svg fun(self, svg: grain.Svg, width: number, height: number): number, number the size that it took
+
+local WIDEST_TEXT, TITLE_PIXELS = 100, 30
+
+---@param low integer
+---@param high integer
+---@return grain.Rule
+local function size(low, high)
+   return check.rule(("a whole number from %d to %d"):format(low, high), function(value)
+      return check.count().test(value) and value >= low and value <= high
+   end)()
+end
+
+local TEXT = { width = size(30, 1000), height = size(4, 500), colour = check.boolean() }
+local SVG = { width = size(240, 4000), height = size(160, 4000) }
+
+---@type table<grain.Figure, { panels: grain.Panel[], title?: string }>
+local states = setmetatable({}, { __mode = "k" })
+
+local FIGURE = check.rule("a Figure", function(value)
+   return states[value]
+end)()
+
+---@class grain.Figure
+local Figure = {}
+local meta = { __name = "Figure", __index = Figure }
+
+--- The figure as lines for a terminal, which is also what `print` shows.
+--- Options: width and height (of each panel's plot) in characters, and colour, which follows standard output.
+---@param options? { width?: integer, height?: integer, colour?: boolean }
+---@return string
+function Figure:text(options)
+   local state, given =
+      states[check.argument("text", "self", self, FIGURE)], check.options("text", options, TEXT)
+   local width = given.width or math.max(30, math.min(terminal.width(), WIDEST_TEXT))
+   local colour = given.colour == nil and terminal.colour(io.stdout) or given.colour == true
+   local lines = {}
+   local function add_title(title)
+      lines[#lines + 1] = title and text.styled(colour and "1", text.cut(text.clean(title), width))
+   end
+   add_title(state.title)
+   for i, panel in ipairs(state.panels) do
+      lines[#lines + 1] = i > 1 and "" or nil
+      add_title(panel.title)
+      for _, line in ipairs(panel:text(width, given.height or (state.panels[2] and 10 or 15), colour)) do
+         lines[#lines + 1] = line:match("^(.*[^ ])") or ""
+      end
+   end
+   return table.concat(lines, "\n")
+end
+
+---@param svg grain.Svg
+---@param title string?
+---@param width number
+---@param font_size number
+local function draw_title(svg, title, width, font_size)
+   title = title and text.cut(text.clean(title), width / font_size / 0.6)
+   svg:text(width / 2, TITLE_PIXELS * 0.65, title, { font_size = font_size, font_weight = "bold" })
+end
+
+--- The figure as an SVG document, with two panels to a row. Options: width and height of each panel, in
+--- pixels.
+---@param options? { width?: integer, height?: integer }
+---@return string
+function Figure:svg(options)
+   local state, given =
+      states[check.argument("svg", "self", self, FIGURE)], check.options("svg", options, SVG)
+   local several = state.panels[2] ~= nil
+   local width, height = given.width or (several and 480 or 640), given.height or (several and 320 or 400)
+   local page, right, bottom, x, y = Svg.new(), 0, state.title and TITLE_PIXELS or 0, 0, 0
+   for i, panel in ipairs(state.panels) do
+      if i % 2 == 1 then
+         x, y = 0, bottom
+      end
+      local body, titled, top = Svg.new(), Svg.new(), panel.title and TITLE_PIXELS or 0
+      local taken_width, taken_height = panel:svg(body, width, height - top)
+      draw_title(titled, panel.title, taken_width, 14)
+      titled:group({ transform = ("translate(0 %d)"):format(top) }, body)
+      page:group({ transform = ("translate(%d %d)"):format(x, y) }, titled)
+      x = x + taken_width
+      right, bottom = math.max(right, x), math.max(bottom, y + top + taken_height)
+   end
+   draw_title(page, state.title, right, 16)
+   return (page:document(right, bottom))
+end
+
+--- Writes the figure to a .svg or a .txt file, with the options of `svg` or `text`. Returns the figure.
+---@param path string
+---@param options? table
+---@return grain.Figure
+function Figure:save(path, options)
+   check.argument("save", "self", self, FIGURE)
+   local extension = check.argument("save", "path", path, check.path()):lower():match("%.(%a+)$")
+   if extension ~= "svg" and extension ~= "txt" then
+      errors.raise("save: a figure's path must end in .svg or .txt, but is %s", path)
+   end
+   local content = extension == "svg" and self:svg(check.options("save", options, SVG))
+      or self:text(check.merge({ width = 80, colour = false }, check.options("save", options, TEXT)))
+         .. "\n"
+   tables.write_bytes("save", path, content)
+   return self
+end
+
+function meta.__tostring(self)
+   return (self:text())
+end
+
+---@param panels grain.Panel[]
+---@param title? string above them all
+---@return grain.Figure
+return function(panels, title)
+   local self = setmetatable({}, meta)
+   states[self] = { panels = panels, title = title }
+   return self
+end

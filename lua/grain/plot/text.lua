@@ -1,0 +1,107 @@
+-- Text for figures: making any string safe to show, fitting it to a width, and colouring it.
+
+local text = {}
+
+local CHARACTER = "[^\128-\191][\128-\191]*"
+
+--- Whether a lead byte and its followers are one character that XML allows, and no control character.
+---@param character string
+---@return boolean
+local function is_printable(character)
+   local lead = character:byte()
+   local length = lead < 0x80 and 1 or lead < 0xe0 and 2 or lead < 0xf0 and 3 or 4
+   local function between(low, high)
+      return character >= low and character <= high
+   end
+   return #character == length
+      and (
+         between(" ", "~")
+         or between("\194\160", "\223\191")
+         or between("\224\160\128", "\237\159\191")
+         or between("\238\128\128", "\239\191\189")
+         or between("\240\144\128\128", "\244\143\191\191")
+      )
+end
+
+--- One line of valid UTF-8, with "?" for whatever could upset a terminal or a parser.
+---@param value any
+---@return string
+function text.clean(value)
+   local line = tostring(value):gsub("%s", " "):gsub("^[\128-\191]+", "?")
+   return (line:gsub(CHARACTER, function(character)
+      return not is_printable(character) and "?"
+   end))
+end
+
+---@param line string
+---@return integer
+function text.width(line)
+   return select(2, line:gsub(CHARACTER, ""))
+end
+
+---@param lines string[]
+---@return integer
+function text.widest(lines)
+   local widest = 0
+   for _, line in ipairs(lines) do
+      widest = math.max(widest, text.width(line))
+   end
+   return widest
+end
+
+--- Shortens a line to a width, with an ellipsis.
+---@param line string
+---@param width number
+---@return string
+function text.cut(line, width)
+   if text.width(line) <= width then
+      return line
+   end
+   local count = 0
+   return line:gsub(CHARACTER, function()
+      count = count + 1
+      return count > width - 1 and ""
+   end) .. "…"
+end
+
+--- Cuts or pads a line to a width.
+---@param line string
+---@param width integer
+---@param align number 0 for the left, 0.5 for the centre, 1 for the right
+---@return string
+function text.fit(line, width, align)
+   line = text.cut(line, width)
+   local spare = width - text.width(line)
+   local before = math.floor(spare * align)
+   return (" "):rep(before) .. line .. (" "):rep(spare - before)
+end
+
+--- Wraps text in a terminal's escape codes, or with no `code` leaves it plain.
+---@param code string|false|nil such as "1" for bold
+---@param line string
+---@return string
+function text.styled(code, line)
+   return code and ("\27[%sm%s\27[0m"):format(code, line) or line
+end
+
+--- The code of a colour, for the foreground (38) or the background (48): exact where the terminal says that
+--- it can, and otherwise the nearest of xterm's 256.
+---@param layer 38|48
+---@param r number from 0 to 255
+---@param g number
+---@param b number
+---@return string
+function text.colour(layer, r, g, b)
+   local depth = os.getenv("COLORTERM")
+   if depth == "truecolor" or depth == "24bit" then
+      return ("%d;2;%d;%d;%d"):format(layer, r, g, b)
+   elseif math.max(r, g, b) - math.min(r, g, b) < 12 and g > 3 and g < 243 then
+      return ("%d;5;%d"):format(layer, 232 + (g - 3) / 10)
+   end
+   local function level(value) -- among 0, 95, 135, 175, 215 and 255
+      return value < 48 and 0 or value < 115 and 1 or math.floor((value - 35) / 40)
+   end
+   return ("%d;5;%d"):format(layer, 16 + 36 * level(r) + 6 * level(g) + level(b))
+end
+
+return text
