@@ -114,7 +114,8 @@ local function name_within(holder, name)
    return name
 end
 
----@class grain.TorchPlace: where one name of a chain's tensor goes
+--- Where one name of a chain's tensor goes.
+---@class grain.TorchPlace
 ---@field name string grain's
 ---@field plain string the same with positions from 0
 ---@field torch string
@@ -122,7 +123,8 @@ end
 ---@field convert fun(x: grain.Tensor): grain.Tensor
 ---@field counter? string the name of the `num_batches_tracked` that PyTorch keeps beside it
 
----@class grain.TorchStep: a member, and the way to it from the root
+--- A member, and the way to it from the root.
+---@class grain.TorchStep
 ---@field value any
 ---@field key? string|number
 ---@field outer? grain.TorchStep
@@ -136,10 +138,11 @@ local function place_of(step, name)
    local counts = step.key == "running_mean"
       and (is_a(holder, norms.BatchNorm) or is_a(holder, norms.InstanceNorm))
    while step.outer do
-      local key, part = tostring(type(step.key) == "number" and step.key - 1 or step.key), nil
+      local key = tostring(type(step.key) == "number" and step.key - 1 or step.key)
       place.plain = place.plain and key .. "." .. place.plain or key
-      place.torch, part = name_within(step.outer.value, place.torch and key .. "." .. place.torch or key)
-      place.part, step = place.part or part, step.outer
+      local torch, part = name_within(step.outer.value, place.torch and key .. "." .. place.torch or key)
+      place.torch, place.part = torch, place.part or part
+      step = step.outer --[[@as grain.TorchStep]]
    end
    place.counter = counts and place.torch:gsub("running_mean$", "num_batches_tracked") or nil
    return place
@@ -160,22 +163,6 @@ end
 
 -- Converting -----------------------------------------------------------------------------------
 
---- PyTorch's strict loading wants a tied tensor under each of its names.
----@param chain grain.Chain
----@param named table<string, grain.Tensor>
----@return table<string, grain.Tensor>
-local function with_aliases(chain, named)
-   local all, _, _, aliases, is_transposed = check.merge(named), members.tensors(chain)
-   for _, names in entries(aliases) do
-      local first = named[names[1]]
-      for i = 2, first and #names or 0 do
-         local turned = is_transposed[names[i]] ~= is_transposed[names[1]]
-         all[names[i]] = named[names[i]] or (turned and first:transpose(1, 2) or first)
-      end
-   end
-   return all
-end
-
 ---@param named table<string, grain.Tensor>
 ---@param name string
 ---@param x grain.Tensor
@@ -188,12 +175,12 @@ end
 
 --- Gives the `state_dict` of PyTorch's counterpart to a chain.
 ---@param chain grain.Chain
----@param named table<string, grain.Tensor> all of its tensors, by grain's names
+---@param named table<string, grain.Tensor> all of its tensors, and a tied one under each of its names
 ---@return table<string, grain.Tensor>
 function torch_layout.to_torch(chain, named)
-   local values, state, stacks = with_aliases(chain, named), {}, {}
+   local state, stacks = {}, {}
    for _, place in ipairs(places_of(chain)) do
-      local x = place.convert(values[place.name])
+      local x = place.convert(named[place.name])
       if place.part then
          stacks[place.torch] = stacks[place.torch] or {}
          stacks[place.torch][place.part] = x

@@ -14,7 +14,10 @@ local converters = {}
 ---@param field string
 ---@return grain.Tensor
 local function tensor_in(module, field)
-   return handles.is_tensor(module[field]) and module[field] or errors.raise("it has no %s", field)
+   if not handles.is_tensor(module[field]) then
+      errors.raise("it has no %s", field)
+   end
+   return module[field]
 end
 
 ---@param module table
@@ -116,7 +119,7 @@ function converters.TemporalConvolution(module, conversion)
    return filled(chain.Conv1d(inputs, outputs, module.kW, options), weight, module, conversion)
 end
 
---- Before 2016 it kept `running_std`, which despite its name is 1 / sqrt(variance + eps).
+--- Its first version kept `running_std`, which despite its name is 1 / sqrt(variance + eps).
 function converters.BatchNormalization(module, conversion)
    local mean, eps = tensor_in(module, "running_mean"), module.eps or 1e-5
    local variance = module.running_var or tensor_in(module, "running_std"):to("float64") ^ -2 - eps
