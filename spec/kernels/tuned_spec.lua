@@ -98,6 +98,18 @@ describe("#kernels tuned", function()
    end)
 
    it("3x3 convolutions agree on many channels, which take Winograd's method", function()
+      for case = 1, 10 do
+         local inputs, outputs = random(90, 200), random(90, 200)
+         agree_on_convolution(
+            "small " .. case,
+            { padding = 1 },
+            random(2),
+            inputs,
+            outputs,
+            { 3, 3 },
+            list(2, 7, 16)
+         )
+      end
       for case = 1, 40 do
          local most = case % 4 == 0 and 150 or 50
          local options, space = { padding = list(2, 0, 3) }, list(2, 7, case % 4 == 0 and 14 or 26)

@@ -5,6 +5,7 @@
 #include "kernels/cpu/tiled/panel.h"
 
 enum {
+    RUN_DEPTH = 1024,
     PIXELS = 96,     /* rows of A that pass over all the weights together */
     FEW_PIXELS = 384 /* for these, it is the pixels that pass over each panel of weights */
 };
@@ -15,10 +16,11 @@ static int64_t packed_group_size(const gr_sweep *s) {
 
 /* ---- A panel at a time ---- */
 
-/* One group's columns from `first`, and their weights. */
+/* One group's columns from `first`, and their weights for the run that starts at `channel`. */
 typedef struct strip {
     int64_t group, first, columns;
     float *packed;
+    int64_t channel;
 } strip;
 
 static int64_t strips_of(const gr_sweep *s) { return s->groups * gr_ceil_div(s->columns, PANEL); }
@@ -32,15 +34,16 @@ static strip strip_at(const gr_sweep *s, int64_t index) {
 }
 
 static const float *weights_of(const gr_sweep *s, strip at) {
-    return (const float *)s->k->in[1]->data + at.group * s->group_step + at.first * s->column_step;
+    return (const float *)s->k->in[1]->data + at.group * s->group_step + at.first * s->column_step +
+           at.channel * s->channel_step;
 }
 
 static void gather_weights(const gr_sweep *s, strip at) {
     int64_t taps = gr_grid_count(&s->taps), width = gr_panel_width(at.columns);
-    for (int64_t channel = 0; channel < s->channels; channel++) {
+    for (int64_t channel = 0; channel < s->run; channel++) {
         for (int64_t tap = 0; tap < taps; tap++) {
             const float *from = weights_of(s, at) + channel * s->channel_step + s->places[tap];
-            float *to = at.packed + (tap * s->channels + channel) * width;
+            float *to = at.packed + (tap * s->run + channel) * width;
             for (int64_t j = 0; j < at.columns; j++) to[j] = from[j * s->column_step];
             for (int64_t j = at.columns; j < width; j++) to[j] = 0;
         }
@@ -52,11 +55,11 @@ static void transpose_weights(const gr_sweep *s, strip at) {
     enum { PIECE = 64 };
     _Alignas(vec) float piece[PIECE * PANEL];
     int64_t taps = s->channel_step, width = gr_panel_width(at.columns), channel = 0, tap = 0;
-    for (int64_t first = 0; first < s->column_step; first += PIECE) {
-        int64_t count = gr_min(PIECE, s->column_step - first);
+    for (int64_t first = 0; first < taps * s->run; first += PIECE) {
+        int64_t count = gr_min(PIECE, taps * s->run - first);
         gr_pack(piece, weights_of(s, at) + first, 1, s->column_step, count, at.columns);
         for (int64_t i = 0; i < count; i++) {
-            float *to = at.packed + (tap * s->channels + channel) * width;
+            float *to = at.packed + (tap * s->run + channel) * width;
             for (int64_t j = 0; j < width; j += LANES)
                 vec_store(to + j, vec_load(piece + i * width + j));
             if (++tap == taps) tap = 0, channel++;
@@ -83,15 +86,18 @@ static void multiply_strip(const gr_sweep *s, strip at, const pixels *some) {
     int64_t column = at.group * s->columns + at.first;
     gr_panel p = {some->count,
                   at.columns,
-                  gr_grid_count(&s->taps) * s->channels,
-                  .a = s->source + at.group * s->channels,
+                  gr_grid_count(&s->taps) * s->run,
+                  .a = s->source + at.group * s->channels + at.channel,
                   .a_rows = some->from,
                   .a_depths = s->depths,
                   .b = at.packed,
                   .c = (float *)s->k->out[0]->data + column,
                   .c_rows = some->to,
-                  .bias = s->bias ? s->bias + column : NULL};
-    gr_set_epilogue(&p, s->k);
+                  .accumulate = at.channel > 0};
+    if (at.channel + s->run == s->channels) {
+        p.bias = s->bias ? s->bias + column : NULL;
+        gr_set_epilogue(&p, s->k);
+    }
     gr_multiply_panel(&p);
 }
 
@@ -148,28 +154,32 @@ static void pixels_item(void *s, int64_t item, int part) {
         multiply_strip(s, strip_at(s, i), &some);
 }
 
-/* Each part packs into a place of its own, which stays in its cache. */
+/* Each part packs a run of channels at a time, into a place of its own that stays in its cache. */
 static void strip_item(void *context, int64_t item, int part) {
     const gr_sweep *s = context;
     strip at = strip_at(s, item);
     at.packed = strip_at(s, part).packed;
-    pack_strip(s, at);
-    pixels some;
-    for (int64_t first = 0; first < gr_grid_count(&s->to); first += s->pixels) {
-        find_pixels(s, first, &some);
-        multiply_strip(s, at, &some);
+    pixels some[FEW_PIXELS / PIXELS];
+    int64_t blocks = gr_ceil_div(gr_grid_count(&s->to), PIXELS);
+    for (int64_t i = 0; i < blocks; i++) find_pixels(s, i * PIXELS, &some[i]);
+    for (; at.channel < s->channels; at.channel += s->run) {
+        pack_strip(s, at);
+        for (int64_t i = 0; i < blocks; i++) multiply_strip(s, at, &some[i]);
     }
 }
 
 void gr_run_sweep(gr_sweep *s) {
     int64_t taps = gr_grid_count(&s->taps), count = gr_grid_count(&s->to);
     int64_t weights = s->groups * packed_group_size(s);
-    gr_grid depths = s->taps;
-    gr_grid_add_axis(&depths, s->channels, 1);
-    gr_grid_offsets(&depths, 0, taps * s->channels, s->depths);
-    gr_grid_offsets(&s->weight_taps, 0, taps, s->places);
     int parts = gr_product_parts(s->k, (double)(count + 16) * (double)weights);
-    if (count <= FEW_PIXELS && s->columns / PANEL >= 2L * parts) {
+    bool by_strips = count <= FEW_PIXELS && s->columns / PANEL >= 2L * parts;
+    s->run = s->channels;
+    while (by_strips && s->run % 32 == 0 && taps * s->run > RUN_DEPTH) s->run /= 2;
+    gr_grid depths = s->taps;
+    gr_grid_add_axis(&depths, s->run, 1);
+    gr_grid_offsets(&depths, 0, taps * s->run, s->depths);
+    gr_grid_offsets(&s->weight_taps, 0, taps, s->places);
+    if (by_strips) {
         s->pixels = PIXELS;
         return gr_parallel_items(parts, strips_of(s), strip_item, s);
     }

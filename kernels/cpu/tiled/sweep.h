@@ -16,6 +16,7 @@ typedef struct gr_sweep {
     /* In the workspace: */
     float *packed;
     int64_t *depths, *places;
+    int64_t run;    /* the channels in one product */
     int64_t pixels; /* in one item of work */
 } gr_sweep;
 

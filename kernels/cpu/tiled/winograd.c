@@ -7,7 +7,15 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/winograd_block.h"
 
-enum { MOST_CHANNELS = 2048, FILTER_CHANNELS = 16, CACHED_FILTERS = 8192 };
+enum { MOST_CHANNELS = 2048, CACHED_FILTERS = 8192 };
+enum {
+    RUN = PANEL < SIDE ? SIDE : SIDE / 2,
+    TOGETHER = 8
+}; /* channels whose filters are transformed, and transposed, at a time */
+
+static bool has_few_tiles(const gr_winograd *w) {
+    return gr_tile_count(w) <= MOST_TILES && w->channels * w->columns >= CACHED_FILTERS;
+}
 
 bool gr_winograd_suits(gr_winograd *w, const gr_launch *k, const gr_view *weight, bool reversed) {
     const gr_conv_attrs *a = k->attrs;
@@ -26,7 +34,8 @@ bool gr_winograd_suits(gr_winograd *w, const gr_launch *k, const gr_view *weight
     /* Roughly in multiply-adds: the products, the tiles' transforms, and the filters'. */
     double channels = (double)w->channels, columns = (double)gr_panel_width(w->columns);
     double each_tile = POINTS * (channels + 6) * columns + 200 * (channels + columns);
-    double cost = (double)gr_tile_count(w) * each_tile + 800 * channels * columns;
+    double cost =
+        (double)gr_tile_count(w) * each_tile + (has_few_tiles(w) ? 150 : 800) * channels * columns;
     double pixels = (double)w->batch * (double)w->out[0] * (double)w->out[1];
     return gr_max(w->channels, w->columns) <= MOST_CHANNELS &&
            1.2 * cost < pixels * TAPS * TAPS * channels * columns;
@@ -36,34 +45,58 @@ typedef struct job {
     gr_winograd w;
     const float *bias;
     int parts;
-    int64_t tiles, columns;  /* in one item of work */
-    int64_t filter_step;     /* from one point's packed filters to the next one's */
-    int64_t row, part_space; /* of a block */
-    atomic_bool wild;        /* it met a value that is not finite */
+    bool few_tiles;
+    int64_t tiles, columns;           /* in one item of work */
+    int64_t filter_step;              /* from one point's packed filters to the next one's */
+    int64_t row;                      /* of a block */
+    int64_t shared_space, part_space; /* in floats */
+    atomic_bool wild;                 /* it met a value that is not finite */
 } job;
 
-/* An item is a panel of columns by a few channels. */
-static void transform_filters(void *context, int64_t item, int part) {
-    (void)part;
-    const job *work = context;
-    const gr_winograd *w = &work->w;
-    int64_t runs = gr_ceil_div(w->channels, FILTER_CHANNELS), first = item / runs * PANEL;
-    int64_t columns = gr_min(PANEL, w->columns - first), width = gr_panel_width(columns);
-    int64_t column_step = TAPS * TAPS * (w->reversed ? 1 : w->channels);
-    int64_t channel_step = TAPS * TAPS * (w->reversed ? w->columns : 1), step = work->filter_step;
-    const float *weight = (const float *)w->k->in[1]->data + first * column_step;
-    _Alignas(vec) float taps[TAPS * TAPS * PANEL];
-    const float *corner = w->reversed ? taps + (TAPS * TAPS - 1) * width : taps;
-    int64_t tap_step = w->reversed ? -width : width, begin = item % runs * FILTER_CHANNELS;
-    for (int64_t channel = begin; channel < gr_min(w->channels, begin + FILTER_CHANNELS);
-         channel++) {
-        gr_pack(taps, weight + channel * channel_step, 1, column_step, TAPS * TAPS, columns);
-        float *to = (float *)w->k->workspace + first * w->channels + channel * width;
-        for (int64_t c = 0; c < width; c += LANES)
-            TRANSFORM(filter_to_points, TAPS, PATCH,
-                      vec_load(corner + (i * TAPS + j) * tap_step + c),
-                      vec_store(to + (i * PATCH + j) * step + c, value));
+static float *space_of(const job *j, int part) {
+    return (float *)j->w.k->workspace + j->shared_space + part * j->part_space;
+}
+
+static gr_range piece_of(int64_t index, int64_t size, int64_t count) {
+    return (gr_range){index * size, gr_min(count, (index + 1) * size)};
+}
+
+/* Takes the filters of some channels and a panel's columns to the points, as rows of that panel. */
+static void transform_filters(const gr_winograd *w, gr_range channels, gr_range columns, float *to,
+                              int64_t step) {
+    int64_t count = columns.end - columns.begin, width = gr_panel_width(count);
+    int64_t column_step = (w->reversed ? 1 : w->channels) * TAPS * TAPS;
+    int64_t channel_step = (w->reversed ? w->columns : 1) * TAPS * TAPS;
+    /* Forward, a column's filters are one run, and several can be transposed together. */
+    int64_t together = w->reversed ? 1 : TOGETHER, tap_step = w->reversed ? -width : width;
+    const float *weight = (const float *)w->k->in[1]->data + columns.begin * column_step;
+    _Alignas(vec) float taps[TOGETHER * TAPS * TAPS * PANEL];
+    for (; channels.begin < channels.end; channels.begin += together) {
+        int64_t some = gr_min(together, channels.end - channels.begin);
+        gr_pack(taps, weight + channels.begin * channel_step, 1, column_step, some * TAPS * TAPS,
+                count);
+        const float *corner = w->reversed ? taps + (TAPS * TAPS - 1) * width : taps;
+        for (; some > 0; some--, corner += width * TAPS * TAPS)
+            for (int64_t c = 0; c < width; c += LANES, to += LANES)
+                TRANSFORM(filter_to_points, TAPS, PATCH,
+                          vec_load(corner + (i * TAPS + j) * tap_step + c),
+                          vec_store(to + (i * PATCH + j) * step, value));
     }
+}
+
+/* ---- With many tiles: all the filters go to the points first, and an item is a block of tiles
+ * ---- */
+
+static void prepare_filters(void *context, int64_t item, int part) {
+    (void)part;
+    const job *j = context;
+    const gr_winograd *w = &j->w;
+    int64_t runs = gr_ceil_div(w->channels, RUN);
+    gr_range channels = piece_of(item % runs, RUN, w->channels),
+             columns = piece_of(item / runs, PANEL, w->columns);
+    int64_t at =
+        columns.begin * w->channels + channels.begin * gr_panel_width(columns.end - columns.begin);
+    transform_filters(w, channels, columns, (float *)w->k->workspace + at, j->filter_step);
 }
 
 /* Each point's sums take the place of the previous point's inputs, which halves the block. */
@@ -90,45 +123,99 @@ static void convolve_block(void *context, int64_t item, int part) {
     const gr_winograd *w = &j->w;
     if (j->wild || gr_abandoned(w->k)) return;
     int64_t blocks = gr_ceil_div(gr_tile_count(w), j->tiles);
-    int64_t tile = item % blocks * j->tiles, column = item / blocks * j->columns;
-    gr_range tiles = {tile, gr_min(gr_tile_count(w), tile + j->tiles)};
-    gr_range columns = {column, gr_min(w->columns, column + j->columns)};
-    gr_block sums = {(float *)w->k->workspace + POINTS * j->filter_step + part * j->part_space,
-                     j->row};
+    gr_range tiles = piece_of(item % blocks, j->tiles, gr_tile_count(w));
+    gr_range columns = piece_of(item / blocks, j->columns, w->columns);
+    gr_block sums = {space_of(j, part), j->row};
     gr_transform_patches(w, w->k->in[0]->data, tiles, (gr_range){0, w->channels},
                          (gr_block){sums.at + STEP, sums.row});
     multiply_points(j, sums, tiles.end - tiles.begin, columns);
     if (!gr_write_tiles(w, sums, tiles, columns, j->bias)) j->wild = true;
 }
 
+static void plan_blocks(job *j) {
+    const gr_winograd *w = &j->w;
+    int64_t tiles = gr_tile_count(w), width = gr_panel_width(w->columns),
+            blocks = gr_ceil_div(tiles, MOST_TILES);
+    int64_t groups = gr_min(gr_ceil_div(j->parts, blocks), gr_ceil_div(width, PANEL));
+    if (groups == 1) blocks = gr_round_up(blocks, j->parts);
+    j->tiles = gr_round_up(gr_ceil_div(tiles, blocks), 2);
+    j->columns = gr_round_up(gr_ceil_div(width, groups), PANEL);
+    int64_t widest = gr_panel_width(gr_max(w->channels, gr_min(j->columns, width)));
+    j->row = gr_min(SIDE, widest);
+    j->filter_step = gr_round_up(w->channels * width, 2L * LINE) + LINE;
+    j->shared_space = POINTS * j->filter_step;
+    j->part_space = gr_ceil_div(widest, SIDE) * SLAB;
+}
+
+/* ---- With few tiles: they all go to the points first, and an item is a panel of columns, whose
+ * filters are used as they are transformed and never leave the cache ---- */
+
+static void prepare_patches(void *context, int64_t slab, int part) {
+    (void)part;
+    const gr_winograd *w = context;
+    gr_transform_patches(w, w->k->in[0]->data, (gr_range){0, gr_tile_count(w)},
+                         piece_of(slab, SIDE, w->channels),
+                         (gr_block){(float *)w->k->workspace + slab * SLAB, SIDE});
+}
+
+static void convolve_panel(void *context, int64_t panel, int part) {
+    job *j = context;
+    const gr_winograd *w = &j->w;
+    gr_range columns = piece_of(panel, PANEL, w->columns);
+    gr_block sums = {space_of(j, part), PANEL};
+    float *filters = sums.at + SLAB;
+    int64_t a_rows[MOST_TILES], c_rows[MOST_TILES], depths[RUN];
+    for (int64_t i = 0; i < j->tiles; i++) a_rows[i] = i * SIDE, c_rows[i] = i * sums.row;
+    for (int64_t i = 0; i < RUN; i++) depths[i] = i;
+    gr_panel p = {j->tiles, gr_panel_width(columns.end - columns.begin), .a_rows = a_rows,
+                  .a_depths = depths, .c_rows = c_rows};
+    for (int64_t first = 0; first < w->channels; first += RUN, p.accumulate = true) {
+        p.depth = gr_min(RUN, w->channels - first);
+        transform_filters(w, (gr_range){first, first + p.depth}, columns, filters, j->filter_step);
+        for (int64_t point = 0; point < POINTS; point++) {
+            p.a = (const float *)w->k->workspace + gr_block_column(first) + point * STEP;
+            p.b = filters + point * j->filter_step;
+            p.c = sums.at + point * STEP;
+            gr_multiply_panel(&p);
+        }
+    }
+    if (!gr_write_tiles(w, sums, (gr_range){0, j->tiles}, columns, j->bias)) j->wild = true;
+}
+
+static void plan_panels(job *j) {
+    j->tiles = gr_tile_count(&j->w);
+    j->filter_step = RUN * PANEL + LINE;
+    j->shared_space = gr_ceil_div(j->w.channels, SIDE) * SLAB;
+    j->part_space = SLAB + POINTS * j->filter_step;
+}
+
+/* ---- Either way ---- */
+
 static job plan(const gr_winograd *w) {
-    int64_t tiles = gr_tile_count(w), width = gr_panel_width(w->columns);
-    job j = {*w, .filter_step = gr_round_up(w->channels * width, 2L * LINE) + LINE};
-    j.parts = gr_product_parts(w->k, (double)tiles * POINTS * (double)j.filter_step);
-    int64_t blocks = gr_ceil_div(tiles, MOST_TILES);
-    int64_t groups = gr_min(gr_ceil_div(j.parts, blocks), gr_ceil_div(width, PANEL));
-    if (groups == 1) blocks = gr_round_up(blocks, j.parts);
-    j.tiles = gr_round_up(gr_ceil_div(tiles, blocks), 2);
-    j.columns = gr_round_up(gr_ceil_div(width, groups), PANEL);
-    int64_t widest = gr_panel_width(gr_max(w->channels, gr_min(j.columns, width)));
-    j.row = gr_min(SIDE, widest);
-    j.part_space = gr_ceil_div(widest, SIDE) * SLAB;
+    job j = {*w, .few_tiles = has_few_tiles(w)};
+    j.parts = gr_product_parts(w->k, (double)(gr_tile_count(w) + 8) * POINTS *
+                                         (double)(w->channels * w->columns));
+    (j.few_tiles ? plan_panels : plan_blocks)(&j);
     return j;
 }
 
 int64_t gr_winograd_space(const gr_winograd *w) {
     job j = plan(w);
-    return POINTS * j.filter_step + j.parts * j.part_space;
+    return j.shared_space + j.parts * j.part_space;
 }
 
 bool gr_winograd_convolve(const gr_winograd *w, const float *bias) {
     job j = plan(w);
     j.bias = bias;
-    gr_parallel_items(gr_parts(w->k, 2L * POINTS * j.filter_step),
-                      gr_ceil_div(w->columns, PANEL) * gr_ceil_div(w->channels, FILTER_CHANNELS),
-                      transform_filters, &j);
-    gr_parallel_items(j.parts,
-                      gr_ceil_div(gr_tile_count(w), j.tiles) * gr_ceil_div(w->columns, j.columns),
-                      convolve_block, &j);
+    int64_t panels = gr_ceil_div(w->columns, PANEL);
+    if (j.few_tiles) {
+        gr_parallel_items(j.parts, gr_ceil_div(w->channels, SIDE), prepare_patches, &j.w);
+        gr_parallel_items(j.parts, panels, convolve_panel, &j);
+    } else {
+        int64_t blocks = gr_ceil_div(gr_tile_count(w), j.tiles);
+        gr_parallel_items(gr_parts(w->k, 2 * j.shared_space),
+                          panels * gr_ceil_div(w->channels, RUN), prepare_filters, &j);
+        gr_parallel_items(j.parts, blocks * gr_ceil_div(w->columns, j.columns), convolve_block, &j);
+    }
     return !j.wild;
 }

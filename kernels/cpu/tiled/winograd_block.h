@@ -12,7 +12,7 @@
 enum {
     LINE = 16,
     SIDE = 64,
-    MOST_TILES = 48,
+    MOST_TILES = 54,
     STEP = MOST_TILES * SIDE + LINE,
     SLAB = (POINTS + 1) * STEP
 };
