@@ -122,17 +122,14 @@ local function draw_legend(svg, chart, width, top)
       local x, y = (width - row.width) / 2 + 12, top + (i - 0.5) * LINE_HEIGHT
       for _, entry in ipairs(row) do
          local w, h = unpack(chart.kind == "line" and { 14, 3 } or { 8, 8 })
-         svg:add(
-            "rect",
-            {
-               x = x + 14 - w,
-               y = y - h / 2,
-               width = w,
-               height = h,
-               rx = h / 2,
-               fill = colour_of(entry.index),
-            }
-         )
+         svg:add("rect", {
+            x = x + 14 - w,
+            y = y - h / 2,
+            width = w,
+            height = h,
+            rx = h / 2,
+            fill = colour_of(entry.index),
+         })
          svg:text(x + 19, y, entry.name, { text_anchor = "start" })
          x = x + entry.width
       end
