@@ -51,12 +51,13 @@ end
 ---@param path string
 ---@return string
 local function read_script(path)
-   local file, problem = io.stdin, nil
+   local file = io.stdin
    if path ~= "-" then
-      file, problem = io.open(path, "rb")
+      local opened, problem = io.open(path, "rb")
+      file = opened or errors.raise("cannot open %s", problem)
    end
-   local source, reason = (file or errors.raise("cannot open %s", problem)):read("*a")
-   if path ~= "-" then
+   local source, reason = file:read("*a")
+   if file ~= io.stdin then
       file:close()
    end
    source = source or errors.raise("cannot read %s: %s", path, reason)

@@ -38,6 +38,7 @@ Prompt.__index = Prompt
 --- grain's own Lua is compiled, whose loops end or call ops.
 local function interpret_users_code()
    local util = require "jit.util"
+   ---@diagnostic disable-next-line: undefined-field
    jit.attach(function(prototype)
       if not errors.is_ours(util.funcinfo(prototype).source) then
          jit.off(prototype)
@@ -165,7 +166,7 @@ function Prompt:compile(text, first)
    elseif is_statement then
       return self.session:compile(margin .. text, "=input", false)
    end
-   return nil, problem, (problem .. "\n" .. (as_expression or "") .. "\n"):find("near '<eof>'\n") ~= nil
+   return nil, problem, ("%s\n%s\n"):format(problem, as_expression):find("near '<eof>'\n") ~= nil
 end
 
 --- Reads on until the entry is whole, and runs it. Ctrl-C abandons it.
@@ -204,7 +205,9 @@ function Prompt:obey(line)
    if topic or (line == "help" and self.session:get(line) == nil) then
       self:help(topic or "")
    elseif command then
-      os.execute(command)
+      -- LuaJIT reports a death by SIGINT in one of two ways, by how it was built.
+      local status, cause = os.execute(command)
+      io.stderr:write((status == 2 or cause == "signal") and "\n" or "")
    else
       return self:run_code(((timed or line):gsub("^=", "")), timed ~= nil)
    end

@@ -150,6 +150,12 @@ describe("on a terminal", function()
          end
       end)
 
+      it("stops a shell command, and not the prompt", function()
+         open()
+         interrupt("!echo go; exec sleep 600")
+         assert.equal("2", t:enter("1 + 1"))
+      end)
+
       it("drops a line, or an entry, that is being typed", function()
          open()
          t:enter("if true then")

@@ -47,8 +47,11 @@ local function declared_in(text)
       end
    end
    local probe = words[1] and load(text .. "\nreturn " .. closures(words))
+   if not probe then
+      return {}
+   end
    local lines = select(2, text:gsub("\n", "")) + 1
-   for index = 1, probe and util.funcinfo(probe).gcconsts or 0 do
+   for index = 1, util.funcinfo(probe).gcconsts do
       local constant = util.funck(probe, -index)
       if type(constant) == "proto" and util.funcinfo(constant).linedefined > lines then
          names[#names + 1] = util.funcuvname(constant, 0)
@@ -106,12 +109,15 @@ end
 --- While a chunk is failing, keeps the values of the top-level locals that it had reached.
 ---@param chunk grain.Chunk
 function Session:salvage(chunk)
-   local level, frame = 1, debug.getinfo(1, "f")
-   while frame and frame.func ~= chunk.run do
-      level, frame = level + 1, level < DEEPEST and debug.getinfo(level + 1, "f")
+   local level = 1
+   while (debug.getinfo(level, "f") or {}).func ~= chunk.run do
+      if level == DEEPEST then
+         return
+      end
+      level = level + 1
    end
    local top_level = " " .. table.concat(chunk.declared, " ") .. " "
-   for index = 1, frame and math.huge or 0 do
+   for index = 1, math.huge do
       local name, value = debug.getlocal(level, index)
       if not name or not top_level:find(" " .. name .. " ", 1, true) then
          break
