@@ -192,3 +192,16 @@ describe("an error", function()
       end)
    end
 end)
+
+describe("in a hot loop", function()
+   it("the properties of two tensors stay apart", function()
+      local x, y, wrong = grain.ones(2), grain.ones(3, 1), 0
+      for _ = 1, 3000 do
+         wrong = x:numel() == y:numel() and wrong + 1 or wrong
+      end
+      for _ = 1, 3000 do
+         wrong = (x:size(1) == y:size(1) or x.ndim == y.ndim) and wrong + 1 or wrong
+      end
+      assert.equal(0, wrong)
+   end)
+end)
