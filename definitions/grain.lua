@@ -227,7 +227,7 @@ function Chain:reset_parameters() end
 ---@field layout? "grain"|"torch"
 ---@field rename? function|table # a function
 
---- Writes the parameters and buffers to a file, which is replaced whole or not at all. The extension picks the format. Options: `layout` and `rename`.
+--- Writes the parameters and buffers to a file, which is replaced whole or not at all. The extension picks the format.
 ---@param path string
 ---@param options? grain.options.Chain.save as for `grain.save`
 function Chain:save(path, options) end
@@ -1421,7 +1421,7 @@ function grain.data.read_bytes(path) end
 ---@field text? any # a list of strings; default {}
 ---@field usual_missing? boolean # default true
 
---- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal mark, titles and the header, and where they are ambiguous it raises, naming the line and the option that decides. Options: separator, decimal, encoding, header, names, skip, footer, drop, blank_rows, text, missing, usual_missing, quotes, max_bytes.
+--- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal mark, titles and the header, and where they are ambiguous it raises, naming the line and the option that decides.
 ---@param path string
 ---@param options? grain.options.data.read_csv
 ---@return grain.Frame
@@ -2394,7 +2394,7 @@ function grain.save(value, path, options) end
 ---@field layout? "grain"|"torch"
 ---@field rename? function|table # a function
 
---- The string that `save` would write as an HDF5 file. Options: `layout` and `rename`.
+--- The string that `save` would write as an HDF5 file.
 ---@param value any
 ---@param options? grain.options.serialize
 ---@return string
@@ -3569,6 +3569,142 @@ Ops.nll_loss = grain.nll_loss
 ---@return T
 function grain.smooth_l1_loss(x, target, options) end
 Ops.smooth_l1_loss = grain.smooth_l1_loss
+
+--- Figures, which print in the terminal and save as SVG.
+grain.plot = {}
+
+---@class grain.options.plot.confusion_matrix
+---@field axis? integer # default -1
+---@field ignore_index? integer # default -100
+---@field names? any # a list of strings
+---@field threshold? number
+
+--- A shaded table of counts, with a row for each true class and a column for each predicted one. It takes what the metric `confusion_matrix` gives, or a square matrix. Options: names, normalize (shares of each row), title.
+---@param counts any
+---@param options? grain.options.plot.confusion_matrix
+---@return grain.Figure
+function grain.plot.confusion_matrix(counts, options) end
+
+---@class grain.options.plot.histogram
+---@field bins? integer # a whole number from 1 to 1000
+---@field log_y? boolean
+---@field range? any # { low, high }, with low below high
+---@field title? string
+---@field x_label? string
+---@field y_label? string
+
+--- How many of the values, of any shape, lie in each of some equal bins.
+---@param values any
+---@param options? grain.options.plot.histogram
+---@return grain.Figure
+function grain.plot.histogram(values, options) end
+
+---@class grain.options.plot.image_grid
+---@field columns? integer # a whole number of at least 1
+---@field labels? any # a tensor, or a list of strings or numbers
+---@field names? any # a list of strings or numbers
+---@field range? any # { low, high }, with low below high
+---@field title? string
+
+--- Images side by side, from a batch, a list or one image. Each is channels × height × width, or height × width. `range` gives the values of black and white: 0..255 for uint8, 0..1 if that holds them, else the extremes. Options: labels (one under each image), names (for labels that are classes), columns, range, title.
+---@param images grain.Tensor|grain.Tensor[]
+---@param options? grain.options.plot.image_grid
+---@return grain.Figure
+function grain.plot.image_grid(images, options) end
+
+---@class grain.options.plot.line
+---@field log_x? boolean
+---@field log_y? boolean
+---@field names? any # a list of strings or numbers
+---@field title? string
+---@field x_label? string
+---@field x_range? any # { low, high }, with low below high
+---@field y_label? string
+---@field y_range? any # { low, high }, with low below high
+
+--- Lines through points. `y` is a vector or a list of numbers; or, for several lines, a table of those by name or position, or a matrix with one in each column. Without `x` it is 1, 2, ...
+---@param x? any
+---@param y any
+---@param options? grain.options.plot.line
+---@return grain.Figure
+function grain.plot.line(x, y, options) end
+
+---@class grain.options.plot.scatter
+---@field labels? any # a tensor, or a list of strings or numbers
+---@field log_x? boolean
+---@field log_y? boolean
+---@field names? any # a list of strings or numbers
+---@field title? string
+---@field x_label? string
+---@field x_range? any # { low, high }, with low below high
+---@field y_label? string
+---@field y_range? any # { low, high }, with low below high
+
+--- Points, from two vectors or from one matrix of two columns. `labels` gives each point a class, and so a colour; `names[c + 1]` names class c.
+---@param x any
+---@param y? any
+---@param options? grain.options.plot.scatter
+---@return grain.Figure
+function grain.plot.scatter(x, y, options) end
+
+--- What each function of `grain.plot` gives.
+---@class grain.Figure
+local Figure = {}
+
+---@class grain.options.Figure.save
+---@field height? integer # a whole number from 160 to 4000
+---@field width? integer # a whole number from 240 to 4000
+
+--- Writes the figure to a .svg or a .txt file, with the options of `svg` or `text`. Returns the figure.
+---@param path string
+---@param options? grain.options.Figure.save
+---@return grain.Figure
+function Figure:save(path, options) end
+
+---@class grain.options.Figure.svg
+---@field height? integer # a whole number from 160 to 4000
+---@field width? integer # a whole number from 240 to 4000
+
+--- The figure as an SVG document, with two panels to a row.
+---@param options? grain.options.Figure.svg
+---@return string
+function Figure:svg(options) end
+
+---@class grain.options.Figure.text
+---@field colour? boolean
+---@field height? integer # a whole number from 4 to 500
+---@field width? integer # a whole number from 30 to 1000
+
+--- The figure as lines for a terminal, which is also what `print` shows. Options: width and height (of each panel's plot) in characters, and colour, which follows standard output.
+---@param options? grain.options.Figure.text
+---@return string
+function Figure:text(options) end
+
+--- What `fit` gives: a list with a row for each epoch.
+---@class grain.History
+---@field [integer] table<string, any>
+local History = {}
+
+---@class grain.options.History.plot
+---@field columns? any # a list of names
+---@field log_x? boolean
+---@field log_y? boolean
+---@field title? string
+---@field x_label? string
+---@field x_range? any # { low, high }, with low below high
+---@field y_label? string
+---@field y_range? any # { low, high }, with low below high
+
+--- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and validation together.
+---@param options? grain.options.History.plot columns (those to draw, in one panel), and the options of `plot.line`
+---@return grain.Figure
+function History:plot(options) end
+
+--- Reads the script's command line, and returns its values by name. `declared` maps each name to a default, or to a table of default, type ("number", "integer", "string" or "boolean"), help, choices, min, max, position and required. A string at [1] describes the script. `--help` prints the flags and exits, and a mistake exits with status 2. Given a list of `arguments` to read, it raises those messages instead.
+---@param declared table
+---@param arguments? string[]
+---@return table<string, any>
+function grain.options(declared, arguments) end
 
 --- A copy with its own memory.
 ---@generic T: grain.Ops
@@ -5299,14 +5435,8 @@ function grain.evaluate(model, options) end
 --- Trains a model, and returns the history: one row for each epoch. With a checkpoint, it resumes from that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves.
 ---@param model grain.Chain
 ---@param options grain.options.fit
----@return table<string, any>[]
+---@return grain.History
 function grain.fit(model, options) end
-
---- Reads the script's command line, and returns its values by name. `declared` maps each name to a default, or to a table of default, type ("number", "integer", "string" or "boolean"), help, choices, min, max, position and required. A string at [1] describes the script. `--help` prints the flags and exits, and a mistake exits with status 2. Given a list of `arguments` to read, it raises those messages instead.
----@param declared table
----@param arguments? string[]
----@return table<string, any>
-function grain.options(declared, arguments) end
 
 --- Optimizers, clipping and schedules.
 grain.optim = {}

@@ -197,6 +197,9 @@ function describe.topic(name, value, entry, types)
    end
    topic.text, topic.returns = entry.text or topic.text, entry.returns and { entry.returns } or topic.returns
    assert(topic.text, "it has no comment, so its entry needs a `text`")
+   if topic.options[1] then
+      topic.text = topic.text:gsub(" Options: [%w_, `]+%.$", "")
+   end
    topic.text = topic.text .. (entry.more or "")
    assert(entry[1]:find("%f[%w_]" .. topic.word .. "%f[^%w_]"), "its example does not use it")
    return topic, results

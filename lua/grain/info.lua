@@ -12,6 +12,8 @@ local MODULES = {
    { "regex", "tokenizers", "libpcre2-dev" },
    { "net", "downloads", "libcurl4-openssl-dev and libssl-dev" },
    { "editor", "line editing", "libedit-dev" },
+   { "mpi", "MPI", "libopenmpi-dev" },
+   { "nccl", "NCCL", "libnccl-dev and the CUDA toolkit" },
    { "cuda", "CUDA", "the CUDA toolkit and cuDNN" },
 }
 

@@ -38,14 +38,14 @@ return {
       title = "The loop",
       of = "grain",
       entries = {
-         fit = [[
+         fit = {
+            [[
 local history = grain.fit(model, {
    data = loader, loss = grain.cross_entropy, optimizer = opt, metrics = { "accuracy" }, epochs = 2,
 })
 print(history[2].loss, history[2].accuracy)]],
-         options = [[
-local flags = grain.options({ lr = 0.1, epochs = { default = 5, type = "integer" } }, { "--lr", "0.5" })
-flags]],
+            returns = "grain.History",
+         },
          evaluate = 'grain.evaluate(model, { data = loader, loss = grain.cross_entropy, metrics = { "accuracy" } }).accuracy',
       },
    },
