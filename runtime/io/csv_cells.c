@@ -140,18 +140,18 @@ static bool take_exponent(csv_cell *rest, decimal *d) {
 /* The nearest double, where one rounding of exact operands gives it (Clinger, 1990). A long double
  * extends that to 19 digits, unless rounding twice could differ: just halfway between doubles. */
 static bool round_quickly(decimal d, double *number) {
-    static const long double TENS[] = {1e0L,  1e1L,  1e2L,  1e3L,  1e4L,  1e5L,  1e6L,
-                                       1e7L,  1e8L,  1e9L,  1e10L, 1e11L, 1e12L, 1e13L,
-                                       1e14L, 1e15L, 1e16L, 1e17L, 1e18L, 1e19L, 1e20L,
-                                       1e21L, 1e22L, 1e23L, 1e24L, 1e25L, 1e26L, 1e27L};
+    static const double TENS[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                  1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                  1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     int power = abs(d.exponent);
     if (d.digits <= DBL_DIG && power <= 22) {
-        double mantissa = (double)(int64_t)d.mantissa, scale = (double)TENS[power];
+        double mantissa = (double)(int64_t)d.mantissa, scale = TENS[power];
         *number = d.exponent < 0 ? mantissa / scale : mantissa * scale;
         return true;
     }
     if (LDBL_MANT_DIG < 64 || d.digits > EXACT_DIGITS || power > 27) return false;
-    long double wide = d.exponent < 0 ? d.mantissa / TENS[power] : d.mantissa * TENS[power];
+    long double scale = (long double)TENS[power / 2] * TENS[power - power / 2];
+    long double wide = d.exponent < 0 ? d.mantissa / scale : d.mantissa * scale;
     *number = (double)wide;
     long double beyond = wide + (wide - *number);
     return wide == *number || beyond != (double)beyond;

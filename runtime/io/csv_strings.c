@@ -21,6 +21,7 @@ static bool grow_slots(csv_strings *s) {
     if (!GR_REQUIRE(s->count < INT32_MAX, "it has too many distinct strings")) return false;
     csv_slot *slots = calloc(count, sizeof *slots);
     if (!slots) return gr_fail_memory(count * sizeof *slots), false;
+    gr_prefer_huge_pages(slots, count * sizeof *slots);
     for (size_t i = 0; i < s->slot_count; i++) {
         if (!s->slots[i].number) continue;
         size_t place = s->slots[i].hash;

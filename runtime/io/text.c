@@ -3,21 +3,33 @@
 
 #include <iconv.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "kernels/kernel.h"
 #include "runtime/core/pool.h"
 #include "runtime/io/stream.h"
 
+enum { LARGE_BLOCK = 1 << 22 };
 enum { PIECE = 1 << 16, WITH_GZIP_HEADER = 16, UTF8_PER_BYTE = 4, LONGEST_ACCENTED_RUN = 3 };
 
 static const gr_span NO_TEXT = {NULL, NULL};
 
 static size_t size_of(gr_span text) { return (size_t)(text.end - text.begin); }
 
+void gr_prefer_huge_pages(void *block, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    size_t before = (uintptr_t)block % (size_t)sysconf(_SC_PAGESIZE);
+    if (bytes >= LARGE_BLOCK) madvise((char *)block - before, before + bytes, MADV_HUGEPAGE);
+#endif
+}
+
 static gr_span new_text(size_t bytes) {
     char *begin = gr_failed() ? NULL : gr_scratch(bytes + 1, 1);
-    return begin ? (gr_span){begin, begin + bytes} : NO_TEXT;
+    if (!begin) return NO_TEXT;
+    gr_prefer_huge_pages(begin, bytes);
+    return (gr_span){begin, begin + bytes};
 }
 
 static bool has_prefix(gr_span text, const char *prefix, size_t length) {
@@ -70,24 +82,23 @@ static gr_span decompress(gr_span packed, int64_t most) {
 
 /* ---- Encodings ---- */
 
-/* Converts into `out`, and shortens that to what was written. Returns where it stopped. */
-static char *convert(gr_span text, const char *encoding, gr_span *out) {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    size_t left = size_of(text), room = size_of(*out);
-    out->end = out->begin;
-    if (!GR_REQUIRE((intptr_t)converter != -1, "iconv knows no encoding \"%s\"", encoding))
-        return text.begin;
-    iconv(converter, &text.begin, &left, &out->end, &room);
-    if (left == 0) iconv(converter, NULL, NULL, &out->end, &room);
-    iconv_close(converter);
-    return text.begin;
+static bool open_converter(iconv_t *converter, const char *encoding) {
+    *converter = iconv_open("UTF-8", encoding);
+    return GR_REQUIRE((intptr_t)*converter != -1, "iconv knows no encoding \"%s\"", encoding);
 }
 
 static gr_span decode_as(gr_span text, const char *encoding) {
+    iconv_t converter;
     gr_span out = new_text(size_of(text) * UTF8_PER_BYTE);
-    if (out.begin && convert(text, encoding, &out) != text.end)
+    if (!out.begin || !open_converter(&converter, encoding)) return NO_TEXT;
+    size_t left = size_of(text), room = size_of(out);
+    out.end = out.begin;
+    iconv(converter, &text.begin, &left, &out.end, &room);
+    if (left == 0) iconv(converter, NULL, NULL, &out.end, &room);
+    else
         gr_fail("line %lld is not %s text; name the file's own with the option 'encoding'",
                 1 + (long long)gr_count_lines(out.begin, out.end), encoding);
+    iconv_close(converter);
     return out;
 }
 
@@ -111,13 +122,33 @@ static const char *other_script(gr_span text) {
     return text.begin;
 }
 
+static gr_span skip_ascii(gr_span text) {
+    for (uint64_t word; size_of(text) >= sizeof word; text.begin += sizeof word) {
+        memcpy(&word, text.begin, sizeof word);
+        if (word & 0x8080808080808080) break;
+    }
+    while (text.begin < text.end && is_ascii(*text.begin)) text.begin++;
+    return text;
+}
+
+/* The first byte that is not UTF-8, or the end. iconv is slow, so it is spared the ASCII. */
+static const char *first_invalid(gr_span text) {
+    iconv_t converter;
+    if (text.begin == text.end || !open_converter(&converter, "UTF-8")) return text.end;
+    for (; text.begin < text.end; text = skip_ascii(text)) {
+        char copy[256], *out = copy, *run = text.begin;
+        size_t left = 0, room = sizeof copy;
+        while (left < room && left < size_of(text) && !is_ascii(run[left])) left++;
+        iconv(converter, &text.begin, &left, &out, &room);
+        if (text.begin == run) break;
+    }
+    iconv_close(converter);
+    return text.begin;
+}
+
 static gr_span decode_narrow(gr_span text) {
-    gr_span rest = text;
-    while (rest.begin < rest.end && is_ascii(*rest.begin)) rest.begin++;
-    size_t mark = gr_pool_begin();
-    gr_span copy = new_text(size_of(rest));
-    const char *invalid = copy.begin ? convert(rest, "UTF-8", &copy) : text.end;
-    gr_pool_end(mark);
+    gr_span rest = skip_ascii(text);
+    const char *invalid = first_invalid(rest);
     if (invalid == text.end) return text;
     if (invalid == rest.begin && other_script(rest) == text.end)
         return decode_as(text, "WINDOWS-1252"); /* Latin-1, as spreadsheets write it */
@@ -147,10 +178,10 @@ static gr_span decode(gr_span text, const char *encoding) {
 gr_span gr_read_text(const char *path, const char *encoding, int64_t most_bytes) {
     gr_source source;
     if (!gr_open_source(&source, path)) return NO_TEXT;
-    char *bytes = within(source.size, most_bytes) ? gr_take_text(&source, source.size) : NULL;
+    gr_span text = within(source.size, most_bytes) ? new_text((size_t)source.size) : NO_TEXT;
+    bool taken = text.begin && gr_take(&source, text.begin, source.size);
     gr_close_source(&source);
-    if (!bytes) return NO_TEXT;
-    gr_span text = {bytes, bytes + source.size};
+    if (!taken) return NO_TEXT;
     if (STARTS(text, "\x1f\x8b")) text = decompress(text, most_bytes);
     if (!gr_failed()) text = decode(text, encoding);
     return gr_failed() ? NO_TEXT : text;

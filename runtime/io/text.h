@@ -28,6 +28,9 @@ static inline bool gr_keep_reading(void) {
     return !gr_failed();
 }
 
+/* For a large block that is used once, where page faults would cost as much as the work. */
+void gr_prefer_huge_pages(void *block, size_t bytes);
+
 /* How many line ends lie between two places. */
 int64_t gr_count_lines(const char *begin, const char *end);
 

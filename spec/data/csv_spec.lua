@@ -113,6 +113,10 @@ describe("read_csv", function()
       assert.raises("line 4 has 1 cell,", read, 'a,b\n"x\ny",1\n2\n3,4')
    end)
 
+   it("reads long runs of other scripts", function()
+      assert.equal(("字"):rep(500), grid("a,b\n1," .. ("字"):rep(500))[2][2])
+   end)
+
    it("names every column once", function()
       assert.same({ "column1", "x", "x.1", "x.2", "x.1.1" }, read(",x,x,x,x.1\n0,1,2,3,4").columns)
       assert.same({ { "a", "column2", "c" }, { 1, 2, 3 } }, grid("Title\na,,c\n1,2,3"))

@@ -14,6 +14,8 @@ local text = require "grain.plot.text"
 ---@field svg fun(self, svg: grain.Svg, width: number, height: number): number, number the size that it took
 
 local WIDEST_TEXT, TITLE_PIXELS = 100, 30
+--- About the width of a bold character, for each pixel of its size.
+local TITLE_CHARACTER = 0.62
 
 ---@param low integer
 ---@param high integer
@@ -67,7 +69,7 @@ end
 ---@param width number
 ---@param font_size number
 local function draw_title(svg, title, width, font_size)
-   title = title and text.cut(text.clean(title), width / font_size / 0.6)
+   title = title and text.cut(text.clean(title), width / font_size / TITLE_CHARACTER)
    svg:text(width / 2, TITLE_PIXELS * 0.65, title, { font_size = font_size, font_weight = "bold" })
 end
 
@@ -87,8 +89,11 @@ function Figure:svg(options)
       end
       local body, titled, top = Svg.new(), Svg.new(), panel.title and TITLE_PIXELS or 0
       local taken_width, taken_height = panel:svg(body, width, height - top)
+      local title_width = TITLE_CHARACTER * 14 * (text.width(panel.title or "") + 2)
+      local margin = math.ceil(math.max(math.min(title_width, width) - taken_width, 0) / 2)
+      taken_width = taken_width + 2 * margin
       draw_title(titled, panel.title, taken_width, 14)
-      titled:group({ transform = ("translate(0 %d)"):format(top) }, body)
+      titled:group({ transform = ("translate(%d %d)"):format(margin, top) }, body)
       page:group({ transform = ("translate(%d %d)"):format(x, y) }, titled)
       x = x + taken_width
       right, bottom = math.max(right, x), math.max(bottom, y + top + taken_height)

@@ -148,11 +148,11 @@ function Matrix:svg(svg, width)
    local size, name = #self.names, Svg.CHARACTER * text.widest(self.names)
    local left, top = 42 + name, 12
    local cell = math.min(72, math.max(width - left - 20, 100) / size)
-   local cells, bottom, slanted = Svg.new(), top + size * cell, name > cell * math.ceil(14 / cell)
+   local cells, bottom, slanted = Svg.new(), top + size * cell, name + 4 > cell * math.ceil(20 / cell)
    self:draw_cells(cells, cell)
    svg:group({ transform = ("translate(%d %d)"):format(left, top), shape_rendering = "crispEdges" }, cells)
    local faint = { text_anchor = "end", fill = Svg.FAINT_INK }
-   for i = 1, size, math.ceil((slanted and 18 or 14) / cell) do
+   for i = 1, size, math.ceil(20 / cell) do
       local middle = (i - 0.5) * cell
       svg:text(left - 7, top + middle, self.names[i], faint)
       if slanted then
