@@ -167,10 +167,11 @@ static void note_total(table *t, csv_cell word) {
 }
 
 static void survey(table *t) {
-    for (csv_scanner s = t->body; next_record(t, &s);) {
+    int *words = gr_scratch((size_t)t->width, sizeof *words); /* their columns, in one row */
+    for (csv_scanner s = t->body; words && next_record(t, &s);) {
         double *values = t->values + t->rows * t->width;
         t->lines[t->rows++] = s.line;
-        bool labelled = false;
+        int word_count = 0;
         for (int j = 0; j < t->width; j++) {
             csv_cell cell = s.buffer->cells[j];
             csv_value v = gr_csv_value(cell, t->options->decimal, t->options);
@@ -183,13 +184,15 @@ static void survey(table *t) {
                     note(&(v.doubtful ? c->doubtful : c->sure)[v.decimal == ','], cell, t->rows);
             } else if (v.kind == CSV_WORD) {
                 if (c->words++ == 0) c->word = (example){cell, t->rows};
-                if (!labelled) note_total(t, cell);
-                labelled = true;
-                values[j] = (double)gr_csv_intern(&t->strings, cell);
+                words[word_count++] = j;
+                gr_csv_expect(&t->strings, cell);
             } else {
                 c->placeholders += v.kind == CSV_PLACEHOLDER;
             }
         }
+        if (word_count > 0) note_total(t, s.buffer->cells[words[0]]);
+        for (int k = 0; k < word_count; k++)
+            values[words[k]] = (double)gr_csv_intern(&t->strings, s.buffer->cells[words[k]]);
     }
 }
 

@@ -89,6 +89,8 @@ typedef struct csv_strings {
 
 /* The index of a cell's text, which is added if it is new; -1 on failure. */
 int64_t gr_csv_intern(csv_strings *strings, csv_cell cell);
+/* Starts to fetch the memory that interning a cell will need, which is slow for many strings. */
+void gr_csv_expect(const csv_strings *strings, csv_cell cell);
 void gr_csv_free_strings(csv_strings *strings);
 
 static inline csv_cell csv_string(const csv_strings *strings, int64_t index) {

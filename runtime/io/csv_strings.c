@@ -9,11 +9,22 @@ typedef struct csv_slot {
     uint32_t hash, number; /* the index + 1, or 0 in a free slot */
 } csv_slot;
 
-/* FNV-1a. The seed is an address, so that no file can be made to collide everywhere. */
+/* The seed is an address, so that no file can be made to collide everywhere. */
 static uint32_t hash_of(const char *text, size_t length, const void *seed) {
-    uint64_t hash = (uintptr_t)seed;
-    for (size_t i = 0; i < length; i++) hash = (hash ^ (unsigned char)text[i]) * 0x100000001b3;
-    return (uint32_t)((hash * 0x9e3779b97f4a7c15) >> 32);
+    const uint64_t golden = 0x9e3779b97f4a7c15;
+    uint64_t hash = ((uintptr_t)seed + length) * golden, word;
+    for (; length >= sizeof word; text += sizeof word, length -= sizeof word) {
+        memcpy(&word, text, sizeof word);
+        hash = (hash ^ word) * golden;
+        hash = (hash ^ hash >> 32) * golden;
+    }
+    for (word = 0; length > 0; length--) word = word << 8 | (unsigned char)*text++;
+    return (uint32_t)(((hash ^ word) * golden) >> 32);
+}
+
+void gr_csv_expect(const csv_strings *s, csv_cell cell) {
+    uint32_t hash = hash_of(cell.begin, (size_t)(cell.end - cell.begin), s);
+    __builtin_prefetch(s->slots + (hash & (s->slot_count - 1)));
 }
 
 static bool grow_slots(csv_strings *s) {
@@ -37,10 +48,12 @@ static bool grow_slots(csv_strings *s) {
 /* Writes the text with single quotes for doubled ones and LF for line ends. Returns its length. */
 static size_t unquote(csv_cell cell, char *out) {
     size_t length = 0;
+    if (!cell.quoted)
+        return (size_t)((char *)mempcpy(out, cell.begin, (size_t)(cell.end - cell.begin)) - out);
     for (const char *at = cell.begin; at < cell.end;) {
         int line_end = gr_line_end(at, cell.end);
         out[length++] = (char)(line_end ? '\n' : *at);
-        at += line_end ? line_end : 1 + (cell.quoted && *at == '"');
+        at += line_end ? line_end : 1 + (*at == '"');
     }
     return length;
 }
