@@ -9,17 +9,21 @@ typedef struct csv_slot {
     uint32_t hash, number; /* the index + 1, or 0 in a free slot */
 } csv_slot;
 
+static uint64_t mix(uint64_t bits) {
+    const uint64_t golden = 0x9e3779b97f4a7c15;
+    bits *= golden;
+    return (bits ^ bits >> 32) * golden;
+}
+
 /* The seed is an address, so that no file can be made to collide everywhere. */
 static uint32_t hash_of(const char *text, size_t length, const void *seed) {
-    const uint64_t golden = 0x9e3779b97f4a7c15;
-    uint64_t hash = ((uintptr_t)seed + length) * golden, word;
+    uint64_t hash = mix((uintptr_t)seed + length), word;
     for (; length >= sizeof word; text += sizeof word, length -= sizeof word) {
         memcpy(&word, text, sizeof word);
-        hash = (hash ^ word) * golden;
-        hash = (hash ^ hash >> 32) * golden;
+        hash = mix(hash ^ word);
     }
     for (word = 0; length > 0; length--) word = word << 8 | (unsigned char)*text++;
-    return (uint32_t)(((hash ^ word) * golden) >> 32);
+    return (uint32_t)(mix(hash ^ word) >> 32);
 }
 
 void gr_csv_expect(const csv_strings *s, csv_cell cell) {
