@@ -37,8 +37,9 @@ static void free_object(h5_object *o) {
 }
 
 gr_h5_object *h5_unless_failed(h5_object *o) {
-    if (o && gr_failed()) h5_close(&o->is);
-    return o && !gr_failed() ? &o->is : NULL;
+    if (o && !gr_failed()) return &o->is;
+    if (o) h5_close(&o->is);
+    return NULL;
 }
 
 /* ---- Texts ---- */
