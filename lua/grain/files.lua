@@ -36,9 +36,8 @@ local LOAD = check.merge(SAVE, { into = into.TARGET, strict = check.boolean(true
 ---@return grain.Format?
 local function find_format(test)
    for _, name in ipairs(FORMATS) do
-      local module = "grain.files." .. name
-      local format = package.searchpath(module, package.path) and require(module)
-      if format and test(format) then
+      local format = require("grain.files." .. name)
+      if test(format) then
          return format
       end
    end
@@ -65,9 +64,13 @@ local function format_by_content(who, path)
    if head == "" then
       errors.raise("%s: %s: the file is empty", who, path)
    end
-   return find_format(function(format)
+   local found = find_format(function(format)
       return format.recognises(head)
-   end) or errors.raise("%s: %s: it is damaged, or in no format that grain reads", who, path)
+   end)
+   if not found then
+      errors.raise("%s: %s: it is damaged, or in no format that grain reads", who, path)
+   end
+   return found --[[@as grain.Format]]
 end
 
 --- Checks options, and parts those that every format takes from the format's own.

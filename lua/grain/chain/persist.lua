@@ -42,7 +42,7 @@ end
 
 --- Does all of a copy that can fail, and returns the function that does the rest.
 ---@param target grain.Tensor
----@param value grain.Tensor|grain.Unread
+---@param value any a tensor, or a `grain.Unread`
 ---@return fun()
 function persist.prepare_copy(target, value)
    if not handles.is_tensor(value) then

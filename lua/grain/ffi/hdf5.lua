@@ -220,7 +220,7 @@ end
 
 --- One string as a scalar, or a list of them.
 ---@param name string
----@param texts string|string[]
+---@param texts any
 ---@param width integer at least 1, and that of the longest
 ---@return grain.H5Object
 function Object:add_texts(name, texts, width)

@@ -54,7 +54,10 @@ function read.find(root, path, how)
       for name, bare in members_of(object, 1) do
          known[name], known[bare] = name, name
       end
-      object = object:open(known[step] or check.unknown(object:place(), "name", step, known), how)
+      if not known[step] then
+         check.unknown(object:place(), "name", step, known)
+      end
+      object = object:open(known[step], how)
    end
    return object.problem and refuse(object) or object
 end
@@ -201,6 +204,7 @@ local function read_object(object, seen, lazily, depth)
    local holder = {}
    seen[object.address] = holder
    for name, bare in members_of(object, depth) do
+      ---@type grain.H5Object, any
       local member, key = object:open(name), bare
       if object.is_ours then
          key = (name == bare and keys.key_of or keys.unescape)(bare)
