@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local comments = require "reference.comments"
 local describe = require "reference.describe"
+local entries = require "grain.entries"
 local examples = require "reference.examples"
 local fields = require "grain.repl.fields"
 local files = require "reference.files"
@@ -47,7 +48,7 @@ end
 
 --- Notes that an object's methods need entries, apart from those that every chain has.
 function Collection:meet(object, label)
-   for word, method in pairs(methods_of(object)) do
+   for word, method in entries(methods_of(object)) do
       if rawequal(method, grain.Chain[word]) or not (grain.Chain[word] and object.extend) then
          self.needed[method] = label:format(word)
       end
@@ -78,7 +79,7 @@ end
 --- The form of an op that writes in place, with the same example.
 function Collection:add_in_place(topic, entry)
    local name = topic.name .. "_"
-   local example = entry.in_place or entry[1]:gsub(":" .. topic.word .. "%(", ":" .. topic.word .. "_(")
+   local example = entry[1]:gsub(":" .. topic.word .. "%(", ":" .. topic.word .. "_(")
    local text = ("`%s`, written into its first argument. %s"):format(topic.word, topic.text)
    topic.in_place = self:add(name, self.values[name], { example, text = text })
 end
@@ -89,10 +90,8 @@ function Collection:add_section(section)
    local declared = section.class and self.types["grain." .. section.class] or {}
    section.topics, section.fields = {}, declared.fields or {}
    section.text, section.extras = section.text or declared.text, declared.extras or {}
-   for _, operator in
-      ipairs(section.operators_of and self.types["grain." .. section.operators_of].extras or {})
-   do
-      table.insert(section.extras, (operator:gsub("%b()", "(any)"):gsub(section.operators_of, section.class)))
+   for _, operator in ipairs(section.has_operators and self.types["grain.Tensor"].extras or {}) do
+      table.insert(section.extras, (operator:gsub("%b()", "(any)"):gsub("Tensor", section.class)))
    end
    for _, word in ipairs(check.names(section.entries)) do
       local name = methods and section.class .. ":" .. word or section.of .. "." .. word
@@ -128,10 +127,10 @@ return function(root)
          self:add_section(section)
       end
    end
-   for name in pairs(self.values) do
+   for name in entries(self.values) do
       self.needed[name] = name
    end
-   for key, name in pairs(self.needed) do
+   for key, name in entries(self.needed) do
       if not self.covered[key] then
          self:complain("%s has no entry in reference/entries/", name)
       end

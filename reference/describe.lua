@@ -2,6 +2,7 @@
 
 local check = require "grain.check"
 local comments = require "reference.comments"
+local entries = require "grain.entries"
 local examples = require "reference.examples"
 local ops = require "grain.ops"
 local schemas = require "grain.ffi.schemas"()
@@ -10,7 +11,7 @@ local show = require "grain.repl.show"
 local describe = {}
 
 local op_names = {}
-for name, op in pairs(ops.documented) do
+for name, op in entries(ops.documented) do
    op_names[op] = name
 end
 

@@ -1,6 +1,7 @@
 -- Completing an example and running it, to learn its result and which options its calls accept.
 
 local check = require "grain.check"
+local entries = require "grain.entries"
 local fixtures = require "reference.fixtures"
 local grain = require "grain"
 local show = require "grain.repl.show"
@@ -30,7 +31,7 @@ end
 --- A function may also check an inner table, such as a group of parameters. Its own has more defaults.
 local function count_defaults(rules)
    local count = 0
-   for _, rule in pairs(rules) do
+   for _, rule in entries(rules) do
       count = count + (rule.default ~= nil and 1 or 0)
    end
    return count

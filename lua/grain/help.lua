@@ -28,7 +28,7 @@ local function names_where(test)
    return found
 end
 
---- The documented classes whose methods an object has, the one with the fewest first.
+--- The documented classes whose methods an object has, the one with the most first.
 ---@param object any
 ---@return string[]
 local function classes_of(object)
@@ -61,19 +61,17 @@ local function topic_of_value(path, variable)
          return class .. ":" .. word
       end
    end
-   local meta = getmetatable(value)
-   local kind = type(meta) == "table" and rawget(meta, "__name")
-   local function grain_itself()
-      return require "grain"
+   if value == nil then
+      return nil
    end
-   local found = names_where(function(name)
-      return value ~= nil and name:find("^grain") and rawequal(fields.follow(name, grain_itself), value)
+   local kind = rawget(debug.getmetatable(value) or {}, "__name")
+   local itself = names_where(function(name)
+      return name:find("^grain") and rawequal(fields.follow(name, require), value)
    end)
-   return found[1]
-      or names_where(function(name)
-         return name:find("^grain%.") and last_word(name) == kind and kind:find("^%u")
-      end)[1]
-      or classes_of(value)[1]
+   local makers = names_where(function(name)
+      return last_word(name) == kind and name:find("^grain.*%.%u")
+   end)
+   return itself[1] or makers[1] or classes_of(value)[1] or classes_of(holder)[1]
 end
 
 --- Returns the best topic, if there is one, and others that may be meant.

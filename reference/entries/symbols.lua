@@ -105,7 +105,7 @@ return {
       parent = "Ops",
       sample = "input",
       text = "An expression. Every op and operator takes symbols as it takes tensors.",
-      operators_of = "Tensor",
+      has_operators = true,
       entries = {
          grad = 'product:sum():grad({ "w" }):infer_shape({ x = { 4, 3 }, w = { 3, 2 } }).w',
          results = "local first, second = input:unbind():results(2)",

@@ -40,6 +40,7 @@ describe("?name", function()
          ["x:item"] = "Tensor:item(",
          ["unset:sum"] = "grain.sum(",
          ["x"] = "Tensor\n",
+         ["x.shape"] = "Tensor\n",
          ["f"] = "grain.softmax(",
          ["model[1]"] = "grain.chain.Linear(",
          ["model:save"] = "Chain:save(path",
