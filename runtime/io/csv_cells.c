@@ -50,8 +50,9 @@ bool gr_csv_is_among(csv_cell cell, const csv_keyword *list, bool any_case) {
     if (cell.end - cell.begin >= (ptrdiff_t)sizeof word) return false;
     for (char *out = word; cell.begin < cell.end; cell.begin++)
         *out++ = (char)(any_case ? lower(*cell.begin) : *cell.begin);
-    for (const char *item = *list; *item; item = *++list)
-        if (*item == *word && memcmp(item, word, sizeof word) == 0) return true;
+    /* NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Branch): it misses the empty last word */
+    for (int i = 0; list[i][0]; i++)
+        if (list[i][0] == word[0] && memcmp(list[i], word, sizeof word) == 0) return true;
     return false;
 }
 

@@ -5,7 +5,8 @@
 local History = { __name = "History" }
 History.__index = History
 
---- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and validation together.
+--- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and
+--- validation together.
 ---@param options? table columns (those to draw, in one panel), and the options of `plot.line`
 ---@return grain.Figure
 function History:plot(options)
