@@ -73,9 +73,9 @@ static int columns_of(const gr_view *x) { return (int)x->shape[x->rank - 1]; }
 static void load(const job *j, char *matrix, const gr_view *x, int64_t batch) {
     int64_t first = gr_batch_offset(x, x, batch), rows = rows_of(x), bytes = j->element;
     for (int64_t column = 0; column < columns_of(x) && rows > 0; column++)
-        gr_move_run(matrix + column * rows * bytes, bytes,
+        gr_load_run(matrix + column * rows * bytes, x->dtype,
                     (const char *)x->data + (first + column * x->stride[x->rank - 1]) * bytes,
-                    x->stride[x->rank - 2] * bytes, bytes, rows);
+                    x->dtype, x->stride[x->rank - 2] * bytes, rows);
 }
 
 typedef enum keep { ALL, LOWER, UPPER } keep;

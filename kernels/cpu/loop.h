@@ -1,4 +1,4 @@
-/* Walking several strided operands together, in as few and as long runs as their layouts allow. */
+/* Walking several strided operands together, in blocks that suit their layouts. */
 #ifndef GRAIN_CPU_LOOP_H
 #define GRAIN_CPU_LOOP_H
 
@@ -6,10 +6,10 @@
 
 #define GR_LOOP_OPERANDS 4
 
-/* Axis 0 is the innermost. Steps are in bytes. */
+/* Axis 0 is the innermost, and steps are in bytes. A block lies in the first two axes. */
 typedef struct gr_loop {
     int rank, operands;
-    int64_t count;
+    int64_t count, block[2];
     int64_t size[GR_MAX_RANK], step[GR_MAX_RANK][GR_LOOP_OPERANDS];
     char *data[GR_LOOP_OPERANDS];
 } gr_loop;
@@ -18,26 +18,19 @@ typedef struct gr_loop {
  * at their last axis, and broadcast. */
 void gr_loop_over(gr_loop *loop, const gr_view *const *operands, int count);
 
-/* One run: `count` elements of each operand, from `at`, loop->step[0] apart. */
-typedef struct gr_run {
+/* Cuts the loop into blocks of up to side x side elements: several short rows, a piece of a long
+ * one, or a square if an operand is transposed. Returns how many there are. */
+int64_t gr_cut_loop(gr_loop *loop, int64_t side);
+
+/* `rows` x `columns` elements of each operand, from `at`. Along a row they are step[0] apart. */
+typedef struct gr_block {
     char *at[GR_LOOP_OPERANDS];
-    int64_t count, left;
+    int64_t columns, rows, left;
     int64_t index[GR_MAX_RANK];
-} gr_run;
+} gr_block;
 
-/*     for (gr_run run = gr_first_run(loop, range); run.count; gr_next_run(loop, &run)) */
-gr_run gr_first_run(const gr_loop *loop, gr_range range);
-
-static inline void gr_next_run(const gr_loop *loop, gr_run *run) {
-    run->left -= run->count;
-    run->count = gr_min(run->left, loop->size[0]);
-    if (run->left == 0) return;
-    for (int axis = 1; axis < loop->rank; axis++) {
-        for (int i = 0; i < GR_LOOP_OPERANDS; i++)
-            run->at[i] += loop->step[axis][i] - run->index[axis - 1] * loop->step[axis - 1][i];
-        run->index[axis - 1] = 0;
-        if (++run->index[axis] < loop->size[axis]) return;
-    }
-}
+/*     for (gr_first_block(loop, range, &block); block.left; gr_next_block(loop, &block)) */
+void gr_first_block(const gr_loop *loop, gr_range range, gr_block *block);
+void gr_next_block(const gr_loop *loop, gr_block *block);
 
 #endif

@@ -217,9 +217,9 @@ static gr_tensor *true_places(gr_tensor *mask) {
     for (int64_t i = 0; i < count; i++) found += flags[i];
     gr_tensor *places = gr_empty(GR_INTS(found), GR_INT64, GR_CPU);
     if (gr_failed()) return places;
-    int64_t *next = places->data;
-    for (int64_t i = 0; i < count; i++)
-        if (flags[i]) *next++ = i;
+    /* A place that is not wanted is overwritten: a branch on each flag would be mispredicted. */
+    for (int64_t i = 0, next = 0; next < found; next += flags[i++])
+        ((int64_t *)places->data)[next] = i;
     return gr_to_device(places, mask->device);
 }
 

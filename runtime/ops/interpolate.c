@@ -12,6 +12,24 @@ typedef struct interpolate_attrs {
     bool align_corners;
 } interpolate_attrs;
 
+/* ---- resample(x, places, weights): x is outer x length x inner, and the others taps x size ----
+ */
+
+static void resample_infer(gr_call *c) {
+    for (int i = 0; i < c->n_in; i++) c->in[i] = gr_contiguous(c->in[i]);
+    gr_output(c, GR_INTS(gr_size(c->in[0], 0), gr_size(c->in[1], 1), gr_size(c->in[0], 2)),
+              c->in[0]->dtype);
+}
+
+static void resample_decompose(gr_call *c) {
+    gr_tensor *neighbours = gr_index_select(c->in[0], 1, c->in[1]);
+    gr_return(c, gr_sum(gr_mul(neighbours, gr_unsqueeze(c->in[2], -1)), GR_INTS(1), false));
+}
+
+GR_OP(resample, .infer = resample_infer, .decompose = resample_decompose);
+
+/* ---- interpolate ---- */
+
 /* Where each of `size` results lies along an axis of `length` inputs, in float64. */
 static gr_tensor *sources(const interpolate_attrs *a, int64_t length, int64_t size,
                           gr_device device) {
@@ -37,12 +55,14 @@ static gr_tensor *resize(const interpolate_attrs *a, gr_tensor *x, int axis, int
         places =
             gr_add(places, gr_shift(gr_unsqueeze(gr_iota(taps, x->device), 1), taps == 4 ? -1 : 0));
     gr_tensor *within = gr_minimum(gr_maximum(places, gr_number(0)), gr_number((double)length - 1));
-    gr_tensor *values = gr_index_select(x, axis, within);
-    if (a->mode == NEAREST) return values;
+    if (a->mode == NEAREST) return gr_index_select(x, axis, within);
     gr_tensor *distances = gr_abs(gr_sub(at, places));
     gr_tensor *weights = a->mode == BICUBIC ? cubic(distances) : gr_one_minus(distances);
-    return gr_sum(gr_mul(values, gr_align_with(gr_cast(weights, x->dtype), x, axis)), GR_INTS(axis),
-                  false);
+    gr_ints shape = gr_shape(x);
+    shape.at[axis] = size;
+    return gr_reshape(GR_APPLY(resample, NULL, gr_three_axes(x, axis, axis + 1),
+                               gr_cast(within, GR_INT64), gr_cast(weights, x->dtype)),
+                      shape);
 }
 
 static bool check_mode(const interpolate_attrs *a, const gr_tensor *x) {

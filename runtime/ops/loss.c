@@ -118,12 +118,37 @@ LOSS(binary_cross_entropy, binary, "Minus the log-probability of yes-or-no targe
      GR_INPUT(weight, TENSOR, .optional = true), GR_REDUCTION(loss_attrs));
 
 /* Both terms have one sign, so nothing cancels at any magnitude. */
+static gr_tensor *weighted_logistic(gr_tensor *x, gr_tensor *yes, gr_tensor *no) {
+    return gr_sub(gr_neg(gr_times_log(yes, gr_log_sigmoid(x))),
+                  gr_times_log(no, gr_log_sigmoid(gr_neg(x))));
+}
+
+/* (g, x, t) to g (sigmoid(x) - t) */
+static void logistic_grad_decompose(gr_call *c) {
+    gr_tensor *x = c->in[1], *t = c->in[2];
+    gr_return(c, gr_mul(c->in[0], gr_sub(gr_mul(gr_one_minus(t), gr_sigmoid(x)),
+                                         gr_mul(t, gr_sigmoid(gr_neg(x))))));
+}
+GR_OP(logistic_loss_grad, .infer = gr_infer_float, .decompose = logistic_grad_decompose,
+      .elementwise = true);
+
+static void logistic_decompose(gr_call *c) {
+    gr_return(c, weighted_logistic(c->in[0], c->in[1], gr_one_minus(c->in[1])));
+}
+
+static void logistic_vjp(gr_vjp *v) {
+    gr_tensor *g = v->grad_out[0], *x = v->in[0];
+    if (v->needs[0]) v->grad_in[0] = GR_APPLY(logistic_loss_grad, NULL, g, x, v->in[1]);
+    if (v->needs[1]) v->grad_in[1] = gr_neg(gr_mul(g, x));
+}
+GR_OP(logistic_loss, .infer = gr_infer_float, .decompose = logistic_decompose, .vjp = logistic_vjp,
+      .saves = GR_ALL_IN, .elementwise = true);
+
 static gr_tensor *binary_from_logits(pair p) {
     gr_check_within(p.target, 0, 1, "targets must be from 0 to 1");
-    gr_tensor *yes =
-        gr_times_log(p.pos_weight ? gr_mul(p.target, p.pos_weight) : p.target, gr_log_sigmoid(p.x));
-    gr_tensor *no = gr_times_log(gr_one_minus(p.target), gr_log_sigmoid(gr_neg(p.x)));
-    return gr_sub(gr_neg(yes), no);
+    return p.pos_weight
+               ? weighted_logistic(p.x, gr_mul(p.target, p.pos_weight), gr_one_minus(p.target))
+               : GR_APPLY(logistic_loss, NULL, p.x, p.target);
 }
 LOSS(binary_cross_entropy_with_logits, binary_from_logits,
      "binary_cross_entropy of sigmoid, in one stable step.", logits,

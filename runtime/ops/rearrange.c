@@ -16,20 +16,36 @@ static void return_copy(gr_call *c, gr_tensor *y) {
 
 /* ---- flip and roll ---- */
 
-gr_tensor *gr_flip(gr_tensor *x, gr_ints axes) {
-    unsigned chosen;
-    if (!gr_check_axes(axes, x->rank, &chosen)) return gr_poison();
+/* The attributes of reverse_axes are a set of axes, as bits. */
+extern const gr_op gr_op_reverse_axes;
+
+static void reverse_infer(gr_call *c) { gr_output(c, gr_shape(c->in[0]), c->in[0]->dtype); }
+
+static void reverse_decompose(gr_call *c) {
+    gr_tensor *x = c->in[0];
     for (int axis = 0; axis < x->rank && gr_numel(x) > 0; axis++) {
         int64_t size = x->shape[axis];
-        if (chosen >> axis & 1 && size > 1)
+        if (*(const unsigned *)c->attrs >> axis & 1 && size > 1)
             x = gr_index_select(x, axis,
                                 gr_sub(gr_number((double)size - 1), gr_iota(size, x->device)));
     }
-    return x;
+    return_copy(c, x);
+}
+
+static void reverse_vjp(gr_vjp *v) {
+    v->grad_in[0] = GR_APPLY(reverse_axes, v->attrs, v->grad_out[0]);
+}
+
+GR_OP(reverse_axes, .attrs_size = sizeof(unsigned), .infer = reverse_infer,
+      .decompose = reverse_decompose, .vjp = reverse_vjp);
+
+gr_tensor *gr_flip(gr_tensor *x, gr_ints axes) {
+    unsigned chosen;
+    return gr_check_axes(axes, x->rank, &chosen) ? GR_APPLY(reverse_axes, &chosen, x) : gr_poison();
 }
 
 static void flip_decompose(gr_call *c) {
-    return_copy(c, gr_flip(c->in[0], ((const rearrange_attrs *)c->attrs)->axis));
+    gr_return(c, gr_flip(c->in[0], ((const rearrange_attrs *)c->attrs)->axis));
 }
 
 GR_OP(flip, .doc = "A copy in reverse order along some axes, or all.",

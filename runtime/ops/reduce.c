@@ -1,23 +1,20 @@
 /* Reductions. However the axes are chosen, kernels see only outer x reduced x inner, row-major. */
 #include "runtime/ops/reduce.h"
 
+#include "kernels/reduction.h"
+
 enum { FAST, PRECISE };
 
 /* ---- The kernels' side ---- */
 
-typedef struct middle_attrs {
-    gr_reducer_attrs kernel;
-    gr_dtype dtype;
-} middle_attrs;
-
 static void middle_infer(gr_call *c) {
     c->in[0] = gr_contiguous(c->in[0]);
     gr_output(c, GR_INTS(gr_size(c->in[0], 0), gr_size(c->in[0], 2)),
-              ((const middle_attrs *)c->attrs)->dtype);
+              ((const gr_middle_attrs *)c->attrs)->dtype);
 }
 
-GR_OP(reduce_middle, .attrs_size = sizeof(middle_attrs), .infer = middle_infer);
-GR_OP(locate_middle, .attrs_size = sizeof(middle_attrs), .infer = middle_infer);
+GR_OP(reduce_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer);
+GR_OP(locate_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer);
 
 gr_tensor *gr_three_axes(gr_tensor *x, int first, int end) {
     if (gr_failed()) return gr_poison();
@@ -27,7 +24,7 @@ gr_tensor *gr_three_axes(gr_tensor *x, int first, int end) {
 }
 
 /* Applies one of those two to the axes of `x` from `first` up to `end`, which become size 1. */
-static gr_tensor *over_run(const gr_op *op, middle_attrs a, gr_tensor *x, int first, int end) {
+static gr_tensor *over_run(const gr_op *op, gr_middle_attrs a, gr_tensor *x, int first, int end) {
     if (gr_failed()) return gr_poison();
     gr_ints shape = gr_shape(x);
     for (int axis = first; axis < end; axis++) shape.at[axis] = 1;
@@ -71,7 +68,8 @@ static void reduce_into(gr_call *c, gr_reducer reducer) {
              first > 0 && (a->reduced >> order.at[first - 1] & 1 || gr_size(x, first - 1) == 1);)
             first--;
         if (gr_product_of(x->shape + first, end - first) != 1)
-            x = over_run(&gr_op_reduce_middle, (middle_attrs){{reducer}, wide}, x, first, end);
+            x = over_run(&gr_op_reduce_middle,
+                         (gr_middle_attrs){{reducer}, wide, a->mode == PRECISE}, x, first, end);
     }
     x = gr_unpermute(x, order);
     if (gr_failed()) return;
@@ -169,7 +167,7 @@ static gr_tensor *locate(gr_tensor *x, gr_reducer reducer, int axis, bool keepdi
     bool all = axis == GR_NO_AXIS || x->rank == 0;
     unsigned reduced = all ? ~0U : 1U << axis;
     if (!gr_check_not_empty(x, gr_reduced_count(x, reduced))) return gr_poison();
-    gr_tensor *places = over_run(&gr_op_locate_middle, (middle_attrs){{reducer}, GR_INT64},
+    gr_tensor *places = over_run(&gr_op_locate_middle, (gr_middle_attrs){{reducer}, GR_INT64},
                                  gr_detach(x), all ? 0 : axis, all ? x->rank : axis + 1);
     return gr_reshape(places, gr_reduced_shape(x, reduced, keepdim));
 }

@@ -36,19 +36,28 @@ static void log_softmax_decompose(gr_call *c) {
     gr_return(c, gr_cast(gr_sub(x, gr_log(row_total(c, gr_exp(x)))), c->in[0]->dtype));
 }
 
+/* ---- The gradients, from the incoming one, g, and the result, y ---- */
+
+static void grad_infer(gr_call *c) { gr_output_like(c, c->in[1], c->in[1]->dtype); }
+
 /* y (g - sum(g y)) */
-static void softmax_vjp(gr_vjp *v) {
-    gr_tensor *g = v->grad_out[0], *y = v->out[0];
-    v->grad_in[0] = gr_mul(y, gr_sub(g, gr_sum(gr_mul(g, y), axis_of(v->attrs), true)));
+static void softmax_grad_decompose(gr_call *c) {
+    gr_tensor *g = c->in[0], *y = c->in[1];
+    gr_return(c, gr_mul(y, gr_sub(g, gr_sum(gr_mul(g, y), axis_of(c->attrs), true))));
 }
 
 /* g - exp(y) sum(g) */
-static void log_softmax_vjp(gr_vjp *v) {
-    gr_tensor *g = v->grad_out[0];
-    v->grad_in[0] = gr_sub(g, gr_mul(gr_exp(v->out[0]), gr_sum(g, axis_of(v->attrs), true)));
+static void log_softmax_grad_decompose(gr_call *c) {
+    gr_tensor *g = c->in[0], *y = c->in[1];
+    gr_return(c, gr_sub(g, gr_mul(gr_exp(y), gr_sum(g, axis_of(c->attrs), true))));
 }
 
 #define SOFTMAX(id, text)                                                                          \
+    GR_OP(id##_grad, .attrs_size = sizeof(gr_axis_attrs), .infer = grad_infer,                     \
+          .decompose = id##_grad_decompose);                                                       \
+    static void id##_vjp(gr_vjp *v) {                                                              \
+        v->grad_in[0] = GR_APPLY(id##_grad, v->attrs, v->grad_out[0], v->out[0]);                  \
+    }                                                                                              \
     GR_OP(id, .doc = (text),                                                                       \
           GR_PARAMS(GR_INPUT(x, TENSOR),                                                           \
                     GR_ATTR(gr_axis_attrs, axis, AXIS, .optional = true, .fallback = -1)),         \

@@ -21,6 +21,29 @@ static gr_tensor *flat_power(gr_tensor *x, double p) {
                     gr_pow(gr_where(zero, gr_number(1), x), gr_number(p)));
 }
 
+/* ---- Sums of squares, in one pass where they run along the rows of a row-major tensor ---- */
+
+static void row_squares_infer(gr_call *c) {
+    gr_output(c, GR_INTS(gr_size(c->in[0], 0)), c->in[0]->dtype);
+}
+
+static void row_squares_decompose(gr_call *c) {
+    gr_return(c, gr_sum(gr_square(c->in[0]), GR_INTS(1), false));
+}
+
+GR_OP(row_squares, .infer = row_squares_infer, .decompose = row_squares_decompose);
+
+static gr_tensor *sum_of_squares(gr_tensor *x, gr_ints axes, bool keepdim) {
+    unsigned reduced;
+    if (!gr_check_axes(axes, x->rank, &reduced)) return gr_poison();
+    int first = reduced ? __builtin_ctz(reduced) : 0;
+    if (!gr_is_contiguous(x) || reduced + (1U << first) != 1U << x->rank)
+        return gr_sum(gr_square(x), axes, keepdim);
+    gr_tensor *rows =
+        gr_reshape(x, GR_INTS(gr_product_of(x->shape, first), gr_reduced_count(x, reduced)));
+    return gr_reshape(GR_APPLY(row_squares, NULL, rows), gr_reduced_shape(x, reduced, keepdim));
+}
+
 /* ---- Spread ---- */
 
 /* In two passes: the mean of squares less the squared mean would cancel. */
@@ -28,7 +51,7 @@ gr_tensor *gr_var(gr_tensor *x, gr_ints axes, double correction, bool keepdim) {
     unsigned reduced;
     if (!gr_check_axes(axes, x->rank, &reduced)) return gr_poison();
     gr_tensor *wide = as_wide_float(x);
-    gr_tensor *squares = gr_sum(gr_square(gr_sub(wide, gr_mean(wide, axes, true))), axes, keepdim);
+    gr_tensor *squares = sum_of_squares(gr_sub(wide, gr_mean(wide, axes, true)), axes, keepdim);
     double freedom = fmax((double)gr_reduced_count(x, reduced) - correction, 0);
     return gr_cast(gr_div(squares, gr_number(freedom)), gr_as_float(x->dtype));
 }
@@ -58,7 +81,7 @@ GR_OP(std, .doc = "The standard deviation: the square root of `var`.", WITH_OPTI
 
 static gr_tensor *wide_norm(gr_tensor *x, gr_ints axes, double p, bool keepdim) {
     if (isnan(p)) return gr_fail("'p' must not be NaN");
-    if (p == 2) return flat_power(gr_sum(gr_square(x), axes, keepdim), 0.5);
+    if (p == 2) return flat_power(sum_of_squares(x, axes, keepdim), 0.5);
     if (p == 1) return gr_sum(gr_abs(x), axes, keepdim);
     if (p == 0) return gr_sum(gr_abs(gr_sign(x)), axes, keepdim);
     if (isinf(p))

@@ -1,55 +1,84 @@
 /* Elementwise kernels: each formula becomes a loop over dense arrays of a compute dtype, and one
  * driver feeds it, converting in tiles whatever is strided, broadcast or of another dtype. */
-#include "kernels/cpu/convert.h"
-#include "kernels/cpu/loop.h"
-#include "kernels/cpu/vector/vec.h"
+#include "kernels/cpu/vector/planes.h"
 /* Last, since its type-generic macros rename the functions of <math.h>. */
 #include "kernels/common/formulas.h"
 
 typedef void span_fn(void *out, const void *const *in, int64_t count, gr_constants constants);
 
+/* For a block in which one of two inputs has one value for each row, and the rest are dense. */
+typedef void rows_fn(const gr_loop *loop, const gr_block *block);
+
 typedef struct job {
     gr_loop loop;
+    int64_t blocks;
     span_fn *span;
+    rows_fn *rows; /* or NULL */
     gr_constants constants;
     gr_dtype compute, dtypes[GR_LOOP_OPERANDS];
 } job;
 
+/* An input's tile is loaded again only when the block holds other elements. So a number, or a row
+ * that is broadcast down a matrix, is loaded once. */
 static void map_part(void *context, gr_part part) {
     const job *j = context;
-    const gr_loop *loop = &j->loop;
-    const int64_t *step = loop->step[0];
     gr_tile tiles[GR_LOOP_OPERANDS];
-    const char *repeated[GR_LOOP_OPERANDS] = {0}; /* the element that a tile is full of */
-    bool direct[GR_LOOP_OPERANDS] = {0}, all_direct = true;
-    for (int i = 0; i < loop->operands; i++)
-        all_direct &= direct[i] =
-            j->dtypes[i] == j->compute && step[i] == gr_dtype_size(j->compute);
-
-    for (gr_run run = gr_first_run(loop, gr_share(loop->count, GR_TILE, part)); run.count;
-         gr_next_run(loop, &run)) {
-        for (int64_t done = 0, count; done < run.count; done += count) {
-            count = all_direct ? run.count : gr_min(GR_TILE, run.count - done);
-            const void *in[GR_LOOP_OPERANDS];
-            for (int i = 1; i < loop->operands; i++) {
-                const char *from = run.at[i] + done * step[i];
-                in[i - 1] = direct[i] ? (const void *)from : &tiles[i];
-                if (direct[i] || repeated[i] == from) continue;
-                gr_load_run(&tiles[i], j->compute, from, j->dtypes[i], step[i],
-                            step[i] ? count : gr_min(GR_TILE, loop->size[0]));
-                repeated[i] = step[i] ? NULL : from;
-            }
-            char *to = run.at[0] + done * step[0];
-            j->span(direct[0] ? (void *)to : &tiles[0], in, count, j->constants);
-            if (!direct[0]) gr_store_run(to, j->dtypes[0], step[0], &tiles[0], j->compute, count);
+    gr_plane loaded[GR_LOOP_OPERANDS] = {0};
+    gr_block block;
+    for (gr_first_block(&j->loop, gr_share(j->blocks, 1, part), &block); block.left;
+         gr_next_block(&j->loop, &block)) {
+        if (j->rows) {
+            j->rows(&j->loop, &block);
+            continue;
         }
+        const void *in[GR_LOOP_OPERANDS];
+        for (int i = 1; i < j->loop.operands; i++) {
+            gr_plane x = gr_plane_of(&j->loop, &block, i, j->dtypes[i]);
+            bool direct = gr_is_array(&x, j->compute);
+            in[i - 1] = direct ? (void *)x.data : &tiles[i];
+            if (direct || (x.data == loaded[i].data && x.columns == loaded[i].columns &&
+                           x.rows <= loaded[i].rows))
+                continue;
+            gr_load_plane(&tiles[i], j->compute, &x);
+            loaded[i] = x;
+        }
+        gr_plane out = gr_plane_of(&j->loop, &block, 0, j->dtypes[0]);
+        bool direct = gr_is_array(&out, j->compute);
+        j->span(direct ? (void *)out.data : &tiles[0], in, out.rows * out.columns, j->constants);
+        if (!direct) gr_store_plane(&out, &tiles[0], j->compute);
     }
+}
+
+/* Whether every operand is one dense array, which needs no tile. */
+static bool is_plain(const job *j) {
+    bool plain = j->loop.rank == 1;
+    for (int i = 0; i < j->loop.operands; i++)
+        plain &= j->dtypes[i] == j->compute && j->loop.step[0][i] == gr_dtype_size(j->compute);
+    return plain;
+}
+
+static void plain_part(void *context, gr_part part) {
+    const job *j = context;
+    gr_range share = gr_share(j->loop.count, 4L * LANES, part);
+    int64_t skip = share.begin * gr_dtype_size(j->compute);
+    const void *in[GR_LOOP_OPERANDS];
+    for (int i = 1; i < j->loop.operands; i++) in[i - 1] = j->loop.data[i] + skip;
+    j->span(j->loop.data[0] + skip, in, share.end - share.begin, j->constants);
+}
+
+static bool suits_rows(const job *j) {
+    const int64_t *step = j->loop.step[0], size = gr_dtype_size(j->compute);
+    bool suits = j->loop.size[0] >= 4L * LANES && step[0] == size &&
+                 gr_min(step[1], step[2]) == 0 && gr_max(step[1], step[2]) == size;
+    for (int i = 0; i < j->loop.operands; i++) suits &= j->dtypes[i] == j->compute;
+    return suits;
 }
 
 typedef struct formula {
     span_fn *span;
     int cost; /* in passes over a float */
     bool has_constants;
+    rows_fn *rows;
 } formula;
 
 static void map(const gr_launch *k) {
@@ -62,7 +91,10 @@ static void map(const gr_launch *k) {
     for (int i = 0; i < k->n_in; i++) operands[i + 1] = k->in[i];
     for (int i = 0; i <= k->n_in; i++) j.dtypes[i] = operands[i]->dtype;
     gr_loop_over(&j.loop, operands, k->n_in + 1);
-    gr_parallel(gr_parts(k, j.loop.count * f->cost), map_part, &j);
+    bool plain = is_plain(&j);
+    j.rows = f->rows && suits_rows(&j) ? f->rows : NULL;
+    if (!plain) j.blocks = gr_cut_loop(&j.loop, GR_TILE_SIDE);
+    gr_parallel(gr_parts(k, j.loop.count * f->cost), plain ? plain_part : map_part, &j);
 }
 
 /* add and sub may come with scales as further inputs, and then they decompose. */
@@ -104,6 +136,27 @@ GR_INTEGER_FORMULAS(INTEGERS)
 GR_COMMON_FORMULAS_WITH_CONSTANTS(FLOATS_WITH_CONSTANTS)
 GR_COMMON_FORMULAS_WITH_CONSTANTS(INTEGERS_WITH_CONSTANTS)
 GR_FLOAT_FORMULAS_WITH_CONSTANTS(FLOATS_WITH_CONSTANTS)
+
+/* Plain arithmetic is so cheap that filling a tile with each row's value would double its cost. */
+#define BY_ROWS(name, op)                                                                          \
+    static void name##_rows(const gr_loop *loop, const gr_block *block) {                          \
+        for (int64_t row = 0, count = block->columns; row < block->rows; row++) {                  \
+            float *y = (float *)(block->at[0] + row * loop->step[1][0]);                           \
+            const float *a = (float *)(block->at[1] + row * loop->step[1][1]), first = *a;         \
+            const float *b = (float *)(block->at[2] + row * loop->step[1][2]), second = *b;        \
+            if (loop->step[0][1] == 0)                                                             \
+                EACH_VECTOR(0, count, vec_store_upto(y + c, first op vec_load_upto(b + c, left), left)); \
+            else                                                                                   \
+                EACH_VECTOR(0, count, vec_store_upto(y + c, vec_load_upto(a + c, left) op second, left)); \
+        }                                                                                          \
+    }                                                                                              \
+    GR_CPU_KERNEL_AS(name##_by_rows, name, GR_ONLY(GR_FLOAT32), map, only_unscaled, .tuned = true, \
+                     .data = &(const formula){name##_f32_span, 1, false, name##_rows})
+
+BY_ROWS(add, +);
+BY_ROWS(sub, -);
+BY_ROWS(mul, *);
+BY_ROWS(div, /);
 /* clang-format on */
 
 /* ---- The float32 formulas that do call it, again on vectors ---- */
@@ -136,6 +189,30 @@ GR_INLINE vec softplus(vec x, float beta) {
 
 GR_INLINE vec floored(vec logarithm) { return vec_raise(vec_of(-100), logarithm); }
 
+/* -t log(sigmoid(x)) - (1 - t) log(sigmoid(-x)), in which a term that weighs nothing is zero. */
+GR_INLINE vec logistic_loss(vec x, vec t) {
+    vec size = vec_where(x > 0, x, -x), wrong = vec_where(x > 0, 1 - t, t);
+    return vec_where(wrong == 0, wrong, wrong * size) + vec_log1p(vec_exp(-size));
+}
+
+GR_INLINE vec logistic_slope(vec x, vec t) {
+    vec lesser = vec_sigmoid(vec_where(x > 0, -x, x));
+    return vec_where(x > 0, (1 - t) - lesser, lesser - t);
+}
+
+/* As GR_CLAMP, whose tests the compiler turns into branches. */
+GR_INLINE vec clamped(vec x, vec low, vec high) {
+    x = vec_where(x != x, x, vec_above(x, low));
+    return vec_where(x != x, x, vec_below(x, high));
+}
+
+VEC_MATH(log2, u10)
+VEC_MATH(log10, u10)
+VEC_MATH(tan, u35)
+VEC_MATH(asin, u35)
+VEC_MATH(acos, u35)
+VEC_MATH(atan, u35)
+
 /* SLEEF's NaN has every bit set, which LuaJIT reads as nil. */
 GR_INLINE vec with_plain_nans(vec x) { return vec_where(x == x, x, vec_of(NAN)); }
 
@@ -152,9 +229,11 @@ GR_INLINE vec log1p_of_any(vec x) {
                                    gr_constants k) {                                               \
         __attribute__((unused)) float p = (float)k.p, q = (float)k.q;                              \
         OPERAND(float, a, 0, operands); OPERAND(float, b, 1, operands);                            \
+        OPERAND(float, c, 2, operands);                                                            \
         for (int64_t i = 0; i < count; i += LANES) {                                               \
             __attribute__((unused)) vec a = vec_load_upto(as + i, count - i),                      \
-                                        b = vec_load_upto(bs + i, count - i);                      \
+                                        b = vec_load_upto(bs + i, count - i),                      \
+                                        c = vec_load_upto(cs + i, count - i);                      \
             vec_store_upto((float *)out + i, with_plain_nans(expression), count - i);              \
         }                                                                                          \
     }                                                                                              \
@@ -163,15 +242,24 @@ GR_INLINE vec log1p_of_any(vec x) {
 #define VECTOR_SPAN(...) VECTOR_SPAN_OF(false, __VA_ARGS__)
 #define VECTOR_SPAN_WITH_CONSTANTS(...) VECTOR_SPAN_OF(true, __VA_ARGS__)
 
+VECTOR_SPAN(clamp, 3, clamped(a, b, c));
 VECTOR_SPAN(exp, 1, vec_exp(a));
 VECTOR_SPAN(expm1, 1, vec_expm1(a));
 VECTOR_SPAN(log, 1, vec_log(a));
+VECTOR_SPAN(log2, 1, vec_log2(a));
+VECTOR_SPAN(log10, 1, vec_log10(a));
 VECTOR_SPAN(log1p, 1, log1p_of_any(a));
 VECTOR_SPAN(log_loss, 2, (b - 1) * floored(vec_log1p(-a)) - b * floored(vec_log(a)));
+VECTOR_SPAN(logistic_loss, 2, logistic_loss(a, b));
+VECTOR_SPAN(logistic_loss_grad, 3, a * logistic_slope(b, c));
 VECTOR_SPAN(power, 2, vec_pow(a, b));
 VECTOR_SPAN(erf, 1, vec_erf(a));
 VECTOR_SPAN(sin, 1, vec_sin(a));
 VECTOR_SPAN(cos, 1, vec_cos(a));
+VECTOR_SPAN(tan, 1, vec_tan(a));
+VECTOR_SPAN(asin, 1, vec_asin(a));
+VECTOR_SPAN(acos, 1, vec_acos(a));
+VECTOR_SPAN(atan, 1, vec_atan(a));
 VECTOR_SPAN(tanh, 1, vec_tanh(a));
 VECTOR_SPAN(sigmoid, 1, vec_sigmoid(a));
 VECTOR_SPAN(silu, 1, a / (1 + vec_exp(-a)));

@@ -19,20 +19,37 @@ static void uniform(const gr_launch *k, const uint32_t *words, gr_tile *values, 
 }
 
 /* Box and Muller's transform makes a pair from each pair. */
-static void normal(const gr_launch *k, const uint32_t *words, gr_tile *values, int64_t count) {
+static void normal_doubles(const uint32_t *words, double *values, int64_t count) {
     for (int64_t i = 0; i < count; i += 2) {
-        if (k->dtype == GR_FLOAT64) {
-            double radius = sqrt(-2 * log(1 - gr_unit_double(words + 2 * i))),
-                   angle = TAU * gr_unit_double(words + 2 * i + 2);
-            values->f64[i] = radius * cos(angle);
-            values->f64[i + 1] = radius * sin(angle);
-        } else {
-            float radius = sqrtf(-2 * logf(1 - gr_unit_float(words[i], 24))),
-                  angle = (float)TAU * gr_unit_float(words[i + 1], 24);
-            values->f32[i] = radius * cosf(angle);
-            values->f32[i + 1] = radius * sinf(angle);
-        }
+        double radius = sqrt(-2 * log(1 - gr_unit_double(words + 2 * i))),
+               angle = TAU * gr_unit_double(words + 2 * i + 2);
+        values[i] = radius * cos(angle);
+        values[i + 1] = radius * sin(angle);
     }
+}
+
+static void normal_floats(const uint32_t *words, float *values, int64_t count) {
+    float first[GR_TILE / 2], second[GR_TILE / 2];
+    int64_t pairs = gr_ceil_div(count, 2);
+    for (int64_t i = 0; i < pairs; i++) {
+        first[i] = gr_unit_float(words[2 * i], 24);
+        second[i] = gr_unit_float(words[2 * i + 1], 24);
+    }
+    for (int64_t i = 0; i < pairs; i += LANES) {
+        vec radius = vec_sqrt(-2 * vec_log(1 - vec_load_upto(first + i, pairs - i)));
+        vec angle = (float)TAU * vec_load_upto(second + i, pairs - i);
+        vec_store(first + i, radius * vec_cos(angle));
+        vec_store(second + i, radius * vec_sin(angle));
+    }
+    for (int64_t i = 0; i < pairs; i++) {
+        values[2 * i] = first[i];
+        values[2 * i + 1] = second[i];
+    }
+}
+
+static void normal(const gr_launch *k, const uint32_t *words, gr_tile *values, int64_t count) {
+    if (k->dtype == GR_FLOAT64) normal_doubles(words, values->f64, count);
+    else normal_floats(words, values->f32, count);
 }
 
 /* The high half of a 128-bit product; its bias is at most range / 2^64. */
@@ -59,21 +76,52 @@ typedef struct distribution {
     shape_fn *shape;
 } distribution;
 
+/* A word in the low half of each lane. The high halves are ignored. */
+typedef uint64_t wide_words __attribute__((vector_size(sizeof(vec))));
+
+GR_INLINE wide_words times(wide_words x, uint32_t factor) {
+#if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
+    return (wide_words)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
+#elif GR_ISA == GR_ISA_AVX2
+    return (wide_words)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
+#else
+    for (int i = 0; i < LANES / 2; i++) x[i] = (uint64_t)(uint32_t)x[i] * factor;
+    return x;
+#endif
+}
+
+/* gr_philox on vectors: four words for each of `count` blocks of this draw, and perhaps a few more.
+ */
+static void fill_words(const gr_launch *k, uint32_t *words, int64_t first, int64_t count) {
+    const uint64_t *generator = k->in[0]->data, seed = generator[0];
+    wide_words block, draw = (wide_words){0} + generator[1];
+    for (int i = 0; i < LANES / 2; i++) block[i] = (uint64_t)(first + i);
+    for (int64_t done = 0; done < count; done += LANES / 2, block += LANES / 2) {
+        wide_words w0 = block, w1 = block >> 32, w2 = draw, w3 = draw >> 32;
+#pragma GCC unroll 10
+        for (uint64_t round = 0; round < 10; round++) {
+            wide_words left = times(w0, 0xD2511F53), right = times(w2, 0xCD9E8D57);
+            w0 = right >> 32 ^ (w1 ^ (seed + round * 0x9E3779B9));
+            w2 = left >> 32 ^ (w3 ^ ((seed >> 32) + round * 0xBB67AE85));
+            w1 = right;
+            w3 = left;
+        }
+        wide_words low = (w0 & UINT32_MAX) | w1 << 32, high = (w2 & UINT32_MAX) | w3 << 32;
+        for (int i = 0; i < LANES / 2; i++)
+            memcpy(words + 4 * (done + i), (uint64_t[]){low[i], high[i]}, 4 * sizeof *words);
+    }
+}
+
 static void draw_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
-    const uint64_t *generator = k->in[0]->data;
     gr_dtype compute = gr_compute_dtype(k->dtype);
     int64_t size = gr_dtype_size(k->dtype), per_block = compute == GR_FLOAT32 ? 4 : 2;
     gr_range share = gr_share(gr_count(k->out[0]), GR_TILE, part);
     for (int64_t first = share.begin; first < share.end; first += GR_TILE) {
-        int64_t count = gr_min(GR_TILE, share.end - first), blocks = gr_ceil_div(count, per_block);
-        uint64_t seed = generator[0], draw = generator[1], start = (uint64_t)(first / per_block);
+        int64_t count = gr_min(GR_TILE, share.end - first);
         uint32_t words[2 * GR_TILE];
         gr_tile values;
-        for (int64_t i = 0; i < blocks; i++) {
-            gr_random_block block = gr_philox(seed, draw, start + (uint64_t)i);
-            for (int w = 0; w < 4; w++) words[4 * i + w] = block.word[w];
-        }
+        fill_words(k, words, first / per_block, gr_ceil_div(count, per_block));
         ((const distribution *)k->kernel->data)->shape(k, words, &values, count);
         gr_store_run((char *)k->out[0]->data + first * size, k->dtype, size, &values, compute,
                      count);
@@ -94,11 +142,11 @@ GR_CPU_KERNEL(dropout_mask, GR_FLOATS, draw, .data = &(const distribution){mask}
 
 /* Fisher and Yates's shuffle, inside out. */
 static void permutation(const gr_launch *k) {
-    const uint64_t *generator = k->in[0]->data;
-    int64_t *out = k->out[0]->data;
-    for (int64_t i = 0; i < k->out[0]->shape[0]; i++) {
-        int64_t other =
-            below((uint64_t)i + 1, gr_philox(generator[0], generator[1], (uint64_t)i).word);
+    int64_t *out = k->out[0]->data, count = k->out[0]->shape[0];
+    uint32_t words[4 * GR_TILE];
+    for (int64_t i = 0; i < count; i++) {
+        if (i % GR_TILE == 0) fill_words(k, words, i, gr_min(GR_TILE, count - i));
+        int64_t other = below((uint64_t)i + 1, words + 4 * (i % GR_TILE));
         out[i] = other == i ? i : out[other];
         out[other] = i;
     }

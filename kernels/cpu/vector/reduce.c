@@ -3,167 +3,273 @@
  * Totals are float64 or int64. A long axis is cut into pieces whose number depends only on the
  * shape, and their totals combine in order, so the thread count never changes a result. */
 #include "kernels/cpu/convert.h"
-#include "kernels/cpu/vector/vec.h"
+#include "kernels/cpu/vector/fold.h"
+#include "kernels/reduction.h"
 
 enum {
     MOST_PIECES = 64,
-    FLOAT_TERMS = 32 /* how many terms a float32 lane adds up before it moves to float64 */
+    FLOAT_TERMS = 32, /* how many terms a lane adds up plainly, before they join a total */
+    ROW_TERMS = FLOAT_TERMS * 4 * LANES,
+    FULL_WIDTH = 128 /* narrower rows are laid side by side, up to this */
 };
 
-typedef struct total {
-    double value, error; /* Neumaier's compensation: what rounding has taken from `value` */
-    int64_t whole;
-} total;
+/* One total for each column of a strip. */
+typedef struct totals {
+    gr_tile value;
+    double error[GR_TILE]; /* Neumaier's compensation: what rounding has taken from `value` */
+} totals;
 
 typedef struct job {
     const gr_launch *k;
     gr_reducer reducer;
+    bool whole;           /* the totals are int64 */
+    bool floats, doubles; /* a few terms at a time may first be folded in that type */
     int64_t outer, length, inner, strips, pieces;
 } job;
 
-GR_INLINE void take_float(total *t, gr_reducer reducer, double x) {
-    if (reducer == GR_SUM) {
-        double sum = t->value + x;
-        t->error += fabs(t->value) >= fabs(x) ? t->value - sum + x : x - sum + t->value;
-        t->value = sum;
-    } else if (reducer == GR_PROD) {
-        t->value *= x;
-    } else if (x != x || (reducer == GR_MAX ? x > t->value : x < t->value)) {
-        t->value = x;
+/* ---- Totals ---- */
+
+static void clear(const job *j, totals *t, int64_t count) {
+    static const int64_t wholes[] = {[GR_PROD] = 1, [GR_MAX] = INT64_MIN, [GR_MIN] = INT64_MAX};
+    double start = j->reducer == GR_PROD ? 1 : fold_identity(j->reducer);
+    for (int64_t i = 0; i < count; i++) {
+        if (j->whole) t->value.i64[i] = wholes[j->reducer];
+        else t->value.f64[i] = start;
+        t->error[i] = 0;
     }
 }
 
-GR_INLINE void take_whole(total *t, gr_reducer reducer, int64_t x) {
-    t->whole = reducer == GR_SUM    ? t->whole + x
-               : reducer == GR_PROD ? t->whole * x
-               : reducer == GR_MAX  ? gr_max(t->whole, x)
-                                    : gr_min(t->whole, x);
+#define EACH(statement)                                                                            \
+    for (int64_t i = 0; i < count; i++) statement
+
+static void take_wholes(gr_reducer reducer, int64_t *value, const int64_t *x, int64_t count) {
+    if (reducer == GR_SUM) EACH(value[i] += x[i]);
+    else if (reducer == GR_PROD) EACH(value[i] *= x[i]);
+    else if (reducer == GR_MAX) EACH(value[i] = gr_max(value[i], x[i]));
+    else EACH(value[i] = gr_min(value[i], x[i]));
 }
 
-static total identity(gr_reducer reducer) {
-    static const total identities[] = {[GR_SUM] = {0, 0, 0},
-                                       [GR_PROD] = {1, 0, 1},
-                                       [GR_MAX] = {-INFINITY, 0, INT64_MIN},
-                                       [GR_MIN] = {INFINITY, 0, INT64_MAX}};
-    return identities[reducer];
+/* Knuth's two-sum finds the rounding error without a branch. */
+GR_INLINE void add_exactly(double *value, double *error, double x) {
+    double sum = *value + x, taken = sum - *value;
+    *error += (*value - (sum - taken)) + (x - taken);
+    *value = sum;
 }
 
-static double value_of(const total *t) {
-    return isfinite(t->value) ? t->value + t->error : t->value;
+/* One term, an int64 or a double, into each of the first `count` totals. */
+static void take(const job *j, totals *t, const void *terms, int64_t count) {
+    double *value = t->value.f64;
+    const double *x = terms;
+    if (j->whole) take_wholes(j->reducer, t->value.i64, terms, count);
+    else if (j->reducer == GR_SUM) EACH(add_exactly(&value[i], &t->error[i], x[i]));
+    else if (j->reducer == GR_PROD) EACH(value[i] *= x[i]);
+    else if (j->reducer == GR_MAX)
+        EACH(value[i] = (x[i] > value[i]) | (x[i] != x[i]) ? x[i] : value[i]);
+    else EACH(value[i] = (x[i] < value[i]) | (x[i] != x[i]) ? x[i] : value[i]);
 }
 
-/* The plain way, for any dtype: `count` elements into one total each, or all into the first. */
-static void take_run(const job *j, total *totals, int64_t each, const char *data, int64_t count) {
-    gr_dtype dtype = j->k->in[0]->dtype;
-    bool whole = j->k->dtype == GR_INT64;
-    gr_tile tile;
-    for (int64_t done = 0; done < count; done += GR_TILE) {
-        int64_t some = gr_min(GR_TILE, count - done), size = gr_dtype_size(dtype);
-        gr_load_run(&tile, whole ? GR_INT64 : GR_FLOAT64, data + done * size, dtype, size, some);
-        for (int64_t i = 0; i < some; i++) {
-            if (whole) take_whole(totals + i * each, j->reducer, tile.i64[i]);
-            else take_float(totals + i * each, j->reducer, tile.f64[i]);
-        }
+static void merge(const job *j, totals *t, const void *values, const double *errors,
+                  int64_t count) {
+    take(j, t, values, count);
+    EACH(t->error[i] += errors[i]);
+}
+
+static void put_results(const job *j, int64_t place, totals *t, int64_t count) {
+    const gr_view *out = j->k->out[0];
+    int64_t size = gr_dtype_size(out->dtype);
+    if (!j->whole && j->reducer == GR_SUM)
+        EACH(t->value.f64[i] += fabs(t->error[i]) < INFINITY ? t->error[i] : 0);
+    gr_store_run((char *)out->data + place * size, out->dtype, size, &t->value,
+                 j->whole ? GR_INT64 : GR_FLOAT64, count);
+}
+
+/* ---- Terms ---- */
+
+GR_INLINE void fold_as(gr_reducer reducer, float *out, const float *x, int64_t count, int64_t rows,
+                       int64_t width, int64_t stride) {
+    if (stride == 1) EACH(out[i] = fold_row(reducer, x + i * rows, rows));
+    else EACH(fold_columns(reducer, out + i * width, x + i * rows * stride, rows, width, stride));
+}
+
+/* Folds the columns of `count` matrices that follow each other, all in float32. */
+static void fold(const job *j, float *out, const float *x, int64_t count, int64_t rows,
+                 int64_t width, int64_t stride) {
+    if (j->reducer == GR_SUM) fold_as(GR_SUM, out, x, count, rows, width, stride);
+    else if (j->reducer == GR_MAX) fold_as(GR_MAX, out, x, count, rows, width, stride);
+    else fold_as(GR_MIN, out, x, count, rows, width, stride);
+}
+
+/* As `fold` for one matrix. A row counts as so many columns, and then they are added up. */
+static void sum_doubles(double *out, const double *x, int64_t rows, int64_t count, int64_t stride) {
+    enum { SOME = 2 * LANES }; /* four vectors */
+    if (stride == 1 && rows >= SOME) {
+        double sums[SOME], sum = 0;
+        sum_doubles(sums, x, rows / SOME, SOME, SOME);
+        for (int64_t i = 0; i < SOME; i++)
+            sum += i < rows % SOME ? sums[i] + x[rows - 1 - i] : sums[i];
+        *out = sum;
+        return;
     }
-}
-
-static void sum_row(total *t, const float *x, int64_t count) {
-    for (int64_t i = 0; i < count;) {
-        vec sums[4] = {0};
-        int64_t end = gr_min(count, i + FLOAT_TERMS * 4L * LANES);
-        for (; i + 4L * LANES <= end; i += 4L * LANES)
-            for (int64_t v = 0; v < 4; v++) sums[v] += vec_load(x + i + v * LANES);
-        for (; i < end; i += LANES) sums[0] += vec_load_upto(x + i, end - i);
-        t->value += vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    }
-}
-
-static void sum_columns(total *totals, const float *x, int64_t rows, int64_t width,
-                        int64_t stride) {
-    for (int64_t first = 0; first < rows; first += FLOAT_TERMS) {
-        for (int64_t column = 0; column < width; column += LANES) {
-            vec sum = {0};
-            for (int64_t row = first; row < gr_min(rows, first + FLOAT_TERMS); row++)
-                sum += vec_load_upto(x + row * stride + column, width - column);
-            for (int64_t i = 0; i < gr_min(LANES, width - column); i++)
-                totals[column + i].value +=
-                    sum[i]; /* NOLINT(*uninitialized*): all `width` are set */
-        }
-    }
-}
-
-static void take_block(const job *j, total *totals, const char *data, int64_t rows, int64_t width) {
-    bool fast =
-        j->reducer == GR_SUM && j->k->dtype == GR_FLOAT32 && j->k->in[0]->dtype == GR_FLOAT32;
-    int64_t row_bytes = j->inner * gr_dtype_size(j->k->in[0]->dtype);
-    if (fast && j->inner == 1) sum_row(totals, (const float *)data, rows);
-    else if (fast) sum_columns(totals, (const float *)data, rows, width, j->inner);
-    else if (j->inner == 1) take_run(j, totals, 0, data, rows);
-    else
+    for (int64_t column = 0; column + SOME <= count; column += SOME) {
+        double sums[SOME] = {0};
         for (int64_t row = 0; row < rows; row++)
-            take_run(j, totals, 1, data + row * row_bytes, width);
+#pragma omp simd
+            for (int64_t i = 0; i < SOME; i++) sums[i] += x[row * stride + column + i];
+        memcpy(out + column, sums, sizeof sums);
+    }
+    for (int64_t column = count / SOME * SOME; column < count; column++) {
+        double sum = 0;
+        for (int64_t row = 0; row < rows; row++) sum += x[row * stride + column];
+        out[column] = sum;
+    }
 }
 
-static void put_result(const gr_launch *k, int64_t place, const total *t) {
-    void *out = k->out[0]->data;
-    if (k->dtype == GR_INT64) ((int64_t *)out)[place] = t->whole;
-    else if (k->dtype == GR_FLOAT64) ((double *)out)[place] = value_of(t);
-    else ((float *)out)[place] = (float)value_of(t);
+static int64_t most_terms(const job *j, int64_t stride) {
+    return !j->floats && !j->doubles ? 1 : stride == 1 ? ROW_TERMS : FLOAT_TERMS;
 }
 
-/* A task is one piece of one strip of up to GR_TILE columns. */
+static void take_rows(const job *j, totals *t, int64_t first, int64_t rows, int64_t width,
+                      int64_t stride) {
+    const gr_view *x = j->k->in[0];
+    int64_t size = gr_dtype_size(x->dtype), most = most_terms(j, stride);
+    gr_dtype wide = j->whole ? GR_INT64 : GR_FLOAT64;
+    gr_tile folded, widened;
+    for (int64_t row = 0; row < rows; row += most) {
+        const void *terms = (const char *)x->data + (first + row * stride) * size;
+        if (j->floats) fold(j, folded.f32, terms, 1, gr_min(most, rows - row), width, stride);
+        if (j->doubles) sum_doubles(folded.f64, terms, gr_min(most, rows - row), width, stride);
+        if (most > 1) terms = &folded;
+        if (x->dtype != wide) gr_load_run(&widened, wide, terms, x->dtype, size, width);
+        take(j, t, x->dtype == wide ? terms : &widened, width);
+    }
+}
+
+/* Narrow rows would leave lanes idle, so several count as one, and their totals merge at the end.
+ */
+static void take_block(const job *j, totals *t, int64_t first, int64_t rows, int64_t width) {
+    bool narrow = width == j->inner && !(width == 1 && most_terms(j, 1) > 1);
+    int64_t abreast = narrow ? gr_max(1, gr_min(rows, FULL_WIDTH / width)) : 1;
+    int64_t rest = rows % abreast;
+    clear(j, t, abreast * width);
+    take_rows(j, t, first, rows / abreast, abreast * width, abreast * j->inner);
+    if (rest) take_rows(j, t, first + (rows - rest) * width, 1, rest * width, abreast * width);
+    for (int64_t half; (half = abreast / 2) > 0;) {
+        abreast -= half;
+        merge(j, t, t->value.f64 + abreast * width, t->error + abreast * width, half * width);
+    }
+}
+
+/* ---- Tasks: each is one piece of one strip of up to GR_TILE columns ---- */
+
+/* The workspace holds a piece's values, and then its errors. */
+static double *kept_piece(const job *j, int64_t outer, int64_t piece, int64_t column) {
+    return (double *)j->k->workspace + 2 * (outer * j->pieces + piece) * j->inner + column;
+}
+
 static void reduce_part(void *context, gr_part part) {
     const job *j = context;
-    const gr_view *x = j->k->in[0];
     gr_range tasks = gr_share(j->outer * j->pieces * j->strips, 1, part);
+    totals t;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t column = task % j->strips * GR_TILE, width = gr_min(GR_TILE, j->inner - column);
         int64_t piece = task / j->strips % j->pieces, outer = task / j->strips / j->pieces;
         gr_range rows = gr_share(j->length, 1, (gr_part){(int)piece, (int)j->pieces});
-        int64_t first = (outer * j->length + rows.begin) * j->inner + column,
-                place = outer * j->inner + column;
-        total totals[GR_TILE];
-        totals[0] = identity(j->reducer);
-        for (int64_t i = 1; i < width; i++) totals[i] = totals[0];
-        take_block(j, totals, (const char *)x->data + first * gr_dtype_size(x->dtype),
+        take_block(j, &t, (outer * j->length + rows.begin) * j->inner + column,
                    rows.end - rows.begin, width);
-        for (int64_t i = 0; i < width; i++) {
-            if (j->pieces == 1) put_result(j->k, place + i, &totals[i]);
-            else ((total *)j->k->workspace)[(place + i) * j->pieces + piece] = totals[i];
+        if (j->pieces == 1) {
+            put_results(j, outer * j->inner + column, &t, width);
+        } else {
+            double *kept = kept_piece(j, outer, piece, column);
+            memcpy(kept, &t.value, (size_t)width * sizeof(double));
+            memcpy(kept + j->inner, t.error, (size_t)width * sizeof(double));
         }
     }
 }
 
+static void join_pieces(void *context, gr_part part) {
+    const job *j = context;
+    totals t;
+    for (gr_range tasks = gr_share(j->outer * j->strips, 1, part); tasks.begin < tasks.end;
+         tasks.begin++) {
+        int64_t column = tasks.begin % j->strips * GR_TILE, outer = tasks.begin / j->strips;
+        int64_t width = gr_min(GR_TILE, j->inner - column);
+        clear(j, &t, width);
+        for (int64_t piece = 0; piece < j->pieces; piece++) {
+            const double *kept = kept_piece(j, outer, piece, column);
+            merge(j, &t, kept, kept + j->inner, width);
+        }
+        put_results(j, outer * j->inner + column, &t, width);
+    }
+}
+
+/* A short axis of floats needs no totals. */
+static void short_part(void *context, gr_part part) {
+    const job *j = context;
+    const float *x = j->k->in[0]->data;
+    float *out = j->k->out[0]->data;
+    gr_range share = gr_share(j->outer, 1, part);
+    fold(j, out + share.begin * j->inner, x + share.begin * j->length * j->inner,
+         share.end - share.begin, j->length, j->inner, j->inner);
+}
+
 static job plan(const gr_launch *k) {
-    const int64_t *shape = k->in[0]->shape;
-    job j = {k,        ((const gr_reducer_attrs *)k->attrs)->reducer,
-             shape[0], shape[1],
-             shape[2], gr_ceil_div(shape[2], GR_TILE),
-             1};
-    int64_t worthwhile = j.length * gr_min(j.inner, GR_TILE) / (2L * GR_PART_WORK);
+    const gr_view *x = k->in[0];
+    const gr_middle_attrs *a = k->attrs;
+    job j = {k,
+             a->kernel.reducer,
+             .whole = k->dtype == GR_INT64,
+             .outer = x->shape[0],
+             .length = x->shape[1],
+             .inner = x->shape[2]};
+    j.floats = k->dtype == GR_FLOAT32 && x->dtype == GR_FLOAT32 && j.reducer != GR_PROD;
+    j.doubles = x->dtype == GR_FLOAT64 && j.reducer == GR_SUM && !a->precise;
+    j.strips = gr_ceil_div(j.inner, GR_TILE);
+    int64_t worthwhile = j.length * gr_min(j.inner, 2L * FULL_WIDTH) / (2L * GR_PART_WORK);
     j.pieces = gr_max(1, gr_min(worthwhile, MOST_PIECES / (j.outer * j.strips)));
     return j;
 }
 
 static gr_plan prepare(const gr_launch *k) {
     job j = plan(k);
-    return (gr_plan){.workspace =
-                         j.pieces > 1 ? (size_t)(j.outer * j.inner * j.pieces) * sizeof(total) : 0};
+    int64_t kept = j.pieces > 1 ? 2 * j.outer * j.pieces * j.inner : 0;
+    return (gr_plan){.workspace = (size_t)kept * sizeof(double)};
 }
 
 static void reduce_middle(const gr_launch *k) {
     job j = plan(k);
-    gr_parallel((int)gr_min(gr_parts(k, gr_count(k->in[0])), j.outer * j.pieces * j.strips),
-                reduce_part, &j);
-    for (int64_t place = 0; j.pieces > 1 && place < j.outer * j.inner; place++) {
-        total *pieces = (total *)k->workspace + place * j.pieces;
-        for (int64_t i = 1; i < j.pieces; i++) {
-            take_whole(pieces, j.reducer, pieces[i].whole);
-            take_float(pieces, j.reducer, pieces[i].value);
-            pieces->error += pieces[i].error;
-        }
-        put_result(k, place, pieces);
-    }
+    int parts = (int)gr_min(gr_parts(k, gr_count(k->in[0])), j.outer * j.pieces * j.strips);
+    bool is_short = j.floats && j.length <= most_terms(&j, j.inner) &&
+                    (j.strips == 1 || j.outer >= MOST_PIECES);
+    gr_parallel(parts, is_short ? short_part : reduce_part, &j);
+    if (j.pieces > 1) gr_parallel(1, join_pieces, &j);
 }
 
 GR_CPU_KERNEL(reduce_middle, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), reduce_middle, prepare);
+
+/* ---- The sum of the squares in each row of a row-major matrix ---- */
+
+static void squares_part(void *launch, gr_part part) {
+    const gr_launch *k = launch;
+    int64_t length = k->in[0]->shape[1];
+    for (gr_range rows = gr_share(k->in[0]->shape[0], 1, part); rows.begin < rows.end;
+         rows.begin++) {
+        const float *x = (const float *)k->in[0]->data + rows.begin * length;
+        double total = 0;
+        for (int64_t first = 0; first < length; first += ROW_TERMS) {
+            vec sums[4] = {0};
+            int64_t i = first, end = gr_min(length, first + ROW_TERMS);
+            for (; i + 4L * LANES <= end; i += 4L * LANES)
+                for (int64_t v = 0; v < 4; v++)
+                    sums[v] += vec_load(x + i + v * LANES) * vec_load(x + i + v * LANES);
+            EACH_VECTOR(i, end, sums[0] += vec_load_upto(x + c, left) * vec_load_upto(x + c, left));
+            total += vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+        }
+        ((float *)k->out[0]->data)[rows.begin] = (float)total;
+    }
+}
+
+static void row_squares(const gr_launch *k) {
+    gr_parallel(gr_parts(k, gr_count(k->in[0])), squares_part, (void *)k);
+}
+
+GR_CPU_KERNEL(row_squares, GR_ONLY(GR_FLOAT32), row_squares);

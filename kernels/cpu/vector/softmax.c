@@ -1,8 +1,12 @@
-/* softmax, log_softmax and cross entropy, over contiguous float32 rows. */
+/* softmax, log_softmax, their gradients and cross entropy, in float32. */
 #include "kernels/cpu/labels.h"
-#include "kernels/cpu/vector/vec.h"
+#include "kernels/cpu/vector/fold.h"
 
-enum { EXP_WORK = 8 };
+enum {
+    EXP_WORK = 8,
+    FLOAT_TERMS = 64, /* how many terms a lane adds up before it moves to float64 */
+    STRIP = 128       /* columns that go together, along an axis that is not the innermost */
+};
 
 /* softmax(x) = exp(x - peak) / total */
 typedef struct normaliser {
@@ -14,12 +18,12 @@ GR_INLINE normaliser normalise(const float *x, int64_t width, float *out) {
     vec peaks = vec_of(-INFINITY);
     for (int64_t i = 0; i < width; i += LANES)
         peaks = vec_raise(peaks, vec_load_filled(x + i, width - i, -INFINITY));
-    float peak = vec_largest(peaks);
+    float peak = fold_lanes(GR_MAX, peaks);
     if (peak == -INFINITY) peak = 0;
     double total = 0;
     for (int64_t i = 0; i < width;) {
         vec totals = {0};
-        for (int64_t end = gr_min(width, i + 64L * LANES); i < end; i += LANES) {
+        for (int64_t end = gr_min(width, i + (int64_t)FLOAT_TERMS * LANES); i < end; i += LANES) {
             vec exponentials = vec_exp(vec_load_filled(x + i, width - i, -INFINITY) - peak);
             totals += exponentials;
             if (out) vec_store_upto(out + i, exponentials, width - i);
@@ -35,35 +39,136 @@ static gr_range rows_of(const gr_view *x, gr_part part) {
 }
 static float *row_of(const gr_view *x, int64_t row) { return (float *)x->data + row * width_of(x); }
 
-static void softmax_part(void *launch, gr_part part) {
-    const gr_launch *k = launch;
-    int64_t width = width_of(k->in[0]);
-    for (gr_range rows = rows_of(k->in[0], part); rows.begin < rows.end; rows.begin++) {
-        float *y = row_of(k->out[0], rows.begin);
-        float scale = 1 / normalise(row_of(k->in[0], rows.begin), width, y).total;
-        for (int64_t i = 0; i < width; i++) y[i] *= scale;
-    }
-}
-
-static void log_softmax_part(void *launch, gr_part part) {
-    const gr_launch *k = launch;
-    int64_t width = width_of(k->in[0]);
-    for (gr_range rows = rows_of(k->in[0], part); rows.begin < rows.end; rows.begin++) {
-        const float *x = row_of(k->in[0], rows.begin);
-        normaliser n = normalise(x, width, NULL);
-        float *y = row_of(k->out[0], rows.begin), log_total = logf(n.total);
-        for (int64_t i = 0; i < width; i++) y[i] = x[i] - n.peak - log_total;
-    }
-}
-
-static gr_plan only_last_axis(const gr_launch *k) {
-    bool last = ((const gr_axis_attrs *)k->attrs)->axis == k->in[0]->rank - 1;
-    return (gr_plan){.refusal = last ? NULL : "the axis is not the last"};
-}
-
 static int parts_for(const gr_launch *k, const gr_view *x) {
     return gr_parts(k, EXP_WORK * gr_count(x));
 }
+
+/* ---- Along any axis of dense operands that lie alike: in memory, outer x length x inner ---- */
+
+/* One row, or `width` neighbouring columns whose elements are `stride` apart. */
+typedef struct lines {
+    const float *in[2];
+    float *out;
+    int64_t length, width, stride;
+} lines;
+
+GR_INLINE void softmax_row(bool logarithm, lines s) {
+    const float *x = s.in[0];
+    normaliser n = normalise(x, s.length, logarithm ? NULL : s.out);
+    float adjust = logarithm ? logf(n.total) : 1 / n.total;
+    for (int64_t i = 0; i < s.length; i += LANES) {
+        vec y = vec_load_upto((logarithm ? x : s.out) + i, s.length - i);
+        vec_store_upto(s.out + i, logarithm ? y - n.peak - adjust : y * adjust, s.length - i);
+    }
+}
+
+/* Runs the statement for each vector of a strip, row by row. It is `left` short of the row's end.
+ */
+#define DOWN_STRIP(first, end, ...)                                                                \
+    for (int64_t row = (first); row < (end); row++)                                                \
+        for (int64_t v = 0, at = row * s.stride, left = s.width; left > 0;                         \
+             v++, at += LANES, left -= LANES)                                                      \
+    __VA_ARGS__
+
+/* Sets `sums` to each column's sum of `term`. */
+#define SUM_DOWN_STRIP(sums, term)                                                                 \
+    do {                                                                                           \
+        double wide[STRIP] = {0};                                                                  \
+        for (int64_t first = 0; first < s.length; first += FLOAT_TERMS) {                          \
+            memset(sums, 0, sizeof(sums));                                                         \
+            DOWN_STRIP(first, gr_min(first + FLOAT_TERMS, s.length), (sums)[v] += (term));         \
+            for (int64_t i = 0; i < s.width; i++) wide[i] += ((float *)(sums))[i];                 \
+        }                                                                                          \
+        for (int64_t i = 0; i < s.width; i++) ((float *)(sums))[i] = (float)wide[i];               \
+    } while (0)
+
+GR_INLINE vec stored(float *to, vec x, int64_t left) {
+    vec_store_upto(to, x, left);
+    return x;
+}
+
+GR_INLINE void softmax_columns(bool logarithm, lines s) {
+    const float *x = s.in[0];
+    vec peaks[STRIP / LANES], totals[STRIP / LANES] = {0};
+    for (int v = 0; v < STRIP / LANES; v++) peaks[v] = vec_of(-INFINITY);
+    DOWN_STRIP(0, s.length, peaks[v] = vec_raise(peaks[v], vec_load_upto(x + at, left)));
+    DOWN_STRIP(0, 1, peaks[v] = vec_where(peaks[v] == -INFINITY, vec_of(0), peaks[v]));
+    SUM_DOWN_STRIP(totals,
+                   stored(s.out + at, vec_exp(vec_load_upto(x + at, left) - peaks[v]), left));
+    DOWN_STRIP(0, 1, {
+        vec total = vec_where(totals[v] == 0, vec_of(1), totals[v]);
+        totals[v] = logarithm ? vec_log(total) : 1 / total;
+    });
+    DOWN_STRIP(0, s.length, {
+        vec y = vec_load_upto((logarithm ? x : s.out) + at, left);
+        vec_store_upto(s.out + at, logarithm ? y - peaks[v] - totals[v] : y * totals[v], left);
+    });
+}
+
+/* From (g, y): y (g - sum(g y)), or for the logarithm g - exp(y) sum(g). */
+GR_INLINE vec gradient_term(bool logarithm, lines s, int64_t at, int64_t left) {
+    vec g = vec_load_upto(s.in[0] + at, left);
+    return logarithm ? g : g * vec_load_upto(s.in[1] + at, left);
+}
+
+GR_INLINE void put_gradient(bool logarithm, lines s, int64_t at, int64_t left, vec sum) {
+    vec g = vec_load_upto(s.in[0] + at, left), y = vec_load_upto(s.in[1] + at, left);
+    vec_store_upto(s.out + at, logarithm ? g - vec_exp(y) * sum : y * (g - sum), left);
+}
+
+GR_INLINE void gradient_row(bool logarithm, lines s) {
+    double sum = 0;
+    for (int64_t i = 0; i < s.length;) {
+        vec sums = {0};
+        for (int64_t end = gr_min(s.length, i + (int64_t)FLOAT_TERMS * LANES); i < end; i += LANES)
+            sums += gradient_term(logarithm, s, i, s.length - i);
+        sum += vec_sum(sums);
+    }
+    for (int64_t i = 0; i < s.length; i += LANES)
+        put_gradient(logarithm, s, i, s.length - i, vec_of((float)sum));
+}
+
+GR_INLINE void gradient_columns(bool logarithm, lines s) {
+    vec sums[STRIP / LANES] = {0};
+    SUM_DOWN_STRIP(sums, gradient_term(logarithm, s, at, left));
+    DOWN_STRIP(0, s.length, put_gradient(logarithm, s, at, left, sums[v]));
+}
+
+/* With two inputs, it is the gradient. */
+GR_INLINE void along_axis(bool logarithm, const gr_launch *k, gr_part part) {
+    const gr_view *y = k->out[0];
+    int axis = ((const gr_axis_attrs *)k->attrs)->axis;
+    int64_t length = y->shape[axis], inner = length > 1 ? y->stride[axis] : 1;
+    int64_t strips = gr_ceil_div(inner, STRIP);
+    gr_range tasks = gr_share(gr_count(y) / length / inner * strips, 1, part);
+    for (int64_t task = tasks.begin; task < tasks.end; task++) {
+        int64_t column = inner == 1 ? 0 : task % strips * STRIP;
+        int64_t first = inner == 1 ? task * length : task / strips * length * inner + column;
+        lines s = {{(float *)k->in[0]->data + first, (float *)k->in[k->n_in - 1]->data + first},
+                   (float *)y->data + first,
+                   length,
+                   gr_min(STRIP, inner - column),
+                   inner};
+        if (k->n_in == 1 && inner == 1) softmax_row(logarithm, s);
+        else if (k->n_in == 1) softmax_columns(logarithm, s);
+        else if (inner == 1) gradient_row(logarithm, s);
+        else gradient_columns(logarithm, s);
+    }
+}
+
+static gr_plan only_alike(const gr_launch *k) {
+    const gr_view *y = k->out[0];
+    bool alike = y->rank > 0;
+    for (int i = 0; i < k->n_in; i++)
+        for (int axis = 0; axis < y->rank; axis++)
+            alike &= k->in[i]->dtype == y->dtype &&
+                     (y->shape[axis] == 1 || k->in[i]->stride[axis] == y->stride[axis]);
+    return (gr_plan){.refusal = alike ? NULL : "the operands are not dense in one order"};
+}
+
+static void softmax_part(void *k, gr_part part) { along_axis(false, k, part); }
+static void log_softmax_part(void *k, gr_part part) { along_axis(true, k, part); }
+
 static void softmax(const gr_launch *k) {
     gr_parallel(parts_for(k, k->in[0]), softmax_part, (void *)k);
 }
@@ -71,8 +176,10 @@ static void log_softmax(const gr_launch *k) {
     gr_parallel(parts_for(k, k->in[0]), log_softmax_part, (void *)k);
 }
 
-GR_CPU_KERNEL(softmax, GR_ONLY(GR_FLOAT32), softmax, only_last_axis);
-GR_CPU_KERNEL(log_softmax, GR_ONLY(GR_FLOAT32), log_softmax, only_last_axis);
+GR_CPU_KERNEL(softmax, GR_ONLY(GR_FLOAT32), softmax, only_alike);
+GR_CPU_KERNEL(softmax_grad, GR_ONLY(GR_FLOAT32), softmax, only_alike);
+GR_CPU_KERNEL(log_softmax, GR_ONLY(GR_FLOAT32), log_softmax, only_alike);
+GR_CPU_KERNEL(log_softmax_grad, GR_ONLY(GR_FLOAT32), log_softmax, only_alike);
 
 /* ---- (logits, labels) to (loss, normalisers) ---- */
 

@@ -1,6 +1,8 @@
 /* Moving runs of elements between dtypes. */
 #include "kernels/cpu/convert.h"
 
+#include <math.h>
+
 #include "kernels/common/half.h"
 
 #define PLAIN(x) (x)
@@ -9,6 +11,7 @@
              : gr_to_int64((double)(x)), double                                                    \
              : gr_to_int64((double)(x)), default                                                   \
              : (x))
+#define SMALL(x) ((int32_t)(x))
 #define TRUTH(x) ((x) != 0)
 #define TO_FLOAT16(x) gr_to_float16((float)(x))
 #define TO_BFLOAT16(x) gr_to_bfloat16((float)(x))
@@ -33,20 +36,55 @@
         const type *from = source;                                                                 \
         int64_t stride = step / (int64_t)sizeof(type);                                             \
         if (stride == 0) for (int64_t i = 0; i < count; i++) ((T *)dense)[i] = (T)narrow(read(*from)); \
-        else if (stride == 1) for (int64_t i = 0; i < count; i++) ((T *)dense)[i] = (T)narrow(read(from[i])); \
+        else if (stride == 1) for (int64_t i = first; i < count; i++) ((T *)dense)[i] = (T)narrow(read(from[i])); \
         else for (int64_t i = 0; i < count; i++) ((T *)dense)[i] = (T)narrow(read(from[i * stride])); \
     } break;
 
-#define STORE(dtype, type, read, write, T)                                                         \
+#define STORE(dtype, type, read, write, T, narrow)                                                 \
     case dtype: {                                                                                  \
         const T *from = dense;                                                                     \
         int64_t stride = step / (int64_t)sizeof(type);                                             \
-        if (stride == 1) for (int64_t i = 0; i < count; i++) ((type *)target)[i] = (type)write(from[i]); \
-        else for (int64_t i = 0; i < count; i++) ((type *)target)[i * stride] = (type)write(from[i]); \
+        if (stride == 1) for (int64_t i = first; i < count; i++) ((type *)target)[i] = (type)write(narrow(from[i])); \
+        else for (int64_t i = 0; i < count; i++) ((type *)target)[i * stride] = (type)write(narrow(from[i])); \
     } break;
 
+/* clang-format on */
+
+/* Every processor with AVX2 converts float16 itself. Each returns how many elements it did. */
+#ifdef __AVX2__
+__attribute__((target("f16c"))) static int64_t widen_halves(float *to, const uint16_t *from,
+                                                            int64_t count) {
+    for (int64_t i = 0; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+    return count / 8 * 8;
+}
+
+__attribute__((target("f16c"))) static int64_t narrow_floats(uint16_t *to, const float *from,
+                                                             int64_t count) {
+    for (int64_t i = 0; i + 8 <= count; i += 8) {
+        __m256 x = _mm256_loadu_ps(from + i); /* all NaNs become one, as in gr_to_float16 */
+        x = _mm256_blendv_ps(x, _mm256_set1_ps(NAN), _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+        _mm_storeu_si128((void *)(to + i), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+    }
+    return count / 8 * 8;
+}
+#else
+#define widen_halves(to, from, count) 0
+#define narrow_floats(to, from, count) 0
+#endif
+
+/* Vectors convert floats to int32, but before AVX-512 not to int64. */
+static bool all_fit_int32(const float *x, int64_t count) {
+    int32_t misfits = 0;
+    for (int64_t i = 0; i < count; i++) misfits |= !(fabsf(x[i]) < 0x1p31F);
+    return !misfits;
+}
+
+/* clang-format off */
 void gr_load_run(void *restrict dense, gr_dtype compute, const void *restrict source, gr_dtype dtype,
                  int64_t step, int64_t count) {
+    bool halves = compute == GR_FLOAT32 && dtype == GR_FLOAT16 && step == 2;
+    int64_t first = halves ? widen_halves(dense, source, count) : 0;
     if (compute == GR_FLOAT32) switch (dtype) { DTYPES(LOAD, float, PLAIN) default: break; }
     else if (compute == GR_FLOAT64) switch (dtype) { DTYPES(LOAD, double, PLAIN) default: break; }
     else switch (dtype) { DTYPES(LOAD, int64_t, WHOLE) default: break; }
@@ -54,29 +92,12 @@ void gr_load_run(void *restrict dense, gr_dtype compute, const void *restrict so
 
 void gr_store_run(void *restrict target, gr_dtype dtype, int64_t step, const void *restrict dense,
                   gr_dtype compute, int64_t count) {
-    if (compute == GR_FLOAT32) switch (dtype) { DTYPES(STORE, float) default: break; }
-    else if (compute == GR_FLOAT64) switch (dtype) { DTYPES(STORE, double) default: break; }
-    else switch (dtype) { DTYPES(STORE, int64_t) default: break; }
+    bool halves = compute == GR_FLOAT32 && dtype == GR_FLOAT16 && step == 2;
+    int64_t first = halves ? narrow_floats(target, dense, count) : 0;
+    if (compute == GR_FLOAT32 && dtype != GR_BOOL && !gr_is_float(dtype) && all_fit_int32(dense, count))
+        switch (dtype) { DTYPES(STORE, float, SMALL) default: break; }
+    else if (compute == GR_FLOAT32) switch (dtype) { DTYPES(STORE, float, PLAIN) default: break; }
+    else if (compute == GR_FLOAT64) switch (dtype) { DTYPES(STORE, double, PLAIN) default: break; }
+    else switch (dtype) { DTYPES(STORE, int64_t, PLAIN) default: break; }
 }
 /* clang-format on */
-
-/* Inlined for each size, so that every memcpy becomes one move. */
-static inline void move_each(char *restrict target, int64_t target_step,
-                             const char *restrict source, int64_t source_step, size_t size,
-                             int64_t count) {
-    if (source_step == 0 && target_step == (int64_t)size)
-        for (int64_t i = 0; i < count; i++) memcpy(target + i * (int64_t)size, source, size);
-    else
-        for (int64_t i = 0; i < count; i++)
-            memcpy(target + i * target_step, source + i * source_step, size);
-}
-
-void gr_move_run(char *target, int64_t target_step, const char *source, int64_t source_step,
-                 int64_t size, int64_t count) {
-    if (target == source) return;
-    if (target_step == size && source_step == size) memcpy(target, source, (size_t)(count * size));
-    else if (size == 4) move_each(target, target_step, source, source_step, 4, count);
-    else if (size == 8) move_each(target, target_step, source, source_step, 8, count);
-    else if (size == 2) move_each(target, target_step, source, source_step, 2, count);
-    else move_each(target, target_step, source, source_step, 1, count);
-}

@@ -11,7 +11,10 @@ static void within(const gr_launch *k) {
         int64_t count = gr_min(GR_TILE, total - first);
         gr_tile tile;
         gr_load_run(&tile, GR_FLOAT64, (const char *)x->data + first * size, x->dtype, size, count);
-        for (int64_t i = 0; i < count; i++) {
+        int64_t inside = 0; /* a loop with no exit vectorises */
+        for (int64_t i = 0; i < count; i++)
+            inside += (tile.f64[i] >= range->low) & (tile.f64[i] <= range->high);
+        for (int64_t i = 0; inside < count; i++) {
             if (tile.f64[i] >= range->low && tile.f64[i] <= range->high) continue;
             *k->fault =
                 (gr_fault){GR_OUT_OF_RANGE, tile.f64[i], x->rank ? first + i : -1, range->rule};

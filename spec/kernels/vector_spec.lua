@@ -1,0 +1,152 @@
+-- The vector forms of float32 ops, against float64, which decomposes or takes scalar formulas.
+
+local grain = require "grain"
+local layouts = require "spec.support.layouts"
+local random, wide = math.random, require("ffi").typeof("uint64_t")
+
+local INF, NAN = math.huge, 0 / 0
+
+--- Compares the result, and the gradient of the first argument.
+local function agree(op, x, ...)
+   grain.set_threads(random(1, 5))
+   local results, weights = {}, nil
+   for i, dtype in ipairs({ "float64", "float32" }) do
+      local leaf = x:to(dtype):detach()
+      leaf.requires_grad = true
+      local y = op(leaf, ...)
+      weights = weights or grain.randn_like(y)
+      results[i] = { y, grain.grad(y, { leaf }, { grad_outputs = weights:to(dtype) }) }
+      assert.close(results[1][1], op(leaf:detach(), ...), 1e-5)
+   end
+   assert.close(results[1], results[2], 1e-5)
+end
+
+--- The four words of Philox4x32-10, as its paper has it.
+local function philox(seed, draw, block)
+   local function low(x)
+      return bit.band(x, wide(0xffffffff))
+   end
+   local words, keys =
+      { wide(block), wide(0), wide(draw), wide(0) }, { seed % 2 ^ 32, math.floor(seed / 2 ^ 32) }
+   for round = 0, 9 do
+      local left, right = wide(0xD2511F53) * words[1], wide(0xCD9E8D57) * words[3]
+      words = {
+         low(bit.bxor(bit.rshift(right, 32), words[2], wide(0x9E3779B9) * round + keys[1])),
+         low(right),
+         low(bit.bxor(bit.rshift(left, 32), words[4], wide(0xBB67AE85) * round + keys[2])),
+         low(left),
+      }
+   end
+   return words
+end
+
+describe("#kernels the vector form of", function()
+   local threads = grain.threads()
+   before_each(function()
+      grain.seed(7)
+   end)
+   after_each(function()
+      grain.set_threads(threads)
+   end)
+
+   it("softmax serves any axis and order, with masked lines, infinities and NaNs", function()
+      for _ = 1, 80 do
+         local shape, count = layouts.shape(random(1, 3), 6000)
+         local masked, special = random(3) == 1, random(4) == 1
+         local x = layouts.tensor(shape, function()
+            if special and random(count) == 1 then
+               return layouts.pick({ INF, NAN })
+            end
+            return masked and random(3) > 1 and -INF or 8 * random()
+         end)
+         agree(grain.softmax, x, random(#shape))
+         agree(grain.log_softmax, x, random(#shape))
+      end
+   end)
+
+   it("norm and var serve rows of any length", function()
+      for _ = 1, 40 do
+         local x, axis = grain.randn((layouts.shape(2, 9000))), layouts.pick({ 1, 2, { 1, 2 } })
+         agree(grain.norm, x, axis)
+         agree(grain.var, x, axis, { correction = 0 })
+      end
+   end)
+
+   it("arithmetic takes one value for each row, on either side", function()
+      for _, op in ipairs({ grain.add, grain.sub, grain.mul, grain.div }) do
+         for _, width in ipairs({ 31, 64, 77, 1030 }) do
+            local x, column = grain.rand(3, 5, width) + 1, grain.rand(5, 1) + 1
+            assert.close(op(x:to("float64"), column), op(x, column))
+            assert.close(op(column, x:to("float64")), op(column, x))
+         end
+      end
+   end)
+
+   it("interpolate serves any channels and sizes", function()
+      for _ = 1, 40 do
+         local x = grain.randn(random(2), layouts.pick({ 1, 3, 8, 21, 40 }), random(12), random(12))
+         local options = { mode = layouts.pick({ "bilinear", "bicubic" }), align_corners = random(2) == 1 }
+         agree(grain.interpolate, x, { random(20), random(20) }, options)
+      end
+   end)
+
+   it("binary cross entropy keeps its small values, and its infinite ones", function()
+      local logits = grain.tensor({ -INF, -80, -20, -1, 0, 1e-3, 20, 80, INF, NAN })
+      for _, target in ipairs({ 0, 0.25, 1 }) do
+         local function loss(x)
+            return grain.binary_cross_entropy_with_logits(
+               x,
+               grain.full_like(x, target),
+               { reduction = "none" }
+            )
+         end
+         agree(loss, logits)
+         local finite = logits[{ { 2, 8 } }]
+         assert.close(grain.ones(7), loss(finite) / loss(finite:to("float64")), 1e-5)
+      end
+   end)
+
+   it("clamp and the rarer functions keep NaNs and infinities", function()
+      local x = grain.cat({ grain.tensor({ -INF, INF, NAN, 0, 1, -1, 1e30, 1024 }), grain.randn(37) })
+      for _, name in ipairs({ "log2", "log10", "tan", "asin", "acos", "atan" }) do
+         assert.close(grain[name](x:to("float64")), grain[name](x), 1e-6)
+      end
+      assert.close(
+         grain.arange(-100, 100),
+         (2 ^ grain.arange(-100, 100):to("float64")):to("float32"):log2(),
+         0
+      )
+      local low, high = x:view(-1, 1), x:view(-1, 1, 1)
+      assert.close(x:to("float64"):clamp(low, high), x:clamp(low, high), 0)
+   end)
+
+   it("Philox serves any seed, draw and block, and so does Box and Muller's transform", function()
+      local seed, count = 2 ^ 45 + 2 ^ 31 + 12345, 5003
+      local function uniform(draw, i)
+         return tonumber(bit.rshift(philox(seed, draw, math.floor(i / 4))[i % 4 + 1], 8)) / 2 ^ 24
+      end
+      local uniforms, normals = {}, {}
+      for i = 0, count - 1 do
+         local radius = math.sqrt(-2 * math.log(1 - uniform(1, i - i % 2)))
+         local angle = 2 * math.pi * uniform(1, i - i % 2 + 1)
+         uniforms[i + 1] = uniform(0, i)
+         normals[i + 1] = radius * (i % 2 == 0 and math.cos or math.sin)(angle)
+      end
+      grain.set_threads(2)
+      grain.seed(seed)
+      assert.close(uniforms, grain.rand(count), 0)
+      assert.close(normals, grain.randn(count), 1e-5)
+   end)
+
+   it("conversion gives what one element at a time does", function()
+      local steps = grain.arange(-3000, 3000):to("float32")
+      local edges = grain.tensor({ NAN, INF, -INF, 65519, 65520, 2 ^ 31, -2 ^ 31, 1e19, 1e-40 })
+      for _, x in ipairs({ steps * 2 ^ -25, steps * 1.37 + 0.5, grain.cat({ edges, steps * 22 }) }) do
+         for _, dtype in ipairs({ "float16", "bfloat16", "int64", "int32", "uint8" }) do
+            local narrow, scalar = x:to(dtype), x:to("float64"):to(dtype)
+            assert.close(scalar:to("float64"), narrow:to("float64"), 0)
+            assert.close(scalar:to("float64"):to("float32"), narrow:to("float32"), 0)
+         end
+      end
+   end)
+end)
