@@ -1,12 +1,14 @@
--- Compiled against eager for each named workload, in one process and turn about, so that both meet
+-- Compiled against eager for the named workloads or all, in one process and turn about, so that both meet
 -- the same machine: the first step, the later ones, and the gap between their losses.
 
+package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
+local median = require("lib.timing").median
 local seconds = require("grain.ffi.native").seconds
+local training_step = require "training_step"
+local workloads = require "workloads"
 
-local TURNS, STEPS_IN_TURN = 10, 5
-local folder = arg[0]:gsub("compile_cost%.lua$", "")
-local workloads, training_step = dofile(folder .. "workloads.lua"), dofile(folder .. "training_step.lua")
+local TURNS, STEPS_IN_TURN = 5, 5
 
 --- Returns a function that takes a step, and gives its loss and its milliseconds.
 ---@param name string
@@ -31,19 +33,11 @@ local function take_turn(step, losses, times)
    end
 end
 
----@param times number[]
----@return number
-local function median(times)
-   local sorted = { unpack(times) }
-   table.sort(sorted)
-   return sorted[math.ceil(#sorted / 2)]
-end
-
 print(
    "| workload | first step: eager, ms | with compiling, ms | later steps: speed-up | largest gap in loss |"
 )
 print("|---|--:|--:|--:|--:|")
-for _, name in ipairs(arg) do
+for _, name in ipairs(arg[1] and arg or require("lib.steps").WORKLOADS) do
    local compiled, eager = stepper(name, grain.compile), stepper(name, assert)
    local found, expected, compiled_times, eager_times, gap = {}, {}, {}, {}, 0
    for _ = 1, TURNS do

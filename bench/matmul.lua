@@ -66,14 +66,7 @@ local function measure(name)
    )
 end
 
-report.header(
-   "rows × depth × columns",
-   "grain, GFLOP/s",
-   "OpenBLAS",
-   "peak",
-   "share of peak",
-   "vs OpenBLAS"
-)
+report.header("rows × depth × columns | grain, GFLOP/s | OpenBLAS | peak | share of peak | vs OpenBLAS")
 for _, kind in ipairs(KINDS) do
    for case in kind[2]:gmatch("%d[^,]*") do
       local name = kind[1] .. ": " .. case

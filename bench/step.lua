@@ -1,37 +1,41 @@
--- Times one workload's training step. Prints the median milliseconds and the peak megabytes.
--- Usage: grain step.lua WORKLOAD SECONDS [compiled]
+-- A workload's step in grain: a contender, or with arguments a single timing, which prints the median
+-- milliseconds and the peak megabytes.
+-- Usage: grain step.lua [WORKLOAD SECONDS [eager|compiled [COPIES OF THE BATCH [AUTOCAST'S DTYPE]]]]
 
+package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
-local seconds = require("grain.ffi.native").seconds
+local timing = require "lib.timing"
+local training_step = require "training_step"
+local workloads = require "workloads"
 
-local workloads = dofile((arg[0]:gsub("step%.lua$", "workloads.lua")))
-local budget = assert(tonumber(arg[2]))
-
-grain.seed(1)
-local model, x, y = workloads[arg[1]]()
-local step = dofile((arg[0]:gsub("step%.lua$", "training_step.lua")))(model)
-local run = arg[3] == "compiled" and grain.compile(step) or step
-
----@param steps integer
----@return number seconds for each
-local function time(steps)
-   local started = seconds()
-   for _ = 1, steps do
-      run(x, y)
+--- Returns the function to time, and the number of parameters.
+local function load(name, way, copies, precision)
+   grain.seed(1)
+   local model, x, y = workloads[name]()
+   local xs, ys, parameters = {}, {}, 0
+   for i = 1, tonumber(copies or 1) do
+      xs[i], ys[i] = x, y
    end
-   return (seconds() - started) / steps
+   x, y = grain.cat(xs), grain.cat(ys)
+   for _, parameter in ipairs(model:parameters()) do
+      parameters = parameters + parameter:numel()
+   end
+   local step = training_step(model, precision)
+   step = way == "compiled" and grain.compile(step) or step
+   step(x, y)
+   return function()
+      step(x, y)
+   end, parameters
 end
 
--- A sample is a run of steps that lasts 50 ms, so that the median cannot hide the collector.
-local warm_until, each = seconds() + budget / 4, time(2)
-while seconds() < warm_until do
-   each = time(math.ceil(0.05 / each))
+if arg[1] then
+   local budget, samples = assert(tonumber(arg[2])), {}
+   local sample = timing.sampler((load(arg[1], unpack(arg, 3))))
+   sample(budget / 4)
+   for i = 1, 9 do
+      samples[i] = sample(budget / 9)
+   end
+   print(1000 * timing.median(samples), timing.peak_megabytes("self"))
+else
+   timing.serve(load)
 end
-local samples, deadline = {}, seconds() + budget
-while seconds() < deadline or #samples < 5 do
-   samples[#samples + 1] = time(math.ceil(0.05 / each))
-end
-table.sort(samples)
-
-local peak = assert(io.open("/proc/self/status")):read("*a"):match("VmHWM:%s*(%d+)")
-print(1000 * samples[math.ceil(#samples / 2)], peak / 1024)

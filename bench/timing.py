@@ -1,47 +1,43 @@
-"""The peers' side of step.lua's timing: the same samples, and the same two figures."""
+"""The peers' side of lib/timing.lua. In all of it, `run(count)` does so many runs and waits for them."""
 
 import math
+import os
 import re
+import statistics
 import sys
 import time
 
-
-def report(run, budget):
-    """`run(steps)` takes that many steps and waits for them."""
-
-    def seconds_each(steps):
-        started = time.perf_counter()
-        run(steps)
-        return (time.perf_counter() - started) / steps
-
-    each = seconds_each(2)
-    warm_until = time.perf_counter() + budget / 4
-    while time.perf_counter() < warm_until:
-        each = seconds_each(math.ceil(0.05 / each))
-    samples, deadline = [], time.perf_counter() + budget
-    while time.perf_counter() < deadline or len(samples) < 5:
-        samples.append(seconds_each(math.ceil(0.05 / each)))
-
-    with open("/proc/self/status") as status:
-        peak = int(re.search(r"VmHWM:\s*(\d+)", status.read()).group(1))
-    print(1000 * sorted(samples)[(len(samples) - 1) // 2], peak / 1024)
+# Where a peer keeps what it has compiled: inside its own installation.
+CACHE = os.path.join(os.path.realpath(sys.prefix), "compiled")
 
 
 def sampler(run):
-    """As in lib/timing.lua."""
     each = math.inf
 
     def sample(budget):
         nonlocal each
-        started, steps = time.perf_counter(), 0
-        while steps == 0 or each * (steps + 0.5) < budget:
+        started, count = time.perf_counter(), 0
+        while count == 0 or each * (count + 0.5) < budget:
             batch = max(1, int(budget / each / 4))
             run(batch)
-            steps += batch
-            each = (time.perf_counter() - started) / steps
+            count += batch
+            each = (time.perf_counter() - started) / count
         return each
 
     return sample
+
+
+def report(run, budget):
+    """Prints the median milliseconds for a run, and the process's peak megabytes."""
+    sample = sampler(run)
+    run(2)
+    sample(budget / 4)
+    samples, deadline = [], time.perf_counter() + budget
+    while time.perf_counter() < deadline or len(samples) < 5:
+        samples.append(sample(0.05))
+    with open("/proc/self/status") as status:
+        peak = int(re.search(r"VmHWM:\s*(\d+)", status.read()).group(1))
+    print(1000 * statistics.median(samples), peak / 1024)
 
 
 def serve(load):
@@ -54,3 +50,11 @@ def serve(load):
         else:
             answer = sample(float(fields[0]))
         print(answer, flush=True)
+
+
+def main(load):
+    """Serves, unless the command has the arguments WORKLOAD SECONDS [FIELD...]."""
+    if len(sys.argv) > 1:
+        report(load(sys.argv[1], *sys.argv[3:])[0], float(sys.argv[2]))
+    else:
+        serve(load)

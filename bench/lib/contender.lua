@@ -102,10 +102,7 @@ end
 --- The most memory that the process has held.
 ---@return number
 function Contender:megabytes()
-   local status = assert(io.open(("/proc/%s/status"):format(self.pid)))
-   local kilobytes = status:read("*a"):match("VmHWM:%s*(%d+)")
-   status:close()
-   return kilobytes / 1024
+   return timing.peak_megabytes(self.pid)
 end
 
 function Contender:close()

@@ -9,17 +9,30 @@ function report.row(...)
 end
 
 --- Starts a table whose first column is text, and whose others are figures.
----@param ... string
-function report.header(...)
-   report.row(...)
-   print("|---" .. ("|--:"):rep(select("#", ...) - 1) .. "|")
+---@param titles string parted by " | "
+function report.header(titles)
+   report.row(titles)
+   print("|---" .. ("|--:"):rep(select(2, titles:gsub("|", ""))) .. "|")
+end
+
+--- A line of the processor's description, such as "model name".
+---@param field string
+---@return string
+function report.processor(field)
+   for line in io.lines("/proc/cpuinfo") do
+      local value = line:match("^" .. field .. "%s*: (.*)")
+      if value then
+         return value
+      end
+   end
+   return "unknown"
 end
 
 --- A number to three figures, or a whole one if it has more.
 ---@param value number
 ---@return string
 function report.figure(value)
-   return (value >= 100 and "%.0f" or "%#.3g"):format(value)
+   return (value >= 99.95 and "%.0f" or "%#.3g"):format(value)
 end
 
 ---@param seconds number
