@@ -34,7 +34,7 @@ typedef enum gr_fault_kind {
     GR_SINGULAR,              /* pivot `value`, from 0, is zero */
     GR_NOT_POSITIVE_DEFINITE, /* from its leading minor of order `value` on */
     GR_NOT_CONVERGED,
-    GR_INTERRUPTED /* set by the runtime, never by a kernel */
+    GR_INTERRUPTED /* set by gr_abandoned */
 } gr_fault_kind;
 
 typedef struct gr_fault {
@@ -116,7 +116,9 @@ GR_ANYWHERE int64_t gr_count(const gr_view *x) { return gr_product_of(x->shape, 
 
 /* A kernel whose time grows faster than its operands asks this now and then, and may return. */
 static inline bool gr_abandoned(const gr_launch *k) {
-    return k->abandon && __atomic_load_n(k->abandon, __ATOMIC_RELAXED);
+    if (!k->abandon || !__atomic_load_n(k->abandon, __ATOMIC_RELAXED)) return false;
+    __atomic_store_n(&k->fault->kind, GR_INTERRUPTED, __ATOMIC_RELAXED);
+    return true;
 }
 
 /* A launch whose outputs are all empty is never prepared or run. */

@@ -27,8 +27,7 @@ void gr_parallel_items(int parts, int64_t count, void (*task)(void *job, int64_t
 /* How many items to give each part, where more of them cost little. */
 #define GR_FINER 4
 
-/* Work is counted roughly in passes over one float; a part of less than this is not worth a thread.
- */
+/* Work is counted roughly in passes over one float. Less than this is not worth a thread. */
 #define GR_PART_WORK (1 << 14)
 
 static inline int gr_parts(const gr_launch *k, int64_t work) {

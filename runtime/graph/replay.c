@@ -204,8 +204,10 @@ static gr_tensors rehearse(gr_program *p, gr_tensors arguments) {
         b->storage = copy->storage;
     }
     allocate_outputs(p);
-    /* After a fault there is nothing to compare: the eager call will meet it too. */
-    bool finished = !gr_failed() && !launch_all(p, &(gr_fault){0});
+    /* After a fault in the data there is nothing to compare: the eager call will meet it too. */
+    gr_fault fault = {0};
+    bool finished = !gr_failed() && !launch_all(p, &fault);
+    if (fault.kind == GR_INTERRUPTED) gr_report_fault(&fault);
     gr_synchronize_all(p); /* but on a GPU it would go on, so the fault is raised here */
     for (int i = 0; i < all.count && finished; i++) {
         int effect = i - p->results.count, leaf = effect - p->outer.count;

@@ -22,6 +22,8 @@ typedef struct frame {
 static _Thread_local int depth;
 
 static _Thread_local const char *outermost;
+/* The outermost op has written in place, so it must finish: half a write is worse than none. */
+static _Thread_local bool has_written;
 
 static _Thread_local gr_device device_of_numbers = GR_CPU;
 
@@ -99,15 +101,12 @@ static bool shares_storage(const gr_tensor *x, gr_tensors others) {
 }
 
 static void compute(gr_call *c, gr_prepared *prepared) {
-    prepared->launch.abandon = &gr_interrupt_requested;
     for (int i = 0; i < c->n_out; i++) {
-        if (c->out[i]->storage) {
-            c->out[i]->storage->version++;
-            prepared->launch.abandon = NULL; /* half a write would be worse than none */
-        } else {
-            gr_allocate(c->out[i]);
-        }
+        has_written |= c->out[i]->storage != NULL;
+        if (c->out[i]->storage) c->out[i]->storage->version++;
+        else gr_allocate(c->out[i]);
     }
+    prepared->launch.abandon = has_written ? NULL : &gr_interrupt_requested;
     if (gr_failed() || c->device == GR_META) return;
     if (c->op->fill) {
         bool was_enabled = gr_set_grad_enabled(false);
@@ -143,7 +142,7 @@ static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_
     if (gr_failed()) return;
     gr_enter();
     bool watching = gr_anomaly_begin(), first = !outermost;
-    if (first) outermost = op->name;
+    if (first) outermost = op->name, has_written = false;
     if (first && gr_take_interrupt()) gr_report_fault(&(gr_fault){GR_INTERRUPTED});
     if (in.count > GR_FEW_OPERANDS) c->in = gr_list(in.count).at;
     if (c->in) {

@@ -47,10 +47,7 @@ void gr_perform(const gr_op *op, gr_device device, gr_launch *launch) {
         gr_synchronize(device);
         gr_profile_launch(op, launch, start);
     }
-    if (gr_abandoned(launch)) {
-        gr_take_interrupt();
-        fault->kind = GR_INTERRUPTED;
-    }
+    if (launch->abandon && gr_take_interrupt()) fault->kind = GR_INTERRUPTED;
 }
 
 void gr_launch_run(const gr_call *c, gr_prepared *prepared) {

@@ -216,8 +216,7 @@ static job plan(const gr_launch *k) {
              .causal = a->causal};
     bool backward = k->n_in > GRAD;
     int64_t widest = gr_max(j.width, j.value_width);
-    /* A narrow block wastes little above the causal diagonal; a wide one goes over the keys less.
-     */
+    /* A narrow block wastes little above the diagonal; a wide one goes over the keys less. */
     j.block = gr_max(32, j.keys < 512 ? 0 : PANEL);
     double work = (double)j.heads * (double)(j.queries + LANES) * (double)j.keys * (double)widest;
     j.parts = gr_product_parts(k, 2 * work);

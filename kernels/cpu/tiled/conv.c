@@ -1,10 +1,10 @@
-/* Convolution and its input's gradient: by Winograd's method where that suits, or else as sweeps.
- */
+/* Convolution and its input's gradient: by Winograd's method where that suits, or as sweeps. */
 #include "kernels/cpu/tiled/panel.h"
 #include "kernels/cpu/tiled/sweep.h"
 #include "kernels/cpu/tiled/winograd.h"
 
-/* The workspace holds the packed weights, two tables of offsets, and the frame. */
+/* The workspace holds the packed weights, two tables of offsets (two floats each), and the frame.
+ */
 static int64_t floats_before_frame(const gr_launch *k, int64_t *packed) {
     const gr_conv_attrs *a = k->attrs;
     int64_t taps = gr_product_of(a->window.size, a->window.rank);
@@ -76,7 +76,8 @@ GR_KERNELS_WITH_RELU(convolve, convolve, prepare_convolve);
  *
  * Along an axis, tap t links input p to output (p + before - t dilation) / stride, if that is
  * whole. Inputs a stride apart share their taps, so each such phase is a dense sweep over g with
- * those taps reversed, and no multiply-add is spent on a zero. */
+ * those taps reversed, and the only zeros multiplied are those of the border. As with padding, they
+ * turn an infinite weight into NaN. */
 
 static int64_t farthest_back(const gr_window *w, int i) {
     return (w->size[i] - 1) * w->dilation[i] / w->stride[i];

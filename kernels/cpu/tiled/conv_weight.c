@@ -139,7 +139,7 @@ static job plan(const gr_launch *k) {
     for (int i = 0; i < w->rank; i++)
         gr_grid_add_axis(&j.windows, w->out[i], w->stride[i] * j.frame.step[i]);
     j.rows = j.taps * j.channels;
-    j.sums_size = gr_round_up(gr_count(k->out[0]), PANEL);
+    j.sums_size = gr_layer_size(k);
     j.packed_size = COPY_SIZE + PIXELS * gr_round_up(j.columns, PANEL);
     /* Windows that lie half a page apart, or any multiple of that, collide in the cache. */
     j.copies = j.channels % RUN == 0 && j.windows.step[w->rank] % 512 == 0 && j.columns > PANEL;
@@ -161,13 +161,16 @@ static int64_t floats_before_tables(const job *j) {
     return j->pixel_parts * j->sums_size + j->parts * j->packed_size;
 }
 
+/* Two offsets for each row, of two floats each. */
+static int64_t floats_in_tables(const job *j) { return gr_round_up(4 * j->rows, LANES); }
+
 static gr_plan prepare(const gr_launch *k) {
     job j = plan(k);
     if (k->in[0]->shape[0] == 0) return (gr_plan){.refusal = "the batch is empty"};
     gr_winograd w;
     double space =
         gr_winograd_suits(&w, k, k->out[0], false) ? (double)gr_winograd_weight_space(&w) : 0;
-    int64_t plain = floats_before_tables(&j) + gr_round_up(4 * j.rows, LANES);
+    int64_t plain = floats_before_tables(&j) + floats_in_tables(&j);
     return gr_plan_floats(fmax(space, (double)plain + j.frame.floats));
 }
 
@@ -177,7 +180,7 @@ static void sum_plainly(job j) {
     j.packed = j.sums + j.pixel_parts * j.sums_size;
     j.a_rows = (int64_t *)(j.sums + floats_before_tables(&j));
     j.c_rows = j.a_rows + j.rows;
-    gr_frame_fill(&j.frame, k, (float *)j.a_rows + gr_round_up(4 * j.rows, LANES));
+    gr_frame_fill(&j.frame, k, (float *)j.a_rows + floats_in_tables(&j));
 
     gr_grid rows = {0};
     for (int i = 0; i < w->rank; i++)

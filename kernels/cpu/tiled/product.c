@@ -179,8 +179,7 @@ static void choose_grid(job *j, int cells) {
             j->depth_parts = layers;
         }
     }
-    /* Finer cells let the parts even out their times, and cost little while they stay this large.
-     */
+    /* Finer cells let the parts even out their times, and cost little if they stay large. */
     int64_t finest_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : FINEST_COLUMNS;
     j->column_parts *=
         (int)gr_max(1, gr_min(GR_FINER, m->columns / j->column_parts / finest_columns));

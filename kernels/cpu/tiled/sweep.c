@@ -158,7 +158,7 @@ static void pixels_item(void *s, int64_t item, int part) {
 static void strip_item(void *context, int64_t item, int part) {
     const gr_sweep *s = context;
     strip at = strip_at(s, item);
-    at.packed = strip_at(s, part).packed;
+    at.packed = strip_at(s, part).packed; /* there are more whole strips than parts */
     pixels some[FEW_PIXELS / PIXELS];
     int64_t blocks = gr_ceil_div(gr_grid_count(&s->to), PIXELS);
     for (int64_t i = 0; i < blocks; i++) find_pixels(s, i * PIXELS, &some[i]);

@@ -7,14 +7,14 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/winograd_block.h"
 
-enum { MOST_CHANNELS = 2048, CACHED_FILTERS = 8192 };
+enum { MOST_CHANNELS = 2048, CACHED_FILTERS = 8192, MANY_FILTERS = 8192 };
 enum {
     RUN = PANEL < SIDE ? SIDE : SIDE / 2,
     TOGETHER = 8
 }; /* channels whose filters are transformed, and transposed, at a time */
 
 static bool has_few_tiles(const gr_winograd *w) {
-    return gr_tile_count(w) <= MOST_TILES && w->channels * w->columns >= CACHED_FILTERS;
+    return gr_tile_count(w) <= MOST_TILES && w->channels * w->columns >= MANY_FILTERS;
 }
 
 bool gr_winograd_suits(gr_winograd *w, const gr_launch *k, const gr_view *weight, bool reversed) {

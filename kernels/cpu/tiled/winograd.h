@@ -25,8 +25,13 @@ int64_t gr_winograd_space(const gr_winograd *w);
 #define gr_winograd_convolve PER_ISA(gr_winograd_convolve)
 bool gr_winograd_convolve(const gr_winograd *w, const float *bias);
 
-/* The same for the weight's gradient. It leaves at the start of the workspace `layers` arrays of
- * taps x channels x columns, which add up to that. */
+/* The floats from one layer of a weight's gradient to the next, by either method. */
+static inline int64_t gr_layer_size(const gr_launch *k) {
+    return gr_round_up(gr_count(k->out[0]), 64);
+}
+
+/* The space and the run for that gradient, which leaves at the start of the workspace `layers`
+ * arrays of taps x channels x columns, which add up to that. */
 #define gr_winograd_weight_space PER_ISA(gr_winograd_weight_space)
 int64_t gr_winograd_weight_space(const gr_winograd *w);
 #define gr_winograd_weight_grad PER_ISA(gr_winograd_weight_grad)

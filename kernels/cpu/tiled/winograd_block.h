@@ -7,8 +7,7 @@
 
 /* A block holds a matrix for each point, of up to MOST_TILES rows by SIDE channels. They are a
  * constant STEP apart, which costs a transform no register; and that is an odd number of cache
- * lines, so that they fall in different sets. More channels go in further slabs of the same shape.
- */
+ * lines, so that they fall in different sets. More channels go in further such slabs. */
 enum {
     LINE = 16,
     SIDE = 64,

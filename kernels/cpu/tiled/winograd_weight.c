@@ -74,13 +74,12 @@ static void sum_square(void *context, int64_t item, int part) {
 
 static job plan(const gr_winograd *w) {
     job j = {*w, .squares = gr_ceil_div(w->channels, SIDE) * gr_ceil_div(w->columns, SIDE),
-             .layer_size = gr_round_up(w->channels * w->columns * TAPS * TAPS, PANEL)};
+             .layer_size = gr_layer_size(w->k)};
     int64_t tiles = gr_tile_count(w);
     j.parts = gr_product_parts(w->k, (double)tiles * 4 * (double)j.layer_size);
     j.layers = (int)gr_min(gr_ceil_div(j.parts, j.squares), gr_ceil_div(tiles, MOST_TILES));
     j.parts = (int)gr_min(j.parts, j.layers * j.squares);
-    /* More layers than parts let them even out their times, and cost little while they stay long.
-     */
+    /* More layers than parts let them even out their times, and cost little if they stay long. */
     if (j.layers > 1)
         j.layers *= (int)gr_max(1, gr_min(GR_FINER, tiles / j.layers / (4L * MOST_TILES)));
     return j;
