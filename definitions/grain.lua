@@ -628,7 +628,7 @@ function grain.chain.Embedding(count, width, options) end
 ---@field first_axis? integer # default 2
 ---@field last_axis? integer # default -1
 
---- Joins a range of axes into one; by default, all of them. It applies `grain.flatten` to `x`.
+--- Joins a range of axes into one; by default, all but the batch's.
 ---@param first_axis? integer|grain.options.chain.Flatten
 ---@param last_axis? integer|grain.options.chain.Flatten
 ---@param options? grain.options.chain.Flatten

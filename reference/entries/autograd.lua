@@ -12,7 +12,7 @@ grain.grad(square(w):sum(), w)]]
 return {
    title = "Gradients and compiling",
    holds = "Gradients, custom ops, mixed precision, `compile` and profiling",
-   guide = "tensors.md",
+   guide = "autograd.md",
    {
       title = "Gradients",
       of = "grain",

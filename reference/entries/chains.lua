@@ -33,7 +33,10 @@ local layers = {
       makes = "grain.Sequential",
    },
    Identity = "chain.Identity()(x)",
-   Flatten = "chain.Flatten()(images)",
+   Flatten = {
+      "chain.Flatten()(images)",
+      text = "Joins a range of axes into one; by default, all but the batch's.",
+   },
    Dropout = "chain.Dropout(0.1)(batch)",
    Upsample = "chain.Upsample({ scale_factor = 2 })(images)",
    Correlation = "chain.Correlation({ max_displacement = 1, pad_size = 1 })(images, images)",
@@ -210,7 +213,14 @@ return {
          },
       },
    },
-   { title = "Layers", of = "grain.chain", text = "The built-in layers.", common = of_op, entries = layers },
+   {
+      title = "Layers",
+      of = "grain.chain",
+      guide = "layers.md",
+      text = "The built-in layers.",
+      common = of_op,
+      entries = layers,
+   },
    {
       class = "Sequential",
       parent = "Chain",
@@ -218,7 +228,7 @@ return {
       entries = { append = { "net:append(grain.sigmoid);", text = "Adds a chain or a function at the end." } },
    },
    { title = "Activations", of = "grain.chain", common = of_op, entries = activations },
-   { title = "Losses", of = "grain.chain", guide = "losses.md", common = of_op, entries = losses },
+   { title = "Losses", of = "grain.chain", guide = "layers.md", common = of_op, entries = losses },
    {
       of = "grain.init",
       text = "Ways to set a parameter's first values. Each fills a tensor in place and returns it.",

@@ -3,7 +3,7 @@
 return {
    title = "Elementwise ops",
    holds = "Arithmetic, functions, comparisons and activations",
-   guide = "ops-elementwise.md",
+   guide = "ops.md",
    {
       title = "Arithmetic",
       of = "grain",

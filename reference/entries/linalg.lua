@@ -3,7 +3,7 @@
 return {
    title = "Linear algebra",
    holds = "Products, solvers and factorisations",
-   guide = "ops-tensors.md",
+   guide = "ops.md",
    {
       title = "Products",
       of = "grain",

@@ -4,7 +4,7 @@
 return {
    title = "Ops of networks",
    holds = "Convolution, pooling, normalisation, attention and losses, as functions",
-   guide = "ops-networks.md",
+   guide = "layers.md",
    {
       title = "Layers",
       of = "grain",
@@ -22,9 +22,12 @@ return {
          dropout = "images:dropout(0.5)",
          softmax = "x:softmax()",
          log_softmax = "x:log_softmax()",
-         scaled_dot_product_attention = [[
+         scaled_dot_product_attention = {
+            [[
 local q = grain.randn(2, 4, 5, 8)
 grain.scaled_dot_product_attention(q, q, q, { causal = true })]],
+            guide = "sequences.md",
+         },
          interpolate = 'images:interpolate({ scale_factor = 2, mode = "bilinear" })',
          correlation = "images:correlation(images, { max_displacement = 1, pad_size = 1 })",
       },
@@ -70,7 +73,7 @@ grain.scaled_dot_product_attention(q, q, q, { causal = true })]],
    {
       title = "Losses",
       of = "grain",
-      guide = "losses.md",
+      guide = "layers.md",
       entries = {
          mse_loss = "grain.mse_loss(x, y)",
          l1_loss = "grain.l1_loss(x, y)",

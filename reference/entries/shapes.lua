@@ -3,7 +3,7 @@
 return {
    title = "Shapes, indexing and reductions",
    holds = "Views, joining, picking elements, reductions and sorting",
-   guide = "ops-tensors.md",
+   guide = "ops.md",
    {
       title = "Shapes",
       of = "grain",
