@@ -116,7 +116,7 @@ local file
 
 --- An input that all cases share, by name; or PyTorch's results for a case, with one row for each step.
 function cases.reference(case)
-   file = file or require("grain.ffi.native").load("spec/optim/references.h5")
+   file = file or require("grain").load("spec/optim/references.h5")
    local name = type(case) == "string" and case or cases.expression(case):gsub("[^%w=,]", "_")
    return assert(file[name], "no reference; run scripts/references optim")
 end

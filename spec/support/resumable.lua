@@ -13,13 +13,16 @@ end
 
 --- A new model, and the options that train it for 3 epochs of 4 batches. `changes` may be a function of
 --- the optimizer and the data.
-function resumable.make(changes)
+function resumable.make(changes, device)
    grain.seed(1)
-   local model, samples = network(), { grain.randn(30, 4), grain.randint(0, 3, { 30 }) }
+   local model, samples = network():to(device or "cpu"), { grain.randn(30, 4), grain.randint(0, 3, { 30 }) }
    local opt = grain.optim.Adam(model, { lr = 0.05 })
    return model,
       merge({
-         data = grain.data.loader(samples, { batch_size = 8, shuffle = true, transform = augment }),
+         data = grain.data.loader(
+            samples,
+            { batch_size = 8, shuffle = true, transform = augment, device = device }
+         ),
          loss = grain.cross_entropy,
          optimizer = opt,
          epochs = 3,

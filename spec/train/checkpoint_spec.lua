@@ -121,9 +121,9 @@ describe("a checkpoint", function()
       assert.same(outcome(make(changes)), survivor(changes, { checkpoint_every = 1 }, { 3, 4, 7 }))
    end)
 
-   it("goes on for more epochs, with new objects or the same", function()
+   it("goes on for more epochs, with new objects or the same, and keeps the log whole", function()
       local function changes(opt)
-         return { schedule = optim.StepLR(opt, 1), checkpoint = path }
+         return { schedule = optim.StepLR(opt, 1), log = path .. ".csv", checkpoint = path }
       end
       local expected = outcome(make(changes))
       os.remove(path)
@@ -131,6 +131,7 @@ describe("a checkpoint", function()
       grain.fit(model, merge(options, { epochs = 1 }))
       grain.fit(model, merge(options, { epochs = 2 }))
       assert.same(expected, outcome(make(changes)))
+      assert.same({ 1, 2, 3 }, grain.data.read_csv(path .. ".csv"):tensor({ "epoch" }):flatten():totable())
    end)
 
    it("keeps the place where on_step stopped, and an epoch whose on_epoch raised", function()
@@ -150,6 +151,29 @@ describe("a checkpoint", function()
       )
       assert.same(outcome(make({})), survivor({}, {}, {}))
       assert.matches("batch 2 of epoch 2\n.*after epoch 2\n$", table.concat(said))
+   end)
+
+   -- Saved by this training, stopped by on_step after its third step.
+   it("opens in format 1", function()
+      local function train(checkpoint)
+         grain.seed(1)
+         local model, x = chain.Linear(1, 1), grain.arange(4):view(4, 1) / 4
+         local opt = optim.SGD(model, { lr = 0.1, momentum = 0.9 })
+         local history = grain.fit(model, {
+            data = loader({ x, 2 * x }, { batch_size = 2, shuffle = true }),
+            loss = grain.mse_loss,
+            optimizer = opt,
+            schedule = optim.CosineAnnealingLR(opt, 6),
+            metrics = { mae = grain.l1_loss },
+            early_stopping = { patience = 9, restore_best = true },
+            epochs = 3,
+            checkpoint = checkpoint,
+            progress = false,
+         })
+         return { model:parameters(), history[1].loss, history[2].mae, history[3].loss }
+      end
+      assert.close(train(), train(system.write(path, system.read("spec/train/checkpoint1.h5"))))
+      assert.matches("after batch 1 of epoch 2", table.concat(said))
    end)
 
    it("is an ordinary file", function()
