@@ -3,21 +3,30 @@
 local Stored = require "grain.stored"
 local random = require "grain.ffi.random"
 
+--- `shared` is set during a parallel training: the generators that the ranks have in common.
+---@class grain.random_state
+---@field shared? grain.RandomSnapshot
 local random_state = {}
 
 ---@class grain.RandomSnapshot
 ---@field streams grain.Tensor a seed and a count of draws for the CPU, and for each GPU
 ---@field math_random grain.Tensor
+---@field shared? grain.RandomSnapshot
 
 ---@return grain.RandomSnapshot
 function random_state.capture()
-   return { streams = random.streams():keep(), math_random = random.lua_state():keep() }
+   return {
+      streams = random.streams():keep(),
+      math_random = random.lua_state():keep(),
+      shared = random_state.shared,
+   }
 end
 
 ---@param snapshot grain.RandomSnapshot
 function random_state.restore(snapshot)
    random.set_streams(snapshot.streams)
    random.set_lua_state(snapshot.math_random)
+   random_state.shared = snapshot.shared or random_state.shared
 end
 
 --- Checks a snapshot that comes from a file.
@@ -28,6 +37,7 @@ function random_state.read(stored)
    return {
       streams = stored:tensor("streams", now.streams),
       math_random = stored:tensor("math_random", now.math_random),
+      shared = now.shared and stored:has("shared") and random_state.read(stored:part("shared")) or nil,
    }
 end
 

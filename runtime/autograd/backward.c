@@ -15,7 +15,15 @@ typedef struct step {
     bool runs;    /* its vjp leads to something wanted */
     bool wanted;  /* it runs, accumulates or holds a target */
     bool is_target;
+    int feeders; /* in a watched walk: the edges to this leaf that are yet to be passed */
 } step;
+
+typedef struct watch {
+    gr_leaf_watcher *watcher;
+    void *context;
+} watch;
+
+static _Thread_local watch next_watch;
 
 struct gr_walk {
     step *steps;
@@ -26,6 +34,7 @@ struct gr_walk {
     size_t *results; /* a place in `grads` from 1 for each target, or 0 */
     int n_targets;
     gr_tensors answer; /* for the custom op at `next` */
+    watch watch;
     bool accumulates, retain_graph, create_graph;
 };
 
@@ -88,6 +97,37 @@ static void prune(gr_walk *w, gr_tensors targets) {
         bool hides = s->node->op && s->node->n_in == 0 && !s->is_target;
         if ((s->runs || hides) && !gr_node_check(s->node)) return;
     }
+}
+
+/* ---- Watching leaves ---- */
+
+void gr_watch_leaves(gr_leaf_watcher *watcher, void *context) {
+    if (watcher || next_watch.context == context) next_watch = (watch){watcher, context};
+}
+
+static step *leaf_at(const gr_walk *w, const step *s, int input) {
+    size_t place = w->edges[s->edges + (size_t)input];
+    return place && !w->steps[place - 1].node->op ? &w->steps[place - 1] : NULL;
+}
+
+static void take_watch(gr_walk *w) {
+    w->watch = next_watch;
+    next_watch = (watch){0};
+    for (const step *s = w->steps; s < w->steps + w->count && w->watch.watcher; s++) {
+        if (s->node->op == &gr_op_custom) w->watch.watcher = NULL;
+        for (int i = 0; i < s->node->n_in; i++)
+            if (leaf_at(w, s, i)) leaf_at(w, s, i)->feeders++;
+    }
+}
+
+/* For a step that has run, or never will. */
+static void report_leaves(const gr_walk *w, const step *s) {
+    size_t mark = gr_pool_begin();
+    for (int i = 0; i < s->node->n_in && !gr_failed(); i++) {
+        step *leaf = leaf_at(w, s, i);
+        if (leaf && --leaf->feeders == 0) w->watch.watcher(w->watch.context, leaf->node);
+    }
+    gr_pool_end(mark);
 }
 
 /* ---- Adding up ---- */
@@ -181,6 +221,7 @@ gr_walk *gr_walk_begin(const gr_walk_request *request) {
     w->create_graph = request->create_graph;
     collect(w, request);
     if (w->results) prune(w, request->targets);
+    if (w->results && w->accumulates) take_watch(w);
 
     bool was_enabled = gr_set_grad_enabled(w->create_graph);
     for (int i = 0; i < request->outputs.count && w->results && !gr_failed(); i++) {
@@ -267,6 +308,7 @@ const gr_custom_attrs *gr_walk_run(gr_walk *w) {
         if (!is_due(w, s)) w->next++;
         else if (s->node->op == &gr_op_custom) return s->node->attrs;
         else advance(w);
+        if (w->watch.watcher) report_leaves(w, s);
     }
     return NULL;
 }

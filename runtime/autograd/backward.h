@@ -27,4 +27,10 @@ void gr_walk_answer(gr_walk *walk, gr_tensors grads);
 gr_tensors gr_walk_results(const gr_walk *walk);
 void gr_walk_end(gr_walk *walk);
 
+/* The next walk in this thread that accumulates tells `watcher` of each leaf as soon as it has
+ * added the last of its gradient. One with a custom op tells nothing, since that might run another
+ * walk. A NULL watcher withdraws the one with this context, which must outlast the walk. */
+typedef void gr_leaf_watcher(void *context, const gr_node *leaf);
+void gr_watch_leaves(gr_leaf_watcher *watcher, void *context);
+
 #endif

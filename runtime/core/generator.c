@@ -5,6 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "runtime/comm/launcher.h"
 #include "runtime/core/device.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
@@ -34,10 +35,12 @@ static void restart_all(uint64_t seed) {
         move_to(device, (position){seed, 0});
 }
 
+/* The ranks of a job agree, so that they split and shuffle their data alike. */
 static void seed_once(void) {
     uint64_t seed;
     if (streams.seeded) return;
-    if (getentropy(&seed, sizeof seed) != 0) seed = (uint64_t)time(NULL) << 20 ^ (uint64_t)getpid();
+    if (!gr_launcher_seed(&seed) && getentropy(&seed, sizeof seed) != 0)
+        seed = (uint64_t)time(NULL) << 20 ^ (uint64_t)getpid();
     restart_all(seed);
 }
 

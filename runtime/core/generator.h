@@ -5,7 +5,8 @@
 #include "grain.h"
 
 /* An int64 tensor {seed, draws so far} on the device. Random kernels advance it in place, so a
- * replayed trace draws fresh numbers. Until gr_seed, the seed comes from the operating system. */
+ * replayed trace draws fresh numbers. Until gr_seed, the seed comes from the operating system,
+ * or from the job. */
 gr_tensor *gr_generator(gr_device device);
 
 /* Every stream, as the rows of an int64 tensor on the CPU: the CPU's, then each GPU's. */

@@ -76,7 +76,7 @@ describe("the CUDA kernels:", function()
       grain.seed(3)
    end)
 
-   it("only LAPACK's primitives lack one, and the copy that the host drives", function()
+   it("only LAPACK's primitives lack one, and the two that the host drives", function()
       local _, message = pcall(ops.check_kernels, "cuda")
       local missing = {}
       for name in message:match("lacks kernels for:(.*)"):gmatch("%S+") do
@@ -84,7 +84,7 @@ describe("the CUDA kernels:", function()
       end
       table.sort(missing)
       assert.equal(
-         "cholesky_lower eigen_pairs qr_factors signed_pivots solve_square svd_factors transfer",
+         "cholesky_lower collective eigen_pairs qr_factors signed_pivots solve_square svd_factors transfer",
          table.concat(missing, " ")
       )
    end)

@@ -7,6 +7,7 @@ local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local plans = require "grain.ffi.plans"
 local random_state = require "grain.random_state"
+local shares = require "grain.distributed.shares"
 local source_of = require "grain.data.dataset"
 
 local OPTIONS = {
@@ -59,28 +60,32 @@ local function send(state, batch)
    return batch
 end
 
---- Returns the function that makes each further batch of a pass.
+--- Returns the function that makes each further batch of a pass, or one rank's part of each.
 ---@param state grain.LoaderState
 ---@param place grain.Place
 ---@param order grain.Tensor
 ---@param count integer
+---@param seat grain.Seat
 ---@return fun(): any[]?
-local function maker(state, place, order, count)
+local function maker(state, place, order, count, seat)
    local source, options = state.source, state.options
    local function indices()
-      local first = place.made * options.batch_size
-      return order:narrow(1, first + 1, math.min(options.batch_size, order:size(1) - first))
+      local first, full = place.made * options.batch_size, options.batch_size
+      local before, own = shares.of(seat, math.min(full, order:size(1) - first), full)
+      return own > 0 and order:narrow(1, first + before + 1, own) or nil
    end
    return function()
       if place.made >= count then
          return nil
       end
-      local batch = source.batch(indices())
+      local current = indices()
+      local batch = current and source.batch(current) or {}
       place.made = place.made + 1
-      if source.ahead and place.made < count then
-         source.ahead(indices())
+      local coming = source.ahead and place.made < count and indices()
+      if coming then
+         source.ahead(coming)
       end
-      if options.transform then
+      if options.transform and current then
          batch = { options.transform(unpack(batch)) }
          check.argument("loader", "the first result of transform", batch[1], check.any())
       end
@@ -115,14 +120,15 @@ local function order_of(state, place)
    return (ops.randperm(samples))
 end
 
---- Iterates over one pass: `for x, y in loader:batches() do`. Batches are copies. A loader that was
---- saved in the middle of a pass, and has just been loaded, gives the rest of that one.
----@return function
-function Loader:batches()
-   local state = states[check.argument("batches", "self", self, LOADER)]
+--- Starts a pass. Returns the function that gives each batch as a list of its fields.
+---@param self grain.Loader
+---@param seat grain.Seat
+---@return fun(): any[]?
+local function start(self, seat)
    plans.forbid("take batches from a loader")
+   local state = states[self]
    local place, device = state.resumes and state.place or { made = 0 }, state.options.device
-   local make = maker(state, place, order_of(state, place):keep(), self:size())
+   local make = maker(state, place, order_of(state, place):keep(), self:size(), seat)
    state.place, state.resumes = place, false
    return function()
       plans.forbid("take batches from a loader")
@@ -130,12 +136,33 @@ function Loader:batches()
       place.waiting = nil
       if not batch then
          state.place = state.place ~= place and state.place or nil
-         return nil
       elseif device and device ~= "cpu" then
          prefetch(place, make)
       end
+      return batch
+   end
+end
+
+--- Iterates over one pass: `for x, y in loader:batches() do`. Batches are copies. A loader that was
+--- saved in the middle of a pass, and has just been loaded, gives the rest of that one.
+---@return function
+function Loader:batches()
+   local next_batch = start(check.argument("batches", "self", self, LOADER), { rank = 0, size = 1 })
+   return function()
+      local batch = next_batch()
+      if not batch then
+         return nil
+      end
       return unpack(batch)
    end
+end
+
+--- Starts a pass over one rank's part of each batch, if `data` is a loader.
+---@param data any
+---@param seat grain.Seat
+---@return (fun(): any[]?)?
+local function share(data, seat)
+   return states[data] and start(data, seat)
 end
 
 --- What must not change between saving and loading.
@@ -188,4 +215,4 @@ local function loader(dataset, options)
    return self
 end
 
-return { loader = loader }
+return { loader = loader, share = share }

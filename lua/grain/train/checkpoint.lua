@@ -5,10 +5,12 @@
 --   data       the loader's place, if it can give one
 --   fit        the settings, steps and history, and what early stopping remembers
 --   pass       the totals of an epoch that is under way
+--   ranks      for each rank after the first, its own random, data and pass, serialized
 
 local Stored = require "grain.stored"
 local Totals = require "grain.train.totals"
 local check = require "grain.check"
+local comm = require "grain.ffi.comm"
 local confusion = require "grain.train.confusion"
 local errors = require "grain.errors"
 local files = require "grain.files"
@@ -16,8 +18,11 @@ local native = require "grain.ffi.native"
 local optimizer = require "grain.optim.optimizer"
 local random_state = require "grain.random_state"
 local setup = require "grain.train.setup"
+local unison = require "grain.distributed.unison"
 
 local checkpoint = {}
+
+local NO_SUCH_FILE = 2
 
 --- A part of a training, as an object that can be saved.
 ---@param t grain.Training
@@ -71,7 +76,7 @@ local function get_training(t)
    end
    return {
       first_settings = t.settings,
-      last_settings = setup.describe(t.model, t.given, t.stopping),
+      last_settings = setup.describe(t),
       steps = t.steps,
       history = history,
       stopping = t.stopping and t.stopping:pack(),
@@ -143,16 +148,11 @@ local function prepare_pass(t, content)
    end
 end
 
+--- The parts that differ between ranks.
 ---@param t grain.Training
 ---@return table
-local function parts_of(t)
-   local others = optimizer.parameters_outside(t.given.optimizer, t.model)
+local function own_parts(t)
    return {
-      model = t.model,
-      others = others[1] and others,
-      optimizer = t.given.optimizer,
-      schedule = t.given.schedule,
-      fit = part_of(t, get_training, prepare_training),
       random = random_state.random_state(),
       data = t.given.keeps_place and t.given.data or nil,
       pass = part_of(t, get_pass, prepare_pass),
@@ -160,8 +160,39 @@ local function parts_of(t)
 end
 
 ---@param t grain.Training
+---@param ranks? string[]
+---@return table
+local function all_parts(t, ranks)
+   local others = optimizer.parameters_outside(t.given.optimizer, t.model)
+   return check.merge(own_parts(t), {
+      model = t.model,
+      others = others[1] and others,
+      optimizer = t.given.optimizer,
+      schedule = t.given.schedule,
+      fit = part_of(t, get_training, prepare_training),
+      ranks = ranks,
+   })
+end
+
+---@param t grain.Training
 function checkpoint.save(t)
-   files.save(parts_of(t), t.given.checkpoint)
+   local team, ranks = t.team, nil
+   if team.size > 1 then
+      ranks = comm.gather_strings("fit", team.rank > 0 and files.serialize(own_parts(t)) or "")
+      table.remove(ranks, 1)
+   end
+   if team.rank == 0 then
+      unison.alone(files.save, all_parts(t, ranks), t.given.checkpoint)
+   end
+end
+
+---@param t grain.Training
+local function load(t)
+   local parts = all_parts(t, t.team.rank > 0 and {} or nil)
+   files.load(t.given.checkpoint, { into = parts })
+   if t.team.rank > 0 then
+      files.deserialize(parts.ranks[t.team.rank], { into = own_parts(t) })
+   end
 end
 
 --- A message of grain's without the place in the script and the words that `load` or `save` adds.
@@ -178,29 +209,45 @@ end
 ---@param path string
 local function try_saving(path)
    local trial = path:gsub("[^/]*$", ".trial.%0", 1)
-   local ok, problem = pcall(files.save, { fit = { first_settings = "" } }, trial)
+   local ok, problem = pcall(unison.alone, files.save, { fit = { first_settings = "" } }, trial)
    if not ok then
       errors.raise("fit: cannot save a checkpoint as %s: %s", path, reason_in(problem, trial))
    end
    os.remove(trial)
 end
 
-local NO_SUCH_FILE = 2
+--- A file that cannot be read exists too, and must not be replaced.
+---@param path string
+---@return boolean
+local function exists(path)
+   local file, _, code = io.open(path)
+   if file then
+      file:close()
+   end
+   return code ~= NO_SUCH_FILE
+end
 
 --- Takes up the training from its checkpoint, if that exists. Returns whether it does.
 ---@param t grain.Training
 ---@return boolean
 function checkpoint.resume(t)
    local path = t.given.checkpoint
-   t.settings = setup.describe(t.model, t.given, t.stopping)
-   try_saving(path)
-   local file, _, code = io.open(path)
-   if file then
-      file:close()
-   elseif code == NO_SUCH_FILE then
-      return false
+   t.settings = setup.describe(t)
+   if t.team.rank == 0 then
+      try_saving(path)
    end
-   local ok, problem = pcall(files.load, path, { into = parts_of(t) })
+   local seen = t.team:combine("sum", exists(path) and 1 or 0)
+   if seen == 0 then
+      return false
+   elseif seen < t.team.size then
+      errors.raise(
+         "fit: only %d of %d ranks see %s; put it on a file system that they share",
+         seen,
+         t.team.size,
+         path
+      )
+   end
+   local ok, problem = pcall(load, t)
    if not ok then
       errors.raise(
          "fit: cannot resume from %s: %s. To start afresh, name another checkpoint or remove this one",

@@ -5,12 +5,12 @@ local step = require "grain.train.step"
 
 local epoch = {}
 
---- Starts a pass. Returns a function that gives each batch as a list of its fields, and then nil.
----@param data grain.Loader
+--- From what a loader's `batches` returns, a function that gives each batch as a list of its fields.
+---@param iterate function
+---@param state? any
+---@param control? any
 ---@return fun(): any[]?
-function epoch.batches(data)
-   ---@type function, any, any
-   local iterate, state, control = data:batches()
+function epoch.batches(iterate, state, control)
    local ended = false
    return function()
       local batch = ended and {} or { iterate(state, control) }
@@ -21,30 +21,32 @@ end
 
 ---@class grain.Pass
 ---@field who string
+---@field team grain.Team
 ---@field batches fun(): any[]?
 ---@field totals grain.Totals
 ---@field group integer how many batches `run` takes at once
 ---@field run fun(batches: any[][]): any[][], any gives the loss, output and target of each
 ---@field after fun(loss: number, extra: any): any ends the pass by returning true
 
+--- How many batches come next, and those of which this rank has a part.
 ---@param pass grain.Pass
----@return any[][]?
+---@return integer?, any[][]
 local function next_group(pass)
-   local group = {}
+   local count, group = 0, {}
    for batch in pass.batches do
-      group[#group + 1] = batch
-      if #group == pass.group then
+      count, group[#group + 1] = count + 1, batch[1] ~= nil and batch or nil
+      if count == pass.group then
          break
       end
    end
-   return group[1] and group
+   return count > 0 and count or nil, group
 end
 
 --- Adds what is left of a pass to its totals.
 ---@param pass grain.Pass
 function epoch.run(pass)
    local totals = pass.totals
-   for batches in next_group, pass do
+   for count, batches in next_group, pass do
       local results, extra = pass.run(batches)
       local loss, samples = 0, 0
       for i, result in ipairs(results) do
@@ -52,7 +54,8 @@ function epoch.run(pass)
          loss, samples = loss + size * result[1]:item(), samples + size
          totals:measure(result[2], result[3], size)
       end
-      totals.batches, totals.samples = totals.batches + #batches, totals.samples + samples
+      loss, samples = pass.team:combine("sum", loss, samples)
+      totals.batches, totals.samples = totals.batches + count, totals.samples + samples
       totals.loss = totals.loss + loss
       if pass.after(loss / samples, extra) then
          break

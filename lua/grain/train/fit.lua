@@ -2,6 +2,7 @@
 
 local Progress = require "grain.train.progress"
 local Stopping = require "grain.train.stopping"
+local Team = require "grain.train.team"
 local Totals = require "grain.train.totals"
 local autograd = require "grain.autograd"
 local entries = require "grain.entries"
@@ -18,31 +19,26 @@ local signals = require "grain.ffi.signals"
 local step = require "grain.train.step"
 
 local LOSS = { name = "loss", better = "min", is_number = true }
+local SIGNALS, URGENCY = { "INT", "TERM" }, { INT = 1, TERM = 2 }
 
 --- Runs in eval mode without gradients, and leaves each chain in the mode that it had.
 ---@param who string
----@param model grain.Chain
+---@param team grain.Team
 ---@param data grain.Loader
----@param given table
 ---@param after fun(): any ends the pass by returning true
 ---@return table<string, any>
-local function validate(who, model, data, given, after)
-   local forward, totals = step.forward(who, model, given), Totals.new(given.measures)
-   local function run(batches)
+local function validate(who, team, data, after)
+   local forward = step.forward(who, team.model, team.given)
+   local pass = { who = who, team = team, totals = Totals.new(team.given.measures), group = 1, after = after }
+   function pass.run(batches)
       handles.collect_if_cheap()
-      return { forward(batches[1]) }
+      return { batches[1] and forward(batches[1]) }
    end
-   members.in_eval_mode(model, autograd.no_grad, function()
-      epoch.run({
-         who = who,
-         batches = epoch.batches(data),
-         totals = totals,
-         group = 1,
-         run = run,
-         after = after,
-      })
+   members.in_eval_mode(team.model, autograd.no_grad, function()
+      pass.batches = team:batches(data)
+      epoch.run(pass)
    end)
-   return (totals:row())
+   return (team:row(pass.totals))
 end
 
 --- The loss and metrics of a model over a loader, as { loss = ..., accuracy = ... }.
@@ -51,7 +47,7 @@ end
 ---@return table<string, any>
 local function evaluate(model, given)
    given = options.of_evaluate(model, given)
-   return (validate("evaluate", model, given.data, given, function() end))
+   return (validate("evaluate", Team.alone(model, given), given.data, function() end))
 end
 
 ---@class grain.EpochUnderWay
@@ -63,6 +59,7 @@ end
 ---@class grain.Training
 ---@field model grain.Chain
 ---@field given table the options
+---@field team grain.Team
 ---@field update fun(batches: any[][]): any[][], grain.Tensor?
 ---@field progress grain.Progress
 ---@field columns string[] of the history: the losses, and the metrics that are numbers...
@@ -82,12 +79,15 @@ local function save(t)
    end
 end
 
---- Whether a signal has asked for the training to end.
+--- Whether the training ends here, since a callback on any rank has asked for that, or a signal has.
 ---@param t grain.Training
+---@param answer any the callback's
 ---@return boolean
-local function is_signalled(t)
-   t.signal = t.given.checkpoint and signals.pending()
-   return t.signal ~= nil
+local function ends(t, answer)
+   local signal = t.given.checkpoint and signals.pending()
+   local stop, urgency = t.team:combine("max", answer == "stop" and 1 or 0, URGENCY[signal] or 0)
+   t.stopped, t.signal = t.stopped or stop == 1, SIGNALS[urgency]
+   return t.stopped or t.signal ~= nil
 end
 
 --- Returns whether to stop.
@@ -110,18 +110,19 @@ local function after_update(t, loss, norm)
    elseif given.interval == "step" then
       given.schedule:step()
    end
+   local answer
    if given.on_step then
       t.progress:clear()
       local report =
          { epoch = #t.history + 1, step = t.steps, loss = loss, lr = lr, grad_norm = norm and norm:item() }
-      t.stopped = given.on_step(report) == "stop"
+      answer = given.on_step(report)
    end
    t.progress:update(totals.batches, totals.samples, totals.loss / totals.samples)
-   local ends = is_signalled(t) or t.stopped == true
-   if ends or (given.checkpoint_every and t.steps % given.checkpoint_every == 0) then
+   local is_last = ends(t, answer)
+   if is_last or (given.checkpoint_every and t.steps % given.checkpoint_every == 0) then
       save(t)
    end
-   return ends
+   return is_last
 end
 
 --- The batches that are left in the epoch. A loader that cannot give its place is taken back to it by
@@ -132,11 +133,11 @@ local function batches_left(t)
    local given, pass = t.given, t.pass --[[@as grain.EpochUnderWay]]
    if not pass.random then
       pass.random = given.checkpoint and not given.keeps_place and random_state.capture() or nil
-      return (epoch.batches(given.data))
+      return (t.team:batches(given.data))
    end
    return (
       random_state.under(pass.random, function()
-         local batches = epoch.batches(given.data)
+         local batches = t.team:batches(given.data)
          for _ = 1, pass.totals.batches do
             batches()
          end
@@ -150,8 +151,8 @@ end
 ---@return table<string, any>
 local function run_validation(t)
    local before = t.given.checkpoint and random_state.capture()
-   local row = validate("fit", t.model, t.given.validation, t.given, function()
-      return not t.stopped and is_signalled(t)
+   local row = validate("fit", t.team, t.given.validation, function()
+      return not t.stopped and ends(t)
    end)
    if t.signal then
       random_state.under(before, save, t)
@@ -171,6 +172,7 @@ local function run_epoch(t)
    if not pass.trained then
       epoch.run({
          who = "fit",
+         team = t.team,
          batches = batches_left(t),
          totals = pass.totals,
          group = given.accumulate,
@@ -181,22 +183,24 @@ local function run_epoch(t)
       })
    end
    pass.trained = true
+   t.team:share_buffers()
    local validated = given.validation and not t.signal and run_validation(t) or {}
    if t.signal then
       return nil
    end
-   local row = pass.totals:row()
+   local row = t.team:row(pass.totals)
    for name, value in entries(validated) do
       row["val_" .. name] = value
    end
    if given.interval == "epoch" then
       given.schedule:step(row.val_loss or row.loss)
    end
-   row.epoch, row.seconds, t.pass = number, native.seconds() - pass.started, nil
+   row.epoch, row.seconds, t.pass = number, t.team:combine("max", native.seconds() - pass.started), nil
    return row
 end
 
---- Records an epoch, and saves it unless `on_step` has cut it short, even if `on_epoch` raises.
+--- Records an epoch, and saves it unless `on_step` has cut it short. One process does so even if
+--- `on_epoch` raises; a rank cannot, since the others may be anywhere.
 ---@param t grain.Training
 ---@param row table<string, any>
 ---@param log? fun(row: table)
@@ -213,11 +217,24 @@ local function after_epoch(t, row, log)
       end
       return given.on_epoch and given.on_epoch(row)
    end)
-   is_signalled(t)
-   if is_whole then
-      save(t)
+   if ok or t.team.size == 1 then
+      ends(t, ok and answer)
+      if is_whole then
+         save(t)
+      end
    end
-   t.stopped = errors.propagate(ok, answer) == "stop" or t.stopped
+   errors.propagate(ok, answer)
+end
+
+--- What must be said even without `progress`.
+---@param t grain.Training
+---@param format string
+---@param ... any
+local function announce(t, format, ...)
+   if t.team.rank == 0 then
+      t.progress:clear()
+      io.stderr:write(format:format(...) .. "\n")
+   end
 end
 
 ---@param t grain.Training
@@ -225,9 +242,7 @@ local function resume(t)
    local given = t.given
    if given.checkpoint and require("grain.train.checkpoint").resume(t) then
       local place = t.pass and ("batch %d of epoch %d"):format(t.pass.totals.batches, #t.history + 1)
-      io.stderr:write(
-         ("resuming from %s, after %s\n"):format(given.checkpoint, place or "epoch " .. #t.history)
-      )
+      announce(t, "resuming from %s, after %s", given.checkpoint, place or ("epoch " .. #t.history))
    end
    options.check_schedule(given, #t.history, t.pass and t.pass.totals.batches or 0)
 end
@@ -237,7 +252,7 @@ local function run_epochs(t)
    resume(t)
    local given, logged = t.given, { "epoch", unpack(t.columns) }
    logged[#logged + 1] = "seconds"
-   local log = given.log and open_log(given.log, logged, t.history)
+   local log = given.log and t.team.rank == 0 and open_log(given.log, logged, t.history) or nil
    while #t.history < given.epochs and not t.stopped and not t.signal do
       local reason = t.stopping and t.stopping:reason(#t.history)
       if reason then
@@ -275,11 +290,13 @@ end
 ---@return grain.Training
 local function new_training(model, given)
    local columns, better, matrices = columns_of(given)
+   local team = Team.gather(model, given)
    return {
       model = model,
       given = given,
-      update = step.update(model, given),
-      progress = Progress.new(given.progress),
+      team = team,
+      update = team:update(),
+      progress = Progress.new(given.progress and team.rank == 0),
       columns = columns,
       matrices = matrices,
       stopping = given.early_stopping and Stopping.new(model, given.early_stopping, better),
@@ -289,7 +306,8 @@ local function new_training(model, given)
 end
 
 --- Trains a model, and returns the history: one row for each epoch. With a checkpoint, it resumes from
---- that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves.
+--- that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves. Under mpirun or
+--- srun, the ranks share each batch.
 ---@param model grain.Chain
 ---@param given table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
 --- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, log, on_step, on_epoch,
@@ -299,14 +317,15 @@ local function fit(model, given)
    local t = new_training(model, options.of_fit(model, given))
    local ok, problem
    if t.given.checkpoint then
-      ok, problem = pcall(signals.deferring, run_epochs, t)
+      ok, problem = pcall(t.team.work, t.team, signals.deferring, run_epochs, t)
    else
-      ok, problem = pcall(run_epochs, t)
+      ok, problem = pcall(t.team.work, t.team, run_epochs, t)
    end
    t.progress:clear()
    errors.propagate(ok, problem)
    if t.signal then
-      io.stderr:write(("saved %s after step %d\n"):format(t.given.checkpoint, t.steps))
+      announce(t, "saved %s after step %d", t.given.checkpoint, t.steps)
+      t.team:combine("max", 0) -- the first rank to end takes the others with it
    end
    signals.deliver(t.signal or (t.given.checkpoint and signals.pending()))
    return (history_of(t.history))

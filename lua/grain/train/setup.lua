@@ -3,7 +3,6 @@
 
 local Stored = require "grain.stored"
 local check = require "grain.check"
-local entries = require "grain.entries"
 local errors = require "grain.errors"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
@@ -12,18 +11,30 @@ local options = require "grain.train.options"
 
 local setup = {}
 
+--- The options of one of grain's layers, but for how it started. A script's own could hold anything.
+---@param chain grain.Chain
+---@return table
+local function options_of(chain)
+   local fields, forward = members.state(chain).fields, chain.forward
+   if type(forward) ~= "function" or not errors.is_ours(debug.getinfo(forward, "S").source) then
+      return {}
+   end
+   local own = check.merge(check.is_plain(fields.options) and fields.options or { p = tonumber(fields.p) })
+   for _, name in ipairs(check.names(own)) do
+      if name:find("init$") or check.is_callable(own[name]) then
+         own[name] = nil
+      end
+   end
+   return own
+end
+
 --- A layer or a loss. A function of the script's own has no name that would last.
 ---@param part any
 ---@return string
 local function text_of(part)
    if members.is_chain(part) then
-      local state = members.state(part)
-      local own = check.is_plain(state.fields.options) and state.fields.options or { p = state.fields.p }
-      local plain = {}
-      for name, value in entries(own) do
-         plain[name] = not Stored.text_of(value):find("0x", 1, true) and value or nil
-      end
-      return optimizer.describe(getmetatable(part).__name, plain) .. (state.frozen and ", frozen" or "")
+      local text = optimizer.describe(getmetatable(part).__name, options_of(part))
+      return members.state(part).frozen and text .. ", frozen" or text
    end
    for _, name in ipairs(check.names(ops.public)) do
       if ops.public[name] == part then
@@ -34,12 +45,10 @@ local function text_of(part)
 end
 
 --- One line for each setting: its name, " = " and its value.
----@param model grain.Chain
----@param given table the options of `fit`
----@param stopping? grain.Stopping
+---@param t grain.Training
 ---@return string
-function setup.describe(model, given, stopping)
-   local lines = {}
+function setup.describe(t)
+   local model, given, stopping, lines = t.model, t.given, t.stopping, {}
    local function add(name, value)
       lines[#lines + 1] = value ~= nil and ("%s = %s"):format(name, Stored.text_of(value)):gsub("\n", " ")
          or nil
@@ -48,6 +57,7 @@ function setup.describe(model, given, stopping)
    for i, chain in ipairs(chains) do
       add(i == 1 and "the model" or "the layer " .. names[i], text_of(chain))
    end
+   add("the number of ranks", t.team.size)
    add("the loss", given.loss and text_of(given.loss) or "a step function")
    add("the schedule", given.schedule)
    add("the optimizer", getmetatable(given.optimizer).__name)

@@ -69,65 +69,101 @@ function step.forward(who, model, given)
    end
 end
 
---- Compiles a function of a list of batches, if the options ask for that.
+--- The samples in a list of batches.
+---@param batches any[][]
+---@return integer
+function step.all_samples(batches)
+   local total = 0
+   for _, batch in ipairs(batches) do
+      total = total + step.samples(batch)
+   end
+   return total
+end
+
+--- Computes the gradients anew, weighting each batch by its share of `total` samples. Returns what
+--- `forward` gave for each.
+---@param forward fun(batch: any[]): any[]
+---@param opt grain.Optimizer
+---@param batches any[][]
+---@param total integer
+---@param before_last? fun() is called just before the last backward pass
+---@return any[][]
+function step.backpropagate(forward, opt, batches, total, before_last)
+   local results = {}
+   opt:zero_grad()
+   for i, batch in ipairs(batches) do
+      results[i] = forward(batch)
+      local share = step.samples(batch) / total
+      local loss = (share < 1 and results[i][1] * share) or results[i][1]
+      if before_last and i == #batches then
+         before_last()
+      end
+      loss:backward()
+      results[i][1] = results[i][1]:detach()
+   end
+   return results
+end
+
+--- Compiles a function of a list of batches and a number, if the options ask for that.
 ---@param model grain.Chain
 ---@param given table
 ---@param fn function
 ---@return function
-local function compiled(model, given, fn)
+function step.compiled(model, given, fn)
    local replay = given.compile and require("grain.compile").compile(fn)
    -- `compile` watches its arguments, but not what grain's own functions hold.
    return not replay and fn
-      or function(batches)
-         return replay(batches, model, given.step or given.loss)
+      or function(batches, number)
+         return replay(batches, number or 0, model, given.step or given.loss)
       end
 end
 
---- The function that makes one update from a list of batches, weighting each by its samples.
---- It returns what `forward` gave for each, and the norm of the gradients if it clips them.
----@param model grain.Chain
+--- The function that makes one update from a list of batches. It returns what `forward` gave for each,
+--- and the norm of the gradients if it clips them.
 ---@param given table the options
+---@param differentiate fun(batches: any[][]): any[][], integer also gives the total that it weighted by
+---@param whole_loss fun(loss: any): grain.Tensor from the part that these batches have in it
 ---@return fun(batches: any[][]): any[][], grain.Tensor?
-function step.update(model, given)
-   local opt, forward = given.optimizer, step.forward("fit", model, given)
-
-   local function differentiate(batches)
-      local results, shares, total = {}, {}, 0
-      for i, batch in ipairs(batches) do
-         shares[i] = step.samples(batch)
-         total = total + shares[i]
-      end
-      opt:zero_grad()
-      for i, batch in ipairs(batches) do
-         results[i], shares[i] = forward(batch), shares[i] / total
-         local loss = batches[2] and results[i][1] * shares[i] or results[i][1]
-         loss:backward()
-         results[i][1] = results[i][1]:detach()
-      end
-      return results, given.clip_norm and clip.clip_grad_norm(opt, given.clip_norm), shares
+function step.optimize(given, differentiate, whole_loss)
+   local opt = given.optimizer
+   local function clip_gradients()
+      return given.clip_norm and clip.clip_grad_norm(opt, given.clip_norm)
    end
 
    if not optimizer.needs_closure(opt) then
-      return compiled(model, given, function(batches)
-         local results, norm = differentiate(batches)
+      return function(batches)
+         local results, norm = differentiate(batches), clip_gradients()
          opt:step()
          return results, norm
-      end)
+      end
    end
 
    return function(batches)
       local first, first_norm
       opt:step(function()
-         local results, norm, shares = differentiate(batches)
-         local loss = 0
+         local results, total = differentiate(batches)
+         local loss, norm = 0, clip_gradients()
          for i, result in ipairs(results) do
-            loss = result[1] * shares[i] + loss
+            loss = result[1] * (step.samples(batches[i]) / total) + loss
          end
          first, first_norm = first or results, first_norm or norm
-         return loss
+         return (whole_loss(loss))
       end)
       return first, first_norm
    end
+end
+
+--- That function, for one process.
+---@param model grain.Chain
+---@param given table the options
+---@return fun(batches: any[][]): any[][], grain.Tensor?
+function step.update(model, given)
+   local forward = step.forward("fit", model, given)
+   local function differentiate(batches)
+      local total = step.all_samples(batches)
+      return step.backpropagate(forward, given.optimizer, batches, total), total
+   end
+   return (step.compiled(model, given, step.optimize(given, differentiate, autograd.detach)))
 end
 
 return step

@@ -1,4 +1,5 @@
--- What a pass over a loader has added up so far: its batches, samples and loss, and each metric.
+-- What a pass over a loader has added up so far: its batches, samples and loss, and each metric. In a
+-- parallel training the metrics are of this rank's samples, and the rest of all.
 
 local autograd = require "grain.autograd"
 local errors = require "grain.errors"

@@ -1,0 +1,173 @@
+-- The methods of grain.train.team for the ranks of a job, which each take a part of every batch.
+--
+-- All ranks must draw the same order of samples, but different noise. So each has generators of its own,
+-- and `random_state.shared` holds the position of those that they have in common, which is where one
+-- process would be.
+
+local Totals = require "grain.train.totals"
+local comm = require "grain.ffi.comm"
+local epoch = require "grain.train.epoch"
+local errors = require "grain.errors"
+local loaders = require "grain.data.loader"
+local members = require "grain.chain.members"
+local ops = require "grain.ops"
+local optimizer = require "grain.optim.optimizer"
+local random_state = require "grain.random_state"
+local settings = require "grain.settings"
+local shares = require "grain.distributed.shares"
+local step = require "grain.train.step"
+local unison = require "grain.distributed.unison"
+
+---@class grain.Ranks: grain.Team
+---@field buckets? grain.Buckets
+---@field trained grain.Tensor[] the parameters that those hold
+local Ranks = {}
+Ranks.__index = Ranks
+
+---@param model grain.Chain
+---@param given table
+---@return grain.Ranks
+function Ranks.new(model, given)
+   return setmetatable(
+      { rank = comm.rank, size = comm.size, model = model, given = given, trained = {} },
+      Ranks
+   )
+end
+
+---@param tensors grain.Tensor[]
+local function broadcast(tensors)
+   for _, x in ipairs(tensors) do
+      comm.broadcast("fit", x, 0)
+   end
+end
+
+function Ranks:share_buffers()
+   broadcast((members.tensors(self.model, "buffer")))
+end
+
+---@param self grain.Ranks
+local function join(self)
+   local shared = random_state.capture()
+   shared.shared = nil
+   broadcast((members.tensors(self.model)))
+   broadcast(optimizer.parameters_outside(self.given.optimizer, self.model))
+   broadcast({ shared.streams, shared.math_random })
+   random_state.restore(shared)
+   settings.seed(ops.randint(0, 2 ^ 52, {}):item() + self.rank)
+   random_state.shared = shared
+   unison.enter()
+end
+
+--- Afterwards the ranks draw alike again, as the rest of an unchanged script needs.
+function Ranks:work(fn, ...)
+   local outer = random_state.shared
+   join(self)
+   local ok, problem = pcall(fn, ...)
+   random_state.restore(random_state.shared)
+   random_state.shared = outer
+   if self.buckets then
+      self.buckets:free()
+   end
+   errors.propagate(ok, type(problem) == "string" and ("rank %d: %s"):format(self.rank, problem) or problem)
+end
+
+--- Calls `fn` with the generators that the ranks have in common.
+---@param fn function
+---@return any
+local function in_common(fn)
+   local result, after = random_state.under(random_state.shared, fn)
+   random_state.shared, after.shared = after, nil
+   return result
+end
+
+--- One of grain's loaders makes only this rank's samples. Any other makes whole batches on every rank.
+function Ranks:batches(data)
+   local own = in_common(function()
+      return loaders.share(data, self)
+   end)
+   if own then
+      return own
+   end
+   local full
+   local whole = in_common(function()
+      return epoch.batches(data:batches())
+   end)
+   return function()
+      local batch = in_common(whole)
+      if not batch then
+         return nil
+      end
+      local count = step.samples(batch)
+      full = full or count
+      local before, taken = shares.of(self, count, full)
+      return taken > 0 and shares.cut(batch, count, before, taken) or {}
+   end
+end
+
+function Ranks.combine(_, how, ...)
+   return comm.combine("fit", { ... }, how)
+end
+
+--- Every rank adds up the tallies in the same order, and so finds the same bits.
+function Ranks:row(totals)
+   local own, all = totals:tallies(), Totals.new(totals.measures)
+   local longest = self:combine("max", own:numel())
+   local gathered =
+      comm.all_gather("fit", ops.cat({ own, ops.zeros(longest - own:numel(), { dtype = "float64" }) }, 1))
+   for i = 1, self.size do
+      all:absorb(gathered[i])
+   end
+   all.loss, all.samples = totals.loss, totals.samples
+   return (all:row())
+end
+
+--- Makes new buckets, if a callback has frozen or unfrozen anything. Returns whether it did.
+---@param self grain.Ranks
+---@return boolean
+local function renew_buckets(self)
+   local trained, same = {}, self.buckets ~= nil
+   for _, parameter in ipairs(optimizer.parameters(self.given.optimizer)) do
+      if parameter.requires_grad then
+         trained[#trained + 1] = parameter
+         same = same and self.trained[#trained] == parameter
+      end
+   end
+   if same and #trained == #self.trained then
+      return false
+   elseif self.buckets then
+      self.buckets:free()
+   end
+   self.trained, self.buckets = trained, comm.buckets(trained)
+   return true
+end
+
+--- Each rank's loss is weighted by its share of all the samples, so the sum of the gradients is their mean.
+--- Only what comes before the wait for that sum is compiled.
+function Ranks:update()
+   local model, given = self.model, self.given
+   local forward, opt, run = step.forward("fit", model, given), given.optimizer, nil
+   -- `compile` watches this function's upvalues, so the options, with their callbacks, must not be one.
+   local function backpropagate(batches, total)
+      local results = step.backpropagate(forward, opt, batches, total, function()
+         self.buckets:watch()
+      end)
+      self.buckets:flush()
+      return results
+   end
+   local function differentiate(batches)
+      run = renew_buckets(self) and step.compiled(model, given, backpropagate) or run
+      local total = self:combine("sum", step.all_samples(batches))
+      local results = (batches[1] and run or backpropagate)(batches, total)
+      self.buckets:finish()
+      return results, total
+   end
+   return step.optimize(given, differentiate, function(loss)
+      return ops.full(
+         {},
+         self:combine("sum", type(loss) == "number" and loss or loss:item()),
+         { dtype = "float64" }
+      )
+   end)
+end
+
+return Ranks

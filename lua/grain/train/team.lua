@@ -1,0 +1,72 @@
+-- Who trains: one process, which is this class, or all the ranks of a job, which is grain.distributed.team.
+-- `fit` does whatever may involve other ranks through these methods.
+
+local comm = require "grain.ffi.comm"
+local epoch = require "grain.train.epoch"
+local step = require "grain.train.step"
+
+--- Its first rank prints and saves.
+---@class grain.Team: grain.Seat
+---@field model grain.Chain
+---@field given table the options
+local Team = {}
+Team.__index = Team
+
+---@param model grain.Chain
+---@param given table
+---@return grain.Team
+function Team.alone(model, given)
+   return setmetatable({ rank = 0, size = 1, model = model, given = given }, Team)
+end
+
+--- The team that the launcher, if there is one, has set up.
+---@param model grain.Chain
+---@param given table
+---@return grain.Team
+function Team.gather(model, given)
+   return comm.size == 1 and Team.alone(model, given) or require("grain.distributed.team").new(model, given)
+end
+
+--- Calls `fn(...)`, within which the other methods may be used.
+---@param _ grain.Team
+---@param fn function
+---@param ... any
+function Team.work(_, fn, ...)
+   fn(...)
+end
+
+--- Starts a pass over this rank's part of each batch. One of which it has no part is an empty list.
+---@param _ grain.Team
+---@param data grain.Loader
+---@return fun(): any[]?
+function Team.batches(_, data)
+   return (epoch.batches(data:batches()))
+end
+
+--- The function that makes one update from a list of such batches.
+---@return fun(batches: any[][]): any[][], grain.Tensor?
+function Team:update()
+   return (step.update(self.model, self.given))
+end
+
+--- The sum, or the maximum, of each number over the ranks.
+---@param _ grain.Team
+---@param _how "sum"|"max"
+---@param ... number
+---@return number ...
+function Team.combine(_, _how, ...)
+   return ...
+end
+
+--- The loss and the metrics of a pass, over all ranks.
+---@param _ grain.Team
+---@param totals grain.Totals
+---@return table<string, any>
+function Team.row(_, totals)
+   return (totals:row())
+end
+
+--- Gives all ranks the first one's buffers, such as the statistics of batch normalisation.
+function Team.share_buffers(_) end
+
+return Team

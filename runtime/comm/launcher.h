@@ -1,0 +1,24 @@
+/* What mpirun or srun has told this process through its environment. None of this loads MPI. */
+#ifndef GRAIN_LAUNCHER_H
+#define GRAIN_LAUNCHER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct gr_placing {
+    int rank, size;
+    int local_rank; /* among the ranks of this host */
+} gr_placing;
+
+/* Rank 0 of 1 without a launcher, or with GRAIN_DISTRIBUTED=0. */
+gr_placing gr_launcher_placing(void);
+/* Gives a number that all ranks of this job share, and other jobs hardly ever. False without one.
+ */
+bool gr_launcher_seed(uint64_t *seed);
+/* Whether the launcher has bound this process to cores without being asked to. */
+bool gr_launcher_chose_cores(void);
+
+/* FNV-1a, going on from `hash`. */
+uint64_t gr_hash_text(uint64_t hash, const char *text);
+
+#endif

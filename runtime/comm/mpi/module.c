@@ -1,0 +1,266 @@
+/* The MPI module. Every collective is non-blocking, so that it can run beside backward.
+ *
+ * MPI leaves it undefined what happens when ranks call different collectives, and mostly hangs. So
+ * each is preceded by a proposal, which has one size and its own communicator, and always matches.
+ * Exiting is a proposal too. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "kernels/kernel.h"
+#include "runtime/comm/transport.h"
+#include "runtime/core/error.h"
+#include "runtime/core/pool.h"
+
+enum { MOST_PENDING = 256, LONGEST_PIECE = 1 << 28, SHORTEST_SPLIT = 1 << 14, ALIGNMENT = 64 };
+
+/* The maximum over the ranks of a signature, and of its negative, shows whether they all had it. */
+enum { HIGHEST, LOWEST, LEAVER, PROPOSAL_WORDS };
+
+typedef struct proposal {
+    int64_t words[PROPOSAL_WORDS];
+    char what[128];
+} proposal;
+
+/* A long reduction goes in two rounds: each rank receives one chunk from all and combines it, and
+ * then hands it back to all. That sends the fewest bytes, needs only one poll in between, and gives
+ * every rank the same bits. MPI_Iallreduce in place sends whole messages up and down a tree. */
+typedef struct split {
+    gr_message message; /* whose count is that of one chunk */
+    int request;        /* its place in `started` */
+    char *received;     /* kept for the next reduction in this place */
+    size_t capacity;
+} split;
+
+static struct {
+    MPI_Comm control, data, second_round; /* the calls on each are in one order on all ranks */
+    int rank, size;
+    pid_t process;
+    bool broken; /* the ranks are out of step, and can only stop */
+    proposal proposals[MOST_PENDING];
+    MPI_Request proposed[MOST_PENDING], started[MOST_PENDING];
+    split splits[MOST_PENDING];
+    int n_proposed, n_started, n_splits, n_combined;
+} job;
+
+static bool succeeded(int status) {
+    char reason[MPI_MAX_ERROR_STRING];
+    int length;
+    if (status == MPI_SUCCESS) return true;
+    MPI_Error_string(status, reason, &length);
+    gr_fail("MPI failed: %s", reason);
+    job.broken = true;
+    return false;
+}
+
+static bool usable(void) {
+    return !gr_failed() && GR_REQUIRE(!job.broken, "an earlier failure left the ranks out of step");
+}
+
+static MPI_Datatype type_of(const gr_message *m) {
+    return m->dtype == GR_UINT8     ? MPI_BYTE
+           : m->dtype == GR_INT64   ? MPI_INT64_T
+           : m->dtype == GR_FLOAT32 ? MPI_FLOAT
+                                    : MPI_DOUBLE;
+}
+
+static MPI_Op combiner_of(const gr_message *m) {
+    return (const MPI_Op[]){MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}[m->combiner];
+}
+
+static size_t bytes_of(const gr_message *m) { return (size_t)(m->count * gr_dtype_size(m->dtype)); }
+
+/* ---- The two rounds ---- */
+
+static void scatter(gr_message chunk) {
+    split *s = &job.splits[job.n_splits];
+    size_t bytes = bytes_of(&chunk) * (size_t)job.size;
+    if (s->capacity < bytes) {
+        free(s->received);
+        /* Aligned as tensors are: some processors copy between nearly aligned blocks slowly. */
+        s->received = aligned_alloc(ALIGNMENT, (size_t)gr_round_up((int64_t)bytes, ALIGNMENT));
+        s->capacity = s->received ? bytes : 0;
+    }
+    job.broken = !GR_REQUIRE(s->received, "out of memory, for %zu bytes to receive", bytes);
+    if (job.broken) return;
+    s->message = chunk;
+    s->request = job.n_started++;
+    job.n_splits++;
+    succeeded(MPI_Ialltoall(chunk.data, (int)chunk.count, type_of(&chunk), s->received,
+                            (int)chunk.count, type_of(&chunk), job.data, &job.started[s->request]));
+}
+
+static MPI_Request *next_to_combine(void) {
+    return job.n_combined < job.n_splits && !job.broken
+               ? &job.started[job.splits[job.n_combined].request]
+               : NULL;
+}
+
+static void combine(void) {
+    const split *s = &job.splits[job.n_combined++];
+    const gr_message *m = &s->message;
+    char *own = (char *)m->data + (size_t)job.rank * bytes_of(m);
+    for (int rank = 0; rank < job.size; rank++)
+        if (rank != job.rank)
+            succeeded(MPI_Reduce_local(s->received + (size_t)rank * bytes_of(m), own, (int)m->count,
+                                       type_of(m), combiner_of(m)));
+    succeeded(MPI_Iallgather(MPI_IN_PLACE, 0, type_of(m), m->data, (int)m->count, type_of(m),
+                             job.second_round, &job.started[s->request]));
+}
+
+/* ---- Waiting ---- */
+
+/* MPI_Wait would keep a core busy for as long as another rank validates or saves. */
+static bool complete(MPI_Request *request) {
+    static const double SECONDS_OF_SPINNING = 0.05;
+    static const struct timespec NAP = {.tv_nsec = 50000};
+    double start = MPI_Wtime();
+    for (int done; succeeded(MPI_Test(request, &done, MPI_STATUS_IGNORE));) {
+        if (done) return true;
+        if (MPI_Wtime() - start < SECONDS_OF_SPINNING) sched_yield();
+        else nanosleep(&NAP, NULL);
+    }
+    return false;
+}
+
+static bool accepted(const proposal *p) {
+    if (p->words[HIGHEST] == -p->words[LOWEST]) return true;
+    if (p->words[LEAVER])
+        gr_fail("rank %lld has ended, while rank %d is at %s", (long long)p->words[LEAVER] - 1,
+                job.rank, p->what);
+    else
+        gr_fail("rank %d is at %s, but another is not; all must make the same calls in the same "
+                "order",
+                job.rank, p->what);
+    job.broken = true;
+    return false;
+}
+
+static void wait_for_all(void) {
+    if (!usable()) return;
+    for (int i = 0; i < job.n_proposed; i++)
+        if (!complete(&job.proposed[i]) || !accepted(&job.proposals[i])) return;
+    while (next_to_combine() && complete(next_to_combine())) combine();
+    for (int i = 0; i < job.n_started; i++)
+        if (job.broken || !complete(&job.started[i])) return;
+    job.n_proposed = job.n_started = job.n_splits = job.n_combined = 0;
+}
+
+static void poll_all(void) {
+    int done = true;
+    while (usable() && done && next_to_combine())
+        if (succeeded(MPI_Test(next_to_combine(), &done, MPI_STATUS_IGNORE)) && done) combine();
+    if (usable()) succeeded(MPI_Testall(job.n_started, job.started, &done, MPI_STATUSES_IGNORE));
+}
+
+static bool busy(void) { return job.n_proposed + job.n_started > 0; }
+
+/* ---- Starting ---- */
+
+static bool has_room(void) {
+    if (job.n_proposed == MOST_PENDING || job.n_started == MOST_PENDING) wait_for_all();
+    return usable();
+}
+
+static void submit(int64_t signature, int leaver, const char *what) {
+    if (!has_room()) return;
+    proposal *p = &job.proposals[job.n_proposed];
+    *p = (proposal){{signature, -signature, leaver}, ""};
+    snprintf(p->what, sizeof p->what, "%s", what);
+    succeeded(MPI_Iallreduce(MPI_IN_PLACE, p->words, PROPOSAL_WORDS, MPI_INT64_T, MPI_MAX,
+                             job.control, &job.proposed[job.n_proposed++]));
+}
+
+static void propose(uint64_t signature, const char *what) {
+    submit((int64_t)(signature >> 1 | 1), 0, what);
+}
+
+static int start_whole(const gr_message *m, MPI_Request *request) {
+    MPI_Datatype type = type_of(m);
+    int count = (int)m->count;
+    switch (m->pattern) {
+    case GR_ALL_REDUCE:
+        return MPI_Iallreduce(MPI_IN_PLACE, m->data, count, type, combiner_of(m), job.data,
+                              request);
+    case GR_BROADCAST: return MPI_Ibcast(m->data, count, type, m->root, job.data, request);
+    default:
+        return MPI_Iallgather(m->data, count, type, m->gathered, count, type, job.data, request);
+    }
+}
+
+/* Starts some of a message, and returns how many elements. MPI counts in int. */
+static int64_t start_some(gr_message m) {
+    if (m.pattern != GR_ALL_GATHER) m.count = gr_min(m.count, LONGEST_PIECE);
+    if (m.pattern == GR_ALL_REDUCE && m.count >= gr_max(SHORTEST_SPLIT, job.size)) {
+        m.count /= job.size;
+        scatter(m);
+        return m.count * job.size;
+    }
+    if (GR_REQUIRE(m.count <= INT32_MAX, "a tensor to gather on the CPU must be under 2 GiB"))
+        succeeded(start_whole(&m, &job.started[job.n_started++]));
+    return m.count;
+}
+
+static void start(const gr_message *message) {
+    for (gr_message rest = *message; rest.count > 0 && has_room();) {
+        int64_t taken = start_some(rest);
+        rest.data = (char *)rest.data + taken * gr_dtype_size(rest.dtype);
+        rest.count -= taken;
+    }
+}
+
+/* ---- Joining and leaving ---- */
+
+/* If the others are still at work, they raise, and that ends the job while this waits for them. */
+static void leave(int status, void *unused) {
+    (void)unused;
+    if (getpid() != job.process) return;
+    fflush(NULL);
+    if (status != 0 || job.broken || busy()) MPI_Abort(MPI_COMM_WORLD, status ? status : 1);
+    gr_clear_error();
+    submit(0, job.rank + 1, "its end");
+    wait_for_all();
+    MPI_Finalize();
+}
+
+static gr_neighbours meet_neighbours(const cpu_set_t *cores) {
+    gr_neighbours neighbours = {1, 0};
+    MPI_Comm host;
+    if (!succeeded(MPI_Comm_split_type(job.data, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host)))
+        return neighbours;
+    MPI_Comm_size(host, &neighbours.count);
+    cpu_set_t *all = gr_scratch((size_t)neighbours.count, sizeof *all);
+    if (all &&
+        succeeded(MPI_Allgather(cores, sizeof *all, MPI_BYTE, all, sizeof *all, MPI_BYTE, host)))
+        for (int i = 0; i < neighbours.count; i++) {
+            CPU_AND(&all[i], &all[i], cores);
+            neighbours.sharing += CPU_COUNT(&all[i]) > 0;
+        }
+    MPI_Comm_free(&host);
+    return neighbours;
+}
+
+static gr_neighbours open_job(int size, const cpu_set_t *cores) {
+    int provided;
+    if (!succeeded(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided)))
+        return (gr_neighbours){0};
+    job.process = getpid();
+    on_exit(leave, NULL);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &job.size);
+    job.broken =
+        !GR_REQUIRE(job.size == size,
+                    "the launcher started %d ranks, but MPI sees %d; use the mpirun of the "
+                    "MPI that grain was built with, or srun --mpi=pmix",
+                    size, job.size);
+    bool ready = usable() && succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.control)) &&
+                 succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.data)) &&
+                 succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.second_round));
+    return ready ? meet_neighbours(cores) : (gr_neighbours){0};
+}
+
+GR_FOR_MODULES const gr_mpi gr_mpi_module = {open_job, propose,      start,
+                                             poll_all, wait_for_all, busy};

@@ -1,0 +1,21 @@
+/* The job that this process is a rank of: joining it, and moving memory between its ranks.
+ * One thread may use it. */
+#ifndef GRAIN_WORLD_H
+#define GRAIN_WORLD_H
+
+#include "runtime/comm/transport.h"
+
+/* Loads MPI and joins the job, once. With `divide_threads`, this rank takes only its share of the
+ * host's cores. False on failure. */
+bool gr_world_open(bool divide_threads);
+
+/* Starts to check that all ranks are at the same thing, as `what` describes it. */
+void gr_world_propose(const char *what);
+/* Starts a collective on memory of that device, which must last until gr_world_wait succeeds. */
+void gr_world_start(const gr_message *message, gr_device device);
+void gr_world_poll(void);
+/* Ends all that was proposed and started. On a GPU, only the device waits. */
+void gr_world_wait(void);
+bool gr_world_busy(void);
+
+#endif
