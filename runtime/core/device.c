@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
+#include "runtime/comm/launcher.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
 
@@ -20,10 +21,17 @@ const char *gr_device_name(gr_device device) {
     return gr_is_gpu(device) ? gpus[device - GR_CUDA] : device == GR_CPU ? "cpu" : "meta";
 }
 
+/* What "cuda" means: the first GPU, or in a parallel job the one of this rank. */
+static gr_device own_gpu(void) {
+    int local_rank = gr_launcher_placing().local_rank;
+    return GR_CUDA + (local_rank ? local_rank % (int)gr_max(1, gr_cuda_device_count()) : 0);
+}
+
 gr_device gr_device_named(const char *name) {
     if (strcmp(name, "cpu") == 0) return GR_CPU;
     gr_device device = GR_CUDA;
-    if (strcmp(name, "cuda") != 0)
+    if (strcmp(name, "cuda") == 0) device = own_gpu();
+    else
         while (device <= GR_LAST_CUDA && strcmp(name, gr_device_name(device)) != 0) device++;
     if (device > GR_LAST_CUDA)
         gr_fail("unknown device \"%s\" (did you mean %s?)", name,
