@@ -8,6 +8,7 @@ local into = require "grain.files.into"
 local listing = require "grain.files.listing"
 local native = require "grain.ffi.native"
 local plain = require "grain.files.plain"
+local unison = require "grain.distributed.unison"
 
 local files = {}
 
@@ -100,7 +101,9 @@ function files.save(value, path, options)
       errors.raise("save: %s: grain does not write such files; use .h5, .safetensors, .npz or .npy", path)
    end
    local common, own = split_options("save", options, SAVE, format, format.write_options)
-   format.write(plain.of("save: " .. path, value, common), path, own)
+   unison.save(path, function()
+      format.write(plain.of("save: " .. path, value, common), path, own)
+   end)
 end
 
 ---@param who string
