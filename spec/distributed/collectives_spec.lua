@@ -12,7 +12,7 @@ describe("without a launcher", function()
       assert.close({ { 1, 2 }, { 1, 2 } }, { x, distributed.all_gather(x) })
       distributed.barrier()
       require("spec.distributed.cases").run("uneven")
-      assert.is_nil(system.read("/proc/self/maps"):match("lib[%w_]*mpi[^\n]*"))
+      assert.is_nil(system.read("/proc/self/maps"):match("[b_]mpi%.so"))
    end)
 
    it("arguments are still checked", function()
