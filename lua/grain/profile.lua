@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local errors = require "grain.errors"
 local profiles = require "grain.ffi.profiles"
+local tables = require "grain.ffi.tables"
 
 local OPTIONS = {
    trace = check.rule("a path, or false", function(value)
@@ -95,15 +96,8 @@ local function write_trace(events, path)
    for i, e in ipairs(events) do
       lines[i] = EVENT:format(e.name, 1e6 * e.start, 1e6 * e.seconds, e.shapes, e.arithmetic, e.bytes)
    end
-   local file, problem = io.open(path, "w")
-   if file then
-      local _, not_written = file:write('{"traceEvents":[\n', table.concat(lines, ",\n"), "\n]}\n")
-      local _, not_closed = file:close()
-      problem = not_written or not_closed
-   end
-   if problem then
-      errors.raise("profile: cannot write the trace: %s", problem)
-   end
+   local trace = '{"traceEvents":[\n' .. table.concat(lines, ",\n") .. "\n]}\n"
+   tables.write_bytes("profile: cannot write the trace", path, trace)
 end
 
 --- Calls `fn`, prints the time, calls, GFLOP/s and bytes of each op, and writes a Chrome trace.
