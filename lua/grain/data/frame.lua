@@ -5,6 +5,7 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
+local printing = require "grain.printing"
 local tables = require "grain.ffi.tables"
 local tensor = require "grain.tensor"
 
@@ -283,7 +284,7 @@ function meta.__tostring(self)
    local count = #state.columns
    local lines = { ("Frame of %d rows and %d columns"):format(state.lines:numel(), count) }
    for j = 1, math.min(count, MOST_SHOWN) do
-      widths[j] = #state.columns[j].name:gsub("[\128-\191]", "")
+      widths[j] = printing.width(state.columns[j].name)
       widest = math.max(widest, widths[j])
    end
    for j, width in ipairs(widths) do

@@ -1,6 +1,9 @@
 -- What `grain.inspect` returns, and how it prints.
 
+local printing = require "grain.printing"
 local tables = require "grain.tensor.tables"
+
+local printable, width_of = printing.printable, printing.width
 
 ---@class grain.ListedItem
 ---@field name string
@@ -14,21 +17,6 @@ local tables = require "grain.tensor.tables"
 local Listing = { __name = "listing" }
 
 local WIDEST_COLUMN = 60
-
---- Text from a file must not steer the terminal.
----@param text any
----@return string
-local function printable(text)
-   return (tostring(text):gsub("%c", function(byte)
-      return ("\\%03d"):format(byte:byte())
-   end))
-end
-
----@param text string
----@return integer
-local function width_of(text)
-   return select(2, text:gsub("[^\128-\191]", ""))
-end
 
 ---@return string
 function Listing:__tostring()

@@ -1,6 +1,6 @@
 -- Text for figures: making any string safe to show, fitting it to a width, and colouring it.
 
-local text = {}
+local text = { width = require("grain.printing").width }
 
 local CHARACTER = "[^\128-\191][\128-\191]*"
 
@@ -31,12 +31,6 @@ function text.clean(value)
    return (line:gsub(CHARACTER, function(character)
       return not is_printable(character) and "?"
    end))
-end
-
----@param line string
----@return integer
-function text.width(line)
-   return select(2, line:gsub(CHARACTER, ""))
 end
 
 ---@param lines string[]

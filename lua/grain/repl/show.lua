@@ -4,6 +4,7 @@ local entries = require "grain.entries"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local tables = require "grain.tensor.tables"
+local width_of = require("grain.printing").width
 
 local DEEPEST, MOST_ENTRIES, MOST_IN_ALL, LONGEST_STRING, INDENT = 6, 100, 1000, 200, "   "
 local KEY_ORDER = { number = 1, string = 2 }
@@ -15,12 +16,6 @@ local show = {}
 ---@field width integer
 ---@field open table<table, true> the tables being shown
 ---@field left integer how many more entries to show
-
----@param text string
----@return integer
-local function length(text)
-   return #text:gsub("\27%[%d+m", ""):gsub("[\128-\191]", "")
-end
 
 ---@param text string
 ---@return string
@@ -85,13 +80,13 @@ end
 ---@return string
 local function braced(items, is_list, room)
    local whole = table.concat(items, ", ")
-   if not whole:find("\n") and length(whole) + 4 <= room then
+   if not whole:find("\n") and width_of(whole) + 4 <= room then
       return items[1] and "{ " .. whole .. " }" or "{}"
    end
    local lines, fills = {}, is_list and not whole:find("[\n{]")
    for _, item in ipairs(items) do
       local joined = fills and lines[1] and lines[#lines] .. " " .. item .. ","
-      if joined and length(joined) + #INDENT <= room then
+      if joined and width_of(joined) + #INDENT <= room then
          lines[#lines] = joined
       else
          lines[#lines + 1] = item .. ","
@@ -141,7 +136,7 @@ function nested(value, depth, room, s)
          or table_text(value, depth, room, s)
    end
    local ok, text = pcall(tostring, value)
-   local fits = ok and type(text) == "string" and not text:find("\n") and length(text) <= room
+   local fits = ok and type(text) == "string" and not text:find("\n") and width_of(text) <= room
    return fits and text or s.paint("yellow", "<" .. show.brief(value) .. ">")
 end
 

@@ -5,6 +5,7 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
 local predictions = require "grain.train.predictions"
+local width_of = require("grain.printing").width
 
 local MOST_CLASSES = 10000
 
@@ -123,12 +124,6 @@ end
 ---@field counts grain.Tensor int64, with a row for each true class and a column for each predicted one
 ---@field names string[]
 local Matrix = { __name = "confusion matrix" }
-
----@param text string
----@return integer
-local function width_of(text)
-   return #text:gsub("[\128-\191]", "")
-end
 
 function Matrix:__tostring()
    local grid, widths = { { "true \\ predicted" } }, {}
