@@ -63,6 +63,14 @@ input:7: 'end' expected near '<eof>'
       assert.same({ expected, 1 }, { piped(text) })
    end)
 
+   it("blames an expression's last subscript or operator on its own line", function()
+      for _, line in ipairs({ "x[0]", "x + {}", "'--', x[0] -- a -- b", "x --[[ a ]] [0] --- b" }) do
+         local output = piped("x = grain.ones(2)\n" .. line .. "\n")
+         assert.matches("^input:2: ", output)
+         assert.truthy(output:find("\n      " .. line .. "\n", 1, true))
+      end
+   end)
+
    it("survives errors in printing, and endless recursion", function()
       local output = piped([[
 setmetatable({}, { __tostring = function() error("unprintable") end })

@@ -66,6 +66,20 @@ local function pack(...)
    return { n = select("#", ...), ... }
 end
 
+--- Expressions as the arguments of a call, where a call is no tail call, so that an error in it has a line.
+--- The last of them is blamed on the line of the closing bracket, which therefore replaces a final comment.
+---@param text string
+---@return string
+local function packing(text)
+   for place in (text .. "--"):gmatch("()%-%-") do
+      local code = "return __pack(" .. text:sub(1, place - 1) .. ")"
+      if not text:find("\n", place) and not text:find("^%-%-%[=*%[", place) and load(code) then
+         return code
+      end
+   end
+   return "return __pack(" .. text .. "\n)"
+end
+
 ---@class grain.Chunk
 ---@field run function
 ---@field declared string[]
@@ -82,8 +96,7 @@ function Session:compile(text, name, is_expression)
       outer[#outer + 1] = self.cells[word] and not outer[word] and word or nil
       outer[word] = true
    end
-   -- Inside `__pack`, a call is no tail call, so that an error in it has a line.
-   local body = is_expression and "return __pack(" .. text .. "\n)" or text .. "\n"
+   local body = is_expression and packing(text) or text .. "\n"
    local ending = declared[1] and " __keep " .. closures(declared) or ""
    local maker, problem = load(
       ("local %s = ... return function(...) %s%s end"):format(table.concat(outer, ", "), body, ending),
