@@ -5432,7 +5432,7 @@ function grain.evaluate(model, options) end
 ---@field step? function|table # a function
 ---@field validation? any # a loader, or an object with batches()
 
---- Trains a model, and returns the history: one row for each epoch. With a checkpoint, it resumes from that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves.
+--- Trains a model, and returns the history: one row for each epoch. With a checkpoint, it resumes from that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves. Under mpirun or srun, the ranks share each batch.
 ---@param model grain.Chain
 ---@param options grain.options.fit
 ---@return grain.History
@@ -5830,6 +5830,44 @@ function grain.metrics.recall(output, labels, options) end
 ---@param options? grain.options.metrics.top_k
 ---@return number
 function grain.metrics.top_k(output, labels, options) end
+
+--- The ranks of a job that mpirun or srun has started. Without a launcher there is one.
+grain.distributed = {}
+
+--- A list of every rank's tensor, in the order of the ranks. They must have one shape and dtype.
+---@param x grain.Tensor
+---@return grain.Tensor[]
+function grain.distributed.all_gather(x) end
+
+---@class grain.options.distributed.all_reduce
+---@field op? "sum"|"mean"|"product"|"min"|"max" # default "sum"
+
+--- Combines the ranks' tensors element by element, in place, and returns `x`. It records no gradient.
+---@param x grain.Tensor
+---@param op? "sum"|"mean"|"product"|"min"|"max"|grain.options.distributed.all_reduce "sum" by default
+---@return grain.Tensor x
+function grain.distributed.all_reduce(x, op) end
+
+--- Waits until every rank has called it.
+function grain.distributed.barrier() end
+
+---@class grain.options.distributed.broadcast
+---@field src? any # a rank from 0 to 0; default 0
+
+--- Gives a tensor, or a chain's parameters and buffers, the values that they have on one rank.
+---@generic T: grain.Tensor|grain.Chain
+---@param x T
+---@param src? integer|grain.options.distributed.broadcast that rank, 0 by default
+---@return T x
+function grain.distributed.broadcast(x, src) end
+
+--- The number of this process, from 0, as MPI and Slurm count.
+---@return integer
+function grain.distributed.rank() end
+
+--- The number of processes.
+---@return integer
+function grain.distributed.size() end
 
 ---@class grain.ProfileRow
 ---@field op string

@@ -32,7 +32,7 @@ local BACKWARD = "model(batch):square():mean():backward()\n"
 
 return {
    title = "Training",
-   holds = "`fit`, optimizers, schedules and metrics",
+   holds = "`fit`, optimizers, schedules, metrics and several processes",
    guide = "training.md",
    {
       title = "The loop",
@@ -165,6 +165,19 @@ print(history[2].loss, history[2].accuracy)]],
             text = "The count of each pair of true and predicted class. It prints as a table.",
             returns = "grain.ConfusionMatrix",
          },
+      },
+   },
+   {
+      of = "grain.distributed",
+      guide = "distributed.md",
+      text = "The ranks of a job that mpirun or srun has started. Without a launcher there is one.",
+      entries = {
+         rank = "grain.distributed.rank()",
+         size = "grain.distributed.size()",
+         all_reduce = 'grain.distributed.all_reduce(x, "mean")',
+         broadcast = "grain.distributed.broadcast(model);",
+         all_gather = "#grain.distributed.all_gather(x)",
+         barrier = "grain.distributed.barrier()",
       },
    },
 }
