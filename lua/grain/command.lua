@@ -51,10 +51,13 @@ end
 ---@param path string
 ---@return string
 local function read_script(path)
-   local file = io.stdin
+   ---@type file*?, string?
+   local file, problem = io.stdin, nil
    if path ~= "-" then
-      local opened, problem = io.open(path, "rb")
-      file = opened or errors.raise("cannot open %s", problem)
+      file, problem = io.open(path, "rb")
+   end
+   if not file then
+      error("cannot open " .. problem, 0)
    end
    local source, reason = file:read("*a")
    if file ~= io.stdin then

@@ -145,8 +145,8 @@ end
 ---@param line string?
 ---@return boolean
 local function continues(line)
-   for _, pattern in ipairs(line and CONTINUATIONS or {}) do
-      if line:find(pattern) then
+   for _, pattern in ipairs(CONTINUATIONS) do
+      if line and line:find(pattern) then
          return true
       end
    end
