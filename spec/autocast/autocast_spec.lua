@@ -3,7 +3,7 @@ local harness = require "spec.support.harness"
 local rows = require "spec.support.rows"
 
 local autocast, chain = grain.autocast, grain.chain
-local torch = require("grain.ffi.native").load("spec/autocast/references.h5")
+local torch = grain.load("spec/autocast/references.h5")
 local device = os.getenv("GRAIN_TEST_DEVICE") or "cpu"
 
 --- The arguments that references.py gives each op.

@@ -13,7 +13,7 @@ local TOLERANCES = { float64 = 1e-10, float32 = 2e-5, float16 = 8e-3, bfloat16 =
 
 --- PyTorch's tensors for each key of a family, or false where it refused the case.
 function harness.references(family)
-   local file = require("grain.ffi.native").load(("spec/ops/references/%s.h5"):format(family))
+   local file = grain.load(("spec/ops/references/%s.h5"):format(family))
    local numbers, used, letters, cases = file.numbers:totable(), 0, file.keys:totable(), {}
    local function take(count)
       local part = {}
