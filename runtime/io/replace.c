@@ -4,21 +4,42 @@
  * So the next save takes over what a killed process left, and drafts never fill the disk. */
 #include "runtime/io/replace.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
+
+enum { MOST_LINKS = 40 };
+
+/* Up to and with the last slash. */
+static int folder_length(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
+}
 
 /* With the host's name, since another machine that shares the folder may not see our locks. */
 static unsigned long mark_for(const char *name) {
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, HOST_NAME_MAX);
     return crc32_z(crc32_z(0, (Bytef *)host, strlen(host)), (const Bytef *)name, strlen(name));
+}
+
+/* A library that was writing the draft, as libzip does, may have had one of its own named after it.
+ */
+static void remove_leftovers(const gr_replacement *r) {
+    char path[sizeof r->draft];
+    const char *name = r->draft + folder_length(r->draft);
+    snprintf(path, sizeof path, "%.*s.", folder_length(r->draft), r->draft);
+    DIR *folder = opendir(path);
+    if (!folder) return;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (strncmp(entry->d_name, name, strlen(name)) == 0)
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    closedir(folder);
 }
 
 /* Whether this process now owns the lock file. Without locks, only its creator does. */
@@ -35,6 +56,7 @@ static bool claim(gr_replacement *r) {
                   held.st_ino == named.st_ino; /* unless its last owner has just removed it */
     else is_ours = is_new && errno != EAGAIN && errno != EACCES;
     if (!is_ours) close(r->lock);
+    else if (!is_new) remove_leftovers(r);
     return is_ours;
 }
 
@@ -44,41 +66,72 @@ static void unlock(gr_replacement *r) {
 }
 
 /* False, with no error, if another writer has this number. */
-static bool create_draft(gr_replacement *r, unsigned number, mode_t mode) {
-    const char *slash = strrchr(r->target, '/');
-    int folder = slash ? (int)(slash + 1 - r->target) : 0;
+static bool create_draft(gr_replacement *r, unsigned number) {
+    int folder = folder_length(r->target);
     unsigned long mark = mark_for(r->target + folder);
     snprintf(r->draft, sizeof r->draft, "%.*s.grain-%08lx-%u.tmp", folder, r->target, mark, number);
     snprintf(r->lock_path, sizeof r->lock_path, "%.*slock", (int)strlen(r->draft) - 3, r->draft);
     if (!claim(r)) return false;
     unlink(r->draft);
-    int file = open(r->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    int file =
+        open(r->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, r->old.st_mode ? 0600 : 0666);
     if (file >= 0) return close(file), true;
     if (errno != EEXIST) gr_fail("cannot create a file there: %s", strerror(errno));
     unlock(r);
     return false;
 }
 
+/* Unlike realpath, this also finds a file that is yet to be made. */
+static void follow_links(char path[PATH_MAX]) {
+    char link[PATH_MAX];
+    for (int count = 0; !gr_failed(); count++) {
+        int length = (int)readlink(path, link, sizeof link);
+        if (length <= 0) return;
+        int kept = link[0] == '/' ? 0 : folder_length(path);
+        if (GR_REQUIRE(count < MOST_LINKS && kept + length < PATH_MAX, "its links lead too far"))
+            snprintf(path + kept, (size_t)(PATH_MAX - kept), "%.*s", length, link);
+    }
+}
+
+/* A rename asks only the folder's permission, so the file's own is checked here, for root too. */
+static void examine_target(gr_replacement *r) {
+    if (stat(r->target, &r->old) != 0) {
+        r->old = (struct stat){0};
+        if (errno != ENOENT) gr_fail("cannot create a file there: %s", strerror(errno));
+    } else if (!S_ISREG(r->old.st_mode)) {
+        gr_fail("%s", S_ISDIR(r->old.st_mode) ? "it is a folder" : "it is not a regular file");
+    } else if (!(r->old.st_mode & 0222) || faccessat(AT_FDCWD, r->target, W_OK, AT_EACCESS) != 0) {
+        gr_fail("it is read-only");
+    }
+}
+
 bool gr_replace_begin(gr_replacement *r, const char *path) {
     if (gr_failed() ||
         !GR_REQUIRE(*path && strlen(path) < sizeof r->target, "the path is empty or too long"))
         return false;
-    /* Through a symbolic link, the file that it names is the one to replace. */
-    if (!realpath(path, r->target)) snprintf(r->target, sizeof r->target, "%s", path);
-    struct stat old;
-    bool exists = stat(r->target, &old) == 0;
-    if (exists && !S_ISREG(old.st_mode))
-        gr_fail("%s", S_ISDIR(old.st_mode) ? "it is a folder" : "it is not a regular file");
+    snprintf(r->target, sizeof r->target, "%s", path);
+    examine_target(r);
+    follow_links(r->target);
     for (unsigned number = 0; !gr_failed(); number++)
-        if (create_draft(r, number, exists ? (old.st_mode & 0777) | 0600 : 0666)) return true;
+        if (create_draft(r, number)) return true;
     return false;
 }
 
-/* Returns 0, or the error's number. */
-static int flush(const char *path) {
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    int error = file >= 0 && fsync(file) == 0 ? 0 : errno;
-    if (file >= 0) close(file);
+/* As far as this user and the file system allow. Another group gets only what everyone had. */
+static void take_permissions(int file, const struct stat *old) {
+    bool has_group =
+        fchown(file, old->st_uid, old->st_gid) == 0 || fchown(file, (uid_t)-1, old->st_gid) == 0;
+    mode_t mode = old->st_mode & 0777;
+    fchmod(file, has_group ? mode : (mode & 0707) | (mode & 07) << 3);
+}
+
+/* Returns 0, or the error's number. `old` is the file that it will replace, if there is one. */
+static int flush(const char *path, const struct stat *old) {
+    int file = open(path, O_RDONLY | O_CLOEXEC | (old ? O_NOFOLLOW : 0));
+    if (file < 0) return errno;
+    if (old) take_permissions(file, old);
+    int error = fsync(file) == 0 ? 0 : errno;
+    close(file);
     return error;
 }
 
@@ -88,7 +141,7 @@ void gr_replace_cancel(gr_replacement *r) {
 }
 
 void gr_replace_end(gr_replacement *r) {
-    int error = gr_failed() ? 0 : flush(r->draft);
+    int error = gr_failed() ? 0 : flush(r->draft, r->old.st_mode ? &r->old : NULL);
     if (!gr_failed() && !error && rename(r->draft, r->target) != 0) error = errno;
     if (error) gr_fail("cannot write: %s", strerror(error));
     if (gr_failed()) {
@@ -96,5 +149,5 @@ void gr_replace_end(gr_replacement *r) {
         return;
     }
     unlock(r);
-    flush(dirname(r->target)); /* makes the rename last; not every file system can */
+    flush(dirname(r->target), NULL); /* makes the rename last; not every file system can */
 }

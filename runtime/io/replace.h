@@ -3,17 +3,21 @@
 #define GRAIN_REPLACE_H
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "runtime/core/error.h"
 
 typedef struct gr_replacement {
     char target[PATH_MAX], draft[PATH_MAX + 32], lock_path[PATH_MAX + 40];
     int lock;
+    struct stat old; /* the target's, or zeros if it is new */
 } gr_replacement;
 
-/* Creates the empty file `draft`, for the caller to write and close. False on failure. */
+/* Creates the empty file `draft`, for the caller to write and close. False on failure, as for a
+ * read-only target. Through symbolic links, the target is the file that they name. */
 GR_FOR_MODULES bool gr_replace_begin(gr_replacement *r, const char *path);
-/* Puts the draft in the target's place; or, if an error is pending, removes it. */
+/* Puts the draft in the target's place, with its permissions; or, if an error is pending, removes
+ * it. */
 GR_FOR_MODULES void gr_replace_end(gr_replacement *r);
 /* Removes the draft, and leaves the target as it is. */
 GR_FOR_MODULES void gr_replace_cancel(gr_replacement *r);
