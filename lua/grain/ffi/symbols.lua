@@ -5,6 +5,7 @@ local entries = require "grain.entries"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
+local json = require "grain.ffi.json"
 
 local state, id, check = handles.state, handles.id, handles.check
 
@@ -84,24 +85,6 @@ end
 --- Stands for an empty JSON object, since an empty table is a list.
 symbols.EMPTY_RECORD = {}
 
----@param tree any
----@return any
-local function from_tree(tree)
-   if tree.kind == C.GR_JSON_NUMBER then
-      return tree.number
-   elseif tree.kind == C.GR_JSON_BOOL then
-      return tree.number ~= 0
-   elseif tree.kind == C.GR_JSON_TEXT then
-      return ffi.string(tree.text)
-   end
-   local value, is_record = {}, tree.kind == C.GR_JSON_RECORD
-   for i = 1, tree.count do
-      local item = tree.items[i - 1]
-      value[is_record and ffi.string(item.key) or i] = from_tree(item)
-   end
-   return value
-end
-
 local Trees = ffi.typeof("gr_json[?]")
 
 ---@param tree any
@@ -139,7 +122,7 @@ local in_use = {}
 
 ---@return table
 local function take_document()
-   local document = from_tree(document_out[0])
+   local document = json.value_of(document_out[0])
    C.grb_forget_document()
    return document
 end

@@ -10,7 +10,7 @@ local check = require "grain.check"
 local download = require "grain.download"
 local downloads = require "grain.ffi.downloads"
 local errors = require "grain.errors"
-local texts = require "grain.ffi.texts"
+local json = require "grain.ffi.json"
 
 local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
 local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }
@@ -208,7 +208,8 @@ end
 ---@param file string
 ---@return table
 function Source:json(file)
-   return (texts.parse_json(self:title(file), self:text(file)))
+   local who = self:title(file)
+   return (check.argument(who, "content", json.parse(who, self:text(file)), check.table()))
 end
 
 --- Returns what `reader` makes of the files of a folder, or of a model on the hub.

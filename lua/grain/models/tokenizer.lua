@@ -5,7 +5,7 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local hub = require "grain.models.hub"
 local native = require "grain.ffi.native"
-local texts = require "grain.ffi.texts"
+local regex = require "grain.ffi.regex"
 local tokenizer_files = require "grain.models.tokenizer_files"
 local vocabulary = require "grain.data.vocabulary"
 
@@ -86,7 +86,7 @@ function Tokenizer:encode(text, options)
    local first = 1
    while first <= #text do
       local token, place = next_added(text, first, places)
-      texts.split("encode", state.pattern, text, first, place - 1, add_word)
+      regex.split("encode", state.pattern, text, first, place - 1, add_word)
       ids[#ids + 1], first = state.added[token], place + #(token or "")
    end
    return native.from_values({ #ids }, #ids, "int64", function(values)
@@ -114,7 +114,7 @@ end
 ---@param options? { revision?: string, refresh?: boolean, progress?: boolean }
 ---@return grain.Tokenizer
 local function tokenizer(name, options)
-   local pattern, self = texts.compile("tokenizer", WORD), setmetatable({}, meta)
+   local pattern, self = regex.compile("tokenizer", WORD), setmetatable({}, meta)
    states[self] =
       check.merge(hub.read("tokenizer", name, options, tokenizer_files.read), { pattern = pattern })
    return self

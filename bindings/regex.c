@@ -1,16 +1,9 @@
-/* JSON and regular expressions, for Lua. */
-#include "bindings/texts.h"
+/* Regular expressions, for Lua. */
+#include "bindings/regex.h"
 
 #include "runtime/core/error.h"
 #include "runtime/core/module.h"
 #include "runtime/io/regex.h"
-
-int grb_json_parse(const char *text, double length, gr_json *tree) {
-    *tree = gr_json_parse(text, (size_t)length);
-    return gr_failed() ? -1 : 0;
-}
-
-void grb_json_free(gr_json *tree) { gr_json_free(tree); }
 
 /* Set before any pattern exists. */
 static const gr_regex *_Atomic regex;
