@@ -71,6 +71,10 @@ typedef struct grb_tensor_info {
 } grb_tensor_info;
 
 int grb_describe(grb_state *state, double id, grb_tensor_info *info);
+/* A number that two tensors have in common only if they start at the same element. */
+double grb_first_element(grb_state *state, double id);
+/* 1 if some of its elements may share memory, and otherwise 0. */
+int grb_overlaps_itself(grb_state *state, double id);
 int grb_from_values(grb_state *state, const double *values, const double *shape, int rank,
                     const char *dtype);
 int grb_read(grb_state *state, double id, double *values, double count);

@@ -79,8 +79,3 @@ int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7) 
     *t7 = (grb_t7){file.token_count, last.tokens, last.texts};
     return grb_end(state, mark, file.tensors);
 }
-
-double grb_first_element(grb_state *state, double id) {
-    const gr_tensor *x = grb_properties(state, id);
-    return gr_failed() ? -1 : (double)(uintptr_t)x->data;
-}

@@ -31,8 +31,6 @@ typedef struct grb_t7 {
 /* The results are the tensors. The rest lasts until the next read, or grb_forget_exchange. */
 int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7);
 void grb_forget_exchange(void);
-/* A number that two tensors have in common only if they start at the same element. */
-double grb_first_element(grb_state *state, double id);
 
 #pragma GCC visibility pop
 #endif

@@ -3,6 +3,7 @@
 
 #include "bindings/handles.h"
 #include "runtime/autograd/node.h"
+#include "runtime/core/layout.h"
 #include "runtime/graph/trace.h"
 #include "runtime/ops/invoke.h"
 #include "runtime/ops/ops.h"
@@ -25,6 +26,16 @@ static void check_range(const double *values, int64_t count, gr_dtype dtype) {
         if (!GR_REQUIRE(values[i] >= low && values[i] < low + span, "%s cannot hold %.17g",
                         gr_dtype_name(dtype), values[i]))
             return;
+}
+
+double grb_first_element(grb_state *state, double id) {
+    const gr_tensor *x = grb_properties(state, id);
+    return gr_failed() ? -1 : (double)(uintptr_t)x->data;
+}
+
+int grb_overlaps_itself(grb_state *state, double id) {
+    const gr_tensor *x = grb_properties(state, id);
+    return gr_failed() ? -1 : gr_overlaps_itself(x);
 }
 
 int grb_from_values(grb_state *state, const double *values, const double *sizes, int rank,

@@ -75,6 +75,20 @@ function errors.propagate(ok, ...)
    return ...
 end
 
+--- A caught error's message without its place, for raising within another.
+---@param problem any
+---@return string
+function errors.reason(problem)
+   return (tostring(problem):gsub("^[^\n]-:%d+: ", ""))
+end
+
+--- Whether a caught error is Ctrl-C, as grain or plain luajit words it.
+---@param problem any
+---@return boolean
+function errors.is_interruption(problem)
+   return tostring(problem):find("interrupted!?$") ~= nil
+end
+
 --- A value as a message names it: `2.5`, `"cuda"`, `a tensor`, `a Linear`.
 ---@param value any
 ---@return string

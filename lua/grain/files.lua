@@ -25,8 +25,9 @@ local files = {}
 ---@field write_options? table<string, grain.Rule>
 ---@field borrow? function as `read`, but passes the value, with `grain.Unread` tensors, to a third argument
 
---- A file has the first format that recognises it, so those with no signature come last.
-local FORMATS = { "hdf5", "safetensors", "npy", "npz", "t7", "pickle", "image", "idx", "csv" }
+--- A file has the first format that recognises it, so those with no signature come last. A pickle in a
+--- zip archive may mention a .npy file, so it comes before npz.
+local FORMATS = { "hdf5", "safetensors", "npy", "pickle", "npz", "t7", "image", "idx", "csv" }
 local HEAD_BYTES = 4096
 
 local LAYOUT = check.one_of({ "grain", "torch" })

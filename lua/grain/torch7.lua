@@ -3,9 +3,9 @@
 local check = require "grain.check"
 local compare = require "grain.compare"
 local errors = require "grain.errors"
-local exchange = require "grain.ffi.exchange"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local native = require "grain.ffi.native"
 
 local containers = require "grain.chain.containers"
 
@@ -30,6 +30,7 @@ local DEEPEST, MOST_MODULES = 100, 100000
 ---@field known table<string, true> the problems, without their places
 ---@field failed table<any, true> the modules that had one
 ---@field taken table<number, grain.Tensor> parameters and buffers, by their first element in the file
+---@field sources grain.Tensor[] what those took, kept so that no other tensor comes to start there
 local Conversion = {}
 Conversion.__index = Conversion
 
@@ -48,13 +49,13 @@ function Conversion:take(layer, field, x)
    if not handles.is_tensor(x) or x:numel() ~= target:numel() then
       errors.raise("its %s is not a tensor of %d elements", field, target:numel())
    end
-   local place = exchange.first_element(x)
+   local place = native.first_element(x)
    local earlier = self.taken[place]
    target:detach():copy_(x:reshape(target.shape))
    if earlier and members.role(earlier) == members.role(target) and compare.equal(earlier, target) then
       layer[field] = earlier
    else
-      self.taken[place] = target
+      self.taken[place], self.sources[#self.sources + 1] = target, x
    end
 end
 
@@ -88,10 +89,10 @@ function Conversion:convert(module, key)
    local depth = #self.path
    self.path[depth + 1], self.count = key, self.count + 1
    local ok, result = pcall(self.attempt, self, module)
-   if not ok then
-      local class, why =
-         is_module(module) and module._class or errors.describe(module),
-         tostring(result):gsub("^.-:%d+: ", "")
+   if not ok and errors.is_interruption(result) then
+      error(result, 0)
+   elseif not ok then
+      local class, why = is_module(module) and module._class or errors.describe(module), errors.reason(result)
       local place = self.path[1] and " at " .. table.concat(self.path, ".") or ""
       self.problems[#self.problems + 1] = not self.known[class .. why]
             and ("%s%s (%s)"):format(class, place, why)
@@ -116,7 +117,8 @@ local OPTIONS = {
 ---@return grain.Chain
 function torch7.to_chain(module, options)
    check.argument("to_chain", "module", module, MODULE)
-   local conversion = { path = {}, count = 0, problems = {}, known = {}, failed = {}, taken = {} }
+   local conversion =
+      { path = {}, count = 0, problems = {}, known = {}, failed = {}, taken = {}, sources = {} }
    conversion.options = check.options("to_chain", options, OPTIONS)
    local result = setmetatable(conversion, Conversion):convert(module)
    if conversion.problems[1] then

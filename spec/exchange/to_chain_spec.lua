@@ -53,6 +53,31 @@ describe("torch7.to_chain", function()
       assert.close({ 3.99999 }, to_chain(nn("BatchNormalization", old)).running_var, 1e-7)
    end)
 
+   it("does not tie old batch norms whose statistics are merely equal", function()
+      local modules = {}
+      for i = 1, 8 do
+         modules[2 * i - 1] =
+            nn("BatchNormalization", { running_mean = grain.zeros(5), running_std = grain.ones(5) })
+         modules[2 * i] = { _class = "my.Collect" }
+      end
+      local function collect()
+         collectgarbage()
+         return grain.relu
+      end
+      local model = to_chain(sequential(unpack(modules)), { converters = { ["my.Collect"] = collect } })
+      assert.equal(16, #require("grain.chain.members").tensors(model, "buffer"))
+   end)
+
+   it("lets Ctrl-C through as it is", function()
+      local function interrupt()
+         require("grain.ffi.library").gr_interrupt()
+         return grain.relu
+      end
+      local net = sequential({ _class = "my.Interrupt" }, nn("Linear", { weight = grain.ones(1, 1) }))
+      local _, message = pcall(to_chain, net, { converters = { ["my.Interrupt"] = interrupt } })
+      assert.matches("interrupted$", message)
+   end)
+
    it("drops whole channels in training, and scales at evaluation", function()
       local model, x = to_chain(nn("SpatialDropout", { p = 0.25 })), grain.ones(1, 400, 2, 2)
       assert.close(x * 0.75, model(x))

@@ -6,6 +6,7 @@ describe("the formats", function()
       local folder, x = system.folder(), grain.arange(6):view(1, 2, 3):to("uint8")
       for extension, format in pairs({
          h5 = "HDF5",
+         ckpt = "HDF5",
          other = "HDF5",
          safetensors = "safetensors",
          npz = "npz",
@@ -23,5 +24,11 @@ describe("the formats", function()
       for _, extension in ipairs({ "pt", "t7", "csv" }) do
          assert.raises("grain does not write such files", grain.save, x, folder .. "/x." .. extension)
       end
+   end)
+
+   it("know a zipped pickle that mentions a NumPy file", function()
+      local zipped, count = system.read("spec/exchange/fixtures/zipped.pt"):gsub("storage", "the.npy", 1)
+      assert.equal(1, count)
+      assert.raises("it is a Python pickle", grain.load, system.write(system.folder() .. "/x.ckpt", zipped))
    end)
 end)

@@ -239,6 +239,7 @@ describe("data.stream", function()
       for _, position in ipairs({ 0, 4, 1.5, 0 / 0, "1" }) do
          assert.raises("is not a position from 1 to 3", stream.batch, stream, { 1, position })
       end
+      assert.same({ true }, stream:batch({ [0] = 2 ^ 40, 1 }):totable())
       assert.raises("call it as stream:size", stream.size)
       stream:close()
       stream:close()

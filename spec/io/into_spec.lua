@@ -52,12 +52,64 @@ describe("loading into", function()
          assert.is_true(before:equal(state.a:flat_parameters()))
          assert.same({ 0, { 0, 0 } }, { state.b, state.c:totable() })
       end
-      refused("a count cannot be negative", counter(0))
+      refused(path .. ": z: a count cannot be negative", counter(0))
       refused("z: it holds a table, not a tensor", grain.ones(1))
       refused("z: it lacks weight, bias; this chain has no count", chain.Linear(1, 1))
       refused("z.count: it has shape scalar there but 1 here", { count = grain.ones(1) })
       refused("it lacks z.other", { other = counter(0) })
       refused("z: nothing can be loaded into a function", print)
+   end)
+
+   it("refuses a view that cannot take the values, before it changes the rest", function()
+      local state = { a = grain.zeros(2), b = grain.zeros(1):expand(2) }
+      grain.save({ a = grain.ones(2), b = grain.ones(2) }, path)
+      assert.raises(
+         "b: it cannot go into a view whose elements share memory",
+         grain.load,
+         path,
+         { into = state }
+      )
+      assert.same({ 0, 0 }, state.a:totable())
+   end)
+
+   it("converts to integers and booleans only what they can hold", function()
+      for _, size in ipairs({ 1, 2 ^ 16 }) do -- the larger is read straight into its place
+         local function load(value, stored_dtype, dtype)
+            local x = grain.zeros(size, { dtype = dtype })
+            grain.save(grain.full({ size }, value, { dtype = stored_dtype }), path)
+            grain.load(path, { into = x })
+            return x[-1]:item()
+         end
+         assert.same({ 255, true }, { load(255, "float32", "uint8"), load(1, "int64", "bool") })
+         assert.raises(
+            "it has float32 values there that int64 cannot hold here",
+            load,
+            0.5,
+            "float32",
+            "int64"
+         )
+         assert.raises("that int32 cannot hold", load, 0 / 0, "float32", "int32")
+         assert.raises("that uint8 cannot hold", load, -1, "int8", "uint8")
+         assert.raises("that bool cannot hold", load, 2, "int64", "bool")
+      end
+   end)
+
+   it("does not drop one of two values for a tied parameter in silence", function()
+      local function pair(is_tied)
+         local model = chain.Sequential({ chain.Linear(2, 3), chain.Linear(3, 2) })
+         if is_tied then
+            chain.tie(model[2], "weight", model[1], "weight", { transpose = true })
+         end
+         return model
+      end
+      local source, model = pair(false), pair(true)
+      source:save(path)
+      assert.raises("1.weight and 2.weight are tied in this chain but differ there", model.load, model, path)
+      assert.same({ {}, { "2.weight" } }, { model:load(path, { strict = false }) })
+      assert.close(source[1].weight, model[1].weight, 0)
+      model[1].weight:detach()[1]:fill_(0 / 0)
+      source:copy_(model):save(path)
+      assert.same({ {}, {} }, { pair(true):load(path) })
    end)
 
    it("returns what is missing and unexpected, unless strict", function()
@@ -108,6 +160,12 @@ describe("loading into", function()
       assert.raises("it lacks 1.weight", other.load, other, path, { layout = "grain" })
    end)
 
+   it("says that a message has grain's names for a file with PyTorch's", function()
+      local exchanged, model = path .. ".safetensors", chain.Sequential({ chain.Linear(4, 9) })
+      chain.Sequential({ chain.Linear(4, 8) }):save(exchanged)
+      assert.raises("(converted from PyTorch's layout): 1.weight has shape 4x8", model.load, model, exchanged)
+   end)
+
    it("keeps the XOR model's loss through a string", function()
       local function network()
          return chain.Sequential({ chain.Linear(2, 8), grain.tanh, chain.Linear(8, 1) })
@@ -147,19 +205,32 @@ describe("loading into", function()
       assert.raises("in place", loss.backward, loss)
    end)
 
-   it("finishes before it lets Ctrl-C through", function()
-      local C = require "grain.ffi.library"
-      local interrupting = setmetatable({}, {
-         __state = {
-            prepare = function()
-               return C.gr_interrupt
-            end,
-         },
-      })
-      local state = { a = grain.zeros(1), b = interrupting, c = grain.zeros(1) }
-      grain.save({ a = grain.ones(1), b = {}, c = grain.ones(1) }, path)
+   it("finishes before it lets Ctrl-C through, however often that comes", function()
+      local C, raised = require "grain.ffi.library", false
+      local function committing(commit)
+         return setmetatable({}, {
+            __state = {
+               prepare = function()
+                  return commit
+               end,
+            },
+         })
+      end
+      local function as_plain_luajit_does()
+         raised = not raised
+         assert(not raised, "interrupted!")
+      end
+      local x, layer = grain.zeros(1), chain.Linear(1, 1)
+      local state = {
+         committing(C.gr_interrupt),
+         x,
+         committing(as_plain_luajit_does),
+         committing(C.gr_interrupt),
+         layer,
+      }
+      grain.save({ {}, grain.ones(1), {}, {}, { weight = grain.ones(1, 1), bias = grain.ones(1) } }, path)
       assert.raises("interrupted", grain.load, path, { into = state })
-      assert.same({ 1, 1 }, { state.a:item(), state.c:item() })
+      assert.same({ 1, 1, 1 }, { x:item(), layer.weight:item(), layer.bias:item() })
    end)
 
    it("checks its options", function()

@@ -149,6 +149,44 @@ describe("saved values", function()
       assert.raises("nested more than 200 deep", grain.serialize, { a = value })
    end)
 
+   it("count a table's depth at its nearest place", function()
+      local nodes = { {} }
+      for i = 2, 300 do
+         nodes[i] = { before = nodes[i - 1] }
+         nodes[i - 1].after = nodes[i]
+      end
+      nodes[300].last = true
+      grain.save(nodes, path)
+      local back = grain.load(path)
+      assert.is_true(#back == 300 and back[300].before == back[299] and back[1].after == back[2])
+      assert.equal("300/last", grain.inspect(path)[1].name)
+   end)
+
+   it("have their outermost names renamed, unless they hold a chain", function()
+      local function rename(name)
+         return name ~= "drop" and name:upper()
+      end
+      local function renamed(value)
+         return grain.deserialize(grain.serialize(value, { rename = rename }))
+      end
+      assert.same({ A = { b = 1 }, [false] = 2 }, renamed({ a = { b = 1 }, drop = 3, [false] = 2 }))
+      assert.same({ 3 }, renamed({ a = values.model() }).a["FC1.BIAS"].shape)
+   end)
+
+   it("include a history, which comes back as plain rows", function()
+      local model, labels = grain.chain.Linear(2, 2), grain.tensor({ 0, 1, 1 }, { dtype = "int64" })
+      local history = grain.fit(model, {
+         data = grain.data.loader({ grain.randn(3, 2), labels }),
+         loss = grain.cross_entropy,
+         optimizer = grain.optim.SGD(model, { lr = 0.1 }),
+         metrics = { "confusion_matrix" },
+         progress = false,
+      })
+      local row = through_string({ history = history }).history[1]
+      assert.equal(history[1].loss, row.loss)
+      values.assert_same(history[1].confusion_matrix.counts, row.confusion_matrix.counts)
+   end)
+
    it("are listed by inspect", function()
       grain.save({ model = values.model(), epoch = 3, ["é\n"] = "\0" }, path)
       local listing = grain.inspect(path)

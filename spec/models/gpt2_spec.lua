@@ -63,6 +63,22 @@ describe("GPT2", function()
       assert.close(expected["tiny.logits"], models.from_pretrained(folder)(IDS), 1e-5)
    end)
 
+   it("loads a file that has the embedding only as the last layer", function()
+      local folder = support.tiny_with({})
+      local tensors = grain.load(folder .. "/model.safetensors")
+      tensors["lm_head.weight"], tensors["transformer.wte.weight"] =
+         assert(tensors["transformer.wte.weight"]), nil
+      grain.save(tensors, folder .. "/model.safetensors")
+      assert.close(expected["tiny.logits"], models.from_pretrained(folder)(IDS), 1e-5)
+   end)
+
+   it("refuses the cache of a model with fewer layers", function()
+      local model = models.from_pretrained(support.TINY)
+      local cache =
+         models.GPT2({ vocab_size = 9, n_embd = 12, n_head = 3, n_layer = 1 }):new_cache(IDS:size(1))
+      assert.raises("the cache is for 1 layers", grain.no_grad, model, IDS, { cache = cache })
+   end)
+
    it("refuses a config.json that it cannot follow, or that the weights do not fit", function()
       for text, change in pairs({
          ['describes "bert", but grain has only'] = { '"gpt2"', '"bert"' },

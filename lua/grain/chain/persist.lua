@@ -1,8 +1,8 @@
 -- Moving a chain's parameters and buffers to and from files and other chains.
 
+local changes = require "grain.changes"
 local check = require "grain.check"
 local errors = require "grain.errors"
-local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local tables = require "grain.tensor.tables"
 
@@ -40,20 +40,6 @@ function persist.named(chain, every_name)
    return named
 end
 
---- Does all of a copy that can fail, and returns the function that does the rest.
----@param target grain.Tensor
----@param value any a tensor, or a `grain.Unread`
----@return fun()
-function persist.prepare_copy(target, value)
-   if not handles.is_tensor(value) then
-      return value:prepare_copy(target)
-   end
-   local converted = value:to(target.dtype, target.device)
-   return function()
-      target:copy_(converted)
-   end
-end
-
 --- A field in the shape of the value that it is to take. The D grain's convolution biases are 1×C×1×1.
 ---@param who string
 ---@param name string
@@ -70,45 +56,62 @@ local function fitted(who, name, field, shape)
    return field
 end
 
---- Checks `source` against the chain, and returns the function that copies its tensors into those of
---- the same names. A tied one takes the first of its names that `source` has.
+--- Whether two names of one tensor are offered the same values, with NaN equal to NaN.
+---@param first any
+---@param second any
+---@param is_turned boolean whether just one of the names is a transposed tie
+---@return boolean
+local function agree(first, second, is_turned)
+   local a, b = changes.in_memory(first), as_field(changes.in_memory(second), is_turned)
+   b = b:reshape(a.shape)
+   return (a:eq(b) + a:ne(a) * b:ne(b)):all():item()
+end
+
+---@class grain.Matching
+---@field strict boolean
+---@field others? string[] names beside the source's, of things that are not tensors
+---@field compares_ties? boolean whether a tied name with other values than the first is unexpected
+
+--- Checks `source` against the chain, and returns the commits that copy its tensors into those of the
+--- same names. A tied one takes the first of its names that `source` has.
 ---@param who string
 ---@param chain grain.Chain
 ---@param source table<string, grain.Tensor|grain.Unread>
----@param strict boolean
----@param others string[] names beside the source's, of things that are not tensors
----@return fun() commit, string[] missing, string[] unexpected
-function persist.prepare(who, chain, source, strict, others)
+---@param how grain.Matching
+---@return fun()[] commits, string[] missing, string[] unexpected
+function persist.prepare(who, chain, source, how)
    local tensors, names, aliases, transposed = members.tensors(chain)
-   local unused, copies, missing = check.merge(source), {}, {}
-   for _, name in ipairs(others) do
+   local unused, fields, taken, missing = check.merge(source), {}, {}, {}
+   for _, name in ipairs(how.others or {}) do
       unused[name] = true
    end
    for i, x in ipairs(tensors) do
-      local copy
+      local first
       for _, name in ipairs(aliases[x]) do
          if source[name] then
-            local field = fitted(who, name, as_field(x, transposed[name]), source[name].shape)
-            copy, unused[name] = copy or { field, source[name] }, nil
+            fields[name] = fitted(who, name, as_field(x, transposed[name]), source[name].shape)
+            local differs = first
+               and how.compares_ties
+               and not agree(source[first], source[name], transposed[first] ~= transposed[name])
+            if differs and how.strict then
+               local message = "%s: %s and %s are tied in this chain but differ there; drop one with 'rename'"
+               errors.raise(message, who, first, name)
+            end
+            first, unused[name] = first or name, differs or nil
          end
       end
-      copies[#copies + 1], missing[#missing + 1] = copy, not copy and names[i] or nil
+      taken[#taken + 1], missing[#missing + 1] = first, not first and names[i] or nil
    end
-   local unexpected = check.names(unused)
-   if strict and (missing[1] or unexpected[1]) then
+   local unexpected, commits = check.names(unused), {}
+   if how.strict and (missing[1] or unexpected[1]) then
       local faults = { missing[1] and "it lacks " .. some_of(missing) }
       faults[#faults + 1] = unexpected[1] and "this chain has no " .. some_of(unexpected)
       errors.raise("%s: %s", who, table.concat(faults, "; "))
    end
-   for i, copy in ipairs(copies) do
-      copies[i] = persist.prepare_copy(copy[1], copy[2])
+   for i, name in ipairs(taken) do
+      commits[i] = changes.prepare_copy(who .. ": " .. name, fields[name], source[name])
    end
-   local function commit()
-      for _, copy in ipairs(copies) do
-         copy()
-      end
-   end
-   return commit, missing, unexpected
+   return commits, missing, unexpected
 end
 
 --- Writes the parameters and buffers to a file, which is replaced whole or not at all. The extension
@@ -143,7 +146,7 @@ end
 function persist.copy(chain, other)
    local source = persist.named(check.argument("copy_", "other", other, members.CHAIN), true)
    check.argument("copy_", "self", chain, members.CHAIN)
-   persist.prepare("copy_: the other chain", chain, source, true, {})()
+   changes.commit((persist.prepare("copy_: the other chain", chain, source, { strict = true })))
    return chain
 end
 

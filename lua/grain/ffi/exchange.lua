@@ -133,11 +133,4 @@ function exchange.t7_tokens(path, with_data)
    end
 end
 
---- A number that two tensors have in common only if they start at the same element.
----@param x grain.Tensor
----@return number
-function exchange.first_element(x)
-   return handles.check(C.grb_first_element(handles.state, handles.id(x)))
-end
-
 return exchange

@@ -45,6 +45,20 @@ function native.name_of(x, field)
    return ffi.string(native.describe(x)[field])
 end
 
+--- A number that two tensors have in common only if they start at the same element.
+---@param x grain.Tensor
+---@return number
+function native.first_element(x)
+   return check(C.grb_first_element(state, id(x)))
+end
+
+--- Whether some of its elements may share memory, as after `expand`.
+---@param x grain.Tensor
+---@return boolean
+function native.overlaps_itself(x)
+   return check(C.grb_overlaps_itself(state, id(x))) == 1
+end
+
 --- Makes a tensor from the numbers that `fill` writes, row-major and from 0, into its argument.
 ---@param shape integer[]
 ---@param count number

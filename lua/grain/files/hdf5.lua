@@ -6,7 +6,7 @@ local library = require "grain.ffi.hdf5"
 local read = require "grain.files.hdf5.read"
 local write = require "grain.files.hdf5.write"
 
-local hdf5 = { name = "HDF5", extensions = { ".h5", ".hdf5" }, layout = "grain" }
+local hdf5 = { name = "HDF5", extensions = { ".h5", ".hdf5", ".ckpt" }, layout = "grain" }
 
 local SIGNATURE = "\137HDF\r\n\26\n"
 

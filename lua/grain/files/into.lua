@@ -1,5 +1,6 @@
 -- Loading into chains, tensors and other objects, all or nothing: everything is checked, then changed.
 
+local changes = require "grain.changes"
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
@@ -12,12 +13,6 @@ local tables = require "grain.tensor.tables"
 local into = {}
 
 local MOST_NAMES = 2 ^ 20
-
---- A tensor that is still in its file, so that it can go straight to its place, or never be read.
----@class grain.Unread
----@field shape integer[]
----@field read fun(self: grain.Unread): grain.Tensor
----@field prepare_copy fun(self: grain.Unread, target: grain.Tensor): fun()
 
 ---@param value any
 ---@return boolean
@@ -139,10 +134,12 @@ function Filling:chain(chain, stored, name)
       end
    end
    if self.options.layout == "torch" then
-      named = require("grain.files.torch_layout").from_torch(chain, complete(named, {}))
+      who = who .. " (converted from PyTorch's layout)"
+      named = require("grain.files.torch_layout").from_torch(who, chain, complete(named, {}))
    end
-   local commit, missing, unexpected = persist.prepare(who, chain, named, self.options.strict, others)
-   self:later(commit)
+   local how = { strict = self.options.strict, others = others, compares_ties = true }
+   local commits, missing, unexpected = persist.prepare(who, chain, named, how)
+   table.move(commits, 1, #commits, #self.commits + 1, self.commits)
    for list, names in entries({ [self.missing] = missing, [self.unexpected] = unexpected }) do
       for _, member in ipairs(names) do
          list[#list + 1] = plain.join(name, member)
@@ -161,7 +158,16 @@ function Filling:tensor(x, stored, name)
    if found ~= wanted then
       errors.raise("%s: it has shape %s there but %s here", self:place(name), found, wanted)
    end
-   self:later(persist.prepare_copy(x:detach(), stored))
+   self:later(changes.prepare_copy(self:place(name), x:detach(), stored))
+end
+
+--- An object's own messages do not know the file, or its place there.
+---@param object table
+---@param stored table
+---@param name string
+function Filling:object(object, stored, name)
+   local ok, result = pcall(plain.protocol_of(object).prepare, object, complete(stored, {}))
+   self:later(ok and result or errors.raise("%s: %s", self:place(name), errors.reason(result)))
 end
 
 --- What the file holds under other keys is left alone.
@@ -194,7 +200,6 @@ end
 ---@param stored any
 ---@param name string
 function Filling:any(target, stored, name)
-   local protocol = plain.protocol_of(target)
    if self.seen[target] then
       return
    end
@@ -205,27 +210,11 @@ function Filling:any(target, stored, name)
       self:refuse(name, stored, check.is_plain(target) and "a table" or errors.describe(target))
    elseif members.is_chain(target) then
       self:chain(target, stored, name)
-   elseif protocol then
-      self:later(protocol.prepare(target, complete(stored, {})))
+   elseif plain.protocol_of(target) then
+      self:object(target, stored, name)
    else
       self:table(target, stored, name)
    end
-end
-
---- Ctrl-C makes one op fail. It must not leave half a model, so that commit runs again, and it waits.
----@param commits fun()[]
-local function commit_all(commits)
-   local interruption
-   for _, commit in ipairs(commits) do
-      local ok, problem = pcall(commit)
-      if not ok and not interruption and tostring(problem):find("interrupted$") then
-         interruption, ok, problem = problem, pcall(commit)
-      end
-      if not ok then
-         error(tostring(problem) .. " (this came after all checks, so a part has been loaded)", 0)
-      end
-   end
-   errors.propagate(not interruption, interruption)
 end
 
 --- Gives `target` the values in `stored`, or raises and changes nothing.
@@ -237,7 +226,7 @@ end
 function into.fill(who, target, stored, options)
    local filling = { who = who, options = options, commits = {}, missing = {}, unexpected = {}, seen = {} }
    setmetatable(filling, Filling):any(target, stored, "")
-   commit_all(filling.commits)
+   changes.commit(filling.commits)
    return filling.missing, filling.unexpected
 end
 

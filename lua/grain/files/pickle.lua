@@ -2,7 +2,7 @@
 
 local errors = require "grain.errors"
 
-local pickle = { name = "pickle", extensions = { ".pt", ".pth", ".ckpt", ".pkl" }, layout = "torch" }
+local pickle = { name = "pickle", extensions = { ".pt", ".pth", ".pkl" }, layout = "torch" }
 
 --- A pickle starts with its protocol and one of a few opcodes. Since version 1.6, PyTorch puts its
 --- pickle in a zip archive, and pads each member's header with a field "FB".

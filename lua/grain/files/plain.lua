@@ -9,7 +9,8 @@ local persist = require "grain.chain.persist"
 
 local plain = {}
 
---- How deep tables may lie inside each other.
+--- How deep tables may lie inside each other. A table that is held twice counts at its nearer place, so
+--- whatever saves or loads them goes breadth first.
 plain.DEEPEST = 200
 
 --- The tables that `plain.of` made from chains.
@@ -37,7 +38,8 @@ function plain.protocol_of(value)
    return metafield(value, "__state")
 end
 
---- Whether `value` is a table of data. One read from a file may have a metatable that explains its gaps.
+--- Whether `value` is a table of data. It may have a metatable with `__data`, as a history does, or a
+--- table that explains its gaps after being read from a file.
 ---@param value any
 ---@return boolean
 function plain.is_table(value)
@@ -88,9 +90,10 @@ function plain.renamed(who, named, rename)
       if type(key) == "string" then
          name = check.argument(who, "the result of rename", (rename(key)), NEW_NAME(key))
       end
-      if renamed[name] ~= nil then
-         errors.raise("%s: two of its tensors are both named '%s'", who, name)
-      elseif name or key == false then
+      if name or key == false then
+         if renamed[name] ~= nil then
+            errors.raise("%s: two of its tensors are both named '%s'", who, name)
+         end
          renamed[name] = named[key]
       end
    end
@@ -112,39 +115,48 @@ local function of_chain(who, chain, options)
    return named
 end
 
---- A copy of `root` with tables for its chains and objects. What it holds twice stays one thing.
+--- A copy of `root` with tables for its chains and objects. What it holds twice stays one thing. `rename`
+--- maps the names in its chains or, if there are none, in the outermost table.
 ---@param who string
 ---@param root any
 ---@param options { layout: string, rename?: function }
 ---@return any
 function plain.of(who, root, options)
-   local copies = {}
+   local copies, unfilled, has_chains = {}, {}, false
    local function reduce(value, name, depth)
-      if SIMPLE[type(value)] or handles.is_tensor(value) then
-         return value
-      elseif copies[value] then
-         return copies[value]
-      elseif members.is_chain(value) then
-         copies[value] = of_chain(who, value, options)
-         return copies[value]
-      end
       local protocol, shown = plain.protocol_of(value), name == "" and "the value" or name
-      if not (protocol or plain.is_table(value)) then
+      if SIMPLE[type(value)] or handles.is_tensor(value) or copies[value] then
+         return copies[value] or value
+      elseif members.is_chain(value) then
+         copies[value], has_chains = of_chain(who, value, options), true
+      elseif not (protocol or plain.is_table(value)) then
          errors.raise("%s: %s is %s, which cannot be saved", who, shown, errors.describe(value))
       elseif depth > plain.DEEPEST then
          errors.raise("%s: its tables are nested more than %d deep", who, plain.DEEPEST)
+      else
+         local content = protocol and protocol.get(value) or value
+         copies[value] = {}
+         unfilled[#unfilled + 1] =
+            { copy = copies[value], content = content, name = name, shown = shown, depth = depth }
       end
-      local copy, content = {}, protocol and protocol.get(value) or value
-      copies[value] = copy
-      for key, item in entries(content) do
-         if not SIMPLE[type(key)] then
-            errors.raise("%s: %s has %s as a key, which cannot be saved", who, shown, errors.describe(key))
-         end
-         copy[key] = reduce(item, type(item) == "number" and name or plain.join(name, key), depth + 1)
-      end
-      return copy
+      return copies[value]
    end
-   return reduce(root, "", 1)
+   local reduced = reduce(root, "", 1)
+   for _, part in ipairs(unfilled) do
+      for key, item in entries(part.content) do
+         if not SIMPLE[type(key)] then
+            errors.raise(
+               "%s: %s has %s as a key, which cannot be saved",
+               who,
+               part.shown,
+               errors.describe(key)
+            )
+         end
+         part.copy[key] = not SIMPLE[type(item)] and reduce(item, plain.join(part.name, key), part.depth + 1)
+            or item
+      end
+   end
+   return has_chains and reduced or plain.renamed(who, reduced, options.rename)
 end
 
 return plain

@@ -8,7 +8,6 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
-local tables = require "grain.tensor.tables"
 
 local attention = require "grain.chain.attention"
 local conv = require "grain.chain.conv"
@@ -85,14 +84,14 @@ local function attention_name(layer, name)
    elseif not PROJECTIONS[projection] or (field ~= "weight" and field ~= "bias") then
       return name
    end
-   local shapes = {}
-   for other, part in entries(PROJECTIONS) do
+   local is_stacked = true
+   for other in entries(PROJECTIONS) do
       if not (is_a(layer[other], linear.Linear) and layer[other][field]) then
          return name
       end
-      shapes[part] = tables.shape_text(layer[other][field].shape)
+      is_stacked = is_stacked and layer[other][field]:numel() == layer[projection][field]:numel()
    end
-   if shapes[1] == shapes[2] and shapes[2] == shapes[3] then
+   if is_stacked then
       return "in_proj_" .. field, PROJECTIONS[projection]
    end
    return ("%s_proj_%s"):format(projection:sub(1, 1), field)
@@ -197,14 +196,15 @@ function torch_layout.to_torch(chain, named)
    return state
 end
 
+---@param who string
 ---@param x grain.Tensor
 ---@param place grain.TorchPlace
 ---@return grain.Tensor
-local function part_of(x, place)
+local function part_of(who, x, place)
    if not place.part then
       return x
    elseif x.ndim == 0 or x:size(1) % 3 ~= 0 or x:size(1) == 0 then
-      errors.raise("load: the first axis of %s does not divide into query, key and value", place.torch)
+      errors.raise("%s: the first axis of %s does not divide into query, key and value", who, place.torch)
    end
    return x:narrow(1, (place.part - 1) * x:size(1) / 3 + 1, x:size(1) / 3)
 end
@@ -212,16 +212,17 @@ end
 --- Gives the tensors of a `state_dict` grain's names and layouts, for loading into a chain. It also
 --- takes the names of a PyTorch module that is built as grain's is, such as `attention.query.weight`.
 --- Whatever has no place in the chain is passed on, under a name that has none either.
+---@param who string
 ---@param chain grain.Chain
 ---@param state table<string, grain.Tensor>
 ---@return table<string, grain.Tensor>
-function torch_layout.from_torch(chain, state)
+function torch_layout.from_torch(who, chain, state)
    local named, unused, ours = {}, check.merge(state), {}
    for _, place in ipairs(places_of(chain)) do
       local source = state[place.torch] and place.torch or place.plain
       if state[source] then
          named[place.name] =
-            place.convert(source == place.torch and part_of(state[source], place) or state[source])
+            place.convert(source == place.torch and part_of(who, state[source], place) or state[source])
       end
       ours[place.name], unused[source], unused[place.counter or source] = true, nil, nil
    end

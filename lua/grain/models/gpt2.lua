@@ -146,6 +146,8 @@ function GPT2:forward(ids, options)
    local seen, room = cache and cache.length or 0, self.config.n_positions
    if seen + time > room then
       errors.raise("%d tokens are more than the model's %d positions", seen + time, room)
+   elseif cache and #cache ~= #self.h then
+      errors.raise("the cache is for %d layers, but the model has %d", #cache, #self.h)
    elseif cache and (ids:size(1) ~= cache.batch or seen + time > cache.capacity) then
       errors.raise(
          "%dx%d tokens do not fit a cache for %dx%d",

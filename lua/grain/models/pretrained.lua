@@ -5,6 +5,8 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local hub = require "grain.models.hub"
 local initializer = require "grain.chain.initializer"
+local safetensors = require "grain.files.safetensors"
+local tables = require "grain.tensor.tables"
 
 local WEIGHTS = "model.safetensors"
 
@@ -29,12 +31,8 @@ end
 ---@return grain.Chain
 local function build(source, least, class, ...)
    local held = 0
-   for _, tensor in ipairs(require("grain.files.safetensors").list((source:find(WEIGHTS)))) do
-      local count = 1
-      for _, size in ipairs(tensor.shape) do
-         count = count * size
-      end
-      held = held + count
+   for _, tensor in ipairs(safetensors.list((source:find(WEIGHTS)))) do
+      held = held + tables.count(tensor.shape)
    end
    if least > held then
       source:fail("config.json calls for at least %.0f numbers, but %s holds %.0f", least, WEIGHTS, held)
@@ -102,22 +100,26 @@ local function gpt2_name(name)
    )
 end
 
---- GPT-2's matrices are inputs × outputs, as grain's are. Its files may also hold the causal masks, and
---- the embedding again as the last layer.
+--- GPT-2's matrices are inputs × outputs, as grain's are. Its files may also hold the causal masks. The
+--- embedding is the last layer too, and may have either name or both.
 ---@param source grain.Source
 ---@param model grain.Chain
 local function load_gpt2(source, model)
-   local how = { layout = "grain", rename = gpt2_name, strict = false }
-   local missing, unexpected = model:load(source:find(WEIGHTS), how)
+   local path, head = source:find(WEIGHTS), "wte.weight"
+   for _, tensor in ipairs(safetensors.list(path)) do
+      head = gpt2_name(tensor.name) ~= "wte.weight" and head
+   end
+   local function rename(name)
+      if name == "lm_head.weight" then
+         return head
+      end
+      return not (name:find("%.attn%.bias$") or name:find("%.attn%.masked_bias$")) and gpt2_name(name)
+   end
+   local missing, unexpected = model:load(path, { layout = "grain", rename = rename, strict = false })
    if missing[1] then
       source:fail("%s lacks %s, which config.json calls for", WEIGHTS, missing[1])
-   end
-   for _, name in ipairs(unexpected) do
-      if
-         not (name:find("%.attn%.bias$") or name:find("%.attn%.masked_bias$") or name == "lm_head.weight")
-      then
-         source:fail("%s has %s, which config.json does not call for", WEIGHTS, name)
-      end
+   elseif unexpected[1] then
+      source:fail("%s has %s, which config.json does not call for", WEIGHTS, unexpected[1])
    end
 end
 

@@ -19,6 +19,17 @@ function tables.shape_text(shape)
    return #shape == 0 and "scalar" or table.concat(shape, "x")
 end
 
+--- The number of elements in a shape.
+---@param shape integer[]
+---@return integer
+function tables.count(shape)
+   local count = 1
+   for _, size in ipairs(shape) do
+      count = count * size
+   end
+   return count
+end
+
 --- The shape that the first elements suggest, the count of values, and the first value.
 ---@param values any
 ---@return integer[], number, any

@@ -5,6 +5,7 @@ local Dropout = require("grain.chain.dropout").Dropout
 local check = require "grain.check"
 local entries = require "grain.entries"
 local ops = require "grain.ops"
+local tables = require "grain.tensor.tables"
 
 local converters = {}
 
@@ -90,10 +91,8 @@ end)()
 ---@param module table
 ---@return integer[] shape, integer count, boolean infers
 local function shape_in(module)
-   local shape, count = check.argument("module", "size", module.size, SHAPE):totable(), 1
-   for _, size in ipairs(shape) do
-      count = count * size
-   end
+   local shape = check.argument("module", "size", module.size, SHAPE):totable()
+   local count = tables.count(shape)
    return shape, math.abs(count), count < 0
 end
 

@@ -42,18 +42,6 @@ local function part_of(t, get, prepare)
    })
 end
 
---- A row as a file holds it. The one metric that is not a number is a confusion matrix.
----@param t grain.Training
----@param row table
----@return table
-local function plain_row(t, row)
-   row = check.merge(row)
-   for _, column in ipairs(t.matrices) do
-      row[column] = check.merge(row[column])
-   end
-   return row
-end
-
 ---@param t grain.Training
 ---@param stored grain.Stored
 ---@return table
@@ -70,15 +58,11 @@ end
 ---@param t grain.Training
 ---@return table
 local function get_training(t)
-   local history = {}
-   for i, row in ipairs(t.history) do
-      history[i] = plain_row(t, row)
-   end
    return {
       first_settings = t.settings,
       last_settings = setup.describe(t),
       steps = t.steps,
-      history = history,
+      history = t.history,
       stopping = t.stopping and t.stopping:pack(),
    }
 end
@@ -202,7 +186,7 @@ end
 local function reason_in(problem, path)
    local text = tostring(problem)
    local _, last = text:find(path .. ": ", 1, true)
-   return last and text:sub(last + 1) or (text:gsub("^[^\n]-:%d+: ", ""))
+   return last and text:sub(last + 1) or errors.reason(text)
 end
 
 --- A folder or a format that will not take the checkpoint is an error now, rather than an epoch later.
@@ -252,7 +236,7 @@ function checkpoint.resume(t)
       errors.raise(
          "fit: cannot resume from %s: %s. To start afresh, name another checkpoint or remove this one",
          path,
-         reason_in(problem, path)
+         (reason_in(problem, path):gsub("^fit: ", ""):gsub("^pass: ", "")) -- parts that no user knows
       )
    end
    return true

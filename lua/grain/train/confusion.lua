@@ -123,7 +123,7 @@ end
 ---@class grain.ConfusionMatrix
 ---@field counts grain.Tensor int64, with a row for each true class and a column for each predicted one
 ---@field names string[]
-local Matrix = { __name = "confusion matrix" }
+local Matrix = { __name = "confusion matrix", __data = true }
 
 function Matrix:__tostring()
    local grid, widths = { { "true \\ predicted" } }, {}

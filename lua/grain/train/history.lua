@@ -2,7 +2,7 @@
 
 ---@class grain.History
 ---@field [integer] table<string, any>
-local History = { __name = "History" }
+local History = { __name = "History", __data = true }
 History.__index = History
 
 --- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and

@@ -4,8 +4,8 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local keys = require "grain.files.hdf5.keys"
 local ops = require "grain.ops"
-local persist = require "grain.chain.persist"
 local plain = require "grain.files.plain"
+local tables = require "grain.tensor.tables"
 
 local read = {}
 
@@ -22,12 +22,8 @@ end
 
 --- Iterates over a group's names, each also without the dot of a chain's member, unless that is taken.
 ---@param group grain.H5Object
----@param depth integer
 ---@return fun(): string?, string
-local function members_of(group, depth)
-   if depth > plain.DEEPEST then
-      errors.raise("%s: its groups are nested more than %d deep", group.who, plain.DEEPEST)
-   end
+local function members_of(group)
    local names, taken, i = group:names(), {}, 0
    for _, name in ipairs(names) do
       taken[name] = true
@@ -51,7 +47,7 @@ function read.find(root, path, how)
       if object.kind ~= "group" then
          errors.raise("%s: %s", object:place(), object.problem or "it is not a group")
       end
-      for name, bare in members_of(object, 1) do
+      for name, bare in members_of(object) do
          known[name], known[bare] = name, name
       end
       if not known[step] then
@@ -107,8 +103,8 @@ local Unread = { __unread = true }
 ---@param key string
 ---@return any
 function Unread:__index(key)
-   if key == "shape" then
-      return self.object.problem and refuse(self.object) or self.object.shape
+   if key == "shape" or key == "dtype" then
+      return self.object.problem and refuse(self.object) or self.object[key]
    end
    return Unread[key]
 end
@@ -121,10 +117,10 @@ end
 
 --- Data that its checksums vouch for can go straight into the target, with no second copy in memory.
 ---@param target grain.Tensor
----@return fun()
+---@return fun()?
 function Unread:prepare_copy(target)
    if not self.object.checksummed then
-      return persist.prepare_copy(target, self:read())
+      return nil
    end
    self.object:verify()
    return function()
@@ -135,11 +131,7 @@ end
 ---@param object grain.H5Object
 ---@return boolean
 local function is_large(object)
-   local count = 1
-   for _, size in ipairs(object.shape) do
-      count = count * size
-   end
-   return object.kind == "numbers" and object.tag == "" and count >= LARGE
+   return object.kind == "numbers" and object.tag == "" and tables.count(object.shape) >= LARGE
 end
 
 --- Reads only what `x[subscript]` would keep.
@@ -181,44 +173,52 @@ local function note_gap(holder, key, object)
    setmetatable(holder, meta)
 end
 
+--- Calls `visit` for every member of every group in `root`, breadth first, and enters each group once.
+--- A member is closed afterwards, unless `visit` returns true.
+---@param root grain.H5Object
+---@param visit fun(member: grain.H5Object, group: grain.H5Object, name: string, bare: string): boolean?
+local function walk(root, visit)
+   local groups, depths = { root.kind == "group" and root or nil }, { [root.address] = 1 }
+   for _, group in ipairs(groups) do
+      if depths[group.address] > plain.DEEPEST then
+         errors.raise("%s: its groups are nested more than %d deep", group.who, plain.DEEPEST)
+      end
+      for name, bare in members_of(group) do
+         local member = group:open(name)
+         local is_in_use = visit(member, group, name, bare)
+         if member.kind == "group" and not depths[member.address] then
+            groups[#groups + 1], depths[member.address] = member, depths[group.address] + 1
+         elseif not is_in_use then
+            member:close()
+         end
+      end
+      if group ~= root then
+         group:close()
+      end
+   end
+end
+
+--- A dataset's value, or a table that is yet to get a group's members.
 ---@param object grain.H5Object
 ---@param seen table<number, any> what has been read, by address
 ---@param lazily boolean
----@param depth integer
 ---@return any value, boolean? is_in_use
-local function read_object(object, seen, lazily, depth)
+local function read_object(object, seen, lazily)
    if seen[object.address] ~= nil and not object.problem then
       return seen[object.address]
-   elseif object.kind ~= "group" then
-      local value
-      if not (lazily and is_large(object)) then
-         value = value_of(object)
-      end
-      local is_unread = lazily and value == nil
-      if is_unread then
-         value = setmetatable({ object = object }, Unread)
-      end
-      seen[object.address] = value
-      return value, is_unread
    end
-   local holder = {}
-   seen[object.address] = holder
-   for name, bare in members_of(object, depth) do
-      ---@type grain.H5Object, any
-      local member, key = object:open(name), bare
-      if object.is_ours then
-         key = (name == bare and keys.key_of or keys.unescape)(bare)
-      end
-      local value, is_in_use = read_object(member, seen, lazily, depth + 1)
-      holder[key] = value
-      if value == nil then
-         note_gap(holder, key, member)
-      end
-      if not is_in_use then
-         member:close()
-      end
+   local value
+   if object.kind == "group" then
+      value = {}
+   elseif not (lazily and is_large(object)) then
+      value = value_of(object)
    end
-   return holder
+   local is_unread = lazily and value == nil
+   if is_unread then
+      value = setmetatable({ object = object }, Unread)
+   end
+   seen[object.address] = value
+   return value, is_unread
 end
 
 --- All that an object holds. Lazily, large tensors are `grain.Unread`, and last while the file is open.
@@ -226,7 +226,21 @@ end
 ---@param lazily boolean
 ---@return any
 function read.value(object, lazily)
-   local value = read_object(object, {}, lazily, 1)
+   local seen = {}
+   local value = read_object(object, seen, lazily)
+   walk(object, function(member, group, name, bare)
+      ---@type table, any
+      local holder, key = seen[group.address], bare
+      if group.is_ours then
+         key = (name == bare and keys.key_of or keys.unescape)(bare)
+      end
+      local item, is_in_use = read_object(member, seen, lazily)
+      holder[key] = item
+      if item == nil then
+         note_gap(holder, key, member)
+      end
+      return is_in_use
+   end)
    if value == nil then
       refuse(object)
    elseif object.tag == "single" then
@@ -266,30 +280,27 @@ local function listed_dtype(object)
    return object.problem and "unsupported" or object.dtype
 end
 
---- Describes every dataset, and reads none.
+--- Describes every dataset, in the order of their names, and reads none.
 ---@param root grain.H5Object
 ---@return grain.ListedItem[]
 function read.list(root)
-   local items, seen = {}, {}
-   local function enter(group, prefix, depth)
-      seen[group.address] = true
-      for name, bare in members_of(group, depth) do
-         local member = group:open(name)
-         if member.kind ~= "group" then
-            local shape = member.tag == "bytes" and {} or member.shape
-            items[#items + 1] = {
-               name = prefix .. bare,
-               shape = (shape[1] or not member.problem) and shape or nil,
-               dtype = listed_dtype(member),
-               problem = member.problem,
-            }
-         elseif not seen[member.address] then
-            enter(member, prefix .. bare .. "/", depth + 1)
-         end
-         member:close()
+   local items, prefixes = {}, { [root.address] = "" }
+   walk(root, function(member, group, _, bare)
+      local name, shape = prefixes[group.address] .. bare, member.tag == "bytes" and {} or member.shape
+      if member.kind == "group" then
+         prefixes[member.address] = prefixes[member.address] or name .. "/"
+      else
+         items[#items + 1] = {
+            name = name,
+            shape = (shape[1] or not member.problem) and shape or nil,
+            dtype = listed_dtype(member),
+            problem = member.problem,
+         }
       end
-   end
-   enter(root, "", 1)
+   end)
+   table.sort(items, function(a, b)
+      return a.name < b.name
+   end)
    return items
 end
 

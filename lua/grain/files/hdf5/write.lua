@@ -76,25 +76,39 @@ local function add_dataset(group, name, value)
    return width and group:add_texts(name, value, width)
 end
 
+--- Adds the members of `holder`. Each that is a group is left open and empty, at the end of `unfilled`.
 ---@param group grain.H5Object
 ---@param holder table
 ---@param paths table<table, string> where each table and tensor has been written
-local function fill_group(group, holder, paths)
-   paths[holder] = group.path
+---@param unfilled { group: grain.H5Object, holder: table }[]
+local function fill_group(group, holder, paths, unfilled)
    for _, key in ipairs(plain.keys(holder)) do
       local name, value = keys.name_of(key, plain.chains[holder]), holder[key]
       if paths[value] then
          group:add_link(name, paths[value])
       else
          local object = add_dataset(group, name, value)
-         if not object then
+         if object then
+            object:close()
+         else
             object = group:add_group(name)
-            fill_group(object, value, paths)
-         elseif type(value) == "table" then
+            unfilled[#unfilled + 1] = { group = object, holder = value }
+         end
+         if type(value) == "table" then
             paths[value] = object.path
          end
-         object:close()
       end
+   end
+end
+
+---@param root grain.H5Object
+---@param value table
+local function fill_groups(root, value)
+   local paths, unfilled = { [value] = root.path }, {}
+   fill_group(root, value, paths, unfilled)
+   for _, part in ipairs(unfilled) do
+      fill_group(part.group, part.holder, paths, unfilled)
+      part.group:close()
    end
 end
 
@@ -106,7 +120,7 @@ return function(root, value)
    if value == nil or add_dataset(root, "value", value) then
       root:set_tag("single")
    else
-      fill_group(root, value, {})
+      fill_groups(root, value)
    end
    return (root:commit())
 end

@@ -1,0 +1,68 @@
+-- Making several changes all or nothing. Each is first prepared, which does all of it that can fail and
+-- gives a commit: a function that does the rest, and may be run again.
+
+local compare = require "grain.compare"
+local errors = require "grain.errors"
+local handles = require "grain.ffi.handles"
+local native = require "grain.ffi.native"
+
+local changes = {}
+
+--- A tensor that is still in its file, so that it can go straight to its place, or never be read.
+---@class grain.Unread
+---@field shape integer[]
+---@field dtype string
+---@field read fun(self: grain.Unread): grain.Tensor
+---@field prepare_copy fun(self: grain.Unread, target: grain.Tensor): function? nil if it must be read first
+
+---@param value any a tensor, or a `grain.Unread`
+---@return grain.Tensor
+function changes.in_memory(value)
+   return handles.is_tensor(value) and value or value:read()
+end
+
+--- Floats round to the target's dtype. Integers and booleans must come out exactly.
+---@param who string
+---@param target grain.Tensor outside the graph
+---@param value any a tensor, or a `grain.Unread`, of the same shape
+---@return fun() commit
+function changes.prepare_copy(who, target, value)
+   if native.overlaps_itself(target) then
+      errors.raise("%s: it cannot go into a view whose elements share memory; clone that first", who)
+   end
+   local may_not_fit = value.dtype ~= target.dtype and not target.dtype:find("float")
+   local direct = not (may_not_fit or handles.is_tensor(value)) and value:prepare_copy(target)
+   if direct then
+      return direct
+   end
+   value = changes.in_memory(value)
+   local converted = value:to(target.dtype, target.device)
+   if may_not_fit and not compare.equal(converted:to("float64", value.device), value:to("float64")) then
+      errors.raise("%s: it has %s values there that %s cannot hold here", who, value.dtype, target.dtype)
+   end
+   return function()
+      target:copy_(converted)
+   end
+end
+
+--- Runs the commits in order. One that Ctrl-C stops runs again, and Ctrl-C is raised after the last.
+---@param commits fun()[]
+function changes.commit(commits)
+   local done, interruption = 0, nil
+   local function go_on()
+      for i = done + 1, #commits do
+         commits[i]()
+         done = i
+      end
+   end
+   while done < #commits do
+      local ok, problem = pcall(go_on)
+      if not (ok or errors.is_interruption(problem)) then
+         error(tostring(problem) .. " (this came after all checks, so a part has been loaded)", 0)
+      end
+      interruption = interruption or problem
+   end
+   errors.propagate(not interruption, interruption)
+end
+
+return changes
