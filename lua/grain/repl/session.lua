@@ -39,11 +39,11 @@ end
 ---@param text string
 ---@return string[]
 local function declared_in(text)
-   local words, names = {}, {}
+   local words, seen, names = {}, {}, {}
    for list in text:gmatch("local%s([%w_%s,]+)") do
       for word in list:gmatch("[%a_][%w_]*") do
-         words[#words + 1] = not words[word] and load("local " .. word) and word or nil
-         words[word] = true
+         words[#words + 1] = not seen[word] and load("local " .. word) and word or nil
+         seen[word] = true
       end
    end
    local probe = words[1] and load(text .. "\nreturn " .. closures(words))
@@ -92,9 +92,10 @@ end
 ---@return grain.Chunk?, string? problem
 function Session:compile(text, name, is_expression)
    local declared, outer = is_expression and {} or declared_in(text), { "__pack", "__keep" }
+   local seen = {}
    for word in text:gmatch("[%a_][%w_]*") do
-      outer[#outer + 1] = self.cells[word] and not outer[word] and word or nil
-      outer[word] = true
+      outer[#outer + 1] = self.cells[word] and not seen[word] and word or nil
+      seen[word] = true
    end
    local body = is_expression and packing(text) or text .. "\n"
    local ending = declared[1] and " __keep " .. closures(declared) or ""
