@@ -45,9 +45,9 @@ end
 
 --- Prints a table with a column for each way, and then those that `more` gives for a row.
 local function print_table(rows, unit, cell, titles, more)
-   local header = { "workload" }
+   local header = { unit }
    for i, way in ipairs(WAYS) do
-      header[i + 1] = way.label .. (i == 1 and ", " .. unit or "")
+      header[i + 1] = way.label
    end
    report.header(table.concat(header, " | ") .. " | " .. titles)
    for _, row in ipairs(rows) do

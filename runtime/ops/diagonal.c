@@ -101,9 +101,12 @@ GR_OP(diag, .doc = "The matrix with a vector on a diagonal, or a copy of a matri
 static gr_tensor *triangle(gr_tensor *x, int64_t diagonal,
                            gr_tensor *(*keeps)(gr_tensor *, gr_tensor *)) {
     if (!gr_check_matrices(x)) return gr_poison();
+    /* Vectors compare floats fastest, and those count exactly up to 2^24. */
+    gr_dtype counter = gr_size(x, -1) < 1 << 24 ? GR_FLOAT32 : GR_INT64;
     gr_tensor *edge =
-        gr_unsqueeze(gr_shift(gr_iota(gr_size(x, -2), x->device), (double)diagonal), 1);
-    return gr_where(keeps(gr_iota(gr_size(x, -1), x->device), edge), x,
+        gr_cast(gr_shift(gr_iota(gr_size(x, -2), x->device), (double)diagonal), counter);
+    gr_tensor *column = gr_cast(gr_iota(gr_size(x, -1), x->device), counter);
+    return gr_where(keeps(column, gr_unsqueeze(edge, 1)), x,
                     gr_full(GR_SCALAR, 0, x->dtype, x->device));
 }
 

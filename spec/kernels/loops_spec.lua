@@ -177,6 +177,23 @@ describe("#kernels on any layout,", function()
       end)
    end)
 
+   it("index_select takes stretches of evenly spaced columns from many rows", function()
+      for _ = 1, 40 do
+         local shape, columns, expected = { random(30, 150), 40 }, {}, {}
+         local x, values = layouts.tensor(shape, small, pick(DTYPES))
+         for _ = 1, random(5) do
+            local first, spacing = random(0, 39), random(-2, 2)
+            for i = 0, random(0, 20) do
+               columns[#columns + 1] = (first + i * spacing) % 40
+            end
+         end
+         layouts.each({ shape[1], #columns }, function(place, n)
+            expected[n] = values[layouts.position(shape, place, 2, columns[place[2] + 1])]
+         end)
+         assert.close(expected, x:index_select(2, grain.tensor(columns)), 0)
+      end
+   end)
+
    it("the first bad index in row-major order is the one reported", function()
       grain.set_threads(3)
       local index = grain.zeros({ 300, 200 }, { dtype = "int64" }):t()

@@ -154,10 +154,33 @@ GR_INLINE void move_block(const job *j, const gr_block *block, action what) {
     else follow_block(j, block, what, GR_INT8);
 }
 
+/* Where many short rows share their indices, as in padding, each stretch of evenly spaced indices
+ * is a strided copy. */
+static void fetch_stretches(const job *j, const gr_block *block) {
+    const int64_t *index = (const int64_t *)block->at[INDEX];
+    int64_t stride = j->loop.step[0][INDEX] / (int64_t)sizeof *index;
+    gr_plane to = gr_plane_of(&j->loop, block, DIRECT, j->dtype);
+    gr_plane from = gr_plane_of(&j->loop, block, INDIRECT, j->dtype);
+    for (int64_t first = 0, end; first < block->columns; first = end) {
+        end = first + 1;
+        int64_t spacing = end < block->columns ? index[end * stride] - index[first * stride] : 0;
+        while (end < block->columns && index[end * stride] - index[(end - 1) * stride] == spacing)
+            end++;
+        to.columns = from.columns = end - first;
+        to.data = block->at[DIRECT] + first * to.step;
+        from.data = block->at[INDIRECT] + index[first * stride] * j->jump;
+        from.step = spacing * j->jump;
+        gr_move_plane(&to, &from);
+    }
+}
+
 static void follow(const job *j, gr_range blocks) {
+    bool shared =
+        j->action == FETCH && j->loop.step[0][INDIRECT] == 0 && j->loop.step[1][INDEX] == 0;
     gr_block block;
     for (gr_first_block(&j->loop, blocks, &block); block.left; gr_next_block(&j->loop, &block)) {
-        if (j->action == FETCH) move_block(j, &block, FETCH);
+        if (shared && block.rows >= SIDE / 2) fetch_stretches(j, &block);
+        else if (j->action == FETCH) move_block(j, &block, FETCH);
         else if (j->action == OVERWRITE) move_block(j, &block, OVERWRITE);
         else if (j->dtype == GR_FLOAT32) follow_block(j, &block, ADD, GR_FLOAT32);
         else if (j->dtype == GR_FLOAT64) follow_block(j, &block, ADD, GR_FLOAT64);

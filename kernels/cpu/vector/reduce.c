@@ -144,8 +144,7 @@ static void take_rows(const job *j, totals *t, int64_t first, int64_t rows, int6
     }
 }
 
-/* Narrow rows would leave lanes idle, so several count as one, and their totals merge at the end.
- */
+/* Narrow rows would leave lanes idle, so several count as one, and are merged at the end. */
 static void take_block(const job *j, totals *t, int64_t first, int64_t rows, int64_t width) {
     bool narrow = width == j->inner && !(width == 1 && most_terms(j, 1) > 1);
     int64_t abreast = narrow ? gr_max(1, gr_min(rows, FULL_WIDTH / width)) : 1;
