@@ -5,6 +5,11 @@
 
 #include "kernels/common/half.h"
 
+/* gr_to_bfloat16, in a form that vectorises in one width. */
+static inline uint32_t to_bfloat16(float x) {
+    return gr_round_bits(gr_float_bits(x == x ? x : NAN), 16);
+}
+
 #define PLAIN(x) (x)
 #define WHOLE(x)                                                                                   \
     _Generic((x), float                                                                            \
@@ -14,7 +19,7 @@
 #define SMALL(x) ((int32_t)(x))
 #define TRUTH(x) ((x) != 0)
 #define TO_FLOAT16(x) gr_to_float16((float)(x))
-#define TO_BFLOAT16(x) gr_to_bfloat16((float)(x))
+#define TO_BFLOAT16(x) to_bfloat16((float)(x))
 
 /* X(dtype, its C type, how it is read, how it is written, ...) */
 /* clang-format off */

@@ -93,7 +93,7 @@ static void map(const gr_launch *k) {
     gr_loop_over(&j.loop, operands, k->n_in + 1);
     bool plain = is_plain(&j);
     j.rows = f->rows && suits_rows(&j) ? f->rows : NULL;
-    if (!plain) j.blocks = gr_cut_loop(&j.loop, GR_TILE_SIDE);
+    if (!plain) j.blocks = gr_cut_loop(&j.loop, j.rows ? 2 * GR_TILE_SIDE : GR_TILE_SIDE);
     gr_parallel(gr_parts(k, j.loop.count * f->cost), plain ? plain_part : map_part, &j);
 }
 
@@ -136,28 +136,58 @@ GR_INTEGER_FORMULAS(INTEGERS)
 GR_COMMON_FORMULAS_WITH_CONSTANTS(FLOATS_WITH_CONSTANTS)
 GR_COMMON_FORMULAS_WITH_CONSTANTS(INTEGERS_WITH_CONSTANTS)
 GR_FLOAT_FORMULAS_WITH_CONSTANTS(FLOATS_WITH_CONSTANTS)
+/* clang-format on */
 
-/* Plain arithmetic is so cheap that filling a tile with each row's value would double its cost. */
+/* As GR_CLAMP, whose tests the compiler turns into branches. */
+static void clamp_span(void *out, const void *const *in, int64_t count, gr_constants unused) {
+    const float *xs = in[0], *lows = in[1], *highs = in[2];
+    (void)unused;
+    EACH_VECTOR(0, count, {
+        vec x = vec_load_upto(xs + c, left);
+        vec raised = vec_where(x == x, vec_above(x, vec_load_upto(lows + c, left)), x);
+        vec lowered = vec_below(raised, vec_load_upto(highs + c, left));
+        vec_store_upto((float *)out + c, vec_where(raised == raised, lowered, raised), left);
+    });
+}
+
+GR_CPU_KERNEL(clamp, GR_ONLY(GR_FLOAT32), map, .tuned = true,
+              .data = &(const formula){clamp_span, 1});
+
+/* ---- Plain arithmetic, whose cost a tile filled with each row's value would double ---- */
+
+GR_INLINE void combine(char op, bool swapped, float *y, const float *x, vec value, int64_t left) {
+    vec a = swapped ? value : vec_load_upto(x, left), b = swapped ? vec_load_upto(x, left) : value;
+    vec_store_upto(y, op == '+' ? a + b : op == '-' ? a - b : op == '*' ? a * b : a / b, left);
+}
+
+/* A first ragged vector aligns the stores of the others. */
+GR_INLINE void combine_rows(char op, bool swapped, const gr_loop *loop, const gr_block *block) {
+    int dense = swapped ? 2 : 1, single = swapped ? 1 : 2;
+    for (int64_t row = 0, count = block->columns; row < block->rows; row++) {
+        float *y = (float *)(block->at[0] + row * loop->step[1][0]);
+        const float *x = (float *)(block->at[dense] + row * loop->step[1][dense]);
+        vec value = vec_of(*(float *)(block->at[single] + row * loop->step[1][single]));
+        int64_t i = gr_min(count, (int64_t)(-(uintptr_t)y / sizeof *y % LANES));
+        if (i > 0) combine(op, swapped, y, x, value, i);
+        for (; i + 4L * LANES <= count; i += 4L * LANES)
+            for (int64_t v = 0; v < 4; v++)
+                combine(op, swapped, y + i + v * LANES, x + i + v * LANES, value, LANES);
+        for (; i < count; i += LANES) combine(op, swapped, y + i, x + i, value, count - i);
+    }
+}
+
 #define BY_ROWS(name, op)                                                                          \
     static void name##_rows(const gr_loop *loop, const gr_block *block) {                          \
-        for (int64_t row = 0, count = block->columns; row < block->rows; row++) {                  \
-            float *y = (float *)(block->at[0] + row * loop->step[1][0]);                           \
-            const float *a = (float *)(block->at[1] + row * loop->step[1][1]), first = *a;         \
-            const float *b = (float *)(block->at[2] + row * loop->step[1][2]), second = *b;        \
-            if (loop->step[0][1] == 0)                                                             \
-                EACH_VECTOR(0, count, vec_store_upto(y + c, first op vec_load_upto(b + c, left), left)); \
-            else                                                                                   \
-                EACH_VECTOR(0, count, vec_store_upto(y + c, vec_load_upto(a + c, left) op second, left)); \
-        }                                                                                          \
+        if (loop->step[0][1] == 0) combine_rows(op, true, loop, block);                            \
+        else combine_rows(op, false, loop, block);                                                 \
     }                                                                                              \
     GR_CPU_KERNEL_AS(name##_by_rows, name, GR_ONLY(GR_FLOAT32), map, only_unscaled, .tuned = true, \
                      .data = &(const formula){name##_f32_span, 1, false, name##_rows})
 
-BY_ROWS(add, +);
-BY_ROWS(sub, -);
-BY_ROWS(mul, *);
-BY_ROWS(div, /);
-/* clang-format on */
+BY_ROWS(add, '+');
+BY_ROWS(sub, '-');
+BY_ROWS(mul, '*');
+BY_ROWS(div, '/');
 
 /* ---- The float32 formulas that do call it, again on vectors ---- */
 
@@ -200,12 +230,6 @@ GR_INLINE vec logistic_slope(vec x, vec t) {
     return vec_where(x > 0, (1 - t) - lesser, lesser - t);
 }
 
-/* As GR_CLAMP, whose tests the compiler turns into branches. */
-GR_INLINE vec clamped(vec x, vec low, vec high) {
-    x = vec_where(x != x, x, vec_above(x, low));
-    return vec_where(x != x, x, vec_below(x, high));
-}
-
 VEC_MATH(log2, u10)
 VEC_MATH(log10, u10)
 VEC_MATH(tan, u35)
@@ -242,7 +266,6 @@ GR_INLINE vec log1p_of_any(vec x) {
 #define VECTOR_SPAN(...) VECTOR_SPAN_OF(false, __VA_ARGS__)
 #define VECTOR_SPAN_WITH_CONSTANTS(...) VECTOR_SPAN_OF(true, __VA_ARGS__)
 
-VECTOR_SPAN(clamp, 3, clamped(a, b, c));
 VECTOR_SPAN(exp, 1, vec_exp(a));
 VECTOR_SPAN(expm1, 1, vec_expm1(a));
 VECTOR_SPAN(log, 1, vec_log(a));

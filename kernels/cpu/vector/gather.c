@@ -207,8 +207,8 @@ GR_CPU_KERNEL(gather, GR_ANY_DTYPE, gather);
 
 /* ---- scatter: (x, index, source), into x ---- */
 
-/* Equal indices must meet in their own order, so no two parts write to one element. Where whole
- * rows move, each part owns a range of indices; otherwise, a range of another axis. */
+/* Equal indices must meet in their own order, so no two parts write to one element. Each owns a
+ * range of another axis; or of the indices, if that axis would cut the rows that move whole. */
 static void scatter_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
     const gr_scatter_attrs *a = k->attrs;
@@ -218,7 +218,7 @@ static void scatter_part(void *launch, gr_part part) {
     begin(&j, operands, a->axis, a->add ? ADD : OVERWRITE);
     int other = 0, rank = views[INDEX].rank;
     while (other < rank && (other == a->axis || views[INDEX].shape[other] < part.count)) other++;
-    if (part.count > 1 && j.loop.step[0][INDEX] == 0) {
+    if (part.count > 1 && other > a->axis && j.loop.step[0][INDEX] == 0) {
         j.owned = gr_share(views[INDIRECT].shape[a->axis], 1, part);
     } else if (part.count > 1 && other < rank) {
         gr_range share = gr_share(views[INDEX].shape[other], 1, part);

@@ -55,7 +55,7 @@ GR_INLINE void move(gr_plane to, gr_plane from, int64_t size) {
         move_dense_rows(to, from, size, false);
     } else if (dense && from.step == 0) {
         move_dense_rows(to, from, size, true);
-    } else if (dense && from.step == -size) {
+    } else if (dense && from.step == -size && to.columns >= LANES) {
         move_elements(to, from, size, -size, size);
     } else if (dense && size == 4 && from.row_step == size && gr_min(to.rows, to.columns) >= 8) {
         gr_transpose_floats((float *)to.data, to.row_step / size, (float *)from.data,
