@@ -9,7 +9,12 @@ local grain = require "grain"
 local report = require "lib.report"
 local seconds = require("grain.ffi.native").seconds
 
-local ROUNDS, TURN = 3, 0.01
+local ROUNDS, TURN = 5, 0.008
+
+--- One disturbance can spoil a turn this short, so each contender's best counts.
+local function least(times)
+   return math.min(unpack(times))
+end
 
 ---@param text string
 ---@return grain.Tensor
@@ -88,7 +93,7 @@ for _, case in ipairs(require "ops_cases") do
          grain.scope(run)
       end)
       local our_time, plain_time, their_time =
-         contender.race({ scoped, contender.here(run), torch }, ROUNDS, TURN)
+         contender.race({ scoped, contender.here(run), torch }, ROUNDS, TURN, least)
       our_time = math.min(our_time, plain_time) -- a scope costs more than a very small op
       at_best[#at_best + 1] = { name = name, ratio = their_time / our_time }
       without[#without + 1] = { name = name, ratio = their_time / plain_time }

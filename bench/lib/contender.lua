@@ -116,9 +116,10 @@ end
 ---@param contenders bench.Contender[]
 ---@param rounds integer
 ---@param budget number
+---@param summarise? fun(seconds: number[]): number in place of the median
 ---@return number ...
-function contender.race(contenders, rounds, budget)
-   local samples, medians = {}, {}
+function contender.race(contenders, rounds, budget, summarise)
+   local samples, results = {}, {}
    for i, each in ipairs(contenders) do
       each:time(budget)
       samples[i] = {}
@@ -129,9 +130,9 @@ function contender.race(contenders, rounds, budget)
       end
    end
    for i, times in ipairs(samples) do
-      medians[i] = timing.median(times)
+      results[i] = (summarise or timing.median)(times)
    end
-   return unpack(medians)
+   return unpack(results)
 end
 
 return contender

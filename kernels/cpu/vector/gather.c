@@ -128,21 +128,29 @@ GR_INLINE void act_on_some(action what, gr_dtype dtype, cursor *c, int64_t count
         act(what, dtype, c->at[DIRECT], places[i]);
 }
 
+GR_INLINE void act_on_each(action what, gr_dtype dtype, cursor c, int64_t count) {
+    for (int64_t i = count / BATCH; i > 0; i--) act_on_some(what, dtype, &c, BATCH);
+    for (int64_t i = count % BATCH; i > 0; i--) act_on_some(what, dtype, &c, 1);
+}
+
 GR_INLINE void follow_block(const job *j, const gr_block *block, action what, gr_dtype dtype) {
     const int64_t *step = j->loop.step[0], size = gr_dtype_size(dtype), columns = block->columns;
     bool whole_rows = step[INDEX] == 0 && step[DIRECT] == size && step[INDIRECT] == size &&
                       columns * size >= (int64_t)sizeof(vec);
-    cursor c = {.step = {step[DIRECT], step[INDEX], step[INDIRECT]}, j->jump};
+    bool along_rows = step[INDEX] == sizeof(int64_t) && step[INDIRECT] == 0 && j->jump == size;
     for (int64_t row = 0; row < block->rows; row++) {
+        cursor c = {.step = {step[DIRECT], step[INDEX], step[INDIRECT]}, j->jump};
         for (int i = DIRECT; i <= INDIRECT; i++) c.at[i] = block->at[i] + row * j->loop.step[1][i];
         int64_t first = *(const int64_t *)c.at[INDEX];
         if (first < j->owned.begin || first >= j->owned.end) continue;
         if (whole_rows) {
             act_on_row(what, dtype, c.at[DIRECT], c.at[INDIRECT] + first * c.jump, columns);
-            continue;
+        } else if (along_rows) { /* the same, with constants for the compiler */
+            c.step[INDEX] = sizeof(int64_t), c.step[INDIRECT] = 0, c.jump = size;
+            act_on_each(what, dtype, c, columns);
+        } else {
+            act_on_each(what, dtype, c, columns);
         }
-        for (int64_t i = columns / BATCH; i > 0; i--) act_on_some(what, dtype, &c, BATCH);
-        for (int64_t i = columns % BATCH; i > 0; i--) act_on_some(what, dtype, &c, 1);
     }
 }
 
