@@ -72,6 +72,7 @@ end
 ---@return string
 local function packing(text)
    for place in (text .. "--"):gmatch("()%-%-") do
+      ---@cast place any
       local code = "return __pack(" .. text:sub(1, place - 1) .. ")"
       if not text:find("\n", place) and not text:find("^%-%-%[=*%[", place) and load(code) then
          return code
