@@ -176,6 +176,10 @@ void gr_frame_image(gr_image *image, const gr_framing *framing) {
 /* Frames the last axis with a product, which runs on any device and has a gradient. */
 static gr_tensor *frame_last_axis(gr_tensor *x, axis a, bool bicubic) {
     if (a.from == a.to) return gr_pad_axis(x, x->rank - 1, -a.first, a.first + a.count - a.from, 0);
+    if ((double)a.from * (double)a.count > GR_MOST_PIXELS)
+        return gr_fail(
+            "a side of %lld to one of %lld needs over %d weights; uint8 on the CPU does not",
+            (long long)a.from, (long long)a.count, GR_MOST_PIXELS);
     double *weights = gr_scratch((size_t)a.from, (size_t)a.count * sizeof *weights);
     if (!weights) return gr_poison();
     for (int64_t i = 0; i < a.count; i++) {

@@ -19,6 +19,10 @@ local function tree(names, contents)
    return root
 end
 
+local function augment(image)
+   return transforms.random_hflip(transforms.random_resized_crop(image, 4))
+end
+
 describe("image_folder", function()
    local root = tree({
       "dog/2.png",
@@ -131,12 +135,7 @@ describe("image_folder", function()
 
    it("draws no random number early, and the same ones on any number of threads", function()
       local function pass(workers, hint)
-         local set = data.image_folder(root, {
-            workers = workers,
-            transform = function(image)
-               return transforms.random_hflip(transforms.random_resized_crop(image, 4))
-            end,
-         })
+         local set = data.image_folder(root, { workers = workers, transform = augment })
          grain.seed(3)
          local first = set:batch({ 1, 2, 3 })
          if hint then
@@ -145,6 +144,40 @@ describe("image_folder", function()
          return { first, grain.rand(2), (set:batch({ 4, 5 })) }
       end
       assert.close(pass(0, false), pass(3, true), 0)
+   end)
+
+   it("resumes from a checkpoint in mid-epoch bit for bit, with other workers", function()
+      local stderr = io.stderr
+      rawset(io, "stderr", { write = function() end }) -- resuming is announced there
+      finally(function()
+         rawset(io, "stderr", stderr)
+      end)
+      local function train(workers, checkpoint, last_step)
+         grain.seed(1)
+         local model = grain.chain.Sequential({ grain.chain.Flatten(), grain.chain.Linear(48, 3) })
+         local set = data.image_folder(root, { workers = workers, transform = augment })
+         local steps = 0
+         local finished = pcall(grain.fit, model, {
+            data = data.loader(set, { batch_size = 2, shuffle = true }),
+            loss = grain.cross_entropy,
+            optimizer = grain.optim.Adam(model),
+            epochs = 3,
+            progress = false,
+            checkpoint = checkpoint,
+            checkpoint_every = checkpoint and 2,
+            on_step = function()
+               steps = steps + 1
+               assert(steps ~= last_step)
+            end,
+         })
+         assert.equal(not last_step, finished)
+         return model:flat_parameters(), steps
+      end
+      local path = system.folder() .. "/run.h5"
+      train(3, path, 7)
+      local resumed, steps = train(1, path)
+      assert.equal(6, steps)
+      assert.close(train(0), resumed, 0)
    end)
 
    it("names a bad file, and carries on after it", function()
