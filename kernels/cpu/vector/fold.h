@@ -17,7 +17,7 @@ GR_INLINE vec fold_pair(gr_reducer reducer, vec a, vec b) {
 GR_INLINE float fold_lanes(gr_reducer reducer, vec x) {
 #pragma GCC unroll 4
     for (int half = LANES / 2; half > 0; half /= 2) {
-        vec swapped;
+        vec swapped = x;
 #pragma GCC unroll 16
         for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ half];
         x = fold_pair(reducer, x, swapped);

@@ -37,7 +37,9 @@ GR_INLINE void move_elements(gr_plane to, gr_plane from, int64_t step, int64_t f
                              int64_t size) {
     for (int64_t row = 0; row < to.rows;
          row++, to.data += to.row_step, from.data += from.row_step) {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
 #pragma GCC unroll 4
         for (int64_t i = 0; i < to.columns; i++)
             memcpy(to.data + i * step, from.data + i * from_step, (size_t)size);
