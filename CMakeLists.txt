@@ -44,7 +44,7 @@ find_library(SLEEF_LIBRARY sleef)
 find_path(SLEEF_INCLUDE sleef.h)
 require(SLEEF_INCLUDE SLEEF libsleef-dev)
 find_library(OPENBLAS_LIBRARY NAMES libopenblas.so.0 openblas)
-find_path(OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas)
+find_path(OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas openblas-pthread)
 require(OPENBLAS_INCLUDE OpenBLAS libopenblas-dev)
 find_library(JANSSON_LIBRARY jansson)
 find_path(JANSSON_INCLUDE jansson.h)
@@ -59,6 +59,8 @@ add_compile_definitions(_GNU_SOURCE GRAIN_VERSION="${PROJECT_VERSION}" GRAIN_OPE
 add_compile_options(-fwrapv -fno-math-errno -fno-trapping-math -fno-strict-aliasing -fopenmp-simd
                     -Wall -Wextra -Wshadow -Wno-missing-field-initializers -Wno-psabi
                     $<$<BOOL:${GRAIN_WERROR}>:-Werror>)
+# An `omp simd` is a permission, but clang warns of each loop where it does not use it.
+add_compile_options($<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
 
 function(sources_in variable)
   list(TRANSFORM ARGN APPEND /*.c)
