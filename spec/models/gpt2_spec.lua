@@ -73,7 +73,6 @@ describe("GPT2", function()
    end)
 
    it("refuses the cache of a model with fewer layers", function()
-      local model = models.from_pretrained(support.TINY)
       local cache =
          models.GPT2({ vocab_size = 9, n_embd = 12, n_head = 3, n_layer = 1 }):new_cache(IDS:size(1))
       assert.raises("the cache is for 1 layers", grain.no_grad, model, IDS, { cache = cache })

@@ -167,7 +167,10 @@ end
 ---@param name string
 function Filling:object(object, stored, name)
    local ok, result = pcall(plain.protocol_of(object).prepare, object, complete(stored, {}))
-   self:later(ok and result or errors.raise("%s: %s", self:place(name), errors.reason(result)))
+   if not ok then
+      errors.raise("%s: %s", self:place(name), errors.reason(result))
+   end
+   self:later(result)
 end
 
 --- What the file holds under other keys is left alone.

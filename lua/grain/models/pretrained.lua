@@ -105,13 +105,13 @@ end
 ---@param source grain.Source
 ---@param model grain.Chain
 local function load_gpt2(source, model)
-   local path, head = source:find(WEIGHTS), "wte.weight"
+   local path, has_embedding = source:find(WEIGHTS), false
    for _, tensor in ipairs(safetensors.list(path)) do
-      head = gpt2_name(tensor.name) ~= "wte.weight" and head
+      has_embedding = has_embedding or gpt2_name(tensor.name) == "wte.weight"
    end
    local function rename(name)
       if name == "lm_head.weight" then
-         return head
+         return not has_embedding and "wte.weight"
       end
       return not (name:find("%.attn%.bias$") or name:find("%.attn%.masked_bias$")) and gpt2_name(name)
    end

@@ -14,6 +14,7 @@ local comm = require "grain.ffi.comm"
 local confusion = require "grain.train.confusion"
 local errors = require "grain.errors"
 local files = require "grain.files"
+local hdf5 = require "grain.ffi.hdf5"
 local native = require "grain.ffi.native"
 local optimizer = require "grain.optim.optimizer"
 local random_state = require "grain.random_state"
@@ -189,11 +190,15 @@ local function reason_in(problem, path)
    return last and text:sub(last + 1) or errors.reason(text)
 end
 
---- A folder or a format that will not take the checkpoint is an error now, rather than an epoch later.
+--- A folder, a format or a read-only file that will not take the checkpoint is an error now, rather than
+--- an epoch later.
 ---@param path string
 local function try_saving(path)
    local trial = path:gsub("[^/]*$", ".trial.%0", 1)
-   local ok, problem = pcall(unison.alone, files.save, { fit = { first_settings = "" } }, trial)
+   local ok, problem = pcall(unison.alone, function()
+      hdf5.create(trial, path):close() -- begins to replace the file itself, and gives up
+      files.save({ fit = { first_settings = "" } }, trial)
+   end)
    if not ok then
       errors.raise("fit: cannot save a checkpoint as %s: %s", path, reason_in(problem, trial))
    end
