@@ -61,9 +61,11 @@ static void product_part(void *launch, gr_part part) {
     gr_matrices m = gr_matrices_of(k);
     int64_t size = gr_dtype_size(k->dtype), row_bytes = m.columns * size;
     gr_range share = gr_share(m.batches * m.rows, 1, part);
-    for (int64_t at = share.begin, rows; at < share.end; at += rows) {
+    /* About a second's work at a time, so that it can be interrupted. */
+    int64_t most = gr_max(192, (k->dtype == GR_INT64 ? 1L << 30 : 1L << 34) / m.columns / (m.depth + 1));
+    for (int64_t at = share.begin, rows; at < share.end && !gr_abandoned(k); at += rows) {
         int64_t batch = at / m.rows, row = at % m.rows;
-        rows = gr_min(m.rows - row, share.end - at);
+        rows = gr_min(most, gr_min(m.rows - row, share.end - at));
         char *c = (char *)out->data + at * row_bytes;
         for (int64_t i = 0; i < rows; i++) {
             if (bias) memcpy(c + i * row_bytes, bias->data, (size_t)row_bytes);
