@@ -22,8 +22,9 @@ for name, op in entries(ops.public) do
    grain[name] = op
 end
 
+local SUBMODULES = "chain cuda data distributed init linalg metrics models optim plot symbol torch7"
 local submodules = {}
-for name in ("chain cuda data distributed init linalg metrics models optim plot symbol torch7"):gmatch("%S+") do
+for name in SUBMODULES:gmatch("%S+") do
    submodules[name] = "grain." .. name
 end
 

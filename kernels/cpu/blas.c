@@ -62,7 +62,8 @@ static void product_part(void *launch, gr_part part) {
     int64_t size = gr_dtype_size(k->dtype), row_bytes = m.columns * size;
     gr_range share = gr_share(m.batches * m.rows, 1, part);
     /* About a second's work at a time, so that it can be interrupted. */
-    int64_t most = gr_max(192, (k->dtype == GR_INT64 ? 1L << 30 : 1L << 34) / m.columns / (m.depth + 1));
+    int64_t most =
+        gr_max(192, (k->dtype == GR_INT64 ? 1L << 30 : 1L << 34) / m.columns / (m.depth + 1));
     for (int64_t at = share.begin, rows; at < share.end && !gr_abandoned(k); at += rows) {
         int64_t batch = at / m.rows, row = at % m.rows;
         rows = gr_min(most, gr_min(m.rows - row, share.end - at));
