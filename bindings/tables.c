@@ -25,6 +25,7 @@ int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *give
         .drop_count = given->drop_count,
         .names = {given->names, given->name_count},
         .text = {given->text, given->text_count},
+        .numbers = {given->numbers, given->number_count},
         .missing = {given->missing, given->missing_count},
     };
     size_t mark = grb_begin();

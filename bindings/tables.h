@@ -9,9 +9,9 @@
 /* gr_csv_options, in Lua's types. A `skip` or `footer` below 0 is absent. */
 typedef struct grb_csv_options {
     double max_bytes, skip, footer;
-    const char *encoding, *separator, *decimal, *names, *text, *missing;
+    const char *encoding, *separator, *decimal, *names, *text, *numbers, *missing;
     const double *drop;
-    int name_count, text_count, missing_count, drop_count;
+    int name_count, text_count, number_count, missing_count, drop_count;
     int header, keep_blank_rows; /* 0 to detect, 1 for yes, 2 for no */
     bool quotes, usual_missing;
 } grb_csv_options;

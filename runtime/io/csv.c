@@ -21,9 +21,10 @@ typedef struct example {
 } example;
 
 typedef struct column {
-    int64_t numbers, words, placeholders;
+    int64_t numbers, wholes, words, placeholders;
     example word, sure[MARKS], doubtful[MARKS];
-    bool unnamed, declared_text, inexact, is_text;
+    enum declared { UNDECLARED, AS_TEXT, AS_NUMBERS } declared;
+    bool unnamed, has_identifier, spells_missing, is_text;
 } column;
 
 typedef struct table {
@@ -33,8 +34,9 @@ typedef struct table {
     column *columns;
     int width, cells; /* columns, and cells in each line: a line may end in spare separators */
     int64_t model;    /* the line that the others must be like */
-    int64_t rows, totals, *lines;
-    example total;
+    int64_t rows, *lines;
+    int64_t totals, remarks; /* rows that start with "Total", and rows of one word and no more */
+    example total, remark;   /* the last of the former, and the first of the latter */
     double *values;
 } table;
 
@@ -125,12 +127,16 @@ static void name_columns(table *t, csv_scanner *header) {
     }
 }
 
-static void declare_text(table *t) {
-    const char *name = t->options->text.joined;
-    for (int i = 0; i < t->options->text.count && !gr_failed(); i++, name += strlen(name) + 1) {
+static void declare(table *t, const char *option, gr_csv_words names, enum declared as) {
+    const char *name = names.joined;
+    for (int i = 0; i < names.count && !gr_failed(); i++, name += strlen(name) + 1) {
         int64_t j = gr_csv_intern(&t->strings, cell_of(name));
-        if (j >= 0 && GR_REQUIRE(j < t->width, "'text' names \"%s\", which is no column", name))
-            t->columns[j].declared_text = true;
+        if (j < 0 ||
+            !GR_REQUIRE(j < t->width, "'%s' names \"%s\", which is no column", option, name))
+            return;
+        if (t->columns[j].declared && t->columns[j].declared != as)
+            gr_fail("\"%s\" is in both 'text' and 'numbers'", name);
+        t->columns[j].declared = as;
     }
 }
 
@@ -148,9 +154,12 @@ static bool start_table(table *t, csv_scanner top, bool has_header) {
         t->cells = second.count;
         t->model = second.line;
     }
+    int named = t->options->names.count;
+    if (named >= first.used && named < t->width) t->width = named;
     t->columns = gr_scratch((size_t)t->width, sizeof *t->columns);
     name_columns(t, has_header ? &top : NULL);
-    declare_text(t);
+    declare(t, "text", t->options->text, AS_TEXT);
+    declare(t, "numbers", t->options->numbers, AS_NUMBERS);
     return !gr_failed();
 }
 
@@ -160,10 +169,11 @@ static void note(example *e, csv_cell cell, int64_t row) {
     if (!e->row) *e = (example){cell, row};
 }
 
-static void note_total(table *t, csv_cell word) {
+static void note_footer(table *t, csv_cell word, int used) {
     static const csv_keyword TOTALS[] = {
         "total", "total:", "totals", "grand total", "sum", "sum:", "summe", "gesamt", ""};
     if (gr_csv_is_among(word, TOTALS, true)) t->total = (example){word, t->rows}, t->totals++;
+    else if (used == 1 && t->width > 1) note(&t->remark, word, t->rows), t->remarks++;
 }
 
 static void survey(table *t) {
@@ -179,7 +189,8 @@ static void survey(table *t) {
             values[j] = v.number;
             if (v.kind == CSV_NUMBER) {
                 c->numbers++;
-                if (v.inexact) c->inexact = true, note(&c->word, cell, t->rows);
+                c->wholes += v.whole;
+                if (v.identifier) c->has_identifier = true, note(&c->word, cell, t->rows);
                 if (v.decimal)
                     note(&(v.doubtful ? c->doubtful : c->sure)[v.decimal == ','], cell, t->rows);
             } else if (v.kind == CSV_WORD) {
@@ -188,18 +199,19 @@ static void survey(table *t) {
                 gr_csv_expect(&t->strings, cell);
             } else {
                 c->placeholders += v.kind == CSV_PLACEHOLDER;
+                c->spells_missing |= !csv_is_empty(cell);
             }
         }
-        if (word_count > 0) note_total(t, s.buffer->cells[words[0]]);
+        if (word_count > 0) note_footer(t, s.buffer->cells[words[0]], s.used);
         for (int k = 0; k < word_count; k++)
             values[words[k]] = (double)gr_csv_intern(&t->strings, s.buffer->cells[words[k]]);
     }
 }
 
-/* Whole numbers too long for a double are identifiers, which rounding would merge. */
+/* As doubles, distinct identifiers could merge. */
 static bool holds_text(const column *c) {
-    bool has_fractions = c->sure[POINT].row || c->sure[COMMA].row;
-    return c->declared_text || c->words > 0 || (c->inexact && !has_fractions);
+    if (c->declared) return c->declared == AS_TEXT;
+    return c->words > 0 || (c->has_identifier && c->wholes == c->numbers);
 }
 
 /* A row of units shows up as stray words, unless each of its units is a dash for none. */
@@ -219,22 +231,37 @@ static void refuse_units(const table *t) {
             (long long)s.line, (long long)s.line, CSV_SHOWN(*dash));
 }
 
-static void judge_columns(table *t) {
+/* A spreadsheet pads the notes below a table with separators, so they pass for rows with gaps. */
+static int64_t count_closing_notes(const table *t) {
+    int64_t first = t->remark.row;
+    if (first < 2 || first + t->remarks - 1 != t->rows) return 0;
+    bool set_apart = t->lines[first - 1] > t->lines[first - 2] + 1;
+    return set_apart || t->width > 2 ? t->remarks : 0;
+}
+
+static void refuse_footer(const table *t) {
     bool has_numbers = false;
     for (int j = 0; j < t->width; j++) has_numbers |= t->columns[j].numbers > 0;
-    if (has_numbers && t->totals == 1 && t->total.row == t->rows && !t->options->has_footer)
-        gr_fail("line %lld (\"%.*s\") looks like a row of totals; footer = 1 leaves it out, and "
-                "footer = 0 keeps it",
-                line_of(t, t->total), CSV_SHOWN(t->total.cell));
+    int64_t notes = count_closing_notes(t);
+    bool summed = has_numbers && t->totals == 1 && t->total.row == t->rows - notes;
+    example first = summed ? t->total : t->remark;
+    if ((summed || notes) && !t->options->has_footer)
+        gr_fail("line %lld (\"%.*s\") looks like %s; footer = %lld leaves it out, and footer = 0 "
+                "keeps it",
+                line_of(t, first), CSV_SHOWN(first.cell), summed ? "a row of totals" : "a note",
+                (long long)notes + summed);
+}
+
+static void judge_columns(table *t) {
     for (int j = 0; j < t->width; j++) {
         column *c = &t->columns[j];
         c->is_text = holds_text(c);
-        if (c->declared_text || c->words == 0) continue;
-        if (c->numbers >= (c->words == 1 ? FEW : c->words * NUMBERS_PER_STRAY))
-            gr_fail("line %lld: \"%.*s\" is not a number, as the rest of column '%.*s' mostly is; "
-                    "list it in 'missing', the column in 'text', or the line in 'drop'",
+        if (c->declared == AS_TEXT || c->words == 0) continue;
+        if (c->declared || c->numbers >= (c->words == 1 ? FEW : c->words * NUMBERS_PER_STRAY))
+            gr_fail("line %lld: \"%.*s\" is not a number, as the rest of column '%.*s' %s; list it "
+                    "in 'missing', the column in 'text', or the line in 'drop'",
                     line_of(t, c->word), CSV_SHOWN(c->word.cell),
-                    CSV_SHOWN(csv_string(&t->strings, j)));
+                    CSV_SHOWN(csv_string(&t->strings, j)), c->declared ? "must be" : "mostly is");
     }
 }
 
@@ -242,7 +269,9 @@ static void judge_columns(table *t) {
 static char settle_decimal(const table *t) {
     if (t->options->decimal) return 0;
     example sure[MARKS] = {0}, doubtful[MARKS] = {0};
+    bool mixed = false; /* a column has both 987 and 1.234 */
     for (const column *c = t->columns; c < t->columns + t->width; c++) {
+        mixed |= !c->is_text && c->wholes > 0 && c->doubtful[POINT].row;
         for (int mark = 0; mark < MARKS && !c->is_text; mark++) {
             note(&sure[mark], c->sure[mark].cell, c->sure[mark].row);
             note(&doubtful[mark], c->doubtful[mark].cell, c->doubtful[mark].row);
@@ -257,8 +286,10 @@ static char settle_decimal(const table *t) {
     char separator = t->body.separator;
     if (sure[COMMA].row && !doubtful[POINT].row) return 0;
     if (sure[COMMA].row && separator != ',') return ',';
-    /* Semicolons are the separator of the countries where a point marks thousands. */
-    bool point_in_doubt = sure[COMMA].row || (separator == ';' && !doubtful[COMMA].row);
+    /* Semicolons are the separator of the countries where a point marks thousands. Tabs and bars
+     * are used there too. */
+    bool continental = separator == ';' || (mixed && (separator == '\t' || separator == '|'));
+    bool point_in_doubt = sure[COMMA].row || (continental && !doubtful[COMMA].row);
     example open = doubtful[point_in_doubt ? POINT : COMMA];
     if (open.row)
         gr_fail("line %lld: the mark in %.*s could be for decimals or for thousands; %s",
@@ -299,7 +330,9 @@ static gr_tensor *describe_columns(const table *t, int width) {
     return x;
 }
 
-static bool is_spare(const column *c) { return c->unnamed && !c->numbers && !c->is_text; }
+static bool is_spare(const column *c) {
+    return c->unnamed && !c->numbers && !c->is_text && !c->spells_missing;
+}
 
 static gr_tensors read_table(table *t) {
     /* Each row takes a line, and a byte for each cell, so a small file cannot claim much memory. */
@@ -311,6 +344,7 @@ static gr_tensors read_table(table *t) {
     t->values = values->data;
     t->lines = lines->data;
     survey(t);
+    refuse_footer(t);
     judge_columns(t);
     refuse_units(t);
     revise(t, settle_decimal(t));

@@ -23,7 +23,7 @@ typedef struct gr_csv_options {
     int64_t skip, footer; /* lines to leave out at the top and at the bottom */
     const double *drop;   /* and others, by number, rising */
     int drop_count;
-    gr_csv_words names, text, missing;
+    gr_csv_words names, text, numbers, missing;
 } gr_csv_options;
 
 /* The tensors that gr_read_csv gives. */

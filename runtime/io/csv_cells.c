@@ -8,6 +8,7 @@
 #include "runtime/io/csv_internal.h"
 
 enum { LONGEST_NUMBER = 400, EXACT_DIGITS = 19, LONGEST_MISSING = 7, LONGEST_SHOWN = 40 };
+enum { PADDED_DIGITS = 2 }; /* months, days and hours are numbers, for all their leading zero */
 
 static const csv_keyword MISSING[] = {"NA",   "N/A",  "n/a",  "NaN", "nan",  "-nan", "-NaN", "NULL",
                                       "null", "None", "#N/A", "#NA", "<NA>", "\\N",  "?",    ""};
@@ -185,7 +186,9 @@ static bool read_magnitude(csv_cell cell, csv_value *v) {
     }
     if (whole + fraction == 0) return false;
     if (!csv_is_empty(rest) && !(take_exponent(&rest, &d) && csv_is_empty(rest))) return false;
-    v->inexact = !mark && (d.digits > EXACT_DIGITS || d.mantissa > 1ULL << DBL_MANT_DIG);
+    v->whole = !mark;
+    v->identifier = v->whole && (d.digits > EXACT_DIGITS || d.mantissa > 1ULL << DBL_MANT_DIG ||
+                                 (whole > PADDED_DIGITS && *cell.begin == '0'));
     if (!round_quickly(d, &v->number)) v->number = round_slowly(cell, d);
     return isfinite(v->number);
 }

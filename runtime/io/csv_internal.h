@@ -59,9 +59,10 @@ typedef enum csv_kind {
 
 typedef struct csv_value {
     csv_kind kind;
-    char decimal;  /* the decimal mark that the number shows or implies, or 0 */
-    bool doubtful; /* that mark might be one of thousands, as in 1,234 */
-    bool inexact;  /* it is a run of digits that a double cannot hold */
+    char decimal;    /* the decimal mark that the number shows or implies, or 0 */
+    bool doubtful;   /* that mark might be one of thousands, as in 1,234 */
+    bool whole;      /* it is written with no fraction and no exponent */
+    bool identifier; /* and as a double it would lose digits: too many, or the zeroes of 007 */
     double number;
 } csv_value;
 

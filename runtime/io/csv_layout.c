@@ -7,6 +7,7 @@
 #include "runtime/io/csv_internal.h"
 
 enum { SAMPLE_ROWS = 200, SAMPLE_BYTES = 1 << 22, FIRST_YEAR = 1800, LAST_YEAR = 2200 };
+enum { SHORT_RUN = 4 }; /* of numbers that may rise evenly by chance */
 
 typedef struct sample_row {
     csv_scanner place; /* from which the next row is this one */
@@ -103,14 +104,14 @@ static void take_sample(sample *p, csv_scanner s, char separator) {
     p->numeric = cells > 0 ? numbers / cells : 0;
 }
 
-/* Spaces are in any prose, so they separate only a regular table that is mostly numbers. */
+/* Spaces are in any prose, so they separate only a regular table that is mostly numbers; and not
+ * where they follow another separator, as in "1, 2". */
 static bool is_spaced_table(const sample *p) {
-    int numbers = 0;
-    for (const sample_row *row = p->rows; row < p->rows + p->count; row++) {
+    for (const sample_row *row = p->rows; row < p->rows + p->count; row++)
         if (row->count != p->width && !row->comment) return false;
-        numbers = row->numbers;
-    }
-    return 2 * numbers >= p->width;
+    const sample_row *last = &p->rows[p->count - 1];
+    csv_cell first = reread(last).buffer->cells[0];
+    return 2 * last->numbers >= p->width && (csv_is_empty(first) || !strchr(",;|", first.end[-1]));
 }
 
 /* The separator that gives the most rows of one width, and then the most numbers. */
@@ -127,6 +128,11 @@ static char detect_separator(sample *p, csv_scanner s) {
     if (rival)
         gr_fail("line %lld could be cut at '%c' or at '%c'; say which with the option 'separator'",
                 line_of(p->rows), best, rival);
+    /* The last sample is that of spaces. One word and one number may be a cell such as "5 min". */
+    if (best == ' ' && p->width == 2 && p->rows[p->count - 1].numbers == 1)
+        gr_fail("line %lld could be two cells or one; say which with separator = \" \" or "
+                "separator = \";\"",
+                line_of(&p->rows[p->count - 1]));
     return best;
 }
 
@@ -180,31 +186,47 @@ static bool names_numbers(const sample *p, const sample_row *row) {
     return fits(p, row) && evidence_of(p, row).words > row->numbers;
 }
 
-static bool is_year(double number) { return number >= FIRST_YEAR && number <= LAST_YEAR; }
+/* What the numbers of a row have in common. */
+typedef struct pattern {
+    bool years, positions; /* such as 2019, 2021; and 0, 1, 2 */
+    bool steps;            /* three or more that rise evenly, such as 400, 410, 420 */
+    bool fractions;        /* some are not whole */
+} pattern;
 
-/* Whether a row's numbers could be names: years above other numbers, or 0, 1, 2 above fractions. */
-static bool has_numbered_names(const sample *p, const sample_row *row) {
-    if (row + 1 == p->rows + p->count || row->numbers < 2) return false;
-    bool years = true, positions = true, years_below = false, fractions_below = false;
+static pattern pattern_of(const sample_row *row) {
+    pattern all = {row->numbers > 0, row->numbers > 0, row->numbers > 2};
     csv_scanner s = reread(row);
+    double last = 0, step = 0;
     for (int j = 0, seen = 0; j < s.used; j++) {
         csv_value v = value_at(&s, j);
         if (v.kind != CSV_NUMBER) continue;
-        bool whole = !v.decimal || s.options->decimal;
-        years &= whole && is_year(v.number);
-        positions &= whole && v.number == seen++;
+        if (seen == 1) step = v.number - last;
+        all.years &= v.whole && v.number >= FIRST_YEAR && v.number <= LAST_YEAR;
+        all.positions &= v.whole && v.number == seen;
+        all.steps &= seen == 0 || fabs(v.number - last - step) < step / 1000;
+        all.fractions |= v.number != trunc(v.number);
+        last = v.number;
+        seen++;
     }
-    s = reread(row + 1);
-    for (int j = 0; j < s.used; j++) {
-        csv_value v = value_at(&s, j);
-        years_below |= is_year(v.number);
-        fractions_below |= v.kind == CSV_NUMBER && v.number != trunc(v.number);
-    }
-    return (years && !years_below) || (positions && (fractions_below || row->first == CSV_MISSING));
+    return all;
 }
 
-/* Whether one of a row's words comes again below it, as a name seldom does. */
-static bool recurs(const sample *p, const sample_row *row) {
+/* Whether a row's numbers could be names: they have a pattern that the next row's lack. */
+static bool has_numbered_names(const sample *p, const sample_row *row) {
+    if (row + 1 == p->rows + p->count) return false;
+    pattern top = pattern_of(row), below = pattern_of(row + 1);
+    bool has_corner = row->first != CSV_NUMBER, is_long = row->numbers > SHORT_RUN;
+    if (top.positions && (row->first == CSV_MISSING || (row->numbers > 1 && below.fractions)))
+        return true;
+    if (top.years && !below.years) return has_corner || row->numbers > 1;
+    return top.steps && !below.steps && (has_corner || is_long || below.fractions > top.fractions);
+}
+
+static bool starts_with_digit(csv_cell cell) { return *cell.begin >= '0' && *cell.begin <= '9'; }
+
+/* Whether one of a row's words comes again below it, as a name seldom does; or starts with a digit
+ * like one below it, as dates do. */
+static bool resembles_rows_below(const sample *p, const sample_row *row) {
     csv_scanner s = reread(row);
     int used = s.used;
     csv_cell *words = gr_scratch((size_t)used, sizeof *words);
@@ -215,6 +237,7 @@ static bool recurs(const sample *p, const sample_row *row) {
         for (int j = 0; j < gr_min(used, s.used); j++) {
             csv_cell cell = s.buffer->cells[j];
             ptrdiff_t length = cell.end - cell.begin;
+            if (starts_with_digit(cell) && starts_with_digit(words[j])) return true;
             if (length > 0 && length == words[j].end - words[j].begin &&
                 memcmp(cell.begin, words[j].begin, (size_t)length) == 0)
                 return true;
@@ -224,11 +247,14 @@ static bool recurs(const sample *p, const sample_row *row) {
 }
 
 static bool is_header(const sample *p, const sample_row *row) {
-    gr_csv_choice choice = row->place.options->header;
-    if (choice != GR_CSV_DETECT) return choice == GR_CSV_YES;
+    const gr_csv_options *options = row->place.options;
+    if (options->header != GR_CSV_DETECT) return options->header == GR_CSV_YES;
     evidence e = evidence_of(p, row);
     if (e.words > row->numbers) return true;
-    if (e.columns == 0 && row->numbers == 0 && !recurs(p, row)) return true;
+    /* Whoever gives names may well have a file without any. */
+    if (e.columns == 0 && row->numbers == 0 && !options->names.count &&
+        !resembles_rows_below(p, row))
+        return true;
     if (e.words > 0 || e.numbers == 0 || has_numbered_names(p, row))
         gr_fail("line %lld could be the columns' names or the first row; say which with header = "
                 "true or header = false",
@@ -257,9 +283,10 @@ static const sample_row *first_of_table(const sample *p) {
     if (names_numbers(p, fitting)) return fitting;
     if (all_words && full->after_blank) return full;
     if (fitting == first && !(all_words && first->filled == 1)) return first;
-    gr_fail("line %lld fills %d of the %d cells of line %lld; if it is a title give skip = %lld, "
+    gr_fail("line %lld fills %d cell%s, but line %lld has %d; if it is a title give skip = %lld, "
             "and if not, skip = 0%s",
-            line_of(first), first->filled, full->count, line_of(full), line_of(full) - 1,
+            line_of(first), first->filled, first->filled == 1 ? "" : "s", line_of(full),
+            full->count, line_of(full) - 1,
             first->count == 1 ? " and a separator that is in no cell, such as \";\"" : "");
     return first;
 }

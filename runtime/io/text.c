@@ -159,11 +159,24 @@ static gr_span decode_narrow(gr_span text) {
     return NO_TEXT;
 }
 
+/* What a file is that people mistake for text, and what to do about it; or NULL. */
+static const char *other_format(gr_span text) {
+    if (STARTS(text, "PK\3\4") || STARTS(text, "\xd0\xcf\x11\xe0"))
+        return "a workbook or a zip archive, not text; save it as CSV, or unpack it";
+    if (STARTS(text, "BZh91AY") || STARTS(text, "\3757zXZ") || STARTS(text, "\x28\xb5\x2f\xfd"))
+        return "compressed with bzip2, xz or zstd, of which none is read; unpack it, or use gzip";
+    if (STARTS(text, "PAR1\x15")) return "Parquet, not text; save it as CSV";
+    if (STARTS(text, "version https://git-lfs"))
+        return "only Git LFS's pointer to the file; run git lfs pull";
+    while (text.begin < text.end && gr_line_end(text.begin, text.end)) text.begin++;
+    if (STARTS(text, "<!DOCTYPE") || STARTS(text, "<!doctype") || STARTS(text, "<html"))
+        return "a web page; download the raw file that the page shows";
+    return NULL;
+}
+
 static gr_span decode(gr_span text, const char *encoding) {
-    if (STARTS(text, "PK\3\4") || STARTS(text, "\xd0\xcf\x11\xe0")) {
-        gr_fail("it is a workbook or a zip archive, not text; save it as CSV, or unpack it");
-        return NO_TEXT;
-    }
+    const char *other = other_format(text);
+    if (other) return gr_fail("it is %s", other), NO_TEXT;
     if (!encoding) encoding = wide_encoding(text);
     text = encoding ? decode_as(text, encoding) : decode_narrow(text);
     if (gr_failed() || !text.begin) return NO_TEXT;

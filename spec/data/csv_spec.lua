@@ -145,8 +145,38 @@ describe("read_csv", function()
       for word in ("9007199254740993 1e999 0x10 1.2.3 12,34,5 2024-01-31 1e + 5% 1,234,56"):gmatch("%S+") do
          assert.same({ { "a", "b" }, { word, 1 } }, grid(("a;b\n%s;1"):format(word)))
       end
-      assert.same({ { "zip" }, { "01234" } }, grid("zip\n01234", { text = { "zip" } }))
+      assert.same({ { "zip" }, { "1234" } }, grid("zip\n1234", { text = { "zip" } }))
       assert.same({ { "a" }, { "NA" } }, grid("a\nNA", { usual_missing = false }))
+   end)
+
+   it("keeps an identifier's digits, unless its column is declared to be numbers", function()
+      local text = "zip;id;month;x\n10001;9007199254740993;01;007\n02134;9.007.199.254.740.995;12;0,5"
+      assert.same({ "02134", "9.007.199.254.740.995", 12, 0.5 }, grid(text)[3])
+      assert.same({ "10001", "9007199254740993", 1, 7 }, grid(text, { decimal = "," })[2])
+      assert.same({ 2134, 2 ^ 53 + 4, 12, 0.5 }, grid(text, { numbers = { "zip", "id" } })[3])
+      assert.raises('line 2: "x" is not a number', read, "a,b\nx,1", { numbers = { "a" } })
+      assert.raises("in both", read, "a\n1", { numbers = { "a" }, text = { "a" } })
+   end)
+
+   it("finds text, or a slip, far below the rows that give the layout", function()
+      local rows = "a,b\n" .. (",1.50\n"):rep(5000)
+      assert.same({ "late", 2 }, grid(rows .. "late,2")[5002])
+      assert.raises('line 5002: "1.5x" is not a number', read, rows .. ",1.5x")
+      assert.equal("1.50", grid(rows .. (",word\n"):rep(1000))[2][2])
+   end)
+
+   it("drops the columns that trailing separators make, but not those of missing values", function()
+      assert.same({ { "a", "b" }, { 1, 5 } }, grid("1,5,\n", { names = { "a", "b" } }))
+      assert.same({ 1, 5, false }, grid("1,5,?\n3,4,?")[2])
+      assert.raises("line 2 has 3 cells", read, "1,5,\n3,4,5", { names = { "a", "b" } })
+   end)
+
+   it("does not take words for a header unasked, when it is given names", function()
+      assert.raises("could be the columns' names", read, "Ann,Oslo\nBo,Lund", { names = { "who", "town" } })
+   end)
+
+   it("does not cut at the spaces after commas", function()
+      assert.same({ { "a", "b" }, { 1, 2 }, { 3, 4 } }, grid("My title\na, b\n1, 2\n3, 4"))
    end)
 
    it("settles a doubtful mark by the file's other numbers", function()
@@ -191,7 +221,7 @@ describe("read_csv stops at what is ambiguous, until an option decides:", functi
          2,
       },
       { "a;b|c\nd;e|f", "line 1 could be cut at ';' or at '|'", { separator = "|" }, { "d;e", "f" }, 1 },
-      { "x\n1,5\n2,5", "line 1 fills 1 of the 2 cells of line 2", { separator = ";" }, { 2.5 }, 2 },
+      { "x\n1,5\n2,5", "line 1 fills 1 cell, but line 2 has 2", { separator = ";" }, { 2.5 }, 2 },
       { "Title\n1,2\n3,4", "give skip = 1", { skip = 1 }, { 3, 4 }, 2 },
       { "Title,\na,b\nc,d", "give skip = 1", { skip = 1 }, { "c", "d" }, 1 },
       {
@@ -210,6 +240,34 @@ describe("read_csv stops at what is ambiguous, until an option decides:", functi
       },
       { "0,1\n0.5,2", "line 1 could be the columns' names", { header = false }, { 0.5, 2 }, 2 },
       { "id,7\n1,2", "line 1 could be the columns' names", { header = true }, { 1, 2 }, 1 },
+      { "land,2020\nPeru,3", "line 1 could be the columns' names", { header = true }, { "Peru", 3 }, 1 },
+      {
+         "x,2019,2020\ny,2000,4",
+         "line 1 could be the columns' names",
+         { header = true },
+         { "y", 2000, 4 },
+         1,
+      },
+      { ",0\n0,5\n1,7", "line 1 could be the columns' names", { header = true }, { 1, 7 }, 2 },
+      { "id,400,410,420\na,3,1,2", "line 1 could be the columns'", { header = true }, { "a", 3, 1, 2 }, 1 },
+      {
+         "2024-01-01,a\n2024-01-02,b",
+         "line 1 could be the columns'",
+         { header = false },
+         { "2024-01-02", "b" },
+         2,
+      },
+      { "a\tb\n987\t5\n1.234\t6", "line 3: the mark in 1.234", { decimal = "," }, { 1234, 6 }, 2 },
+      { "time taken\n5 min\n6 min", "line 3 could be two cells or one", { separator = ";" }, { "6 min" }, 2 },
+      {
+         "a,b\nx,1\n,\nSource: us,",
+         'line 4 ("Source: us") looks like a note',
+         { footer = 1 },
+         { "x", 1 },
+         1,
+      },
+      { "a,b,c\nx,1,2\ny,,\nz,,", "a note; footer = 2 leaves", { footer = 0 }, { "z", false, false }, 3 },
+      { "a,b\nx,1\nTotal,1\n\nIn kg,", "totals; footer = 2 leaves", { footer = 2 }, { "x", 1 }, 1 },
       { "red,y\nblue,y", "line 1 could be the columns' names", { header = false }, { "blue", "y" }, 2 },
       { "x\n1\n\n2", "line 3 is blank", { blank_rows = "missing" }, { 2 }, 3 },
       { "x\n1\n\n2", "line 3 is blank", { blank_rows = "skip" }, { 2 }, 2 },
@@ -252,6 +310,9 @@ describe("read_csv refuses", function()
       assert.raises("it is empty", read, " \n\n")
       assert.raises("it is empty", read, CLEAN, { skip = 99, footer = 99 })
       assert.raises("workbook", read, "PK\3\4 and so on")
+      assert.raises("bzip2, xz or zstd", read, "\2537zXZ\0\0")
+      assert.raises("a web page", read, "\n\n<!DOCTYPE html>\n<html>")
+      assert.raises("git lfs pull", read, "version https://git-lfs.github.com/spec/v1\nsize 5")
       assert.raises("line 2 holds a zero byte", read, "a,b\n1,\0")
       assert.raises("line 1 is not UTF-16 text", read, "\255\254a\0b")
       assert.raises("gzip stream is damaged or cut short", read, through("gzip", CLEAN):sub(1, -3))

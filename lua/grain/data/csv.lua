@@ -27,6 +27,7 @@ csv.OPTIONS = {
    end)({}),
    blank_rows = check.one_of({ "skip", "missing" }),
    text = words({}),
+   numbers = words({}),
    missing = check.rule("a list of strings", function(value)
       return check.is_list_of(value, function(word)
          return word == "" or check.path().test(word)
@@ -52,8 +53,8 @@ end
 --- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal
 --- mark, titles and the header, and where they are ambiguous it raises, naming the line and the option that
 --- decides.
---- Options: separator, decimal, encoding, header, names, skip, footer, drop, blank_rows, text, missing,
---- usual_missing, quotes, max_bytes.
+--- Options: separator, decimal, encoding, header, names, skip, footer, drop, blank_rows, text, numbers,
+--- missing, usual_missing, quotes, max_bytes.
 ---@param path string
 ---@param options? table
 ---@return grain.Frame
