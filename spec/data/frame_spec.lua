@@ -21,6 +21,7 @@ Frame of 4 rows and 3 columns
   x     number  1, NaN, 3, ... (1 missing)
   y     number  0.5, 2, NaN, ... (1 missing)]]
       assert.equal(expected, tostring(frame))
+      assert.matches("\n  é\\010b  number  1\n  c       number  2$", tostring(read('"é\nb",c\n1,2')))
    end)
 
    it("gives copies of its columns, by name or position", function()
@@ -38,6 +39,9 @@ Frame of 4 rows and 3 columns
       assert.same({ 1, 4, 3, 8 }, frame:tensor("x", { fill = "mean", dtype = "int64" }):totable())
       assert.same({ 3, 2 }, frame:tensor({ "x", "y" }, { fill = { x = "median", y = 9 } })[2]:totable())
       assert.close({ 1, 0 / 0, 3, 8 }, frame:tensor("x", { fill = 0 / 0 }))
+      assert.close({ 0 / 0, 2 }, frame:tensor({ "x", "y" }, { fill = { x = 0 / 0, y = 0 } })[2])
+      assert.equal(3, read("a\n1\n2\n4\n9\nNA"):tensor("a", { fill = "median" }):item(5))
+      assert.raises("'a key of fill' must be a string", frame.tensor, frame, "x", { fill = { 0 } })
       assert.same({ { 1, 7 } }, read("a,b\n1,"):tensor({ fill = 7 }):totable())
       assert.same({ 0, 2 }, read("a,b"):tensor().shape)
       assert.raises("column 'x' at line 4 is missing", frame.tensor, frame, { "y", "x" })
@@ -61,6 +65,7 @@ Frame of 4 rows and 3 columns
          "y",
          { fill = 0, dtype = "int64" }
       )
+      assert.raises('read it with numbers = { "a" }', frame.tensor, read("a\n007"))
       assert.raises("float32 cannot hold", frame.tensor, read("a\n1e60"))
    end)
 
@@ -76,6 +81,7 @@ Frame of 4 rows and 3 columns
          "kind",
          { "b" }
       )
+      assert.raises('read it with text = { "x" }', frame.codes, frame, "x", { "1", "3", "8", "9+" })
       assert.raises("a list of distinct strings", frame.codes, frame, "kind", { "a", "b", "a" })
    end)
 

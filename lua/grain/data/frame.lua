@@ -2,6 +2,7 @@
 -- is asked for: a text cell is the index of a string, and each distinct string is stored once.
 
 local check = require "grain.check"
+local entries = require "grain.entries"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
@@ -110,54 +111,72 @@ end
 ---@param state grain.FrameState
 ---@param column table
 local function refuse_text(state, column)
-   local row, example = column.first_word, ""
+   local row, example, fix = column.first_word, "", ""
    if row > 0 then
       local word = meaning(state, column, state.cells:item(row, column.position))
       example = (" (%s at line %d)"):format(errors.describe(word), state.lines:item(row))
+      fix = tonumber(word) and (", or read it with numbers = { %q }"):format(column.name) or ""
    end
-   errors.raise("tensor: column '%s' holds text%s; frame:codes numbers its values", column.name, example)
+   errors.raise(
+      "tensor: column '%s' holds text%s; frame:codes numbers its values%s",
+      column.name,
+      example,
+      fix
+   )
 end
 
---- What stands for the missing cells of each column; NaN where nothing does.
----@param state grain.FrameState
----@param columns table[]
+--- How a column's missing cells are filled: a number, "mean", "median" or nil.
 ---@param fill any
----@return grain.Tensor
-local function fill_values(state, columns, fill)
-   local values = {}
-   for _, name in ipairs(type(fill) == "table" and check.names(fill) or {}) do
-      check.argument("tensor", "fill." .. find("tensor", state, name).name, fill[name], FILL)
+---@param column table
+---@return any
+local function fill_for(fill, column)
+   if type(fill) == "table" then
+      return fill[column.name]
    end
-   for j, column in ipairs(columns) do
-      local value = type(fill) ~= "table" and fill or type(fill) == "table" and fill[column.name] or NAN
-      if type(value) == "string" then
-         local cells = state.cells:select(2, column.position)
-         local present = cells[cells:eq(cells)]
-         value = present:numel() > 0 and ops[value](present):item() or NAN
-      end
-      values[j] = value
-   end
-   return (tensor.from_table(values, { dtype = "float64" }))
+   return fill
 end
 
+--- Between two middle values, a median is their mean, where the op takes the lower.
+local STATISTICS = {
+   mean = ops.mean,
+   median = function(x)
+      return x:median() / 2 - (-x):median() / 2
+   end,
+}
+
+--- `x` with its missing cells filled, except where the fill is itself NaN.
 ---@param state grain.FrameState
 ---@param columns table[]
 ---@param x grain.Tensor
 ---@param fill any
 ---@return grain.Tensor
 local function filled(state, columns, x, fill)
-   local values = fill_values(state, columns, fill)
-   if not x:isnan():any():item() or (type(fill) == "number" and fill ~= fill) then
+   for name, how in entries(type(fill) == "table" and fill or {}) do
+      check.argument("tensor", "a key of fill", name, check.string())
+      check.argument("tensor", "fill." .. find("tensor", state, name).name, how, FILL)
+   end
+   local missing, values, unfilled = x:isnan(), {}, {}
+   if not missing:any():item() then
       return x
    end
-   x = ops.where(x:isnan(), values, x)
-   local column, line = first_place(state, columns, x:isnan())
+   for j, column in ipairs(columns) do
+      local how = fill_for(fill, column)
+      if STATISTICS[how] then
+         local present = x:select(2, j)[missing:select(2, j):eq(0)]
+         local value = present:numel() > 0 and STATISTICS[how](present):item()
+         how = value == value and value or nil
+      end
+      values[j], unfilled[j] = how or NAN, not how
+   end
+   local column, line =
+      first_place(state, columns, missing:logical_and(tensor.from_table(unfilled, { dtype = "bool" })))
    if column then
-      local fix = type(fill) == "string" and "and so are all the others, so there is no " .. fill
+      local how = fill_for(fill, column)
+      local fix = how and "and among the others there is no " .. how
          or 'so give fill = a number, "mean" or "median"'
       errors.raise("tensor: the cell of column '%s' at line %d is missing, %s", column.name, line, fix)
    end
-   return x
+   return (ops.where(missing, tensor.from_table(values, { dtype = "float64" }), x))
 end
 
 --- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on
@@ -213,10 +232,14 @@ local function levels_of(state, column, cells)
 end
 
 ---@param levels any
----@param kind "string"|"number"
+---@param column table
 ---@return table<string|number, integer>
-local function codes_of(levels, kind)
-   local codes = {}
+local function codes_of(levels, column)
+   local codes, kind = {}, column.is_text and "string" or "number"
+   if kind == "number" and check.is_list_of(levels, check.string().test) and levels[1] then
+      local message = "codes: the levels are strings, but column '%s' has no text; read it with text = { %q }"
+      errors.raise(message, column.name, column.name)
+   end
    local rule = check.rule(("a list of distinct %ss"):format(kind), function(list)
       local count = 0
       return check.is_list_of(list, function(level)
@@ -241,7 +264,7 @@ function Frame:codes(name, levels)
    local column, rows = find("codes", state, name), state.lines:numel()
    local cells = native.values(state.cells:select(2, column.position))
    levels = levels == nil and levels_of(state, column, cells) or levels --[[@as table]]
-   local by_level, by_cell = codes_of(levels, column.is_text and "string" or "number"), {}
+   local by_level, by_cell = codes_of(levels, column), {}
    local function code_at(i)
       local cell = cells[i]
       by_cell[cell] = by_cell[cell] or by_level[meaning(state, column, cell)]
@@ -280,16 +303,16 @@ local function summary(state, column)
 end
 
 function meta.__tostring(self)
-   local state, widths, widest = states[self], {}, 0
+   local state, names, widest = states[self], {}, 0
    local count = #state.columns
    local lines = { ("Frame of %d rows and %d columns"):format(state.lines:numel(), count) }
    for j = 1, math.min(count, MOST_SHOWN) do
-      widths[j] = printing.width(state.columns[j].name)
-      widest = math.max(widest, widths[j])
+      names[j] = printing.printable(state.columns[j].name)
+      widest = math.max(widest, printing.width(names[j]))
    end
-   for j, width in ipairs(widths) do
-      local column = state.columns[j]
-      lines[j + 1] = ("  %s%s  %s"):format(column.name, (" "):rep(widest - width), summary(state, column))
+   for j, name in ipairs(names) do
+      local padding = (" "):rep(widest - printing.width(name))
+      lines[j + 1] = ("  %s%s  %s"):format(name, padding, summary(state, state.columns[j]))
    end
    lines[#lines + 1] = count > MOST_SHOWN and ("  and %d more"):format(count - MOST_SHOWN) or nil
    return table.concat(lines, "\n")
