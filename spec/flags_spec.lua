@@ -53,6 +53,17 @@ describe("grain.options", function()
       assert.is_false(parse("--shuffle", "false", "f").shuffle)
    end)
 
+   it("gives an unnamed argument to the first position that has no value", function()
+      local given = parse("3", "--file", "f")
+      assert.same({ "f", 3 }, { given.file, given.steps })
+      assert.raises('unexpected argument "g"', parse, "--file=f", "--steps=2", "g")
+   end)
+
+   it("takes choices that mix words and numbers", function()
+      local declared = { a = { choices = { "auto", 1 } }, b = { choices = { 2, "all" } } }
+      assert.same({ a = 1, b = "all" }, grain.options(declared, { "--a=1", "--b=all" }))
+   end)
+
    it("names a mistake in the arguments", function()
       assert.raises("FILE is required", parse)
       assert.raises("unknown option --devise (did you mean --device?)", parse, "f", "--devise", "cpu")

@@ -193,6 +193,9 @@ local function assign(values, flag, text)
    elseif flag.type ~= "string" then
       value = tonumber(text)
    end
+   for _, choice in ipairs(flag.choices or {}) do -- which may mix words and numbers
+      value = (choice == text or choice == tonumber(text)) and choice or value
+   end
    values[flag.name] = value
    local fault = fault_in(flag, value)
    return fault and ("%s must be %s, not %s"):format(flag.spelling, fault, errors.describe(text))
@@ -227,14 +230,11 @@ local WANTS_HELP = "help"
 ---@param rest string[] which it uses up
 ---@return string?
 local function parse(command, values, rest)
-   local position, only_positional, problem = 0, false, nil
+   local unnamed, only_positional, problem = {}, false, nil
    while rest[1] do
       local word = table.remove(rest, 1)
       if only_positional or not word:find("^%-.") or tonumber(word) then
-         position = position + 1
-         local flag = command.flags[position]
-         local fault = not (flag and flag.position) and "unexpected argument " .. errors.describe(word)
-         problem = problem or fault or assign(values, flag, word)
+         unnamed[#unnamed + 1] = word
       elseif word == "--" then
          only_positional = true
       elseif word == "--help" or word == "-h" then
@@ -244,13 +244,15 @@ local function parse(command, values, rest)
       end
    end
    for _, flag in ipairs(command.flags) do
-      if values[flag.name] == nil and flag.required then
+      if values[flag.name] == nil and flag.position and unnamed[1] then
+         problem = problem or assign(values, flag, table.remove(unnamed, 1))
+      elseif values[flag.name] == nil and flag.required then
          problem = problem or (flag.position and flag.name:upper() or flag.spelling) .. " is required"
       elseif values[flag.name] == nil then
          values[flag.name] = flag.default
       end
    end
-   return problem
+   return problem or unnamed[1] and "unexpected argument " .. errors.describe(unnamed[1])
 end
 
 --- Reads the script's command line, and returns its values by name. `declared` maps each name to a default,
