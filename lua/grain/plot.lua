@@ -19,6 +19,8 @@ local LABELS = check.rule("a tensor, or " .. NAMES.what, function(value)
    return handles.is_tensor(value) or NAMES.test(value)
 end)()
 
+local RANGE = chart.OPTIONS.x_range
+
 local LINE = check.merge(chart.OPTIONS, { names = NAMES })
 local SCATTER = check.merge(LINE, { labels = LABELS })
 local GRID = {
@@ -26,20 +28,24 @@ local GRID = {
    labels = LABELS,
    names = NAMES,
    columns = check.count(),
-   range = chart.OPTIONS.x_range,
+   range = RANGE,
 }
 local MATRIX = { title = check.string(), names = NAMES, normalize = check.boolean(false) }
 
 --- Whether an argument that may be data or options is the options: it has names, but no series under them.
+--- Two numbers under an unknown name are a misspelt range, unless `x` too has two.
 ---@param value any
 ---@param rules table<string, grain.Rule>
+---@param x any the argument before it
 ---@return boolean
-local function is_options(value, rules)
+local function is_options(value, rules, x)
    if not check.is_plain(value) or value[1] ~= nil then
       return value == nil
    end
+   local takes_pairs = (handles.is_tensor(x) and x:numel() or check.is_plain(x) and #x) == 2
    for _, name in ipairs(check.names(value)) do
-      if not rules[name] and type(value[name]) == "table" then
+      local item = value[name]
+      if not rules[name] and type(item) == "table" and (takes_pairs or not RANGE.test(item)) then
          return false
       end
    end
@@ -54,7 +60,7 @@ end
 ---@param options? table
 ---@return grain.Figure
 function plot.line(x, y, options)
-   if options == nil and is_options(y, LINE) then
+   if options == nil and is_options(y, LINE, x) then
       x, y, options = nil, x, y
    end
    local given, list = check.options("line", options, LINE), {}
@@ -106,7 +112,7 @@ end
 ---@return grain.Figure
 function plot.scatter(x, y, options)
    local is_empty = check.is_plain(x) and next(x) == nil
-   if options == nil and is_options(y, SCATTER) and not is_empty then
+   if options == nil and is_options(y, SCATTER, x) and not is_empty then
       local points = series.tensor("scatter", "x", x)
       if points.ndim ~= 2 or points:size(2) ~= 2 then
          errors.raise(

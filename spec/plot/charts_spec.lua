@@ -162,6 +162,13 @@ describe("every chart", function()
    end)
 end)
 
+describe("a line's second argument", function()
+   it("is the options if its only table is a misspelt range", function()
+      assert.raises("did you mean 'y_range'", plot.line, { 1, 2, 3 }, { title = "t", y_rnage = { 0, 1 } })
+      assert.close({ 5, 7 }, drawn_values(plot.line({ 1, 2 }, { a = { 5, 7 } })), 0.01)
+   end)
+end)
+
 describe("a history", function()
    local history = require("grain.train.history")({
       { epoch = 1, loss = 4, val_loss = 5, accuracy = 0.5, seconds = 9, matrix = {} },

@@ -2,8 +2,8 @@
 
 ---@class grain.History
 ---@field [integer] table<string, any>
-local History = { __name = "History", __data = true }
-History.__index = History
+local History = {}
+local meta = { __name = "History", __index = History, __data = true } -- so it is saved as its rows
 
 --- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and
 --- validation together.
@@ -17,5 +17,5 @@ end
 ---@param rows table<string, any>[]
 ---@return grain.History
 return function(rows)
-   return setmetatable(rows, History)
+   return setmetatable(rows, meta)
 end
