@@ -27,7 +27,7 @@ describe("image_folder", function()
    local root = tree({
       "dog/2.png",
       "dog/10.JPG",
-      "dog/more/1.jpeg",
+      "dog/more/1.jfif",
       "dog/3.png",
       "cat/é 1.png",
       "cat/a.jpg",
@@ -59,7 +59,7 @@ describe("image_folder", function()
          "2 dog/10.JPG",
          "2 dog/2.png",
          "2 dog/3.png",
-         "2 dog/more/1.jpeg",
+         "2 dog/more/1.jfif",
       }, listed(set))
       assert.equal("image_folder(8 images, 3 classes)", tostring(set))
    end)

@@ -28,7 +28,7 @@ end
 
 describe("a CSV log", function()
    it("forgets the epochs that a checkpoint lacks", function()
-      local path = system.folder() .. "/log.CSV"
+      local path = system.folder() .. "/new/log.CSV"
       stop_and_resume(path)
       assert.equal("epoch,loss,seconds\n1,0.5,2\n2,0.75,2\n", system.read(path))
    end)

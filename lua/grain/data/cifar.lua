@@ -6,6 +6,7 @@ local check = require "grain.check"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.errors"
 local ops = require "grain.ops"
+local paths = require "grain.paths"
 local published = require "grain.data.published"
 
 local PUBLISHER = { url = "https://www.cs.toronto.edu/~kriz", cache = "cifar", digest = "sha256" }
@@ -57,9 +58,7 @@ end
 ---@param given grain.PublishedOptions
 ---@return string
 local function locate(set, given)
-   local loose = given.folder and io.open(given.folder .. "/" .. set.test)
-   if loose then
-      loose:close()
+   if given.folder and paths.exists(given.folder .. "/" .. set.test) then
       return given.folder
    end
    return (published.locate(set, set.archive, given))

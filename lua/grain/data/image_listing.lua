@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.errors"
+local extension_of = require("grain.paths").extension
 local pixels = require "grain.data.pixels"
 
 local OTHER_FORMATS = {}
@@ -17,7 +18,7 @@ local function gather(root)
    local by_class, left_out = {}, {}
    for path, is_folder in data_sets.walk("image_folder", root) do
       local class, rest = path:sub(#root + 1):match("^/*([^/]+)(.*)")
-      local extension = pixels.extension(path)
+      local extension = extension_of(path)
       if not class and not is_folder then
          errors.raise("image_folder: %s is not a folder", root)
       elseif is_folder and rest == "" then

@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local errors = require "grain.errors"
 local images = require "grain.ffi.images"
+local paths = require "grain.paths"
 local pixels = require "grain.data.pixels"
 local tables = require "grain.tensor.tables"
 
@@ -62,7 +63,7 @@ end
 local function write_image(image, path, options)
    check.argument("write_image", "image", image, check.tensor())
    check.argument("write_image", "path", path, check.path())
-   local format = pixels.FORMAT_OF_EXTENSION[pixels.extension(path)]
+   local format = pixels.FORMAT_OF_EXTENSION[paths.extension(path)]
    if not format then
       errors.raise("write_image: the path must end in .png, .jpg or .jpeg, but is %s", path)
    end

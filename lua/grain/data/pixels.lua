@@ -6,7 +6,7 @@ local pixels = {}
 
 pixels.CHANNELS = { unchanged = 0, gray = 1, gray_alpha = 2, rgb = 3, rgb_alpha = 4 }
 
-pixels.FORMAT_OF_EXTENSION = { png = "PNG", jpg = "JPEG", jpeg = "JPEG" }
+pixels.FORMAT_OF_EXTENSION = { png = "PNG", jpg = "JPEG", jpeg = "JPEG", jpe = "JPEG", jfif = "JPEG" }
 
 pixels.INTERPOLATION = check.one_of({ "bilinear", "bicubic" }, "bilinear")
 
@@ -18,12 +18,6 @@ end)()
 ---@return integer[]
 function pixels.height_and_width(size)
    return type(size) == "number" and { size, size } or size --[[@as integer[] ]]
-end
-
----@param path string
----@return string? extension in lower case, without the dot
-function pixels.extension(path)
-   return path:lower():match("%.(%w+)$")
 end
 
 --- Bytes run from 0 to 255, and floats from 0 to 1.

@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local download = require "grain.download"
 local errors = require "grain.errors"
+local paths = require "grain.paths"
 
 local published = {}
 
@@ -40,9 +41,7 @@ end
 ---@return string?
 local function find(folder, file)
    for _, name in ipairs({ file.name, file.unpacked }) do
-      local opened = io.open(folder .. "/" .. name)
-      if opened then
-         opened:close()
+      if paths.exists(folder .. "/" .. name) then
          return folder .. "/" .. name
       end
    end

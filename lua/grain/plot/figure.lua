@@ -3,6 +3,7 @@
 local Svg = require "grain.plot.svg"
 local check = require "grain.check"
 local errors = require "grain.errors"
+local paths = require "grain.paths"
 local tables = require "grain.ffi.tables"
 local terminal = require "grain.terminal"
 local text = require "grain.plot.text"
@@ -108,7 +109,7 @@ end
 ---@return grain.Figure
 function Figure:save(path, options)
    check.argument("save", "self", self, FIGURE)
-   local extension = check.argument("save", "path", path, check.path()):lower():match("%.(%a+)$")
+   local extension = paths.extension(check.argument("save", "path", path, check.path()))
    if extension ~= "svg" and extension ~= "txt" then
       errors.raise("save: a figure's path must end in .svg or .txt, but is %s", path)
    end

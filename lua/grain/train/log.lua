@@ -1,6 +1,7 @@
 -- The history as a CSV file or as TensorBoard's events. Each row is in the file as soon as its epoch ends.
 
 local errors = require "grain.errors"
+local paths = require "grain.paths"
 local tables = require "grain.ffi.tables"
 
 local WHO = "fit: cannot write the log"
@@ -48,11 +49,9 @@ local function new_event_file(folder)
    while true do
       count = count + 1
       local path = ("%s/events.out.tfevents.%d.grain.%04d"):format(folder:gsub("/$", ""), now, count)
-      local file = io.open(path)
-      if not file then
+      if not paths.exists(path) then
          return path
       end
-      file:close()
    end
 end
 
@@ -75,7 +74,7 @@ end
 ---@param done? table<string, number>[]
 ---@return fun(row: table<string, number>)
 return function(path, columns, done)
-   local is_csv, time = CSV_EXTENSIONS[path:lower():match("%.(%a+)$")], os.time()
+   local is_csv, time = CSV_EXTENSIONS[paths.extension(path)], os.time()
    for _, row in ipairs(done or {}) do
       time = time - row.seconds
    end
@@ -88,7 +87,7 @@ return function(path, columns, done)
    for i, row in ipairs(done or {}) do
       parts[i + 1] = bytes_of(row)
    end
-   tables.write_bytes(WHO, file, table.concat(parts), not is_csv)
+   tables.write_bytes(WHO, file, table.concat(parts), true)
    return function(row)
       append(file, bytes_of(row))
    end
