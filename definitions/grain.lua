@@ -1415,6 +1415,7 @@ function grain.data.read_bytes(path) end
 ---@field max_bytes? integer # a whole number of at least 1; default 4294967296
 ---@field missing? any # a list of strings; default {}
 ---@field names? any # a list of strings; default {}
+---@field numbers? any # a list of strings; default {}
 ---@field quotes? boolean # default true
 ---@field separator? any # one ASCII character that is no part of a number or a quote
 ---@field skip? integer # a whole number of at least 0
