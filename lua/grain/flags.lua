@@ -270,14 +270,14 @@ local function options(declared, arguments)
       or check.argument("options", "arguments", arguments or {}, ARGUMENTS)
    local values = {}
    local problem = parse(command, values, check.merge(words))
-   if problem and not script then
-      errors.raise("options: %s", problem == WANTS_HELP and help(command, "SCRIPT") or problem)
-   elseif problem == WANTS_HELP then
+   if script and problem == WANTS_HELP then
       io.stdout:write(help(command, script), "\n")
       os.exit(0)
-   elseif problem then
+   elseif script and problem then
       io.stderr:write(("%s: %s\n%s; --help lists them\n"):format(script, problem, usage(command, script)))
       os.exit(2)
+   elseif problem then
+      errors.raise("options: %s", problem == WANTS_HELP and help(command, "SCRIPT") or problem)
    end
    return values
 end

@@ -140,7 +140,7 @@ end
 local STATISTICS = {
    mean = ops.mean,
    median = function(x)
-      return x:median() / 2 - (-x):median() / 2
+      return ops.median(x) / 2 - ops.median(-x) / 2
    end,
 }
 
