@@ -103,6 +103,7 @@ return {
    { "batch_norm, backward", "32x24x28x28 last, 24, 24", "x:batch_norm(nil, nil, y, z, true)", "F.batch_norm(x, None, None, y, z, True)" },
    { "batch_norm: eval", "32x24x28x28 last, 24 uniform", "x:batch_norm(y, y, y, y)", "F.batch_norm(x, y, y, y, y)" },
    { "group_norm, backward", "16x64x28x28 last, 64, 64", "x:group_norm(8, y, z)", "F.group_norm(x, 8, y, z)" },
+   { "group_norm: channels first, backward", "16x64x28x28, 64, 64", "x:group_norm(8, y, z)", "F.group_norm(x, 8, y, z)" },
    { "normalize, backward", "2048x256", "x:normalize()", "F.normalize(x)" },
 
    { "gather: last axis", "1001x777, 1001x300 <777", "x:gather(2, y)", "x.gather(1, y)" },

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "kernels/standardize.h"
+#include "runtime/ops/groups.h"
 #include "runtime/ops/window.h"
 
 extern const gr_op gr_op_standardize, gr_op_standardize_with;
@@ -126,7 +127,10 @@ static void group_norm_decompose(gr_call *c) {
         GR_REQUIRE(groups > 0 && groups <= x->shape[1] && x->shape[1] % groups == 0,
                    "%lld channels (shape %s) do not divide into %lld groups",
                    (long long)x->shape[1], gr_shape_text(x), groups))
-        gr_return(c, by_groups(c, groups).y);
+        gr_return(c, gr_can_fuse_groups(x)
+                         ? gr_fused_group_norm(c->in[0], groups, c->in[1], c->in[2],
+                                               ((const norm_attrs *)c->attrs)->eps)
+                         : by_groups(c, groups).y);
 }
 
 GR_OP(group_norm, .doc = "Gives each sample's groups of channels mean 0 and variance 1.",

@@ -82,6 +82,34 @@ describe("#kernels the vector form of", function()
       end
    end)
 
+   it("group norm serves channels first and last, to the second derivative", function()
+      for case = 1, 40 do
+         local groups = layouts.pick({ 1, 2, 5, 23 })
+         local channels = groups * (case == 1 and 1030 or layouts.pick({ 1, 2, 3, 8, 17, 70 }))
+         local x = (grain.randn(random(3), random(2, 9), random(2, 7), channels) + 3):movedim(-1, 2)
+         x = layouts.pick({
+            x,
+            x:contiguous(),
+            x:transpose(3, 4),
+            x:tile({ 1, 1, 1, channels < 50 and 9 or 1 }),
+         })
+         local weight, bias = grain.randn(channels), grain.randn(channels)
+         local function norm(image, w, b)
+            return image:group_norm(groups, w and w:to(image.dtype), b and b:to(image.dtype))
+         end
+         agree(norm, x)
+         agree(norm, x, weight, bias)
+         agree(function(both)
+            return norm(x:to(both.dtype), both[1], both[2])
+         end, grain.stack({ weight, bias }))
+         agree(function(image)
+            image = image.requires_grad and image or grain.parameter(image)
+            local y = norm(image, weight, bias)
+            return grain.grad(y, { image }, { grad_outputs = y:sin(), create_graph = true }) / 16
+         end, x)
+      end
+   end)
+
    it("interpolate serves any channels and sizes", function()
       for _ = 1, 40 do
          local x = grain.randn(random(2), layouts.pick({ 1, 3, 8, 21, 40 }), random(12), random(12))

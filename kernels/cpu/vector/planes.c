@@ -33,17 +33,17 @@ GR_INLINE void move_dense_rows(gr_plane to, gr_plane from, int64_t size, bool fi
     else cover_rows(to, from, size, fills, size);
 }
 
+GR_INLINE void move_each(char *restrict to, int64_t step, const char *restrict from,
+                         int64_t from_step, int64_t size, int64_t count) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; i++) memcpy(to + i * step, from + i * from_step, (size_t)size);
+}
+
 GR_INLINE void move_elements(gr_plane to, gr_plane from, int64_t step, int64_t from_step,
                              int64_t size) {
-    for (int64_t row = 0; row < to.rows;
-         row++, to.data += to.row_step, from.data += from.row_step) {
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
-#pragma GCC unroll 4
-        for (int64_t i = 0; i < to.columns; i++)
-            memcpy(to.data + i * step, from.data + i * from_step, (size_t)size);
-    }
+    for (int64_t row = 0; row < to.rows; row++)
+        move_each(to.data + row * to.row_step, step, from.data + row * from.row_step, from_step,
+                  size, to.columns);
 }
 
 GR_INLINE gr_plane transposed(gr_plane x) {

@@ -64,8 +64,8 @@ static void take(const job *j, totals *t, const void *terms, int64_t count) {
     else if (j->reducer == GR_SUM) EACH(add_exactly(&value[i], &t->error[i], x[i]));
     else if (j->reducer == GR_PROD) EACH(value[i] *= x[i]);
     else if (j->reducer == GR_MAX)
-        EACH(value[i] = (x[i] > value[i]) | (x[i] != x[i]) ? x[i] : value[i]);
-    else EACH(value[i] = (x[i] < value[i]) | (x[i] != x[i]) ? x[i] : value[i]);
+        EACH(value[i] = ((x[i] > value[i]) | (x[i] != x[i])) ? x[i] : value[i]);
+    else EACH(value[i] = ((x[i] < value[i]) | (x[i] != x[i])) ? x[i] : value[i]);
 }
 
 static void merge(const job *j, totals *t, const void *values, const double *errors,

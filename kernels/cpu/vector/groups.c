@@ -1,0 +1,164 @@
+/* Group norm, with channels first or last. kernels/groups.h describes the operands. */
+#include "kernels/groups.h"
+
+#include "kernels/cpu/vector/vec.h"
+
+enum {
+    LEAST_WIDTH = 64,
+    MOST_WIDTH = 1024,
+    FLOAT_TERMS = 32 /* how many terms a lane adds up before it moves to float64 */
+};
+
+typedef struct moment {
+    float mean, inverse;
+} moment;
+
+/* Some neighbouring groups of one sample: `width` channels, from `channel`. */
+typedef struct strip {
+    int64_t positions, channels, size, width;
+    int64_t first, channel, sample, moment; /* where it starts in each kind of operand */
+} strip;
+
+static bool has_channels_last(const gr_view *x) { return x->stride[1] != 1; }
+
+static int64_t groups_in_strip(const gr_view *x) {
+    return has_channels_last(x) ? gr_ceil_div(LEAST_WIDTH, x->shape[3]) : 1;
+}
+
+static int64_t strips_in_sample(const gr_view *x) {
+    return gr_ceil_div(x->shape[2], groups_in_strip(x));
+}
+
+static strip strip_at(const gr_view *x, int64_t item) {
+    int64_t group = item % strips_in_sample(x) * groups_in_strip(x), groups = x->shape[2];
+    strip s = {x->shape[1], groups * x->shape[3], x->shape[3],
+               .sample = item / strips_in_sample(x)};
+    s.width = gr_min(groups_in_strip(x), groups - group) * s.size;
+    s.channel = group * s.size;
+    s.first =
+        s.sample * s.positions * s.channels + s.channel * (has_channels_last(x) ? 1 : s.positions);
+    s.moment = s.sample * groups + group;
+    return s;
+}
+
+/* The macros walk a strip `s` in the order that the constant `last` says. Their statements see
+ * `left` elements of an image through HERE, and those elements' channels through ITS. */
+#define HERE(image) vec_load_upto((image) + at, left)
+#define ITS(array) (last ? vec_load_upto((array) + channel, left) : vec_of((array)[channel]))
+
+#define SET_EACH(image, value)                                                                     \
+    for (int64_t row = 0, count = last ? s.width : s.positions;                                    \
+         row < (last ? s.positions : s.width); row++)                                              \
+    EACH_VECTOR(0, count, {                                                                        \
+        int64_t at = row * (last ? s.channels : s.positions) + c, channel = last ? c : row;        \
+        vec_store_upto((image) + at, value, left);                                                 \
+    })
+
+/* Adds each channel's sum of `term` to `sums`. */
+#define SUM_EACH(sums, term)                                                                       \
+    if (last) SUM_DOWN(sums, term)                                                                 \
+    else SUM_ALONG(sums, term)
+
+#define SUM_DOWN(sums, term)                                                                       \
+    for (int64_t row = 0; row < s.positions; row += FLOAT_TERMS) {                                 \
+        int64_t end = gr_min(row + FLOAT_TERMS, s.positions) * s.channels;                         \
+        EACH_VECTOR(0, s.width, {                                                                  \
+            __attribute__((unused)) int64_t channel = c;                                           \
+            vec sum = {0};                                                                         \
+            for (int64_t at = row * s.channels + c; at < end; at += s.channels) sum += (term);     \
+            for (int64_t i = 0; i < left; i++) (sums)[c + i] += sum[i];                            \
+        });                                                                                        \
+    }
+
+#define SUM_ALONG(sums, term)                                                                      \
+    for (int64_t channel = 0; channel < s.width; channel++)                                        \
+        for (int64_t first = 0, most = (int64_t)FLOAT_TERMS * LANES; first < s.positions;          \
+             first += most) {                                                                      \
+            vec sum = {0};                                                                         \
+            EACH_VECTOR(first, gr_min(first + most, s.positions), {                                \
+                int64_t at = channel * s.positions + c;                                            \
+                sum += vec_where(vec_lanes_below(left), term, vec_of(0));                          \
+            });                                                                                    \
+            (sums)[channel] += vec_sum(sum);                                                       \
+        }
+
+/* Replaces each channel's sum by the mean over its whole group. */
+static void pool_groups(strip s, double *sums) {
+    for (int64_t first = 0; first < s.width; first += s.size) {
+        double total = 0;
+        for (int64_t i = 0; i < s.size; i++) total += sums[first + i];
+        for (int64_t i = 0; i < s.size; i++)
+            sums[first + i] = total / (double)(s.size * s.positions);
+    }
+}
+
+GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
+    const float *x = (float *)k->in[0]->data + s.first;
+    const float *weight = (float *)k->in[1]->data + s.channel;
+    const float *bias = (float *)k->in[2]->data + s.channel;
+    float *y = (float *)k->out[0]->data + s.first, means[MOST_WIDTH], scales[MOST_WIDTH];
+    double sums[MOST_WIDTH] = {0}, eps = ((const gr_groups_attrs *)k->attrs)->eps;
+    SUM_EACH(sums, HERE(x));
+    pool_groups(s, sums);
+    for (int64_t i = 0; i < s.width; i++) means[i] = (float)sums[i], sums[i] = 0;
+    SUM_EACH(sums, (HERE(x) - ITS(means)) * (HERE(x) - ITS(means)));
+    pool_groups(s, sums);
+    for (int64_t i = 0; i < s.width; i++) {
+        moment m = {means[i], (float)(1 / sqrt(sums[i] + eps))};
+        ((moment *)k->out[1]->data)[s.moment + i / s.size] = m;
+        scales[i] = m.inverse * weight[i];
+    }
+    SET_EACH(y, (HERE(x) - ITS(means)) * ITS(scales) + ITS(bias));
+}
+
+/* With h = g weight and u the standardised x: (h - mean(h) - u mean(h u)) / deviation */
+GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
+    const float *g = (float *)k->in[0]->data + s.first, *x = (float *)k->in[1]->data + s.first;
+    const float *weight = (float *)k->in[2]->data + s.channel;
+    const moment *moments = (moment *)k->in[3]->data + s.moment;
+    float means[MOST_WIDTH], scales[MOST_WIDTH], slopes[MOST_WIDTH], shifts[MOST_WIDTH];
+    double plain[MOST_WIDTH] = {0}, along[MOST_WIDTH] = {0};
+    for (int64_t i = 0; i < s.width; i++) means[i] = moments[i / s.size].mean;
+    SUM_EACH(plain, HERE(g));
+    SUM_EACH(along, HERE(g) * (HERE(x) - ITS(means)));
+    for (int64_t i = 0, place = s.sample * s.channels + s.channel; i < s.width; i++) {
+        along[i] *= moments[i / s.size].inverse;
+        ((float *)k->out[1]->data)[place + i] = (float)along[i];
+        ((float *)k->out[2]->data)[place + i] = (float)plain[i];
+        along[i] *= weight[i];
+        plain[i] *= weight[i];
+    }
+    pool_groups(s, plain);
+    pool_groups(s, along);
+    for (int64_t i = 0; i < s.width; i++) {
+        float inverse = moments[i / s.size].inverse;
+        scales[i] = inverse * weight[i];
+        slopes[i] = (float)(along[i] * inverse * inverse);
+        shifts[i] = (float)(plain[i] * inverse);
+    }
+    float *out = (float *)k->out[0]->data + s.first;
+    SET_EACH(out, HERE(g) * ITS(scales) - (HERE(x) - ITS(means)) * ITS(slopes) - ITS(shifts));
+}
+
+static void do_strip(void *launch, int64_t item, __attribute__((unused)) int part) {
+    const gr_launch *k = launch;
+    strip s = strip_at(k->in[0], item);
+    bool is_forward = k->n_out == 2, last = has_channels_last(k->in[0]);
+    if (is_forward && last) forward(k, s, true);
+    else if (is_forward) forward(k, s, false);
+    else if (last) backward(k, s, true);
+    else backward(k, s, false);
+}
+
+static void each_strip(const gr_launch *k) {
+    const gr_view *x = k->in[0];
+    gr_parallel_items(gr_parts(k, 3 * gr_count(x)), x->shape[0] * strips_in_sample(x), do_strip,
+                      (void *)k);
+}
+
+static gr_plan only_narrow(const gr_launch *k) {
+    return (gr_plan){.refusal = k->in[0]->shape[3] > MOST_WIDTH ? "a group is too wide" : NULL};
+}
+
+GR_CPU_KERNEL(standardize_groups, GR_ONLY(GR_FLOAT32), each_strip, only_narrow);
+GR_CPU_KERNEL(standardize_groups_grad, GR_ONLY(GR_FLOAT32), each_strip, only_narrow);
