@@ -33,6 +33,8 @@ end
 --- The number of this process, from 0, as MPI and Slurm count.
 ---@return integer
 function distributed.rank()
+   -- A script may now end this rank early, which the others can notice only if it has joined them.
+   comm.open("rank")
    return comm.rank
 end
 

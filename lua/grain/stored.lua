@@ -97,7 +97,7 @@ function Stored.text_of(value)
    end
    local items = {}
    for i, item in ipairs(value) do
-      items[i] = tostring(item)
+      items[i] = Stored.text_of(item)
    end
    return "{ " .. table.concat(items, ", ") .. " }"
 end

@@ -66,6 +66,56 @@ function CASES.accumulated(samples)
    return model, merge(options, { accumulate = 2, clip_norm = 0.3, compile = true })
 end
 
+--- Some ranks' parts, and in validation a whole batch, have no label that counts.
+function CASES.ignored_labels(samples)
+   local padded = { samples[1], grain.where(grain.arange(37):lt(12), -100, samples[2]) }
+   return perceptron(8),
+      {
+         data = loader(padded, { batch_size = 6, shuffle = true }),
+         validation = loader(padded, { batch_size = 9 }),
+         accumulate = 2,
+         compile = true,
+      }
+end
+
+function CASES.weighted_classes()
+   return perceptron(8),
+      { loss = chain.CrossEntropy({ weight = grain.tensor({ 5, 1, 2 }), ignore_index = 1 }) }
+end
+
+function CASES.summed_loss()
+   local model = perceptron(8)
+   return model,
+      { loss = chain.CrossEntropy({ reduction = "sum" }), optimizer = optim.SGD(model, { lr = 0.01 }) }
+end
+
+--- Only the first rank ever validates.
+function CASES.one_sample_to_validate(samples)
+   local model, options = CASES.uneven(samples)
+   options.validation = loader({ samples[1]:narrow(1, 1, 1), samples[2]:narrow(1, 1, 1) })
+   options.metrics = { "accuracy", "f1", "confusion_matrix" }
+   return model, options
+end
+
+--- Each sample's label comes in a table of its own.
+function CASES.own_batches_with_lists(samples)
+   local model, inner = perceptron(8), loader(samples, { batch_size = 9 })
+   local function batches()
+      local next_batch = inner:batches()
+      return function()
+         local x, y = next_batch()
+         return x, y and y:view(-1, 1):totable()
+      end
+   end
+   return model,
+      {
+         data = { batches = batches },
+         loss = function(output, labels)
+            return grain.cross_entropy(output, grain.tensor(labels):flatten())
+         end,
+      }
+end
+
 function CASES.several_buckets()
    local model = perceptron(600)
    return model, { compile = true, optimizer = optim.SGD(model, { lr = 0.01 }) }

@@ -25,11 +25,8 @@ describe("without a launcher", function()
 
    it("a batch script of Slurm's is one process, and so is a task that opts out", function()
       local function placing(variables)
-         return (
-            system.run(
-               variables .. " " .. system.lua("io.write(grain.distributed.rank(), grain.distributed.size())")
-            )
-         )
+         local code = 'local comm = require "grain.ffi.comm" io.write(comm.rank, comm.size)'
+         return (system.run(variables .. " " .. system.lua(code)))
       end
       assert.equal("01", placing("SLURM_PROCID=0 SLURM_NTASKS=4"))
       assert.equal("34", placing("SLURM_PROCID=3 SLURM_STEP_NUM_TASKS=4"))

@@ -56,6 +56,30 @@ mpi.describe("when one rank", function()
       assert.equal(1, select(2, output:gsub("resuming from [^\n]*, after batch 1 of epoch 3", "")), output)
    end)
 
+   it("ends before it has trained, the others do not wait for it", function()
+      local output, status = mpi.run(2, "if grain.distributed.rank() == 1 then return end " .. training(path))
+      assert.matches("rank 1 has ended, while rank 0 is at", output)
+      assert.are_not.equal(0, status)
+   end)
+
+   it("has other settings, all say which", function()
+      local results = mpi.results(
+         2,
+         ([[
+         local make, rank = require("spec.support.resumable").make, grain.distributed.rank()
+         local model, options = make({})
+         options.optimizer.lr = 0.5 + rank
+         local _, of_rate = pcall(grain.fit, model, options)
+         local _, of_file = pcall(grain.fit, make({ checkpoint = rank == 0 and %q or nil }))
+         return { of_rate, of_file }
+      ]]):format(path)
+      )
+      for _, messages in ipairs(results) do
+         assert.matches("the optimizer's lr is 0.5 on rank 0, but 1.5 on rank 1", messages[1])
+         assert.matches("checkpoint is given on rank 0, but absent on rank 1", messages[2])
+      end
+   end)
+
    it("raises in a compiled training of its own batches, that resumes too", function()
       local code = [[
          local resumable = require "spec.support.resumable"

@@ -121,6 +121,17 @@ describe("a checkpoint", function()
       assert.same(outcome(make(changes)), survivor(changes, { checkpoint_every = 1 }, { 3, 4, 7 }))
    end)
 
+   it("leaves a loader the batches() that a script has given it", function()
+      local model, options = make({ checkpoint = path, epochs = 1 })
+      local original, passes = options.data.batches, 0
+      function options.data:batches()
+         passes = passes + 1
+         return original(self)
+      end
+      grain.fit(model, options)
+      assert.equal(1, passes)
+   end)
+
    it("goes on for more epochs, with new objects or the same, and keeps the log whole", function()
       local function changes(opt)
          return { schedule = optim.StepLR(opt, 1), log = path .. ".csv", checkpoint = path }
@@ -151,6 +162,111 @@ describe("a checkpoint", function()
       )
       assert.same(outcome(make({})), survivor({}, {}, {}))
       assert.matches("batch 2 of epoch 2\n.*after epoch 2\n$", table.concat(said))
+   end)
+
+   it("does not repeat an epoch whose short last group of batches was saved", function()
+      local function stop(report)
+         return report.step == 2 and "stop"
+      end
+      grain.fit(make({ checkpoint = path, accumulate = 3, on_step = stop }))
+      assert.same(outcome(make({ accumulate = 3 })), survivor({ accumulate = 3 }, {}, {}))
+   end)
+
+   it("keeps its place though callbacks go over the same loader", function()
+      local function changes(_, samples)
+         local data = loader(samples, { batch_size = 8, shuffle = true })
+         local function peek()
+            data:batches()()
+         end
+         return { data = data, on_epoch = peek }
+      end
+      assert.same(outcome(make(changes)), survivor(changes, {}, { 6 }))
+   end)
+
+   it("takes up the same objects after an error, wherever their schedule had come to", function()
+      local function changes(opt)
+         return { schedule = optim.CosineAnnealingLR(opt, 12) }
+      end
+      local expected, model, options = outcome(make(changes)), make(changes)
+      options.checkpoint = path
+      assert.raises("the power is cut", grain.fit, model, merge(options, { on_step = crash_at(7) }))
+      assert.same(expected, outcome(model, options))
+   end)
+
+   it("freezes and unfreezes what callbacks had", function()
+      local function train(more)
+         local model, options = make(more)
+         model[1]:freeze()
+         function options.on_epoch(row)
+            if row.epoch == 1 then
+               model[1]:unfreeze()
+               model[2]:freeze()
+            end
+         end
+         return outcome(model, options)
+      end
+      assert.raises("the power is cut", train, { checkpoint = path, on_step = crash_at(6) })
+      assert.same(train({}), train({ checkpoint = path }))
+      assert.equal(1, #said)
+   end)
+
+   it("warns of a layer that a callback had changed", function()
+      local model, options = make({ checkpoint = path, epochs = 1 })
+      function options.on_epoch()
+         model[4].p = 0.5
+      end
+      grain.fit(model, options)
+      grain.fit(make({ checkpoint = path }))
+      assert.equal(
+         "warning: the layer 4 had become Dropout(p = 0.5), and is now Dropout(p = 0.25)\n",
+         said[2]
+      )
+   end)
+
+   it("warns of a data set that was split otherwise", function()
+      local x = grain.arange(120):view(30, 4) / 120
+      local object = {
+         size = function()
+            return 30
+         end,
+         get = function(_, i)
+            return x[i], 0
+         end,
+      }
+      for _, dataset in ipairs({ { x, grain.zeros(30) }, object }) do
+         os.remove(path)
+         for run, seed in ipairs({ 1, 1, 2 }) do
+            local train, held = grain.data.split(dataset, 10, { seed = seed })
+            said = {}
+            grain.fit(make({
+               checkpoint = path,
+               data = loader(train, { batch_size = 10 }),
+               validation = loader(held),
+            }))
+            assert.equal(({ 0, 1, 3 })[run], #said)
+         end
+         assert.matches("warning: 'data' has other samples.*'validation' has other", table.concat(said))
+      end
+   end)
+
+   it("is not replaced by parameters that a finite loss has made NaN", function()
+      grain.fit(make({
+         checkpoint = path,
+         epochs = 1,
+         loss = function(...)
+            return grain.cross_entropy(...)
+         end,
+      }))
+      local saved = system.read(path)
+      local function loss(output)
+         return (output * 0):sqrt():sum()
+      end
+      assert.raises(
+         "a parameter is NaN after step 5",
+         grain.fit,
+         make({ checkpoint = path, checkpoint_every = 1, loss = loss })
+      )
+      assert.equal(saved, system.read(path))
    end)
 
    -- Saved by this training, stopped by on_step after its third step.
@@ -190,6 +306,9 @@ describe("a checkpoint", function()
       for reason, change in pairs({
          ["the optimizer's lr was 0.004, and is now 0.5"] = function(options)
             options.optimizer.lr = 0.5
+         end,
+         ["the optimizer's frozen parameters was absent, and is now 1"] = function(_, model)
+            model[1].weight.requires_grad = false
          end,
          ["the optimizer was Adam, and is now AdamW"] = function(options, model)
             options.optimizer = optim.AdamW(model)

@@ -19,6 +19,22 @@ local is_tensor = handles.is_tensor
 ---@field size fun(): integer
 ---@field batch fun(indices: grain.Tensor): any[] one entry for each field; indices count from 0
 ---@field ahead? fun(indices: grain.Tensor)
+---@field mark fun(): number[] a few numbers that other data would hardly share; none if that is costly
+
+local MARKED_SAMPLES = 16
+
+--- The sums of the magnitudes in some samples, evenly spread.
+---@param tensors grain.Tensor[]
+---@return number[]
+local function mark_of(tensors)
+   local mark, count = {}, tensors[1]:size(1)
+   for _, x in ipairs(tensors) do
+      for i = 1, count, math.max(1, math.floor(count / MARKED_SAMPLES)) do
+         mark[#mark + 1] = x:detach():narrow(1, i, 1):to("float64"):abs():sum():item()
+      end
+   end
+   return mark
+end
 
 ---@param who string
 ---@param tensors grain.Tensor[]
@@ -47,6 +63,9 @@ local function from_tensors(who, tensors)
             fields[i] = ops.index_select(x, 1, indices:to(x.device))
          end
          return fields
+      end,
+      mark = function()
+         return (mark_of(tensors))
       end,
    }
 end
@@ -168,6 +187,11 @@ local function from_object(who, dataset)
       ahead = check.is_callable(dataset.ahead) and function(indices)
          dataset:ahead((indices + 1):totable())
       end or nil,
+      mark = function()
+         local meta = getmetatable(dataset)
+         local chosen = type(meta) == "table" and rawget(meta, "__chosen") -- by `split`
+         return chosen and table.move(chosen, 1, MARKED_SAMPLES, 1, {}) or {}
+      end,
    }
 end
 

@@ -157,12 +157,37 @@ function Loader:batches()
    end
 end
 
+--- The state of a loader, unless a script has given it a `batches` of its own.
+---@param data any
+---@return grain.LoaderState?
+local function state_of(data)
+   return states[data] and not rawget(data, "batches") and states[data] or nil
+end
+
 --- Starts a pass over one rank's part of each batch, if `data` is a loader.
 ---@param data any
 ---@param seat grain.Seat
 ---@return (fun(): any[]?)?
 local function share(data, seat)
-   return states[data] and start(data, seat)
+   return state_of(data) and start(data, seat)
+end
+
+--- If `data` is a loader, another that takes over its place, which passes over `data` then leave alone.
+---@param data any
+---@return grain.Loader?
+local function fork(data)
+   local state, copy = state_of(data), setmetatable({}, meta)
+   if state then
+      states[copy], state.resumes = check.merge(state), false
+      return copy
+   end
+end
+
+--- What grain.data.dataset gives to recognise the samples by, if `data` is a loader.
+---@param data any
+---@return number[]
+local function mark(data)
+   return states[data] and states[data].source.mark() or {}
 end
 
 --- What must not change between saving and loading.
@@ -215,4 +240,4 @@ local function loader(dataset, options)
    return self
 end
 
-return { loader = loader, share = share }
+return { fork = fork, loader = loader, mark = mark, share = share }

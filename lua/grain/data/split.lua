@@ -39,7 +39,7 @@ end
 ---@param indices integer[] from 0
 ---@return table
 local function subset(dataset, indices)
-   local part = {}
+   local part = setmetatable({}, { __chosen = indices })
    local function locate(method, i)
       if not indices[i] then
          errors.raise("%s: %s is not a position from 1 to %d", method, errors.describe(i), #indices)

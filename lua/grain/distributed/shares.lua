@@ -23,7 +23,24 @@ function shares.of(seat, count, full)
    return before, math.min(count, math.ceil(count * (seat.rank + 1) / busy)) - before
 end
 
---- Some samples of a batch: of each tensor in it whose first axis has them all, and of each such list.
+--- Whether `value` is a tensor whose first axis has so many samples, or a table of nothing but those.
+---@param value any
+---@param count integer
+---@return boolean
+local function spans(value, count)
+   if not check.is_plain(value) then
+      return handles.is_tensor(value) and value.shape[1] == count
+   end
+   for _, item in entries(value) do
+      if not spans(item, count) then
+         return false
+      end
+   end
+   return next(value) ~= nil
+end
+
+--- Some samples of a batch: of each tensor in it whose first axis has them all, and of each list with an
+--- item for each.
 ---@param batch any[]
 ---@param count integer
 ---@param before integer
@@ -35,7 +52,7 @@ function shares.cut(batch, count, before, own)
          return value.shape[1] == count and value:narrow(1, before + 1, own) or value
       elseif not check.is_plain(value) then
          return value
-      elseif not is_batch and #value == count and type(value[1]) ~= "table" then
+      elseif not is_batch and #value == count and not spans(value, count) then
          return table.move(value, before + 1, before + own, 1, {})
       end
       local parts = {}

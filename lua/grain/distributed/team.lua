@@ -12,10 +12,14 @@ local loaders = require "grain.data.loader"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
+local options = require "grain.train.options"
+local portions = require "grain.distributed.portions"
 local random_state = require "grain.random_state"
 local settings = require "grain.settings"
+local setup = require "grain.train.setup"
 local shares = require "grain.distributed.shares"
 local step = require "grain.train.step"
+local tables = require "grain.tensor.tables"
 local unison = require "grain.distributed.unison"
 
 ---@class grain.Ranks: grain.Team
@@ -71,6 +75,32 @@ function Ranks:work(fn, ...)
    errors.propagate(ok, type(problem) == "string" and ("rank %d: %s"):format(self.rank, problem) or problem)
 end
 
+--- Ranks with different settings would drift apart unnoticed, or fall out of step far from the cause.
+function Ranks:agree(t)
+   local given = self.given
+   local all = comm.gather_strings(
+      "fit",
+      setup.describe(t, {
+         epochs = given.epochs,
+         checkpoint = given.checkpoint and "given",
+         checkpoint_every = given.checkpoint_every,
+         ["the number of batches"] = options.batches(given.data),
+      })
+   )
+   for rank = 1, self.size - 1 do
+      local name, first, other = setup.difference(all[rank + 1], all[1])
+      if name then
+         errors.raise(
+            "fit: %s is %s on rank 0, but %s on rank %d; the ranks must train alike",
+            name,
+            first,
+            other,
+            rank
+         )
+      end
+   end
+end
+
 --- Calls `fn` with the generators that the ranks have in common.
 ---@param fn function
 ---@return any
@@ -104,8 +134,24 @@ function Ranks:batches(data)
    end
 end
 
+function Ranks:weigh(batches)
+   local loss, own, weights, samples = self.given.loss, {}, {}, 0
+   for i, batch in ipairs(batches) do
+      local has_part = batch[1] ~= nil
+      own[2 * i - 1] = has_part and step.samples(batch) or 0
+      own[2 * i] = has_part and portions.mass(loss, batch) or 0
+   end
+   local all = comm.combine("fit", own, "sum")
+   for i in ipairs(batches) do
+      local size, mass = all[2 * i - 1], all[2 * i]
+      weights[i] = portions.add_up(loss) and size or mass ~= 0 and size * own[2 * i] / mass or 0
+      samples = samples + size
+   end
+   return weights, samples
+end
+
 function Ranks.combine(_, how, ...)
-   return comm.combine("fit", { ... }, how)
+   return unpack(comm.combine("fit", { ... }, how))
 end
 
 --- Every rank adds up the tallies in the same order, and so finds the same bits.
@@ -141,25 +187,24 @@ local function renew_buckets(self)
    return true
 end
 
---- Each rank's loss is weighted by its share of all the samples, so the sum of the gradients is their mean.
---- Only what comes before the wait for that sum is compiled.
+--- Each rank's loss is weighted by its share of the whole, so the gradients need only be summed. Only what
+--- comes before the wait for that sum is compiled. The shares vary with the labels, so go in as a tensor.
 function Ranks:update()
    local model, given = self.model, self.given
    local forward, opt, run = step.forward("fit", model, given), given.optimizer, nil
    -- `compile` watches this function's upvalues, so the options, with their callbacks, must not be one.
-   local function backpropagate(batches, total)
-      local results = step.backpropagate(forward, opt, batches, total, function()
+   local function backpropagate(batches, parts)
+      local results = step.backpropagate(forward, opt, batches, parts, function()
          self.buckets:watch()
       end)
       self.buckets:flush()
       return results
    end
-   local function differentiate(batches)
+   local function differentiate(batches, parts)
       run = renew_buckets(self) and step.compiled(model, given, backpropagate) or run
-      local total = self:combine("sum", step.all_samples(batches))
-      local results = (batches[1] and run or backpropagate)(batches, total)
+      local results = (batches[1] and run or backpropagate)(batches, tables.to_tensor(parts, "float64"))
       self.buckets:finish()
-      return results, total
+      return results
    end
    return step.optimize(given, differentiate, function(loss)
       return ops.full(

@@ -37,7 +37,7 @@ end
 ---@param who string
 ---@param numbers number[]
 ---@param how string
----@return number ...
+---@return number[]
 function comm.combine(who, numbers, how)
    local x = native.from_values({ #numbers }, #numbers, "float64", function(values)
       for i, number in ipairs(numbers) do
@@ -45,7 +45,7 @@ function comm.combine(who, numbers, how)
       end
    end)
    comm.all_reduce(who, x, how)
-   return unpack(x:totable())
+   return x:totable()
 end
 
 ---@param who string
@@ -75,7 +75,7 @@ function comm.gather_strings(who, own)
    for rank = 0, comm.size - 1 do
       lengths[rank + 1] = rank == comm.rank and #own or 0
    end
-   lengths = { comm.combine(who, lengths, "sum") }
+   lengths = comm.combine(who, lengths, "sum")
    local longest, strings = math.max(unpack(lengths)), {}
    ---@type any
    local all = ffi.new("char[?]", longest * comm.size)

@@ -3,10 +3,12 @@
 --   model, optimizer, schedule, random
 --   others     the parameters that the optimizer trains outside the model, if there are any
 --   data       the loader's place, if it can give one
---   fit        the settings, steps and history, and what early stopping remembers
+--   fit        the settings, marks of the data, steps and history, what is frozen, and what early
+--              stopping remembers
 --   pass       the totals of an epoch that is under way
 --   ranks      for each rank after the first, its own random, data and pass, serialized
 
+local Continuity = require "grain.train.continuity"
 local Stored = require "grain.stored"
 local Totals = require "grain.train.totals"
 local check = require "grain.check"
@@ -14,11 +16,11 @@ local comm = require "grain.ffi.comm"
 local confusion = require "grain.train.confusion"
 local errors = require "grain.errors"
 local files = require "grain.files"
+local freezing = require "grain.train.freezing"
 local hdf5 = require "grain.ffi.hdf5"
 local native = require "grain.ffi.native"
 local optimizer = require "grain.optim.optimizer"
 local random_state = require "grain.random_state"
-local setup = require "grain.train.setup"
 local unison = require "grain.distributed.unison"
 
 local checkpoint = {}
@@ -59,13 +61,12 @@ end
 ---@param t grain.Training
 ---@return table
 local function get_training(t)
-   return {
-      first_settings = t.settings,
-      last_settings = setup.describe(t),
+   return check.merge(t.continuity:pack(t), {
+      frozen = freezing.pack(t),
       steps = t.steps,
       history = t.history,
       stopping = t.stopping and t.stopping:pack(),
-   }
+   })
 end
 
 ---@param t grain.Training
@@ -73,15 +74,17 @@ end
 ---@return fun()
 local function prepare_training(t, content)
    local stored, history = Stored.open(content, "a training", "history"), {}
-   local settings, steps =
-      stored:value("first_settings", check.string()), stored:value("steps", check.whole())
-   setup.compare(t.settings, settings, stored:value("last_settings", check.string()))
+   local continuity, steps = t.continuity:unpack(t, stored), stored:value("steps", check.whole())
    for i, row in ipairs(stored:parts("history")) do
       history[i] = read_row(t, row)
    end
    local stopping = t.stopping and t.stopping:unpack(stored:part("stopping"))
+   local freeze = stored:has("frozen") and freezing.prepare(t, stored:part("frozen"))
    return function()
-      t.settings, t.steps, t.history, t.stopping = settings, steps, history, stopping
+      t.continuity, t.steps, t.history, t.stopping = continuity, steps, history, stopping
+      if freeze then
+         freeze()
+      end
    end
 end
 
@@ -159,9 +162,27 @@ local function all_parts(t, ranks)
    })
 end
 
+--- A gradient can be NaN though its loss is not, and the next loss would show that too late.
+---@param t grain.Training
+local function check_parameters(t)
+   for _, parameter in ipairs(optimizer.parameters(t.given.optimizer)) do
+      local x = parameter:detach()
+      local total = x:sum():item()
+      if total ~= total and x:isnan():any():item() then
+         errors.raise(
+            "fit: a parameter is NaN after step %d, so %s is left as it was. grain.detect_anomaly names "
+               .. "the first op to give a NaN",
+            t.steps,
+            t.given.checkpoint
+         )
+      end
+   end
+end
+
 ---@param t grain.Training
 function checkpoint.save(t)
    local team, ranks = t.team, nil
+   check_parameters(t)
    if team.size > 1 then
       ranks = comm.gather_strings("fit", team.rank > 0 and files.serialize(own_parts(t)) or "")
       table.remove(ranks, 1)
@@ -221,7 +242,7 @@ end
 ---@return boolean
 function checkpoint.resume(t)
    local path = t.given.checkpoint
-   t.settings = setup.describe(t)
+   t.continuity = Continuity.new(t)
    if t.team.rank == 0 then
       try_saving(path)
    end

@@ -25,39 +25,53 @@ end
 ---@field batches fun(): any[]?
 ---@field totals grain.Totals
 ---@field group integer how many batches `run` takes at once
----@field run fun(batches: any[][]): any[][], any gives the loss, output and target of each
----@field after fun(loss: number, extra: any): any ends the pass by returning true
+---@field run grain.Update
+---@field after fun(loss: number, extra: any, has_ended: boolean): any ends the pass by returning true
 
---- How many batches come next, and those of which this rank has a part.
 ---@param pass grain.Pass
----@return integer?, any[][]
+---@return any[][]?
 local function next_group(pass)
-   local count, group = 0, {}
+   local group = {}
    for batch in pass.batches do
-      count, group[#group + 1] = count + 1, batch[1] ~= nil and batch or nil
-      if count == pass.group then
+      group[#group + 1] = batch
+      if #group == pass.group then
          break
       end
    end
-   return count > 0 and count or nil, group
+   return group[1] and group
+end
+
+--- Runs the batches of a group of which this rank has a part. Returns the loss summed over the samples of
+--- all ranks, how many those are, and the second result of `run`.
+---@param pass grain.Pass
+---@param group any[][]
+---@return number, integer, any
+local function run_group(pass, group)
+   local all_weights, samples = pass.team:weigh(group)
+   local batches, weights, shares = {}, {}, {}
+   for i, batch in ipairs(group) do
+      if batch[1] ~= nil then
+         local at = #batches + 1
+         batches[at], weights[at], shares[at] = batch, all_weights[i], all_weights[i] / samples
+      end
+   end
+   local loss, results, extra = 0, pass.run(batches, shares)
+   for i, result in ipairs(results) do
+      loss = loss + weights[i] * result[1]:item()
+      pass.totals:measure(result[2], result[3], step.samples(batches[i]))
+   end
+   return pass.team:combine("sum", loss), samples, extra
 end
 
 --- Adds what is left of a pass to its totals.
 ---@param pass grain.Pass
 function epoch.run(pass)
    local totals = pass.totals
-   for count, batches in next_group, pass do
-      local results, extra = pass.run(batches)
-      local loss, samples = 0, 0
-      for i, result in ipairs(results) do
-         local size = step.samples(batches[i])
-         loss, samples = loss + size * result[1]:item(), samples + size
-         totals:measure(result[2], result[3], size)
-      end
-      loss, samples = pass.team:combine("sum", loss, samples)
-      totals.batches, totals.samples = totals.batches + count, totals.samples + samples
+   for group in next_group, pass do
+      local loss, samples, extra = run_group(pass, group)
+      totals.batches, totals.samples = totals.batches + #group, totals.samples + samples
       totals.loss = totals.loss + loss
-      if pass.after(loss / samples, extra) then
+      if pass.after(loss / samples, extra, #group < pass.group) then
          break
       end
    end

@@ -60,7 +60,7 @@ end
 ---@field model grain.Chain
 ---@field given table the options
 ---@field team grain.Team
----@field update fun(batches: any[][]): any[][], grain.Tensor?
+---@field update grain.Update
 ---@field progress grain.Progress
 ---@field columns string[] of the history: the losses, and the metrics that are numbers...
 ---@field matrices string[] ...and the other metrics
@@ -68,7 +68,7 @@ end
 ---@field history table<string, any>[]
 ---@field pass? grain.EpochUnderWay
 ---@field steps integer updates so far, in all epochs
----@field settings? string for the checkpoint
+---@field continuity? grain.Continuity with a checkpoint
 ---@field stopped? boolean
 ---@field signal? string one that ends the training, once the checkpoint is saved
 
@@ -94,10 +94,11 @@ end
 ---@param t grain.Training
 ---@param loss number
 ---@param norm? grain.Tensor
+---@param has_ended boolean whether the loader has, which then keeps no place
 ---@return boolean
-local function after_update(t, loss, norm)
+local function after_update(t, loss, norm, has_ended)
    local given, lr, totals = t.given, t.given.optimizer.lr, t.pass.totals
-   t.steps = t.steps + 1
+   t.steps, t.pass.trained = t.steps + 1, has_ended
    if loss ~= loss or math.abs(loss) == math.huge then
       errors.raise(
          "fit: the loss is %s at batch %d of epoch %d; check the data, lower the learning rate (now %g) "
@@ -243,12 +244,16 @@ local function resume(t)
    if given.checkpoint and require("grain.train.checkpoint").resume(t) then
       local place = t.pass and ("batch %d of epoch %d"):format(t.pass.totals.batches, #t.history + 1)
       announce(t, "resuming from %s, after %s", given.checkpoint, place or ("epoch " .. #t.history))
+      for _, doubt in ipairs(t.continuity:doubts(t)) do
+         announce(t, "warning: %s", doubt)
+      end
    end
    options.check_schedule(given, #t.history, t.pass and t.pass.totals.batches or 0)
 end
 
 ---@param t grain.Training
 local function run_epochs(t)
+   t.team:agree(t)
    resume(t)
    local given, logged = t.given, { "epoch", unpack(t.columns) }
    logged[#logged + 1] = "seconds"
@@ -322,6 +327,9 @@ local function fit(model, given)
       ok, problem = pcall(t.team.work, t.team, run_epochs, t)
    end
    t.progress:clear()
+   if t.continuity and t.steps > 0 then
+      t.continuity:leave(t)
+   end
    errors.propagate(ok, problem)
    if t.signal then
       announce(t, "saved %s after step %d", t.given.checkpoint, t.steps)

@@ -2,6 +2,7 @@
 
 local check = require "grain.check"
 local errors = require "grain.errors"
+local loaders = require "grain.data.loader"
 local measures_of = require "grain.train.measures"
 local members = require "grain.chain.members"
 local optimizer = require "grain.optim.optimizer"
@@ -120,8 +121,9 @@ function options.of_fit(model, given)
    elseif given.checkpoint_every and not given.checkpoint then
       errors.raise("fit: 'checkpoint_every' needs 'checkpoint', the file to save")
    end
-   local meta = getmetatable(given.data)
-   given.keeps_place = type(meta) == "table" and meta.__state ~= nil
+   -- Validation or a callback may go over the same loader, and must not move the place that is saved.
+   local own = given.checkpoint and loaders.fork(given.data)
+   given.data, given.keeps_place = own or given.data, own ~= nil
    given.interval = given.schedule and interval_of(given)
    return given
 end

@@ -4,6 +4,7 @@
 local Stored = require "grain.stored"
 local check = require "grain.check"
 local errors = require "grain.errors"
+local freezing = require "grain.train.freezing"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
@@ -46,8 +47,9 @@ end
 
 --- One line for each setting: its name, " = " and its value.
 ---@param t grain.Training
+---@param more? table<string, any> further settings
 ---@return string
-function setup.describe(t)
+function setup.describe(t, more)
    local model, given, stopping, lines = t.model, t.given, t.stopping, {}
    local function add(name, value)
       lines[#lines + 1] = value ~= nil and ("%s = %s"):format(name, Stored.text_of(value)):gsub("\n", " ")
@@ -65,6 +67,8 @@ function setup.describe(t)
    for _, name in ipairs(check.names(settings)) do
       add("the optimizer's " .. name, settings[name])
    end
+   local frozen = freezing.pack(t).parameters
+   add("the list of the optimizer's frozen parameters", frozen ~= "" and frozen or nil)
    for _, name in ipairs({ "accumulate", "clip_norm", "precision" }) do
       add(name, given[name])
    end
@@ -79,6 +83,9 @@ function setup.describe(t)
       given.validation and (options.batches(given.validation) or "unknown")
    )
    add("early_stopping", stopping and optimizer.describe("", stopping.options))
+   for _, name in ipairs(check.names(more or {})) do
+      add(name, (more or {})[name])
+   end
    return table.concat(lines, "\n")
 end
 
@@ -92,16 +99,23 @@ local function parse(text)
    return values
 end
 
---- Raises for a setting that is neither as it was when training began, nor as it was last saved. The
---- second is how schedules and callbacks have left it, if the same objects are trained again.
+--- The first setting that is in `now` as it is in none of the others: its name, its value in the first
+--- of those, and its value now.
 ---@param now string
----@param first string
----@param last string
-function setup.compare(now, first, last)
-   local wanted, began, ended = parse(now), parse(first), parse(last)
-   for _, name in ipairs(check.names(check.merge(began, wanted))) do
-      if wanted[name] ~= began[name] and wanted[name] ~= ended[name] then
-         errors.raise("%s was %s, and is now %s", name, began[name] or "absent", wanted[name] or "absent")
+---@param ... string
+---@return string? name, string? other, string? own
+function setup.difference(now, ...)
+   local wanted, others = parse(now), {}
+   for i, text in ipairs({ ... }) do
+      others[i] = parse(text)
+   end
+   for _, name in ipairs(check.names(check.merge(others[1], wanted))) do
+      local is_known = false
+      for _, other in ipairs(others) do
+         is_known = is_known or other[name] == wanted[name]
+      end
+      if not is_known then
+         return name, others[1][name] or "absent", wanted[name] or "absent"
       end
    end
 end

@@ -69,32 +69,26 @@ function step.forward(who, model, given)
    end
 end
 
---- The samples in a list of batches.
----@param batches any[][]
----@return integer
-function step.all_samples(batches)
-   local total = 0
-   for _, batch in ipairs(batches) do
-      total = total + step.samples(batch)
-   end
-   return total
-end
+--- Makes one update from some batches, whose losses count by their shares. Returns what `forward` gave for
+--- each, and the norm of the gradients if it clips them.
+---@alias grain.Update fun(batches: any[][], shares: number[]): any[][], grain.Tensor?
 
---- Computes the gradients anew, weighting each batch by its share of `total` samples. Returns what
---- `forward` gave for each.
+--- Computes the gradients anew. Returns what `forward` gave for each batch.
 ---@param forward fun(batch: any[]): any[]
 ---@param opt grain.Optimizer
 ---@param batches any[][]
----@param total integer
+---@param shares number[]|grain.Tensor what to multiply each one's loss by
 ---@param before_last? fun() is called just before the last backward pass
 ---@return any[][]
-function step.backpropagate(forward, opt, batches, total, before_last)
+function step.backpropagate(forward, opt, batches, shares, before_last)
    local results = {}
    opt:zero_grad()
    for i, batch in ipairs(batches) do
       results[i] = forward(batch)
-      local share = step.samples(batch) / total
-      local loss = (share < 1 and results[i][1] * share) or results[i][1]
+      local loss, share = results[i][1], shares[i]
+      if share ~= 1 then
+         loss = loss * (handles.is_tensor(share) and share:to(loss.device) or share)
+      end
       if before_last and i == #batches then
          before_last()
       end
@@ -104,7 +98,7 @@ function step.backpropagate(forward, opt, batches, total, before_last)
    return results
 end
 
---- Compiles a function of a list of batches and a number, if the options ask for that.
+--- Compiles a function of batches and their shares, if the options ask for that.
 ---@param model grain.Chain
 ---@param given table
 ---@param fn function
@@ -113,17 +107,15 @@ function step.compiled(model, given, fn)
    local replay = given.compile and require("grain.compile").compile(fn)
    -- `compile` watches its arguments, but not what grain's own functions hold.
    return not replay and fn
-      or function(batches, number)
-         return replay(batches, number or 0, model, given.step or given.loss)
+      or function(batches, shares)
+         return replay(batches, shares, model, given.step or given.loss)
       end
 end
 
---- The function that makes one update from a list of batches. It returns what `forward` gave for each,
---- and the norm of the gradients if it clips them.
 ---@param given table the options
----@param differentiate fun(batches: any[][]): any[][], integer also gives the total that it weighted by
+---@param differentiate fun(batches: any[][], shares: number[]): any[][]
 ---@param whole_loss fun(loss: any): grain.Tensor from the part that these batches have in it
----@return fun(batches: any[][]): any[][], grain.Tensor?
+---@return grain.Update
 function step.optimize(given, differentiate, whole_loss)
    local opt = given.optimizer
    local function clip_gradients()
@@ -131,20 +123,20 @@ function step.optimize(given, differentiate, whole_loss)
    end
 
    if not optimizer.needs_closure(opt) then
-      return function(batches)
-         local results, norm = differentiate(batches), clip_gradients()
+      return function(batches, shares)
+         local results, norm = differentiate(batches, shares), clip_gradients()
          opt:step()
          return results, norm
       end
    end
 
-   return function(batches)
+   return function(batches, shares)
       local first, first_norm
       opt:step(function()
-         local results, total = differentiate(batches)
+         local results = differentiate(batches, shares)
          local loss, norm = 0, clip_gradients()
          for i, result in ipairs(results) do
-            loss = result[1] * (step.samples(batches[i]) / total) + loss
+            loss = result[1] * shares[i] + loss
          end
          first, first_norm = first or results, first_norm or norm
          return (whole_loss(loss))
@@ -153,15 +145,14 @@ function step.optimize(given, differentiate, whole_loss)
    end
 end
 
---- That function, for one process.
+--- The update of one process.
 ---@param model grain.Chain
 ---@param given table the options
----@return fun(batches: any[][]): any[][], grain.Tensor?
+---@return grain.Update
 function step.update(model, given)
    local forward = step.forward("fit", model, given)
-   local function differentiate(batches)
-      local total = step.all_samples(batches)
-      return step.backpropagate(forward, given.optimizer, batches, total), total
+   local function differentiate(batches, shares)
+      return (step.backpropagate(forward, given.optimizer, batches, shares))
    end
    return (step.compiled(model, given, step.optimize(given, differentiate, autograd.detach)))
 end

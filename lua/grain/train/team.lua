@@ -35,6 +35,11 @@ function Team.work(_, fn, ...)
    fn(...)
 end
 
+--- Raises unless all ranks have the same settings.
+---@param _ grain.Team
+---@param _t grain.Training
+function Team.agree(_, _t) end
+
 --- Starts a pass over this rank's part of each batch. One of which it has no part is an empty list.
 ---@param _ grain.Team
 ---@param data grain.Loader
@@ -43,8 +48,21 @@ function Team.batches(_, data)
    return (epoch.batches(data:batches()))
 end
 
---- The function that makes one update from a list of such batches.
----@return fun(batches: any[][]): any[][], grain.Tensor?
+--- For each of some such batches, the number of samples that its loss stands for; and the samples that all
+--- ranks have in them.
+---@param _ grain.Team
+---@param batches any[][]
+---@return number[] weights, integer samples
+function Team.weigh(_, batches)
+   local weights, samples = {}, 0
+   for i, batch in ipairs(batches) do
+      weights[i] = step.samples(batch)
+      samples = samples + weights[i]
+   end
+   return weights, samples
+end
+
+---@return grain.Update
 function Team:update()
    return (step.update(self.model, self.given))
 end
