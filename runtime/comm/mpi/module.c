@@ -32,6 +32,8 @@ typedef struct split {
     int request;        /* its place in `started` */
     char *received;     /* kept for the next reduction in this place */
     size_t capacity;
+    int *layout; /* kept too: for each rank a count, which is 0 for this one; then a place for each
+                  */
 } split;
 
 static struct {
@@ -83,13 +85,20 @@ static void scatter(gr_message chunk) {
         s->received = aligned_alloc(ALIGNMENT, (size_t)gr_round_up((int64_t)bytes, ALIGNMENT));
         s->capacity = s->received ? bytes : 0;
     }
-    job.broken = !GR_REQUIRE(s->received, "out of memory, for %zu bytes to receive", bytes);
+    if (!s->layout) s->layout = calloc(2 * (size_t)job.size, sizeof *s->layout);
+    job.broken =
+        !GR_REQUIRE(s->received && s->layout, "out of memory, for %zu bytes to receive", bytes);
     if (job.broken) return;
     s->message = chunk;
     s->request = job.n_started++;
     job.n_splits++;
-    succeeded(MPI_Ialltoall(chunk.data, (int)chunk.count, type_of(&chunk), s->received,
-                            (int)chunk.count, type_of(&chunk), job.data, &job.started[s->request]));
+    int *counts = s->layout, *places = counts + job.size;
+    for (int rank = 0; rank < job.size; rank++) {
+        counts[rank] = rank == job.rank ? 0 : (int)chunk.count;
+        places[rank] = rank * (int)chunk.count;
+    }
+    succeeded(MPI_Ialltoallv(chunk.data, counts, places, type_of(&chunk), s->received, counts,
+                             places, type_of(&chunk), job.data, &job.started[s->request]));
 }
 
 static MPI_Request *next_to_combine(void) {
