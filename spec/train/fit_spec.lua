@@ -364,7 +364,7 @@ describe("fit's log", function()
       assert.raises(
          "cannot write the log",
          fit,
-         { log = system.folder() .. "/missing/log.csv", on_step = error }
+         { log = system.write(system.folder() .. "/file", "") .. "/log.csv", on_step = error }
       )
    end)
 end)
