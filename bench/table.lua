@@ -63,7 +63,7 @@ end
 local function print_tables(rows)
    print_table(
       rows,
-      "ms",
+      "ms a step",
       function(figures)
          return report.milliseconds(figures.seconds)
       end,

@@ -82,6 +82,17 @@ describe("#kernels the vector form of", function()
       end
    end)
 
+   it("bfloat16 arithmetic rounds as float32's does when it is converted", function()
+      for _, op in ipairs({ grain.add, grain.sub, grain.mul, grain.div }) do
+         for _, count in ipairs({ 0, 9, 28, 40001 }) do
+            grain.set_threads(random(1, 3))
+            local a = grain.cat({ grain.tensor({ INF, NAN, 3e38, 0 }), grain.randn(count) }):to("bfloat16")
+            local b = grain.cat({ grain.tensor({ INF, 1, 3e38, 0 }), grain.randn(count) }):to("bfloat16")
+            assert.close(op(a:to("float32"), b):to("bfloat16"), op(a, b), 0)
+         end
+      end
+   end)
+
    it("group norm serves channels first and last, to the second derivative", function()
       for case = 1, 40 do
          local groups = layouts.pick({ 1, 2, 5, 23 })

@@ -50,17 +50,17 @@ static void map_part(void *context, gr_part part) {
 }
 
 /* Whether every operand is one dense array, which needs no tile. */
-static bool is_plain(const job *j) {
+static bool is_plain(const job *j, gr_dtype dtype) {
     bool plain = j->loop.rank == 1;
     for (int i = 0; i < j->loop.operands; i++)
-        plain &= j->dtypes[i] == j->compute && j->loop.step[0][i] == gr_dtype_size(j->compute);
+        plain &= j->dtypes[i] == dtype && j->loop.step[0][i] == gr_dtype_size(dtype);
     return plain;
 }
 
 static void plain_part(void *context, gr_part part) {
     const job *j = context;
     gr_range share = gr_share(j->loop.count, 4L * LANES, part);
-    int64_t skip = share.begin * gr_dtype_size(j->compute);
+    int64_t skip = share.begin * j->loop.step[0][0];
     const void *in[GR_LOOP_OPERANDS];
     for (int i = 1; i < j->loop.operands; i++) in[i - 1] = j->loop.data[i] + skip;
     j->span(j->loop.data[0] + skip, in, share.end - share.begin, j->constants);
@@ -79,6 +79,7 @@ typedef struct formula {
     int cost; /* in passes over a float */
     bool has_constants;
     rows_fn *rows;
+    span_fn *halves; /* for arrays of bfloat16 */
 } formula;
 
 static void map(const gr_launch *k) {
@@ -91,7 +92,8 @@ static void map(const gr_launch *k) {
     for (int i = 0; i < k->n_in; i++) operands[i + 1] = k->in[i];
     for (int i = 0; i <= k->n_in; i++) j.dtypes[i] = operands[i]->dtype;
     gr_loop_over(&j.loop, operands, k->n_in + 1);
-    bool plain = is_plain(&j);
+    bool halves = f->halves && is_plain(&j, GR_BFLOAT16), plain = halves || is_plain(&j, j.compute);
+    if (halves) j.span = f->halves;
     j.rows = f->rows && suits_rows(&j) ? f->rows : NULL;
     if (!plain) j.blocks = gr_cut_loop(&j.loop, j.rows ? 2 * GR_TILE_SIDE : GR_TILE_SIDE);
     gr_parallel(gr_parts(k, j.loop.count * f->cost), plain ? plain_part : map_part, &j);
@@ -153,11 +155,41 @@ static void clamp_span(void *out, const void *const *in, int64_t count, gr_const
 GR_CPU_KERNEL(clamp, GR_ONLY(GR_FLOAT32), map, .tuned = true,
               .data = &(const formula){clamp_span, 1});
 
-/* ---- Plain arithmetic, whose cost a tile filled with each row's value would double ---- */
+/* ---- Plain arithmetic, which is so cheap that going through tiles would double its cost ---- */
+
+GR_INLINE vec apply(char op, vec a, vec b) {
+    return op == '+' ? a + b : op == '-' ? a - b : op == '*' ? a * b : a / b;
+}
+
+/* Each lane holds two bfloat16s, and either is a float once it is alone in the upper half. */
+typedef uint32_t pairs __attribute__((vector_size(sizeof(vec))));
+
+/* As gr_to_bfloat16, into the upper half. */
+GR_INLINE pairs rounded(vec x) {
+    pairs bits = (pairs)vec_where(x == x, x, vec_of(NAN));
+    return bits + 0x7fff + (bits >> 16 & 1);
+}
+
+GR_INLINE void combine_pairs(char op, char *y, const char *as, const char *bs, size_t bytes) {
+    pairs a = {0}, b = {0};
+    memcpy(&a, as, bytes);
+    memcpy(&b, bs, bytes);
+    pairs low = rounded(apply(op, (vec)(a << 16), (vec)(b << 16)));
+    pairs high = rounded(apply(op, (vec)(a & 0xffff0000), (vec)(b & 0xffff0000)));
+    pairs both = low >> 16 | (high & 0xffff0000);
+    memcpy(y, &both, bytes);
+}
+
+GR_INLINE void combine_halves(char op, char *y, const char *a, const char *b, size_t bytes) {
+    size_t at = 0;
+    for (; at + sizeof(vec) <= bytes; at += sizeof(vec))
+        combine_pairs(op, y + at, a + at, b + at, sizeof(vec));
+    if (at < bytes) combine_pairs(op, y + at, a + at, b + at, bytes % sizeof(vec));
+}
 
 GR_INLINE void combine(char op, bool swapped, float *y, const float *x, vec value, int64_t left) {
     vec a = swapped ? value : vec_load_upto(x, left), b = swapped ? vec_load_upto(x, left) : value;
-    vec_store_upto(y, op == '+' ? a + b : op == '-' ? a - b : op == '*' ? a * b : a / b, left);
+    vec_store_upto(y, apply(op, a, b), left);
 }
 
 /* A first ragged vector aligns the stores of the others. */
@@ -176,18 +208,23 @@ GR_INLINE void combine_rows(char op, bool swapped, const gr_loop *loop, const gr
     }
 }
 
-#define BY_ROWS(name, op)                                                                          \
+#define ARITHMETIC(name, op)                                                                       \
     static void name##_rows(const gr_loop *loop, const gr_block *block) {                          \
         if (loop->step[0][1] == 0) combine_rows(op, true, loop, block);                            \
         else combine_rows(op, false, loop, block);                                                 \
     }                                                                                              \
-    GR_CPU_KERNEL_AS(name##_by_rows, name, GR_ONLY(GR_FLOAT32), map, only_unscaled, .tuned = true, \
-                     .data = &(const formula){name##_f32_span, 1, false, name##_rows})
+    static void name##_halves(void *out, const void *const *in, int64_t count,                     \
+                              __attribute__((unused)) gr_constants k) {                            \
+        combine_halves(op, out, in[0], in[1], 2 * (size_t)count);                                  \
+    }                                                                                              \
+    GR_CPU_KERNEL_AS(                                                                              \
+        name##_arithmetic, name, GR_ONLY(GR_FLOAT32), map, only_unscaled, .tuned = true,           \
+        .data = &(const formula){name##_f32_span, 1, false, name##_rows, name##_halves})
 
-BY_ROWS(add, '+');
-BY_ROWS(sub, '-');
-BY_ROWS(mul, '*');
-BY_ROWS(div, '/');
+ARITHMETIC(add, '+');
+ARITHMETIC(sub, '-');
+ARITHMETIC(mul, '*');
+ARITHMETIC(div, '/');
 
 /* ---- The float32 formulas that do call it, again on vectors ---- */
 
