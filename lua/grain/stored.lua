@@ -97,7 +97,7 @@ function Stored.text_of(value)
    end
    local items = {}
    for i, item in ipairs(value) do
-      items[i] = Stored.text_of(item)
+      items[i] = tostring(item)
    end
    return "{ " .. table.concat(items, ", ") .. " }"
 end
