@@ -292,6 +292,17 @@ describe("a checkpoint", function()
       assert.matches("after batch 1 of epoch 2", table.concat(said))
    end)
 
+   it("holds no more items after more epochs, and keeps what a callback adds to a row", function()
+      local function note(row)
+         row.note = row.epoch == 2 and "second" or nil
+      end
+      grain.fit(make({ checkpoint = path, on_epoch = note }))
+      local items = #grain.inspect(path)
+      local history = grain.fit(make({ checkpoint = path, epochs = 6 }))
+      assert.equal(items, #grain.inspect(path))
+      assert.same({ 6, 2, "second" }, { #history, history[2].epoch, history[2].note })
+   end)
+
    it("is an ordinary file", function()
       local model = make({})
       local trained, options = make({ checkpoint = path })

@@ -45,17 +45,48 @@ local function part_of(t, get, prepare)
    })
 end
 
+--- The history as a file holds it: a vector for each column of numbers, so that a save stays quick after
+--- thousands of epochs; and by epoch the rest, which is confusion matrices and what callbacks added.
+---@param t grain.Training
+---@return table
+local function plain_history(t)
+   local names, columns, rest = { "epoch", "seconds", unpack(t.columns) }, {}, {}
+   for i, row in ipairs(t.history) do
+      row = check.merge(row)
+      for _, name in ipairs(names) do
+         row[name] = nil
+      end
+      rest[i] = next(row) ~= nil and row or nil
+   end
+   for _, name in ipairs(names) do
+      columns[name] = native.from_values({ #t.history }, #t.history, "float64", function(values)
+         for i, row in ipairs(t.history) do
+            values[i - 1] = tonumber(row[name]) or 0 / 0
+         end
+      end)
+   end
+   return { columns = columns, rest = rest }
+end
+
 ---@param t grain.Training
 ---@param stored grain.Stored
----@return table
-local function read_row(t, stored)
-   for _, column in ipairs({ "epoch", "seconds", unpack(t.columns) }) do
-      stored:number(column)
+---@return table[]
+local function read_history(t, stored)
+   local columns, rest, history = stored:part("columns"), stored:part("rest"), {}
+   local like =
+      { shape = { columns:value("epoch", check.tensor()):numel() }, dtype = "float64", device = "cpu" }
+   for _, name in ipairs({ "epoch", "seconds", unpack(t.columns) }) do
+      for i, value in ipairs(columns:tensor(name, like):totable()) do
+         history[i] = history[i] or rest:has(i) and rest:part(i).content or {}
+         history[i][name] = value
+      end
    end
-   for _, column in ipairs(t.matrices) do
-      stored.content[column] = confusion.read_matrix(stored:part(column))
+   for i, row in ipairs(history) do
+      for _, name in ipairs(t.matrices) do
+         row[name] = confusion.read_matrix(rest:part(i):part(name))
+      end
    end
-   return stored.content
+   return history
 end
 
 ---@param t grain.Training
@@ -64,7 +95,7 @@ local function get_training(t)
    return check.merge(t.continuity:pack(t), {
       frozen = freezing.pack(t),
       steps = t.steps,
-      history = t.history,
+      history = plain_history(t),
       stopping = t.stopping and t.stopping:pack(),
    })
 end
@@ -73,11 +104,9 @@ end
 ---@param content any
 ---@return fun()
 local function prepare_training(t, content)
-   local stored, history = Stored.open(content, "a training", "history"), {}
+   local stored = Stored.open(content, "a training", "history")
    local continuity, steps = t.continuity:unpack(t, stored), stored:value("steps", check.whole())
-   for i, row in ipairs(stored:parts("history")) do
-      history[i] = read_row(t, row)
-   end
+   local history = read_history(t, stored:part("history"))
    local stopping = t.stopping and t.stopping:unpack(stored:part("stopping"))
    local freeze = stored:has("frozen") and freezing.prepare(t, stored:part("frozen"))
    return function()
