@@ -8,7 +8,7 @@ end
 return {
    title = "Data",
    holds = "Loaders, CSV, text, images and published data sets",
-   guide = "training.md",
+   guide = "data.md",
    {
       of = "grain.data",
       text = "Loaders, file readers and data sets.",
@@ -27,7 +27,7 @@ return {
             'local file = assert(io.open("a.txt", "w"))\nfile:write("abc")\nfile:close()\ndata.read_bytes("a.txt")',
             guide = "csv.md",
          },
-         Vocabulary = { 'data.Vocabulary("hello"):tokens()', guide = "sequences.md" },
+         Vocabulary = { 'data.Vocabulary("hello"):tokens()', guide = "data.md" },
       },
    },
    {
@@ -66,7 +66,7 @@ return {
    {
       class = "Vocabulary",
       sample = "vocabulary",
-      guide = "sequences.md",
+      guide = "data.md",
       text = "What `data.Vocabulary` gives: an id, from 0, for each token.",
       entries = {
          size = { "vocabulary:size()", text = "The number of tokens." },
