@@ -43,6 +43,15 @@ GR_INLINE square square_at(place at, int side, const int64_t *size, int64_t chan
 GR_INLINE bool has(square s, int i, int j) { return (s.rows >> i & 1) && (s.columns >> j & 1); }
 GR_INLINE int64_t offset(square s, int i, int j) { return s.corner + i * s.down + j * s.across; }
 
+/* Asks for the pixels that the next row of tiles will add, from row and column `first` of its
+ * square. Memory then works while the products do, which matters once images outgrow the caches. */
+GR_INLINE void look_ahead(const float *x, square s, int first, int64_t c) {
+    if (c % LINE != 0 || !x) return;
+    x += offset(s, first, first) + c + TILE * s.down;
+    UNROLLED for (int i = 0; i < TILE; i++) UNROLLED for (int j = 0; j < TILE; j++)
+        __builtin_prefetch(x + i * s.down + j * s.across, 0, 2);
+}
+
 /* ---- To the points ---- */
 
 GR_INLINE void to_points(axis_fn *along, int side, const float *x, square s, int64_t left,
@@ -73,6 +82,7 @@ void gr_transform_patches(const gr_winograd *w, const float *x, gr_range tiles, 
         square s = square_at(corner, PATCH, w->in, w->channels);
         for (int64_t c = channels.begin; c < channels.end; c += LANES) {
             float *points = to.at + gr_block_column(c - channels.begin);
+            look_ahead(x, s, PATCH - TILE, c);
             if (c + LANES <= channels.end) whole_patch(x + c, &s, points);
             else ragged_patch(x + c, &s, channels.end - c, points);
         }
@@ -89,6 +99,7 @@ void gr_transform_tiles(const gr_winograd *w, const float *g, gr_range tiles, gr
             int64_t column = c - columns.begin, panel = column & -PANEL;
             float *points =
                 to + panel * depth + row * gr_min(PANEL, width - panel) + column - panel;
+            look_ahead(g, s, 0, c);
             if (c + LANES <= columns.end) whole_tile(g + c, &s, points);
             else ragged_tile(g + c, &s, columns.end - c, points);
         }
@@ -132,6 +143,9 @@ bool gr_write_tiles(const gr_winograd *w, gr_block from, gr_range tiles, gr_rang
         square s = square_at(at, TILE, w->out, w->columns);
         for (int64_t c = columns.begin; c < columns.end; c += LANES) {
             const float *points = from.at + gr_block_column(c - columns.begin);
+            look_ahead(r.y, s, 0, c);
+            look_ahead(r.epilogue.addend, s, 0, c);
+            look_ahead(r.epilogue.gate, s, 0, c);
             corners += c + LANES <= columns.end ? whole_result(points, &r, &s, c)
                                                 : ragged_result(points, &r, &s, c, columns.end - c);
         }
