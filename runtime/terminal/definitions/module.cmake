@@ -1,2 +1,0 @@
-# The interface's LuaCATS definitions, for editors.
-install(DIRECTORY definitions DESTINATION ${LUADIR}/grain)
