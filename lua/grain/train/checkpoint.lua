@@ -61,7 +61,7 @@ local function plain_history(t)
    for _, name in ipairs(names) do
       columns[name] = native.from_values({ #t.history }, #t.history, "float64", function(values)
          for i, row in ipairs(t.history) do
-            values[i - 1] = tonumber(row[name]) or 0 / 0
+            values[i - 1] = tonumber(row[name]) or (0 / 0)
          end
       end)
    end
