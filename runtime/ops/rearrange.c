@@ -80,22 +80,40 @@ GR_OP(roll,
 
 /* ---- Repeats ---- */
 
+static bool check_times(const gr_tensor *x, int axis, int64_t times) {
+    return GR_REQUIRE(times >= 0 && (double)times * (double)x->shape[axis] < 0x1p53,
+                      "cannot repeat axis %lld of shape %s %lld times", gr_shown(axis),
+                      gr_shape_text(x), (long long)times);
+}
+
 /* Makes `axis` longer by repeating each block of the axes from `block` on. */
 static gr_tensor *repeated(gr_tensor *x, int axis, int block, int64_t times) {
     if (times == 1 || gr_failed()) return x;
-    if (times < 0 || (double)times * (double)x->shape[axis] >= 0x1p53)
-        return gr_fail("cannot repeat axis %lld of shape %s %lld times", gr_shown(axis),
-                       gr_shape_text(x), (long long)times);
+    if (!check_times(x, axis, times)) return gr_poison();
     gr_ints shape = gr_shape(x);
     shape.at[axis] *= times;
     return gr_reshape(
         gr_contiguous(gr_expand(gr_three_axes(x, block, block), GR_INTS(-1, times, -1))), shape);
 }
 
+/* One copy of a view that has an axis of repeats before each of its own. */
+static gr_tensor *tiled_at_once(gr_tensor *x, gr_ints reps) {
+    gr_ints shape = gr_shape(x), single = {0}, many = {0};
+    for (int axis = 0, i = reps.count - x->rank; axis < x->rank; axis++, i++) {
+        int64_t times = i < 0 ? 1 : reps.at[i];
+        if (!check_times(x, axis, times)) return gr_poison();
+        gr_ints_push(&single, 1), gr_ints_push(&single, x->shape[axis]);
+        gr_ints_push(&many, times), gr_ints_push(&many, x->shape[axis]);
+        shape.at[axis] *= times;
+    }
+    return gr_reshape(gr_contiguous(gr_expand(gr_reshape(x, single), many)), shape);
+}
+
 static void tile_decompose(gr_call *c) {
     gr_ints reps = ((const rearrange_attrs *)c->attrs)->reps;
     gr_tensor *x = c->in[0];
     for (int missing = reps.count - x->rank; missing > 0; missing--) x = gr_unsqueeze(x, 0);
+    if (2 * x->rank <= GR_MAX_RANK) return return_copy(c, tiled_at_once(x, reps));
     for (int i = 1; i <= reps.count; i++)
         x = repeated(x, x->rank - i, x->rank - i, reps.at[reps.count - i]);
     return_copy(c, x);

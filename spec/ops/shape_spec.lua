@@ -3,6 +3,13 @@
 local grain = require "grain"
 local refusals = require "spec.support.refusals"
 
+describe("tile", function()
+   it("gives the same at any rank", function()
+      local x = grain.arange(0, 6):view(2, 3)
+      assert.close(x:tile(2, 3):flatten(), x:view(1, 1, 1, 1, 1, 2, 3):tile(2, 3):flatten(), 0)
+   end)
+end)
+
 describe("resize_", function()
    it("keeps the tensor and its leading elements, and fills the rest with zeros", function()
       local x = grain.arange(1, 7):view(2, 3):t()
