@@ -25,9 +25,8 @@ static void fetch_from_gzip(gr_source *source, void *data, int64_t bytes) {
     for (int64_t done = 0, got; done < bytes && !gr_failed(); done += got) {
         got =
             gzread(source->handle, (char *)data + done, (unsigned)gr_min(bytes - done, READ_BYTES));
-        if (got > 0) continue;
-        check_stream(source->handle);
-        gr_fail("it is cut short");
+        check_stream(source->handle); /* every time, since the next call may clear the error */
+        if (got <= 0) gr_fail("it is cut short");
     }
 }
 
