@@ -49,8 +49,9 @@ static gr_event *next_event(void) {
 
 /* An expanded axis holds one element, however long it is. */
 static double bytes_in(const gr_view *x) {
-    double bytes = x && !x->is_number ? (double)gr_dtype_size(x->dtype) : 0;
-    for (int i = 0; bytes > 0 && i < x->rank; i++)
+    if (!x || x->is_number) return 0;
+    double bytes = (double)gr_dtype_size(x->dtype);
+    for (int i = 0; i < x->rank; i++)
         if (x->stride[i] != 0 || x->shape[i] == 0) bytes *= (double)x->shape[i];
     return bytes;
 }

@@ -67,7 +67,7 @@ GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
     }
 
     const int64_t *at = p->a_depths, *end = at + p->depth, step = (int64_t)t.vectors * LANES;
-    if (t.pairs) { /* unrolled, these would spill */
+    if (t.pairs) { /* NOLINT(bugprone-branch-clone): unrolled, these would spill */
         for (; at < end; at++, b += step) multiply_step(t, a, *at, b, sums);
     } else {
 #pragma GCC unroll 2

@@ -70,7 +70,7 @@ static void transform_filters(const gr_winograd *w, gr_range channels, gr_range 
     /* Forward, a column's filters are one run, and several can be transposed together. */
     int64_t together = w->reversed ? 1 : TOGETHER, tap_step = w->reversed ? -width : width;
     const float *weight = (const float *)w->k->in[1]->data + columns.begin * column_step;
-    _Alignas(vec) float taps[TOGETHER * TAPS * TAPS * PANEL];
+    _Alignas(vec) float taps[PANEL * TOGETHER * TAPS * TAPS];
     for (; channels.begin < channels.end; channels.begin += together) {
         int64_t some = gr_min(together, channels.end - channels.begin);
         gr_pack(taps, weight + channels.begin * channel_step, 1, column_step, some * TAPS * TAPS,
