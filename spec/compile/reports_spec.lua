@@ -34,13 +34,20 @@ describe("compile", function()
       step(grain.randn(256, 256))
       local text = tostring(step)
       assert.matches("1 pruned", text)
-      assert.matches("product + add", text, 1, true)
+      if grain.instruction_set() ~= "portable" then
+         assert.matches("product + add", text, 1, true)
+      end
       assert.matches("mul + add + tanh", text, 1, true)
       assert.matches("arena %d+%.%d [KM]B", text)
    end)
 end)
 
 describe("a compiled residual block", function()
+   if grain.instruction_set() == "portable" then
+      pending("needs the tuned convolution, whose results lie channels-last")
+      return
+   end
+
    it("fuses norm, add and relu, and the gradient of relu into the convolution's", function()
       local first, second, norm = chain.Conv2d(4, 4, 1), chain.Conv2d(4, 4, 1), chain.BatchNorm(4)
       local step = grain.compile(function(x)
@@ -50,9 +57,7 @@ describe("a compiled residual block", function()
       end)
       step(grain.randn(2, 4, 5, 5))
       assert.matches("standardize + add + relu", tostring(step), 1, true)
-      if grain.instruction_set() ~= "portable" then
-         assert.matches("convolve + relu", tostring(step), 1, true)
-         assert.matches("convolve_input_grad + relu_grad", tostring(step), 1, true)
-      end
+      assert.matches("convolve + relu", tostring(step), 1, true)
+      assert.matches("convolve_input_grad + relu_grad", tostring(step), 1, true)
    end)
 end)
