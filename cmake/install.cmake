@@ -18,5 +18,5 @@ set(package lib/cmake/grain)
 install(EXPORT grain NAMESPACE grain:: FILE grain-targets.cmake DESTINATION ${package})
 configure_package_config_file(cmake/grain-config.cmake.in ${staged}/grain-config.cmake
                               INSTALL_DESTINATION ${package})
-write_basic_package_version_file(${staged}/grain-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(${staged}/grain-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${staged}/grain-config.cmake ${staged}/grain-config-version.cmake DESTINATION ${package})

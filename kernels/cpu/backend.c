@@ -30,6 +30,7 @@ static void release(void *block, size_t bytes) {
         return;
     }
 #endif
+    (void)bytes;
     free(block);
 }
 

@@ -108,7 +108,9 @@ describe("the CUDA kernels:", function()
       local x = grain.randn(2, 17000)
       x[{ 1, 16000 }], x[{ 1, 9000 }] = 0 / 0, 0 / 0
       agree(function(y, empty, wide)
-         return y:max(2), y:min(2), y:argmax(2), y:argmin(2), empty:sum(2), empty:prod(2), wide:sum()
+         local precise = wide:sum({ mode = "precise" })
+         assert.equal(6000, precise:item())
+         return y:max(2), y:min(2), y:argmax(2), y:argmin(2), empty:sum(2), empty:prod(2), precise
       end, {
          x,
          grain.zeros(3, 0),
