@@ -52,9 +52,6 @@ GR_INLINE void add_multiples(const job *j, operands o, int64_t first, int some, 
             vec sum = {0};
             UNROLLED for (int d = 0; d < some; d++) sum =
                 vec_fma(vec_load_upto(large + d * step + c, left), factors[i][d], sum);
-            /* The next rows' pieces start too far away for the hardware to guess. */
-            UNROLLED for (int d = 0; d < some && i == 0; d++)
-                __builtin_prefetch(large + (2 * some + d) * step + c, 0, 2);
             float *to = o.sums + i * piece + c;
             vec_store(to, vec_load(to) + sum);
         });
