@@ -47,6 +47,22 @@ factorial(5)]]
       )
    end)
 
+   it("lets compiled loops see what later lines do to a local", function()
+      local path = system.write(
+         system.folder() .. "/a",
+         [[
+local n, k = 0, 1 local function sum() local s = 0 for _ = 1, 1000 do s = s + k end return s end
+for _ = 1, 1000 do n = n + 1 end
+local m = 0 error("on purpose")
+for _ = 1, 1000 do m = m + 1 end
+local before = sum()
+k = 2
+print(n, m, before, sum())
+]]
+      )
+      assert.matches("1000\t1000\t1000\t2000\n", (system.run("scripts/grain <" .. path)))
+   end)
+
    it("quotes the user's lines in an error, goes on, and ends with status 1", function()
       local expected = [[
 input:2: view: the 2 elements of shape 2 do not fit shape 3

@@ -28,10 +28,12 @@ function Session:get(name)
    return rawget(_G, name)
 end
 
+--- Each also assigns its local. LuaJIT takes one that its own chunk never assigns for a constant, and
+--- compiled code would then miss what later chunks do to it.
 ---@param names string[]
 ---@return string code a table of a closure over each
 local function closures(names)
-   return "{" .. table.concat(names, " "):gsub("%S+", "%0 = function() return %0 end,") .. "}"
+   return "{" .. table.concat(names, " "):gsub("%S+", "%0 = function() %0 = %0 return %0 end,") .. "}"
 end
 
 --- The names that `text` leaves declared at its top level. The compiler is asked: a closure after
@@ -137,9 +139,8 @@ function Session:salvage(chunk)
       if not name or not top_level:find(" " .. name .. " ", 1, true) then
          break
       end
-      self.cells[name] = function()
-         return value
-      end
+      self.cells[name] =
+         assert(load(("local %s = ... return %s"):format(name, closures({ name }))))(value)[name]
    end
 end
 
