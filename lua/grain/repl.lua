@@ -23,7 +23,8 @@ grain, chain, optim and data are loaded. A local lasts from one line to the next
    Ctrl-D       leave, as does exit]]
 
 --- No statement starts so: such a line goes on with the one before it.
-local CONTINUATIONS = { "^%s+[:+*/^]", "^%s+%- ", "^%s+%.[.%a_]", "^%s+and%s", "^%s+or%s", "^%s+[=~<>]=" }
+local CONTINUATIONS =
+   { "^%s+[:+*/^<>,]", "^%s+%-[^-]", "^%s+[%%=] ", "^%s+%.[.%a_]", "^%s+and%s", "^%s+or%s", "^%s+[=~]=" }
 
 ---@class grain.Prompt
 ---@field session grain.Session
@@ -208,6 +209,8 @@ function Prompt:obey(line)
       -- LuaJIT reports a death by SIGINT in one of two ways, by how it was built.
       local status, cause = os.execute(command)
       io.stderr:write((status == 2 or cause == "signal") and "\n" or "")
+   elseif line:find("^#!") then
+      self.lines[#self.lines + 1] = line
    else
       return self:run_code(((timed or line):gsub("^=", "")), timed ~= nil)
    end

@@ -47,6 +47,13 @@ factorial(5)]]
       )
    end)
 
+   it("keeps locals and continuations across comments, and passes over a shebang", function()
+      local code = "#!/usr/bin/env grain\nlocal a, -- first\n   b = 1, 10\n-- less three\n\n   -3\n"
+         .. "local --[[x]] c = 11\n   % 4\nprint(a, b, c)\n"
+      local path = system.write(system.folder() .. "/a", code)
+      assert.same({ "1\t7\t3\n", 0 }, { system.run("scripts/grain <" .. path) })
+   end)
+
    it("lets compiled loops see what later lines do to a local", function()
       local path = system.write(
          system.folder() .. "/a",

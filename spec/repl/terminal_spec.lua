@@ -72,6 +72,8 @@ describe("on a terminal", function()
          t:type("\27[200~" .. code .. "\27[201~\r")
          assert.matches("\n20\n", t:expect("\n> $"))
          assert.equal("20", t:enter("b"))
+         t:type("\27[200~b = 1 -- \27[0m\rprint(b + 221)\r\27[201~\r")
+         assert.matches("\n222\n", t:expect("\n> $"))
       end)
 
       it("uses colour, unless NO_COLOR is set", function()

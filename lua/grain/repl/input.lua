@@ -22,13 +22,12 @@ end
 
 --- A history that cannot be written is no reason to stop.
 ---@param path string
----@param mode string
----@param text string
-local function write(path, mode, text)
+---@param entry string
+local function append(path, entry)
    console.create_private(path)
-   local file = io.open(path, mode)
+   local file = io.open(path, "a")
    if file then
-      file:write(text, "\n")
+      file:write(entry, "\n")
       file:close()
    end
 end
@@ -48,7 +47,12 @@ local function load_history(path)
       console.remember(lines[i])
    end
    if first > MOST_ENTRIES then
-      write(path, "w", table.concat(lines, "\n", first))
+      pcall(
+         require("grain.ffi.tables").write_bytes,
+         "history",
+         path,
+         table.concat(lines, "\n", first) .. "\n"
+      )
    end
 end
 
@@ -72,7 +76,7 @@ function Input:remember(entry)
       self.latest = entry
       console.remember(entry)
       if self.history then
-         write(self.history, "a", entry)
+         append(self.history, entry)
       end
    end
 end
@@ -111,15 +115,17 @@ function Input:read(prompt)
    return table.remove(self.waiting, 1)
 end
 
---- The next line, if it is already there: in what was pasted, or in a file.
+--- The next line of code, if it is already there: in what was pasted, or in a file.
 ---@return string?
 function Input:peek()
-   local place = not self.is_terminal and io.stdin:seek()
-   if not place then
-      return self.waiting[1]
+   local place, count, line = not self.is_terminal and io.stdin:seek(), 0, nil
+   repeat
+      count = count + 1
+      line = place and io.stdin:read() or self.waiting[count]
+   until not line or not (line:find("^%s*$") or line:find("^%s*%-%-") and not line:find("^%s*%-%-%["))
+   if place then
+      io.stdin:seek("set", place)
    end
-   local line = io.stdin:read()
-   io.stdin:seek("set", place)
    return line
 end
 

@@ -42,11 +42,9 @@ end
 ---@return string[]
 local function declared_in(text)
    local words, seen, names = {}, {}, {}
-   for list in text:gmatch("local%s([%w_%s,]+)") do
-      for word in list:gmatch("[%a_][%w_]*") do
-         words[#words + 1] = not seen[word] and load("local " .. word) and word or nil
-         seen[word] = true
-      end
+   for word in (text:match("local%f[^%w_](.*)") or ""):gmatch("[%a_][%w_]*") do
+      words[#words + 1] = not seen[word] and load("local " .. word) and word or nil
+      seen[word] = true
    end
    local probe = words[1] and load(text .. "\nreturn " .. closures(words))
    if not probe then

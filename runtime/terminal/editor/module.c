@@ -95,12 +95,16 @@ static unsigned char on_tab(EditLine *unused, int key) {
 /* Pasted text is inserted as it is, so that its tabs and newlines are not keys. */
 static unsigned char on_paste(EditLine *unused, int start) {
     (void)unused, (void)start;
+    static const wchar_t end[] = {ESCAPE, '[', '2', '0', '1', '~', 0};
     wchar_t key[2] = {0};
-    while (el_wgetc(editor, key) == 1 && *key != ESCAPE) {
-        if (*key == '\r') *key = '\n';
-        el_winsertstr(editor, key);
+    for (int matched = 0; end[matched] && el_wgetc(editor, key) == 1;) {
+        if (*key != end[matched]) { /* what looked like the end was text after all */
+            for (int i = 0; i < matched; i++) el_winsertstr(editor, (wchar_t[]){end[i], 0});
+            matched = 0;
+        }
+        if (*key == end[matched]) matched++;
+        else el_winsertstr(editor, *key == '\r' ? L"\n" : key);
     }
-    while (event == GRB_EDITING && *key != '~') el_wgetc(editor, key);
     return CC_REFRESH;
 }
 
