@@ -73,7 +73,7 @@ describe("on a terminal", function()
          assert.matches("\n20\n", t:expect("\n> $"))
          assert.equal("20", t:enter("b"))
          t:type("\27[200~b = 1 -- \27[0m\rprint(b + 221)\r\27[201~\r")
-         assert.matches("\n222\n", t:expect("\n> $"))
+         assert.matches("\n222$", t:expect("\n> $"))
       end)
 
       it("uses colour, unless NO_COLOR is set", function()

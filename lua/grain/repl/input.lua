@@ -118,7 +118,8 @@ end
 --- The next line of code, if it is already there: in what was pasted, or in a file.
 ---@return string?
 function Input:peek()
-   local place, count, line = not self.is_terminal and io.stdin:seek(), 0, nil
+   local place, count = not self.is_terminal and io.stdin:seek(), 0
+   local line
    repeat
       count = count + 1
       line = place and io.stdin:read() or self.waiting[count]
