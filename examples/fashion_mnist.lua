@@ -25,17 +25,20 @@ local path = grain.options({
 
 grain.seed(1)
 local train, test = data.fashion_mnist()
+local batches = data.loader(train, { batch_size = 64, shuffle = true })
 local test_batches = data.loader(test, { batch_size = 250 })
 
 local model = CNN()
 print(model)
+local optimizer, epochs = optim.Adam(model, { lr = 2e-3 }), 3
 local history = grain.fit(model, {
-   data = data.loader(train, { batch_size = 64, shuffle = true }),
+   data = batches,
    validation = test_batches,
    loss = grain.cross_entropy,
-   optimizer = optim.Adam(model, { lr = 1e-3 }),
+   optimizer = optimizer,
+   schedule = optim.CosineAnnealingLR(optimizer, epochs * batches:size()),
    metrics = { "accuracy" },
-   epochs = 3,
+   epochs = epochs,
 })
 print(("test accuracy: %.2f%%"):format(100 * history[#history].val_accuracy))
 model:save(path)
