@@ -38,6 +38,11 @@ typedef struct gr_range {
     int64_t begin, end;
 } gr_range;
 
+/* Piece `index` of `count` items that are cut into pieces of `size`, the last perhaps shorter. */
+static inline gr_range gr_piece(int64_t index, int64_t size, int64_t count) {
+    return (gr_range){index * size, gr_min(count, (index + 1) * size)};
+}
+
 /* A part's even share of `count` items, cut at multiples of `unit`. */
 static inline gr_range gr_share(int64_t count, int64_t unit, gr_part part) {
     if (part.count == 1) return (gr_range){0, count};

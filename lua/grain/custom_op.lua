@@ -6,6 +6,7 @@ local errors = require "grain.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local pack = require "grain.pack"
 local tables = require "grain.tensor.tables"
 
 local is_tensor = handles.is_tensor
@@ -41,12 +42,6 @@ end
 ---@return grain.Tensor ...
 function Context:saved()
    return unpack(saved_by[self] or errors.raise("saved: call it as ctx:saved(), inside backward"))
-end
-
----@param ... any
----@return table
-local function pack(...)
-   return { n = select("#", ...), ... }
 end
 
 --- The tensors among some values, and the position of each.

@@ -1,4 +1,4 @@
--- Small questions about paths.
+-- Small questions about paths, and the variables that name them.
 
 local paths = {}
 
@@ -14,6 +14,19 @@ end
 ---@return string? extension in lower case, without the dot
 function paths.extension(path)
    return path:lower():match("%.(%w+)$")
+end
+
+--- A variable of the environment, unless it is empty.
+---@param name string
+---@return string?
+function paths.setting(name)
+   return os.getenv(name) ~= "" and os.getenv(name) or nil
+end
+
+--- The folder that holds all of the user's caches.
+---@return string
+function paths.caches()
+   return paths.setting("XDG_CACHE_HOME") or (paths.setting("HOME") or ".") .. "/.cache"
 end
 
 return paths

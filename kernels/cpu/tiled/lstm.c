@@ -56,19 +56,15 @@ static float *output(const job *j, int index) { return j->k->out[index]->data; }
 
 /* ---- Sharing the tiles among threads ---- */
 
-static gr_range panel_from(const job *j, int64_t unit) {
-    return (gr_range){unit, gr_min(unit + PANEL, j->units)};
-}
-
 static void run_tiles(const job *j, int64_t step, gr_range rows, gr_range units) {
     int64_t panels = gr_ceil_div(count_of(units), PANEL);
     for (; rows.begin < rows.end && !gr_abandoned(j->k); rows.begin += STEP_ROWS) {
         gr_range some = {rows.begin, gr_min(rows.begin + STEP_ROWS, rows.end)};
         /* To and fro, so that a step starts with the panels that the last one left in the cache. */
         for (int64_t i = 0; i < panels; i++)
-            j->multiply(
-                j, (tile){step, some,
-                          panel_from(j, units.begin + (step % 2 ? panels - 1 - i : i) * PANEL)});
+            j->multiply(j, (tile){step, some,
+                                  gr_piece(units.begin / PANEL + (step % 2 ? panels - 1 - i : i),
+                                           PANEL, j->units)});
         for (int64_t row = some.begin; row < some.end; row++)
             j->finish(j, (tile){step, some, units}, row);
     }
@@ -77,7 +73,7 @@ static void run_tiles(const job *j, int64_t step, gr_range rows, gr_range units)
 static void pack_part(void *context, gr_part part) {
     const job *j = context;
     for (gr_range r = gr_share(j->units, PANEL, part); r.begin < r.end; r.begin += PANEL)
-        j->pack(j, panel_from(j, r.begin));
+        j->pack(j, gr_piece(r.begin / PANEL, PANEL, j->units));
 }
 
 static void rows_part(void *context, gr_part part) {

@@ -57,10 +57,6 @@ static float *space_of(const job *j, int part) {
     return (float *)j->w.k->workspace + j->shared_space + part * j->part_space;
 }
 
-static gr_range piece_of(int64_t index, int64_t size, int64_t count) {
-    return (gr_range){index * size, gr_min(count, (index + 1) * size)};
-}
-
 /* Takes the filters of some channels and a panel's columns to the points, as rows of that panel. */
 static void transform_filters(const gr_winograd *w, gr_range channels, gr_range columns, float *to,
                               int64_t step) {
@@ -92,8 +88,8 @@ static void prepare_filters(void *context, int64_t item, int part) {
     const job *j = context;
     const gr_winograd *w = &j->w;
     int64_t runs = gr_ceil_div(w->channels, RUN);
-    gr_range channels = piece_of(item % runs, RUN, w->channels),
-             columns = piece_of(item / runs, PANEL, w->columns);
+    gr_range channels = gr_piece(item % runs, RUN, w->channels),
+             columns = gr_piece(item / runs, PANEL, w->columns);
     int64_t at =
         columns.begin * w->channels + channels.begin * gr_panel_width(columns.end - columns.begin);
     transform_filters(w, channels, columns, (float *)w->k->workspace + at, j->filter_step);
@@ -123,8 +119,8 @@ static void convolve_block(void *context, int64_t item, int part) {
     const gr_winograd *w = &j->w;
     if (j->wild || gr_abandoned(w->k)) return;
     int64_t blocks = gr_ceil_div(gr_tile_count(w), j->tiles);
-    gr_range tiles = piece_of(item % blocks, j->tiles, gr_tile_count(w));
-    gr_range columns = piece_of(item / blocks, j->columns, w->columns);
+    gr_range tiles = gr_piece(item % blocks, j->tiles, gr_tile_count(w));
+    gr_range columns = gr_piece(item / blocks, j->columns, w->columns);
     gr_block sums = {space_of(j, part), j->row};
     gr_transform_patches(w, w->k->in[0]->data, tiles, (gr_range){0, w->channels},
                          (gr_block){sums.at + STEP, sums.row});
@@ -154,14 +150,14 @@ static void prepare_patches(void *context, int64_t slab, int part) {
     (void)part;
     const gr_winograd *w = context;
     gr_transform_patches(w, w->k->in[0]->data, (gr_range){0, gr_tile_count(w)},
-                         piece_of(slab, SIDE, w->channels),
+                         gr_piece(slab, SIDE, w->channels),
                          (gr_block){(float *)w->k->workspace + slab * SLAB, SIDE});
 }
 
 static void convolve_panel(void *context, int64_t panel, int part) {
     job *j = context;
     const gr_winograd *w = &j->w;
-    gr_range columns = piece_of(panel, PANEL, w->columns);
+    gr_range columns = gr_piece(panel, PANEL, w->columns);
     gr_block sums = {space_of(j, part), PANEL};
     float *filters = sums.at + SLAB;
     int64_t a_rows[MOST_TILES], c_rows[MOST_TILES], depths[RUN];

@@ -45,9 +45,9 @@ static bool write_filters(const gr_winograd *w, const float *sums, gr_range chan
 }
 
 static gr_range next_side(int64_t *item, int64_t count) {
-    int64_t sides = gr_ceil_div(count, SIDE), first = *item % sides * SIDE;
+    int64_t sides = gr_ceil_div(count, SIDE), index = *item % sides;
     *item /= sides;
-    return (gr_range){first, gr_min(count, first + SIDE)};
+    return gr_piece(index, SIDE, count);
 }
 
 static void sum_square(void *context, int64_t item, int part) {

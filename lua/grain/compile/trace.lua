@@ -5,6 +5,7 @@ local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
+local pack = require "grain.pack"
 local plans = require "grain.ffi.plans"
 local scope = require "grain.scope"
 local structure = require "grain.compile.structure"
@@ -38,12 +39,6 @@ end
 
 local function no_random()
    plans.forbid("call math.random (grain.rand draws afresh in each call)")
-end
-
----@param ... any
----@return table
-local function pack(...)
-   return { n = select("#", ...), ... }
 end
 
 --- A yield would let the ops of other code into the trace. Across a C function, it is an error.

@@ -47,16 +47,9 @@ local function find(folder, file)
    end
 end
 
----@param name string
----@return string?
-local function setting(name)
-   return os.getenv(name) ~= "" and os.getenv(name) or nil
-end
-
 ---@return string
 local function cache_folder()
-   return setting("GRAIN_CACHE")
-      or (setting("XDG_CACHE_HOME") or (setting("HOME") or ".") .. "/.cache") .. "/grain"
+   return paths.setting("GRAIN_CACHE") or paths.caches() .. "/grain"
 end
 
 --- The path of one of a data set's files, which is downloaded if it is missing and that is allowed.

@@ -11,6 +11,7 @@ local download = require "grain.download"
 local downloads = require "grain.ffi.downloads"
 local errors = require "grain.errors"
 local json = require "grain.ffi.json"
+local paths = require "grain.paths"
 
 local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
 local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }
@@ -46,25 +47,12 @@ local OPTIONS = {
    progress = check.boolean(true),
 }
 
----@param name string
----@return string?
-local function setting(name)
-   return os.getenv(name) ~= "" and os.getenv(name) or nil
-end
-
 ---@return string
 local function cache_folder()
-   local user = setting("HOME") or "."
-   local home = setting("HF_HOME") or (setting("XDG_CACHE_HOME") or user .. "/.cache") .. "/huggingface"
-   local folder = setting("HF_HUB_CACHE") or home .. "/hub"
+   local user = paths.setting("HOME") or "."
+   local home = paths.setting("HF_HOME") or paths.caches() .. "/huggingface"
+   local folder = paths.setting("HF_HUB_CACHE") or home .. "/hub"
    return folder:sub(1, 2) == "~/" and user .. folder:sub(2) or folder
-end
-
----@param path string
----@return boolean
-local function exists(path)
-   local file = io.open(path)
-   return file ~= nil and file:close() == true
 end
 
 ---@param path string
@@ -107,13 +95,13 @@ end
 ---@param file string
 ---@return grain.HttpRequest
 function Source:request(file)
-   local token = setting("HF_TOKEN") and setting("HF_TOKEN"):match("^%s*(.-)%s*$")
+   local token = paths.setting("HF_TOKEN") and paths.setting("HF_TOKEN"):match("^%s*(.-)%s*$")
    if token and token:find("[%c ]") then
       self:fail("HF_TOKEN has a space or a control character in it")
    end
-   local endpoint = (setting("HF_ENDPOINT") or ENDPOINT):gsub("/+$", "")
+   local endpoint = (paths.setting("HF_ENDPOINT") or ENDPOINT):gsub("/+$", "")
    local revision = self.commit or self.options.revision:gsub("/", "%%2F")
-   local patience = tonumber(setting("HF_HUB_DOWNLOAD_TIMEOUT") or "")
+   local patience = tonumber(paths.setting("HF_HUB_DOWNLOAD_TIMEOUT") or "")
    return {
       url = ("%s/%s/resolve/%s/%s"):format(endpoint, self.name, revision, file),
       token = token ~= "" and token or nil,
@@ -163,7 +151,7 @@ function Source:fetch(file)
       return false
    end
    local request, blob = self:request(file), self.cache .. "/blobs/" .. checksum
-   if not (exists(blob) or exists(self:place_of(file))) then
+   if not (paths.exists(blob) or paths.exists(self:place_of(file))) then
       request.path, request.checksum, request.digest = blob, checksum, #checksum == 40 and "git" or "sha256"
       if self.options.progress then
          io.stderr:write("grain: downloading ", self.name, "/", file, "\n")
@@ -179,14 +167,14 @@ end
 ---@return string path, string file
 function Source:find(...)
    for _, file in ipairs({ ... }) do
-      if (self.commit or not self.cache) and exists(self:place_of(file)) then
+      if (self.commit or not self.cache) and paths.exists(self:place_of(file)) then
          return self:place_of(file), file
       end
    end
    local wanted = table.concat({ ... }, " or ")
    if not self.cache then
       self:fail("this folder has no %s", wanted)
-   elseif YES[(setting("HF_HUB_OFFLINE") or ""):lower()] then
+   elseif YES[(paths.setting("HF_HUB_OFFLINE") or ""):lower()] then
       self:fail("HF_HUB_OFFLINE is set, and %s has no %s", self.cache, wanted)
    end
    for _, file in ipairs({ ... }) do
@@ -223,7 +211,7 @@ function hub.read(who, name, options, reader)
    check.argument(who, "name", name, check.path())
    local source =
       setmetatable({ who = who, name = name, options = check.options(who, options, OPTIONS) }, Source)
-   if exists(name .. "/.") then
+   if paths.exists(name .. "/.") then
       return (reader(source))
    elseif #name > LONGEST_NAME or name:find("--", 1, true) or not is_plain_path(name, 2) then
       errors.raise('%s: %s is neither a folder nor a name such as "owner/model"', who, errors.describe(name))

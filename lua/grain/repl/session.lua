@@ -4,6 +4,7 @@
 -- upvalue of that name joined to the closure's.
 
 local errors = require "grain.errors"
+local pack = require "grain.pack"
 local util = require "jit.util"
 
 local DEEPEST = 1000
@@ -58,12 +59,6 @@ local function declared_in(text)
       end
    end
    return names
-end
-
----@param ... any
----@return table
-local function pack(...)
-   return { n = select("#", ...), ... }
 end
 
 --- Expressions as the arguments of a call, where a call is no tail call, so that an error in it has a line.

@@ -1,0 +1,7 @@
+-- A list of values that may include nil, with their count as `n`.
+
+---@param ... any
+---@return table
+return function(...)
+   return { n = select("#", ...), ... }
+end
