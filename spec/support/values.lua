@@ -1,6 +1,7 @@
 -- One of every kind of value that a file can hold, and the comparison of two such values.
 
 local assert = require "luassert"
+local entries = require "grain.entries"
 local grain = require "grain"
 
 local values = {}
@@ -43,7 +44,7 @@ local function spelt_out(value)
       return value
    end
    local copy = {}
-   for key, item in pairs(value) do
+   for key, item in entries(value) do
       copy[key] = spelt_out(item)
    end
    return copy
