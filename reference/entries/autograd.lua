@@ -21,7 +21,6 @@ return {
          no_grad = "grain.no_grad(function() return w * 2 end).requires_grad",
          enable_grad = "grain.no_grad(grain.enable_grad, function() return w * 2 end).requires_grad",
          detach = "grain.detach({ h = w * 2 }).h.requires_grad",
-         stop_gradient = "grain.grad((w * w:stop_gradient()):sum(), w)",
          detect_anomaly = {
             "print(pcall(grain.detect_anomaly, grain.sqrt, x))",
             text = "Calls `fn(...)`, and raises at the first op or gradient that gives a NaN. It is slow.",

@@ -91,7 +91,3 @@ gr_tensor *gr_log_sigmoid(gr_tensor *x) { return gr_softplus(x, -1, INFINITY); }
 static void log_sigmoid_decompose(gr_call *c) { gr_return(c, gr_log_sigmoid(c->in[0])); }
 GR_OP(log_sigmoid, .doc = "The logarithm of sigmoid, accurate at any magnitude.",
       GR_PARAMS(GR_INPUT(x, TENSOR)), .decompose = log_sigmoid_decompose, .in_place = true);
-
-static void stop_gradient_decompose(gr_call *c) { gr_return(c, gr_detach(c->in[0])); }
-GR_OP(stop_gradient, .doc = "The values of x, through which no gradient flows.",
-      GR_PARAMS(GR_INPUT(x, TENSOR)), .decompose = stop_gradient_decompose);

@@ -94,8 +94,10 @@ GR_OP(attend_grad, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_a
 
 /* ---- The public op ---- */
 
+enum { BOTTOM_RIGHT, NOT_CAUSAL = -1 };
+
 typedef struct options {
-    gr_ints causal;
+    int causal;
     double scale, dropout;
 } options;
 
@@ -136,11 +138,9 @@ static bool check_mask(const gr_tensor *mask, gr_ints scores) {
                       gr_shape_text(mask), gr_ints_text(scores));
 }
 
-static bool is_causal(gr_ints causal, int64_t queries, int64_t keys) {
-    if (causal.count == GR_WORD(0)) return true;
-    if (causal.count == 0 || (causal.count == 1 && causal.at[0] == 0)) return false;
-    return GR_REQUIRE(causal.count == 1 && causal.at[0] == 1,
-                      "'causal' must be true, false or \"bottom_right\"") &&
+static bool is_causal(int causal, int64_t queries, int64_t keys) {
+    if (causal == NOT_CAUSAL) return false;
+    return causal == BOTTOM_RIGHT ||
            GR_REQUIRE(queries == keys,
                       "causal = true is ambiguous for %lld queries and %lld keys; "
                       "causal = \"bottom_right\" lets the last query see every key",
@@ -182,7 +182,8 @@ GR_OP(scaled_dot_product_attention,
       .doc = "softmax(scale q k^T + mask) v, each batch x heads x time x width.",
       GR_PARAMS(GR_INPUT(q, TENSOR), GR_INPUT(k, TENSOR), GR_INPUT(v, TENSOR),
                 GR_INPUT(mask, TENSOR, .optional = true),
-                GR_OPTION(options, causal, INTS, GR_CHOICES("bottom_right"), .takes_bool = true),
+                GR_OPTION(options, causal, CHOICE, GR_CHOICES("bottom_right"), .takes_bool = true,
+                          .fallback = NOT_CAUSAL),
                 GR_OPTION(options, scale, NUMBER, .fallback = NAN),
                 GR_OPTION(options, dropout, NUMBER)),
       .attrs_size = sizeof(options), .decompose = attention_decompose);

@@ -34,7 +34,8 @@ void gr_reject_arg(const gr_param *param, const gr_arg *arg) {
         [GR_ARG_NUMBERS] = "a list of numbers",
         [GR_ARG_TENSORS] = "a list of tensors",
     };
-    gr_fail("'%s' must be %s, not %s", param->name, wanted[param->kind],
+    gr_fail("'%s' must be %s, not %s", param->name,
+            param->takes_bool ? "true, false or a string" : wanted[param->kind],
             arg->kind == GR_ARG_OTHER ? arg->text : got[arg->kind]);
 }
 
@@ -65,7 +66,7 @@ static int64_t whole(const gr_param *param, double value) {
 
 static gr_ints list_from(const gr_param *param, const gr_arg *arg) {
     gr_ints list = {0};
-    if (arg->kind == GR_ARG_NUMBER || (arg->kind == GR_ARG_BOOL && param->takes_bool)) {
+    if (arg->kind == GR_ARG_NUMBER) {
         list.at[list.count++] = whole(param, arg->number);
     } else if (arg->kind == GR_ARG_TEXT && param->choices) {
         list.count = GR_WORD(choose(param, param->choices, arg->text));
@@ -85,6 +86,7 @@ static double scalar_from(const gr_param *param, const gr_arg *arg) {
     gr_arg_kind expected = param->kind == GR_PARAM_BOOL     ? GR_ARG_BOOL
                            : param->kind >= GR_PARAM_CHOICE ? GR_ARG_TEXT
                                                             : GR_ARG_NUMBER;
+    if (arg->kind == GR_ARG_BOOL && param->takes_bool) return arg->number != 0 ? -2 : -1;
     if (arg->kind != expected) return gr_reject_arg(param, arg), 0;
     switch (param->kind) {
     case GR_PARAM_BOOL:

@@ -214,18 +214,20 @@ static void multi_margin_loss_decompose(gr_call *c) {
 
 #define CLASS_LOSS(id, text, scores, ...)                                                          \
     GR_OP(id, .doc = (text),                                                                       \
-          GR_PARAMS(GR_INPUT(scores, TENSOR), GR_INPUT(labels, TENSOR),                            \
-                    GR_INPUT(weight, TENSOR, .optional = true),                                    \
+          GR_PARAMS(GR_INPUT(scores, TENSOR), GR_INPUT(labels, TENSOR), __VA_ARGS__,               \
                     GR_OPTION(class_loss_attrs, axis, AXIS, .fallback = GR_NO_AXIS),               \
-                    GR_REDUCTION(class_loss_attrs), __VA_ARGS__),                                  \
+                    GR_REDUCTION(class_loss_attrs)),                                               \
           .attrs_size = sizeof(class_loss_attrs), .decompose = id##_decompose)
+#define WEIGHT_INPUT GR_INPUT(weight, TENSOR, .optional = true)
 #define IGNORE_INDEX GR_OPTION(class_loss_attrs, ignore_index, INT, .fallback = USUAL_IGNORE_INDEX)
 
 CLASS_LOSS(nll_loss, "Minus the log-probability of each label; labels count from 0.", log_probs,
-           IGNORE_INDEX);
+           WEIGHT_INPUT, IGNORE_INDEX);
 CLASS_LOSS(cross_entropy, "nll_loss of log_softmax, in one stable step; labels count from 0.",
-           logits, IGNORE_INDEX, GR_OPTION(class_loss_attrs, label_smoothing, NUMBER));
+           logits, WEIGHT_INPUT, IGNORE_INDEX,
+           GR_OPTION(class_loss_attrs, label_smoothing, NUMBER));
 CLASS_LOSS(multi_margin_loss,
            "The hinge loss: how far the other classes come within `margin` of the label's score.",
-           scores, GR_OPTION(class_loss_attrs, p, INT, .fallback = 1),
-           GR_OPTION(class_loss_attrs, margin, NUMBER, .fallback = 1));
+           scores, GR_ATTR(class_loss_attrs, p, INT, .optional = true, .fallback = 1),
+           GR_ATTR(class_loss_attrs, margin, NUMBER, .optional = true, .fallback = 1),
+           WEIGHT_INPUT);

@@ -65,7 +65,7 @@ typedef struct gr_param {
     bool optional;     /* left out, a tensor is NULL, a list is empty and the rest are `fallback` */
     bool by_name_only; /* any parameter may be given by name; this one must be */
     bool spread;       /* a list that may also be written as separate arguments: view(2, 3) */
-    bool takes_bool;   /* a list that may also be false or true, which give 0 or 1 */
+    bool takes_bool;   /* a choice that may also be false or true, which give -1 and -2 */
     double fallback;
     const char *const *choices;
 } gr_param;

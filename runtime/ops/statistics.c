@@ -68,13 +68,16 @@ static void std_decompose(gr_call *c) {
     gr_return(c, gr_cast(flat_power(variance, 0.5), gr_as_float(c->in[0]->dtype)));
 }
 
-#define WITH_OPTION(id, value)                                                                     \
-    GR_PARAMS(GR_REDUCE_PARAMS, GR_OPTION(tuned_attrs, id, NUMBER, .fallback = (value))),          \
+/* `keepdim` goes only by name, as PyTorch reads a boolean after the axis as `unbiased`. */
+#define SPREAD_PARAMS                                                                              \
+    GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(gr_reduce_attrs, axis, AXES, .optional = true),         \
+              GR_OPTION(gr_reduce_attrs, keepdim, BOOL),                                           \
+              GR_OPTION(tuned_attrs, correction, NUMBER, .fallback = 1)),                          \
         .attrs_size = sizeof(tuned_attrs)
 
 GR_OP(var, .doc = "The variance over some axes, or all. It divides by the count less `correction`.",
-      WITH_OPTION(correction, 1), .decompose = var_decompose);
-GR_OP(std, .doc = "The standard deviation: the square root of `var`.", WITH_OPTION(correction, 1),
+      SPREAD_PARAMS, .decompose = var_decompose);
+GR_OP(std, .doc = "The standard deviation: the square root of `var`.", SPREAD_PARAMS,
       .decompose = std_decompose);
 
 /* ---- Norms ---- */
@@ -101,7 +104,8 @@ static void norm_decompose(gr_call *c) {
 }
 
 GR_OP(norm, .doc = "The vector p-norm over some axes, or all. Its gradient at zero is zero.",
-      WITH_OPTION(p, 2), .decompose = norm_decompose);
+      GR_PARAMS(GR_REDUCE_PARAMS, GR_OPTION(tuned_attrs, p, NUMBER, .fallback = 2)),
+      .attrs_size = sizeof(tuned_attrs), .decompose = norm_decompose);
 
 /* ---- logsumexp ---- */
 

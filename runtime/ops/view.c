@@ -200,8 +200,7 @@ static void transpose_decompose(gr_call *c) {
 }
 
 GR_OP(transpose, .doc = "A view with two axes swapped.",
-      GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(pair_attrs, first, AXIS),
-                GR_ATTR(pair_attrs, second, AXIS)),
+      GR_PARAMS(GR_INPUT(x, TENSOR), NAMED_AXIS(axis1, first, ), NAMED_AXIS(axis2, second, )),
       .attrs_size = sizeof(pair_attrs), .decompose = transpose_decompose);
 
 typedef struct move_attrs {

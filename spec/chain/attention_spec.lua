@@ -28,7 +28,7 @@ describe("scaled_dot_product_attention", function()
    local NAME = "scaled_dot_product_attention: "
    refusals(it, {
       { NAME .. "causal = true is ambiguous for 3 queries and 5 keys", q, k, k, { causal = true } },
-      { NAME .. "'causal' must be true, false or", q, q, q, { causal = 2 } },
+      { NAME .. "'causal' must be true, false or", q, q, q, { causal = 1 } },
       { NAME .. "q must end in time x width", q[1][1], k, k },
       { NAME .. "k must be floating-point", q, k:to("int64"), k },
       { NAME .. "q (shape 2x3x4) and k (shape 2x4x5) differ in width", q, k:transpose(2, 3), k },

@@ -130,9 +130,8 @@ describe("an optimizer", function()
       assert.raises("Adam: the model's parameters were replaced", opt.step, opt)
    end)
 
-   it("has the papers' spellings too, and prints its options", function()
-      assert.equal(optim.Adagrad, optim.AdaGrad)
-      local text = tostring(optim.AdaDelta(chain.Linear(1, 1)))
+   it("prints its options", function()
+      local text = tostring(optim.Adadelta(chain.Linear(1, 1)))
       assert.equal("Adadelta(eps = 1e-06, lr = 1, rho = 0.9, weight_decay = 0)", text)
    end)
 

@@ -3,7 +3,7 @@ local system = require "spec.support.system"
 
 local plot = grain.plot
 local NAN, HUGE = 0 / 0, math.huge
-local SMALL = { width = 30, height = 5, colour = false }
+local SMALL = { width = 30, height = 5, color = false }
 
 local function count(text, pattern)
    return select(2, text:gsub(pattern, ""))
@@ -181,7 +181,7 @@ describe("a history", function()
          titles[#titles + 1] = title
       end
       assert.same({ "loss", "accuracy", "run" }, titles)
-      assert.matches("training   oo validation", history:plot():text({ colour = false }), 1, true)
+      assert.matches("training   oo validation", history:plot():text({ color = false }), 1, true)
       assert.close({ 4, 2 }, drawn_values(history:plot({ columns = { "loss" } })), 0.01)
       assert.raises("unknown column 'los'", history.plot, history, { columns = { "los" } })
       assert.matches("no data", tostring(require("grain.train.history")({}):plot()))
@@ -193,7 +193,7 @@ describe("a figure", function()
       local bad = '<a b="c">&\27[2J\255\n'
       local figure = plot.line({ [bad] = { 1, 2 } }, { title = bad, x_label = bad, y_label = bad })
       assert.equal(4, count(figure:svg(), ">&lt;a b=&quot;c&quot;&gt;&amp;%?%[2J%? <"))
-      assert.is_nil(figure:text({ colour = false }):find("[\27\255]"))
+      assert.is_nil(figure:text({ color = false }):find("[\27\255]"))
    end)
 
    it("saves as SVG or text", function()

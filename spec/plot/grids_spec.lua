@@ -2,7 +2,7 @@ local grain = require "grain"
 local system = require "spec.support.system"
 
 local plot = grain.plot
-local PLAIN = { width = 40, colour = false }
+local PLAIN = { width = 40, color = false }
 
 --- The images inside an SVG, decoded by other code.
 local function embedded(figure)
@@ -38,7 +38,7 @@ describe("plot.image_grid", function()
          { labels = grain.tensor({ 1, 0 }), names = { "a", "b" } }
       )
       assert.equal(" =@ @=\nb   a", (figure:text(PLAIN):gsub("%+", "=")))
-      assert.equal(6, select(2, figure:text({ colour = true }):gsub("\27%[38;[%d;]+;48;[%d;]+m▀", "")))
+      assert.equal(6, select(2, figure:text({ color = true }):gsub("\27%[38;[%d;]+;48;[%d;]+m▀", "")))
    end)
 
    it("says when it shows only some, or none", function()

@@ -40,7 +40,7 @@ describe("a CSV log", function()
       local frame = grain.data.read_csv(folder .. "/log.csv")
       assert.same({ 1, 2, 3 }, frame:column("epoch"):totable())
       assert.close({ history[1].loss, history[2].loss, history[3].loss }, frame:column("loss"))
-      assert.matches("^loss\n.*epoch$", history:plot():text({ colour = false }))
+      assert.matches("^loss\n.*epoch$", history:plot():text({ color = false }))
    end)
 end)
 

@@ -12,7 +12,7 @@ local function parameter(row)
    end
    local default = row.fallback == row.fallback and ("%g"):format(row.fallback) or nil
    if default and (type == "" or type == "boolean") then
-      default = type == "" and choices[row.fallback + 1] or tostring(row.fallback ~= 0)
+      default = type == "" and choices[row.fallback + 1] or tostring(row.fallback > 0)
    end
    local types = { type, row.takes_bool and "boolean" or "", unpack(choices) }
    return {

@@ -56,4 +56,4 @@ local RMSprop = optimizer.define({
    end,
 })
 
-return { AdaDelta = Adadelta, Adadelta = Adadelta, AdaGrad = Adagrad, Adagrad = Adagrad, RMSprop = RMSprop }
+return { Adadelta = Adadelta, Adagrad = Adagrad, RMSprop = RMSprop }

@@ -27,7 +27,7 @@ local function size(low, high)
    end)()
 end
 
-local TEXT = { width = size(30, 1000), height = size(4, 500), colour = check.boolean() }
+local TEXT = { width = size(30, 1000), height = size(4, 500), color = check.boolean() }
 local SVG = { width = size(240, 4000), height = size(160, 4000) }
 
 ---@type table<grain.Figure, { panels: grain.Panel[], title?: string }>
@@ -42,14 +42,14 @@ local Figure = {}
 local meta = { __name = "Figure", __index = Figure }
 
 --- The figure as lines for a terminal, which is also what `print` shows.
---- Options: width and height (of each panel's plot) in characters, and colour, which follows standard output.
----@param options? { width?: integer, height?: integer, colour?: boolean }
+--- Options: width and height (of each panel's plot) in characters, and color, which follows standard output.
+---@param options? { width?: integer, height?: integer, color?: boolean }
 ---@return string
 function Figure:text(options)
    local state, given =
       states[check.argument("text", "self", self, FIGURE)], check.options("text", options, TEXT)
    local width = given.width or math.max(30, math.min(terminal.width(), WIDEST_TEXT))
-   local colour = given.colour == nil and terminal.colour(io.stdout) or given.colour == true
+   local colour = given.color == nil and terminal.colour(io.stdout) or given.color == true
    local lines = {}
    local function add_title(title)
       lines[#lines + 1] = title and text.styled(colour and "1", text.cut(text.clean(title), width))
@@ -114,7 +114,7 @@ function Figure:save(path, options)
       errors.raise("save: a figure's path must end in .svg or .txt, but is %s", path)
    end
    local content = extension == "svg" and self:svg(check.options("save", options, SVG))
-      or self:text(check.merge({ width = 80, colour = false }, check.options("save", options, TEXT)))
+      or self:text(check.merge({ width = 80, color = false }, check.options("save", options, TEXT)))
          .. "\n"
    tables.write_bytes("save", path, content)
    return self

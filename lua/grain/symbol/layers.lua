@@ -299,7 +299,7 @@ define_op(
    { "grad_scale", "normalization", "ignore_label", "use_ignore", "multi_output", "preserve_shape" }
 )
 define_op("make_loss", "make_loss", { "x" }, { "grad_scale", "valid_thresh", "normalization" })
-define_op("block_grad", "stop_gradient", { "x" }, {})
+define_op("block_grad", "detach", { "x" }, {})
 
 local CUSTOM =
    check.merge(COMMON, { op = check.required(check.merge(attributes.NAME)), results = check.count(1) })

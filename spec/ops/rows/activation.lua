@@ -20,5 +20,4 @@ return {
    { "hardtanh", T(3, 7), torch = "F.hardtanh(a)" },
    { "hardtanh", T(3, 7):within(-2, 4), 0, 3, torch = "F.hardtanh(a, 0, 3)" },
    { "log_sigmoid", T(3, 7):within(-4, 4), torch = "F.logsigmoid(a)" },
-   { "stop_gradient", T(2, 3), torch = "a.detach()" },
 }

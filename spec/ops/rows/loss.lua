@@ -51,7 +51,7 @@ return {
    { "cross_entropy", T(4, 3), P(4, 3), torch = "F.cross_entropy(a, b)", skip = ZERO },
    { "cross_entropy", T(2, 3, 4), P(2, 3, 4), W(3), { axis = 2, label_smoothing = 0.1 }, torch = "F.cross_entropy(a, b, c, label_smoothing=0.1)", skip = ZERO },
    { "multi_margin_loss", T(4, 5), I(5, 4), torch = "F.multi_margin_loss(a, b)", skip = ZERO },
-   { "multi_margin_loss", T(4, 5), I(5, 4), W(5), { p = 2, margin = 0.3, reduction = "none" }, torch = "F.multi_margin_loss(a, b, 2, 0.3, c, reduction='none')" },
+   { "multi_margin_loss", T(4, 5), I(5, 4), 2, 0.3, W(5), { reduction = "none" }, torch = "F.multi_margin_loss(a, b, 2, 0.3, c, reduction='none')" },
    { "l1_loss", T(2, 3), T(2, 3), { reduction = "sum" }, torch = "F.l1_loss(a, b, reduction='sum')", skip = FLOATS },
    { "huber_loss", T(3, 4), T(3, 4), torch = "F.huber_loss(a, b)" },
    { "huber_loss", T(3, 4), T(3, 4), { delta = 0.7, reduction = "none" }, torch = "F.huber_loss(a, b, delta=0.7, reduction='none')" },
