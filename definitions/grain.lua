@@ -76,13 +76,6 @@ function grain.no_grad(fn, ...) end
 ---@param on boolean
 function grain.set_detect_anomaly(on) end
 
---- The values of x, through which no gradient flows.
----@generic T: grain.Ops
----@param x T
----@return T
-function grain.stop_gradient(x) end
-Ops.stop_gradient = grain.stop_gradient
-
 --- What `forward` and `backward` share. It may also hold any fields of the op's own.
 ---@class grain.Context
 local Context = {}
@@ -2933,7 +2926,7 @@ function grain.log_softmax(x, axis, options) end
 Ops.log_softmax = grain.log_softmax
 
 ---@class grain.options.scaled_dot_product_attention
----@field causal? integer|integer[]|boolean|"bottom_right"
+---@field causal? boolean|"bottom_right" # default false
 ---@field scale? number
 ---@field dropout? number # default 0
 ---@field k? grain.Ops
@@ -3399,10 +3392,10 @@ function grain.cosine_similarity(a, b, axis, eps, options) end
 Ops.cosine_similarity = grain.cosine_similarity
 
 ---@class grain.options.cross_entropy
----@field axis? integer
----@field reduction? "mean"|"sum"|"none" # default "mean"
 ---@field ignore_index? integer # default -100
 ---@field label_smoothing? number # default 0
+---@field axis? integer
+---@field reduction? "mean"|"sum"|"none" # default "mean"
 ---@field labels? grain.Ops
 ---@field weight? grain.Ops
 
@@ -3525,25 +3518,27 @@ Ops.mse_loss = grain.mse_loss
 ---@class grain.options.multi_margin_loss
 ---@field axis? integer
 ---@field reduction? "mean"|"sum"|"none" # default "mean"
+---@field labels? grain.Ops
 ---@field p? integer # default 1
 ---@field margin? number # default 1
----@field labels? grain.Ops
 ---@field weight? grain.Ops
 
 --- The hinge loss: how far the other classes come within `margin` of the label's score.
 ---@generic T: grain.Ops
 ---@param scores T
 ---@param labels grain.Ops|grain.options.multi_margin_loss
+---@param p? integer|grain.options.multi_margin_loss
+---@param margin? number|grain.options.multi_margin_loss
 ---@param weight? grain.Ops|grain.options.multi_margin_loss
 ---@param options? grain.options.multi_margin_loss
 ---@return T
-function grain.multi_margin_loss(scores, labels, weight, options) end
+function grain.multi_margin_loss(scores, labels, p, margin, weight, options) end
 Ops.multi_margin_loss = grain.multi_margin_loss
 
 ---@class grain.options.nll_loss
+---@field ignore_index? integer # default -100
 ---@field axis? integer
 ---@field reduction? "mean"|"sum"|"none" # default "mean"
----@field ignore_index? integer # default -100
 ---@field labels? grain.Ops
 ---@field weight? grain.Ops
 
@@ -3672,11 +3667,11 @@ function Figure:save(path, options) end
 function Figure:svg(options) end
 
 ---@class grain.options.Figure.text
----@field colour? boolean
+---@field color? boolean
 ---@field height? integer # a whole number from 4 to 500
 ---@field width? integer # a whole number from 30 to 1000
 
---- The figure as lines for a terminal, which is also what `print` shows. Options: width and height (of each panel's plot) in characters, and colour, which follows standard output.
+--- The figure as lines for a terminal, which is also what `print` shows. Options: width and height (of each panel's plot) in characters, and color, which follows standard output.
 ---@param options? grain.options.Figure.text
 ---@return string
 function Figure:text(options) end
@@ -3876,10 +3871,10 @@ Ops.tile = grain.tile
 --- A view with two axes swapped.
 ---@generic T: grain.Ops
 ---@param x T
----@param first integer
----@param second integer
+---@param axis1 integer
+---@param axis2 integer
 ---@return T
-function grain.transpose(x, first, second) end
+function grain.transpose(x, axis1, axis2) end
 Ops.transpose = grain.transpose
 
 --- Adds an axis of size 1, which becomes axis number `axis`.
@@ -4330,18 +4325,17 @@ function grain.prod(x, axis, keepdim, options) end
 Ops.prod = grain.prod
 
 ---@class grain.options.std
+---@field keepdim? boolean # default false
 ---@field correction? number # default 1
 ---@field axis? integer|integer[]
----@field keepdim? boolean # default false
 
 --- The standard deviation: the square root of `var`.
 ---@generic T: grain.Ops
 ---@param x T
 ---@param axis? integer|integer[]|grain.options.std
----@param keepdim? boolean|grain.options.std
 ---@param options? grain.options.std
 ---@return T
-function grain.std(x, axis, keepdim, options) end
+function grain.std(x, axis, options) end
 Ops.std = grain.std
 
 ---@class grain.options.sum
@@ -4360,18 +4354,17 @@ function grain.sum(x, axis, keepdim, options) end
 Ops.sum = grain.sum
 
 ---@class grain.options.var
+---@field keepdim? boolean # default false
 ---@field correction? number # default 1
 ---@field axis? integer|integer[]
----@field keepdim? boolean # default false
 
 --- The variance over some axes, or all. It divides by the count less `correction`.
 ---@generic T: grain.Ops
 ---@param x T
 ---@param axis? integer|integer[]|grain.options.var
----@param keepdim? boolean|grain.options.var
 ---@param options? grain.options.var
 ---@return T
-function grain.var(x, axis, keepdim, options) end
+function grain.var(x, axis, options) end
 Ops.var = grain.var
 
 ---@class grain.options.argsort
@@ -5442,31 +5435,6 @@ function grain.fit(model, options) end
 --- Optimizers, clipping and schedules.
 grain.optim = {}
 
----@class grain.options.optim.AdaDelta
----@field eps? number # a number of at least 0; default 1e-06
----@field lr? number # a number of at least 0; default 1
----@field rho? number # a number from 0 to 1; default 0.9
----@field weight_decay? number # a number of at least 0; default 0
-
---- Another spelling of `Adadelta`.
----@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
----@param options? grain.options.optim.AdaDelta
----@return grain.Optimizer
-function grain.optim.AdaDelta(params, options) end
-
----@class grain.options.optim.AdaGrad
----@field eps? number # a number of at least 0; default 1e-10
----@field initial_accumulator_value? number # a number of at least 0; default 0
----@field lr? number # a number of at least 0; default 0.01
----@field lr_decay? number # a number of at least 0; default 0
----@field weight_decay? number # a number of at least 0; default 0
-
---- Another spelling of `Adagrad`.
----@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
----@param options? grain.options.optim.AdaGrad
----@return grain.Optimizer
-function grain.optim.AdaGrad(params, options) end
-
 ---@class grain.options.optim.Adadelta
 ---@field eps? number # a number of at least 0; default 1e-06
 ---@field lr? number # a number of at least 0; default 1
@@ -5493,6 +5461,7 @@ function grain.optim.Adadelta(params, options) end
 function grain.optim.Adagrad(params, options) end
 
 ---@class grain.options.optim.Adam
+---@field amsgrad? any # true or false, chosen once for the whole optimizer; default false
 ---@field betas? any # two numbers from 0 to below 1; default { 0.9, 0.999 }
 ---@field eps? number # a number of at least 0; default 1e-08
 ---@field lr? number # a number of at least 0; default 0.001
@@ -5505,6 +5474,7 @@ function grain.optim.Adagrad(params, options) end
 function grain.optim.Adam(params, options) end
 
 ---@class grain.options.optim.AdamW
+---@field amsgrad? any # true or false, chosen once for the whole optimizer; default false
 ---@field betas? any # two numbers from 0 to below 1; default { 0.9, 0.999 }
 ---@field eps? number # a number of at least 0; default 1e-08
 ---@field lr? number # a number of at least 0; default 0.001
@@ -5646,6 +5616,34 @@ function grain.optim.CosineAnnealingLR(opt, T_max, eta_min, options) end
 ---@param options? grain.options.optim.ExponentialLR
 ---@return grain.Schedule
 function grain.optim.ExponentialLR(opt, gamma, options) end
+
+---@class grain.options.optim.LambdaLR
+---@field interval? "step"|"epoch" # default "epoch"
+---@field opt? grain.Optimizer
+---@field lr_lambda? function|table # a function
+
+--- Sets the rate to its first value times `lr_lambda(count)`, where `count` is the steps so far, from 0.
+---@param opt? grain.Optimizer|grain.options.optim.LambdaLR
+---@param lr_lambda? function|grain.options.optim.LambdaLR a function
+---@param options? grain.options.optim.LambdaLR
+---@return grain.Schedule
+function grain.optim.LambdaLR(opt, lr_lambda, options) end
+
+---@class grain.options.optim.LinearLR
+---@field interval? "step"|"epoch" # default "epoch"
+---@field opt? grain.Optimizer
+---@field start_factor? number # a number above 0 and at most 1; default 0.33333333333333
+---@field end_factor? number # a number from 0 to 1; default 1
+---@field total_iters? integer # a whole number of at least 1; default 5
+
+--- Takes the rate in a straight line from `start_factor` times itself to `end_factor` times, in `total_iters` steps.
+---@param opt? grain.Optimizer|grain.options.optim.LinearLR
+---@param start_factor? number|grain.options.optim.LinearLR a number above 0 and at most 1
+---@param end_factor? number|grain.options.optim.LinearLR a number from 0 to 1
+---@param total_iters? integer|grain.options.optim.LinearLR a whole number of at least 1
+---@param options? grain.options.optim.LinearLR
+---@return grain.Schedule
+function grain.optim.LinearLR(opt, start_factor, end_factor, total_iters, options) end
 
 ---@class grain.options.optim.MultiStepLR
 ---@field interval? "step"|"epoch" # default "epoch"

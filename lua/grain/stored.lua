@@ -1,6 +1,7 @@
 -- Reading an object's saved state, which may be anything. Each method raises unless it finds what it wants.
 
 local check = require "grain.check"
+local entries = require "grain.entries"
 local errors = require "grain.errors"
 local tables = require "grain.tensor.tables"
 
@@ -60,6 +61,20 @@ function Stored:part(key)
    )
 end
 
+--- A part that holds options. One that a later release added is missing from a file, and has its default.
+---@param key string
+---@param rules table<string, grain.Rule>
+---@return grain.Stored
+function Stored:options(key, rules)
+   local part = self:part(key)
+   local defaults = {}
+   for name, rule in entries(rules) do
+      defaults[name] = rule.default
+   end
+   part.content = check.merge(defaults, part.content)
+   return part
+end
+
 --- The parts in a list.
 ---@param key string
 ---@param count? integer how many there must be
@@ -88,11 +103,13 @@ function Stored:tensor(key, like)
    return (x:to(like.dtype, like.device):keep())
 end
 
---- An option as it would be written.
+--- An option as it would be written, and the same in every process.
 ---@param value any
 ---@return string
 function Stored.text_of(value)
-   if not check.is_plain(value) then
+   if check.is_callable(value) then
+      return "a function"
+   elseif not check.is_plain(value) then
       return tostring(value)
    end
    local items = {}
@@ -100,6 +117,21 @@ function Stored.text_of(value)
       items[i] = tostring(item)
    end
    return "{ " .. table.concat(items, ", ") .. " }"
+end
+
+--- The options that differ from their defaults: all that a record may hold, if it must equal a later
+--- release's, which may have more options.
+---@param options table<string, any>
+---@param rules table<string, grain.Rule>
+---@return table<string, any>
+function Stored.chosen(options, rules)
+   local chosen = {}
+   for name, value in entries(options) do
+      if Stored.text_of(value) ~= Stored.text_of(rules[name].default) then
+         chosen[name] = value
+      end
+   end
+   return chosen
 end
 
 --- Raises unless each of these settings was the same when the state was saved.

@@ -63,13 +63,11 @@ print(history[2].loss, history[2].accuracy)]],
          ),
          Adamax = optimizer("Adamax", "Adam, with the largest recent gradient as the divisor."),
          Adagrad = optimizer("Adagrad", "Divides each gradient by the root of the sum of its past squares."),
-         AdaGrad = optimizer("AdaGrad", "Another spelling of `Adagrad`."),
          Adadelta = optimizer(
             "Adadelta",
             "Scales each gradient by the ratio of past steps to past gradients.",
             "rho = 0.95"
          ),
-         AdaDelta = optimizer("AdaDelta", "Another spelling of `Adadelta`.", "rho = 0.95"),
          RMSprop = optimizer("RMSprop", "Divides each gradient by its running root mean square."),
          LBFGS = optimizer("LBFGS", "A quasi-Newton method, whose `step` takes a closure.", "max_iter = 10"),
          clip_grad_norm = BACKWARD .. "local norm = optim.clip_grad_norm(model, 1)",
@@ -106,6 +104,14 @@ print(history[2].loss, history[2].accuracy)]],
          ExponentialLR = {
             "local schedule = optim.ExponentialLR(opt, 0.95)",
             text = "Multiplies the rate by `gamma` at every step.",
+         },
+         LinearLR = {
+            "local schedule = optim.LinearLR(opt, 0.1, 1, 5)",
+            text = "Takes the rate in a straight line from `start_factor` times itself to `end_factor` times, in `total_iters` steps.",
+         },
+         LambdaLR = {
+            "local schedule = optim.LambdaLR(opt, function(count) return 1 / (count + 1) end)",
+            text = "Sets the rate to its first value times `lr_lambda(count)`, where `count` is the steps so far, from 0.",
          },
          CosineAnnealingLR = {
             "local schedule = optim.CosineAnnealingLR(opt, 100)",

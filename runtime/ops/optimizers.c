@@ -30,11 +30,13 @@ static void sgd_rule(gr_tensor **s, gr_tensor **t) {
 
 GR_OPTIMIZER(sgd, 1, sgd_rule);
 
-/* GR_ADAM_SHRINK is AdamW's weight decay, which bypasses the averages. */
-static void adam_rule(gr_tensor **s, gr_tensor **t) {
+/* GR_ADAM_SHRINK is AdamW's weight decay, which bypasses the averages. Given `largest`, the divisor
+ * comes from the largest mean square so far. */
+static void adam_with(gr_tensor **s, gr_tensor **t, gr_tensor *largest) {
     gr_tensor *g = decayed_gradient(t, s[GR_ADAM_DECAY]), *steps = t[GR_UPDATE_STEPS];
     gr_tensor *mean = blend_into(t[GR_UPDATE_STATE], s[GR_ADAM_BETA1], g);
     gr_tensor *square = blend_into(t[GR_UPDATE_STATE + 1], s[GR_ADAM_BETA2], gr_square(g));
+    if (largest) square = gr_update_write(largest, gr_maximum(largest, square));
     mean = gr_div(mean, gr_one_minus(gr_pow(s[GR_ADAM_BETA1], steps)));
     square = gr_div(square, gr_one_minus(gr_pow(s[GR_ADAM_BETA2], steps)));
     gr_tensor *step = gr_div(mean, gr_add(gr_sqrt(square), s[GR_ADAM_EPS]));
@@ -43,7 +45,11 @@ static void adam_rule(gr_tensor **s, gr_tensor **t) {
     gr_update_write(t[GR_UPDATE_PARAM], gr_sub(kept, gr_mul(step, s[GR_ADAM_LR])));
 }
 
+static void adam_rule(gr_tensor **s, gr_tensor **t) { adam_with(s, t, NULL); }
+static void amsgrad_rule(gr_tensor **s, gr_tensor **t) { adam_with(s, t, t[GR_UPDATE_STATE + 2]); }
+
 GR_OPTIMIZER(adam, 2, adam_rule);
+GR_OPTIMIZER(amsgrad, 3, amsgrad_rule);
 
 /* Adam with the infinity norm, which needs no correction for bias. */
 static void adamax_rule(gr_tensor **s, gr_tensor **t) {

@@ -12,7 +12,9 @@ cases.optimizers = {
    { "SGD", { lr = 0.1, momentum = 0.9 }, groups = { { lr = 0.02 }, { momentum = 0, weight_decay = 0.5 } } },
    { "Adam", {} },
    { "Adam", { lr = 0.1, betas = { 0.7, 0.9 }, eps = 0.01, weight_decay = 0.1 } },
+   { "Adam", { lr = 0.1, betas = { 0.7, 0.5 }, weight_decay = 0.1, amsgrad = true } },
    { "AdamW", {} },
+   { "AdamW", { lr = 0.1, betas = { 0.7, 0.5 }, weight_decay = 0.5, amsgrad = true } },
    { "AdamW", { lr = 0.1, weight_decay = 0.5 }, groups = { {}, { weight_decay = 0, betas = { 0.5, 0.6 } } } },
    { "Adamax", {} },
    { "Adamax", { lr = 0.1, betas = { 0.7, 0.8 }, eps = 0.01, weight_decay = 0.1 } },
@@ -46,6 +48,17 @@ cases.schedules = {
    { "StepLR", { step_size = 2, gamma = 0.5 } },
    { "MultiStepLR", { milestones = { 0, 2, 2, 7 }, gamma = 0.5 } },
    { "ExponentialLR", { gamma = 0.9 } },
+   { "LinearLR", {} },
+   { "LinearLR", { start_factor = 1, end_factor = 0, total_iters = 8 } },
+   {
+      "LambdaLR",
+      {
+         lr_lambda = function(count)
+            return 2 / (count + 1)
+         end,
+      },
+      torch = "LambdaLR(x, lambda count: 2 / (count + 1))",
+   },
    { "CosineAnnealingLR", { T_max = 10 } },
    { "CosineAnnealingLR", { T_max = 6, eta_min = 0.01 } },
    {

@@ -71,6 +71,17 @@ describe("an optimizer's file", function()
       assert.close({ -0.29, -0.2 }, { second_step(loaded), second_step(fresh) })
    end)
 
+   it("suits only an Adam that agrees about amsgrad", function()
+      local a = leaves()
+      optim.Adam(a, { amsgrad = true }):save(path)
+      local plain, refusal = optim.Adam(a), "true or false, chosen once for the whole optimizer"
+      assert.raises(refusal, plain.load, plain, path)
+      assert.raises(refusal, optim.Adam, { { params = a, amsgrad = true } })
+      assert.raises(refusal, function()
+         plain.amsgrad = true
+      end)
+   end)
+
    it("keeps what each group overrides", function()
       local a, b = leaves()
       optim.SGD({ { params = a, lr_scale = 0.5 }, { params = b, lr = 2 } }, { lr = 1 }):save(path)
@@ -92,7 +103,7 @@ describe("an optimizer's file", function()
       for _, case in ipairs({
          { {}, "groups", nil, "this is not the state of an optimizer" },
          { {}, "kind", "Adam", "it was saved by Adam, but this optimizer is SGD" },
-         { { "options" }, "lr", nil, "it lacks options.lr" },
+         { {}, "options", nil, "it lacks options" },
          { { "options" }, "lr", -1, "options.lr must be a number of at least 0" },
          { { "options" }, "amsgrad", true, "this optimizer has no option 'amsgrad'" },
          { { "options" }, "momentum", 0, "nesterov needs a momentum" },

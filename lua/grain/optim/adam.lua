@@ -1,4 +1,5 @@
--- Adam and Adamax (Kingma and Ba, 2015), and AdamW, whose weight decay bypasses the running averages.
+-- Adam and Adamax (Kingma and Ba, 2015); AdamW, whose weight decay bypasses the running averages; and
+-- AMSGrad (Reddi, Kale and Kumar, 2018).
 
 local check = require "grain.check"
 local ops = require "grain.ops"
@@ -9,19 +10,23 @@ local betas = check.rule("two numbers from 0 to below 1", function(value)
 end)
 
 ---@param name string
+---@param step function
+---@param states string[]
+---@param amsgrad? grain.Rule
 ---@return function
-local function define(name)
-   local decoupled, peak = name == "AdamW", name == "Adamax"
+local function define(name, step, states, amsgrad)
+   local decoupled = name == "AdamW"
    return optimizer.define({
       name = name,
       options = {
-         lr = check.nonnegative(peak and 2e-3 or 1e-3),
+         lr = check.nonnegative(name == "Adamax" and 2e-3 or 1e-3),
          betas = betas({ 0.9, 0.999 }),
          eps = check.nonnegative(1e-8),
          weight_decay = check.nonnegative(decoupled and 1e-2 or 0),
+         amsgrad = amsgrad,
       },
-      states = { "exp_avg", peak and "exp_inf" or "exp_avg_sq" },
-      step = peak and ops.adamax_step or ops.adam_step,
+      states = states,
+      step = step,
       settings = function(o)
          local decay = o.weight_decay
          return { o.lr, o.betas[1], o.betas[2], o.eps, decoupled and 0 or decay, decoupled and decay or 0 }
@@ -29,4 +34,27 @@ local function define(name)
    })
 end
 
-return { Adam = define("Adam"), Adamax = define("Adamax"), AdamW = define("AdamW") }
+---@param chosen boolean
+---@return grain.Rule
+local function always(chosen)
+   return check.rule("true or false, chosen once for the whole optimizer", function(value)
+      return value == chosen
+   end)(false)
+end
+
+--- AMSGrad keeps a third tensor for each parameter, so it is a kind of its own under the same name.
+---@param name string
+---@return fun(params: any, options?: table): grain.Optimizer
+local function define_both(name)
+   local plain = define(name, ops.adam_step, { "exp_avg", "exp_avg_sq" }, always(false))
+   local amsgrad = define(name, ops.amsgrad_step, { "exp_avg", "exp_avg_sq", "max_exp_avg_sq" }, always(true))
+   return function(params, options)
+      return ((check.is_plain(options) and options.amsgrad == true and amsgrad or plain)(params, options))
+   end
+end
+
+return {
+   Adam = define_both("Adam"),
+   AdamW = define_both("AdamW"),
+   Adamax = define("Adamax", ops.adamax_step, { "exp_avg", "exp_inf" }),
+}

@@ -1,4 +1,4 @@
--- The schedules that follow a curve of a fixed length.
+-- The schedules that set the rate from a curve, whatever it was before.
 
 local check = require "grain.check"
 local errors = require "grain.errors"
@@ -127,4 +127,25 @@ local OneCycleLR = schedule.define({
    step = set_cycle,
 })
 
-return { CosineAnnealingLR = CosineAnnealingLR, OneCycleLR = OneCycleLR }
+---@param state grain.ScheduleState
+local function set_own_curve(state)
+   local factor = state.options.lr_lambda(state.count)
+   check.argument("LambdaLR", "the result of lr_lambda", factor, check.nonnegative())
+   schedule.set_rates(state, function(_, slot)
+      return state.peaks[slot] * factor
+   end)
+end
+
+local LambdaLR = schedule.define({
+   name = "LambdaLR",
+   positional = { "lr_lambda" },
+   options = { lr_lambda = check.required(check.callable()) },
+   interval = "epoch",
+   start = function(state)
+      state.peaks = optimizer.get(state.optimizer, "lr")
+      set_own_curve(state)
+   end,
+   step = set_own_curve,
+})
+
+return { CosineAnnealingLR = CosineAnnealingLR, LambdaLR = LambdaLR, OneCycleLR = OneCycleLR }

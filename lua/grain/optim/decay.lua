@@ -55,6 +55,37 @@ local ExponentialLR = schedule.define({
    end,
 })
 
+local start_factor = check.rule("a number above 0 and at most 1", function(value)
+   return check.fraction().test(value) and value > 0
+end)
+
+--- Moves the rates from one step's place on the line to the next's.
+---@param state grain.ScheduleState
+local function follow_line(state)
+   local o, count = state.options, state.count
+   local function factor_at(step)
+      return step < 0 and 1 or o.start_factor + (o.end_factor - o.start_factor) * step / o.total_iters
+   end
+   if count <= o.total_iters then
+      schedule.set_rates(state, function(rate)
+         return rate * math.max(factor_at(count), 0) / factor_at(count - 1)
+      end)
+   end
+end
+
+local LinearLR = schedule.define({
+   name = "LinearLR",
+   positional = { "start_factor", "end_factor", "total_iters" },
+   options = {
+      start_factor = start_factor(1 / 3),
+      end_factor = check.fraction(1),
+      total_iters = check.count(5),
+   },
+   interval = "epoch",
+   start = follow_line,
+   step = follow_line,
+})
+
 ---@param state grain.ScheduleState
 ---@param measure number
 ---@return boolean
@@ -104,6 +135,7 @@ local ReduceLROnPlateau = schedule.define({
 
 return {
    ExponentialLR = ExponentialLR,
+   LinearLR = LinearLR,
    MultiStepLR = MultiStepLR,
    ReduceLROnPlateau = ReduceLROnPlateau,
    StepLR = StepLR,

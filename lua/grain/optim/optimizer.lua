@@ -182,11 +182,11 @@ function methods:load(path)
    require("grain.files").load(path, { into = check.argument("load", "self", self, optimizer.OPTIMIZER) })
 end
 
---- Its options, and those of each group, under names that tell them apart.
+--- Its options that differ from their defaults, and those of each group, under names that tell them apart.
 ---@param opt grain.Optimizer
 ---@return table<string, any>
 function optimizer.settings(opt)
-   local settings = check.merge(states[opt].options)
+   local settings = Stored.chosen(states[opt].options, states[opt].kind.options)
    for i, group in ipairs(states[opt].groups) do
       for name, value in entries(check.merge(group.overrides, { lr_scale = group.lr_scale })) do
          settings[("%s in group %d"):format(name, i)] = value

@@ -47,16 +47,14 @@ end
 
 ---@param stored grain.Stored
 ---@param rules table<string, grain.Rule>
----@param complete boolean whether it must have each option that has a default
 ---@return table<string, any>
-local function read_options(stored, rules, complete)
+local function read_options(stored, rules)
    local options = {}
-   for _, name in ipairs(check.names(check.merge(rules, stored.content))) do
+   for _, name in ipairs(check.names(stored.content)) do
       if not rules[name] then
          errors.raise("this optimizer has no option '%s'", name)
-      elseif stored:has(name) or (complete and rules[name].default ~= nil) then
-         options[name] = stored:value(name, rules[name])
       end
+      options[name] = stored:value(name, rules[name])
    end
    return options
 end
@@ -101,7 +99,7 @@ function persist.unpack(state, content)
       errors.raise("it was saved by %s, but this optimizer is %s", kind, state.kind.name)
    end
    local saved = {
-      options = read_options(stored:part("options"), rules, true),
+      options = read_options(stored:options("options", rules), rules),
       overrides = {},
       lr_scales = {},
       values = {},
@@ -109,7 +107,7 @@ function persist.unpack(state, content)
    for g, group in ipairs(stored:parts("groups", #state.groups)) do
       local own = state.groups[g].states
       saved.lr_scales[g] = group:value("lr_scale", check.nonnegative())
-      saved.overrides[g] = read_options(group:part("options"), rules, false)
+      saved.overrides[g] = read_options(group:part("options"), rules)
       for p, parameter in ipairs(group:parts("parameters", #own)) do
          for i, field in ipairs(fields) do
             saved.values[own[p][i]] = parameter:tensor(field, own[p][i])

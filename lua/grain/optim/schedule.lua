@@ -2,6 +2,7 @@
 
 local Stored = require "grain.stored"
 local check = require "grain.check"
+local entries = require "grain.entries"
 local errors = require "grain.errors"
 local optimizer = require "grain.optim.optimizer"
 local plans = require "grain.ffi.plans"
@@ -105,23 +106,21 @@ end
 local SAVING = {}
 
 function SAVING.get(self)
-   local state, memory = states[self], {}
+   local state, memory, options = states[self], {}, {}
    for _, name in ipairs(memories_of(state)) do
       local value = state[name]
       memory[name] = type(value) == "table" and table.move(value, 0, #value, 1, {}) or value
    end
-   return {
-      kind = state.kind.name,
-      options = check.merge(state.options),
-      count = state.count,
-      memory = memory,
-   }
+   for name, value in entries(state.options) do
+      options[name] = check.is_callable(value) and Stored.text_of(value) or value
+   end
+   return { kind = state.kind.name, options = options, count = state.count, memory = memory }
 end
 
 function SAVING.prepare(self, content)
    local state, stored = states[self], Stored.open(content, "a schedule", "count")
    stored:expect({ kind = state.kind.name })
-   stored:part("options"):expect(state.options)
+   stored:options("options", state.kind.options):expect(state.options)
    local memory, loaded = stored:part("memory"), check.merge(state)
    loaded.count = stored:value("count", check.whole())
    for _, name in ipairs(memories_of(state)) do
@@ -162,9 +161,9 @@ end
 ---@param kind grain.ScheduleKind
 ---@return fun(opt: grain.Optimizer, ...: any): grain.Schedule
 function schedule.define(kind)
-   local meta, rules = { __name = kind.name, __index = methods, __state = SAVING }, check.merge(kind.options)
+   local meta = { __name = kind.name, __index = methods, __state = SAVING }
    if kind.interval ~= "loss" then
-      rules.interval = check.one_of({ "step", "epoch" }, kind.interval)
+      kind.options.interval = check.one_of({ "step", "epoch" }, kind.interval)
    end
 
    function meta.__newindex(_, name)
@@ -180,7 +179,7 @@ function schedule.define(kind)
       states[self] = {
          kind = kind,
          optimizer = check.argument(kind.name, "optimizer", opt, optimizer.OPTIMIZER),
-         options = check.options(kind.name, by_name(kind, ...), rules),
+         options = check.options(kind.name, by_name(kind, ...), kind.options),
          count = 0,
       }
       if kind.start then

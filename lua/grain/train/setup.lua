@@ -1,14 +1,19 @@
 -- The settings that decide the course of a training, as text, so that resuming can tell what has changed.
 -- The number of epochs is not among them, nor is anything that only reports.
+--
+-- The text is stored in checkpoints, so a later release must write the same for the same training. That is
+-- why an option at its default is left out, and why a layer's `options` holds a new one only if it was given.
 
 local Stored = require "grain.stored"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local freezing = require "grain.train.freezing"
 local members = require "grain.chain.members"
+local metrics = require "grain.train.metrics"
 local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
 local options = require "grain.train.options"
+local schedules = require "grain.optim.schedule"
 
 local setup = {}
 
@@ -45,6 +50,14 @@ local function text_of(part)
    return "a function"
 end
 
+---@param name string
+---@param values table<string, any>
+---@param rules table<string, grain.Rule>
+---@return string
+local function with_options(name, values, rules)
+   return (optimizer.describe(name, Stored.chosen(values, rules)))
+end
+
 --- One line for each setting: its name, " = " and its value.
 ---@param t grain.Training
 ---@param more? table<string, any> further settings
@@ -61,7 +74,8 @@ function setup.describe(t, more)
    end
    add("the number of ranks", t.team.size)
    add("the loss", given.loss and text_of(given.loss) or "a step function")
-   add("the schedule", given.schedule)
+   local schedule = schedules.state(given.schedule)
+   add("the schedule", schedule and with_options(schedule.kind.name, schedule.options, schedule.kind.options))
    add("the optimizer", getmetatable(given.optimizer).__name)
    local settings = optimizer.settings(given.optimizer)
    for _, name in ipairs(check.names(settings)) do
@@ -73,16 +87,17 @@ function setup.describe(t, more)
       add(name, given[name])
    end
    for _, measure in ipairs(given.measures) do
+      local kind = metrics.kinds[measure.kind]
       add(
          "the metric " .. measure.name,
-         measure.kind and optimizer.describe(measure.kind, measure.options) or "a function"
+         kind and with_options(measure.kind, measure.options, kind.options) or "a function"
       )
    end
    add(
       "the number of validation batches",
       given.validation and (options.batches(given.validation) or "unknown")
    )
-   add("early_stopping", stopping and optimizer.describe("", stopping.options))
+   add("early_stopping", stopping and optimizer.describe("", stopping:settings()))
    for _, name in ipairs(check.names(more or {})) do
       add(name, (more or {})[name])
    end
@@ -115,7 +130,8 @@ function setup.difference(now, ...)
          is_known = is_known or other[name] == wanted[name]
       end
       if not is_known then
-         return name, others[1][name] or "absent", wanted[name] or "absent"
+         local unset = name:find("^the optimizer's ") and "the default" or "absent"
+         return name, others[1][name] or unset, wanted[name] or unset
       end
    end
 end

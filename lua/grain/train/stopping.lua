@@ -1,5 +1,6 @@
 -- Early stopping: watching one column of the history, and remembering the best weights.
 
+local Stored = require "grain.stored"
 local autograd = require "grain.autograd"
 local check = require "grain.check"
 local errors = require "grain.errors"
@@ -78,6 +79,12 @@ function Stopping:restore()
          autograd.no_grad(x.copy_, x, self.weights[names[i]])
       end
    end
+end
+
+--- Its options that differ from their defaults.
+---@return table<string, any>
+function Stopping:settings()
+   return (Stored.chosen(self.options, OPTIONS))
 end
 
 --- What it remembers, for a checkpoint.
