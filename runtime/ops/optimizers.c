@@ -2,9 +2,14 @@
 #include "kernels/adaptive.h"
 #include "runtime/ops/update.h"
 
+/* A setting of zero turns its term off, even one that is not finite. */
+static gr_tensor *term(gr_tensor *setting, gr_tensor *x) {
+    return gr_mul(gr_only_where(gr_ne(setting, gr_number(0)), x), setting);
+}
+
 /* The gradient with L2 weight decay, in the dtype of the state. */
 static gr_tensor *decayed_gradient(gr_tensor **t, gr_tensor *decay) {
-    return gr_add(gr_widen(t[GR_UPDATE_GRAD]), gr_mul(gr_widen(t[GR_UPDATE_PARAM]), decay));
+    return gr_add(gr_widen(t[GR_UPDATE_GRAD]), term(decay, gr_widen(t[GR_UPDATE_PARAM])));
 }
 
 /* average = keep * average + (1 - keep) * x */
@@ -22,7 +27,7 @@ static void sgd_rule(gr_tensor **s, gr_tensor **t) {
     gr_tensor *momentum = s[GR_SGD_MOMENTUM], *zero = gr_number(0);
     gr_tensor *damped = gr_mul(gr_gt(t[GR_UPDATE_STEPS], gr_number(1)), gr_ne(momentum, zero));
     gr_tensor *share = gr_one_minus(gr_only_where(damped, s[GR_SGD_DAMPENING]));
-    gr_update_write(velocity, gr_add(gr_mul(velocity, momentum), gr_mul(g, share)));
+    gr_update_write(velocity, gr_add(term(momentum, velocity), gr_mul(g, share)));
     gr_tensor *step =
         gr_where(gr_ne(s[GR_SGD_NESTEROV], zero), gr_add(g, gr_mul(velocity, momentum)), velocity);
     descend(t, step, s[GR_SGD_LR]);
