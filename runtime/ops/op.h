@@ -144,6 +144,7 @@ struct gr_op {
     bool in_place;         /* also offered as name_, which writes into its first input */
     bool elementwise;      /* output element i depends only on element i of each broadcast input */
     bool spans_devices;    /* its inputs need not be on one device */
+    bool never_faults;     /* no data is an error, so a plan may drop a launch that nothing reads */
 
     struct gr_op_state *state;
 };
