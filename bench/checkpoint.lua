@@ -4,7 +4,9 @@
 --
 -- Each measurement has a process of its own, so that no memory is warm. Reads come from the page cache.
 
+package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
+local median = require("lib.timing").median
 local seconds = require("grain.ffi.native").seconds
 
 local LAYERS, WIDTH = 16, 4096
@@ -75,13 +77,6 @@ for _ = 1, rounds do
    os.remove(ours)
 end
 
----@param action string
----@return number
-local function median(action)
-   table.sort(times[action])
-   return times[action][math.ceil(rounds / 2)]
-end
-
 print("| 1 GB | grain, s | plain, s | ratio | extra memory |")
 print("|---|--:|--:|--:|--:|")
 for _, row in ipairs({
@@ -89,7 +84,7 @@ for _, row in ipairs({
    { "`grain.load`", "load", "read" },
    { "`model:load`", "into", "read" },
 }) do
-   local time, plain = median(row[2]), median(row[3])
+   local time, plain = median(times[row[2]]), median(times[row[3]])
    local share = 100 * extra[row[2]] / BYTES
    print(("| %s | %.3f | %.3f | %.2f× | %.1f%% |"):format(row[1], time, plain, time / plain, share))
 end

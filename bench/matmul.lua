@@ -43,7 +43,7 @@ local function measure(name)
    m, k, n = tonumber(m), tonumber(k), tonumber(n)
    local a, b = operand(forms:sub(1, 1), batches, m, k), operand(forms:sub(2), batches, k, n)
    -- OpenBLAS writes into one buffer every time. In a scope so does grain, but the scope costs more than
-   -- a small product does. The better way counts.
+   -- a small product does. The better way counts, so OpenBLAS too has two tries.
    local function multiply()
       a:matmul(b)
    end
@@ -51,9 +51,9 @@ local function measure(name)
       grain.scope(multiply)
    end)
    kernels = openblas:load(forms, batches, m, k, n)
-   local field = { scoped, contender.here(multiply), openblas, peak }
-   local ours, plain, theirs, each_gflop = contender.race(field, ROUNDS, TURN)
-   ours = math.min(ours, plain)
+   local field = { scoped, openblas, contender.here(multiply), openblas, peak }
+   local ours, theirs, plain, again, each_gflop = contender.race(field, ROUNDS, TURN)
+   ours, theirs = math.min(ours, plain), math.min(theirs, again)
    local gflop = 2e-9 * batches * m * k * n
    results[#results + 1] = { name = name, ratio = theirs / ours }
    report.row(

@@ -1,6 +1,6 @@
 -- The sweep for cliffs: common ops, called eagerly, against PyTorch. grain is timed twice. In a scope, a
 -- result is freed at once, as in PyTorch. Without one it waits for the collector, so the next lands in
--- colder memory. The table has the better time, and also the ratio without a scope.
+-- colder memory. The table has the time in a scope, and the ratio both ways.
 -- Usage: grain ops.lua [PART OF A NAME...]
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
@@ -79,7 +79,7 @@ local function fill_allocator(run)
 end
 
 local torch = contender.start(contender.KEEP_MEMORY .. " .tools/torch/bin/python bench/ops_torch.py")
-local at_best, without = {}, {}
+local within, without = {}, {}
 report.header("op | inputs | grain, ms | PyTorch, ms | vs PyTorch | without a scope")
 for _, case in ipairs(require "ops_cases") do
    local name, inputs, ours, theirs = unpack(case)
@@ -94,8 +94,7 @@ for _, case in ipairs(require "ops_cases") do
       end)
       local our_time, plain_time, their_time =
          contender.race({ scoped, contender.here(run), torch }, ROUNDS, TURN, least)
-      our_time = math.min(our_time, plain_time) -- a scope costs more than a very small op
-      at_best[#at_best + 1] = { name = name, ratio = their_time / our_time }
+      within[#within + 1] = { name = name, ratio = their_time / our_time }
       without[#without + 1] = { name = name, ratio = their_time / plain_time }
       report.row(
          name,
@@ -108,5 +107,5 @@ for _, case in ipairs(require "ops_cases") do
    end
 end
 torch:close()
-print(("\nOver %d cases, %s."):format(#at_best, report.summary(at_best)))
+print(("\nOver %d cases in a scope, %s."):format(#within, report.summary(within)))
 print(("Without a scope, %s."):format(report.summary(without)))

@@ -1,7 +1,9 @@
 -- How much faster `fit` is on two ranks than on one, each with one thread on a core of its own.
 -- Usage: grain scaling.lua [WORKLOAD [SECONDS [ROUNDS]]]
 
+package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
+local median = require("lib.timing").median
 
 local BATCHES_PER_EPOCH = 8
 
@@ -12,7 +14,7 @@ local BATCHES_PER_EPOCH = 8
 ---@param compile boolean
 local function measure(workload, budget, copies, compile)
    grain.seed(1)
-   local model, x, y = dofile((arg[0]:gsub("scaling%.lua$", "workloads.lua")))[workload]()
+   local model, x, y = require("workloads")[workload]()
    local size = x:size(1) * copies
    local rows = grain.arange(size * BATCHES_PER_EPOCH) % x:size(1)
    local spent, times = 0, {}
@@ -29,8 +31,7 @@ local function measure(workload, budget, copies, compile)
          return spent > budget and #times >= 3 and "stop"
       end,
    })
-   table.sort(times)
-   print(times[math.ceil(#times / 2)])
+   print(median(times))
 end
 
 if arg[1] == "--rank" then
@@ -56,11 +57,6 @@ local function time(ranks, copies, mode, together)
    end
    pipe:close()
    return assert(slowest > 0 and slowest, "mpirun failed")
-end
-
-local function median(list)
-   table.sort(list)
-   return list[math.ceil(#list / 2)]
 end
 
 print(("Samples a second on %s, over those of one rank. Medians of %d rounds.\n"):format(workload, rounds))

@@ -1,6 +1,5 @@
--- A workload's step in grain: a contender, or with arguments a single timing, which prints the median
--- milliseconds and the peak megabytes.
--- Usage: grain step.lua [WORKLOAD SECONDS [eager|compiled [COPIES OF THE BATCH [AUTOCAST'S DTYPE]]]]
+-- A workload's step in grain, as a contender.
+-- A load's fields are WORKLOAD eager|compiled [COPIES OF THE BATCH [AUTOCAST'S DTYPE]].
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
@@ -28,14 +27,4 @@ local function load(name, way, copies, precision)
    end, parameters
 end
 
-if arg[1] then
-   local budget, samples = assert(tonumber(arg[2])), {}
-   local sample = timing.sampler((load(arg[1], unpack(arg, 3))))
-   sample(budget / 4)
-   for i = 1, 9 do
-      samples[i] = sample(budget / 9)
-   end
-   print(1000 * timing.median(samples), timing.peak_megabytes("self"))
-else
-   timing.serve(load)
-end
+timing.serve(load)

@@ -1,7 +1,4 @@
-"""A workload's step under JAX's jit, with donated buffers: a contender, or with arguments a single timing.
-
-Usage: python step_jax.py [WORKLOAD SECONDS]
-"""
+"""A workload's step under JAX's jit, with donated buffers, as a contender. A load names the workload."""
 
 import functools
 
@@ -53,4 +50,4 @@ def load(name):
     return run, sum(p.size for p in jax.tree.leaves(params))
 
 
-timing.main(load)
+timing.serve(load)

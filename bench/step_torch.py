@@ -1,7 +1,4 @@
-"""A workload's step in PyTorch, eager or compiled: a contender, or with arguments a single timing.
-
-Usage: python step_torch.py [WORKLOAD SECONDS [compiled]]
-"""
+"""A workload's step in PyTorch, as a contender. A load's fields are WORKLOAD eager|compiled."""
 
 import os
 
@@ -15,7 +12,7 @@ import torch
 import workloads
 
 
-def load(name, way="eager"):
+def load(name, way):
     torch.set_flush_denormal(True)
     torch.manual_seed(1)
     model, x, y = getattr(workloads, name)()
@@ -36,4 +33,4 @@ def load(name, way="eager"):
     return run, sum(p.numel() for p in model.parameters())
 
 
-timing.main(load)
+timing.serve(load)

@@ -50,11 +50,3 @@ def serve(load):
         else:
             answer = sample(float(fields[0]))
         print(answer, flush=True)
-
-
-def main(load):
-    """Serves, unless the command has the arguments WORKLOAD SECONDS [FIELD...]."""
-    if len(sys.argv) > 1:
-        report(load(sys.argv[1], *sys.argv[3:])[0], float(sys.argv[2]))
-    else:
-        serve(load)

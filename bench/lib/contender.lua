@@ -92,9 +92,11 @@ function Contender:load(...)
    return self:receive()
 end
 
+--- It first waits, since this process cannot be stopped, and its workers spin for 2 ms after a turn.
 ---@param budget number
 ---@return number seconds for each run
 function Contender:time(budget)
+   os.execute("sleep 0.003")
    self:send("time", budget)
    return assert(tonumber(self:receive()))
 end
@@ -102,7 +104,10 @@ end
 --- The most memory that the process has held.
 ---@return number
 function Contender:megabytes()
-   return timing.peak_megabytes(self.pid)
+   local status = assert(io.open(("/proc/%s/status"):format(self.pid)))
+   local kilobytes = status:read("*a"):match("VmHWM:%s*(%d+)")
+   status:close()
+   return kilobytes / 1024
 end
 
 function Contender:close()

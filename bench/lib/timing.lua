@@ -32,15 +32,6 @@ function timing.median(values)
    return (sorted[math.floor((#sorted + 1) / 2)] + sorted[math.ceil((#sorted + 1) / 2)]) / 2
 end
 
----@param pid string or "self"
----@return number
-function timing.peak_megabytes(pid)
-   local status = assert(io.open(("/proc/%s/status"):format(pid)))
-   local kilobytes = status:read("*a"):match("VmHWM:%s*(%d+)")
-   status:close()
-   return kilobytes / 1024
-end
-
 --- Answers requests until the input ends.
 ---@param load fun(...: string): function, any makes the function to time, and the answer
 function timing.serve(load)
