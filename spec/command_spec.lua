@@ -12,6 +12,7 @@ describe("the grain command", function()
       system.write(folder .. "/a.lua", 'print(require("grain").ones(arg[1] + 0):sum():item(), ...)')
       assert.same({ "3\t3\ttwo words\n", 0 }, { grain("a.lua 3 'two words'", folder) })
       assert.same({ "2\n", 0 }, { grain("-e 'print(grain.ones(2):numel())'") })
+      assert.same({ "1\n", 0 }, { grain("-e 'print(grain.options({ a = 1 }).a)'") })
       assert.matches("^grain %d+%.%d+%.%d+\n$", (grain("--version")))
       system.write(folder .. "/b.lua", "#!/usr/bin/env grain\nprint(debug.getinfo(1).currentline, ...)")
       assert.same({ "2\t-e\n", 0 }, { grain("- -e <b.lua", folder) })
@@ -24,7 +25,7 @@ describe("the grain command", function()
          ["inspect"] = "inspect needs one file",
          ["info all"] = "info takes no arguments",
       }
-      for arguments, message in pairs(mistakes) do
+      for arguments, message in require "grain.entries"(mistakes) do
          local output, status = grain(arguments)
          assert.matches("^grain: " .. message .. "\nusage:", output)
          assert.equal(2, status)

@@ -88,6 +88,8 @@ end
 ---@param prompt grain.Prompt?
 ---@return string? problem
 local function perform(request, prompt)
+   local words = request.words
+   _G.arg = { [0] = words[1], unpack(words, 2) }
    for _, code in ipairs(request.code) do
       _G.grain = grain
       local problem = run(prompt, code, "=(command line)")
@@ -95,13 +97,11 @@ local function perform(request, prompt)
          return problem
       end
    end
-   local words = request.words
    if words[1] == "info" then
       print(require "grain.info"())
    elseif words[1] == "inspect" then
       print(tostring(grain.inspect(words[2])))
    elseif words[1] then
-      _G.arg = { [0] = words[1], unpack(words, 2) }
       return run(
          prompt,
          read_script(words[1]),

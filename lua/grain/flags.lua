@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
+local printing = require "grain.printing"
 
 local TYPES =
    { boolean = check.boolean(), integer = check.integer(), number = check.number(), string = check.string() }
@@ -163,17 +164,14 @@ end
 ---@param script string
 ---@return string
 local function help(command, script)
-   local rows, widest, lines = {}, 0, { usage(command, script), "" }
+   local rows, lines = {}, { usage(command, script), "" }
    for i, flag in ipairs(command.flags) do
       rows[i] = help_row(flag)
    end
    rows[#rows + 1] = { "-h, --help", "show this and exit" }
-   for _, row in ipairs(rows) do
-      widest = math.max(widest, #row[1])
-   end
    lines[3] = command.description and command.description .. "\n"
-   for _, row in ipairs(rows) do
-      lines[#lines + 1] = ("  " .. row[1] .. (" "):rep(widest - #row[1] + 2) .. row[2]):gsub(" +$", "")
+   for _, line in ipairs(printing.aligned(rows)) do
+      lines[#lines + 1] = "  " .. line
    end
    return table.concat(lines, "\n")
 end

@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local fields = require "grain.repl.fields"
 local native = require "grain.ffi.native"
+local paths = require "grain.paths"
 local terminal = require "grain.terminal"
 local topics = require "grain.help.topics"
 
@@ -153,7 +154,7 @@ local function topic_text(name, paint)
    if topic.example then
       blocks[#blocks + 1] = paint("bold", "Example") .. ("\n" .. topic.example):gsub("\n", "\n" .. INDENT)
    end
-   blocks[#blocks + 1] = paint("dim", "Guide: docs/" .. topic.guide)
+   blocks[#blocks + 1] = paint("dim", "Guide: " .. paths.shipped("docs/" .. topic.guide))
    return table.concat(blocks, "\n")
 end
 

@@ -2,6 +2,7 @@
 
 local features = require "grain.ffi.features"
 local grain = require "grain"
+local paths = require "grain.paths"
 
 --- Each module, what it is for, and what to install for it.
 local MODULES = {
@@ -26,14 +27,6 @@ local function devices()
    return table.concat(names, ", ")
 end
 
---- The folder for an editor's library: beside this file once installed, or else in the checkout.
----@return string
-local function definitions()
-   local folder = debug.getinfo(1, "S").source:match("^@(.*)/info%.lua$")
-   local checkout = folder:match("^(.*)/lua/grain$")
-   return (checkout or folder) .. "/definitions"
-end
-
 ---@return string
 return function()
    local lines, blas = {}, features.blas_version()
@@ -47,7 +40,8 @@ return function()
    add("instruction set", grain.instruction_set())
    add("threads", grain.threads())
    add("devices", devices())
-   add("definitions", definitions())
+   add("documentation", paths.shipped("docs"))
+   add("definitions", paths.shipped("definitions"))
    lines[#lines + 1] = "features"
    for _, module in ipairs(MODULES) do
       local problem = features.problem(module[1])

@@ -29,4 +29,13 @@ function paths.caches()
    return paths.setting("XDG_CACHE_HOME") or (paths.setting("HOME") or ".") .. "/.cache"
 end
 
+--- A folder that comes with grain, such as "docs": beside this file once installed, or else in the checkout.
+---@param name string
+---@return string
+function paths.shipped(name)
+   local folder = debug.getinfo(1, "S").source:match("^@(.*)/paths%.lua$")
+   local checkout = folder:match("^(.*)lua/grain$")
+   return (checkout or folder .. "/") .. name
+end
+
 return paths

@@ -1,11 +1,13 @@
 -- The prompt: reading an entry, running it and showing what came of it.
 
 local Input = require "grain.repl.input"
+local Scanner = require "grain.repl.scanner"
 local Session = require "grain.repl.session"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local grain = require "grain"
 local native = require "grain.ffi.native"
+local printing = require "grain.printing"
 local show = require "grain.repl.show"
 local signals = require "grain.ffi.signals"
 local terminal = require "grain.terminal"
@@ -25,6 +27,10 @@ grain, chain, optim and data are loaded. A local lasts from one line to the next
 --- No statement starts so: such a line goes on with the one before it.
 local CONTINUATIONS =
    { "^%s+[:+*/^<>,]", "^%s+%-[^-]", "^%s+[%%=] ", "^%s+%.[.%a_]", "^%s+and%s", "^%s+or%s", "^%s+[=~]=" }
+
+--- An entry is compiled after each of its first lines, so that a mistake is reported at once. After that it
+--- is compiled only when it may be whole, or a long one would take quadratic time.
+local EAGER_LINES = 100
 
 ---@class grain.Prompt
 ---@field session grain.Session
@@ -63,14 +69,15 @@ function Prompt.new()
 end
 
 function Prompt:who()
-   local names, width = {}, 0
+   local rows = {}
    for _, name in ipairs(check.names(check.merge(_G, self.session.cells))) do
-      if name ~= "_" and name ~= "arg" and not rawequal(self.session:get(name), self.given[name]) then
-         names[#names + 1], width = name, math.max(width, #name)
+      local value, is_ours = self.session:get(name), name == "_" or name == "arg"
+      if self.session.cells[name] or not (is_ours or rawequal(value, self.given[name])) then
+         rows[#rows + 1] = { name, show.brief(value) }
       end
    end
-   for _, name in ipairs(names) do
-      print(name .. (" "):rep(width - #name + 2) .. show.brief(self.session:get(name)))
+   for _, line in ipairs(printing.aligned(rows)) do
+      print(line)
    end
 end
 
@@ -130,7 +137,7 @@ function Prompt:evaluate(chunk, is_silent, is_timed)
    local results, problem = self.session:run(chunk)
    local seconds = started and settled_time() - started
    if results and results[1] ~= nil then
-      _G._, self.session.cells._ = results[1], nil
+      _G._ = results[1]
    end
    if results and results.n > 0 and not is_silent then
       print_results(results)
@@ -159,14 +166,14 @@ end
 ---@param first integer
 ---@return grain.Chunk?, string? problem, boolean? is_unfinished
 function Prompt:compile(text, first)
-   local margin, bare = ("\n"):rep(first - 1), text:gsub(";%s*$", "")
+   local bare = text:gsub(";%s*$", "")
    local is_expression, as_expression = load("return " .. bare)
-   local is_statement, problem = load(margin .. text, "=input")
    if is_expression and load("return f(" .. bare .. "\n)") then
-      return self.session:compile(margin .. bare, "=input", true)
-   elseif is_statement then
-      return self.session:compile(margin .. text, "=input", false)
+      return self.session:compile(bare, "=input", true, first)
+   elseif load(text) then
+      return self.session:compile(text, "=input", false, first)
    end
+   local _, problem = load(("\n"):rep(first - 1) .. text, "=input")
    return nil, problem, ("%s\n%s\n"):format(problem, as_expression):find("near '<eof>'\n") ~= nil
 end
 
@@ -175,19 +182,22 @@ end
 ---@param is_timed boolean
 ---@return string? problem
 function Prompt:run_code(line, is_timed)
-   local first = #self.lines + 1
+   local first, scanner = #self.lines + 1, Scanner.new()
    while line do
       self.lines[#self.lines + 1] = line
-      local text = table.concat(self.lines, "\n", first)
-      local chunk, problem, is_unfinished = self:compile(text, first)
-      if not is_unfinished and not continues(self.input:peek()) then
-         return problem or self:evaluate(chunk --[[@as grain.Chunk]], text:find(";%s*$") ~= nil, is_timed)
+      scanner:add(line)
+      local is_long = #self.lines - first >= EAGER_LINES
+      local goes_on = is_long and scanner:is_open() or scanner.code[1] and continues(self.input:peek())
+      if not goes_on then
+         local text = table.concat(self.lines, "\n", first)
+         local chunk, problem, is_unfinished = self:compile(text, first)
+         if not is_unfinished then
+            return problem or self:evaluate(chunk --[[@as grain.Chunk]], text:find(";%s*$") ~= nil, is_timed)
+         end
       end
       line = self.input:read(">> ")
-      if line == nil then
-         return problem
-      end
    end
+   return line == nil and select(2, self:compile(table.concat(self.lines, "\n", first), first)) or nil
 end
 
 ---@param topic string

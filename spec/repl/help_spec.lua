@@ -21,6 +21,7 @@ describe("?name", function()
       assert.matches("^grain.sum%(x, %[axis%], %[keepdim%], %[options%]%) %-> Tensor\n", output)
       assert.matches('\n   mode +"fast"|"precise"; default "fast"\n', output)
       assert.matches("\n   print%(m:sum%(2%)%) %-%-> %[ 6  15%]\n", output)
+      assert.matches("^# ", system.read(output:match("\nGuide: (/[^#\n]*)")))
    end)
 
    it("gives the defaults that the code has", function()

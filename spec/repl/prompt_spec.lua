@@ -14,6 +14,32 @@ describe("the prompt, with piped input", function()
       prints("5\n6\tnil\ta\n7\n9\n", "x = 2\nx +\n3\n_ + 1, nil, 'a'\n=_ + 1\n8;\n\n-- nothing\n_ + 1")
    end)
 
+   it("leaves a local named _ alone", function()
+      prints('5\nmine\n_  "mine"\n', "local _ = 'mine'\n2 + 3\n_\nwho()")
+   end)
+
+   it("compiles a long entry only a bounded number of times", function()
+      local counter =
+         "local plain, loads = load, 0 function load(...) loads = loads + 1 return plain(...) end\n"
+      local rows = {}
+      for i = 1, 2000 do
+         rows[i] = ("'w%d}', -- end\n"):format(i)
+      end
+      local code = counter
+         .. ("local été = {\n%s}\n"):format(table.concat(rows))
+         .. ("local text = [[\n%s]]\n"):format(("end\n"):rep(2000))
+         .. ("local sum = 0 +\n%s0\n%s"):format(("1 +\n"):rep(2000), ("   + 1\n"):rep(2000))
+         .. "#été, #text, sum, loads < 1000\n"
+      local path = system.write(system.folder() .. "/a", code)
+      assert.same({ "2000\t8000\t4000\ttrue\n", 0 }, { system.run("scripts/grain <" .. path) })
+   end)
+
+   it("reports a mistake late in a long entry, whether or not that ends", function()
+      local start = "t = {\n" .. ("1,\n"):rep(200) .. "1 1,\n"
+      assert.matches("^input:202: '}' expected.*\nnext\n$", (piped(start .. "2 }\n'next'")))
+      assert.matches("^input:202: '}' expected", (piped(start)))
+   end)
+
    it("keeps top-level locals as true locals", function()
       prints(
          "2\t2\tnil\tnil\n3\t10\n120\n",
@@ -113,6 +139,30 @@ function f() return 1 + f() end f()
 
    it("follows a script or -e with -i, in the scope of its locals", function()
       assert.same({ "8\n", 0 }, { system.run("echo 'n * 2' | scripts/grain -i -e 'local n = 4'") })
+   end)
+end)
+
+describe("the prompt's scanner", function()
+   it("calls open just the starts of a script that the compiler calls unfinished", function()
+      local scanner, text = require("grain.repl.scanner").new(), ""
+      local script = [===[
+local a = { "}", '\'}', "\\", [ [[]}]] ] = 1 - -1, -- }
+} --[==[ ]] do
+]==] if a then
+   repeat local ending = a[1] .. "\
+end" until ending
+elseif a then else end
+local b = a or
+   ...
+for _ = 1, 2 do print(1. ..
+   2) end
+]===]
+      for line in script:gmatch("[^\n]+") do
+         scanner:add(line)
+         text = text .. line .. "\n"
+         assert.equal(load(text) == nil, scanner:is_open(), line)
+      end
+      assert.is_false(scanner:is_open())
    end)
 end)
 

@@ -51,10 +51,10 @@ function text.cut(line, width)
    if text.width(line) <= width then
       return line
    end
-   local count = 0
-   return line:gsub(CHARACTER, function()
-      count = count + 1
-      return count > width - 1 and ""
+   local taken = 0
+   return line:gsub(CHARACTER, function(character)
+      taken = taken + text.width(character)
+      return taken > width - 1 and ""
    end) .. "…"
 end
 

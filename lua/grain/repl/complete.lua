@@ -4,6 +4,7 @@ local check = require "grain.check"
 local console = require "grain.ffi.terminal"
 local fields = require "grain.repl.fields"
 local grain = require "grain"
+local printing = require "grain.printing"
 local terminal = require "grain.terminal"
 
 local INDENT, MOST_LISTED = "   ", 400
@@ -83,16 +84,18 @@ end
 ---@param words string[]
 ---@return string
 local function in_columns(words)
-   local count, width, cells, lines = math.min(#words, MOST_LISTED), 0, {}, {}
+   local count, width, cells, rows = math.min(#words, MOST_LISTED), 0, {}, {}
    for i = 1, count do
       cells[i] = words[i]:match("[^/]*/?$"):gsub("%c", "?")
-      width = math.max(width, #cells[i] + 2)
+      width = math.max(width, printing.width(cells[i]) + 2)
    end
-   local rows = math.ceil(count / math.max(1, math.floor(terminal.width() / width)))
+   local height = math.ceil(count / math.max(1, math.floor(terminal.width() / width)))
    for i, cell in ipairs(cells) do
-      local row = (i - 1) % rows + 1
-      lines[row] = (lines[row] or "") .. cell .. (cells[i + rows] and (" "):rep(width - #cell) or "")
+      local row = (i - 1) % height + 1
+      rows[row] = rows[row] or {}
+      table.insert(rows[row], cell)
    end
+   local lines = printing.aligned(rows)
    lines[#lines + 1] = #words > count and ("and %d more"):format(#words - count) or nil
    return table.concat(lines, "\n") .. "\n"
 end

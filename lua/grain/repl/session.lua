@@ -3,6 +3,7 @@
 -- They stay true locals: a chunk ends by making a closure over each, and a later chunk has its
 -- upvalue of that name joined to the closure's.
 
+local Scanner = require "grain.repl.scanner"
 local errors = require "grain.errors"
 local pack = require "grain.pack"
 local util = require "jit.util"
@@ -34,18 +35,21 @@ end
 ---@param names string[]
 ---@return string code a table of a closure over each
 local function closures(names)
-   return "{" .. table.concat(names, " "):gsub("%S+", "%0 = function() %0 = %0 return %0 end,") .. "}"
+   return "{" .. table.concat(names, " "):gsub("[^ ]+", "%0 = function() %0 = %0 return %0 end,") .. "}"
 end
 
 --- The names that `text` leaves declared at its top level. The compiler is asked: a closure after
 --- the last line has an upvalue only for those. There are none if the text ends by returning.
 ---@param text string
+---@param code string the same without its strings and comments
 ---@return string[]
-local function declared_in(text)
+local function declared_in(text, code)
    local words, seen, names = {}, {}, {}
-   for word in (text:match("local%f[^%w_](.*)") or ""):gmatch("[%a_][%w_]*") do
-      words[#words + 1] = not seen[word] and load("local " .. word) and word or nil
-      seen[word] = true
+   for list in code:gmatch("local(%s[%w_\128-\255%s,]*)") do
+      for word in list:gmatch(Scanner.NAME) do
+         words[#words + 1] = not seen[word] and load("local " .. word) and word or nil
+         seen[word] = true
+      end
    end
    local probe = words[1] and load(text .. "\nreturn " .. closures(words))
    if not probe then
@@ -85,20 +89,23 @@ end
 ---@param text string
 ---@param name string the chunk's name
 ---@param is_expression boolean
+---@param first? integer the number of its first line
 ---@return grain.Chunk?, string? problem
-function Session:compile(text, name, is_expression)
-   local declared, outer = is_expression and {} or declared_in(text), { "__pack", "__keep" }
-   local seen = {}
-   for word in text:gmatch("[%a_][%w_]*") do
+function Session:compile(text, name, is_expression, first)
+   local code, outer, seen = Scanner.code_of(text), { "__pack", "__keep" }, {}
+   local declared = is_expression and {} or declared_in(text, code)
+   for word in code:gmatch(Scanner.NAME) do
       outer[#outer + 1] = self.cells[word] and not seen[word] and word or nil
       seen[word] = true
    end
    local body = is_expression and packing(text) or text .. "\n"
    local ending = declared[1] and " __keep " .. closures(declared) or ""
-   local maker, problem = load(
-      ("local %s = ... return function(...) %s%s end"):format(table.concat(outer, ", "), body, ending),
-      name
+   local source = ("local %s = ... return function(...) %s%s end"):format(
+      table.concat(outer, ", "),
+      body,
+      ending
    )
+   local maker, problem = load(("\n"):rep((first or 1) - 1) .. source, name)
    if not maker then
       return nil, problem
    end

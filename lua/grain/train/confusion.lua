@@ -5,7 +5,7 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
 local predictions = require "grain.train.predictions"
-local width_of = require("grain.printing").width
+local printing = require "grain.printing"
 
 local MOST_CLASSES = 10000
 
@@ -126,26 +126,14 @@ end
 local Matrix = { __name = "confusion matrix", __data = true }
 
 function Matrix:__tostring()
-   local grid, widths = { { "true \\ predicted" } }, {}
+   local grid = { { "true \\ predicted" } }
    for i, row in ipairs(self.counts:totable()) do
       grid[1][i + 1], grid[i + 1] = self.names[i], { self.names[i] }
       for j, count in ipairs(row) do
          grid[i + 1][j + 1] = ("%d"):format(count)
       end
    end
-   for _, cells in ipairs(grid) do
-      for j, cell in ipairs(cells) do
-         widths[j] = math.max(widths[j] or 0, width_of(cell))
-      end
-   end
-   local lines = {}
-   for i, cells in ipairs(grid) do
-      for j, cell in ipairs(cells) do
-         cells[j] = (" "):rep(widths[j] - width_of(cell)) .. cell
-      end
-      lines[i] = table.concat(cells, "  ")
-   end
-   return table.concat(lines, "\n")
+   return table.concat(printing.aligned(grid, 1), "\n")
 end
 
 ---@param tally table
