@@ -89,7 +89,8 @@ end
 ---@return any fn, any[] arguments, grain.Tensor[] variables, string[] names
 local function in_float64(fn, inputs)
    local arguments, variables, names = {}, {}, {}
-   for i, input in ipairs(inputs) do
+   for i = 1, table.maxn(inputs) do
+      local input = inputs[i]
       arguments[i] = input
       if is_float(input) then
          arguments[i] = input:detach():to("float64"):contiguous():clone()
@@ -124,7 +125,7 @@ local function gradcheck(fn, inputs, options)
       errors.raise("gradcheck: there is no floating-point input or parameter to check")
    end
    local function evaluate()
-      return joined(autograd.with_grad(true, subject, unpack(arguments)))
+      return joined(autograd.with_grad(true, subject, unpack(arguments, 1, table.maxn(arguments))))
    end
 
    local worst, message = 0, nil

@@ -102,6 +102,13 @@ describe("gradcheck", function()
       assert.is_true(grain.gradcheck(model, { grain.randn(4, 2) }))
    end)
 
+   it("passes on the inputs after a nil", function()
+      local function wrong_in_last(a, _, b)
+         return a * b:detach()
+      end
+      assert.raises("of input 3", grain.gradcheck, wrong_in_last, { grain.ones(1), nil, grain.ones(1) })
+   end)
+
    it("passes a right gradient, and names the worst element of a wrong one", function()
       local x = grain.tensor({ { 1, 2 }, { 5, 3 } })
       assert.is_true(grain.gradcheck(grain.tanh, { x }))

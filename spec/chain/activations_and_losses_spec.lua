@@ -24,6 +24,8 @@ describe("activation chains", function()
          assert.close(grain[call[1]](x, unpack(call, 2)), chain[name](unpack(call, 2))(x), 0)
       end
       assert.raises("LeakyReLU: unknown option 'slope'", chain.LeakyReLU, { slope = 1 })
+      assert.raises("ELU: 'alpha' is given twice", chain.ELU, 1, { alpha = 2 })
+      assert.raises("ReLU: argument 1 is one too many", chain.ReLU, true)
    end)
 
    it("PReLU learns a slope for each channel", function()

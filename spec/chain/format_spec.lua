@@ -26,6 +26,23 @@ describe("a chain as text", function()
       assert.equal(expected, tostring(model))
    end)
 
+   it("prints the functions of a Sequential, and a layer that it holds twice", function()
+      local shared = chain.Sequential({ grain.tanh })
+      local expected = lines(
+         "Sequential",
+         "  1: relu",
+         "  2: Sequential",
+         "    1: tanh",
+         "  3: function",
+         "  4: Sequential, the same as 2",
+         "  5: sigmoid"
+      )
+      assert.equal(
+         expected,
+         tostring(chain.Sequential({ grain.relu, shared, math.abs, shared, grain.sigmoid }))
+      )
+   end)
+
    it("prints buffers and the members of lists", function()
       local list = { grain.parameter(grain.ones(1)), chain.Identity() }
       assert.equal(

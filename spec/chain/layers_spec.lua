@@ -107,6 +107,17 @@ describe("Sequential", function()
       assert.equal(4, model(-4))
    end)
 
+   it("may lose its last layer, but not leave a gap", function()
+      local model = chain.Sequential({ math.abs, math.sqrt, math.floor, math.exp })
+      model[4] = nil
+      assert.equal(2, model(-5))
+      model[2] = nil
+      assert.raises("Sequential: layer 2 is missing, but later ones are not", model, -5)
+      model = chain.Sequential()
+      model[2] = math.abs
+      assert.raises("Sequential: layer 1 is missing", model, -5)
+   end)
+
    it("refuses what is not a list of layers", function()
       local new = chain.Sequential
       assert.raises("layer 2 must be a chain or a function, not nil", new, { grain.relu, nil, grain.relu })

@@ -3,6 +3,7 @@
 local Chain = require("grain.chain.base").Chain
 local check = require "grain.check"
 local errors = require "grain.errors"
+local members = require "grain.chain.members"
 
 --- Chains and functions, each given the first result of the one before. `model[i]` is the i-th.
 ---@class grain.Sequential: grain.Chain
@@ -42,12 +43,15 @@ end
 ---@param ... any more arguments for the first layer
 ---@return any
 function Sequential:forward(x, ...)
+   local state, position = members.state(self), 1
    if self[1] then
-      x = self[1](x, ...)
+      x, position = self[1](x, ...), 2
    end
-   local position = 2
    while self[position] do
       x, position = self[position](x), position + 1
+   end
+   if state.order[position] and table.maxn(state.fields) > position then
+      errors.raise("layer %d is missing, but later ones are not; chain.Identity() fills a gap", position)
    end
    return x
 end

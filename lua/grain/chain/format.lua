@@ -5,6 +5,8 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local ops = require "grain.ops"
+local printing = require "grain.printing"
 local tables = require "grain.tensor.tables"
 
 local format = {}
@@ -55,18 +57,64 @@ local function line_of(chain)
       .. (members.state(chain).frozen and "  frozen" or "")
 end
 
+--- An op's name. A function of the script's own has none.
+---@param fn function
+---@return string?
+function format.name_of(fn)
+   for _, name in ipairs(check.names(ops.public)) do
+      if ops.public[name] == fn then
+         return name
+      end
+   end
+end
+
+--- The chains that a chain holds itself, and the functions that it holds by position, as a Sequential does.
+---@param chain grain.Chain
+---@return { name: string, value: any }[]
+local function layers_in(chain)
+   local layers, position = {}, 1
+   local function add_functions_before(last)
+      while position < last and chain[position] do
+         local value = chain[position]
+         layers[#layers + 1] = type(value) == "function" and { name = tostring(position), value = value }
+            or nil
+         position = position + 1
+      end
+   end
+   members.search(chain, function(value, name, _, key)
+      if members.is_chain(value) then
+         add_functions_before(name == tostring(key) and tonumber(key) or 0)
+         layers[#layers + 1] = { name = name, value = value }
+         return true
+      end
+   end)
+   add_functions_before(math.huge)
+   return layers
+end
+
+--- A chain that is held twice is set out once.
 ---@param root grain.Chain
 ---@return string
 function format.tree(root)
-   local chains, names = members.chains(root)
-   local lines, prefixes = { line_of(root) }, { "" }
-   for i = 2, #chains do
-      while names[i]:sub(1, #prefixes[#prefixes]) ~= prefixes[#prefixes] do
-         table.remove(prefixes)
+   local lines, shown = { line_of(root) }, { [root] = "the whole" }
+   local function add_layers(chain, prefix, indent)
+      for _, layer in ipairs(layers_in(chain)) do
+         local value, label = layer.value, indent .. layer.name .. ": "
+         if type(value) == "function" then
+            lines[#lines + 1] = label .. (format.name_of(value) or "function")
+         elseif shown[value] then
+            lines[#lines + 1] = ("%s%s, the same as %s"):format(
+               label,
+               getmetatable(value).__name,
+               shown[value]
+            )
+         else
+            lines[#lines + 1], shown[value] = label .. line_of(value), prefix .. layer.name
+            add_layers(value, shown[value] .. ".", indent .. "  ")
+         end
       end
-      lines[i] = ("  "):rep(#prefixes) .. names[i]:sub(#prefixes[#prefixes] + 1) .. ": " .. line_of(chains[i])
-      prefixes[#prefixes + 1] = names[i] .. "."
    end
+   add_layers(root, "", "  ")
    return table.concat(lines, "\n")
 end
 
@@ -90,27 +138,6 @@ local function output_shapes(chains, ...)
    end
    errors.propagate(ok, problem)
    return shapes
-end
-
---- Lines up the cells, those of the last column to the right.
----@param rows string[][]
----@return string[]
-local function aligned(rows)
-   local widths, lines = {}, {}
-   for _, row in ipairs(rows) do
-      for column, cell in ipairs(row) do
-         widths[column] = math.max(widths[column] or 0, #cell)
-      end
-   end
-   for i, row in ipairs(rows) do
-      local cells = {}
-      for column, cell in ipairs(row) do
-         local gap = (" "):rep(widths[column] - #cell)
-         cells[column] = column == #row and gap .. cell or cell .. gap
-      end
-      lines[i] = table.concat(cells, "  ")
-   end
-   return lines
 end
 
 --- A row for each layer, with the parameters that it is the first to hold, and the totals. Given an
@@ -139,7 +166,7 @@ function format.summary(root, ...)
       table.remove(row, 4)
    end
    return ("%s\n%s: %s trainable, %s frozen"):format(
-      table.concat(aligned(rows), "\n"),
+      table.concat(printing.aligned(rows, #rows[1]), "\n"),
       parameter_count(total),
       with_commas(total - frozen),
       with_commas(frozen)

@@ -1,6 +1,7 @@
 -- Makes a class of chain from an op that has options but no parameters.
 
 local Chain = require("grain.chain.base").Chain
+local by_name = require "grain.positional"
 local check = require "grain.check"
 local members = require "grain.chain.members"
 
@@ -19,17 +20,7 @@ return function(name, layer)
    local buffers = layer.buffers or {}
 
    function class:init(...)
-      local given, count = { ... }, table.maxn({ ... })
-      -- A last table that is not a list holds the options.
-      local last = given[count]
-      local has_options = count > #arguments or (check.is_plain(last) and last[1] == nil)
-      local options = check.merge(has_options and check.argument(name, "options", last, check.table()) or {})
-      for i = 1, has_options and count - 1 or count do
-         if given[i] ~= nil then
-            options[arguments[i] or i] = given[i]
-         end
-      end
-      self.options = check.options(name, options, layer.options or {})
+      self.options = check.options(name, by_name(name, arguments, 0, ...), layer.options or {})
       for _, key in ipairs(buffers) do
          local value = self.options[key]
          self[key], self.options[key] = value and members.buffer(value:detach():clone()), nil

@@ -30,10 +30,9 @@ end
 --- Fills both by the layer's initializers; by default, uniform within 1 / sqrt(fan_in) of zero.
 ---@param layer grain.Chain
 ---@param fan_in number
----@param fan_out? number that of an outputs × inputs × kernel weight, if not given
+---@param fan_out number
 ---@return grain.Chain layer
 function weights.reset(layer, fan_in, fan_out)
-   fan_out = fan_out or layer.weight:numel() / layer.weight:size(2)
    initializer.apply(layer.weight_init or within_fan, layer.weight, fan_in, fan_out)
    if layer.bias then
       initializer.apply(layer.bias_init or within_fan, layer.bias, fan_in, fan_out)
