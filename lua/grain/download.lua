@@ -3,9 +3,10 @@
 local downloads = require "grain.ffi.downloads"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
+local terminal = require "grain.terminal"
 
 local SECONDS_BETWEEN_BARS, BAR_WIDTH = 0.1, 20
-local ERASE_LINE = "\r\27[K"
+local ERASE_LINE = terminal.ERASE_LINE
 
 ---@param received number
 ---@param expected number or 0
@@ -16,9 +17,8 @@ local function bar(received, expected, seconds)
    if expected == 0 then
       return ("%.1f MB  %s"):format(received / 1e6, speed)
    end
-   local filled = math.floor(BAR_WIDTH * math.min(received / expected, 1))
-   local cells = ("="):rep(filled) .. (" "):rep(BAR_WIDTH - filled)
-   return ("[%s]  %.1f/%.1f MB  %s"):format(cells, received / 1e6, expected / 1e6, speed)
+   local cells = terminal.bar(math.min(received / expected, 1), BAR_WIDTH)
+   return ("%s  %.1f/%.1f MB  %s"):format(cells, received / 1e6, expected / 1e6, speed)
 end
 
 ---@param request grain.HttpRequest
@@ -42,7 +42,7 @@ end
 ---@param request grain.HttpRequest
 ---@param quiet? boolean
 local function download(request, quiet)
-   local width = not quiet and os.getenv("TERM") ~= "dumb" and native.terminal_width()
+   local width = not quiet and terminal.live_width()
    local problem = (width and with_bar(request, width) or downloads.request(request)).problem
    if problem then
       errors.raise("could not download %s to %s: %s", request.url, request.path, problem)

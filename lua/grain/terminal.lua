@@ -12,6 +12,23 @@ function terminal.width()
    return native.terminal_width() or 80
 end
 
+--- The columns of a line on standard error that `ERASE_LINE` can take back, if there is one.
+---@return integer?
+function terminal.live_width()
+   return os.getenv("TERM") ~= "dumb" and native.terminal_width() or nil
+end
+
+terminal.ERASE_LINE = "\r\27[K"
+
+--- As in "[====  ]".
+---@param share number from 0 to 1
+---@param cells integer
+---@return string
+function terminal.bar(share, cells)
+   local filled = math.floor(share * cells)
+   return "[" .. ("="):rep(filled) .. (" "):rep(cells - filled) .. "]"
+end
+
 --- Whether to write colour to a file: only to a terminal that has it, and never under NO_COLOR.
 ---@param file file*
 ---@return boolean

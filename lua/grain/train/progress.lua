@@ -1,9 +1,10 @@
 -- Reporting training on standard error: a live bar on a terminal, and plain lines anywhere else.
 
 local native = require "grain.ffi.native"
+local terminal = require "grain.terminal"
 
 local SECONDS_BETWEEN_BARS, SECONDS_BETWEEN_LINES, BAR_WIDTH = 0.1, 30, 20
-local ERASE_LINE = "\r\27[K"
+local ERASE_LINE = terminal.ERASE_LINE
 
 ---@class grain.Progress
 ---@field on boolean
@@ -38,7 +39,7 @@ end
 ---@param steps? integer how many there will be, if that is known
 ---@param started? number when it began, if not now
 function Progress:start(label, steps, started)
-   self.width = os.getenv("TERM") ~= "dumb" and native.terminal_width() or nil
+   self.width = terminal.live_width()
    self.label, self.steps, self.shown, self.bar = label, steps, native.seconds(), nil
    self.started = started or self.shown
 end
@@ -59,8 +60,7 @@ function Progress:line(step, samples, loss, elapsed)
    parts[#parts + 1] = done and duration(elapsed / done - elapsed) .. " left"
    local room = done and self.width and math.min(BAR_WIDTH, self.width - #table.concat(parts, "  ") - 5)
    if room and room >= 5 then
-      local filled = math.floor(done * room)
-      table.insert(parts, 2, "[" .. ("="):rep(filled) .. (" "):rep(room - filled) .. "]")
+      table.insert(parts, 2, terminal.bar(done, room))
    end
    return table.concat(parts, "  ")
 end
