@@ -26,17 +26,21 @@ typedef struct gr_op gr_op;
 
 /* ---- Handles (handles.c) ---- */
 
-grb_state *grb_open(void);
+/* A state lies in Lua's memory, since other finalizers may still use it after grb_close. */
+int grb_state_bytes(void);
+void grb_open(grb_state *state);
 void grb_close(grb_state *state);
 const char *grb_take_error(grb_state *state);
 void grb_drop(grb_state *state, int slot);
 /* Ends a sweep. After a full collection, the next is put off until `allowance` more bytes live. */
 void grb_swept(grb_state *state, bool full, double allowance);
 
-void grb_scope_open(grb_state *state);
-/* Frees what the innermost scope made, but for what was spared; or passes it all outwards. */
-void grb_scope_close(grb_state *state, bool frees);
-void grb_spare(grb_state *state, double id);
+/* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
+void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope);
+double grb_scope_open(grb_state *state);
+/* Frees the handles of a scope, but passes those that were spared to the one now among the modes. */
+void grb_scope_close(grb_state *state, double scope);
+void grb_spare(grb_state *state, double scope, double id);
 int grb_keep(grb_state *state, double id);
 
 /* ---- Ops (calls.c) ---- */
@@ -87,7 +91,6 @@ int grb_set_requires_grad(grb_state *state, double id, bool on);
 int grb_grad(grb_state *state, double id);
 int grb_set_grad(grb_state *state, double id, double grad);
 int grb_zero_grads(grb_state *state, const double *ids, int count);
-bool grb_set_anomaly_mode(bool on);
 
 typedef struct gr_walk gr_walk;
 
@@ -108,7 +111,7 @@ void grb_abandon(gr_walk *walk);
 /* Sets only the token of `pause`. */
 int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause);
-double grb_forgotten_token(void);
+double grb_forgotten_token(grb_state *state);
 
 /* ---- Plans (plans.c) ---- */
 
@@ -116,7 +119,7 @@ typedef struct gr_program gr_program;
 
 enum { GRB_MISMATCH = -2 }; /* from grb_replay: the plan does not fit the call */
 
-bool grb_may_compile(void);
+bool grb_is_tracing(void);
 int grb_untraced(const char *action);
 int grb_trace_begin(grb_state *state, const double *arguments, int count);
 int grb_trace_results(grb_state *state, const double *results, int count);
@@ -125,8 +128,9 @@ void grb_free_program(gr_program *program);
 int grb_replay(grb_state *state, gr_program *program, const double *arguments, int count,
                bool rehearsal);
 int grb_program_effects(grb_state *state, gr_program *program, const double *arguments, int count);
-/* The text lasts until the next call. */
-const char *grb_explain(const gr_program *program);
+/* The text goes to grb_free_text. NULL without memory. */
+char *grb_explain(const gr_program *program);
+void grb_free_text(char *text);
 
 /* ---- Files (files.c) ---- */
 

@@ -26,7 +26,7 @@ static gr_arg resolve(grb_state *state, const grb_arg *from, const double *value
 
 int grb_invoke(grb_state *state, const gr_op *op, bool in_place, const grb_arg *args, int count,
                const double *values) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_arg resolved[GRB_MOST_ARGS];
     for (int i = 0; i < count; i++) resolved[i] = resolve(state, &args[i], values);
     gr_error_context("%s", op->name);

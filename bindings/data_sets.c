@@ -14,13 +14,13 @@ bool grb_looks_like_idx(const char *head, int size) {
 }
 
 int grb_describe_idx(grb_state *state, const char *path) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensor *x = gr_read_idx_on(path, GR_META);
     return grb_end(state, mark, GR_TENSORS(x));
 }
 
 int grb_read_members(grb_state *state, const char *path, const char **names, int count) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     return grb_end(state, mark,
                    gr_untraced("use files") ? gr_read_members(path, names, count) : GRB_NOTHING);
 }

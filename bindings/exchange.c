@@ -38,8 +38,8 @@ static size_t keep_text(const char *text, size_t length) {
     return place;
 }
 
-static size_t begin(void) {
-    size_t mark = grb_begin();
+static size_t begin(grb_state *state) {
+    size_t mark = grb_begin(state);
     grb_forget_exchange();
     gr_untraced("use files");
     return mark;
@@ -47,7 +47,7 @@ static size_t begin(void) {
 
 int grb_exchange_read(grb_state *state, grb_exchange_format format, const char *path,
                       const char *only, bool with_data, const char **names) {
-    size_t mark = begin();
+    size_t mark = begin(state);
     gr_named_tensors content =
         FORMATS[format].read(path, (gr_request){with_data ? GR_CPU : GR_META, only});
     for (int i = 0; i < content.count; i++) keep_text(content.names[i], strlen(content.names[i]));
@@ -57,7 +57,7 @@ int grb_exchange_read(grb_state *state, grb_exchange_format format, const char *
 
 int grb_exchange_write(grb_state *state, grb_exchange_format format, const char *path,
                        const char *names, const double *ids, int count) {
-    size_t mark = begin();
+    size_t mark = begin(state);
     gr_named_tensors content = {0};
     for (int i = 0; i < count; i++, names += strlen(names) + 1)
         gr_add_named(&content, names, grb_tensor(state, ids[i]));
@@ -66,7 +66,7 @@ int grb_exchange_write(grb_state *state, grb_exchange_format format, const char 
 }
 
 int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7) {
-    size_t mark = begin();
+    size_t mark = begin(state);
     gr_t7 file = gr_read_t7(path, with_data ? GR_CPU : GR_META);
     gr_reserve(&last.tokens, &last.token_room, (size_t)file.token_count, sizeof *last.tokens);
     for (int i = 0; i < file.token_count && !gr_failed(); i++) {

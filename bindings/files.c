@@ -4,13 +4,13 @@
 #include "runtime/io/stream.h"
 
 int grb_save(grb_state *state, const char *path, const char **names, const double *ids, int count) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_save(path, (gr_named_tensors){count, names, grb_tensors(state, ids, count).at});
     return grb_end(state, mark, GRB_NOTHING);
 }
 
 int grb_read_head(const char *path, char *head, int most) {
-    size_t mark = grb_begin();
+    size_t mark = gr_pool_begin();
     gr_source source = {0};
     if (gr_untraced("use files") && gr_open_source(&source, path)) {
         gr_take(&source, head, gr_min(most, source.size));
@@ -21,7 +21,7 @@ int grb_read_head(const char *path, char *head, int most) {
 }
 
 int grb_read_idx(grb_state *state, const char *path) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensor *x = gr_read_idx(path);
     return grb_end(state, mark, GR_TENSORS(x));
 }

@@ -16,7 +16,7 @@ int grb_describe_gpu(const char *device, grb_gpu_info *info) {
 }
 
 int grb_synchronize(grb_state *state, const char *device) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     if (gr_untraced("wait for a GPU")) gr_synchronize(gr_device_named(device));
     return grb_end(state, mark, GRB_NOTHING);
 }

@@ -1,36 +1,33 @@
 /* Gradients, for Lua. */
 #include "bindings/handles.h"
-#include "runtime/autograd/anomaly.h"
 #include "runtime/autograd/backward.h"
 #include "runtime/autograd/node.h"
 #include "runtime/ops/apply.h"
 
 int grb_set_requires_grad(grb_state *state, double id, bool on) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_set_requires_grad(grb_tensor(state, id), on);
     return grb_end(state, mark, GRB_NOTHING);
 }
 
 int grb_grad(grb_state *state, double id) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensor *grad = gr_grad(grb_tensor(state, id));
     return grb_end(state, mark, GR_TENSORS(grad));
 }
 
 int grb_set_grad(grb_state *state, double id, double grad) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensor *x = grb_tensor(state, id), *value = grb_optional(state, grad);
     if (!gr_failed()) gr_set_grad(x, value);
     return grb_end(state, mark, GRB_NOTHING);
 }
 
 int grb_zero_grads(grb_state *state, const double *ids, int count) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     for (int i = 0; i < count; i++) gr_zero_grad(grb_tensor(state, ids[i]));
     return grb_end(state, mark, GRB_NOTHING);
 }
-
-bool grb_set_anomaly_mode(bool on) { return gr_set_anomaly_mode(on); }
 
 static gr_tensors optional_tensors(grb_state *state, const double *ids, int count) {
     gr_tensors list = gr_list(count);
@@ -55,7 +52,7 @@ static int go_on(grb_state *state, size_t mark, const char *name, gr_walk *walk,
 int grb_backward(grb_state *state, const double *outputs, const double *grads, int n_outputs,
                  const double *targets, int n_targets, bool retain_graph, bool create_graph,
                  grb_pause *pause) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_enter();
     gr_walk_request request = {grb_tensors(state, outputs, n_outputs),
                                optional_tensors(state, grads, n_outputs),
@@ -65,7 +62,7 @@ int grb_backward(grb_state *state, const double *outputs, const double *grads, i
 }
 
 int grb_resume(grb_state *state, gr_walk *walk, const double *grads, int count, grb_pause *pause) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_enter();
     gr_walk_answer(walk, optional_tensors(state, grads, count));
     return go_on(state, mark, "backward", walk, pause);
@@ -75,7 +72,7 @@ void grb_abandon(gr_walk *walk) { gr_walk_end(walk); }
 
 int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     int64_t token = 0;
     gr_tensors results = gr_record_custom(grb_tensors(state, inputs, n_inputs),
                                           grb_tensors(state, outputs, n_outputs),
@@ -84,4 +81,4 @@ int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, cons
     return grb_end(state, mark, results);
 }
 
-double grb_forgotten_token(void) { return (double)gr_custom_next_forgotten(); }
+double grb_forgotten_token(grb_state *state) { return (double)gr_custom_next_forgotten(grb_context(state)); }

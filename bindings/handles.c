@@ -14,34 +14,40 @@ typedef struct slot {
     gr_tensor *tensor; /* NULL when free */
     int32_t generation;
     int32_t next_free, older, newer;
-    int32_t depth; /* of the scope that will free it, or 0 */
     bool spared;
+    double scope; /* the one that will free it, or 0 */
+    double birth; /* the latest scope to have opened by then */
 } slot;
 
 typedef struct table {
     grb_state shared;
     slot *slots;
     size_t capacity, results_capacity;
-    int32_t first_free, made, in_use, depth;
-    int32_t trace_depth; /* of the scope around the latest trace */
+    int32_t first_free, made, in_use;
+    double scope, latest_scope;
+    double trace_scope; /* the one around the latest trace */
     double floor, allowance;
+    gr_context context;
 } table;
 
 static table *table_of(grb_state *state) { return (table *)state; }
 
-grb_state *grb_open(void) {
-    table *t = calloc(1, sizeof *t);
-    if (t && gr_reserve(&t->slots, &t->capacity, 1, sizeof(slot))) {
-        t->slots[0] = (slot){0};
-        return &t->shared;
-    }
-    free(t);
-    return NULL;
+gr_context *grb_context(grb_state *state) { return &table_of(state)->context; }
+
+int grb_state_bytes(void) { return sizeof(table); }
+
+void grb_open(grb_state *state) {
+    *table_of(state) = (table){.context = GR_NEW_CONTEXT};
+    grb_context(state)->origin = 1;
 }
 
-/* Leaves the table empty but usable, since other finalizers may run after this one. */
 void grb_close(grb_state *state) {
+    table *t = table_of(state);
+    gr_end_context(&t->context);
     for (int i = 1; i <= state->slots; i++) grb_drop(state, i);
+    free(t->slots);
+    free(state->results);
+    *t = (table){.context = t->context};
 }
 
 const char *grb_take_error(grb_state *state) {
@@ -54,10 +60,10 @@ const char *grb_take_error(grb_state *state) {
 /* ---- Slots ---- */
 
 static void leave_scope(table *t, slot *s) {
-    if (s->depth == 0) return;
+    if (s->scope == 0) return;
     t->slots[s->older].newer = s->newer;
     t->slots[s->newer].older = s->older;
-    s->depth = 0;
+    s->scope = 0;
 }
 
 static int32_t take_slot(table *t) {
@@ -67,9 +73,11 @@ static int32_t take_slot(table *t) {
         return index;
     }
     index = t->shared.slots + 1;
-    if (!GR_REQUIRE(index < GRB_SLOTS, "more than %d tensors are alive at once", GRB_SLOTS) ||
+    if (!GR_REQUIRE(!t->context.has_ended, "the Lua state is closing") ||
+        !GR_REQUIRE(index < GRB_SLOTS, "more than %d tensors are alive at once", GRB_SLOTS) ||
         !gr_reserve(&t->slots, &t->capacity, (size_t)index + 1, sizeof(slot)))
         return 0;
+    if (t->made == 0) t->slots[0] = (slot){0};
     if (index > t->made) t->slots[t->made = index] = (slot){0};
     return t->shared.slots = index;
 }
@@ -79,8 +87,8 @@ static double id_for(table *t, gr_tensor *x) {
     if (!x->handle) {
         if (!(x->handle = take_slot(t))) return 0;
         slot *s = &t->slots[x->handle];
-        *s = (slot){gr_retain(x), s->generation, .older = t->slots[0].older, .depth = t->depth};
-        if (t->depth) t->slots[0].older = t->slots[s->older].newer = x->handle;
+        *s = (slot){gr_retain(x), s->generation, .older = t->slots[0].older, .scope = t->scope, .birth = t->latest_scope};
+        if (t->scope) t->slots[0].older = t->slots[s->older].newer = x->handle;
         t->in_use++;
     }
     return (double)t->slots[x->handle].generation * GRB_SLOTS + x->handle;
@@ -88,7 +96,8 @@ static double id_for(table *t, gr_tensor *x) {
 
 static slot *find(table *t, double id) {
     int64_t whole = id > 0 && id < 0x1p53 ? (int64_t)id : 0, index = whole % GRB_SLOTS;
-    slot *s = &t->slots[index <= t->shared.slots ? index : 0];
+    if (index == 0 || index > t->shared.slots) return NULL;
+    slot *s = &t->slots[index];
     return s->tensor && s->generation == whole / GRB_SLOTS ? s : NULL;
 }
 
@@ -104,9 +113,14 @@ void grb_drop(grb_state *state, int index) {
     t->in_use--;
 }
 
+/* One that was kept counts as older. */
+static bool predates_trace(const table *t, const slot *s) {
+    return s->scope == 0 || s->birth < t->trace_scope;
+}
+
 static gr_tensor *look_up(grb_state *state, double id, bool with_data) {
     slot *s = find(table_of(state), id);
-    if (s && s->depth < table_of(state)->trace_depth) gr_trace_capture(s->tensor, with_data);
+    if (s && predates_trace(table_of(state), s)) gr_trace_capture(s->tensor, with_data);
     return s ? s->tensor
              : gr_fail("this tensor was freed when the scope or compiled function that made it "
                        "ended; return it from there, or call keep on it");
@@ -116,7 +130,7 @@ gr_tensor *grb_tensor(grb_state *state, double id) { return look_up(state, id, t
 const gr_tensor *grb_properties(grb_state *state, double id) { return look_up(state, id, false); }
 
 void grb_start_capturing(grb_state *state) {
-    table_of(state)->trace_depth = table_of(state)->depth;
+    table_of(state)->trace_scope = table_of(state)->latest_scope;
 }
 
 gr_tensor *grb_optional(grb_state *state, double id) {
@@ -133,7 +147,7 @@ gr_tensors grb_tensors(grb_state *state, const double *ids, int count) {
 
 static void pace(table *t, bool restart) {
     double load =
-        (double)(gr_live_bytes() + OVERHEAD_BYTES * ((size_t)t->in_use + gr_live_nodes()));
+        (double)gr_live_bytes() + OVERHEAD_BYTES * (double)(t->in_use + gr_live_nodes());
     if (restart || load < t->floor) t->floor = load;
     t->shared.growth = load - t->floor;
     t->shared.collection_due = t->shared.growth > t->allowance;
@@ -153,8 +167,8 @@ void grb_swept(grb_state *state, bool full, double allowance) {
     pace(t, full);
 }
 
-size_t grb_begin(void) {
-    gr_set_origin(1);
+size_t grb_begin(grb_state *state) {
+    gr_lend_context(grb_context(state));
     return gr_pool_begin();
 }
 
@@ -164,41 +178,50 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results) {
     for (int i = 0; i < results.count && !gr_failed(); i++)
         state->results[i] = id_for(t, results.at[i]);
     gr_pool_end(mark);
-    gr_set_origin(0);
+    gr_lend_context(NULL);
     pace(t, false);
     return gr_failed() ? -1 : results.count;
 }
 
-/* ---- Scopes ---- */
+/* ---- Modes and scopes ---- */
 
-void grb_scope_open(grb_state *state) { table_of(state)->depth++; }
-
-void grb_scope_close(grb_state *state, bool frees) {
+void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope) {
     table *t = table_of(state);
-    for (int32_t index = t->slots[0].older, older; index && t->slots[index].depth == t->depth;
-         index = older) {
+    t->context.records = grad;
+    t->context.detects_anomalies = anomaly;
+    t->context.autocast = autocast;
+    t->scope = scope;
+}
+
+double grb_scope_open(grb_state *state) { return ++table_of(state)->latest_scope; }
+
+/* Among the slots that are younger than the scope may be those of other coroutines' scopes. */
+void grb_scope_close(grb_state *state, double scope) {
+    table *t = table_of(state);
+    for (int32_t index = t->made ? t->slots[0].older : 0, older;
+         index && t->slots[index].birth >= scope; index = older) {
         slot *s = &t->slots[index];
         older = s->older;
-        if (frees && !s->spared) grb_drop(state, index);
-        else if (s->depth == 1) leave_scope(t, s);
-        else s->depth--;
+        if (s->scope != scope) continue;
+        if (!s->spared) grb_drop(state, index);
+        else if (t->scope == 0) leave_scope(t, s);
+        else s->scope = t->scope;
         s->spared = false;
     }
-    t->depth--;
     pace(t, false);
 }
 
-void grb_spare(grb_state *state, double id) {
+void grb_spare(grb_state *state, double scope, double id) {
     slot *s = find(table_of(state), id);
-    if (s && s->depth == table_of(state)->depth) s->spared = true;
+    if (s && s->scope == scope) s->spared = true;
 }
 
 int grb_keep(grb_state *state, double id) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     grb_tensor(state, id);
-    const slot *s = find(table_of(state), id);
-    if (s && s->depth >= table_of(state)->trace_depth)
+    slot *s = find(table_of(state), id);
+    if (s && !predates_trace(table_of(state), s))
         gr_untraced("make a tensor to keep, such as a parameter");
-    if (!gr_failed()) leave_scope(table_of(state), find(table_of(state), id));
+    if (s && !gr_failed()) leave_scope(table_of(state), s);
     return grb_end(state, mark, GRB_NOTHING);
 }

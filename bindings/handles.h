@@ -3,16 +3,19 @@
 #define GRAIN_HANDLES_H
 
 #include "bindings/bridge.h"
+#include "runtime/core/context.h"
 #include "runtime/core/pool.h"
 #include "runtime/core/tensor.h"
 
-/* Starts a call, and returns the mark for grb_end. */
-size_t grb_begin(void);
+gr_context *grb_context(grb_state *state);
+
+/* Starts a call in the state's context, and returns the mark for grb_end. */
+size_t grb_begin(grb_state *state);
 /* Gives ids to the results, ends the call's pool, and returns what the call should. */
 int grb_end(grb_state *state, size_t mark, gr_tensors results);
 #define GRB_NOTHING ((gr_tensors){0, NULL})
 
-/* From now on a trace hears of each use of a tensor that is older than the innermost scope. */
+/* From now on a trace hears of each use of a tensor that is older than the latest scope. */
 void grb_start_capturing(grb_state *state);
 
 /* The tensor that an id names; NULL for 0; poison, after failing, for a stale one. */

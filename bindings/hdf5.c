@@ -82,7 +82,7 @@ int grb_h5_open(gr_h5_object *parent, const char *name, bool is_attribute, bool 
 }
 
 int grb_h5_read(grb_state *state, gr_h5_object *object, const double *region) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_region part = {object->shape, object->shape, object->shape};
     for (int64_t axis = 0; region && axis < object->shape.count; axis++) {
         part.start.at[axis] = (int64_t)region[3 * axis];
@@ -97,7 +97,7 @@ int grb_h5_read(grb_state *state, gr_h5_object *object, const double *region) {
 
 int grb_h5_read_rows(grb_state *state, gr_h5_object *object, const double *rows, int count,
                      bool now) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     int64_t *from_zero = gr_scratch((size_t)count, sizeof *from_zero);
     for (int i = 0; from_zero && i < count; i++) from_zero[i] = (int64_t)rows[i] - 1;
     gr_ints shape = object->shape;
@@ -112,7 +112,7 @@ int grb_h5_read_rows(grb_state *state, gr_h5_object *object, const double *rows,
 }
 
 int grb_h5_read_into(grb_state *state, gr_h5_object *object, double id) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     enter();
     gr_h5_read_into(object, grb_tensor(state, id));
     leave();
@@ -136,7 +136,7 @@ int grb_h5_add_group(gr_h5_object *parent, const char *name, grb_h5_reply *reply
 
 int grb_h5_add_tensor(grb_state *state, gr_h5_object *parent, const char *name, double id,
                       grb_h5_reply *reply) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     enter();
     leave_with_object(gr_h5_add_tensor(parent, name, grb_tensor(state, id)), reply);
     return grb_end(state, mark, GRB_NOTHING);

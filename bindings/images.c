@@ -16,7 +16,7 @@ static gr_image read_image(const char *path, gr_image_reading how) {
 
 int grb_read_image(grb_state *state, const char *path, int channels, bool upright,
                    bool keep_depth) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_image image = read_image(path, (gr_image_reading){channels, upright, keep_depth});
     gr_tensor *x = gr_image_tensor(&image);
     free(image.data);
@@ -34,7 +34,7 @@ int grb_describe_image(const char *path, double *sizes) {
 }
 
 int grb_write_image(grb_state *state, double id, const char *path, int quality) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     if (gr_untraced("use files")) gr_write_image(grb_tensor(state, id), path, quality);
     gr_error_context("%s", path);
     return grb_end(state, mark, GRB_NOTHING);
@@ -47,7 +47,7 @@ static gr_framing framing_of(const grb_framing *f) {
 }
 
 int grb_frame_image(grb_state *state, double id, const grb_framing *framing) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_framing f = framing_of(framing);
     gr_tensor *y = gr_frame_tensor(grb_tensor(state, id), &f);
     return grb_end(state, mark, GR_TENSORS(y));
@@ -61,7 +61,7 @@ gr_image_batch *grb_start_images(const char **paths, int count, int channels,
 }
 
 int grb_finish_images(grb_state *state, gr_image_batch *batch) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     return grb_end(state, mark,
                    gr_untraced("use files") ? gr_image_batch_finish(batch) : GRB_NOTHING);
 }

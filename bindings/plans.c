@@ -2,27 +2,22 @@
 #include <stdlib.h>
 
 #include "bindings/handles.h"
-#include "runtime/autograd/anomaly.h"
 #include "runtime/graph/plan.h"
 #include "runtime/graph/trace.h"
 
-bool grb_may_compile(void) {
-    bool watching = gr_set_anomaly_mode(false);
-    gr_set_anomaly_mode(watching);
-    return !watching && !gr_tracing();
-}
+bool grb_is_tracing(void) { return gr_tracing(); }
 
 int grb_untraced(const char *action) { return gr_untraced(action) ? 0 : -1; }
 
 int grb_trace_begin(grb_state *state, const double *arguments, int count) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensors given = grb_tensors(state, arguments, count);
     grb_start_capturing(state);
     return grb_end(state, mark, gr_failed() ? GRB_NOTHING : gr_trace_begin(given));
 }
 
 int grb_trace_results(grb_state *state, const double *results, int count) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     return grb_end(state, mark, gr_trace_results(grb_tensors(state, results, count)));
 }
 
@@ -37,7 +32,7 @@ void grb_free_program(gr_program *program) { gr_program_free(program); }
 
 int grb_replay(grb_state *state, gr_program *program, const double *arguments, int count,
                bool rehearsal) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensors given = grb_tensors(state, arguments, count), results = GRB_NOTHING;
     bool matched = gr_failed() || gr_replay(program, given, rehearsal, &results);
     int status = grb_end(state, mark, results);
@@ -45,14 +40,11 @@ int grb_replay(grb_state *state, gr_program *program, const double *arguments, i
 }
 
 int grb_program_effects(grb_state *state, gr_program *program, const double *arguments, int count) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensors given = grb_tensors(state, arguments, count);
     return grb_end(state, mark, gr_failed() ? GRB_NOTHING : gr_program_effects(program, given));
 }
 
-const char *grb_explain(const gr_program *program) {
-    static _Thread_local char *text;
-    free(text);
-    text = gr_program_text(program);
-    return text ? text : "";
-}
+char *grb_explain(const gr_program *program) { return gr_program_text(program); }
+
+void grb_free_text(char *text) { free(text); }

@@ -1,12 +1,15 @@
 /* The signal handlers. Ctrl-C asks both the running op and the Lua interpreter to stop, and
- * whichever takes the request first raises the error. */
+ * whichever takes the request first raises the error. Signals are the whole process's, and only an
+ * interpreter on its main thread is asked. */
 #include "bindings/signals.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { LUA_COUNT_MASK = 8, SECONDS_TO_ANSWER = 2 };
@@ -15,11 +18,13 @@ enum { LUA_COUNT_MASK = 8, SECONDS_TO_ANSWER = 2 };
 static struct {
     int (*set)(void *lua, void *function, int mask, int count);
     void *function;
-    void *volatile lua;
+    void *_Atomic lua;
 } hook;
 
-static pthread_t lua_thread;
-static volatile sig_atomic_t is_patient, interrupted, noted;
+static atomic_bool is_patient, interrupted;
+static atomic_int noted;
+
+static bool is_main_thread(void) { return syscall(SYS_gettid) == getpid(); }
 
 static void handle(int number, void (*handler)(int), int flags, struct sigaction *previous) {
     struct sigaction action = {.sa_handler = handler, .sa_flags = flags};
@@ -45,7 +50,7 @@ void grb_die_of(int name) {
 
 /* ---- Interrupting ---- */
 
-static volatile sig_atomic_t alarm_is_set;
+static atomic_bool alarm_is_set;
 
 static void on_no_answer(int number) {
     (void)number;
@@ -54,25 +59,36 @@ static void on_no_answer(int number) {
 
 void grb_borrow_hook(void *lua) {
     void *(*get)(void *) = dlsym(RTLD_DEFAULT, "lua_gethook");
+    __typeof__(hook.set) set = dlsym(RTLD_DEFAULT, "lua_sethook");
+    if (!get || !set) return;
+    void *function = get(lua);
+    set(lua, NULL, 0, 0);
+    if (!is_main_thread()) return;
     hook.lua = NULL;
-    hook.set = dlsym(RTLD_DEFAULT, "lua_sethook");
-    if (!lua || !get || !hook.set) return;
-    hook.function = get(lua);
-    hook.set(lua, NULL, 0, 0);
+    hook.set = set;
+    hook.function = function;
     hook.lua = lua;
 }
 
+void grb_forget_hook(void *lua) { atomic_compare_exchange_strong(&hook.lua, &lua, NULL); }
+
 void grb_hook_after(int instructions) {
-    if (hook.lua)
-        hook.set(hook.lua, hook.function, instructions ? LUA_COUNT_MASK : 0, instructions);
+    void *lua = hook.lua;
+    if (lua && is_main_thread())
+        hook.set(lua, hook.function, instructions ? LUA_COUNT_MASK : 0, instructions);
     if (instructions || !alarm_is_set) return;
     alarm(0);
     alarm_is_set = false;
 }
 
+/* Returns whether the main thread is to handle the signal instead. */
+static bool passed_on(int number) {
+    return hook.lua && !is_main_thread() && syscall(SYS_tgkill, getpid(), getpid(), number) == 0;
+}
+
 static void on_interrupt(int number) {
     int saved = errno;
-    if (pthread_equal(pthread_self(), lua_thread)) {
+    if (!passed_on(number)) {
         interrupted = true;
         gr_interrupt();
         grb_hook_after(1);
@@ -82,58 +98,72 @@ static void on_interrupt(int number) {
             alarm(SECONDS_TO_ANSWER);
             alarm_is_set = true;
         }
-    } else {
-        pthread_kill(lua_thread, number);
     }
     errno = saved;
 }
 
 void grb_catch_interrupts(bool patient) {
     struct sigaction previous;
-    lua_thread = pthread_self();
     is_patient = patient;
     /* Without SA_RESTART, so that waiting for input stops too. */
     listen_to(SIGINT, on_interrupt, 0, &previous);
 }
 
-bool grb_was_interrupted(void) {
-    bool was = interrupted;
-    if (was) interrupted = false;
-    return was;
-}
+bool grb_was_interrupted(void) { return atomic_exchange(&interrupted, false); }
 
 /* ---- Deferring ---- */
 
 static void on_deferred(int number) {
-    if (!pthread_equal(pthread_self(), lua_thread)) {
-        pthread_kill(lua_thread, number);
-    } else if (number == SIGTERM) {
+    if (number == SIGTERM) {
         noted = GRB_TERM;
     } else if (noted == GRB_NO_SIGNAL) {
         noted = GRB_INT;
-    } else {
+    } else if (!passed_on(number)) {
         if (noted == GRB_INT) noted = GRB_NO_SIGNAL;
         on_interrupt(number);
     }
 }
 
-void grb_defer_signals(bool on) {
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+/* How many calls are deferring, in all and on this thread. */
+static int depth;
+static _Thread_local int own_depth;
+
+static void lock(void) { pthread_mutex_lock(&mutex); }
+static void unlock(void) { pthread_mutex_unlock(&mutex); }
+
+static void set_depth(int new_depth) {
     static struct sigaction before_int, before_term;
-    static int depth;
-    if (on && depth++ == 0) {
-        lua_thread = pthread_self();
+    if (depth <= 0 && new_depth > 0) {
         noted = GRB_NO_SIGNAL;
         listen_to(SIGINT, on_deferred, SA_RESTART, &before_int);
         listen_to(SIGTERM, on_deferred, SA_RESTART, &before_term);
-    } else if (!on && --depth == 0) {
+    } else if (depth > 0 && new_depth <= 0) {
         sigaction(SIGINT, &before_int, NULL);
         sigaction(SIGTERM, &before_term, NULL);
     }
+    depth = new_depth > 0 ? new_depth : 0;
+}
+
+/* The other threads' calls will never end there. */
+static void unlock_in_child(void) {
+    set_depth(own_depth < depth ? own_depth : depth);
+    unlock();
+}
+
+__attribute__((constructor)) static void survive_forks(void) {
+    pthread_atfork(lock, unlock, unlock_in_child);
+}
+
+void grb_defer_signals(bool on) {
+    lock();
+    own_depth += on ? 1 : -1;
+    set_depth(depth + (on ? 1 : -1));
+    unlock();
 }
 
 int grb_noted_signal(void) { return noted; }
 
 void grb_forget_signal(void) {
-    interrupted = interrupted || noted == GRB_INT;
-    noted = GRB_NO_SIGNAL;
+    if (atomic_exchange(&noted, GRB_NO_SIGNAL) == GRB_INT) interrupted = true;
 }

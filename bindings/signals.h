@@ -8,8 +8,9 @@
 
 enum { GRB_NO_SIGNAL, GRB_INT, GRB_TERM };
 
-/* Takes the hook off a lua_State, to put it back when Ctrl-C is pressed. NULL forgets it. */
+/* Takes the hook off a lua_State. One on the main thread gets it back when Ctrl-C is pressed. */
 void grb_borrow_hook(void *lua);
+void grb_forget_hook(void *lua);
 /* Has the hook run after so many instructions. 0 says that Ctrl-C has been answered. */
 void grb_hook_after(int instructions);
 
@@ -18,7 +19,7 @@ void grb_catch_interrupts(bool patient);
 /* Whether one has interrupted since the last call. */
 bool grb_was_interrupted(void);
 
-/* Starts or stops only noting the two signals. Calls nest. */
+/* Starts or stops only noting the two signals. Calls nest, and may come from several threads. */
 void grb_defer_signals(bool on);
 int grb_noted_signal(void);
 void grb_forget_signal(void);

@@ -26,7 +26,7 @@ int grb_check_call(grb_state *state, const gr_op *op, const grb_arg *args, int c
 }
 
 int grb_placeholder(grb_state *state, const double *sizes, int rank, const char *dtype_name) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_ints shape = {0};
     gr_dtype dtype = GR_NO_DTYPE;
     for (int i = 0; i < rank; i++) gr_ints_push(&shape, (int64_t)sizes[i]);
@@ -43,7 +43,7 @@ double grb_version(grb_state *state, double id) {
 }
 
 int grb_random_state(grb_state *state, const char *device) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     return grb_end(state, mark, GR_TENSORS(gr_generator(gr_device_named(device))));
 }
 
@@ -65,7 +65,7 @@ void grb_forget_document(void) {
 
 int grb_parse_document(grb_state *state, const char *text, double length,
                        const gr_json **document) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     grb_forget_document();
     last.document = gr_document_parse(text, (size_t)length);
     *document = &last.document;
@@ -73,7 +73,7 @@ int grb_parse_document(grb_state *state, const char *text, double length,
 }
 
 int grb_write_document(grb_state *state, const gr_json *document, const char **text) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     grb_forget_document();
     gr_document_check(document);
     *text = last.text = gr_json_write(document);
@@ -81,7 +81,7 @@ int grb_write_document(grb_state *state, const gr_json *document, const char **t
 }
 
 int grb_load_model(grb_state *state, const char *path, const gr_json **document) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     grb_forget_document();
     last.model = gr_model_load(path);
     if (last.model) *document = gr_model_document(last.model);
@@ -89,7 +89,7 @@ int grb_load_model(grb_state *state, const char *path, const gr_json **document)
 }
 
 int grb_from_bytes(grb_state *state, const char *bytes, double length) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensor *x = gr_from_data(bytes, GR_INTS((int64_t)length), GR_UINT8);
     return grb_end(state, mark, GR_TENSORS(x));
 }

@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "bindings/handles.h"
-#include "runtime/ops/profile.h"
+#include "kernels/cpu/clock.h"
 
 int grb_seed(grb_state *state, double seed) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_seed((uint64_t)(int64_t)seed);
     return grb_end(state, mark, GRB_NOTHING);
 }

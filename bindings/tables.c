@@ -28,13 +28,13 @@ int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *give
         .numbers = {given->numbers, given->number_count},
         .missing = {given->missing, given->missing_count},
     };
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     return grb_end(state, mark, gr_read_csv(path, &options));
 }
 
 double grb_csv_string(grb_state *state, double bytes, double starts, double index,
                       const char **text) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     const gr_tensor *joined = grb_tensor(state, bytes), *places = grb_tensor(state, starts);
     if (!(index >= 0 && index + 1 < (double)gr_numel(places))) gr_fail("no string %g", index);
     if (grb_end(state, mark, GRB_NOTHING) < 0) return -1;
@@ -44,7 +44,7 @@ double grb_csv_string(grb_state *state, double bytes, double starts, double inde
 }
 
 int grb_read_bytes(grb_state *state, const char *path) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_source source;
     gr_tensor *x = gr_poison();
     if (gr_untraced("use files") && gr_open_source(&source, path)) {
@@ -56,7 +56,7 @@ int grb_read_bytes(grb_state *state, const char *path) {
 
 int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
                     bool make_folders) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_sink sink;
     if (make_folders) gr_make_folders(path);
     if (gr_open_sink(&sink, path)) {

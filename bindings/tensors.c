@@ -40,7 +40,7 @@ int grb_overlaps_itself(grb_state *state, double id) {
 
 int grb_from_values(grb_state *state, const double *values, const double *sizes, int rank,
                     const char *dtype_name) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_dtype dtype = GR_NO_DTYPE;
     gr_ints shape = {0};
     gr_store_attr(&(gr_param)GR_INPUT(dtype, DTYPE), &(gr_arg){GR_ARG_TEXT, .text = dtype_name},
@@ -54,7 +54,7 @@ int grb_from_values(grb_state *state, const double *values, const double *sizes,
 }
 
 int grb_read(grb_state *state, double id, double *values, double count) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensor *x = grb_tensor(state, id);
     if (GR_REQUIRE((double)gr_numel(x) == count, "a tensor of shape %s is not one number",
                    gr_shape_text(x)))
@@ -66,7 +66,7 @@ int grb_read(grb_state *state, double id, double *values, double count) {
 }
 
 int grb_replace_data(grb_state *state, double id, double source) {
-    size_t mark = grb_begin();
+    size_t mark = grb_begin(state);
     gr_tensor *x = grb_tensor(state, id), *data = grb_tensor(state, source), *grad = gr_grad(x);
     if (!gr_failed() && x != data && gr_untraced("move a parameter") &&
         GR_REQUIRE(gr_is_leaf(x) && (!x->node || gr_is_float(data->dtype)),

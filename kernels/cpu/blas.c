@@ -31,6 +31,22 @@ void *gr_blas_function(const char *name) {
     return library ? dlsym(library, name) : NULL;
 }
 
+/* A fork is the only writer. */
+static pthread_rwlock_t at_work = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+
+void gr_blas_enter(void) { pthread_rwlock_rdlock(&at_work); }
+void gr_blas_leave(void) { pthread_rwlock_unlock(&at_work); }
+
+static void await_idleness(void) { pthread_rwlock_wrlock(&at_work); }
+
+static void forget_waiters(void) {
+    at_work = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+}
+
+__attribute__((constructor)) static void survive_forks(void) {
+    pthread_atfork(await_idleness, gr_blas_leave, forget_waiters);
+}
+
 static void integer_product(const gr_matrices *m, int64_t rows, const int64_t *a, const int64_t *b,
                             int64_t *c) {
     for (int64_t i = 0; i < rows; i++)
@@ -90,8 +106,10 @@ static gr_plan prepare(const gr_launch *k) {
 
 static void product(const gr_launch *k) {
     gr_matrices m = gr_matrices_of(k);
+    gr_blas_enter();
     gr_parallel(gr_product_parts(k, (double)gr_count(k->out[0]) * (double)m.depth), product_part,
                 (void *)k);
+    gr_blas_leave();
 }
 
 GR_CPU_KERNEL(product, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), product, prepare);

@@ -11,14 +11,16 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
+
+#include "kernels/cpu/clock.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
 
 enum { IDLE, POSTED, RUNNING };
-enum { SPINS_PER_YIELD = 256, WAKEFUL_NANOSECONDS = 2000000 };
+enum { SPINS_PER_YIELD = 256 };
+static const double WAKEFUL_SECONDS = 0.002;
 
 typedef struct work {
     void (*task)(void *job, gr_part part);
@@ -59,19 +61,13 @@ static bool relax(unsigned turn) {
     return turn % SPINS_PER_YIELD == 0 && sched_yield() == 0;
 }
 
-static int64_t nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000000000 + now.tv_nsec;
-}
-
 /* Spins through the short gaps between kernels, and sleeps through long ones. */
 static void await_work(worker *self) {
-    int64_t since = 0;
+    double since = 0;
     for (unsigned turn = 1; atomic_load(&self->state) != POSTED; turn++) {
         if (!relax(turn)) continue;
-        if (since == 0) since = nanoseconds();
-        if (nanoseconds() - since < WAKEFUL_NANOSECONDS) continue;
+        if (since == 0) since = gr_now();
+        if (gr_now() - since < WAKEFUL_SECONDS) continue;
         atomic_store(&self->asleep, true);
         if (atomic_load(&self->state) != POSTED) sem_wait(&self->alarm);
         atomic_store(&self->asleep, false);

@@ -1,22 +1,13 @@
 -- Mixed precision. runtime/ops/autocast.c says which op runs in which dtype.
 
 local check = require "grain.check"
-local errors = require "grain.errors"
-local native = require "grain.ffi.native"
+local modes = require "grain.ffi.modes"
 
 local CALLABLE = check.callable()
 
 local LOWER = check.rule('"bfloat16", "float16", or false for off', function(value)
    return not value or value == "bfloat16" or value == "float16"
 end)()
-
----@param previous string|false
----@param ... any what pcall returned
----@return any ...
-local function restore(previous, ...)
-   native.set_autocast(previous)
-   return errors.propagate(...)
-end
 
 --- Calls `fn(...)` with products, convolutions and attention in `dtype`, and losses, softmax and
 --- sums in float32. With nil or false, calls it with neither.
@@ -27,7 +18,7 @@ end
 local function autocast(dtype, fn, ...)
    check.argument("autocast", "dtype", dtype or false, LOWER)
    check.argument("autocast", "fn", fn, CALLABLE)
-   return restore(native.set_autocast(dtype or false), pcall(fn, ...))
+   return modes.with("autocast", dtype or false, fn, ...)
 end
 
 return { autocast = autocast }

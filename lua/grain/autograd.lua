@@ -6,7 +6,7 @@ local errors = require "grain.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
-local native = require "grain.ffi.native"
+local modes = require "grain.ffi.modes"
 local ops = require "grain.ops"
 
 local is_tensor = handles.is_tensor
@@ -15,22 +15,13 @@ local autograd = {}
 
 local CALLABLE = check.callable()
 
----@param set fun(on: boolean)
----@param setting boolean
----@param ... any what pcall returned
----@return any ...
-local function restore(set, setting, ...)
-   set(setting)
-   return errors.propagate(...)
-end
-
 --- Calls `fn(...)` with recording on or off.
 ---@param on boolean
 ---@param fn function
 ---@param ... any
 ---@return any ...
 function autograd.with_grad(on, fn, ...)
-   return restore(native.set_grad_enabled, native.set_grad_enabled(on), pcall(fn, ...))
+   return modes.with("grad", on, fn, ...)
 end
 
 --- Calls `fn(...)` without recording anything for gradients.
@@ -52,7 +43,7 @@ end
 --- Turns on or off the mode in which the first op or gradient to give a NaN raises. It is slow.
 ---@param on boolean
 function autograd.set_detect_anomaly(on)
-   gradients.set_anomaly_mode(check.argument("set_detect_anomaly", "on", on, check.boolean()))
+   modes.set("anomaly", check.argument("set_detect_anomaly", "on", on, check.boolean()))
 end
 
 --- Calls `fn(...)` in that mode.
@@ -61,7 +52,7 @@ end
 ---@return any ...
 function autograd.detect_anomaly(fn, ...)
    check.argument("detect_anomaly", "fn", fn, CALLABLE)
-   return restore(gradients.set_anomaly_mode, gradients.set_anomaly_mode(true), pcall(fn, ...))
+   return modes.with("anomaly", true, fn, ...)
 end
 
 ---@param value any

@@ -4,6 +4,7 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local profiles = require "grain.ffi.profiles"
 local tables = require "grain.ffi.tables"
+local unbroken = require "grain.unbroken"
 
 local OPTIONS = {
    trace = check.rule("a path, or false", function(value)
@@ -111,7 +112,7 @@ local function profile(fn, options)
    if not profiles.begin() then
       errors.raise("profile: another profile is running")
    end
-   local ok, problem = pcall(fn)
+   local ok, problem = pcall(unbroken, "profile", fn)
    local events, seconds, truncated = profiles.finish()
    errors.propagate(ok, problem)
    local rows = tally(events, given.by_shape)

@@ -5,20 +5,19 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local modes = require "grain.ffi.modes"
 local native = require "grain.ffi.native"
 
 local CALLABLE = check.callable()
 
---- A token for each open scope, the outermost first.
-local open = {}
-
 --- Searches objects as well as plain tables, and without recursion.
+---@param scope number
 ---@param pending table[]
-local function spare_all(pending)
+local function spare_all(scope, pending)
    local seen = {}
    local function meet(value)
       if handles.is_tensor(value) then
-         native.spare(value)
+         native.spare(scope, value)
       elseif type(value) == "table" and not seen[value] then
          seen[value], pending[#pending + 1] = true, value
       end
@@ -31,23 +30,15 @@ local function spare_all(pending)
    end
 end
 
----@param token table
+---@param scope number
+---@param strict boolean
 ---@param ... any what pcall returned
 ---@return any ...
-local function close(token, ...)
-   if open[#open] ~= token then
-      -- Whose tensors are whose is now unknown, so the collector gets them all.
-      while open[token.depth] == token do
-         table.remove(open)
-         native.close_scope(false)
-      end
-      errors.raise("scope: scopes closed out of order; a coroutine must not yield inside one")
-   end
-   local roots = token.strict and {} or members.lasting_tables()
+local function close(scope, strict, ...)
+   local roots = strict and {} or members.lasting_tables()
    roots[#roots + 1] = { ... }
-   spare_all(roots)
-   table.remove(open)
-   native.close_scope(true)
+   spare_all(scope, roots)
+   native.close_scope(scope)
    return errors.propagate(...)
 end
 
@@ -56,10 +47,8 @@ end
 ---@param ... any
 ---@return any ...
 local function run(strict, fn, ...)
-   local token = { depth = #open + 1, strict = strict }
-   open[token.depth] = token
-   native.open_scope()
-   return close(token, pcall(fn, ...))
+   local scope = native.open_scope()
+   return close(scope, strict, modes.try("scope", scope, fn, ...))
 end
 
 local scopes = {}

@@ -1,13 +1,13 @@
 /* Looking for NaNs in results. */
 #include "runtime/autograd/anomaly.h"
 
+#include "runtime/core/context.h"
 #include "runtime/ops/ops.h"
 
-static _Thread_local bool enabled;
-
 bool gr_set_anomaly_mode(bool on) {
-    bool was = enabled;
-    enabled = on;
+    gr_context *context = gr_current_context();
+    bool was = context->detects_anomalies;
+    context->detects_anomalies = on;
     return was;
 }
 
@@ -25,5 +25,5 @@ void gr_anomaly_end(bool watching, gr_tensors results, gr_tensors inputs) {
     if (any_nan(results))
         gr_fail("the result holds a NaN%s",
                 any_nan(inputs) ? ", as an input does" : ", but no input does");
-    enabled = true;
+    gr_set_anomaly_mode(true);
 }

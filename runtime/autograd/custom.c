@@ -9,18 +9,15 @@
 const gr_op gr_op_custom = {
     .name = "a custom op", .attrs_size = sizeof(gr_custom_attrs), .saves = GR_ALL_IN};
 
-static _Thread_local struct {
-    int64_t *tokens;
-    size_t count, capacity;
-} forgotten;
-
 void gr_custom_forget(const gr_custom_attrs *attrs) {
-    if (gr_reserve(&forgotten.tokens, &forgotten.capacity, forgotten.count + 1, sizeof(int64_t)))
-        forgotten.tokens[forgotten.count++] = attrs->token;
+    gr_context *c = attrs->owner;
+    if (!c->has_ended &&
+        gr_reserve(&c->forgotten, &c->forgotten_capacity, c->forgotten_count + 1, sizeof(int64_t)))
+        c->forgotten[c->forgotten_count++] = attrs->token;
 }
 
-int64_t gr_custom_next_forgotten(void) {
-    return forgotten.count ? forgotten.tokens[--forgotten.count] : 0;
+int64_t gr_custom_next_forgotten(gr_context *c) {
+    return c->forgotten_count ? c->forgotten[--c->forgotten_count] : 0;
 }
 
 static gr_tensor *without_data(const gr_tensor *x) {
@@ -51,7 +48,7 @@ gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors sa
         operands.at[i] = i < inputs.count ? without_data(inputs.at[i]) : saved.at[i - inputs.count];
     if (gr_failed() || !gr_wants_grad(inputs)) return results;
 
-    gr_custom_attrs attrs = {++tokens, inputs.count, outputs.count};
+    gr_custom_attrs attrs = {++tokens, inputs.count, outputs.count, gr_current_context()};
     gr_record(
         &(gr_call){&gr_op_custom, &attrs, operands.at, results.at, operands.count, results.count});
     for (int i = 0; i < results.count; i++)

@@ -3,12 +3,14 @@
 #ifndef GRAIN_CUSTOM_H
 #define GRAIN_CUSTOM_H
 
+#include "runtime/core/context.h"
 #include "runtime/ops/op.h"
 
 /* The node's inputs are the op's, without data, and then the tensors that it saved. */
 typedef struct gr_custom_attrs {
     int64_t token; /* the host's name for this application */
     int inputs, outputs;
+    gr_context *owner; /* which is told when the node is freed */
 } gr_custom_attrs;
 
 extern const gr_op gr_op_custom;
@@ -17,7 +19,7 @@ extern const gr_op gr_op_custom;
 gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors saved,
                             int64_t *token);
 void gr_custom_forget(const gr_custom_attrs *attrs);
-/* A token whose node has since been freed, or 0. */
-int64_t gr_custom_next_forgotten(void);
+/* A token of this context whose node has since been freed, or 0. */
+int64_t gr_custom_next_forgotten(gr_context *context);
 
 #endif

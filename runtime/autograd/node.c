@@ -6,35 +6,33 @@
 #include <string.h>
 
 #include "runtime/autograd/custom.h"
+#include "runtime/core/context.h"
 #include "runtime/graph/trace.h"
 #include "runtime/ops/ops.h"
 
-static _Thread_local struct {
-    bool disabled;
-    size_t live;
-} graph;
-
+static _Thread_local int64_t live;
 static atomic_uint_fast64_t recorded;
 
-bool gr_grad_enabled(void) { return !graph.disabled; }
-size_t gr_live_nodes(void) { return graph.live; }
+bool gr_grad_enabled(void) { return gr_current_context()->records; }
+int64_t gr_live_nodes(void) { return live; }
 
 uint64_t gr_last_node_sequence(void) { return recorded; }
 
 bool gr_set_grad_enabled(bool on) {
-    bool was = !graph.disabled;
-    graph.disabled = !on;
+    gr_context *context = gr_current_context();
+    bool was = context->records;
+    context->records = on;
     return was;
 }
 
 bool gr_wants_grad(gr_tensors in) {
     for (int i = 0; i < in.count; i++)
-        if (in.at[i] && in.at[i]->requires_grad) return !graph.disabled;
+        if (in.at[i] && in.at[i]->requires_grad) return gr_grad_enabled();
     return false;
 }
 
 void gr_check_view(const gr_tensor *x) {
-    if (x->is_view && x->rebinds != x->storage->rebinds && !graph.disabled)
+    if (x->is_view && x->rebinds != x->storage->rebinds && gr_grad_enabled())
         gr_fail("this view was taken before its base was changed in place, so its gradient would "
                 "be wrong; take the view again");
 }
@@ -43,7 +41,7 @@ static gr_node *new_node(size_t extra_bytes) {
     gr_node *node = malloc(sizeof *node + extra_bytes);
     if (!node) return gr_fail_memory(sizeof *node + extra_bytes), NULL;
     *node = (gr_node){.refs = 1};
-    graph.live++;
+    live++;
     return node;
 }
 
@@ -76,7 +74,7 @@ void gr_node_release(gr_node *node) {
         gr_node_spend(node);
         gr_release(node->grad);
         free(node);
-        graph.live--;
+        live--;
         node = next;
     }
 }

@@ -58,8 +58,8 @@ gr_tensor *gr_node_operand(gr_node *node, int index, bool attached);
 /* A node that backward refuses to enter. */
 gr_node *gr_dead_end_node(void);
 uint64_t gr_last_node_sequence(void);
-/* The nodes alive in this thread, which a garbage collector cannot see. */
-size_t gr_live_nodes(void);
+/* How many more nodes this thread has made than freed. A garbage collector cannot see them. */
+int64_t gr_live_nodes(void);
 
 /* Replaces a leaf's gradient with a copy of `grad`, or with none. */
 void gr_set_grad(gr_tensor *x, gr_tensor *grad);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/core/context.h"
 #include "runtime/core/tensor.h"
 
 enum {
@@ -16,7 +17,6 @@ enum {
 
 static _Thread_local struct {
     bool pending, for_memory;
-    int origin;
     char message[MESSAGE_SIZE];
 } state;
 
@@ -24,8 +24,8 @@ bool gr_failed(void) { return state.pending; }
 bool gr_failed_for_memory(void) { return state.for_memory; }
 const char *gr_error(void) { return state.pending ? state.message : NULL; }
 void gr_clear_error(void) { state.pending = state.for_memory = false; }
-void gr_set_origin(int origin) { state.origin = origin; }
-long long gr_shown(int64_t position) { return position < 0 ? position : position + state.origin; }
+void gr_set_origin(int origin) { gr_current_context()->origin = origin; }
+long long gr_shown(int64_t position) { return position < 0 ? position : position + gr_current_context()->origin; }
 
 gr_tensor *gr_poison(void) {
     static gr_tensor poison = {.dtype = GR_FLOAT32, .refs = GR_IMMORTAL};

@@ -1,4 +1,4 @@
-/* The thread's random streams. */
+/* The context's random streams. */
 #include "runtime/core/generator.h"
 
 #include <string.h>
@@ -6,31 +6,25 @@
 #include <unistd.h>
 
 #include "runtime/comm/launcher.h"
+#include "runtime/core/context.h"
 #include "runtime/core/device.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
 #include "runtime/core/tensor.h"
 #include "runtime/graph/trace.h"
 
-typedef struct position {
-    uint64_t seed, draws;
-} position;
-
-static _Thread_local struct {
-    gr_tensor *generators[GR_DEVICE_COUNT];
-    position starts[GR_DEVICE_COUNT]; /* for the generators that are yet to be made */
-    bool seeded;
-} streams;
+typedef gr_stream_position position;
 
 static void move_to(gr_device device, position to) {
-    const gr_tensor *generator = streams.generators[device];
-    streams.starts[device] = to;
+    gr_context *c = gr_current_context();
+    const gr_tensor *generator = c->generators[device];
+    c->starts[device] = to;
     if (generator && generator->data)
         gr_move_bytes(generator->data, device, &to, GR_CPU, sizeof to);
 }
 
 static void restart_all(uint64_t seed) {
-    streams.seeded = true;
+    gr_current_context()->seeded = true;
     for (gr_device device = 0; device < GR_DEVICE_COUNT; device++)
         move_to(device, (position){seed, 0});
 }
@@ -38,23 +32,24 @@ static void restart_all(uint64_t seed) {
 /* The ranks of a job agree, so that they split and shuffle their data alike. */
 static void seed_once(void) {
     uint64_t seed;
-    if (streams.seeded) return;
+    if (gr_current_context()->seeded) return;
     if (!gr_launcher_seed(&seed) && getentropy(&seed, sizeof seed) != 0)
         seed = (uint64_t)time(NULL) << 20 ^ (uint64_t)getpid();
     restart_all(seed);
 }
 
 gr_tensor *gr_generator(gr_device device) {
-    if (device >= 0 && device < GR_DEVICE_COUNT && streams.generators[device])
-        return streams.generators[device];
+    gr_context *c = gr_current_context();
+    if (device >= 0 && device < GR_DEVICE_COUNT && c->generators[device])
+        return c->generators[device];
     gr_tensor *generator = gr_empty(GR_INTS(2), GR_INT64, device);
     if (gr_failed()) return gr_poison();
     seed_once();
     if (generator->data)
-        gr_move_bytes(generator->data, device, &streams.starts[device], GR_CPU, sizeof(position));
+        gr_move_bytes(generator->data, device, &c->starts[device], GR_CPU, sizeof(position));
     if (gr_failed()) return gr_poison();
     generator->storage->serial = 0; /* it outlives any trace that is the first to need it */
-    return streams.generators[device] = gr_retain(generator);
+    return c->generators[device] = gr_retain(generator);
 }
 
 void gr_seed(uint64_t seed) {
@@ -65,10 +60,11 @@ gr_tensor *gr_random_streams(void) {
     gr_tensor *rows = gr_empty(GR_INTS(GR_LAST_CUDA + 1, 2), GR_INT64, GR_CPU);
     if (gr_failed() || !gr_untraced("read the random state")) return gr_poison();
     seed_once();
-    position *at = memcpy(rows->data, streams.starts, (GR_LAST_CUDA + 1) * sizeof(position));
+    const gr_context *c = gr_current_context();
+    position *at = memcpy(rows->data, c->starts, (GR_LAST_CUDA + 1) * sizeof(position));
     for (gr_device device = GR_CPU; device <= GR_LAST_CUDA; device++)
-        if (streams.generators[device])
-            gr_move_bytes(&at[device], GR_CPU, streams.generators[device]->data, device,
+        if (c->generators[device])
+            gr_move_bytes(&at[device], GR_CPU, c->generators[device]->data, device,
                           sizeof *at);
     return rows;
 }
@@ -80,7 +76,7 @@ void gr_set_random_streams(gr_tensor *rows) {
                     "these are not random streams"))
         return;
     const uint64_t *words = rows->data;
-    streams.seeded = true;
+    gr_current_context()->seeded = true;
     for (gr_device device = GR_CPU; device <= GR_LAST_CUDA; device++, words += rows->stride[0])
         move_to(device, (position){words[0], words[rows->stride[1]]});
 }

@@ -1,4 +1,4 @@
-/* The thread's random streams, one for each device. */
+/* The context's random streams, one for each device. */
 #ifndef GRAIN_GENERATOR_H
 #define GRAIN_GENERATOR_H
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/core/context.h"
+
 typedef struct entry {
     gr_tensor *tensor;
     void *block;
@@ -27,7 +29,10 @@ bool gr_reserve(void *array, size_t *capacity, size_t needed, size_t size) {
 }
 
 static bool push(entry item) {
-    if (!gr_reserve(&pool.entries, &pool.capacity, pool.count + 1, sizeof item)) return false;
+    if (pool.count == pool.capacity) {
+        gr_tidy_at_thread_exit();
+        if (!gr_reserve(&pool.entries, &pool.capacity, pool.count + 1, sizeof item)) return false;
+    }
     pool.entries[pool.count++] = item;
     return true;
 }
@@ -59,6 +64,13 @@ void gr_pool_end(size_t mark) {
         if (item.block) free(item.block);
         else gr_release(item.tensor);
     }
+}
+
+void gr_pool_free(void) {
+    gr_pool_end(0);
+    free(pool.entries);
+    pool.entries = NULL;
+    pool.capacity = 0;
 }
 
 void gr_pool_end_keeping(size_t mark, gr_tensors survivors) {

@@ -13,6 +13,9 @@ GR_FOR_MODULES void *gr_scratch(size_t count, size_t size);
 /* A list of `count` NULLs in the pool; an empty list on failure. */
 gr_tensors gr_list(int count);
 
+/* Ends every pool of this thread, and frees the stack itself. */
+void gr_pool_free(void);
+
 /* Makes room for `needed` items in a malloc'ed array. On failure it leaves the array as it was. */
 bool gr_reserve(void *array, size_t *capacity, size_t needed, size_t size);
 

@@ -4,15 +4,14 @@
 
 #include <string.h>
 
+#include "runtime/core/context.h"
 #include "runtime/ops/ops.h"
 
-static _Thread_local gr_dtype lower = GR_NO_DTYPE;
-
-gr_dtype gr_autocast(void) { return lower; }
+gr_dtype gr_autocast(void) { return gr_current_context()->autocast; }
 
 gr_dtype gr_set_autocast(gr_dtype dtype) {
-    gr_dtype previous = lower;
-    lower = gr_is_half(dtype) ? dtype : GR_NO_DTYPE;
+    gr_dtype previous = gr_autocast();
+    gr_current_context()->autocast = gr_is_half(dtype) ? dtype : GR_NO_DTYPE;
     return previous;
 }
 
@@ -39,12 +38,12 @@ static gr_dtype dtype_for(const gr_op *op) {
     const char *last_word = strrchr(op->name, '_');
     bool is_loss = op->doc && last_word && strcmp(last_word, "_loss") == 0;
     if (is_loss || lists(widened, op->name)) return GR_FLOAT32;
-    return lists(lowered, op->name) ? lower : GR_NO_DTYPE;
+    return lists(lowered, op->name) ? gr_autocast() : GR_NO_DTYPE;
 }
 
 /* The conversions are recorded, so a gradient reaches each input in the input's own dtype. */
 void gr_autocast_inputs(gr_call *c) {
-    if (lower == GR_NO_DTYPE || c->target || gr_failed()) return;
+    if (gr_autocast() == GR_NO_DTYPE || c->target || gr_failed()) return;
     gr_dtype dtype = dtype_for(c->op);
     for (int i = 0; i < c->n_in && dtype != GR_NO_DTYPE; i++) {
         const gr_tensor *x = c->in[i];

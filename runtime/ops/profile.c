@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "runtime/core/error.h"
 
@@ -14,12 +13,6 @@ static _Thread_local gr_profile profile;
 static _Thread_local int capacity;
 static _Thread_local bool profiling;
 static _Thread_local double began;
-
-double gr_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 bool gr_profiling(void) { return profiling; }
 

@@ -2,6 +2,7 @@
 #ifndef GRAIN_PROFILE_H
 #define GRAIN_PROFILE_H
 
+#include "kernels/cpu/clock.h"
 #include "runtime/ops/op.h"
 
 typedef struct gr_event {
@@ -24,8 +25,6 @@ void gr_profile_begin(void);
 /* The caller frees the events. */
 gr_profile gr_profile_end(void);
 
-/* Seconds on a clock that never steps. */
-double gr_now(void);
 /* Notes a launch that began at `start` and has just finished. */
 void gr_profile_launch(const gr_op *op, const gr_launch *launch, double start);
 

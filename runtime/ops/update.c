@@ -1,12 +1,12 @@
 /* What every optimizer's update shares. */
 #include "runtime/ops/update.h"
 
+#include "runtime/core/context.h"
 #include "runtime/core/gpu.h"
 
 /* The kind of fault that is pending on a GPU, as a tensor on the flag itself. */
 static gr_tensor *pending_fault(gr_device device) {
-    static _Thread_local gr_storage flags[GR_MOST_GPUS];
-    gr_storage *flag = &flags[device - GR_CUDA];
+    gr_storage *flag = &gr_current_context()->fault_flags[device];
     const gr_gpu *gpu = flag->data ? NULL : gr_gpu_enter(device);
     if (gpu) {
         *flag = (gr_storage){&gpu->fault->kind, sizeof gpu->fault->kind, device, .refs = 1};

@@ -4,11 +4,11 @@ local Guards = require "grain.compile.guards"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
-local native = require "grain.ffi.native"
 local pack = require "grain.pack"
 local plans = require "grain.ffi.plans"
 local scope = require "grain.scope"
 local structure = require "grain.compile.structure"
+local unbroken = require "grain.unbroken"
 
 ---@class grain.Plan
 ---@field program ffi.cdata*?
@@ -41,18 +41,6 @@ local function no_random()
    plans.forbid("call math.random (grain.rand draws afresh in each call)")
 end
 
---- A yield would let the ops of other code into the trace. Across a C function, it is an error.
----@param fn function
----@param arguments table
----@return table
-local function run_unbroken(fn, arguments)
-   local results
-   string.gsub(".", ".", function()
-      results = pack(fn(unpack(arguments, 1, arguments.n)))
-   end)
-   return results
-end
-
 --- Calls `fn`, and returns its results, packed, and a plan of the call.
 ---@param fn function
 ---@param arguments table packed
@@ -76,7 +64,7 @@ return function(fn, arguments)
          flags[i] = x.requires_grad
       end
       local copy = structure.fill(plan.arguments, aliases, 0)
-      plan.results = structure.describe(run_unbroken(fn, copy), found)
+      plan.results = structure.describe(pack(unbroken("compile", fn, unpack(copy, 1, copy.n))), found)
       changed = guards:changed(false) or (not structure.match(plan.arguments, copy, after) and "an argument")
       for i, x in ipairs(after) do
          changed = changed
@@ -84,9 +72,7 @@ return function(fn, arguments)
             or (x.requires_grad ~= flags[i] and "an argument's requires_grad")
       end
       fresh = plans.declare(found)
-      for _, x in ipairs(fresh) do
-         native.spare(x)
-      end
+      return fresh
    end
 
    local random = math.random

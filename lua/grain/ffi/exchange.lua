@@ -31,12 +31,15 @@ local function read(format, path, only, with_data)
    local cursor, named, who = ffi.new("const char *[1]"), {}, reader_name(path, with_data)
    handles.safe_point()
    local count = C.grb_exchange_read(handles.state, "GRB_" .. format:upper(), path, only, with_data, cursor)
+   local repeated
    for i = 1, handles.check(count, who) do
       local name = ffi.string(cursor[0])
-      if named[name] ~= nil then
-         errors.raise("%s: two of its tensors are both named '%s'", who, name)
-      end
+      repeated = repeated or named[name] ~= nil and name
       named[name], cursor[0] = handles.result(i - 1) or false, cursor[0] + #name + 1
+   end
+   C.grb_forget_exchange()
+   if repeated then
+      errors.raise("%s: two of its tensors are both named '%s'", who, repeated)
    end
    return named
 end

@@ -4,6 +4,7 @@ local C = require "grain.ffi.library"
 local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
+local modes = require "grain.ffi.modes"
 
 local state, check, ids = handles.state, handles.check, handles.ids
 
@@ -17,9 +18,9 @@ local answerers = {}
 local pause = ffi.new("grb_pause")
 
 local function drop_forgotten()
-   local token = C.grb_forgotten_token()
+   local token = C.grb_forgotten_token(state)
    while token ~= 0 do
-      answerers[token], token = nil, C.grb_forgotten_token()
+      answerers[token], token = nil, C.grb_forgotten_token(state)
    end
 end
 
@@ -47,14 +48,8 @@ local function resume(count, create_graph)
    local walk = ffi.gc(ffi.cast("gr_walk *", pause.walk), C.grb_abandon)
    repeat
       local given, inputs, outputs = handles.results(count), pause.inputs, pause.outputs
-      local was_enabled, lower = C.gr_set_grad_enabled(create_graph), C.gr_set_autocast(C.GR_NO_DTYPE)
-      local ok, grads = pcall(
-         answerers[pause.token],
-         { unpack(given, 1, outputs) },
-         { unpack(given, outputs + 1) }
-      )
-      C.gr_set_grad_enabled(was_enabled)
-      C.gr_set_autocast(lower)
+      local answer, seeds, saved = answerers[pause.token], { unpack(given, 1, outputs) }, { unpack(given, outputs + 1) }
+      local ok, grads = modes.try("grad", create_graph, modes.with, "autocast", false, answer, seeds, saved)
       if not ok then
          C.grb_abandon(ffi.gc(walk, nil))
          errors.propagate(ok, grads)
@@ -89,13 +84,6 @@ function gradients.backward(outputs, grads, targets, retain_graph, create_graph)
       count = resume(count, create_graph)
    end
    return handles.results(check(count))
-end
-
---- Returns the previous setting.
----@param on boolean
----@return boolean
-function gradients.set_anomaly_mode(on)
-   return C.grb_set_anomaly_mode(on)
 end
 
 return gradients

@@ -16,8 +16,13 @@ local SLOTS = C.GRB_SLOTS
 local Tensor = { __name = "tensor" }
 handles.Tensor = Tensor
 
+local memory = ffi.new("double[?]", C.grb_state_bytes() / ffi.sizeof("double"))
 ---@type any
-local state = ffi.gc(C.grb_open(), C.grb_close)
+local state = ffi.gc(ffi.cast("grb_state *", memory), function(closing)
+   C.grb_close(closing)
+   return memory -- which this keeps alive
+end)
+C.grb_open(state)
 handles.state = state
 
 ---@type table<number, grain.Tensor>
@@ -58,8 +63,20 @@ function handles.set_thrifty(thrifty)
    sweep(false)
 end
 
---- Call this before reading ids, never after: compiled code may let go of a handle once it has.
+---@type function?
+local duty
+
+---@param fn function? nil for nothing
+function handles.at_each_safe_point(fn)
+   duty = fn
+end
+
+--- Call this before anything that makes a handle or obeys a mode. Call it before reading ids, never after:
+--- compiled code may let go of a handle once it has.
 function handles.safe_point()
+   if duty then
+      duty()
+   end
    if state.collection_due then
       handles.collect()
    elseif not canary[1] then

@@ -95,25 +95,11 @@ end
 ---@param x grain.Tensor
 ---@param source grain.Tensor
 function native.replace_data(x, source)
+   handles.safe_point()
    check(C.grb_replace_data(state, id(x), id(source)))
 end
 
 -- Gradients ------------------------------------------------------------------------------------
-
---- Returns the previous setting.
----@param on boolean
----@return boolean
-function native.set_grad_enabled(on)
-   return C.gr_set_grad_enabled(on)
-end
-
---- Returns the previous setting.
----@param dtype string|false
----@return string|false
-function native.set_autocast(dtype)
-   local previous = C.gr_set_autocast(dtype and "GR_" .. dtype:upper() or "GR_NO_DTYPE")
-   return previous == C.GR_BFLOAT16 and "bfloat16" or previous == C.GR_FLOAT16 and "float16"
-end
 
 ---@param x grain.Tensor
 ---@param on boolean
@@ -124,6 +110,7 @@ end
 ---@param x grain.Tensor
 ---@return grain.Tensor?
 function native.grad(x)
+   handles.safe_point()
    check(C.grb_grad(state, id(x)))
    return handles.result(0)
 end
@@ -131,6 +118,7 @@ end
 ---@param x grain.Tensor
 ---@param grad grain.Tensor?
 function native.set_grad(x, grad)
+   handles.safe_point()
    check(C.grb_set_grad(state, id(x), id(grad)))
 end
 
@@ -141,19 +129,22 @@ end
 
 -- Scopes ---------------------------------------------------------------------------------------
 
+--- Returns the number of a new scope, which owns the handles that are made while it is the mode "scope".
+---@return number
 function native.open_scope()
-   C.grb_scope_open(state)
+   return C.grb_scope_open(state)
 end
 
----@param frees boolean
-function native.close_scope(frees)
-   C.grb_scope_close(state, frees)
+---@param scope number
+function native.close_scope(scope)
+   C.grb_scope_close(state, scope)
 end
 
---- Passes a tensor of the innermost scope on to the one around it.
+--- Has a scope pass a tensor on to the one around it.
+---@param scope number
 ---@param x grain.Tensor
-function native.spare(x)
-   C.grb_spare(state, id(x))
+function native.spare(scope, x)
+   C.grb_spare(state, scope, id(x))
 end
 
 ---@param x grain.Tensor

@@ -3,6 +3,7 @@
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
+local modes = require "grain.ffi.modes"
 
 local state, check, ids = handles.state, handles.check, handles.ids
 
@@ -11,7 +12,7 @@ local plans = {}
 --- False inside a trace, and while looking for NaNs: a compiled function then just runs.
 ---@return boolean
 function plans.may_compile()
-   return C.grb_may_compile()
+   return not (C.grb_is_tracing() or modes.get("anomaly"))
 end
 
 --- Raises, while tracing, that a compiled function cannot do this.
@@ -74,7 +75,10 @@ end
 ---@param program ffi.cdata*
 ---@return string
 function plans.explain(program)
-   return ffi.string(C.grb_explain(program))
+   local made = C.grb_explain(program)
+   local text = made ~= nil and ffi.string(made) or ""
+   C.grb_free_text(made)
+   return text
 end
 
 return plans

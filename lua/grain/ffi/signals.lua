@@ -14,8 +14,8 @@ local NAMES = { [C.GRB_INT] = "INT", [C.GRB_TERM] = "TERM" }
 --- LuaJIT has one hook for all coroutines, so any will do to name the state. C forgets the address
 --- when the state closes.
 local any_coroutine = coroutine.create(print)
-local lua_state = ffi.gc(ffi.cast("void *", tonumber(("%p"):format(any_coroutine))), function()
-   C.grb_borrow_hook(nil)
+local lua_state = ffi.gc(ffi.cast("void *", tonumber(("%p"):format(any_coroutine))), function(address)
+   C.grb_forget_hook(address)
    return any_coroutine
 end)
 local waits = 0
@@ -43,7 +43,7 @@ end
 local function lend_hook()
    local current = debug.gethook()
    if current and current ~= on_hook then
-      C.grb_borrow_hook(nil)
+      C.grb_forget_hook(lua_state)
    elseif not current then
       debug.sethook(on_hook, "", 2 ^ 30)
       C.grb_borrow_hook(lua_state)
@@ -66,10 +66,16 @@ function signals.was_interrupted()
    return C.grb_was_interrupted()
 end
 
+local function stop_deferring()
+   C.grb_defer_signals(false)
+end
+
+---@param token ffi.cdata*
 ---@param ... any what pcall returned
 ---@return any ...
-local function stop_deferring(...)
-   C.grb_defer_signals(false)
+local function finish(token, ...)
+   ffi.gc(token, nil)
+   stop_deferring()
    return errors.propagate(...)
 end
 
@@ -80,7 +86,8 @@ end
 function signals.deferring(fn, ...)
    lend_hook()
    C.grb_defer_signals(true)
-   return stop_deferring(pcall(fn, ...))
+   -- The finalizer is for a coroutine that is abandoned in `fn`.
+   return finish(ffi.gc(ffi.new("char[1]"), stop_deferring), pcall(fn, ...))
 end
 
 --- The signal that the latest `deferring` has noted and that has not been delivered.

@@ -55,7 +55,8 @@ local function continue(model, prompts, given)
    local call = { cache = model:new_cache(batch, prompts:size(2) + given.max_new_tokens), last_only = true }
    local parts, ids, ended = { prompts:to("int64") }, prompts, nil
    for i = 1, given.max_new_tokens do
-      ids = choose(model(ids, call):select(2, -1), given)
+      -- A call at a time, since `on_token` may yield to other users of the model.
+      ids = choose(members.in_eval_mode(model, model, ids, call):select(2, -1), given)
       if eos then -- a sequence that has ended repeats its last token
          ids = ended and ids:masked_fill(ended, eos) or ids
          ended = ids:eq(eos)
@@ -89,7 +90,7 @@ local function generate(model, prompt, options)
       )
    end
    local prompts = prompt:view(-1, length):to(model:parameters()[1].device)
-   local sequences = members.in_eval_mode(model, autograd.no_grad, continue, model, prompts, given)
+   local sequences = autograd.no_grad(continue, model, prompts, given)
    return prompt.ndim == 1 and sequences:flatten() or sequences
 end
 

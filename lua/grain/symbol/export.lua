@@ -14,6 +14,7 @@ local native = require "grain.ffi.native"
 local record = require "grain.symbol.recorder"
 local replay = require "grain.symbol.replay"
 local symbols = require "grain.ffi.symbols"
+local unbroken = require "grain.unbroken"
 
 local EXAMPLES = check.rule("a tensor or a list of tensors", function(value)
    return handles.is_tensor(value) or (check.is_list_of(value, handles.is_tensor) and #value > 0)
@@ -29,7 +30,7 @@ local function export(model, example_input, path)
    check.argument("export", "path", path, check.path())
    local examples = handles.is_tensor(example_input) and { example_input } or example_input
    local root = members.is_chain(model) and model or Chain()
-   local program, inputs = members.in_eval_mode(root, autograd.with_grad, false, record, model, examples)
+   local program, inputs = unbroken("export", members.in_eval_mode, root, autograd.no_grad, record, model, examples)
    local names, tensors = { "graph" }, {}
    for i, node in ipairs(program.nodes) do
       if node.value then

@@ -8,11 +8,12 @@ local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
-local native = require "grain.ffi.native"
+local modes = require "grain.ffi.modes"
 local ops = require "grain.ops"
 local subscript = require "grain.tensor.subscript"
 local symbols = require "grain.ffi.symbols"
 local transposed = require "grain.chain.transposed"
+local unbroken = require "grain.unbroken"
 
 local is_tensor = handles.is_tensor
 
@@ -180,9 +181,7 @@ local function call(op, ...)
       errors.raise("%s: a symbol cannot have %d results", op, count)
    end
    local node = graph.node({ op = op, args = args, results = count })
-   local records = native.set_grad_enabled(true)
-   native.set_grad_enabled(records)
-   node.no_grad = not records or nil
+   node.no_grad = not modes.get("grad") or nil
    follow_executor(node)
    if target then
       rawset(target, OUTPUTS, { graph.ref(node) })
@@ -235,7 +234,7 @@ function expression.apply(chain, ...)
    check.argument("apply", "chain", chain, check.callable())
    local previous = invoke.observer
    invoke.observer = defer_members
-   return finish(previous, pcall(chain, ...))
+   return finish(previous, pcall(unbroken, "apply", chain, ...))
 end
 
 invoke.apply_to_symbols = expression.apply

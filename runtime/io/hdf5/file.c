@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "runtime/io/hdf5/hdf5_file.h"
@@ -207,6 +208,22 @@ gr_h5_texts h5_commit(gr_h5_object *root) {
     if (file->has_draft) gr_replace_end(&file->replacement);
     file->has_draft = false;
     return (gr_h5_texts){file->image && !gr_failed(), file->image, &file->image_end};
+}
+
+/* HDF5 would take the finished file for the draft that it has open. Closing a draft writes to it, so
+ * a file in memory first takes its place. */
+void h5_disown_drafts(void) {
+    for (h5_file *file = open_files; file; file = file->next) {
+        if (!file->has_draft) continue;
+        file->has_draft = false;
+        close(file->replacement.lock);
+        int sink = memfd_create("draft", MFD_CLOEXEC);
+        if (sink < 0) continue;
+        H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+        if (dup2(sink, file->descriptor) >= 0) shut(file);
+        close(sink);
+        gr_clear_error();
+    }
 }
 
 void h5_close(gr_h5_object *object) {

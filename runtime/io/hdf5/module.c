@@ -36,8 +36,20 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 /* The setting of any other user of the library in this process. */
 static unsigned plug_ins;
 
+static void lock(void) { pthread_mutex_lock(&mutex); }
+static void unlock(void) { pthread_mutex_unlock(&mutex); }
+
+static void unlock_in_child(void) {
+    h5_disown_drafts();
+    unlock();
+}
+
+__attribute__((constructor)) static void survive_forks(void) {
+    pthread_atfork(lock, unlock, unlock_in_child);
+}
+
 static void enter(void) {
-    pthread_mutex_lock(&mutex);
+    lock();
     H5dont_atexit(); /* its exit handler crashes on a file whose close failed */
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     H5PLget_loading_state(&plug_ins);
@@ -46,7 +58,7 @@ static void enter(void) {
 
 static void leave(void) {
     H5PLset_loading_state(plug_ins);
-    pthread_mutex_unlock(&mutex);
+    unlock();
 }
 
 GR_FOR_MODULES const gr_hdf5 gr_hdf5_module = {

@@ -1,0 +1,14 @@
+/* The time, for those that wait or measure. */
+#ifndef GRAIN_CPU_CLOCK_H
+#define GRAIN_CPU_CLOCK_H
+
+#include <time.h>
+
+/* Seconds on a clock that never steps. */
+static inline double gr_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+#endif

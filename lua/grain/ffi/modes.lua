@@ -1,0 +1,131 @@
+-- Modes: the settings that hold while a function runs, as `no_grad`, `autocast` and `scope` make them.
+--
+-- Each belongs to the coroutine that set it. It reaches the coroutines that this one resumes, and lapses
+-- while this one is suspended. Lua gives no notice of a yield, so as long as any coroutine has a mode,
+-- every safe point works out anew which of them hold.
+
+local C = require "grain.ffi.library"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local handles = require "grain.ffi.handles"
+
+local modes = {}
+
+---@alias grain.Mode "grad"|"anomaly"|"autocast"|"scope"
+
+local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.GR_BFLOAT16 }
+
+--- The main coroutine's modes. A scope is known by its number.
+local main = { grad = true, anomaly = false, autocast = false, scope = 0 }
+
+--- Those that each other coroutine has set, how many calls deep, and when it last set one.
+---@type table<thread, table>
+local owned = setmetatable({}, { __mode = "k" })
+local turns = 0
+
+---@return thread?
+local function running()
+   local co, is_main = coroutine.running()
+   return not is_main and co or nil
+end
+
+---@param a table
+---@param b table
+---@return boolean
+local function by_turn(a, b)
+   return a.turn < b.turn
+end
+
+--- The main coroutine's modes, overlaid by those of the ones that wait for this one, and then by its own.
+---@return table<grain.Mode, any>
+local function in_force()
+   local co = next(owned) and running()
+   if not co then
+      return main
+   end
+   local layers, merged = {}, {}
+   for other, own in entries(owned) do
+      layers[#layers + 1] = coroutine.status(other) == "normal" and own or nil
+   end
+   table.sort(layers, by_turn)
+   layers[#layers + 1] = owned[co]
+   for name, value in entries(main) do
+      merged[name] = value
+      for _, own in ipairs(layers) do
+         if own[name] ~= nil then
+            merged[name] = own[name]
+         end
+      end
+   end
+   return merged
+end
+
+--- Tells C.
+local function settle()
+   -- In this order, in case the collector takes an abandoned coroutine meanwhile.
+   handles.at_each_safe_point(next(owned) and settle)
+   local now = in_force()
+   C.grb_set_modes(handles.state, now.grad, now.anomaly, DTYPES[now.autocast], now.scope)
+end
+
+---@param name grain.Mode
+---@return any
+function modes.get(name)
+   return in_force()[name]
+end
+
+--- Changes a mode for good, or until the call that set it in this coroutine returns.
+---@param name grain.Mode
+---@param value any
+function modes.set(name, value)
+   local own = owned[running() or false]
+   local holder = own and own[name] ~= nil and own or main
+   holder[name] = value
+   settle()
+end
+
+---@param co thread?
+---@param name grain.Mode
+---@param previous any
+---@param ... any what pcall returned
+---@return any ...
+local function restore(co, name, previous, ...)
+   local own = co and owned[co] or main
+   own[name] = previous
+   if co then
+      own.depth = own.depth - 1
+      owned[co] = own.depth > 0 and own or nil
+   end
+   settle()
+   return ...
+end
+
+--- As `pcall(fn, ...)`, with one mode changed.
+---@param name grain.Mode
+---@param value any
+---@param fn function
+---@param ... any
+---@return boolean ok, any ...
+function modes.try(name, value, fn, ...)
+   local co, own = running(), main
+   if co then
+      own, turns = owned[co] or { depth = 0 }, turns + 1
+      owned[co], own.depth, own.turn = own, own.depth + 1, turns
+   end
+   local previous = own[name]
+   own[name] = value
+   settle()
+   return restore(co, name, previous, pcall(fn, ...))
+end
+
+--- Calls `fn(...)` with one mode changed.
+---@param name grain.Mode
+---@param value any
+---@param fn function
+---@param ... any
+---@return any ...
+function modes.with(name, value, fn, ...)
+   return errors.propagate(modes.try(name, value, fn, ...))
+end
+
+return modes

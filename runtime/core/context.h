@@ -1,0 +1,45 @@
+/* What outlasts a call, and belongs to one user of the library: modes and random streams.
+ *
+ * Each thread has a context of its own. A language binding has one for each interpreter, and lends
+ * it to the thread for each call. So interpreters may share a thread, or move to another. */
+#ifndef GRAIN_CONTEXT_H
+#define GRAIN_CONTEXT_H
+
+#include "runtime/core/storage.h"
+
+typedef struct gr_stream_position {
+    uint64_t seed, draws;
+} gr_stream_position;
+
+typedef struct gr_context {
+    bool records, detects_anomalies;
+    gr_dtype autocast;
+    int origin; /* see gr_set_origin */
+
+    bool seeded;
+    gr_tensor *generators[GR_DEVICE_COUNT];
+    gr_stream_position starts[GR_DEVICE_COUNT]; /* for the generators that are yet to be made */
+
+    /* The tokens of custom ops whose nodes have been freed. */
+    int64_t *forgotten;
+    size_t forgotten_count, forgotten_capacity;
+    bool has_ended;
+
+    /* Each GPU's flag of a pending fault, as a storage that plans may hold. */
+    gr_storage fault_flags[GR_DEVICE_COUNT];
+} gr_context;
+
+#define GR_NEW_CONTEXT                                                                             \
+    { .records = true, .autocast = GR_NO_DTYPE }
+
+/* The one in use on this thread. */
+gr_context *gr_current_context(void);
+/* With NULL, the thread goes back to its own. */
+void gr_lend_context(gr_context *context);
+/* Frees what it holds. Nodes and plans may still point to it. */
+void gr_end_context(gr_context *context);
+
+/* Has the thread free its pool and its own context when it exits. */
+void gr_tidy_at_thread_exit(void);
+
+#endif
