@@ -8,8 +8,8 @@
 #include "bindings/handles.h"
 #include "runtime/comm/buckets.h"
 #include "runtime/comm/collectives.h"
-#include "runtime/comm/launcher.h"
 #include "runtime/comm/world.h"
+#include "runtime/core/launcher.h"
 #include "runtime/ops/apply.h"
 
 int grb_rank(void) { return gr_launcher_placing().rank; }

@@ -23,7 +23,13 @@ void grb_remember_line(const char *entry) { editor->remember(entry); }
 
 void grb_begin_line(const char *prompt) { editor->begin(prompt); }
 
-grb_edit_event grb_edit_line(const char **text) { return editor->edit(text); }
+const char *grb_edit_line(const char **text) {
+    static const char *const names[] = {[GR_ENTERED] = "enter",
+                                        [GR_COMPLETING] = "tab",
+                                        [GR_CANCELLED] = "cancel",
+                                        [GR_END_OF_INPUT] = "end"};
+    return names[editor->edit(text)];
+}
 
 void grb_complete_line(const char *insertion, const char *listing) {
     editor->complete(insertion, listing);

@@ -11,20 +11,13 @@ bool grb_is_terminal(void *file);
 
 /* ---- The line editor ---- */
 
-typedef enum grb_edit_event {
-    GRB_EDITING,
-    GRB_ENTERED,
-    GRB_COMPLETING,
-    GRB_CANCELLED,
-    GRB_END_OF_INPUT
-} grb_edit_event;
-
 /* False without libedit or a terminal. The functions below need it to have succeeded. */
 bool grb_open_editor(void);
 void grb_remember_line(const char *entry);
 void grb_begin_line(const char *prompt);
-/* Edits until an event. At Tab, `text` is what precedes the cursor and the line stays open. */
-grb_edit_event grb_edit_line(const char **text);
+/* Edits until an event: "enter", "cancel", "end" or "tab". At Tab, `text` is what precedes the
+ * cursor and the line stays open. */
+const char *grb_edit_line(const char **text);
 /* Answers Tab: types `insertion`, and shows `listing` above the line. Either may be empty. */
 void grb_complete_line(const char *insertion, const char *listing);
 

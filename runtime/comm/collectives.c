@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "kernels/cpu/backend.h"
-#include "runtime/comm/launcher.h"
 #include "runtime/comm/world.h"
 #include "runtime/core/gpu.h"
+#include "runtime/core/launcher.h"
 #include "runtime/ops/ops.h"
 
 typedef enum timing { AT_ONCE, LATER, ONLY_POLL } timing;

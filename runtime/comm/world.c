@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "kernels/cpu/parallel.h"
-#include "runtime/comm/launcher.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
+#include "runtime/core/launcher.h"
 #include "runtime/core/module.h"
 
 static struct {

@@ -5,9 +5,9 @@
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
-#include "runtime/comm/launcher.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
+#include "runtime/core/launcher.h"
 
 const gr_backend *gr_backend_of(gr_device device) {
     if (device == GR_CPU) return &gr_cpu_backend;

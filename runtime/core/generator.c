@@ -5,11 +5,11 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "runtime/comm/launcher.h"
 #include "runtime/core/context.h"
 #include "runtime/core/device.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
+#include "runtime/core/launcher.h"
 #include "runtime/core/tensor.h"
 #include "runtime/graph/trace.h"
 

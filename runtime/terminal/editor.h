@@ -2,14 +2,22 @@
 #ifndef GRAIN_EDITOR_H
 #define GRAIN_EDITOR_H
 
-#include "bindings/terminal.h"
+#include <stdbool.h>
+
+typedef enum gr_edit_event {
+    GR_EDITING,
+    GR_ENTERED,
+    GR_COMPLETING,
+    GR_CANCELLED,
+    GR_END_OF_INPUT
+} gr_edit_event;
 
 /* What the module offers. bindings/terminal.h describes the functions. */
 typedef struct gr_editor {
     bool (*open)(void);
     void (*remember)(const char *entry);
     void (*begin)(const char *prompt);
-    grb_edit_event (*edit)(const char **text);
+    gr_edit_event (*edit)(const char **text);
     void (*complete)(const char *insertion, const char *listing);
 } gr_editor;
 

@@ -30,14 +30,14 @@ function terminal.edit(prompt, complete)
    ---@type any
    local text = ffi.new("const char *[1]")
    C.grb_begin_line(prompt)
-   local event = C.grb_edit_line(text)
-   while event == C.GRB_COMPLETING do
+   local event = ffi.string(C.grb_edit_line(text))
+   while event == "tab" do
       local ok, insertion, listing = pcall(complete, ffi.string(text[0]))
       C.grb_complete_line(ok and insertion or "", ok and listing or "")
-      event = C.grb_edit_line(text)
+      event = ffi.string(C.grb_edit_line(text))
    end
-   if event ~= C.GRB_END_OF_INPUT then
-      return event == C.GRB_ENTERED and ffi.string(text[0])
+   if event ~= "end" then
+      return event == "enter" and ffi.string(text[0])
    end
 end
 

@@ -20,7 +20,7 @@ static History *entries;
 static FILE *screen;
 static bool has_escapes;
 static char prompt[32];
-static grb_edit_event event;
+static gr_edit_event event;
 static wchar_t last_key;
 
 static char *prompt_of(EditLine *unused) {
@@ -76,9 +76,9 @@ static int read_key(EditLine *unused, wchar_t *key) {
     size_t used;
     do {
         char byte;
-        if (!wait_for_key()) event = GRB_CANCELLED;
-        else if (read(STDIN_FILENO, &byte, 1) != 1) event = GRB_END_OF_INPUT;
-        if (event != GRB_EDITING) return 0;
+        if (!wait_for_key()) event = GR_CANCELLED;
+        else if (read(STDIN_FILENO, &byte, 1) != 1) event = GR_END_OF_INPUT;
+        if (event != GR_EDITING) return 0;
         used = mbrtowc(key, &byte, 1, &state);
         if (used == (size_t)-1) state = (mbstate_t){0};
     } while (used > 1);
@@ -88,7 +88,7 @@ static int read_key(EditLine *unused, wchar_t *key) {
 
 static unsigned char on_tab(EditLine *unused, int key) {
     (void)unused, (void)key;
-    event = GRB_COMPLETING;
+    event = GR_COMPLETING;
     return CC_NORM;
 }
 
@@ -157,24 +157,24 @@ static void begin(const char *text) {
 static void end(void) {
     el_set(editor, EL_UNBUFFERED, 0);
     mark_pastes(false);
-    if (event != GRB_ENTERED) fputs(event == GRB_CANCELLED ? "^C\n" : "\n", screen);
-    if (event == GRB_CANCELLED) send_escape("\033[J");
+    if (event != GR_ENTERED) fputs(event == GR_CANCELLED ? "^C\n" : "\n", screen);
+    if (event == GR_CANCELLED) send_escape("\033[J");
     fflush(screen);
     for (int i = 0; i < HEARD; i++) sigaction(heard[i], &usual[i], NULL);
 }
 
-static grb_edit_event edit(const char **text) {
-    for (event = GRB_EDITING; event == GRB_EDITING;) {
+static gr_edit_event edit(const char **text) {
+    for (event = GR_EDITING; event == GR_EDITING;) {
         int count = 0;
         const wchar_t *line = el_wgets(editor, &count);
-        if (event != GRB_EDITING || count <= 0) continue;
-        if (count == 1 && line[0] == CONTROL_D) event = GRB_END_OF_INPUT;
-        if (line[count - 1] == '\n' && (last_key == '\n' || last_key == '\r')) event = GRB_ENTERED;
+        if (event != GR_EDITING || count <= 0) continue;
+        if (count == 1 && line[0] == CONTROL_D) event = GR_END_OF_INPUT;
+        if (line[count - 1] == '\n' && (last_key == '\n' || last_key == '\r')) event = GR_ENTERED;
     }
     const LineInfo *line = el_line(editor);
-    *(char *)(event == GRB_COMPLETING ? line->cursor : line->lastchar) = '\0'; /* it is a copy */
+    *(char *)(event == GR_COMPLETING ? line->cursor : line->lastchar) = '\0'; /* it is a copy */
     *text = line->buffer;
-    if (event != GRB_COMPLETING) end();
+    if (event != GR_COMPLETING) end();
     return event;
 }
 

@@ -1,5 +1,5 @@
 /* Reading the variables that Open MPI's mpirun, MPICH's and Slurm's srun set. */
-#include "runtime/comm/launcher.h"
+#include "runtime/core/launcher.h"
 
 #include <limits.h>
 #include <stdlib.h>
