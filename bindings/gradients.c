@@ -81,4 +81,6 @@ int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, cons
     return grb_end(state, mark, results);
 }
 
-double grb_forgotten_token(grb_state *state) { return (double)gr_custom_next_forgotten(grb_context(state)); }
+double grb_forgotten_token(grb_state *state) {
+    return (double)gr_custom_next_forgotten(grb_context(state));
+}

@@ -87,7 +87,8 @@ static double id_for(table *t, gr_tensor *x) {
     if (!x->handle) {
         if (!(x->handle = take_slot(t))) return 0;
         slot *s = &t->slots[x->handle];
-        *s = (slot){gr_retain(x), s->generation, .older = t->slots[0].older, .scope = t->scope, .birth = t->latest_scope};
+        *s = (slot){gr_retain(x), s->generation, .older = t->slots[0].older, .scope = t->scope,
+                    .birth = t->latest_scope};
         if (t->scope) t->slots[0].older = t->slots[s->older].newer = x->handle;
         t->in_use++;
     }
@@ -146,8 +147,7 @@ gr_tensors grb_tensors(grb_state *state, const double *ids, int count) {
 /* ---- Pacing ---- */
 
 static void pace(table *t, bool restart) {
-    double load =
-        (double)gr_live_bytes() + OVERHEAD_BYTES * (double)(t->in_use + gr_live_nodes());
+    double load = (double)gr_live_bytes() + OVERHEAD_BYTES * (double)(t->in_use + gr_live_nodes());
     if (restart || load < t->floor) t->floor = load;
     t->shared.growth = load - t->floor;
     t->shared.collection_due = t->shared.growth > t->allowance;

@@ -11,7 +11,8 @@
 /* A function of OpenBLAS or its LAPACK, held to one thread; NULL if that cannot be had. */
 void *gr_blas_function(const char *name);
 
-/* Work is done between these two. A fork waits for it, or OpenBLAS might stay locked in the child. */
+/* Work is done between these two. A fork waits for it, or OpenBLAS might stay locked in the child.
+ */
 void gr_blas_enter(void);
 void gr_blas_leave(void);
 

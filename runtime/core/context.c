@@ -6,9 +6,7 @@
 
 #include "runtime/core/pool.h"
 
-static _Thread_local struct {
-    gr_context *lent, own;
-} contexts = {.own = GR_NEW_CONTEXT};
+static _Thread_local struct { gr_context *lent, own; } contexts = {.own = GR_NEW_CONTEXT};
 
 gr_context *gr_current_context(void) { return contexts.lent ? contexts.lent : &contexts.own; }
 

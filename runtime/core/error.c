@@ -25,7 +25,9 @@ bool gr_failed_for_memory(void) { return state.for_memory; }
 const char *gr_error(void) { return state.pending ? state.message : NULL; }
 void gr_clear_error(void) { state.pending = state.for_memory = false; }
 void gr_set_origin(int origin) { gr_current_context()->origin = origin; }
-long long gr_shown(int64_t position) { return position < 0 ? position : position + gr_current_context()->origin; }
+long long gr_shown(int64_t position) {
+    return position < 0 ? position : position + gr_current_context()->origin;
+}
 
 gr_tensor *gr_poison(void) {
     static gr_tensor poison = {.dtype = GR_FLOAT32, .refs = GR_IMMORTAL};

@@ -64,8 +64,7 @@ gr_tensor *gr_random_streams(void) {
     position *at = memcpy(rows->data, c->starts, (GR_LAST_CUDA + 1) * sizeof(position));
     for (gr_device device = GR_CPU; device <= GR_LAST_CUDA; device++)
         if (c->generators[device])
-            gr_move_bytes(&at[device], GR_CPU, c->generators[device]->data, device,
-                          sizeof *at);
+            gr_move_bytes(&at[device], GR_CPU, c->generators[device]->data, device, sizeof *at);
     return rows;
 }
 

@@ -233,12 +233,20 @@ describe("coroutines", function()
          yield()
          return input
       end
-      assert.raises("compile: its function cannot yield", wrap(function()
-         grain.compile(yielding)(x)
-      end))
+      assert.raises(
+         "compile: its function cannot yield",
+         wrap(function()
+            grain.compile(yielding)(x)
+         end)
+      )
       assert.raises("export: its function cannot yield", wrap(grain.export), yielding, x, folder .. "/m.h5")
       assert.raises("profile: its function cannot yield", wrap(grain.profile), yielding)
-      assert.raises("apply: its function cannot yield", wrap(grain.symbol.apply), yielding, grain.symbol.variable("x"))
+      assert.raises(
+         "apply: its function cannot yield",
+         wrap(grain.symbol.apply),
+         yielding,
+         grain.symbol.variable("x")
+      )
       assert.close({ 2, 2 }, grain.compile(grain.add)(x, x))
       assert.same({}, grain.profile(os.clock, { trace = false, print = false }))
    end)
@@ -250,7 +258,7 @@ describe("coroutines", function()
             data = grain.data.loader({ grain.ones(2, 1), grain.ones(2, 1) }), loss = grain.mse_loss,
             optimizer = grain.optim.Adam(model), checkpoint = %q, on_step = coroutine.yield, progress = false })
          collectgarbage()
-         os.execute("kill $PPID")]]):format(system.folder() .. "/run.h5")))
+         os.execute("kill $PPID")]]):format(system.folder() .. "/run.h5")) .. "; exit $?")
       assert.equal(128 + 15, status)
    end)
 end)

@@ -1,19 +1,22 @@
 local in_process = require("spec.hosts.host").in_process
 
 describe("a fork", function()
-   it("after threads, OpenBLAS, HDF5 and image workers leaves both sides training and saving alike", function()
-      in_process(function(_, host, folder)
-         local work = require "spec.hosts.work"
-         local expected, decoding = work.everything("1", folder), work.images(folder)
-         local function go_on()
-            assert(decoding:batch({ 1, 2, 3 })[3]:equal((decoding:get(3))))
-            assert(work.everything("1", folder) == expected)
-         end
-         local child = host.fork(go_on)
-         go_on()
-         assert(child() == 0)
-      end)
-   end)
+   it(
+      "after threads, OpenBLAS, HDF5 and image workers leaves both sides training and saving alike",
+      function()
+         in_process(function(_, host, folder)
+            local work = require "spec.hosts.work"
+            local expected, decoding = work.everything("1", folder), work.images(folder)
+            local function go_on()
+               assert(decoding:batch({ 1, 2, 3 })[3]:equal((decoding:get(3))))
+               assert(work.everything("1", folder) == expected)
+            end
+            local child = host.fork(go_on)
+            go_on()
+            assert(child() == 0)
+         end)
+      end
+   )
 
    it("while another thread multiplies and saves leaves the child no lock to wait for", function()
       in_process(function(_, host, folder)

@@ -51,13 +51,16 @@ describe("Lua states", function()
    it("each let go of their own custom ops, on one thread", function()
       in_process(function(_, host)
          local function apply()
-            local own, contexts = require "grain", package.loaded.contexts or setmetatable({}, { __mode = "k" })
+            local own, contexts =
+               require "grain", package.loaded.contexts or setmetatable({}, { __mode = "k" })
             package.loaded.contexts = contexts
             local function forward(ctx, x)
                contexts[ctx] = true
                return x + 1
             end
-            own.custom_op({ name = "op", forward = forward, backward = print })(own.ones({ 1 }, { requires_grad = true }))
+            own.custom_op({ name = "op", forward = forward, backward = print })(
+               own.ones({ 1 }, { requires_grad = true })
+            )
             collectgarbage()
             own.memory()
             local count = 0
@@ -82,9 +85,13 @@ describe("Lua states", function()
             local model = small.network()
             local step = own.compile(small.trainer(model, own.optim.Adam(model)))
             step(small.batch())
-            local stalling = own.custom_op({ name = "op", forward = function(_, x)
-               return x + 1
-            end, backward = coroutine.yield })
+            local stalling = own.custom_op({
+               name = "op",
+               forward = function(_, x)
+                  return x + 1
+               end,
+               backward = coroutine.yield,
+            })
             local suspended = coroutine.wrap(own.scope)
             suspended(function()
                stalling(model((small.batch()))):sum():backward()

@@ -48,7 +48,8 @@ local function resume(count, create_graph)
    local walk = ffi.gc(ffi.cast("gr_walk *", pause.walk), C.grb_abandon)
    repeat
       local given, inputs, outputs = handles.results(count), pause.inputs, pause.outputs
-      local answer, seeds, saved = answerers[pause.token], { unpack(given, 1, outputs) }, { unpack(given, outputs + 1) }
+      local answer, seeds, saved =
+         answerers[pause.token], { unpack(given, 1, outputs) }, { unpack(given, outputs + 1) }
       local ok, grads = modes.try("grad", create_graph, modes.with, "autocast", false, answer, seeds, saved)
       if not ok then
          C.grb_abandon(ffi.gc(walk, nil))

@@ -30,7 +30,8 @@ local function export(model, example_input, path)
    check.argument("export", "path", path, check.path())
    local examples = handles.is_tensor(example_input) and { example_input } or example_input
    local root = members.is_chain(model) and model or Chain()
-   local program, inputs = unbroken("export", members.in_eval_mode, root, autograd.no_grad, record, model, examples)
+   local program, inputs =
+      unbroken("export", members.in_eval_mode, root, autograd.no_grad, record, model, examples)
    local names, tensors = { "graph" }, {}
    for i, node in ipairs(program.nodes) do
       if node.value then

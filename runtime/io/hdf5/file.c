@@ -210,8 +210,8 @@ gr_h5_texts h5_commit(gr_h5_object *root) {
     return (gr_h5_texts){file->image && !gr_failed(), file->image, &file->image_end};
 }
 
-/* HDF5 would take the finished file for the draft that it has open. Closing a draft writes to it, so
- * a file in memory first takes its place. */
+/* HDF5 would take the finished file for the draft that it has open. Closing a draft writes to it,
+ * so a file in memory first takes its place. */
 void h5_disown_drafts(void) {
     for (h5_file *file = open_files; file; file = file->next) {
         if (!file->has_draft) continue;

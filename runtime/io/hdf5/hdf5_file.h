@@ -85,7 +85,8 @@ gr_h5_object *h5_open_file(const char *path, const char *image, int64_t size);
 gr_h5_object *h5_create_file(const char *path);
 gr_h5_texts h5_commit(gr_h5_object *root);
 void h5_close(gr_h5_object *object);
-/* In the child of a fork: lets go of the files that the parent is writing, and leaves them to it. */
+/* In the child of a fork: lets go of the files that the parent is writing, and leaves them to it.
+ */
 void h5_disown_drafts(void);
 /* An object that owns `id`, which may be negative. NULL if an error is pending. */
 h5_object *h5_adopt(h5_file *file, hid_t id);
