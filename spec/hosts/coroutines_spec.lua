@@ -256,7 +256,8 @@ describe("coroutines", function()
          local model = grain.chain.Linear(1, 1)
          coroutine.wrap(grain.fit)(model, {
             data = grain.data.loader({ grain.ones(2, 1), grain.ones(2, 1) }), loss = grain.mse_loss,
-            optimizer = grain.optim.Adam(model), checkpoint = %q, on_step = coroutine.yield, progress = false })
+            optimizer = grain.optim.Adam(model), checkpoint = %q, on_step = coroutine.yield,
+            progress = false })
          collectgarbage()
          os.execute("kill $PPID")]]):format(system.folder() .. "/run.h5")) .. "; exit $?")
       assert.equal(128 + 15, status)
