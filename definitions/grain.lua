@@ -1723,8 +1723,8 @@ Ops.abs = grain.abs
 grain.abs_, Ops.abs_ = grain.abs, grain.abs
 
 ---@class grain.options.add
----@field alpha? grain.Ops|number
----@field beta? grain.Ops|number
+---@field alpha? number # default 1
+---@field beta? number # default 1
 ---@field b? grain.Ops|number
 
 --- a + b; or beta a + alpha b.
@@ -1873,8 +1873,8 @@ Ops.square = grain.square
 grain.square_, Ops.square_ = grain.square, grain.square
 
 ---@class grain.options.sub
----@field alpha? grain.Ops|number
----@field beta? grain.Ops|number
+---@field alpha? number # default 1
+---@field beta? number # default 1
 ---@field b? grain.Ops|number
 
 --- a - b; or beta a - alpha b.
@@ -2559,7 +2559,7 @@ grain.models = {}
 ---@field attn_pdrop? number # a number from 0 to 1; default 0.1
 ---@field embd_pdrop? number # a number from 0 to 1; default 0.1
 ---@field eos_token_id? integer # a whole number of at least 0
----@field init? any # a function, a number or a name in grain.init; default function
+---@field init? any # a function, a number or a name in grain.init
 ---@field layer_norm_epsilon? number # a number above 0; default 1e-05
 ---@field n_embd? integer # a whole number of at least 1; default 768
 ---@field n_head? integer # a whole number of at least 1; default 12
@@ -3570,10 +3570,9 @@ Ops.smooth_l1_loss = grain.smooth_l1_loss
 grain.plot = {}
 
 ---@class grain.options.plot.confusion_matrix
----@field axis? integer # default -1
----@field ignore_index? integer # default -100
----@field names? any # a list of strings
----@field threshold? number
+---@field names? any # a list of strings or numbers
+---@field normalize? boolean # default false
+---@field title? string
 
 --- A shaded table of counts, with a row for each true class and a column for each predicted one. It takes what the metric `confusion_matrix` gives, or a square matrix. Options: names, normalize (shares of each row), title.
 ---@param counts any
@@ -4580,13 +4579,13 @@ function grain.symbol.convolution(x, weight, bias, options) end
 
 ---@class grain.options.symbol.correlation
 ---@field attrs? any # a table of strings, numbers or booleans by name
----@field is_multiply? any
----@field kernel_size? any
----@field max_displacement? any
+---@field is_multiply? boolean # default true
+---@field kernel_size? integer # default 1
+---@field max_displacement? integer # default 1
 ---@field name? any # a string, not empty and without zero bytes
----@field pad_size? any
----@field stride1? any
----@field stride2? any
+---@field pad_size? integer # default 0
+---@field stride1? integer # default 1
+---@field stride2? integer # default 1
 ---@field a? any # a symbol or a tensor
 ---@field b? any # a symbol or a tensor
 
@@ -4678,8 +4677,8 @@ function grain.symbol.instance_norm(x, gamma, beta, options) end
 
 ---@class grain.options.symbol.l2_normalization
 ---@field attrs? any # a table of strings, numbers or booleans by name
----@field eps? any
----@field mode? any
+---@field eps? number # default 1e-10
+---@field mode? "instance"|"channel"|"spatial" # default "instance"
 ---@field name? any # a string, not empty and without zero bytes
 ---@field x? any # a symbol or a tensor
 
@@ -4723,10 +4722,10 @@ function grain.symbol.lrn(x, options) end
 
 ---@class grain.options.symbol.make_loss
 ---@field attrs? any # a table of strings, numbers or booleans by name
----@field grad_scale? any
+---@field grad_scale? number # default 1
 ---@field name? any # a string, not empty and without zero bytes
----@field normalization? any
----@field valid_thresh? any
+---@field normalization? "null"|"batch"|"valid" # default "null"
+---@field valid_thresh? number # default 0
 ---@field x? any # a symbol or a tensor
 
 --- Passes its input on, and gives it a constant gradient.
@@ -4755,7 +4754,7 @@ function grain.symbol.pooling(x, options) end
 
 ---@class grain.options.symbol.softmax_activation
 ---@field attrs? any # a table of strings, numbers or booleans by name
----@field mode? any
+---@field mode? "instance"|"channel" # default "instance"
 ---@field name? any # a string, not empty and without zero bytes
 ---@field x? any # a symbol or a tensor
 
@@ -4767,13 +4766,13 @@ function grain.symbol.softmax_activation(x, options) end
 
 ---@class grain.options.symbol.softmax_output
 ---@field attrs? any # a table of strings, numbers or booleans by name
----@field grad_scale? any
----@field ignore_label? any
----@field multi_output? any
+---@field grad_scale? number # default 1
+---@field ignore_label? integer # default -1
+---@field multi_output? boolean # default false
 ---@field name? any # a string, not empty and without zero bytes
----@field normalization? any
----@field preserve_shape? any
----@field use_ignore? any
+---@field normalization? "null"|"batch"|"valid" # default "null"
+---@field preserve_shape? boolean # default false
+---@field use_ignore? boolean # default false
 ---@field x? any # a symbol or a tensor
 ---@field label? any # a symbol or a tensor
 
@@ -5561,22 +5560,9 @@ function grain.optim.clip_grad_value(params, clip_value) end
 ---@field [string] any
 local Optimizer = {}
 
----@class grain.options.Optimizer.load
----@field attributes? boolean # default false
----@field into? any # a chain, a tensor, an object such as an optimizer, or a table
----@field layout? "grain"|"torch"
----@field name? string # default ""
----@field rename? function|table # a function
----@field slice? any # a position, or a list of positions and { first, last, step }
----@field strict? boolean # default true
-
 --- Reads the options and state that `save` wrote; or raises and changes nothing.
 ---@param path string
 function Optimizer:load(path) end
-
----@class grain.options.Optimizer.save
----@field layout? "grain"|"torch"
----@field rename? function|table # a function
 
 --- Writes the options and the state, as `grain.save` does.
 ---@param path string
@@ -5821,14 +5807,17 @@ function grain.metrics.recall(output, labels, options) end
 ---@class grain.options.metrics.top_k
 ---@field axis? integer # default -1
 ---@field ignore_index? integer # default -100
+---@field output? grain.Tensor
+---@field labels? grain.Tensor
 ---@field k? integer # a whole number of at least 1; default 5
 
 --- The share of labels that are among the `k` highest scores.
----@param output grain.Tensor
----@param labels grain.Tensor
+---@param output? grain.Tensor|grain.options.metrics.top_k
+---@param labels? grain.Tensor|grain.options.metrics.top_k
+---@param k? integer|grain.options.metrics.top_k a whole number of at least 1
 ---@param options? grain.options.metrics.top_k
 ---@return number
-function grain.metrics.top_k(output, labels, options) end
+function grain.metrics.top_k(output, labels, k, options) end
 
 --- The ranks of a job that mpirun or srun has started. Without a launcher there is one.
 grain.distributed = {}
@@ -5851,7 +5840,7 @@ function grain.distributed.all_reduce(x, op) end
 function grain.distributed.barrier() end
 
 ---@class grain.options.distributed.broadcast
----@field src? any # a rank from 0 to 0; default 0
+---@field src? any # a rank, from 0; default 0
 
 --- Gives a tensor, or a chain's parameters and buffers, the values that they have on one rank.
 ---@generic T: grain.Tensor|grain.Chain

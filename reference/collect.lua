@@ -39,11 +39,20 @@ local function methods_of(object)
    return methods
 end
 
+--- `values` holds the public values by name. `needed` and `covered` are sets of names, methods and classes:
+--- those that must have an entry, each with its description, and those that have one.
 local Collection = {}
 Collection.__index = Collection
 
 function Collection:complain(...)
    self.problems[#self.problems + 1] = string.format(...)
+end
+
+--- A page, a section or an entry may name its guide.
+function Collection:check_guide(part)
+   if part.guide and not files.read(self.root .. "/docs/" .. part.guide) then
+      self:complain("the guide docs/%s is not there", part.guide)
+   end
 end
 
 --- Notes that an object's methods need entries, apart from those that every chain has.
@@ -59,6 +68,7 @@ end
 function Collection:add(name, value, entry)
    local ok, topic, results = pcall(describe.topic, name, value, entry, self.types)
    self.covered[name], self.covered[value] = true, true
+   self:check_guide(entry)
    if not ok then
       return self:complain("%s: %s", name, topic)
    end
@@ -84,15 +94,22 @@ function Collection:add_in_place(topic, entry)
    topic.in_place = self:add(name, self.values[name], { example, text = text })
 end
 
-function Collection:add_section(section)
-   local sample = section.class and select(2, examples.complete(section.sample .. ";", true))[1]
-   local methods = sample and methods_of(sample)
+--- Gives a section what the source says of its class, if it has one.
+function Collection:describe_section(section)
    local declared = section.class and self.types["grain." .. section.class] or {}
-   section.topics, section.fields = {}, declared.fields or {}
-   section.text, section.extras = section.text or declared.text, declared.extras or {}
+   section.text = section.text or declared.text
+   section.fields, section.extras = declared.fields or {}, declared.extras or {}
    for _, operator in ipairs(section.has_operators and self.types["grain.Tensor"].extras or {}) do
       table.insert(section.extras, (operator:gsub("%b()", "(any)"):gsub("Tensor", section.class)))
    end
+end
+
+function Collection:add_section(section)
+   local sample = section.class and select(2, examples.complete(section.sample .. ";", true))[1]
+   local methods = sample and methods_of(sample)
+   self:check_guide(section)
+   self:describe_section(section)
+   section.topics = {}
    for _, word in ipairs(check.names(section.entries)) do
       local name = methods and section.class .. ":" .. word or section.of .. "." .. word
       local value, entry = methods and methods[word] or self.values[name], section.entries[word]
@@ -116,13 +133,13 @@ end
 
 --- Returns the pages, each a list of sections with their `topics`, and what is wrong.
 return function(root)
-   local self =
-      setmetatable({ problems = {}, covered = {}, needed = {}, types = comments.types(root) }, Collection)
-   self.values = walk("grain", grain, {}, self.problems)
+   local self = setmetatable({ root = root, problems = {}, covered = {}, needed = {} }, Collection)
+   self.types, self.values = comments.types(root), walk("grain", grain, {}, self.problems)
    local pages = {}
-   for i, path in ipairs(files.sources(root .. "/reference/entries/")) do
+   for i, path in ipairs(files.under(root .. "/reference/entries/", "%.lua$")) do
       pages[i] = dofile(path)
       pages[i].name = path:match("([%w_]+)%.lua$")
+      self:check_guide(pages[i])
       for _, section in ipairs(pages[i]) do
          self:add_section(section)
       end

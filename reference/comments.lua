@@ -107,7 +107,7 @@ local types
 function comments.types(root)
    if not types then
       types = {}
-      for _, path in ipairs(files.sources(root .. "/lua/")) do
+      for _, path in ipairs(files.under(root .. "/lua/", "%.lua$")) do
          local source = "\n" .. files.read(path)
          for block in source:gsub("\n%-%-%-", "\0---"):gmatch("%z[^\n]*") do
             local found = parse((block:gsub("%z", "\n")))

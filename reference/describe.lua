@@ -5,7 +5,7 @@ local comments = require "reference.comments"
 local entries = require "grain.entries"
 local examples = require "reference.examples"
 local ops = require "grain.ops"
-local schemas = require "grain.ffi.schemas"()
+local schemas, internal_schemas = require "grain.ffi.schemas"()
 local show = require "grain.repl.show"
 
 local describe = {}
@@ -19,6 +19,11 @@ end
 function describe.op(value)
    local name = op_names[value]
    return name, name and (schemas[name] or schemas[name:sub(1, -2)])
+end
+
+--- The schema of an op by its name, even an internal one's.
+function describe.schema(name)
+   return schemas[name] or internal_schemas[name]
 end
 
 -- Rules ----------------------------------------------------------------------------------------
@@ -41,11 +46,9 @@ local TYPES = {
 
 local function literal(value)
    if type(value) == "table" then
-      return (show.value(value, function(_, text)
-         return text
-      end, math.huge))
+      return examples.show(value, math.huge)
    end
-   return value ~= nil and show.brief(value) or nil
+   return value ~= nil and type(value) ~= "function" and show.brief(value) or nil
 end
 
 local function row_of(name, rule)
@@ -96,12 +99,13 @@ local function only_lists(text, rules)
    return balance > 0 or (balance > -4 and text:find(","))
 end
 
---- Fills in what the checks showed: the options, and the defaults of arguments.
-local function add_rules(topic, who, seen, schema)
-   local rules = seen.options[who]
-   for _, name in ipairs(check.names(rules or {})) do
-      local row = row_of(name, rules[name])
-      row.default = row.default or schema and (find(schema.parameters, name) or {}).default
+--- Adds the options that a function checked. A schema, of the op that it passes them to, fills in the rest.
+local function add_options(topic, rules, schema)
+   local last = topic.parameters[#topic.parameters]
+   for _, name in ipairs(check.names(rules)) do
+      local row, passed = row_of(name, rules[name]), schema and find(schema.parameters, name) or {}
+      row.type = row.type == "any" and not row.text and passed.type or row.type
+      row.default = row.default or passed.default
       local _, position = find(topic.parameters, name)
       if position and topic.by_name then
          topic.parameters[position] = row
@@ -109,14 +113,26 @@ local function add_rules(topic, who, seen, schema)
          topic.options[#topic.options + 1] = row
       end
    end
+   if last and (last.type:find("^table") or last.type:find("^{") or last.type:find("Options$")) then
+      last.name = last.name == "given" and "options" or last.name
+      last.type, last.text = "table", last.text and not only_lists(last.text, rules) and last.text or nil
+   end
+end
+
+--- Another function of the same name may have run too, so options count only if a table can be given.
+local function takes_table(topic)
+   local last = topic.parameters[#topic.parameters]
+   return last and (last.type:find("table") or last.type:find("{") or last.type:find("Options"))
+end
+
+--- Fills in what the checks showed: the options, and the defaults of arguments.
+local function add_rules(topic, who, seen, schema)
+   if seen.options[who] and takes_table(topic) then
+      add_options(topic, seen.options[who], schema)
+   end
    for _, row in ipairs(topic.parameters) do
-      local rule = seen.arguments[who .. " " .. row.name]
-      row.default = row.default or rule and literal(rule.default)
-      local is_record = row.type:find("^table") or row.type:find("^{") or row.type:find("Options$")
-      if rules and is_record and row == topic.parameters[#topic.parameters] then
-         row.name = row.name == "given" and "options" or row.name
-         row.type, row.text = "table", row.text and not only_lists(row.text, rules) and row.text or nil
-      end
+      local rule = row.name ~= "options" and seen.arguments[who .. " " .. row.name]
+      row.default = row.default or rule and literal(rule.default) or nil
    end
 end
 
@@ -142,29 +158,29 @@ local function from_class(class, types)
    return found, comments.of_function(class.forward)
 end
 
-local function from_source(topic, value, entry, seen, types)
-   local found, call
-   if type(value) == "function" then
-      found = comments.of_function(value)
-      if
-         topic.name:find(":")
-         and found.parameters[1]
-         and found.parameters[1].name == debug.getlocal(value, 1)
-      then
-         table.remove(found.parameters, 1) -- the object itself
+--- The comment of a function, a class or a callable table; and of a class's call.
+local function comments_on(topic, value, types)
+   if type(value) ~= "function" then
+      if value.super then
+         return from_class(value, types)
       end
-   elseif value.super then
-      found, call = from_class(value, types)
-      topic.makes = entry.makes or "grain.Chain"
-   else
-      found = comments.of_function(getmetatable(value).__call)
+      return comments.of_function(getmetatable(value).__call)
    end
-   topic.text, topic.returns, topic.extras, topic.by_name =
-      found.text, found.returns, found.extras, entry.by_name
-   for _, row in ipairs(entry.args or found.parameters) do
-      topic.parameters[#topic.parameters + 1] = type(row) == "string" and comments.row(row) or row
+   local found = comments.of_function(value)
+   if topic.name:find(":") and (found.parameters[1] or {}).name == debug.getlocal(value, 1) then
+      table.remove(found.parameters, 1) -- the object itself
    end
-   add_rules(topic, entry.who or topic.word:lower(), seen, entry.schema)
+   return found
+end
+
+local function from_source(topic, value, entry, seen, types)
+   local found, call = comments_on(topic, value, types)
+   topic.text, topic.returns, topic.extras = found.text, found.returns, found.extras
+   topic.by_name, topic.makes = entry.by_name, call and (entry.makes or "grain.Chain")
+   for i, row in ipairs(entry.args or found.parameters) do
+      topic.parameters[i] = type(row) == "string" and comments.row(row) or row
+   end
+   add_rules(topic, topic.word:lower(), seen, entry.schema)
    for _, name in ipairs(entry.without or {}) do
       table.remove(topic.options, select(2, assert(find(topic.options, name))))
    end
@@ -172,13 +188,24 @@ local function from_source(topic, value, entry, seen, types)
       add_annotated_options(topic, types)
    end
    if call and call.parameters[1] then
-      topic.call = { name = "layer", parameters = call.parameters, options = {}, returns = call.returns }
-      topic.call.text = call.text
-      add_rules(
-         topic.call,
-         "forward",
-         find(call.parameters, "options") and seen or { options = {}, arguments = {} }
+      topic.call = check.merge(call, { name = "layer", options = {} })
+      add_rules(topic.call, "forward", seen)
+   end
+   if entry.inner then
+      topic.inner = { name = entry.inner[1], parameters = {}, options = {} }
+      add_options(
+         topic.inner,
+         seen.options[entry.inner.who] or error("its example gives no inner options", 0)
       )
+   end
+end
+
+--- Applies an entry's corrections to the arguments and options that it names.
+local function correct(topic, corrections)
+   for name, fields in entries(corrections) do
+      local rows = find(topic.options, name) and topic.options or topic.parameters
+      local row, index = assert(find(rows, name))
+      rows[index] = check.merge(row, fields)
    end
 end
 
@@ -196,6 +223,7 @@ function describe.topic(name, value, entry, types)
    else
       from_source(topic, value, entry, seen, types)
    end
+   correct(topic, entry.rows or {})
    topic.text, topic.returns = entry.text or topic.text, entry.returns and { entry.returns } or topic.returns
    assert(topic.text, "it has no comment, so its entry needs a `text`")
    if topic.options[1] then

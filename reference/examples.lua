@@ -4,6 +4,7 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local fixtures = require "reference.fixtures"
 local grain = require "grain"
+local pack = require "grain.pack"
 local show = require "grain.repl.show"
 
 local LONGEST_RESULT, MOST_LINES = 90, 4
@@ -24,10 +25,6 @@ local function prelude(code, lines)
    return lines
 end
 
-local function pack(...)
-   return { n = select("#", ...), ... }
-end
-
 --- A function may also check an inner table, such as a group of parameters. Its own has more defaults.
 local function count_defaults(rules)
    local count = 0
@@ -44,7 +41,7 @@ local function run(code, seed)
    local options, argument, print, stderr = check.options, check.argument, print, io.stderr
    local seen = { options = {}, arguments = {} }
    local function key(who)
-      return tostring(who):match("[%w_]*$"):lower()
+      return tostring(who):match("([%w_]*)'?$"):lower()
    end
    function check.options(who, given, rules)
       local earlier = seen.options[key(who)]
@@ -74,6 +71,11 @@ local function plainly(_, text)
    return text
 end
 
+--- A value as the prompt shows it, without colour.
+function examples.show(value, width)
+   return (show.value(value, plainly, width))
+end
+
 local function rounded(digits)
    return ("%.4f"):format(digits)
 end
@@ -82,7 +84,7 @@ end
 local function in_full(results)
    local texts = {}
    for i = 1, results.n do
-      local text = show.value(results[i], plainly, LONGEST_RESULT)
+      local text = examples.show(results[i], LONGEST_RESULT)
       texts[i] = text:gsub("%s*%([^(]* on cpu[^(]*%)", ""):gsub("%d+%.%d%d%d%d%d+", rounded)
    end
    local text = table.concat(texts, table.concat(texts):find("\n") and "\n" or ", ")

@@ -1,4 +1,4 @@
--- Whole files.
+-- Reading, writing and listing whole files.
 
 local console = require "grain.ffi.terminal"
 
@@ -17,13 +17,13 @@ function files.write(path, content)
    assert(file:close())
 end
 
---- The Lua files in a folder and below it. The folder ends in a slash.
-function files.sources(folder, found)
+--- The files in a folder and below it whose paths match a pattern. The folder ends in a slash.
+function files.under(folder, pattern, found)
    found = found or {}
    for _, path in ipairs(console.paths(folder)) do
       if path:find("/$") then
-         files.sources(path, found)
-      elseif path:find("%.lua$") then
+         files.under(path, pattern, found)
+      elseif path:find(pattern) then
          found[#found + 1] = path
       end
    end

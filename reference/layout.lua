@@ -69,6 +69,9 @@ function layout.topic(topic)
    end
    add_list(lists, "Arguments", topic.parameters)
    add_list(lists, "Options", topic.options)
+   if topic.inner then
+      add_list(lists, "Options of " .. topic.inner.name, topic.inner.options)
+   end
    add_list(lists, "Arguments of a call", topic.call and topic.call.parameters or {})
    add_list(lists, "Options of a call", topic.call and topic.call.options or {})
    add_list(

@@ -1,37 +1,65 @@
--- Writes the generated files, or checks them. Usage: luajit main.lua ROOT [--check]
+-- Writes the generated files, or checks them. Usage: luajit main.lua ROOT [--check | --promise]
 
+local check = require "grain.check"
 local collect = require "reference.collect"
-local console = require "grain.ffi.terminal"
 local files = require "reference.files"
+local promises = require "reference.promises"
 
-local root, only_checks = arg[1], arg[2] == "--check"
+local PROMISED = "/reference/promised.txt"
+
+local root, mode = arg[1], arg[2]
+if mode and mode ~= "--check" and mode ~= "--promise" then
+   io.stderr:write("usage: scripts/reference [--check | --promise]\n")
+   os.exit(2)
+end
 
 local pages, problems = collect(root)
-local outputs = require "reference.markdown"(pages)
-outputs["lua/grain/help/topics.lua"] = require "reference.topics"(pages)
-outputs["definitions/grain.lua"] = require "reference.definitions"(pages, root)
-for _, path in ipairs(console.paths(root .. "/docs/reference/")) do
-   outputs[path:sub(#root + 2)] = outputs[path:sub(#root + 2)] or false
+
+local function report(messages)
+   table.move(messages, 1, #messages, #problems + 1, problems)
 end
 
-for guide in outputs["lua/grain/help/topics.lua"]:gmatch('guide = "(.-)"') do
-   if not problems[guide] and not files.read(root .. "/docs/" .. guide) then
-      problems[#problems + 1], problems[guide] =
-         "an entry names docs/" .. guide .. ", which is not there", true
+--- The content of each generated file, by its path; false for one that should no longer be there.
+local function generate()
+   local outputs = require "reference.markdown"(pages)
+   outputs["lua/grain/help/topics.lua"] = require "reference.topics"(pages)
+   outputs["definitions/grain.lua"] = require "reference.definitions"(pages, root)
+   for _, path in ipairs(files.under(root .. "/docs/reference/", "")) do
+      outputs[path:sub(#root + 2)] = outputs[path:sub(#root + 2)] or false
    end
+   return outputs
 end
 
-for _, name in ipairs(require("grain.check").names(outputs)) do
-   local path, content = root .. "/" .. name, outputs[name]
-   local is_stale = files.read(path) ~= content
-   if is_stale and only_checks then
-      problems[#problems + 1] = name .. " is stale: run scripts/reference"
-   elseif is_stale and content then
+local function refresh(name, content)
+   local path = root .. "/" .. name
+   if (files.read(path) or false) == content then
+      return
+   elseif mode == "--check" then
+      report({ name .. " is stale: run scripts/reference" })
+   elseif content then
       files.write(path, content)
-   elseif is_stale then
+   else
       assert(os.remove(path))
    end
 end
+
+--- The list is rewritten only on request, and never so as to drop a promise.
+local function keep_promises()
+   local surface = require "reference.surface"(pages, root)
+   local broken, new = promises.compare(promises.parse(files.read(root .. PROMISED)), surface)
+   report(broken)
+   if mode == "--promise" and not problems[1] then
+      files.write(root .. PROMISED, promises.text(surface))
+   else
+      report(new)
+   end
+end
+
+local outputs = generate()
+for _, name in ipairs(check.names(outputs)) do
+   refresh(name, outputs[name])
+end
+keep_promises()
 
 for _, problem in ipairs(problems) do
    print(problem)

@@ -3,6 +3,7 @@
 
 local comments = require "reference.comments"
 local describe = require "reference.describe"
+local entries = require "grain.entries"
 
 --- A chain that only applies an op takes its description and defaults from the op.
 local function of_op(class)
@@ -56,7 +57,7 @@ local layers = {
    tie = 'local decoder = chain.Linear(2, 3)\nchain.tie(decoder, "weight", model, "weight", { transpose = true });',
 }
 
-for rank, input in pairs({ [""] = "images", ["1d"] = "signals", ["2d"] = "images", ["3d"] = "volumes" }) do
+for rank, input in entries({ [""] = "images", ["1d"] = "signals", ["2d"] = "images", ["3d"] = "volumes" }) do
    local function use(name, arguments)
       return ("chain.%s%s(%s)(%s)"):format(name, rank, arguments, input)
    end
@@ -78,7 +79,7 @@ for rank, input in pairs({ [""] = "images", ["1d"] = "signals", ["2d"] = "images
       { use("InstanceNorm", "3"), args = TRACKING, text = "Standardises each channel of each sample." }
 end
 
-for name, kind in pairs({
+for name, kind in entries({
    RNN = "An Elman network",
    LSTM = "A long short-term memory",
    GRU = "A gated recurrent unit",
@@ -137,7 +138,7 @@ local initializers = {
    normal = { "grain.init.normal(model.weight, 0, 0.02)", text = "Fills with normal random numbers." },
    orthogonal = "grain.init.orthogonal(model.weight)",
 }
-for name, scale in pairs({ glorot = 1, he = 2, lecun = 1 }) do
+for name, scale in entries({ glorot = 1, he = 2, lecun = 1 }) do
    for _, kind in ipairs({ "uniform", "normal" }) do
       initializers[name .. "_" .. kind] = {
          ("grain.init.%s_%s(model.weight)"):format(name, kind),

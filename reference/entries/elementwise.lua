@@ -1,5 +1,9 @@
 -- The ops that work on each element.
 
+--- The ops hold these among their inputs, but refuse a tensor.
+local SCALE = { type = "number", default = "1" }
+local SCALES = { alpha = SCALE, beta = SCALE }
+
 return {
    title = "Elementwise ops",
    holds = "Arithmetic, functions, comparisons and activations",
@@ -8,8 +12,8 @@ return {
       title = "Arithmetic",
       of = "grain",
       entries = {
-         add = "x:add(y)",
-         sub = "x:sub(y)",
+         add = { "x:add(y)", rows = SCALES },
+         sub = { "x:sub(y)", rows = SCALES },
          mul = "x:mul(y)",
          div = "x:div(y)",
          maximum = "x:maximum(y)",

@@ -39,7 +39,10 @@ return {
       sample = "gpt",
       entries = {
          generate = "gpt:generate(ids, { max_new_tokens = 10, temperature = 0.8, eos_token_id = false })",
-         new_cache = "grain.no_grad(gpt, ids:unsqueeze(1), { cache = gpt:new_cache(1) })",
+         new_cache = {
+            "grain.no_grad(gpt, ids:unsqueeze(1), { cache = gpt:new_cache(1) })",
+            rows = { capacity = { default = false } },
+         },
       },
    },
    {

@@ -13,7 +13,7 @@ return {
          scatter = "print(grain.plot.scatter(x, y, { labels = labels }))",
          histogram = "print(grain.plot.histogram(grain.randn(1000), { bins = 20 }))",
          image_grid = "print(grain.plot.image_grid(images))",
-         confusion_matrix = "print(grain.plot.confusion_matrix(grain.metrics.confusion_matrix(logits, labels)))",
+         confusion_matrix = "print(grain.plot.confusion_matrix(a, { normalize = true }))",
       },
    },
    {
@@ -36,7 +36,10 @@ return {
       title = "Flags",
       of = "grain",
       entries = {
-         options = 'grain.options({ lr = 0.1, epochs = { default = 5, type = "integer" } }, { "--lr", "0.5" })',
+         options = {
+            'grain.options({ lr = 0.1, epochs = { default = 5, type = "integer" } }, { "--lr", "0.5" })',
+            inner = { "a flag", who = "epochs" },
+         },
       },
    },
 }

@@ -1,14 +1,17 @@
 -- Symbols, their layers and executors, and exported models.
 
 local comments = require "reference.comments"
+local describe = require "reference.describe"
 
+--- A layer that is one op takes its options' types and defaults from the op.
 local function of_layer(builder)
-   local args = {}
+   local args, build = {}, comments.upvalue(builder, "build")
+   local schema = build and describe.schema(comments.upvalue(build, "op"))
    for i, name in ipairs(comments.upvalue(builder, "inputs") or {}) do
       args[i] = name .. "? any"
    end
    args[#args + 1] = "options? table"
-   return args[2] and { args = args, by_name = true, returns = "grain.Symbol" } or {}
+   return args[2] and { args = args, by_name = true, returns = "grain.Symbol", schema = schema } or {}
 end
 
 local RUN = 'local run = product:bind("cpu", { x = m, w = grain.ones(3, 1) })\n'

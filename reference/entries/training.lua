@@ -42,9 +42,11 @@ return {
             [[
 local history = grain.fit(model, {
    data = loader, loss = grain.cross_entropy, optimizer = opt, metrics = { "accuracy" }, epochs = 2,
+   early_stopping = { patience = 3 },
 })
 print(history[2].loss, history[2].accuracy)]],
             returns = "grain.History",
+            inner = { "early_stopping", who = "early_stopping" },
          },
          evaluate = 'grain.evaluate(model, { data = loader, loss = grain.cross_entropy, metrics = { "accuracy" } }).accuracy',
       },
@@ -148,6 +150,8 @@ print(history[2].loss, history[2].accuracy)]],
          top_k = {
             "grain.metrics.top_k(logits, labels, { k = 2 })",
             text = "The share of labels that are among the `k` highest scores.",
+            args = { "output grain.Tensor", "labels grain.Tensor", "k? integer", "options? table" },
+            by_name = true,
          },
          perplexity = {
             "grain.metrics.perplexity(logits, labels)",
@@ -181,7 +185,7 @@ print(history[2].loss, history[2].accuracy)]],
          rank = "grain.distributed.rank()",
          size = "grain.distributed.size()",
          all_reduce = 'grain.distributed.all_reduce(x, "mean")',
-         broadcast = "grain.distributed.broadcast(model);",
+         broadcast = { "grain.distributed.broadcast(model);", rows = { src = { text = "a rank, from 0" } } },
          all_gather = "#grain.distributed.all_gather(x)",
          barrier = "grain.distributed.barrier()",
       },

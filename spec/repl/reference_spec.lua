@@ -3,24 +3,56 @@ local system = require "spec.support.system"
 local root = system.run("pwd"):gsub("\n$", "")
 
 describe("the reference", function()
-   it("is up to date, has an entry for every public name, and every example in it runs", function()
+   it("is up to date, has a working example of every public name, and keeps every promise", function()
       assert.same({ "", 0 }, { system.run("scripts/reference --check") })
    end)
 
-   it("notices a stale file, a name without an entry, and a broken example", function()
-      local copy = system.folder()
-      system.run(
-         ("cp -r lua reference %s && cd %s/reference/entries && rm tensors.lua chains.lua"):format(copy, copy)
-      )
-      local path = copy .. "/reference/entries/shapes.lua"
-      system.write(path, (system.read(path):gsub("m:sum%(2%)", "m:sum(3)")))
-      local command = 'cd %s && LUA_PATH="./?.lua;$LUA_PATH" luajit reference/main.lua . --check'
-      local output, status = system.run(command:format(copy))
-      assert.equal(1, status)
-      assert.matches("docs/reference/shapes.md is stale", output)
-      assert.matches("grain.zeros has no entry", output)
-      assert.matches("named_parameters[^\n]* has no entry", output)
-      assert.matches("grain.sum: its example fails", output)
+   describe("of an edited copy", function()
+      local output, status
+
+      lazy_setup(function()
+         local copy = system.folder() .. "/"
+         local function edit(path, old, new)
+            local text, count = system.read(copy .. path):gsub(old, new)
+            assert(count > 0, old)
+            system.write(copy .. path, text)
+         end
+         system.run("cp -r --parents lua reference runtime/include " .. copy)
+         os.remove(copy .. "reference/entries/tensors.lua")
+         os.remove(copy .. "reference/entries/chains.lua")
+         edit("reference/entries/shapes.lua", "m:sum%(2%)", "m:sum(3)")
+         edit("lua/grain/optim/sgd.lua", "1e%-3", "1e-2")
+         edit("lua/grain/data/loader.lua", "drop_last = check", "drop_short = check")
+         edit("lua/grain/command.lua", "%-%-version", "--release")
+         edit("lua/grain/repl/input.lua", "GRAIN_HISTORY", "GRAIN_PAST")
+         edit("runtime/include/grain.h", "gr_set_threads%(int", "gr_set_threads(long")
+         edit("reference/promised.txt", "op recur%(slot%)", "op recur(place)")
+         local command = 'cd %s && LUA_PATH="./?.lua;lua/?.lua;$LUA_PATH" luajit reference/main.lua . --check'
+         output, status = system.run(command:format(copy))
+      end)
+
+      it("notices a stale file, a name without an entry, and a broken example", function()
+         assert.equal(1, status)
+         assert.matches("docs/reference/shapes.md is stale", output)
+         assert.matches("grain.zeros has no entry", output)
+         assert.matches("named_parameters[^\n]* has no entry", output)
+         assert.matches("grain.sum: its example fails", output)
+      end)
+
+      it("names each broken promise, and asks before making a new one", function()
+         for _, gone in ipairs({
+            "grain.zeros",
+            "grain.optim.SGD(lr) (default 0.001)",
+            "grain.data.loader(drop_last)",
+            "command --version",
+            "environment GRAIN_HISTORY",
+            "grain.h gr_set_threads (void gr_set_threads(int count))",
+            "op recur(place)",
+         }) do
+            assert.matches("\n" .. gone .. " is gone or has changed, but programs and files", output, 1, true)
+         end
+         assert.matches("grain.data.loader%(drop_short%) is new[^\n]* scripts/reference %-%-promise", output)
+      end)
    end)
 end)
 

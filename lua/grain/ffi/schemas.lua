@@ -1,4 +1,4 @@
--- The registry's description of each documented op, for the reference.
+-- The registry's description of each op, for the reference.
 
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
@@ -25,20 +25,21 @@ local function parameter(row)
    }
 end
 
----@return table<string, { doc: string, in_place: boolean, parameters: table[] }>
+---@alias grain.Schemas table<string, { doc?: string, in_place: boolean, parameters: table[] }>
+
+---@return grain.Schemas documented, grain.Schemas internal
 return function()
    ---@type any, any
    local info, row = ffi.new("grb_op_info"), ffi.new("grb_schema_row")
-   local schemas = {}
+   local documented, internal = {}, {}
    while C.grb_next_op(info) do
       local parameters = {}
       while C.grb_schema(info.op, #parameters, row) do
          parameters[#parameters + 1] = parameter(row)
       end
-      if info.doc ~= nil then
-         schemas[ffi.string(info.name)] =
-            { doc = ffi.string(info.doc), in_place = info.in_place, parameters = parameters }
-      end
+      local doc = info.doc ~= nil and ffi.string(info.doc) or nil
+      local schemas = doc and documented or internal
+      schemas[ffi.string(info.name)] = { doc = doc, in_place = info.in_place, parameters = parameters }
    end
-   return schemas
+   return documented, internal
 end

@@ -1,6 +1,7 @@
 -- What all schedules share. A schedule assigns an optimizer's options, so it works on compiled steps too.
 
 local Stored = require "grain.stored"
+local by_name = require "grain.positional"
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
@@ -135,28 +136,6 @@ function SAVING.prepare(self, content)
    end
 end
 
---- The arguments by name. A last table that is not a list holds options.
----@param kind grain.ScheduleKind
----@param ... any
----@return table
-local function by_name(kind, ...)
-   local values, count, given = { ... }, select("#", ...), {}
-   if check.is_plain(values[count]) and values[count][1] == nil then
-      given, count = check.merge(values[count]), count - 1
-   end
-   for i = 1, count do
-      local name = kind.positional[i]
-      if values[i] ~= nil and not name then
-         errors.raise("%s: argument %d is one too many; options go in a table", kind.name, i + 1)
-      elseif values[i] ~= nil and given[name] ~= nil then
-         errors.raise("%s: '%s' is given twice", kind.name, name)
-      elseif values[i] ~= nil then
-         given[name] = values[i]
-      end
-   end
-   return given
-end
-
 --- Returns the constructor of a kind of schedule.
 ---@param kind grain.ScheduleKind
 ---@return fun(opt: grain.Optimizer, ...: any): grain.Schedule
@@ -179,7 +158,7 @@ function schedule.define(kind)
       states[self] = {
          kind = kind,
          optimizer = check.argument(kind.name, "optimizer", opt, optimizer.OPTIMIZER),
-         options = check.options(kind.name, by_name(kind, ...), kind.options),
+         options = check.options(kind.name, by_name(kind.name, kind.positional, 1, ...), kind.options),
          count = 0,
       }
       if kind.start then

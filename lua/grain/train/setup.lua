@@ -7,10 +7,10 @@
 local Stored = require "grain.stored"
 local check = require "grain.check"
 local errors = require "grain.errors"
+local format = require "grain.chain.format"
 local freezing = require "grain.train.freezing"
 local members = require "grain.chain.members"
 local metrics = require "grain.train.metrics"
-local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
 local options = require "grain.train.options"
 local schedules = require "grain.optim.schedule"
@@ -42,12 +42,7 @@ local function text_of(part)
       local text = optimizer.describe(getmetatable(part).__name, options_of(part))
       return members.state(part).frozen and text .. ", frozen" or text
    end
-   for _, name in ipairs(check.names(ops.public)) do
-      if ops.public[name] == part then
-         return name
-      end
-   end
-   return "a function"
+   return format.name_of(part) or "a function"
 end
 
 ---@param name string
