@@ -24,6 +24,7 @@ void gr_reject_arg(const gr_param *param, const gr_arg *arg) {
         [GR_PARAM_INTS] = "a whole number or a list of them",
         [GR_PARAM_AXES] = "an axis or a list of axes",
         [GR_PARAM_POSITIONS] = "a list of positions",
+        [GR_PARAM_NUMBERS] = "a number or a list of them",
     };
     static const char *const got[] = {
         [GR_ARG_NONE] = "nothing",
@@ -64,6 +65,22 @@ static int64_t whole(const gr_param *param, double value) {
     return (int64_t)value - origin;
 }
 
+static bool check_length(const gr_param *param, const gr_arg *arg) {
+    return GR_REQUIRE(arg->count <= GR_MAX_RANK,
+                      "'%s' is too long: a tensor has at most %d axes, and a list as many numbers",
+                      param->name, GR_MAX_RANK);
+}
+
+static gr_numbers numbers_from(const gr_param *param, const gr_arg *arg) {
+    gr_numbers list = {0};
+    if (arg->kind == GR_ARG_NUMBER) list.at[list.count++] = arg->number;
+    else if (arg->kind != GR_ARG_NUMBERS) gr_reject_arg(param, arg);
+    else if (check_length(param, arg))
+        for (; list.count < arg->count; list.count++)
+            list.at[list.count] = arg->numbers[list.count];
+    return list;
+}
+
 static gr_ints list_from(const gr_param *param, const gr_arg *arg) {
     gr_ints list = {0};
     if (arg->kind == GR_ARG_NUMBER) {
@@ -72,10 +89,7 @@ static gr_ints list_from(const gr_param *param, const gr_arg *arg) {
         list.count = GR_WORD(choose(param, param->choices, arg->text));
     } else if (arg->kind != GR_ARG_NUMBERS) {
         gr_reject_arg(param, arg);
-    } else if (GR_REQUIRE(
-                   arg->count <= GR_MAX_RANK,
-                   "'%s' is too long: a tensor has at most %d axes, and a list as many numbers",
-                   param->name, GR_MAX_RANK)) {
+    } else if (check_length(param, arg)) {
         for (; list.count < arg->count; list.count++)
             list.at[list.count] = whole(param, arg->numbers[list.count]);
     }
@@ -117,6 +131,10 @@ static gr_interval interval_from(const gr_param *param, const gr_arg *arg) {
 
 void gr_store_attr(const gr_param *param, const gr_arg *arg, void *attrs) {
     void *field = (char *)attrs + param->offset;
+    if (param->kind == GR_PARAM_NUMBERS) {
+        if (arg) *(gr_numbers *)field = numbers_from(param, arg);
+        return;
+    }
     if (param->kind >= GR_PARAM_INTS) {
         if (arg) *(gr_ints *)field = list_from(param, arg);
         return;

@@ -27,7 +27,8 @@ typedef enum gr_param_kind {
     GR_PARAM_INTERVAL, /* a list of two numbers; left out, both are NaN */
     GR_PARAM_INTS, /* a list or one number; or a word in `choices`, giving count GR_WORD(index) */
     GR_PARAM_AXES,
-    GR_PARAM_POSITIONS
+    GR_PARAM_POSITIONS,
+    GR_PARAM_NUMBERS /* a list or one number, which may have fractions */
 } gr_param_kind;
 
 enum { GR_TEXT_SIZE = 256 };
@@ -39,6 +40,11 @@ typedef struct gr_text {
 typedef struct gr_interval {
     double low, high;
 } gr_interval;
+
+typedef struct gr_numbers {
+    int count;
+    double at[GR_MAX_RANK];
+} gr_numbers;
 
 /* The type of each kind's field in an op's attributes. */
 #define GR_FIELD_BOOL bool
@@ -54,6 +60,7 @@ typedef struct gr_interval {
 #define GR_FIELD_INTS gr_ints
 #define GR_FIELD_AXES gr_ints
 #define GR_FIELD_POSITIONS gr_ints
+#define GR_FIELD_NUMBERS gr_numbers
 
 #define GR_WORD(index) (-1 - (index))
 #define GR_NO_AXIS INT_MIN
