@@ -13,12 +13,66 @@
 #ifndef GRAIN_CTC_H
 #define GRAIN_CTC_H
 
-#include <stdbool.h>
+#include <math.h>
+
+#include "kernels/kernel.h"
 
 enum { GR_CTC_MOVES = 3 };
 
 typedef struct gr_flow_attrs {
     bool backwards;
 } gr_flow_attrs;
+
+/* The operands of either recurrence. */
+typedef struct gr_trellis {
+    int64_t time, samples, states;
+    const double *terms, *moves; /* e and barrier, or u and w */
+    double *out;
+} gr_trellis;
+
+static inline gr_trellis gr_trellis_of(const gr_launch *k) {
+    const int64_t *shape = k->out[0]->shape;
+    gr_trellis z = {shape[0],
+                    shape[1],
+                    shape[2],
+                    (const double *)k->in[0]->data,
+                    (const double *)k->in[1]->data,
+                    (double *)k->out[0]->data};
+    return z;
+}
+
+GR_ANYWHERE double gr_log_sum_exp(const double *terms, int count) {
+    double peak = terms[0], total = 0;
+    for (int i = 1; i < count; i++) peak = terms[i] > peak || isnan(terms[i]) ? terms[i] : peak;
+    if (!isfinite(peak)) return peak;
+    for (int i = 0; i < count; i++) total += exp(terms[i] - peak);
+    return peak + log(total);
+}
+
+/* Writes a[t][s] for one sample, whose earlier steps are complete. */
+GR_ANYWHERE void gr_ctc_forward_at(const gr_trellis *z, int64_t t, int64_t sample, int64_t s) {
+    int64_t step = z->samples * z->states, place = sample * z->states + s, at = t * step + place;
+    int moves = (int)gr_min(GR_CTC_MOVES, s + 1);
+    double paths[GR_CTC_MOVES] = {0};
+    for (int move = 0; move < moves; move++) {
+        double before = t > 0 ? z->out[at - step - move] : s == move ? 0.0 : -INFINITY;
+        paths[move] = before + z->moves[move * step + place];
+    }
+    z->out[at] = z->terms[at] + gr_log_sum_exp(paths, moves);
+}
+
+/* Writes y at state s of one sample, in the step that follows the `done` complete ones. */
+GR_ANYWHERE void gr_ctc_flow_at(const gr_trellis *z, bool backwards, int64_t done, int64_t sample,
+                                int64_t s) {
+    int64_t step = z->samples * z->states, t = backwards ? z->time - 1 - done : done;
+    int64_t at = t * step + sample * z->states + s;
+    int64_t moves = done == 0 ? 0 : gr_min(GR_CTC_MOVES, backwards ? z->states - s : s + 1);
+    double total = z->terms[at];
+    for (int64_t move = 0; move < moves; move++) {
+        int64_t from = backwards ? at + step + move : at - step - move;
+        total += z->moves[move * z->time * step + (backwards ? from : at)] * z->out[from];
+    }
+    z->out[at] = total;
+}
 
 #endif

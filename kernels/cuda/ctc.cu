@@ -4,52 +4,27 @@
 
 namespace {
 
-struct trellis {
-    int64_t time, states, step;
-};
-
-__global__ void forward(trellis z, const double *e, const double *barrier, double *a) {
+__global__ void forward(gr_trellis z) {
     for (int64_t t = 0; t < z.time; t++) {
-        for (int64_t s = threadIdx.x; s < z.states; s += blockDim.x) {
-            int64_t place = blockIdx.x * z.states + s, at = t * z.step + place;
-            double terms[GR_CTC_MOVES], peak = -INFINITY, total = 0;
-            for (int move = 0; move < GR_CTC_MOVES; move++) {
-                terms[move] = -INFINITY;
-                if (move > s) continue;
-                double before = t > 0 ? a[at - z.step - move] : s == move ? 0.0 : -INFINITY;
-                terms[move] = before + barrier[move * z.step + place];
-                if (terms[move] > peak || terms[move] != terms[move]) peak = terms[move];
-            }
-            for (double term : terms) total += exp(term - peak);
-            a[at] = e[at] + (isfinite(peak) ? peak + log(total) : peak);
-        }
+        for (int64_t s = threadIdx.x; s < z.states; s += blockDim.x)
+            gr_ctc_forward_at(&z, t, blockIdx.x, s);
         __syncthreads();
     }
 }
 
-__global__ void flow(trellis z, bool backwards, const double *u, const double *w, double *y) {
+__global__ void flow(gr_trellis z, bool backwards) {
     for (int64_t done = 0; done < z.time; done++) {
-        int64_t first = (backwards ? z.time - 1 - done : done) * z.step + blockIdx.x * z.states;
-        for (int64_t s = threadIdx.x; s < z.states; s += blockDim.x) {
-            int64_t at = first + s, room = backwards ? z.states - 1 - s : s;
-            double total = u[at];
-            for (int move = 0; done > 0 && move < GR_CTC_MOVES && move <= room; move++) {
-                int64_t from = backwards ? at + z.step + move : at - z.step - move;
-                total += w[move * z.time * z.step + (backwards ? from : at)] * y[from];
-            }
-            y[at] = total;
-        }
+        for (int64_t s = threadIdx.x; s < z.states; s += blockDim.x)
+            gr_ctc_flow_at(&z, backwards, done, blockIdx.x, s);
         __syncthreads();
     }
 }
 
 template <class Kernel, class... Options>
 void run(const gr_launch *k, Kernel kernel, Options... options) {
-    const int64_t *shape = k->out[0]->shape;
-    trellis z = {shape[0], shape[2], shape[1] * shape[2]};
-    GR_LAUNCH(kernel, (unsigned)shape[1], (unsigned)gr_min(z.states, GR_BLOCK), 0, k, z, options...,
-              (const double *)k->in[0]->data, (const double *)k->in[1]->data,
-              (double *)k->out[0]->data);
+    gr_trellis z = gr_trellis_of(k);
+    GR_LAUNCH(kernel, (unsigned)z.samples, (unsigned)gr_min(z.states, GR_BLOCK), 0, k, z,
+              options...);
 }
 
 void ctc_forward(const gr_launch *k) { run(k, forward); }
