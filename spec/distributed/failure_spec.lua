@@ -62,6 +62,23 @@ mpi.describe("when one rank", function()
       assert.are_not.equal(0, status)
    end)
 
+   it("ends before it has joined, the others give up waiting", function()
+      local output, status = mpi.run(
+         2,
+         [[
+         if os.getenv("OMPI_COMM_WORLD_RANK") == "0" then
+            os.execute("sleep 1") -- mpirun itself notices an exit that follows another rank's arrival
+            grain.distributed.barrier()
+         end]],
+         "-x GRAIN_JOIN_SECONDS=0.5"
+      )
+      assert.is_true(status ~= 0 and status ~= 124, output)
+      assert.is_truthy(
+         output:find("not all ranks joined the job within 0.5 seconds") or output:find("exiting improperly"),
+         output
+      )
+   end)
+
    it("has other settings, all say which", function()
       local results = mpi.results(
          2,

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "kernels/kernel.h"
+#include "runtime/comm/mpi/session.h"
 #include "runtime/comm/transport.h"
 #include "runtime/core/error.h"
 #include "runtime/core/pool.h"
@@ -30,10 +31,10 @@ typedef struct proposal {
 typedef struct split {
     gr_message message; /* whose count is that of one chunk */
     int request;        /* its place in `started` */
-    char *received;     /* kept for the next reduction in this place */
+    /* These are kept for the next reduction in this place. */
+    char *received;
     size_t capacity;
-    int *layout; /* kept too: for each rank a count, which is 0 for this one; then a place for each
-                  */
+    int *layout; /* for each rank a count, which is 0 for this one; then a place for each */
 } split;
 
 static struct {
@@ -231,7 +232,7 @@ static void leave(int status, void *unused) {
     gr_clear_error();
     submit(0, job.rank + 1, "its end");
     wait_for_all();
-    MPI_Finalize();
+    gr_mpi_finalize();
 }
 
 static gr_neighbours meet_neighbours(const cpu_set_t *cores) {
@@ -252,9 +253,8 @@ static gr_neighbours meet_neighbours(const cpu_set_t *cores) {
 }
 
 static gr_neighbours open_job(int size, const cpu_set_t *cores) {
-    int provided;
-    if (!succeeded(MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided)))
-        return (gr_neighbours){0};
+    job.broken = !gr_mpi_initialize();
+    if (job.broken) return (gr_neighbours){0};
     job.process = getpid();
     on_exit(leave, NULL);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);

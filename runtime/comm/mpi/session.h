@@ -1,0 +1,11 @@
+/* Starting and ending MPI, without waiting for ever on a rank that never comes. */
+#ifndef GRAIN_MPI_SESSION_H
+#define GRAIN_MPI_SESSION_H
+
+#include <stdbool.h>
+
+/* Call it once. False on failure, after which MPI must be left alone. */
+bool gr_mpi_initialize(void);
+void gr_mpi_finalize(void);
+
+#endif
