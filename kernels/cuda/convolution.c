@@ -15,22 +15,15 @@ typedef struct plans {
     gr_cudnn_plan strict, fast;
 } plans;
 
-/* Only the thread that has entered a device uses its entry. */
 typedef struct library {
     cudnnHandle_t handle;
     void *tree; /* of plans, for tsearch */
 } library;
 
-static library *library_of_device(void) {
-    static library libraries[GR_MOST_GPUS];
-    int device = 0;
-    cudaGetDevice(&device);
-    return &libraries[device];
-}
+static library libraries[GR_MOST_GPUS];
 
 static bool succeeded(const char *call, cudnnStatus_t status) {
-    if (status != CUDNN_STATUS_SUCCESS) gr_cuda_failed(call, cudnnGetErrorString(status));
-    return status == CUDNN_STATUS_SUCCESS;
+    return status == CUDNN_STATUS_SUCCESS || gr_cuda_failed(call, cudnnGetErrorString(status));
 }
 
 enum { KEY_SIZE = 6 + 6 * GR_MAX_SPATIAL };
@@ -72,7 +65,7 @@ static const plans *plans_for(library *l, const gr_convolution *c) {
 }
 
 gr_plan gr_cudnn_prepare(const gr_convolution *c) {
-    library *l = library_of_device();
+    library *l = &libraries[gr_cuda_entered()];
     cudnnHandle_t handle = l->handle;
     if (!handle && !succeeded("cudnnCreate", cudnnCreate(&handle)))
         return (gr_plan){.refusal = "cuDNN could not start"};
@@ -83,7 +76,7 @@ gr_plan gr_cudnn_prepare(const gr_convolution *c) {
 }
 
 void gr_cudnn_convolve(const gr_convolution *c, void *const *data, void *workspace, void *stream) {
-    library *l = library_of_device();
+    library *l = &libraries[gr_cuda_entered()];
     const plans *p = plans_for(l, c);
     const gr_cudnn_plan *plan = gr_tf32_allowed() ? &p->fast : &p->strict;
     if (succeeded("cudnnSetStream", cudnnSetStream(l->handle, stream)))

@@ -5,7 +5,6 @@
 #include "kernels/cuda/cublas.h"
 
 #include <cublasLt.h>
-#include <cuda_runtime_api.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -39,22 +38,15 @@ typedef struct choice {
     cublasLtMatmulAlgo_t algorithm;
 } choice;
 
-/* Only the thread that has entered a device uses its entry. */
 typedef struct library {
     cublasLtHandle_t handle;
     choice choices[REMEMBERED];
 } library;
 
-static library *library_of_device(void) {
-    static library libraries[GR_MOST_GPUS];
-    int device = 0;
-    cudaGetDevice(&device);
-    return &libraries[device];
-}
+static library libraries[GR_MOST_GPUS];
 
 static bool succeeded(const char *call, cublasStatus_t status) {
-    if (status != CUBLAS_STATUS_SUCCESS) gr_cuda_failed(call, cublasLtGetStatusString(status));
-    return status == CUBLAS_STATUS_SUCCESS;
+    return status == CUBLAS_STATUS_SUCCESS || gr_cuda_failed(call, cublasLtGetStatusString(status));
 }
 
 #define CALL(function, ...) succeeded(#function, function(__VA_ARGS__))
@@ -147,7 +139,7 @@ static bool multiply(const gr_launch *k, problem p, char *const *data, const voi
         uintptr_t steps = (m->leading | m->batch_stride) * gr_dtype_size(k->dtype);
         m->alignment = alignment_of((uintptr_t)data[i] | steps);
     }
-    library *l = library_of_device();
+    library *l = &libraries[gr_cuda_entered()];
     descriptors d;
     const cublasLtMatmulAlgo_t *algorithm =
         describe(&d, &p, bias) ? algorithm_for(l, &p, &d) : NULL;
@@ -234,7 +226,7 @@ bool gr_cublas_product(const gr_launch *k, const void *bias, bool relu) {
 }
 
 gr_plan gr_cublas_prepare(void) {
-    library *l = library_of_device();
+    library *l = &libraries[gr_cuda_entered()];
     cublasLtHandle_t handle = l->handle;
     if (!handle && !CALL(cublasLtCreate, &handle))
         return (gr_plan){.refusal = "cuBLASLt could not start"};

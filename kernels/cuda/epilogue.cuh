@@ -1,5 +1,4 @@
-/* The bias and the relu after a product or a convolution, where the library has not applied them.
- */
+/* The bias and the relu after a product or a convolution, where the library has left them out. */
 #ifndef GRAIN_CUDA_EPILOGUE_CUH
 #define GRAIN_CUDA_EPILOGUE_CUH
 

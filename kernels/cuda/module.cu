@@ -35,8 +35,7 @@ thread_local bool has_failed;
 thread_local char failure[512];
 
 bool succeeded(cudaError_t status, const char *what) {
-    if (status != cudaSuccess) gr_cuda_failed(what, cudaGetErrorString(status));
-    return status == cudaSuccess;
+    return status == cudaSuccess || gr_cuda_failed(what, cudaGetErrorString(status));
 }
 
 #define CALL(function, ...) succeeded(function(__VA_ARGS__), #function)
@@ -195,9 +194,12 @@ void free_graph(void *graph) { CALL(cudaGraphExecDestroy, static_cast<cudaGraphE
 
 } // namespace
 
-void gr_cuda_failed(const char *what, const char *why) {
+int gr_cuda_entered() { return static_cast<int>(current - devices); }
+
+bool gr_cuda_failed(const char *what, const char *why) {
     if (!has_failed) snprintf(failure, sizeof failure, "%s failed: %s", what, why);
     has_failed = true;
+    return false;
 }
 
 extern "C" __attribute__((visibility("default"))) const gr_cuda gr_cuda_module = {

@@ -47,8 +47,10 @@ typedef struct gr_cuda {
 
 /* ---- Within the module ---- */
 
-/* Notes a failure for the runtime to raise: gr_cuda_failed("cublasLtMatmul", "not supported"). */
-void gr_cuda_failed(const char *what, const char *why);
+/* The number of the device that this thread has entered, and so has to itself. */
+int gr_cuda_entered(void);
+/* Notes "<what> failed: <why>" for the runtime to raise, and returns false. */
+bool gr_cuda_failed(const char *what, const char *why);
 /* The registered kernel for this op and dtype, or NULL. */
 const gr_kernel *gr_cuda_find(const char *op, gr_dtype dtype);
 

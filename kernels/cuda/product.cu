@@ -86,13 +86,14 @@ gr_plan prepare(const gr_launch *k) {
     return gr_is_float(k->dtype) ? gr_cublas_prepare() : gr_plan{};
 }
 
-/* The library's epilogue may read the bias in 16-byte vectors, and has no preference to stop it. */
+/* The library's epilogue may read the bias in 16-byte vectors, and has no preference to stop it. It
+ * also has fewer algorithms, and any product of the library's beats the tiled one. */
 template <bool relu> void product(const gr_launch *k) {
     const void *bias = k->in[2] ? k->in[2]->data : nullptr;
-    bool fused = (uintptr_t)bias % 16 == 0;
-    if (!gr_is_float(k->dtype) || !gr_cublas_product(k, fused ? bias : nullptr, fused && relu))
-        tiled_product(k, relu);
-    else if (!fused) gr_run_epilogue(k, relu);
+    bool is_float = gr_is_float(k->dtype), may_fuse = (bias || relu) && (uintptr_t)bias % 16 == 0;
+    if (is_float && may_fuse && gr_cublas_product(k, bias, relu)) return;
+    if (is_float && gr_cublas_product(k, nullptr, false)) gr_run_epilogue(k, relu);
+    else tiled_product(k, relu);
 }
 
 } // namespace

@@ -25,8 +25,7 @@ __device__ int64_t offset_of(const operands &o, const gr_lines &l, const gr_walk
     return w.first + (o.reverse ? l.length - 1 - done : done) * l.inner;
 }
 
-/* T is double, or uint64_t so that integers wrap. Stored is what gr_load and gr_store know it as.
- */
+/* T is double, or uint64_t so that integers wrap. gr_load and gr_store know it as Stored. */
 template <class T, class Stored> __global__ void scan(operands o, gr_lines l, T *sums) {
     __shared__ affine<T> maps[GR_BLOCK];
     gr_walker w = gr_walker_of(l);

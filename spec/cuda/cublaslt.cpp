@@ -227,6 +227,9 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) /* which a caller might quietly work around */
         emulated_violation("cuBLASLt documents no such combination of types and epilogue");
     if (status != CUBLAS_STATUS_SUCCESS) return status;
+    /* The real one may lack an algorithm for an epilogue. This one has none for a single column. */
+    if (p.op.epilogue != CUBLASLT_EPILOGUE_DEFAULT && p.d.columns == 1)
+        return CUBLAS_STATUS_NOT_SUPPORTED;
     const preference &needs = inside<preference>(wish);
     results[0] = {.workspaceSize = needs.workspace};
     inside<algorithm>(&results[0].algo) = {needs, p.d.rows, p.d.columns, p.depth()};
