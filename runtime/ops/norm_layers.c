@@ -5,6 +5,7 @@
 
 #include "kernels/standardize.h"
 #include "runtime/ops/groups.h"
+#include "runtime/ops/update.h"
 #include "runtime/ops/window.h"
 
 extern const gr_op gr_op_standardize, gr_op_standardize_with;
@@ -173,8 +174,8 @@ static void track(const gr_call *c, gr_tensor *moments, int64_t count) {
     double shares[] = {momentum, momentum * (double)count / (double)(count - 1)};
     for (int i = 0; i < 2 && c->in[RUNNING_MEAN] && gr_numel(c->in[X]) > 0; i++) {
         gr_tensor *running = c->in[RUNNING_MEAN + i];
-        gr_write(running, gr_add(gr_scale(gr_widen(running), 1 - momentum),
-                                 gr_scale(gr_select(moments, 0, i), shares[i])));
+        gr_update_write(running, gr_add(gr_scale(gr_widen(running), 1 - momentum),
+                                        gr_scale(gr_select(moments, 0, i), shares[i])));
     }
 }
 

@@ -7,17 +7,16 @@
 /* The update of one parameter. `t[GR_UPDATE_STEPS]` already counts this step. */
 typedef void gr_update_rule(gr_tensor **settings, gr_tensor **t);
 
-/* How a rule writes. On a GPU it does nothing while a fault waits to be raised. */
+/* How a rule, or a running statistic, is written. On a GPU it does nothing while a fault waits to
+ * be raised. */
 gr_tensor *gr_update_write(gr_tensor *target, gr_tensor *value);
 
 void gr_update_infer(gr_call *c, int n_states);
 void gr_update_decompose(gr_call *c, int n_states, gr_update_rule *rule);
-/* Takes (settings, then param, steps, state... for each), and updates those that have a gradient.
- */
+/* Takes (settings, then param, steps, state... for each), and updates those with a gradient. */
 void gr_update_step(gr_call *c, int n_states, const gr_op *update);
 
-/* Defines the fused op <id>_update, whose decomposition is `rule`, and <id>_step for Lua to call.
- */
+/* Defines the fused op <id>_update, whose decomposition is `rule`, and <id>_step for Lua. */
 #define GR_OPTIMIZER(id, n_states, rule)                                                           \
     static void id##_infer(gr_call *c) { gr_update_infer(c, n_states); }                           \
     static void id##_decompose(gr_call *c) { gr_update_decompose(c, n_states, rule); }             \

@@ -43,6 +43,22 @@ describe("a CUDA graph", function()
       end)
    end
 
+   it("leaves running statistics alone until a fault is raised", function()
+      local norm, rows = grain.chain.BatchNorm(2):to("cuda"), grain.tensor({ { 1, 2 }, { 3, 6 } }, CUDA)
+      local step = grain.compile(function(ids)
+         return norm(grain.index_select(rows, 1, ids))
+      end)
+      local good, bad = grain.arange(2):to("cuda"), grain.arange(1, 3):to("cuda")
+      for updates = 1, 3 do
+         step(good)
+         step(bad)
+         step(good)
+         assert.raises("index 2 at position", grain.cuda.synchronize)
+         assert.close(grain.tensor({ 2, 4 }) * (1 - 0.9 ^ updates), norm.running_mean)
+      end
+      assert_graph(step)
+   end)
+
    it("passes compile's own check, which a bad label does not confuse", function()
       local step = trainer("Adam", { check = true })
       assert.close(gpu.train(trainer("Adam"), "cuda", 1, 3), gpu.train(step, "cuda", 1, 3), 1e-5)
