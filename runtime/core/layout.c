@@ -78,15 +78,22 @@ bool gr_overlaps_itself(const gr_tensor *x) {
     return false;
 }
 
-static int64_t last_offset(const gr_tensor *x) {
-    int64_t last = x->offset;
-    for (int i = 0; i < x->rank; i++) last += (x->shape[i] - 1) * x->stride[i];
-    return last;
+int64_t gr_reach(const gr_view *x) {
+    int64_t reach = 1;
+    for (int i = 0; i < x->rank; i++) {
+        if (x->shape[i] == 0) return 0;
+        reach += (x->shape[i] - 1) * x->stride[i];
+    }
+    return reach;
+}
+
+static bool lies_before(const gr_tensor *a, const gr_tensor *b) {
+    return a->offset + gr_reach(&a->view) <= b->offset;
 }
 
 bool gr_write_disturbs(const gr_tensor *target, const gr_tensor *source) {
     if (target->storage != source->storage) return false;
-    if (last_offset(target) < source->offset || last_offset(source) < target->offset) return false;
+    if (lies_before(target, source) || lies_before(source, target)) return false;
     if (target->offset != source->offset || !gr_same_shape(target, source)) return true;
     for (int i = 0; i < target->rank; i++)
         if (target->shape[i] > 1 && target->stride[i] != source->stride[i]) return true;

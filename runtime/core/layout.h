@@ -1,5 +1,4 @@
-/* Questions about shapes and strides. An "order" lists axes from outermost in memory to innermost.
- */
+/* Questions about shapes and strides. An "order" lists axes from the outermost in memory. */
 #ifndef GRAIN_LAYOUT_H
 #define GRAIN_LAYOUT_H
 
@@ -16,6 +15,8 @@ bool gr_is_dense_in(const gr_tensor *x, gr_ints order);
 bool gr_is_contiguous(const gr_tensor *x);
 bool gr_same_shape(const gr_tensor *a, const gr_tensor *b);
 bool gr_has_shape(const gr_tensor *x, gr_ints shape);
+/* How many elements of memory a view spans from its first on, gaps included. */
+int64_t gr_reach(const gr_view *x);
 /* Whether two elements of `x` may share a place in memory. */
 bool gr_overlaps_itself(const gr_tensor *x);
 /* Whether writing `target` element by element could change a part of `source` not yet read. */

@@ -26,8 +26,7 @@ static bool is_link(const gr_step *step) {
            gr_count(&output_of(step)->view) >= WORTHWHILE;
 }
 
-/* Slab by slab is the same as step by step only if each written buffer is always seen the same way.
- */
+/* Slab by slab equals step by step only if each written buffer is always seen the same way. */
 static bool can_follow(const gr_step *earlier, const gr_step *later) {
     const gr_operand *first = output_of(earlier), *second = output_of(later);
     for (int j = 0; j < gr_operand_count(later); j++)

@@ -87,10 +87,9 @@ static void absorb(gr_step *step, gr_step *follower) {
     gr_drop_step(follower);
 }
 
-/* x:matmul(w) + b, where b is one dense row. Only the tuned kernel rounds as the two steps would.
- */
+/* x:matmul(w) + b, where b is one dense row. Only the tuned kernel rounds as two steps would. */
 static bool take_bias(gr_step *step, gr_step *add, int which) {
-    if (!is_op(step, "product") || !step->launch.kernel->tuned ||
+    if (!is_op(step, "product") || step->fused || !step->launch.kernel->tuned ||
         step->operands[2].buffer != GR_ABSENT || !is_op(add, "add"))
         return false;
     const gr_view *product = &step->operands[3].view, *sum = &add->operands[2].view;
@@ -121,8 +120,8 @@ static bool take_epilogue(gr_program *p, gr_step *step, const gr_step *follower,
         if (!longer) return false;
         memmove(longer + n_in + 1, longer + n_in, (size_t)step->launch.n_out * sizeof *longer);
         longer[n_in] = *other;
-        longer[n_in].view =
-            longer[n_in + 1].view; /* dense alike, so in the shape of the kernel's output */
+        /* It is as dense as the kernel's output, and so can take that shape. */
+        longer[n_in].view = longer[n_in + 1].view;
         step->operands = longer;
         step->launch.n_in++;
     }
@@ -133,10 +132,10 @@ static bool take_epilogue(gr_program *p, gr_step *step, const gr_step *follower,
 void gr_fuse_epilogues(gr_program *p) {
     for (int i = 0; i < p->steps.count; i++) {
         gr_step *step = &p->steps.at[i], *after;
-        for (int which; step->op && (after = follower(p, i, &which)); absorb(step, after))
-            if (!(!step->fused && take_bias(step, after, which)) &&
-                !take_epilogue(p, step, after, which))
-                break;
+        int which;
+        while (step->op && (after = follower(p, i, &which)) &&
+               (take_bias(step, after, which) || take_epilogue(p, step, after, which)))
+            absorb(step, after);
     }
     gr_close_gaps(p);
 }

@@ -57,21 +57,26 @@ static void give_back(arena *a, gap freed) {
     a->gaps.at[i] = freed;
 }
 
-/* An elementwise step may write over an input that it is the last to read. */
+/* Whether step i is the last to read its input j, and reads that buffer in no other way. */
+static bool uses_up(const gr_program *p, int i, int j) {
+    const gr_step *step = &p->steps.at[i];
+    const gr_operand *in = &step->operands[j];
+    if (!gr_covers_buffer(p, in)) return false;
+    for (int k = 0; k < step->launch.n_in; k++)
+        if (step->operands[k].buffer == in->buffer && !gr_same_elements(&step->operands[k], in))
+            return false;
+    const gr_buffer *b = &p->buffers.at[in->buffer];
+    return b->kind == GR_TEMPORARY && b->first < i && b->last == i;
+}
+
+/* An elementwise step may write over an input that it uses up. */
 static gr_buffer *donor(gr_program *p, int i) {
     const gr_step *step = &p->steps.at[i];
     const gr_operand *out = &step->operands[step->launch.n_in];
-    for (int j = 0; j < step->launch.n_in && step->op->elementwise && gr_covers_buffer(p, out);
-         j++) {
-        const gr_operand *in = &step->operands[j];
-        gr_buffer *b = gr_covers_buffer(p, in) ? &p->buffers.at[in->buffer] : NULL;
-        bool free = b && b->kind == GR_TEMPORARY && b->first < i && b->last == i &&
-                    gr_same_layout(&in->view, &out->view);
-        for (int k = 0; k < step->launch.n_in && free; k++)
-            free =
-                step->operands[k].buffer != in->buffer || gr_same_elements(&step->operands[k], in);
-        if (free) return b;
-    }
+    if (!step->op->elementwise || !gr_covers_buffer(p, out)) return NULL;
+    for (int j = 0; j < step->launch.n_in; j++)
+        if (uses_up(p, i, j) && gr_same_layout(&step->operands[j].view, &out->view))
+            return &p->buffers.at[step->operands[j].buffer];
     return NULL;
 }
 

@@ -5,6 +5,7 @@
  * where it is. One that has ever moved, as batches and results do, gets a fixed stand-in that each
  * call copies through; if there was a graph by then, it is captured again. */
 #include "runtime/core/gpu.h"
+#include "runtime/core/layout.h"
 #include "runtime/graph/plan.h"
 #include "runtime/ops/launch.h"
 
@@ -31,14 +32,10 @@ void gr_synchronize_all(const gr_program *p) {
 static void measure_spans(gr_program *p) {
     for (int i = 0; i < p->moving.count; i++) {
         const gr_operand *operand = p->moving.at[i];
-        const gr_view *view = &operand->view;
-        if (gr_count(view) == 0) continue;
-        int64_t extent = 1;
-        for (int axis = 0; axis < view->rank; axis++)
-            extent += (view->shape[axis] - 1) * view->stride[axis];
+        int64_t bytes = gr_reach(&operand->view) * gr_dtype_size(operand->view.dtype);
+        if (bytes == 0) continue;
         gr_buffer *b = &p->buffers.at[operand->buffer];
-        size_t start = (size_t)operand->offset,
-               end = start + (size_t)(extent * gr_dtype_size(view->dtype));
+        size_t start = (size_t)operand->offset, end = start + (size_t)bytes;
         if (b->end == 0 || start < b->start) b->start = start;
         if (end > b->end) b->end = end;
     }
@@ -101,7 +98,10 @@ bool gr_launch_graph(gr_program *p) {
     if (!p->replayed) measure_spans(p);
     follow_moves(p);
     /* Fused kernels have not run yet, and may have things to set up that a capture forbids. */
-    if (!p->replayed) return p->replayed = true, false;
+    if (!p->replayed) {
+        p->replayed = true;
+        return false;
+    }
     if (!p->graph && !gr_failed()) capture(p);
     if (p->uncapturable) return false;
     if (gr_failed() || !gr_gpu_enter(p->device)) return true;

@@ -33,8 +33,7 @@ bool gr_node_predates_trace(const gr_node *node) {
     return trace.program && node->op && node->sequence <= trace.last_node;
 }
 
-/* Storages made in the trace are not retained, so that it takes no more memory than an eager call.
- */
+/* A trace retains no storage that it made, and so takes no more memory than an eager call. */
 static int buffer_of(gr_storage *storage, gr_buffer_kind kind_if_old) {
     if (storage->trace != trace.first_storage) {
         bool old = gr_predates_trace(storage);
@@ -49,12 +48,12 @@ static int buffer_of(gr_storage *storage, gr_buffer_kind kind_if_old) {
 static gr_operand operand_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
     if (!x) return (gr_operand){.buffer = GR_ABSENT};
     if (x->is_number) return (gr_operand){x->view, GR_A_NUMBER, .number = x->number};
-    int64_t size = gr_dtype_size(x->dtype), end = x->offset + 1;
+    int64_t size = gr_dtype_size(x->dtype), reach = gr_reach(&x->view);
     gr_operand operand = {x->view, buffer_of(x->storage, kind_if_old), x->offset * size, 0};
     if (operand.buffer < 0) return operand;
-    for (int i = 0; i < x->rank; i++) end += (x->shape[i] - 1) * x->stride[i];
     gr_buffer *buffer = &trace.program->buffers.at[operand.buffer];
-    if (gr_numel(x) > 0) buffer->bytes = (size_t)gr_max((int64_t)buffer->bytes, end * size);
+    if (reach > 0)
+        buffer->bytes = (size_t)gr_max((int64_t)buffer->bytes, (x->offset + reach) * size);
     buffer->dtype = x->dtype;
     return operand;
 }
@@ -64,12 +63,11 @@ static gr_port port_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
 }
 
 void gr_trace_capture(gr_tensor *x, bool with_data) {
-    if (trace.program) gr_hold(trace.program, x);
-    int buffer =
-        trace.program && with_data && x->storage ? buffer_of(x->storage, GR_CAPTURED) : GR_ABSENT;
-    if (buffer >= 0)
-        trace.program->buffers.at[buffer].pinned =
-            trace.program->buffers.at[buffer].kind == GR_BOUND;
+    gr_program *p = trace.program;
+    if (!p) return;
+    gr_hold(p, x);
+    int buffer = with_data && x->storage ? buffer_of(x->storage, GR_CAPTURED) : GR_ABSENT;
+    if (buffer >= 0) p->buffers.at[buffer].pinned = p->buffers.at[buffer].kind == GR_BOUND;
 }
 
 void gr_trace_launch(const gr_call *c, const gr_prepared *prepared) {
@@ -109,8 +107,8 @@ static gr_leaf *meet_leaf(gr_program *p, gr_node *node, bool reads) {
     *leaf = (gr_leaf){gr_node_retain(node), -1, reads, port_of(reads ? node->grad : NULL, GR_BOUND),
                       .cleared_at = -1};
     int buffer = leaf->entry.operand.buffer;
-    if (buffer >= 0 &&
-        p->buffers.at[buffer].kind == GR_CAPTURED) { /* the function holds this gradient too */
+    /* A gradient that was captured already is one that the function holds too. */
+    if (buffer >= 0 && p->buffers.at[buffer].kind == GR_CAPTURED) {
         p->buffers.at[buffer].kind = GR_BOUND;
         p->buffers.at[buffer].pinned = true;
     }
@@ -164,7 +162,6 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
     trace.program = p;
     trace.first_storage = gr_next_storage_serial();
     trace.last_node = gr_last_node_sequence();
-    trace.argument_nodes.count = 0;
     for (int i = 0; i < arguments.count; i++) {
         const gr_tensor *x = arguments.at[i];
         gr_tensor *alias = aliases.at[i] = gr_alias(x);
@@ -205,7 +202,8 @@ gr_program *gr_trace_end(bool keep) {
     gr_program *p = trace.program;
     if (keep) settle_leaves(p);
     gr_note_held_flags(p);
-    trace.program = NULL;
+    free(trace.argument_nodes.at);
+    memset(&trace, 0, sizeof trace);
     p->traced = p->steps.count;
     for (int i = 0; i < p->buffers.count; i++) {
         gr_buffer *b = &p->buffers.at[i];
