@@ -67,23 +67,8 @@ typedef struct gr_random_attrs {
 
 /* An update's first input is a float64 vector of these settings, so that a trace does not freeze
  * them. Then come, for each parameter, the inputs listed here; all but the gradient are written. */
-enum {
-    GR_SGD_LR,
-    GR_SGD_MOMENTUM,
-    GR_SGD_DAMPENING,
-    GR_SGD_DECAY,
-    GR_SGD_NESTEROV,
-    GR_SGD_SETTINGS
-};
-enum {
-    GR_ADAM_LR,
-    GR_ADAM_BETA1,
-    GR_ADAM_BETA2,
-    GR_ADAM_EPS,
-    GR_ADAM_DECAY,
-    GR_ADAM_SHRINK,
-    GR_ADAM_SETTINGS
-};
+enum { GR_SGD_LR, GR_SGD_MOMENTUM, GR_SGD_DAMPENING, GR_SGD_DECAY, GR_SGD_NESTEROV };
+enum { GR_ADAM_LR, GR_ADAM_BETA1, GR_ADAM_BETA2, GR_ADAM_EPS, GR_ADAM_DECAY, GR_ADAM_SHRINK };
 enum { GR_UPDATE_GRAD, GR_UPDATE_PARAM, GR_UPDATE_STEPS, GR_UPDATE_STATE };
 
 #endif

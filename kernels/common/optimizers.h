@@ -18,6 +18,7 @@ typedef float gr_element;
 typedef enum gr_optimizer {
     GR_SGD,
     GR_ADAM,
+    GR_AMSGRAD,
     GR_ADAMAX,
     GR_ADAGRAD,
     GR_ADADELTA,
@@ -27,7 +28,7 @@ typedef enum gr_optimizer {
 enum { GR_MOST_STATES = 3 };
 
 GR_ANYWHERE int gr_states_of(gr_optimizer o) {
-    return o == GR_RMSPROP ? 3 : o == GR_SGD || o == GR_ADAGRAD ? 1 : 2;
+    return o == GR_RMSPROP || o == GR_AMSGRAD ? 3 : o == GR_SGD || o == GR_ADAGRAD ? 1 : 2;
 }
 
 /* The factors, which all elements of a parameter share in one step. */
@@ -54,16 +55,16 @@ GR_ANYWHERE void gr_find_factors(gr_optimizer o, const double *s, double steps, 
         f[GR_MOMENTUM] = s[GR_SGD_MOMENTUM];
         f[GR_VARIANT] = s[GR_SGD_NESTEROV];
         f[GR_OLD1] = steps > 1 && f[GR_MOMENTUM] != 0 ? s[GR_SGD_DAMPENING] : 0;
-    } else if (o == GR_ADAM || o == GR_ADAMAX) {
+    } else if (o == GR_ADAM || o == GR_AMSGRAD || o == GR_ADAMAX) {
         /* Both bias corrections fold into the rate and eps, which leaves one root and one division.
          */
-        double root = o == GR_ADAM ? sqrt(1 - pow(s[GR_ADAM_BETA2], steps)) : 1;
+        double root = o == GR_ADAMAX ? 1 : sqrt(1 - pow(s[GR_ADAM_BETA2], steps));
         f[GR_RATE] = s[GR_ADAM_LR] * root / (1 - pow(s[GR_ADAM_BETA1], steps));
         f[GR_DECAY] = s[GR_ADAM_DECAY];
         f[GR_EPS] = s[GR_ADAM_EPS] * root;
         f[GR_OLD1] = s[GR_ADAM_BETA1];
         f[GR_OLD2] = s[GR_ADAM_BETA2];
-        if (o == GR_ADAM) f[GR_KEPT] -= s[GR_ADAM_LR] * s[GR_ADAM_SHRINK];
+        if (o != GR_ADAMAX) f[GR_KEPT] -= s[GR_ADAM_LR] * s[GR_ADAM_SHRINK];
     } else if (o == GR_ADAGRAD) {
         f[GR_RATE] = s[GR_ADAGRAD_LR] / (1 + (steps - 1) * s[GR_ADAGRAD_LR_DECAY]);
         f[GR_DECAY] = s[GR_ADAGRAD_DECAY];
@@ -85,17 +86,24 @@ GR_ANYWHERE void gr_find_factors(gr_optimizer o, const double *s, double steps, 
     f[GR_NEW2] = 1 - f[GR_OLD2];
 }
 
+/* A setting of zero turns its term off, even one that is not finite. */
+GR_ON_ELEMENTS gr_element gr_term(gr_element setting, gr_element x) {
+    return setting * (setting != 0 ? x : 0);
+}
+
 /* Advances an element's states `s` by its gradient, and returns its step. */
 GR_ON_ELEMENTS gr_element gr_step_for(gr_optimizer o, const gr_element *f, gr_element g,
                                       gr_element *s) {
     switch (o) {
     case GR_SGD:
-        s[0] = f[GR_MOMENTUM] * s[0] + f[GR_NEW1] * g;
+        s[0] = gr_term(f[GR_MOMENTUM], s[0]) + f[GR_NEW1] * g;
         return f[GR_VARIANT] != 0 ? g + f[GR_MOMENTUM] * s[0] : s[0];
     case GR_ADAM:
+    case GR_AMSGRAD:
         s[0] = f[GR_OLD1] * s[0] + f[GR_NEW1] * g;
         s[1] = f[GR_OLD2] * s[1] + f[GR_NEW2] * g * g;
-        return s[0] / (sqrt(s[1]) + f[GR_EPS]);
+        if (o == GR_AMSGRAD) s[2] = GR_LARGER(s[2], s[1]);
+        return s[0] / (sqrt(o == GR_AMSGRAD ? s[2] : s[1]) + f[GR_EPS]);
     case GR_ADAMAX:
         s[0] = f[GR_OLD1] * s[0] + f[GR_NEW1] * g;
         s[1] = GR_LARGER(f[GR_OLD2] * s[1], fabs(g) + f[GR_EPS]);
@@ -119,7 +127,8 @@ GR_ON_ELEMENTS gr_element gr_step_for(gr_optimizer o, const gr_element *f, gr_el
 /* Advances an element's states, and returns its new value. */
 GR_ON_ELEMENTS gr_element gr_updated(gr_optimizer o, const gr_element *f, gr_element param,
                                      gr_element grad, gr_element *states) {
-    return f[GR_KEPT] * param - f[GR_RATE] * gr_step_for(o, f, grad + f[GR_DECAY] * param, states);
+    gr_element step = gr_step_for(o, f, grad + gr_term(f[GR_DECAY], param), states);
+    return f[GR_KEPT] * param - f[GR_RATE] * step;
 }
 
 #endif

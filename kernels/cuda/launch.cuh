@@ -108,39 +108,26 @@ template <class T> GR_DEVICE void gr_store(void *data, gr_dtype dtype, int64_t i
     }
 }
 
-/* ---- Reductions, in a fixed order. Every thread takes part, and gets the result. ---- */
+/* ---- Sums, in a fixed order. Every thread takes part, and gets the result. ---- */
 
-template <class T, class Join> GR_DEVICE T gr_warp_reduce(T value, Join join) {
+template <class T> GR_DEVICE T gr_warp_sum(T value) {
     for (int gap = GR_WARP / 2; gap > 0; gap /= 2)
-        value = join(value, __shfl_xor_sync(GR_ALL_LANES, value, gap));
+        value += __shfl_xor_sync(GR_ALL_LANES, value, gap);
     return value;
 }
 
 /* The block is a row of whole warps. */
-template <class T, class Join> GR_DEVICE T gr_block_reduce(T value, Join join) {
+template <class T> GR_DEVICE T gr_block_sum(T value) {
     __shared__ T of_warp[GR_WARP];
-    value = gr_warp_reduce(value, join);
+    value = gr_warp_sum(value);
     if (blockDim.x == GR_WARP) return value;
-    __syncthreads(); /* the previous reduction may still be reading */
+    __syncthreads(); /* the previous sum may still be reading */
     if (threadIdx.x % GR_WARP == 0) of_warp[threadIdx.x / GR_WARP] = value;
     __syncthreads();
     value = of_warp[0];
-    for (unsigned warp = 1; warp < blockDim.x / GR_WARP; warp++) value = join(value, of_warp[warp]);
+    for (unsigned warp = 1; warp < blockDim.x / GR_WARP; warp++) value += of_warp[warp];
     return value;
 }
-
-struct gr_plus {
-    template <class T> __device__ T operator()(T a, T b) const { return a + b; }
-};
-
-struct gr_larger { /* passes on a NaN */
-    template <class T> __device__ T operator()(T a, T b) const { return a > b || a != a ? a : b; }
-};
-
-template <class T> GR_DEVICE T gr_warp_sum(T value) { return gr_warp_reduce(value, gr_plus()); }
-template <class T> GR_DEVICE T gr_warp_max(T value) { return gr_warp_reduce(value, gr_larger()); }
-template <class T> GR_DEVICE T gr_block_sum(T value) { return gr_block_reduce(value, gr_plus()); }
-template <class T> GR_DEVICE T gr_block_max(T value) { return gr_block_reduce(value, gr_larger()); }
 
 /* ---- Strided operands ---- */
 

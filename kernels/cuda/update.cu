@@ -153,6 +153,7 @@ gr_plan prepare(const gr_launch *) { return {GROUP * sizeof(factors<double>), nu
 
 GR_CUDA_KERNEL(sgd_update, GR_FLOATS, update<GR_SGD>, prepare);
 GR_CUDA_KERNEL(adam_update, GR_FLOATS, update<GR_ADAM>, prepare);
+GR_CUDA_KERNEL(amsgrad_update, GR_FLOATS, update<GR_AMSGRAD>, prepare);
 GR_CUDA_KERNEL(adamax_update, GR_FLOATS, update<GR_ADAMAX>, prepare);
 GR_CUDA_KERNEL(adagrad_update, GR_FLOATS, update<GR_ADAGRAD>, prepare);
 GR_CUDA_KERNEL(adadelta_update, GR_FLOATS, update<GR_ADADELTA>, prepare);

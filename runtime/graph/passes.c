@@ -10,23 +10,12 @@ static bool is_op(const gr_step *step, const char *name) {
     return step->op && strcmp(step->op->name, name) == 0;
 }
 
-/* Any other kernel might find fault with its data. */
-static bool never_faults(const gr_step *step) {
-    static const char *const names[] = {
-        "product",       "convolve", "convolve_input_grad", "convolve_weight_grad", "reduce_middle",
-        "locate_middle", "softmax",  "log_softmax",         "window_max",           "window_sum",
-        "iota"};
-    bool listed = step->op->elementwise;
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++) listed |= is_op(step, names[i]);
-    return listed;
-}
-
 /* A step stays if anything needs what it writes, or if it could raise, as it would eagerly. */
 void gr_prune(gr_program *p) {
     bool *needed = gr_scratch((size_t)p->buffers.count, sizeof(bool));
     for (int i = p->steps.count - 1; i >= 0 && needed; i--) {
         gr_step *step = &p->steps.at[i];
-        bool stays = !never_faults(step);
+        bool stays = !step->op->elementwise && !step->op->never_faults;
         for (int j = step->launch.n_in; j < gr_operand_count(step); j++) {
             int buffer = step->operands[j].buffer;
             stays |= needed[buffer] || p->buffers.at[buffer].kind != GR_TEMPORARY;

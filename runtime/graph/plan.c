@@ -30,7 +30,7 @@ static void count_use(gr_program *p, int buffer, int step, bool writes) {
     b->written |= writes;
 }
 
-void gr_count_uses(gr_program *p) {
+static void count_uses(gr_program *p) {
     for (int i = 0; i < p->buffers.count; i++)
         p->buffers.at[i].used = p->buffers.at[i].written = false;
     for (int i = 0; i < p->steps.count; i++) {
@@ -84,7 +84,7 @@ void gr_close_gaps(gr_program *p) {
     for (int i = 0; i < p->steps.count; i++)
         if (p->steps.at[i].op) p->steps.at[kept++] = p->steps.at[i];
     p->steps.count = kept;
-    gr_count_uses(p);
+    count_uses(p);
 }
 
 void gr_note_fusion(gr_step *step, const char *name) {

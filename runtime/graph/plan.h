@@ -25,7 +25,7 @@ typedef struct gr_buffer {
     uint64_t stamp; /* a captured storage's count of rebinds when the trace ended */
     bool pinned;    /* bound, but also captured: so it must be this very storage */
 
-    /* Counted by gr_count_uses: */
+    /* Counted by gr_close_gaps: */
     int first, last; /* steps */
     bool used, written;
     size_t place; /* in the arena */
@@ -121,7 +121,6 @@ static inline int gr_operand_count(const gr_step *step) {
 /* ---- plan.c ---- */
 
 int gr_add_buffer(gr_program *p, gr_buffer buffer);
-void gr_count_uses(gr_program *p);
 gr_grad_kind gr_grad_kind_of(const gr_tensor *x);
 /* The first of the tensors to have the same node as tensor i. */
 int gr_first_twin(gr_tensors list, int i);
@@ -155,8 +154,7 @@ void gr_place_buffers(gr_program *p);
 /* ---- replay.c ---- */
 
 /* Returns false, having changed nothing, if the call differs from the traced one. A rehearsal also
- * changes nothing: it works on copies, and adds to the results what gr_program_effects would list.
- */
+ * changes nothing: it works on copies, and adds to the results what gr_program_effects lists. */
 bool gr_replay(gr_program *p, gr_tensors arguments, bool rehearsal, gr_tensors *results);
 /* All else that a call with these arguments may change, as it is now. */
 gr_tensors gr_program_effects(gr_program *p, gr_tensors arguments);

@@ -118,7 +118,7 @@ static double weight_grad_arithmetic(const gr_launch *k) { return arithmetic_of(
 #define BILINEAR(id, prefix)                                                                       \
     GR_OP(id, .attrs_size = sizeof(gr_conv_attrs), .infer = prefix##_infer,                        \
           .arithmetic = prefix##_arithmetic, .decompose = prefix##_decompose, .vjp = prefix##_vjp, \
-          .saves_for = {GR_IN(1), GR_IN(0)})
+          .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true)
 BILINEAR(convolve, convolve);
 BILINEAR(convolve_input_grad, input_grad);
 BILINEAR(convolve_weight_grad, weight_grad);

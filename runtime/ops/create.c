@@ -75,7 +75,7 @@ static void iota_infer(gr_call *c) {
     gr_output(c, a->shape, GR_INT64);
 }
 
-GR_OP(iota, .attrs_size = sizeof(gr_new_attrs), .infer = iota_infer);
+GR_OP(iota, .attrs_size = sizeof(gr_new_attrs), .infer = iota_infer, .never_faults = true);
 
 gr_tensor *gr_iota(int64_t count, gr_device device) {
     return gr_apply(&gr_op_iota, &(gr_new_attrs){.device = device, .shape = GR_INTS(count)},

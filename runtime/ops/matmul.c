@@ -57,7 +57,7 @@ static double product_arithmetic(const gr_launch *k) {
 }
 
 GR_OP(product, .infer = product_infer, .arithmetic = product_arithmetic, .vjp = product_vjp,
-      .saves_for = {GR_IN(1), GR_IN(0)});
+      .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true);
 
 /* ---- The public ops ---- */
 

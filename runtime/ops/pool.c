@@ -58,7 +58,8 @@ static void window_max_vjp(gr_vjp *v) {
 }
 
 GR_OP(window_max, .attrs_size = sizeof(gr_window), .infer = window_max_infer,
-      .decompose = window_max_decompose, .vjp = window_max_vjp, .saves = GR_OUT(1), .hidden = 1);
+      .decompose = window_max_decompose, .vjp = window_max_vjp, .saves = GR_OUT(1), .hidden = 1,
+      .never_faults = true);
 
 gr_tensor *gr_window_max(gr_tensor *x, const gr_window *w) { return GR_APPLY(window_max, w, x); }
 
@@ -82,7 +83,7 @@ static void window_sum_vjp(gr_vjp *v) {
 }
 
 GR_OP(window_sum, .attrs_size = sizeof(gr_window), .infer = pool_infer,
-      .decompose = window_sum_decompose, .vjp = window_sum_vjp);
+      .decompose = window_sum_decompose, .vjp = window_sum_vjp, .never_faults = true);
 
 gr_tensor *gr_window_sum(gr_tensor *x, const gr_window *w) { return GR_APPLY(window_sum, w, x); }
 

@@ -13,8 +13,10 @@ static void middle_infer(gr_call *c) {
               ((const gr_middle_attrs *)c->attrs)->dtype);
 }
 
-GR_OP(reduce_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer);
-GR_OP(locate_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer);
+GR_OP(reduce_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer,
+      .never_faults = true);
+GR_OP(locate_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer,
+      .never_faults = true);
 
 gr_tensor *gr_three_axes(gr_tensor *x, int first, int end) {
     if (gr_failed()) return gr_poison();

@@ -62,7 +62,7 @@ static void log_softmax_grad_decompose(gr_call *c) {
           GR_PARAMS(GR_INPUT(x, TENSOR),                                                           \
                     GR_ATTR(gr_axis_attrs, axis, AXIS, .optional = true, .fallback = -1)),         \
           .attrs_size = sizeof(gr_axis_attrs), .infer = softmax_infer,                             \
-          .decompose = id##_decompose, .vjp = id##_vjp, .saves = GR_OUT(0))
+          .decompose = id##_decompose, .vjp = id##_vjp, .saves = GR_OUT(0), .never_faults = true)
 SOFTMAX(softmax, "Probabilities in proportion to exp(x) along an axis, by default the last.");
 SOFTMAX(log_softmax, "The logarithm of softmax, accurate at any magnitude.");
 

@@ -1,6 +1,7 @@
 -- The CUDA kernels that are not elementwise, products or norms, against the CPU's, on ragged shapes
 -- that span several blocks.
 
+local entries = require "grain.entries"
 local grain = require "grain"
 local ops = require "grain.ops"
 
@@ -268,10 +269,10 @@ describe("the CUDA kernels:", function()
       )
    end)
 
-   for name, options in pairs({
+   for name, options in entries({
       SGD = { lr = 0.1, momentum = 0.9, dampening = 0.2 },
       Adam = {},
-      AdamW = {},
+      AdamW = { amsgrad = true },
       Adamax = {},
       Adagrad = { lr_decay = 0.1 },
       Adadelta = {},

@@ -1,5 +1,6 @@
 -- Products, convolutions and norms on CUDA against the CPU, at random ragged shapes and layouts.
 
+local entries = require "grain.entries"
 local grain = require "grain"
 
 local device = os.getenv("GRAIN_TEST_DEVICE") or "cpu"
@@ -130,7 +131,7 @@ describe("a CUDA convolution", function()
 end)
 
 describe("a compiled CUDA step", function()
-   for name, shapes in pairs({
+   for name, shapes in entries({
       linear = { { 5, 7 }, { 7, 3 }, { 3 } },
       conv = { { 2, 3, 5, 4 }, { 4, 3, 2, 3 }, { 4 } },
    }) do
@@ -149,7 +150,7 @@ describe("a compiled CUDA step", function()
       end)
    end
 
-   for name, norm in pairs({
+   for name, norm in entries({
       rows = function(x)
          return grain.layer_norm(x, { 5 })
       end,
@@ -186,7 +187,7 @@ describe("TF32", function()
       return (y - (64 + 2 ^ -6)):abs():max():item()
    end
 
-   for op, shapes in pairs({
+   for op, shapes in entries({
       matmul = { { 32, 64 }, { 64, 32 } },
       conv = { { 2, 64, 4, 4 }, { 8, 64, 1, 1 } },
    }) do

@@ -1,5 +1,6 @@
 -- The emulation catches the faults that planted.cu commits.
 
+local entries = require "grain.entries"
 local system = require "spec.support.system"
 
 local function commit(fault)
@@ -17,7 +18,7 @@ describe("the CUDA emulation", function()
       assert.same({ "first 0; no error\n", 0 }, { commit("no replay") })
    end)
 
-   for fault, message in pairs({
+   for fault, message in entries({
       ["overrun"] = "use-after-poison",
       ["shared overrun"] = "heap-buffer-overflow",
       ["host read"] = "SEGV",
@@ -35,7 +36,7 @@ describe("the CUDA emulation", function()
       end)
    end
 
-   for fault, message in pairs({
+   for fault, message in entries({
       ["no barrier"] = "first nan",
       ["no wait"] = "first 999",
       ["empty grid"] = "invalid configuration",

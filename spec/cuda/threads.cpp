@@ -45,7 +45,7 @@ struct thread {
 
 const grid_run *job;
 thread threads[MOST_THREADS];
-int running, unstarted, warp_end, votes, waiting;
+int running, unstarted, warp_end, waiting;
 uint64_t exchanged[WARP];
 void *scheduler, *idle[MOST_THREADS + 1];
 int idle_count;
@@ -132,12 +132,10 @@ void run_block(int count, bool backwards) {
             int base = WARP * (backwards ? warps - 1 - i : i);
             run_warp(base, std::min<int>(WARP, count - base), fresh);
         }
-        votes = 0;
         for (int i = 0; i < count && waiting; i++) {
             if (threads[i].now != AT_BARRIER || threads[i].meeting != threads[0].meeting)
                 emulated_violation("%s: the threads of a block do not all reach the same barrier",
                                    job->name);
-            votes += (int)threads[i].brought;
         }
     }
 }
@@ -146,10 +144,7 @@ void run_block(int count, bool backwards) {
 
 int lane() { return running % WARP; }
 
-int barrier(int line, bool vote) {
-    wait_as(AT_BARRIER, line, vote);
-    return votes;
-}
+void barrier(int line) { wait_as(AT_BARRIER, line, 0); }
 
 const uint64_t *exchange(unsigned mask, uint64_t value) {
     if (!(mask >> lane() & 1))

@@ -1,5 +1,6 @@
 -- Short training runs on CUDA: eager steps follow the CPU's, and compiled steps the eager ones.
 
+local entries = require "grain.entries"
 local grain = require "grain"
 
 local chain, device = grain.chain, os.getenv("GRAIN_TEST_DEVICE") or "cpu"
@@ -67,7 +68,7 @@ local function train(make, where, adapt)
    return losses, model:parameters()
 end
 
-for name, make in pairs(models) do
+for name, make in entries(models) do
    it(("a %s model trains on CUDA as on the CPU, eagerly and compiled"):format(name), function()
       local losses, parameters = train(make, device)
       assert.is_true(losses[STEPS] < losses[2])

@@ -83,6 +83,7 @@ static void update(const gr_launch *k) {
     GR_CPU_KERNEL(name##_update, GR_ONLY(GR_FLOAT32), update, prepare, &(const optimizer){name, id})
 UPDATE_KERNEL(sgd, GR_SGD);
 UPDATE_KERNEL(adam, GR_ADAM);
+UPDATE_KERNEL(amsgrad, GR_AMSGRAD);
 UPDATE_KERNEL(adamax, GR_ADAMAX);
 UPDATE_KERNEL(adagrad, GR_ADAGRAD);
 UPDATE_KERNEL(adadelta, GR_ADADELTA);
