@@ -20,6 +20,7 @@ static const char *type_of(gr_param_kind kind) {
     case GR_PARAM_DEVICE:
     case GR_PARAM_TEXT: return "string";
     case GR_PARAM_INTERVAL: return "number[]";
+    case GR_PARAM_NUMBERS: return "number|number[]";
     case GR_PARAM_INTS:
     case GR_PARAM_AXES:
     case GR_PARAM_POSITIONS: return "integer|integer[]";
