@@ -10,6 +10,7 @@ local check = {}
 ---@class grain.Rule
 ---@field what string completes "must be ..."
 ---@field test fun(value: any): any
+---@field explain? fun(value: any): string? better words than `what`, for some values that fail
 ---@field default any
 ---@field required? boolean
 
@@ -81,14 +82,25 @@ function check.is_list_of(value, test)
    return true
 end
 
+--- Whether `value` is a plain table whose keys count from 1, without a gap.
+---@param value any
+---@return boolean
+function check.is_list(value)
+   return check.is_list_of(value, type)
+end
+
 local LARGEST, EXACT = 1.7976931348623157e308, 2 ^ 53
+local MOST_AXES, MOST_LAYERS = 12, 10000
+
+--- A function returns no more values than Lua's stack holds.
+check.MOST_RESULTS = 7000
 
 ---@param least number
 ---@return fun(value: any): boolean
 local function sizes_from(least)
    local test = between(least, EXACT, true)
    return function(value)
-      return test(value) or (check.is_list_of(value, test) and #value > 0)
+      return test(value) or (check.is_list_of(value, test) and #value > 0 and #value <= MOST_AXES)
    end
 end
 
@@ -107,6 +119,8 @@ check.fraction = check.rule("a number from 0 to 1", between(0, 1))
 check.integer = check.rule("a whole number", between(-EXACT, EXACT, true))
 check.whole = check.rule("a whole number of at least 0", between(0, EXACT, true))
 check.count = check.rule("a whole number of at least 1", between(1, EXACT, true))
+-- Layers are made one at a time, so too many would use up the memory without any allocation failing.
+check.layers = check.rule("a whole number from 1 to " .. MOST_LAYERS, between(1, MOST_LAYERS, true))
 check.sizes = check.rule("a whole number of at least 1, or a list of them", sizes_from(1))
 check.margins = check.rule("a whole number of at least 0, or a list of them", sizes_from(0))
 check.path = check.rule("a path", function(value)
@@ -136,9 +150,27 @@ function check.argument(who, name, value, rule)
    if value == nil and rule.default ~= nil then
       return rule.default
    elseif value == nil or not rule.test(value) then
-      errors.raise("%s: '%s' must be %s, not %s", who, name, rule.what, errors.describe(value))
+      local what = value ~= nil and rule.explain and rule.explain(value) or rule.what
+      errors.raise("%s: '%s' must be %s, not %s", who, name, what, errors.describe(value))
    end
    return value
+end
+
+--- Returns the first `count` values of a list, or raises if a function cannot return so many.
+---@param who string
+---@param list table
+---@param count integer
+---@return any ...
+function check.results(who, list, count)
+   if count > check.MOST_RESULTS then
+      errors.raise(
+         "%s: %d results are more than the %d that a call can return",
+         who,
+         count,
+         check.MOST_RESULTS
+      )
+   end
+   return unpack(list, 1, count)
 end
 
 --- The keys of a table that are strings, sorted.
@@ -164,7 +196,8 @@ function check.unknown(who, kind, name, known)
    errors.raise("%s: unknown %s '%s' (%s)", who, kind, tostring(name), hint)
 end
 
---- A new table of the options, checked, with the defaults filled in.
+--- A new table of the options, checked, with the defaults filled in. A list of numbers is copied, so that
+--- it stays as it was checked.
 ---@param who string
 ---@param given table?
 ---@param rules table<string, grain.Rule>
@@ -182,7 +215,8 @@ function check.options(who, given, rules)
    local options = {}
    for name, rule in entries(rules) do
       if given[name] ~= nil or rule.default ~= nil or rule.required then
-         options[name] = check.argument(who, name, given[name], rule)
+         local value = check.argument(who, name, given[name], rule)
+         options[name] = check.is_plain(value) and type(value[1]) == "number" and check.merge(value) or value
       end
    end
    return options

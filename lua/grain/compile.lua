@@ -130,8 +130,14 @@ local COMPILED = check.rule("a compiled function", function(value)
    return getmetatable(value) == meta
 end)()
 
+---@param self grain.Compiled
+---@return grain.CompiledState
+local function state_of(self)
+   return self[STATE] or errors.imitation(self)
+end
+
 function meta.__call(self, ...)
-   local state = self[STATE]
+   local state = state_of(self)
    if not plans.may_compile() then
       return state.fn(...)
    end
@@ -145,11 +151,11 @@ end
 ---@param self grain.Compiled
 ---@return function
 function meta.source(self)
-   return self[STATE].fn
+   return state_of(self).fn
 end
 
 function meta.__tostring(self)
-   local plan = self[STATE].plans[1]
+   local plan = state_of(self).plans[1]
    return plan and plans.explain(plan.program):sub(1, -2)
       or "a compiled function with no plan yet; call it first"
 end

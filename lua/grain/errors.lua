@@ -99,8 +99,19 @@ function errors.describe(value)
    elseif kind == "nil" or kind == "number" or kind == "boolean" then
       return tostring(value)
    end
-   local name = type(meta) == "table" and rawget(meta, "__name") or kind
+   local name = type(meta) == "table" and rawget(meta, "__name")
+   name = type(name) == "string" and name or kind
    return (name:find("^[AEIOUaeio]") and "an " or "a ") .. name
+end
+
+--- Raises for a table that has the metatable of one of grain's objects, but not its hidden state.
+---@param value table
+---@return any
+function errors.imitation(value)
+   errors.raise(
+      "this table only looks like %s; copying a table does not copy the object",
+      errors.describe(value)
+   )
 end
 
 return errors

@@ -19,10 +19,15 @@ local CHAIN = members.CHAIN
 ---@overload fun(...): any
 local Chain = class("Chain")
 
+local CLASS = check.rule("a class of chain", function(value)
+   return value == Chain or (type(value) == "table" and rawget(value, "super"))
+end)()
+
 --- A new class that inherits from this one.
 ---@param name string
 ---@return any
 function Chain:extend(name)
+   check.argument("extend", "self", self, CLASS)
    return class(check.argument("extend", "name", name, check.string()), self)
 end
 
@@ -64,6 +69,18 @@ end
 ---@return fun(): string?, grain.Tensor
 function Chain:named_buffers()
    return by_name(members.tensors(check.argument("named_buffers", "self", self, CHAIN), "buffer"))
+end
+
+--- A list of the buffers.
+---@return grain.Tensor[]
+function Chain:buffers()
+   return (members.tensors(check.argument("buffers", "self", self, CHAIN), "buffer"))
+end
+
+--- Iterates over names and chains: this one, named "", and then each inside it at any depth, once.
+---@return fun(): string?, grain.Chain
+function Chain:named_chains()
+   return by_name(members.chains(check.argument("named_chains", "self", self, CHAIN)))
 end
 
 ---@return grain.Chain self

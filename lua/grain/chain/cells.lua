@@ -70,6 +70,7 @@ end
 --- the first and zeroes the second.
 ---@return grain.Chain self
 function Cell:reset_parameters()
+   members.check_self("reset_parameters", self, Cell)
    local options, inputs, hidden = self.options, self.weight_ih:size(1), self.weight_hh:size(1)
    local function fill(parameter, gate, how, fan_in)
       local part = ops.narrow(ops.detach(parameter), -1, (gate - 1) * hidden + 1, hidden)

@@ -4,6 +4,7 @@ local Chain = require("grain.chain.base").Chain
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
+local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local weights = require "grain.chain.weights"
 
@@ -71,6 +72,7 @@ end
 --- As in PyTorch, the fans come from the weight's axes, whether or not the layer is transposed.
 ---@return grain.Chain self
 function Conv:reset_parameters()
+   members.check_self("reset_parameters", self, Conv)
    local count = self.weight:numel()
    return weights.reset(self, count / self.weight:size(1), count / self.weight:size(2))
 end

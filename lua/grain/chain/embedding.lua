@@ -31,6 +31,7 @@ end
 
 ---@return grain.Chain self
 function Embedding:reset_parameters()
+   members.check_self("reset_parameters", self, Embedding)
    local padding = self.options.padding_index
    initializer.apply(self.weight_init, self.weight, self.weight:size(1), self.weight:size(2))
    if padding then

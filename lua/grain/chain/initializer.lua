@@ -37,24 +37,29 @@ local TAKES_FANS = {
    lecun_normal = true,
 }
 
+---@param value any
+---@return any
+local function is_initializer(value)
+   local name = names[value] or value
+   return name ~= "constant" and (by_name[name] or NUMBER.test(value) or check.is_callable(value))
+end
+
+---@param value any
+---@return string?
+local function explain(value)
+   local name = names[value] or value
+   if name == "constant" then
+      return "the number itself for a constant"
+   elseif type(name) == "string" then
+      return ("%s (did you mean '%s'?)"):format(WHAT, native.nearest(name, check.names(by_name)))
+   end
+end
+
 --- The rule for an option that is an initializer.
 ---@param default? grain.Initializer
 ---@return grain.Rule
 function initializer.rule(default)
-   local rule = { what = WHAT, default = default }
-   -- A refusal is worded after the test, so the test can leave a hint in `what`.
-   function rule.test(value)
-      local name = names[value] or value
-      rule.what = WHAT
-      if name == "constant" then
-         rule.what = "the number itself for a constant"
-      elseif type(name) == "string" and not by_name[name] then
-         rule.what = ("%s (did you mean '%s'?)"):format(WHAT, native.nearest(name, check.names(by_name)))
-      else
-         return by_name[name] or NUMBER.test(value) or check.is_callable(value)
-      end
-   end
-   return rule
+   return { what = WHAT, test = is_initializer, explain = explain, default = default }
 end
 
 ---@param fn function

@@ -2,6 +2,7 @@
 
 local Chain = require("grain.chain.base").Chain
 local check = require "grain.check"
+local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local weights = require "grain.chain.weights"
 
@@ -20,6 +21,7 @@ end
 
 ---@return grain.Chain self
 function Linear:reset_parameters()
+   members.check_self("reset_parameters", self, Linear)
    return weights.reset(self, self.weight:size(1), self.weight:size(2))
 end
 

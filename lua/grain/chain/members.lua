@@ -70,10 +70,25 @@ end
 --- The rule for an argument that must be a chain.
 members.CHAIN = check.rule("a chain", members.is_chain)()
 
+--- Raises unless the `self` of the method `who` is of this class, or of one that extends it.
+---@param who string
+---@param self any
+---@param class table
+function members.check_self(who, self, class)
+   local own = all_chains[self] and getmetatable(self).class
+   while own and own ~= class do
+      own = rawget(own, "super")
+   end
+   if not own then
+      local wanted = errors.describe(class):gsub(" class$", "")
+      errors.raise("%s: 'self' must be %s, not %s", who, wanted, errors.describe(self))
+   end
+end
+
 ---@param chain grain.Chain
 ---@return grain.ChainState
 function members.state(chain)
-   return rawget(chain, STATE)
+   return rawget(chain, STATE) or errors.imitation(chain)
 end
 
 ---@return table[]

@@ -29,6 +29,7 @@ local Norm = Chain:extend("Norm")
 --- Also forgets the running statistics.
 ---@return grain.Chain self
 function Norm:reset_parameters()
+   members.check_self("reset_parameters", self, Norm)
    for name, reset in entries(FIRST_VALUES) do
       if self[name] then
          reset(self[name])

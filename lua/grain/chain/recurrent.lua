@@ -6,7 +6,8 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local ops = require "grain.ops"
 
-local OPTIONS = { layers = check.count(1), bidirectional = check.boolean(false), dropout = check.fraction(0) }
+local OPTIONS =
+   { layers = check.layers(1), bidirectional = check.boolean(false), dropout = check.fraction(0) }
 local CALL = { lengths = check.any() }
 
 --- `cells[i]` runs layer i forwards, and `reverse_cells[i]` backwards.

@@ -2,6 +2,7 @@
 
 local Stored = require "grain.stored"
 local check = require "grain.check"
+local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
@@ -87,7 +88,9 @@ local function maker(state, place, order, count, seat)
       end
       if options.transform and current then
          batch = { options.transform(unpack(batch)) }
-         check.argument("loader", "the first result of transform", batch[1], check.any())
+         for i = 1, math.max(table.maxn(batch), 1) do
+            check.argument("loader", ("result %d of transform"):format(i), batch[i], check.any())
+         end
       end
       return (send(state, batch))
    end
@@ -206,12 +209,13 @@ end
 meta.__state = {}
 
 function meta.__state.get(self)
-   local state = states[self]
+   local state = states[self] or errors.imitation(self)
    return check.merge(settings_of(state), { place = state.place and check.merge(state.place) })
 end
 
 function meta.__state.prepare(self, content)
-   local state, stored, place = states[self], Stored.open(content, "a loader", "batch_size"), nil
+   local state = states[self] or errors.imitation(self)
+   local stored, place = Stored.open(content, "a loader", "batch_size"), nil
    stored:expect(settings_of(state))
    if stored:has("place") then
       local part = stored:part("place")

@@ -2,6 +2,7 @@
 -- op's schema.
 
 local C = require "grain.ffi.library"
+local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local ffi = require "ffi"
@@ -25,6 +26,8 @@ end
 
 local Tensor, state, result = handles.Tensor, handles.state, handles.result
 local MOST_ARGS = C.GRB_MOST_ARGS
+--- For a table that has only the metatable of a tensor.
+local NO_ID = -1
 
 ---@type any, any
 local args, values = ffi.new("grb_arg[?]", MOST_ARGS), ffi.new("double[64]")
@@ -51,15 +54,16 @@ local function put_list(arg, list)
    for i = 1, count do
       local item = list[i]
       if of_tensors and getmetatable(item) == Tensor then
-         values[used + i - 1] = item._id
+         values[used + i - 1] = item._id or NO_ID
       elseif not of_tensors and type(item) == "number" then
          values[used + i - 1] = item
       else
          return "a list holding " .. errors.describe(item)
       end
    end
-   if type((next(list, count > 0 and count or nil))) == "string" then
-      return "a table with named fields"
+   local further = next(list, count > 0 and count or nil)
+   if further ~= nil and not check.is_list(list) then
+      return type(further) == "number" and "a list with gaps" or "a table with named fields"
    end
    arg.kind, arg.first, arg.count = of_tensors and C.GR_ARG_TENSORS or C.GR_ARG_NUMBERS, used, count
    used = used + count
@@ -72,7 +76,7 @@ local function put(index, value, name)
    local arg, kind = args[index], type(value)
    arg.name = name
    if getmetatable(value) == Tensor then
-      arg.kind, arg.number = C.GR_ARG_TENSOR, value._id
+      arg.kind, arg.number = C.GR_ARG_TENSOR, value._id or NO_ID
    elseif kind == "number" then
       arg.kind, arg.number = C.GR_ARG_NUMBER, value
    elseif kind == "nil" then
@@ -150,7 +154,7 @@ local function recover(name, in_place, ...)
    handles.collect()
    local count = put_all(...)
    count = handles.check(C.grb_invoke(state, invoke.descriptors[name], in_place, args, count, values))
-   return unpack(handles.results(count), 1, count)
+   return check.results(name, handles.results(count), count)
 end
 
 ---@param name string
@@ -172,7 +176,7 @@ local function wrap(name, op, in_place)
       elseif count < 0 then
          return recover(name, in_place, ...)
       end
-      return unpack(handles.results(count), 1, count)
+      return check.results(name, handles.results(count), count)
    end
    return run
 end

@@ -4,6 +4,7 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local grain = require "grain"
 local initializer = require "grain.chain.initializer"
+local members = require "grain.chain.members"
 
 local chain = grain.chain
 
@@ -76,7 +77,7 @@ local OPTIONS = {
    n_positions = check.count(1024),
    n_embd = check.count(768),
    n_inner = check.count(),
-   n_layer = check.count(12),
+   n_layer = check.layers(12),
    n_head = check.count(12),
    embd_pdrop = check.fraction(0.1),
    attn_pdrop = check.fraction(0.1),
@@ -123,6 +124,7 @@ end
 ---@param capacity? integer all the model's positions by default
 ---@return table
 function GPT2:new_cache(batch, capacity)
+   members.check_self("new_cache", self, GPT2)
    local config, weight = self.config, self.wte.weight
    batch = check.argument("new_cache", "batch", batch, check.count())
    capacity = check.argument("new_cache", "capacity", capacity, check.count(config.n_positions))

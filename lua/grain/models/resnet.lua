@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local grain = require "grain"
 local initializer = require "grain.chain.initializer"
+local members = require "grain.chain.members"
 
 local chain = grain.chain
 
@@ -111,6 +112,7 @@ end
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function ResNet:features(x)
+   members.check_self("features", self, ResNet)
    x = self.maxpool(self.bn1(self.conv1(x)):relu())
    x = self.layer3(self.layer2(self.layer1(x)))
    return grain.global_avg_pool(self.layer4 and self.layer4(x) or x)

@@ -239,7 +239,7 @@ function Executor:backward(heads)
 end
 
 executor.EXECUTOR = check.rule("an executor", function(value)
-   return getmetatable(value) == meta
+   return getmetatable(value) == meta and rawget(value, STATE)
 end)()
 
 -- Binding --------------------------------------------------------------------------------------

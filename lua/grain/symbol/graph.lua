@@ -3,6 +3,7 @@
 -- Automatic names are given here, by a node's place in the program, so they depend on its structure
 -- alone. Nothing recurses over the graph.
 
+local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local symbols = require "grain.ffi.symbols"
@@ -89,7 +90,7 @@ function graph.map(args, test, replace, order)
       local value = args[name]
       if test(value) then
          value = replace(value)
-      elseif type(value) == "table" and not getmetatable(value) then
+      elseif check.is_plain(value) then
          local list = {}
          for index, item in entries(value) do
             list[index] = test(item) and replace(item) or item
