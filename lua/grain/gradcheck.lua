@@ -12,6 +12,10 @@ local ops = require "grain.ops"
 local is_tensor = handles.is_tensor
 
 local MISMATCH = "for element %s of %s, backward gives %.6g but differences give %.6g (output element %d)"
+local MOST_INPUTS = 250
+local INPUTS = check.rule(("a list of at most %d arguments"):format(MOST_INPUTS), function(value)
+   return check.is_plain(value) and table.maxn(value) <= MOST_INPUTS
+end)()
 local OPTIONS = { eps = check.positive(1e-6), atol = check.nonnegative(1e-5), rtol = check.nonnegative(1e-3) }
 
 ---@param value any
@@ -118,7 +122,7 @@ end
 ---@return true
 local function gradcheck(fn, inputs, options)
    check.argument("gradcheck", "fn", fn, check.callable())
-   check.argument("gradcheck", "inputs", inputs, check.table())
+   check.argument("gradcheck", "inputs", inputs, INPUTS)
    local given = check.options("gradcheck", options, OPTIONS)
    local subject, arguments, variables, names = in_float64(fn, inputs)
    if #variables == 0 then

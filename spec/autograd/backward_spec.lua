@@ -107,6 +107,7 @@ describe("gradcheck", function()
          return a * b:detach()
       end
       assert.raises("of input 3", grain.gradcheck, wrong_in_last, { grain.ones(1), nil, grain.ones(1) })
+      assert.raises("a list of at most 250", grain.gradcheck, wrong_in_last, { [2 ^ 30] = 1 })
    end)
 
    it("passes a right gradient, and names the worst element of a wrong one", function()

@@ -128,6 +128,7 @@ describe("Sequential", function()
          { grain.relu, head = grain.relu }
       )
       assert.raises("'layers' must be a table, not a Linear", new, chain.Linear(1, 1))
+      assert.raises("append: 'self' must be a Sequential", new.append, chain.Linear(1, 1), grain.relu)
    end)
 end)
 

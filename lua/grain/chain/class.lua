@@ -7,7 +7,7 @@ local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
 local transposed = require "grain.chain.transposed"
 
-local STATE = members.STATE
+local state_of = members.state
 
 --- Not a tail call, and `self` is used after it, so that an error can find the chain on the stack.
 ---@param self grain.Chain
@@ -41,7 +41,7 @@ local function call(self, ...)
    if members.watcher then
       members.watcher.called(self)
    end
-   local hooks = rawget(self, STATE).hooks
+   local hooks = state_of(self).hooks
    if hooks then
       return finish(self, run_hooks(self, hooks, (...), self:forward(...)))
    end
@@ -77,7 +77,7 @@ local function assign(self, key, value)
    if members.watcher then
       members.watcher.assigned(self, key, value)
    end
-   local state, who = rawget(self, STATE), getmetatable(self).__name
+   local state, who = state_of(self), getmetatable(self).__name
    if key == "training" then
       members.set_mode(self, check.argument(who, "training", value, check.boolean()))
       return
@@ -116,7 +116,7 @@ return function(name, parent)
    meta.class = class
 
    function meta.__index(self, key)
-      local state = rawget(self, STATE)
+      local state = state_of(self)
       local value = state.fields[key]
       if value ~= nil then
          return state.transposed and state.transposed[key] and transposed.view(value) or value

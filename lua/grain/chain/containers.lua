@@ -24,6 +24,7 @@ end
 ---@param layer grain.Chain|function
 ---@return grain.Sequential self
 function Sequential:append(layer)
+   members.check_self("append", self, Sequential)
    local position = 1
    while self[position] do
       position = position + 1
