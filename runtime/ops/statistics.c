@@ -86,7 +86,8 @@ static gr_tensor *wide_norm(gr_tensor *x, gr_ints axes, double p, bool keepdim) 
     if (isnan(p)) return gr_fail("'p' must not be NaN");
     if (p == 2) return flat_power(sum_of_squares(x, axes, keepdim), 0.5);
     if (p == 1) return gr_sum(gr_abs(x), axes, keepdim);
-    if (p == 0) return gr_sum(gr_abs(gr_sign(x)), axes, keepdim);
+    if (p == 0)
+        return gr_sum(gr_where(gr_ne(x, x), gr_number(1), gr_abs(gr_sign(x))), axes, keepdim);
     if (isinf(p))
         return gr_apply(p > 0 ? &gr_op_max : &gr_op_min,
                         &(gr_reduce_attrs){axes, keepdim, .ties_share = true},
