@@ -144,6 +144,10 @@ function grain.parameter(x) end
 ---@overload fun(...): grain.Tensor|any, any
 local Chain = {}
 
+--- A list of the buffers.
+---@return grain.Tensor[]
+function Chain:buffers() end
+
 --- A copy with parameters and buffers of its own, tied as these are.
 ---@return grain.Chain
 function Chain:clone() end
@@ -198,6 +202,10 @@ function Chain:load(path, options) end
 --- Iterates over names and buffers, in the order of assignment.
 ---@return fun(): string?, grain.Tensor
 function Chain:named_buffers() end
+
+--- Iterates over names and chains: this one, named "", and then each inside it at any depth, once.
+---@return fun(): string?, grain.Chain
+function Chain:named_chains() end
 
 --- Iterates over names, such as "fc1.weight", and parameters, in the order of assignment.
 ---@return fun(): string?, grain.Tensor
@@ -636,7 +644,7 @@ function grain.chain.Flatten(first_axis, last_axis, options) end
 ---@field dropout? number # a number from 0 to 1; default 0
 ---@field gate_activation? "tanh"|"sigmoid"|"relu"|"hard_sigmoid"|"identity" # default "sigmoid"
 ---@field init? any # a function, a number or a name in grain.init
----@field layers? integer # a whole number of at least 1; default 1
+---@field layers? integer # a whole number from 1 to 10000; default 1
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
 --- A gated recurrent unit, run over whole sequences.
@@ -749,7 +757,7 @@ function grain.chain.InstanceNorm3d(channels, options) end
 ---@field forget_bias_init? any # a function, a number or a name in grain.init
 ---@field gate_activation? "tanh"|"sigmoid"|"relu"|"hard_sigmoid"|"identity" # default "sigmoid"
 ---@field init? any # a function, a number or a name in grain.init
----@field layers? integer # a whole number of at least 1; default 1
+---@field layers? integer # a whole number from 1 to 10000; default 1
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
 --- A long short-term memory, run over whole sequences.
@@ -914,7 +922,7 @@ function grain.chain.RMSNorm(shape, options) end
 ---@field bidirectional? boolean # default false
 ---@field dropout? number # a number from 0 to 1; default 0
 ---@field init? any # a function, a number or a name in grain.init
----@field layers? integer # a whole number of at least 1; default 1
+---@field layers? integer # a whole number from 1 to 10000; default 1
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
 --- An Elman network, run over whole sequences.
@@ -2564,7 +2572,7 @@ grain.models = {}
 ---@field n_embd? integer # a whole number of at least 1; default 768
 ---@field n_head? integer # a whole number of at least 1; default 12
 ---@field n_inner? integer # a whole number of at least 1
----@field n_layer? integer # a whole number of at least 1; default 12
+---@field n_layer? integer # a whole number from 1 to 10000; default 12
 ---@field n_positions? integer # a whole number of at least 1; default 1024
 ---@field resid_pdrop? number # a number from 0 to 1; default 0.1
 ---@field vocab_size? integer # a whole number of at least 1; default 50257

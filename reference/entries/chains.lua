@@ -186,6 +186,8 @@ return {
             "for name in chain.BatchNorm(3):named_buffers() do print(name) end",
             text = "Iterates over names and buffers, in the order of assignment.",
          },
+         buffers = "#chain.BatchNorm(3):buffers()",
+         named_chains = "for name, layer in net:named_chains() do print(name, #layer:parameters()) end",
          zero_grad = { "model:zero_grad();", text = "Forgets the gradients of its parameters." },
          reset_parameters = "net:reset_parameters();",
          flat_parameters = "model:flat_parameters()",

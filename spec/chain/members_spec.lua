@@ -55,6 +55,13 @@ describe("a chain's members", function()
       assert.raises("parameter: 'x' must be a tensor, not a table", grain.parameter, { 1 })
    end)
 
+   it("include the buffers as a list, and the chains by name", function()
+      local inner = Linear(1, 1)
+      local model = holder("a", holder("b", inner), "again", inner, "mean", grain.buffer(grain.ones(1)))
+      assert.same({ 1, true }, { #model:buffers(), model:buffers()[1] == model.mean })
+      assert.equal(" a a.b", names(model, "named_chains"))
+   end)
+
    it("appear once when held twice, and a cycle is not followed", function()
       local layer = Linear(1, 1)
       local model = holder("a", layer, "b", layer, "list", {})

@@ -135,6 +135,18 @@ describe("an optimizer", function()
       assert.equal("Adadelta(eps = 1e-06, lr = 1, rho = 0.9, weight_decay = 0)", text)
    end)
 
+   it("shares no list with its caller, and is not what a copy of its table is", function()
+      local opt, betas = optim.Adam(chain.Linear(1, 1)), { 0.5, 0.6 }
+      opt.betas = betas
+      betas[1], opt.betas[2] = 0, 0
+      assert.same({ 0.5, 0.6 }, opt.betas)
+      for _, object in ipairs({ opt, optim.StepLR(opt, 1) }) do
+         local copy = setmetatable({}, getmetatable(object))
+         assert.raises("this table only looks like", tostring, copy)
+         assert.raises("this table only looks like", grain.serialize, copy)
+      end
+   end)
+
    it("explains bad input", function()
       local model = chain.Linear(2, 2)
       assert.raises(

@@ -38,6 +38,19 @@ optimizer.OPTIMIZER = check.rule("an optimizer", function(value)
    return states[value]
 end)()
 
+---@param opt grain.Optimizer
+---@return grain.OptimizerState
+local function state_of(opt)
+   return states[opt] or errors.imitation(opt)
+end
+
+--- A list is copied on its way in and out, since changing one in place would not reach the step.
+---@param option any
+---@return any
+local function copy_of(option)
+   return check.is_plain(option) and check.merge(option) or option
+end
+
 local text_of = Stored.text_of
 
 --- As in "SGD(lr = 0.1, momentum = 0)".
@@ -154,11 +167,11 @@ end
 local SAVING = {}
 
 function SAVING.get(self)
-   return (require("grain.optim.persist").pack(states[self]))
+   return (require("grain.optim.persist").pack(state_of(self)))
 end
 
 function SAVING.prepare(self, content)
-   local state = states[self]
+   local state = state_of(self)
    local saved = require("grain.optim.persist").unpack(state, content)
    local set_options = prepare_options(state, saved.options, saved.overrides, saved.lr_scales)
    return function()
@@ -304,7 +317,7 @@ function optimizer.define(kind)
       if kind.options[name] then
          plans.forbid("read an optimizer's options")
       end
-      return methods[name] or states[self].options[name]
+      return methods[name] or copy_of(state_of(self).options[name])
    end
 
    function meta.__newindex(self, name, value)
@@ -314,11 +327,12 @@ function optimizer.define(kind)
          errors.raise("%s: '%s' cannot be nil", kind.name, name)
       end
       check.argument(kind.name, name, value, kind.options[name])
-      configure(states[self], check.merge(states[self].options, { [name] = value }))
+      local state = state_of(self)
+      configure(state, check.merge(state.options, { [name] = copy_of(value) }))
    end
 
    function meta.__tostring(self)
-      return optimizer.describe(kind.name, states[self].options)
+      return optimizer.describe(kind.name, state_of(self).options)
    end
 
    return function(params, options)

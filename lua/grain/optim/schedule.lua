@@ -40,6 +40,12 @@ function schedule.state(value)
    return states[value]
 end
 
+---@param self grain.Schedule
+---@return grain.ScheduleState
+local function state_of(self)
+   return states[self] or errors.imitation(self)
+end
+
 --- Sets each learning rate to `rule(rate, slot)`; `optimizer.get` describes the slots.
 ---@param state grain.ScheduleState
 ---@param rule fun(rate: number, slot: integer): number
@@ -107,7 +113,7 @@ end
 local SAVING = {}
 
 function SAVING.get(self)
-   local state, memory, options = states[self], {}, {}
+   local state, memory, options = state_of(self), {}, {}
    for _, name in ipairs(memories_of(state)) do
       local value = state[name]
       memory[name] = type(value) == "table" and table.move(value, 0, #value, 1, {}) or value
@@ -119,7 +125,7 @@ function SAVING.get(self)
 end
 
 function SAVING.prepare(self, content)
-   local state, stored = states[self], Stored.open(content, "a schedule", "count")
+   local state, stored = state_of(self), Stored.open(content, "a schedule", "count")
    stored:expect({ kind = state.kind.name })
    stored:options("options", state.kind.options):expect(state.options)
    local memory, loaded = stored:part("memory"), check.merge(state)
@@ -150,7 +156,7 @@ function schedule.define(kind)
    end
 
    function meta.__tostring(self)
-      return optimizer.describe(kind.name, states[self].options)
+      return optimizer.describe(kind.name, state_of(self).options)
    end
 
    return function(opt, ...)
