@@ -12,19 +12,18 @@ end)
 ---@param name string
 ---@param step function
 ---@param states string[]
----@param amsgrad? grain.Rule
+---@param more table<string, grain.Rule> further options
 ---@return function
-local function define(name, step, states, amsgrad)
+local function define(name, step, states, more)
    local decoupled = name == "AdamW"
    return optimizer.define({
       name = name,
-      options = {
+      options = check.merge(more, {
          lr = check.nonnegative(name == "Adamax" and 2e-3 or 1e-3),
          betas = betas({ 0.9, 0.999 }),
          eps = check.nonnegative(1e-8),
          weight_decay = check.nonnegative(decoupled and 1e-2 or 0),
-         amsgrad = amsgrad,
-      },
+      }),
       states = states,
       step = step,
       settings = function(o)
@@ -35,11 +34,12 @@ local function define(name, step, states, amsgrad)
 end
 
 ---@param chosen boolean
----@return grain.Rule
+---@return table<string, grain.Rule>
 local function always(chosen)
-   return check.rule("true or false, chosen once for the whole optimizer", function(value)
+   local rule = check.rule("true or false, chosen once for the whole optimizer", function(value)
       return value == chosen
-   end)(false)
+   end)
+   return { amsgrad = rule(false) }
 end
 
 --- AMSGrad keeps a third tensor for each parameter, so it is a kind of its own under the same name.
@@ -56,5 +56,5 @@ end
 return {
    Adam = define_both("Adam"),
    AdamW = define_both("AdamW"),
-   Adamax = define("Adamax", ops.adamax_step, { "exp_avg", "exp_inf" }),
+   Adamax = define("Adamax", ops.adamax_step, { "exp_avg", "exp_inf" }, {}),
 }
