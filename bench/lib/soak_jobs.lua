@@ -82,10 +82,11 @@ function Learner.new(kind, width)
 end
 
 ---@param count? integer
+---@param length? integer
 ---@return grain.Tensor, grain.Tensor
-function Learner:batch(count)
+function Learner:batch(count, length)
    count = count or random(2, 24)
-   return self.kind.draw(count, random(6, 16)), grain.randint(0, CLASSES, { count })
+   return self.kind.draw(count, length or random(6, 16)), grain.randint(0, CLASSES, { count })
 end
 
 --- These live for the whole run.
@@ -107,10 +108,12 @@ local function train_eagerly()
    grain.autocast("bfloat16", learner.step, learner:batch())
 end
 
---- A new shape is traced, and pushes out an old plan.
+--- Every shape is traced, since a learner meets more of them than it keeps plans for. They come in a
+--- cycle, so that what a veteran holds does not wander.
 local function train_compiled()
    local learner = some_learner()
-   local x, y = learner:batch()
+   learner.turn = (learner.turn or random(9)) % 9 + 1
+   local x, y = learner:batch(1 + learner.turn, 6)
    for _ = 1, 4 do
       learner.compiled(x, y):item()
    end
@@ -176,7 +179,7 @@ local function fail(folder)
    local damaged = grain.serialize(learner.model):sub(1, -100)
    assert(not pcall(learner.step, x, y + CLASSES))
    assert(not pcall(grain.compile(learner.step), x, y + CLASSES))
-   assert(not pcall(learner.model, grain.ones(2, 3, 5, 7, 2)))
+   assert(not pcall(learner.model, -grain.ones(2, 5)))
    assert(not pcall(grain.deserialize, damaged, { into = learner.model }))
    assert(not pcall(grain.save, { x, print }, folder .. "/refused.h5"))
    assert(not pcall(symbol.from_json, '{"nodes": [1]}'))

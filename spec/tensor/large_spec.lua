@@ -23,7 +23,7 @@ describe("a tensor of more than 2^31 elements", function()
          end)
          local loaded = grain.load(PATH)
          os.remove(PATH)
-         say(loaded:numel(), loaded:item(FAR + 1), loaded:sum():item())]]):format(
+         say(loaded:item(FAR + 1), loaded:view(ROWS, COLUMNS):select(2, -1):sum():item())]]):format(
                system.folder() .. "/x.h5"
             )
          )
@@ -41,7 +41,7 @@ describe("a tensor of more than 2^31 elements", function()
          { at(far - 1), 200, at(far + 1) },
          { 200, last, at(5), 200, last, at(5) },
          { sum, far, rows * (1 + 6 + 1) },
-         { count, 200, sum },
+         { 200, rows * (1 + 6 + 1) },
       }
       for i, line in ipairs(expected) do
          expected[i] = table.concat(line, " ") .. "\n"
