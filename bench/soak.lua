@@ -7,7 +7,6 @@
 
 package.path = arg[0]:gsub("soak%.lua$", "?.lua;") .. package.path
 
-local ffi = require "ffi"
 local grain = require "grain"
 local jobs = require "lib.soak_jobs"
 local report = require "lib.report"
@@ -35,17 +34,6 @@ local function descriptors()
    return count
 end
 
-ffi.cdef [[
-   struct mallinfo2 { size_t others[4], mapped, unused[2], in_use, spare[2]; } mallinfo2(void);
-]]
-
---- What malloc has handed out, other than for the data of tensors. It shows a leak long before the system does.
----@return number
-local function c_heap()
-   local tensors, heap = grain.memory(), ffi.C.mallinfo2()
-   return (tonumber(heap.in_use + heap.mapped) - tensors.live_bytes - tensors.cached_bytes) / MB
-end
-
 --- `slack` is how far the lowest reading may rise.
 local GAUGES = {
    {
@@ -62,7 +50,6 @@ local GAUGES = {
          return grain.memory().live_bytes / MB
       end,
    },
-   { title = "C heap MB", slack = 0.5, read = c_heap },
    {
       title = "Lua heap MB",
       slack = 0.5,

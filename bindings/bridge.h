@@ -82,6 +82,8 @@ double grb_first_element(grb_state *state, double id);
 int grb_overlaps_itself(grb_state *state, double id);
 int grb_from_values(grb_state *state, const double *values, const double *shape, int rank,
                     const char *dtype);
+/* A tensor that has a shape and a dtype but no data. */
+int grb_placeholder(grb_state *state, const double *shape, int rank, const char *dtype);
 int grb_read(grb_state *state, double id, double *values, double count);
 /* Gives a leaf the data of another tensor, and converts its gradient to match. */
 int grb_replace_data(grb_state *state, double id, double source);

@@ -9,7 +9,6 @@
 
 #include "runtime/core/error.h"
 #include "runtime/io/download.h"
-#include "runtime/io/replace.h"
 
 gr_download *grb_download_begin(const char *url, const char *token, int patience, const char *path,
                                 const char *checksum, const char *digest) {
@@ -28,19 +27,6 @@ bool grb_download_advance(gr_download *download, grb_response *response) {
 
 int grb_download_end(gr_download *download) {
     gr_download_end(download);
-    return gr_failed() ? -1 : 0;
-}
-
-int grb_write_note(const char *path, const char *text) {
-    gr_replacement note;
-    gr_make_folders(path);
-    if (gr_replace_begin(&note, path)) {
-        FILE *file = fopen(note.draft, "wbe");
-        if (!file || fputs(text, file) < 0) gr_fail("%s", strerror(errno));
-        if (file && fclose(file) != 0) gr_fail("%s", strerror(errno));
-        gr_replace_end(&note);
-    }
-    gr_error_context("could not write %s", path);
     return gr_failed() ? -1 : 0;
 }
 

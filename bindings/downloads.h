@@ -21,10 +21,8 @@ gr_download *grb_download_begin(const char *url, const char *token, int patience
 bool grb_download_advance(gr_download *download, grb_response *response);
 int grb_download_end(gr_download *download);
 
-/* These two create the folders that `path` lies in. */
-int grb_write_note(const char *path, const char *text);
 /* Makes `path` a symbolic link, written as `link`, to `file`; or failing that, moves `file` there.
- */
+ * It creates the folders that `path` lies in. */
 int grb_link(const char *path, const char *link, const char *file);
 
 #pragma GCC visibility pop

@@ -45,8 +45,8 @@ int grb_h5_verify(gr_h5_object *object);
 int grb_h5_add_group(gr_h5_object *parent, const char *name, grb_h5_reply *reply);
 int grb_h5_add_tensor(grb_state *state, gr_h5_object *parent, const char *name, double id,
                       grb_h5_reply *reply);
-/* `count` strings of `width` bytes each, or one as a scalar for -1; plain bytes for a width of 0.
- */
+/* `count` strings of `width` bytes each, or one as a scalar for -1. Plain bytes for a width
+ * of 0. */
 int grb_h5_add_texts(gr_h5_object *parent, const char *name, const char *bytes, double count,
                      double width, grb_h5_reply *reply);
 int grb_h5_add_link(gr_h5_object *parent, const char *name, const char *existing_path);

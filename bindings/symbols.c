@@ -1,4 +1,4 @@
-/* Schemas, data-less tensors and JSON, for grain.symbol. */
+/* What grain.symbol asks about ops and tensors, and its documents. */
 #include "bindings/symbols.h"
 
 #include <stdlib.h>
@@ -6,7 +6,6 @@
 #include "bindings/handles.h"
 #include "runtime/autograd/node.h"
 #include "runtime/core/generator.h"
-#include "runtime/core/layout.h"
 #include "runtime/graph/document.h"
 #include "runtime/graph/model.h"
 #include "runtime/ops/invoke.h"
@@ -23,16 +22,6 @@ int grb_check_call(grb_state *state, const gr_op *op, const grb_arg *args, int c
                    const double *values) {
     gr_op idle = gr_dry_op(op);
     return grb_invoke(state, &idle, false, args, count, values);
-}
-
-int grb_placeholder(grb_state *state, const double *sizes, int rank, const char *dtype_name) {
-    size_t mark = grb_begin(state);
-    gr_ints shape = {0};
-    gr_dtype dtype = GR_NO_DTYPE;
-    for (int i = 0; i < rank; i++) gr_ints_push(&shape, (int64_t)sizes[i]);
-    gr_arg name = {GR_ARG_TEXT, .text = dtype_name};
-    gr_store_attr(&(gr_param)GR_INPUT(dtype, DTYPE), &name, &dtype);
-    return grb_end(state, mark, GR_TENSORS(gr_empty(shape, dtype, GR_META)));
 }
 
 bool grb_is_leaf(grb_state *state, double id) { return gr_is_leaf(grb_tensor(state, id)); }

@@ -23,8 +23,6 @@ int grb_check_call(grb_state *state, const gr_op *op, const grb_arg *args, int c
 
 /* ---- Tensors ---- */
 
-/* A tensor that has a shape and a dtype but no data. */
-int grb_placeholder(grb_state *state, const double *shape, int rank, const char *dtype);
 bool grb_is_leaf(grb_state *state, double id);
 /* How often the tensor's memory has been written. */
 double grb_version(grb_state *state, double id);

@@ -10,6 +10,7 @@ static const char script[] =
     "local measure = ...\n"
     "local grain = require 'grain'\n"
     "local chain = grain.chain\n"
+    "grain.seed(1)\n"
     "local x, y = grain.linspace(-1, 1, 64):view(-1, 1), {}\n"
     "for i = 1, 64 do y[i] = { measure(x:item(i, 1)) } end\n"
     "local model = chain.Sequential({ chain.Linear(1, 16), grain.tanh, chain.Linear(16, 1) })\n"
@@ -55,7 +56,7 @@ static int learn_and_ask(lua_State *lua) {
 }
 
 int main(void) {
-    gr_seed(1); /* C and Lua share one runtime, so this seeds the script's weights */
+    gr_set_threads(1); /* C and Lua share one runtime, so this holds for the script too */
     lua_State *lua = luaL_newstate();
     if (!lua) return fprintf(stderr, "embed: out of memory\n"), 1;
     int status = lua_cpcall(lua, learn_and_ask, NULL);

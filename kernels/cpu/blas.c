@@ -1,5 +1,4 @@
-/* Matrix products where there is no tuned kernel: OpenBLAS for floats, and a plain loop for int64.
- */
+/* Matrix products that have no tuned kernel: OpenBLAS for floats, and a plain loop for int64. */
 #include "kernels/cpu/blas.h"
 
 #include <cblas.h>

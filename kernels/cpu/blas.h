@@ -1,5 +1,4 @@
-/* OpenBLAS, loaded at first use: linking it would cost every script its start-up and its threads.
- */
+/* OpenBLAS, loaded at first use: linking it would cost every script start-up time and threads. */
 #ifndef GRAIN_CPU_BLAS_H
 #define GRAIN_CPU_BLAS_H
 

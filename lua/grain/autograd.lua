@@ -13,7 +13,7 @@ local is_tensor = handles.is_tensor
 
 local autograd = {}
 
-local CALLABLE = check.callable()
+local CALLABLE, DEEPEST = check.callable(), 200
 
 --- Calls `fn(...)` with recording on or off.
 ---@param on boolean
@@ -57,14 +57,18 @@ end
 
 ---@param value any
 ---@param copies table<table, table>
+---@param depth integer
 ---@return any
-local function detach(value, copies)
+local function detach(value, copies, depth)
    if is_tensor(value) or invoke.is_symbol(value) then
       return ops.detach(value)
    elseif check.is_plain(value) and not copies[value] then
+      if depth > DEEPEST then
+         errors.raise("detach: the tables are nested more than %d deep", DEEPEST)
+      end
       copies[value] = {}
       for key, item in entries(value) do
-         copies[value][key] = detach(item, copies)
+         copies[value][key] = detach(item, copies, depth + 1)
       end
    end
    return copies[value] or value
@@ -75,7 +79,7 @@ end
 ---@param value T
 ---@return T
 function autograd.detach(value)
-   return (detach(value, {}))
+   return (detach(value, {}, 1))
 end
 
 local TENSORS = check.rule("a tensor or a list of tensors", function(value)
@@ -115,7 +119,7 @@ function autograd.grad(outputs, inputs, options)
          errors.raise("grad: the outputs do not depend on input %d; allow_unused = true gives nil for it", i)
       end
    end
-   return unpack(grads, 1, #xs)
+   return check.results("grad", grads, #xs)
 end
 
 return autograd

@@ -4,8 +4,7 @@ local check = require "grain.check"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
 
-local settings =
-   { instruction_set = native.instruction_set, threads = native.threads, threads_chosen = false }
+local settings = { instruction_set = native.instruction_set, threads = native.threads }
 
 --- Seeds every device, and so the loaders, and `math.random`.
 ---@param seed integer
@@ -17,7 +16,6 @@ end
 ---@param count integer
 function settings.set_threads(count)
    native.set_threads(check.argument("set_threads", "count", count, check.count()))
-   settings.threads_chosen = true
 end
 
 --- The bytes in tensors now, those kept for reuse, and the most ever in tensors.

@@ -4,7 +4,6 @@ local C = require "grain.ffi.library"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
-local settings = require "grain.settings"
 
 local state, id, check = handles.state, handles.id, handles.check
 
@@ -19,7 +18,7 @@ local is_open = comm.size == 1
 ---@param who string
 function comm.open(who)
    if not is_open then
-      check(C.grb_open_world(state, not settings.threads_chosen), who)
+      check(C.grb_open_world(state, not native.threads_chosen), who)
       is_open = true
    end
    handles.safe_point()

@@ -1,4 +1,4 @@
--- Requests over HTTP, and the few changes to files that a cache of downloads needs.
+-- Requests over HTTP, and the links that a cache of downloads needs.
 
 local C = require "grain.ffi.library"
 local errors = require "grain.errors"
@@ -67,14 +67,6 @@ function downloads.request(request, watch)
    local response = signals.deferring(perform, request, watch)
    signals.deliver(signals.pending())
    return response
-end
-
---- Replaces a small file whole.
----@param who string
----@param path string
----@param text string
-function downloads.write_note(who, path, text)
-   handles.check(C.grb_write_note(path, text), who)
 end
 
 --- Makes `path` a symbolic link, written as `link`, to `file`; or failing that, moves `file` there.

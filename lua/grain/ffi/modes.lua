@@ -22,6 +22,8 @@ local main = { grad = true, anomaly = false, autocast = false, scope = 0 }
 ---@type table<thread, table>
 local owned = setmetatable({}, { __mode = "k" })
 local turns = 0
+--- False only if no coroutine has any.
+local watching = false
 
 ---@return thread?
 local function running()
@@ -39,7 +41,7 @@ end
 --- The main coroutine's modes, overlaid by those of the ones that wait for this one, and then by its own.
 ---@return table<grain.Mode, any>
 local function in_force()
-   local co = next(owned) and running()
+   local co = watching and running()
    if not co then
       return main
    end
@@ -62,8 +64,8 @@ end
 
 --- Tells C.
 local function settle()
-   -- In this order, in case the collector takes an abandoned coroutine meanwhile.
-   handles.at_each_safe_point(next(owned) and settle)
+   watching = watching and next(owned) ~= nil
+   handles.at_each_safe_point(watching and settle or nil)
    local now = in_force()
    C.grb_set_modes(handles.state, now.grad, now.anomaly, DTYPES[now.autocast], now.scope)
 end
@@ -109,7 +111,7 @@ end
 function modes.try(name, value, fn, ...)
    local co, own = running(), main
    if co then
-      own, turns = owned[co] or { depth = 0 }, turns + 1
+      own, turns, watching = owned[co] or { depth = 0 }, turns + 1, true
       owned[co], own.depth, own.turn = own, own.depth + 1, turns
    end
    local previous = own[name]

@@ -6,7 +6,8 @@ local handles = require "grain.ffi.handles"
 
 local state, id, ids, check = handles.state, handles.id, handles.ids, handles.check
 
-local native = {}
+--- `threads_chosen` says whether the script has set the number of threads.
+local native = { threads_chosen = false }
 
 ---@param count number
 ---@return any
@@ -17,12 +18,7 @@ end
 ---@param list string[] which the caller keeps alive
 ---@return any
 local function strings(list)
-   ---@type any
-   local array = ffi.new("const char *[?]", #list)
-   for i, text in ipairs(list) do
-      array[i - 1] = text
-   end
-   return array
+   return ffi.new("const char *[?]", #list, list)
 end
 
 -- Tensors --------------------------------------------------------------------------------------
@@ -200,6 +196,7 @@ end
 function native.set_threads(count)
    C.gr_set_threads(math.min(count, 2 ^ 31 - 1))
    check(C.gr_failed() and -1 or 0)
+   native.threads_chosen = true
 end
 
 ---@param seed integer

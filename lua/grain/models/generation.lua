@@ -7,6 +7,10 @@ local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
 
+local MODEL = check.rule("a language model", function(value)
+   return members.is_chain(value) and value.config and value.new_cache
+end)()
+
 local PROMPT = check.rule("a vector of ids, or a batch of them, and not empty", function(value)
    return handles.is_tensor(value) and (value.ndim == 1 or value.ndim == 2) and value:numel() > 0
 end)()
@@ -77,7 +81,7 @@ end
 ---@param options? table max_new_tokens, temperature, top_k, top_p, eos_token_id, on_token
 ---@return grain.Tensor
 local function generate(model, prompt, options)
-   local config = check.argument("generate", "self", model, members.CHAIN).config
+   local config = check.argument("generate", "self", model, MODEL).config
    local length = check.argument("generate", "prompt", prompt, PROMPT):size(-1)
    local given =
       check.merge({ eos_token_id = config.eos_token_id }, check.options("generate", options, OPTIONS))

@@ -12,6 +12,7 @@ local downloads = require "grain.ffi.downloads"
 local errors = require "grain.errors"
 local json = require "grain.ffi.json"
 local paths = require "grain.paths"
+local tables = require "grain.ffi.tables"
 
 local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
 local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }
@@ -223,7 +224,7 @@ function hub.read(who, name, options, reader)
    source.commit = is_hash(known, 40) and (known == revision or not source.options.refresh) and known or nil
    local result = reader(source)
    if source.commit ~= known then -- only now, so that a failed refresh leaves the old version in use
-      downloads.write_note(who, ref, source.commit)
+      tables.write_bytes(who, ref, source.commit, true)
    end
    return result
 end

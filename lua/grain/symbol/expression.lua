@@ -33,7 +33,7 @@ local OUTPUTS = {}
 ---@param value any
 ---@return boolean
 local function is_symbol(value)
-   return getmetatable(value) == Symbol
+   return getmetatable(value) == Symbol and rawget(value, OUTPUTS) ~= nil
 end
 expression.is_symbol, invoke.is_symbol = is_symbol, is_symbol
 expression.SYMBOL = check.rule("a symbol", is_symbol)()
@@ -138,7 +138,7 @@ local RESULTS = {
 }
 
 --- A call returns no more than Lua's stack holds.
-expression.MOST_RESULTS = 7000
+expression.MOST_RESULTS = check.MOST_RESULTS
 
 --- Ties an op's mode to the executor's, unless the call turned it off or its chain is frozen.
 ---@param node grain.Node
