@@ -83,10 +83,11 @@ static void add_field(gr_npy_header *header, const char *name, const char *type,
     for (int i = 0; TYPES[i].code; i++)
         if (strcmp(TYPES[i].code, code) == 0) field.encoding = TYPES[i].encoding;
     field.encoding.big_endian = *type == '>';
+    bool is_gap = name && !*name;
+    if (is_gap && !GR_REQUIRE(*code == 'V', "its field of type '%.40s' has no name", type)) return;
     double bytes = 0;
-    if (field.encoding.dtype != GR_NO_DTYPE) bytes = gr_encoded_bytes(shape, field.encoding);
-    else if (name && !*name && *code == 'V')
-        bytes = (double)strtoull(code + 1, NULL, 10); /* a gap */
+    if (is_gap) bytes = (double)strtoull(code + 1, NULL, 10);
+    else if (field.encoding.dtype != GR_NO_DTYPE) bytes = gr_encoded_bytes(shape, field.encoding);
     else if (!header->foreign_type) header->foreign_type = type;
     if (!GR_REQUIRE(bytes + (double)field.offset < 0x1p53, "its records are too large")) return;
     header->element_bytes += field.bytes = (int64_t)bytes;

@@ -12,7 +12,7 @@
 
 /* ---- gzip ---- */
 
-enum { DEFLATE_BEST_RATIO = 1032, READ_BYTES = 1 << 24 };
+enum { READ_BYTES = 1 << 24 };
 
 static void check_stream(gzFile file) {
     int status;
@@ -37,7 +37,7 @@ bool gr_open_gzip(gr_source *source, const char *path) {
         return false;
     gzFile file = gzopen(path, "rbe");
     if (!GR_REQUIRE(file, "%s", strerror(errno))) return false;
-    int64_t most = status.st_size * (gzdirect(file) ? 1 : DEFLATE_BEST_RATIO);
+    int64_t most = status.st_size * (gzdirect(file) ? 1 : GR_DEFLATE_BEST_RATIO);
     *source = (gr_source){0, most, fetch_from_gzip, file};
     return true;
 }

@@ -18,6 +18,9 @@ void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x);
 
 /* ---- Reading ---- */
 
+/* The most that deflate shrinks data by, which bounds the size that a file may declare. */
+enum { GR_DEFLATE_BEST_RATIO = 1032 };
+
 /* Bytes of known length, read from first to last. */
 typedef struct gr_source {
     int64_t position, size;

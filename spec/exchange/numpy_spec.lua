@@ -61,6 +61,7 @@ describe("npy", function()
       assert.raises("at most 12 axes", load, header("'|u1'", ("1,"):rep(13)), "1")
       assert.raises('expected a size at "-1', load, header("'|u1'", "-1,"))
       assert.raises("expected a string", load, header("__import__('os')", ""))
+      assert.raises("type '|u1' has no name", load, header("[('a', '|u1'), ('', '|u1')]", "1,"), "12")
       assert.raises("lacks one of", load, "{'descr': '<f4'}")
       assert.raises("version 4.0", support.load, "\147NUMPY\4\0\0\0\0\0")
       assert.raises("the limit is 1048576", support.load, "\147NUMPY\2\0\255\255\255\127")
@@ -93,9 +94,18 @@ describe("npz", function()
          assert.raises("x.npy: it is damaged: CRC error", support.load, (bytes:gsub("AAAA", "AABA")))
       end)
 
+      it("is refused if a name has changed, in the directory or beside its member", function()
+         for at in bytes:gmatch("()x%.npy") do
+            local renamed = bytes:sub(1, at - 1) .. "y" .. bytes:sub(at + 1)
+            assert.raises("its directory disagrees with its members", support.load, renamed)
+         end
+      end)
+
       it("is refused if a member declares more than it can hold", function()
-         local size = bytes:find("PK\1\2", 1, true) + 24
-         local swollen = bytes:sub(1, size - 1) .. support.bytes(2 ^ 31, 4) .. bytes:sub(size + 4)
+         local swollen = bytes
+         for _, size in ipairs({ 23, bytes:find("PK\1\2", 1, true) + 24 }) do
+            swollen = swollen:sub(1, size - 1) .. support.bytes(2 ^ 31, 4) .. swollen:sub(size + 4)
+         end
          assert.raises("more than the archive can hold", support.load, swollen)
       end)
    end)

@@ -3,7 +3,7 @@
 
 #include "runtime/io/archive.h"
 
-enum { DEFLATE_BEST_RATIO = 1032, READ_BYTES = 1 << 20 };
+enum { READ_BYTES = 1 << 20 };
 
 static zip_t *open_archive(const char *path, int flags) {
     int code = 0;
@@ -11,8 +11,11 @@ static zip_t *open_archive(const char *path, int flags) {
     if (archive) return archive;
     zip_error_t error;
     zip_error_init_with_code(&error, code);
-    gr_fail("%s", code == ZIP_ER_NOZIP ? "it is cut short, or not a zip archive"
-                                       : zip_error_strerror(&error));
+    if (code == ZIP_ER_NOZIP) gr_fail("it is cut short, or not a zip archive");
+    else if (code == ZIP_ER_INCONS)
+        gr_fail("its directory disagrees with its members: it is damaged, or was padded or zipped "
+                "through a pipe");
+    else gr_fail("%s", zip_error_strerror(&error));
     zip_error_fini(&error);
     return NULL;
 }
@@ -35,7 +38,7 @@ static void fetch(gr_source *source, void *data, int64_t bytes) {
 
 /* `unclaimed` is what the earlier members have left of the file, as no two may share bytes. */
 static bool is_plausible(const zip_stat_t *member, uint64_t *unclaimed) {
-    uint64_t ratio = member->comp_method == ZIP_CM_STORE ? 1 : DEFLATE_BEST_RATIO;
+    uint64_t ratio = member->comp_method == ZIP_CM_STORE ? 1 : GR_DEFLATE_BEST_RATIO;
     bool fits = member->comp_size <= *unclaimed && member->size <= member->comp_size * ratio;
     *unclaimed -= member->comp_size;
     return GR_REQUIRE(fits, "it declares %llu bytes, which is more than the archive can hold",
@@ -43,7 +46,8 @@ static bool is_plausible(const zip_stat_t *member, uint64_t *unclaimed) {
 }
 
 static void read_archive(const char *path, int64_t file_bytes, gr_zip_visitor *visit, void *job) {
-    zip_t *archive = open_archive(path, ZIP_RDONLY);
+    /* No checksum covers a name, but the directory and the member each have it. */
+    zip_t *archive = open_archive(path, ZIP_RDONLY | ZIP_CHECKCONS);
     if (!archive) return;
     uint64_t unclaimed = (uint64_t)file_bytes, count = (uint64_t)zip_get_num_entries(archive, 0);
     for (uint64_t i = 0; i < count && !gr_failed(); i++) {
