@@ -83,7 +83,7 @@ end
 ---@param key? string|integer
 ---@return any
 function Conversion:convert(module, key)
-   if self.failed[module] then
+   if module and self.failed[module] then
       return containers.Identity()
    end
    local depth = #self.path
@@ -97,7 +97,7 @@ function Conversion:convert(module, key)
       self.problems[#self.problems + 1] = not self.known[class .. why]
             and ("%s%s (%s)"):format(class, place, why)
          or nil
-      self.known[class .. why], self.failed[module or false] = true, true
+      self.known[class .. why], self.failed[is_module(module) and module] = true, true
    end
    self.path[depth + 1] = nil
    return ok and result or containers.Identity()

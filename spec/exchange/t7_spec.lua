@@ -73,6 +73,12 @@ describe("a .t7 file", function()
       assert.same({ _class = "nn.Old" }, load("4,1,6,nn.Old,3,2,0"))
    end)
 
+   it("is listed though its keys are tensors", function()
+      local key = "4,%d,3,V 1,16,torch.ByteTensor,1,1,1,1,4,%d,3,V 1,17,torch.ByteStorage,1,x5,1,"
+      load("3,1,2," .. key:format(2, 3) .. key:format(4, 5))
+      assert.equal(2, #grain.inspect(support.scratch("given")))
+   end)
+
    it("is told from a column of numbers", function()
       assert.same({ 7, { 8 } }, load("3,1,2,1,1,1,7,1,2,3,2,1,1,1,1,8"))
       assert.is_false(require("grain.files.t7").recognises("3\n1\n2\n1\n1\n1\n7\n"))
@@ -87,6 +93,15 @@ describe("a .t7 file", function()
          return table.concat(parts) .. "0"
       end
       assert.is_table(load(nested(50000)).k.k)
+      local state = { k = 0 }
+      grain.load(support.scratch("given"), { into = state })
+      assert.is_table(state.k.k)
+      assert.raises(
+         "nested more than 200 deep",
+         grain.load,
+         support.scratch("given"),
+         { into = grain.Chain() }
+      )
       assert.raises("nested more than 100000 deep", load, nested(100001))
    end)
 

@@ -152,6 +152,31 @@ describe("torch7.to_chain", function()
       assert.raises("must be an nn module", to_chain, { model = model })
    end)
 
+   it("names a field that is of the wrong kind", function()
+      local weight = grain.ones(1, 1)
+      for message, module in
+         require "grain.entries"({
+            ["'paddingValue' must be"] = nn("LookupTable", { weight = weight, paddingValue = "a" }),
+            ["'nInputPlane' must be"] = nn("SpatialConvolution", { weight = weight, kH = 1, kW = 1 }),
+            ["'eps' must be"] = nn("BatchNormalization", { running_mean = weight, eps = {} }),
+            ["'numInputDims' must be"] = nn("View", { size = grain.ones(1), numInputDims = true }),
+            ["'permutations' must be"] = nn("Transpose", { permutations = { 1 } }),
+            ["'forwardnodes' must be"] = nn("gModule"),
+            ["'data' must be"] = nn("gModule", { forwardnodes = { {} } }),
+            ["'outnode' must be"] = nn("gModule", { forwardnodes = {} }),
+            ["nan at 1 (it is not an object)"] = sequential(0 / 0),
+         })
+      do
+         assert.raises(message, to_chain, module)
+      end
+   end)
+
+   it("takes no memory for weights that the file does not store", function()
+      local expanded, empty = grain.ones(1, 1):expand(2 ^ 15, 2 ^ 16), grain.ones(2 ^ 20, 2 ^ 20, 0)
+      assert.raises("the elements of its weight share memory", to_chain, nn("Linear", { weight = expanded }))
+      assert.raises("it has no weight", to_chain, nn("Linear", { weight = empty }))
+   end)
+
    it("takes converters for other classes", function()
       local function scale(module)
          return function(x)

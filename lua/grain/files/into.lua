@@ -50,18 +50,19 @@ end
 
 --- Reads all that is unread in `value`.
 ---@param value any
----@param seen table<table, true>
 ---@return any
-local function complete(value, seen)
-   if is_unread(value) then
-      return value:read()
-   elseif plain.is_table(value) and not seen[value] then
-      seen[value] = true
-      for key, item in entries(value) do
-         value[key] = complete(item, seen)
+local function complete(value)
+   local holders, seen = { { value } }, {}
+   for _, holder in ipairs(holders) do
+      for key, item in entries(holder) do
+         if is_unread(item) then
+            holder[key] = item:read()
+         elseif plain.is_table(item) and not seen[item] then
+            holders[#holders + 1], seen[item] = item, true
+         end
       end
    end
-   return value
+   return holders[1][1]
 end
 
 --- The values in nested tables, by their keys joined with dots.
@@ -70,7 +71,10 @@ end
 ---@return table<string, any>
 local function flatten(who, stored)
    local named, inside, count = {}, {}, 0
-   local function enter(holder, prefix)
+   local function enter(holder, prefix, depth)
+      if depth > plain.DEEPEST then
+         errors.raise("%s: its tables are nested more than %d deep", who, plain.DEEPEST)
+      end
       inside[holder] = true
       for key, value in entries(holder) do
          local name = plain.join(prefix, key)
@@ -78,7 +82,7 @@ local function flatten(who, stored)
          if count > MOST_NAMES then
             errors.raise("%s: it has more than %d names, which is too many for a chain", who, MOST_NAMES)
          elseif plain.is_table(value) and not inside[value] then
-            enter(value, name)
+            enter(value, name, depth + 1)
          elseif named[name] ~= nil then
             errors.raise("%s: two of its tensors are both named '%s'", who, name)
          else
@@ -87,7 +91,7 @@ local function flatten(who, stored)
       end
       inside[holder] = nil
    end
-   enter(stored, "")
+   enter(stored, "", 1)
    return named
 end
 
@@ -135,7 +139,7 @@ function Filling:chain(chain, stored, name)
    end
    if self.options.layout == "torch" then
       who = who .. " (converted from PyTorch's layout)"
-      named = require("grain.files.torch_layout").from_torch(who, chain, complete(named, {}))
+      named = require("grain.files.torch_layout").from_torch(who, chain, complete(named))
    end
    local how = { strict = self.options.strict, others = others, compares_ties = true }
    local commits, missing, unexpected = persist.prepare(who, chain, named, how)
@@ -166,7 +170,7 @@ end
 ---@param stored table
 ---@param name string
 function Filling:object(object, stored, name)
-   local ok, result = pcall(plain.protocol_of(object).prepare, object, complete(stored, {}))
+   local ok, result = pcall(plain.protocol_of(object).prepare, object, complete(stored))
    if not ok then
       errors.raise("%s: %s", self:place(name), errors.reason(result))
    end
@@ -191,7 +195,7 @@ function Filling:table(target, stored, name)
       then
          errors.raise("%s: nothing can be loaded into %s", self:place(inner), errors.describe(target[key]))
       else
-         value = complete(value, {})
+         value = complete(value)
          self:later(function()
             target[key] = value
          end)

@@ -46,7 +46,8 @@ function plain.is_table(value)
    return check.is_plain(value) or metafield(value, "__data") == true
 end
 
---- The keys of a table in an order that depends only on them: booleans, numbers, then strings.
+--- The keys of a table in an order that depends only on them: booleans, numbers, then strings. Any
+--- tables among them, as a .t7 file may have, come last and in no order.
 ---@param holder table
 ---@return any[]
 function plain.keys(holder)
@@ -58,7 +59,10 @@ function plain.keys(holder)
       if type(a) ~= type(b) then
          return type(a) < type(b)
       end
-      return type(a) == "number" and a < b or type(a) ~= "number" and tostring(a) < tostring(b)
+      if type(a) == "number" or type(a) == "string" then
+         return a < b
+      end
+      return a == false and b == true
    end)
    return keys
 end

@@ -4,16 +4,19 @@ local Chain = require("grain.chain.base").Chain
 local Sequential = require("grain.chain.containers").Sequential
 local check = require "grain.check"
 local errors = require "grain.errors"
+local fields = require "grain.torch7.fields"
 local ops = require "grain.ops"
 
 local converters = {}
+
+local TABLE = check.table()
 
 ---@param module table
 ---@param conversion grain.Torch7Conversion
 ---@return any[]
 local function inner_layers(module, conversion)
    local layers = {}
-   for i, inner in ipairs(check.argument("container", "modules", module.modules, check.table())) do
+   for i, inner in ipairs(fields.get(module, "modules", TABLE)) do
       layers[i] = conversion:convert(inner, i)
    end
    return layers
@@ -25,7 +28,7 @@ end
 
 --- It holds a copy of one model for each GPU.
 function converters.DataParallelTable(module, conversion)
-   return conversion:convert(check.argument("container", "modules", module.modules, check.table())[1], 1)
+   return conversion:convert(fields.get(module, "modules", TABLE)[1], 1)
 end
 
 -- Side by side ---------------------------------------------------------------------------------
@@ -88,7 +91,7 @@ end
 ---@return function
 local function concatenation(centres)
    return function(module, conversion)
-      local axis = check.argument("container", "dimension", module.dimension, check.count())
+      local axis = fields.get(module, "dimension", check.count())
       local function join(list)
          return ops.cat(centres and centred(list, axis) or list, axis)
       end
@@ -121,19 +124,25 @@ function Graph:forward(input)
    return results[self.last]
 end
 
+local NODES = check.rule("a list of tables", function(value)
+   return check.is_list_of(value, check.is_plain)
+end)()
+
 --- `forwardnodes` is sorted, and each node's `mapindex` lists the `data` of those that feed it.
 function converters.gModule(module, conversion)
    local graph, places = Graph(), {}
    graph.steps = {}
-   for i, node in ipairs(module.forwardnodes) do
-      local data, sources = node.data, {}
-      for j, source in ipairs(data.mapindex or {}) do
+   for i, node in ipairs(fields.get(module, "forwardnodes", NODES)) do
+      local data, sources = fields.get(node, "data", TABLE), {}
+      for j, source in ipairs(fields.get(data, "mapindex", check.table({}))) do
          sources[j] = places[source] or errors.raise("its nodes are out of order, or from too old an nngraph")
       end
-      places[data], graph.steps[i] = i, { sources = sources, select = data.selectindex }
+      places[data], graph.steps[i] =
+         i, { sources = sources, select = fields.optional(data, "selectindex", check.count()) }
       graph[i] = data.module and conversion:convert(data.module, i)
    end
-   graph.last = places[module.outnode.data] or errors.raise("its output is not among its nodes")
+   graph.last = places[fields.get(module, "outnode", TABLE).data]
+      or errors.raise("its output is not among its nodes")
    return graph
 end
 

@@ -4,17 +4,13 @@ local Chain = require("grain.chain.base").Chain
 local Dropout = require("grain.chain.dropout").Dropout
 local check = require "grain.check"
 local entries = require "grain.entries"
+local fields = require "grain.torch7.fields"
 local ops = require "grain.ops"
 local tables = require "grain.tensor.tables"
 
 local converters = {}
 
----@param module table
----@param field string
----@return number
-local function number_in(module, field)
-   return (check.argument("module", field, module[field], check.number()))
-end
+local NUMBER = check.number()
 
 -- Elementwise ----------------------------------------------------------------------------------
 
@@ -26,7 +22,7 @@ end
 
 for name, op in entries({ AddConstant = ops.add, MulConstant = ops.mul }) do
    converters[name] = function(module)
-      local constant = number_in(module, "constant_scalar")
+      local constant = fields.get(module, "constant_scalar", NUMBER)
       return function(x)
          return op(x, constant)
       end
@@ -34,7 +30,7 @@ for name, op in entries({ AddConstant = ops.add, MulConstant = ops.mul }) do
 end
 
 function converters.Threshold(module)
-   local threshold, value = number_in(module, "threshold"), number_in(module, "val")
+   local threshold, value = fields.get(module, "threshold", NUMBER), fields.get(module, "val", NUMBER)
    return function(x)
       return ops.masked_fill(x, ops.le(x, threshold), value)
    end
@@ -91,7 +87,7 @@ end)()
 ---@param module table
 ---@return integer[] shape, integer count, boolean infers
 local function shape_in(module)
-   local shape = check.argument("module", "size", module.size, SHAPE):totable()
+   local shape = fields.get(module, "size", SHAPE):totable()
    local count = tables.count(shape)
    return shape, math.abs(count), count < 0
 end
@@ -110,7 +106,7 @@ end
 --- Unlike Torch7's, it keeps a batch of one.
 function converters.View(module)
    local shape, count, infers = shape_in(module)
-   local sample_rank = module.numInputDims
+   local sample_rank = fields.optional(module, "numInputDims", NUMBER)
    return function(x)
       local outer, batch = x.ndim - (sample_rank or x.ndim), 1
       for axis = 1, outer do
@@ -125,9 +121,15 @@ function converters.View(module)
    end
 end
 
+local SWAPS = check.rule("a list of pairs of axes", function(value)
+   return check.is_list_of(value, function(swap)
+      return check.is_list_of(swap, NUMBER.test) and #swap == 2
+   end)
+end)()
+
 function converters.Transpose(module)
-   local swaps = check.argument("module", "permutations", module.permutations, check.table())
-   local sample_rank = module.numInputDims
+   local swaps = fields.get(module, "permutations", SWAPS)
+   local sample_rank = fields.optional(module, "numInputDims", NUMBER)
    return function(x)
       local shift = sample_rank and x.ndim - sample_rank or 0
       for _, swap in ipairs(swaps) do
@@ -141,7 +143,7 @@ for name, mode in entries({ Zero = "constant", Reflection = "reflect", Replicati
    converters["Spatial" .. name .. "Padding"] = function(module)
       local margins = {}
       for i, side in ipairs({ "l", "r", "t", "b" }) do
-         margins[i] = number_in(module, "pad_" .. side)
+         margins[i] = fields.get(module, "pad_" .. side, NUMBER)
       end
       return function(x)
          return ops.pad(x, margins, mode)
@@ -166,7 +168,7 @@ for name, op in entries(FOLDS) do
 end
 
 function converters.JoinTable(module)
-   local axis, sample_rank = number_in(module, "dimension"), module.nInputDims
+   local axis, sample_rank = fields.get(module, "dimension", NUMBER), module.nInputDims
    return function(list)
       local is_batch = axis > 0 and list[1].ndim - 1 == sample_rank
       return ops.cat(list, is_batch and axis + 1 or axis)
@@ -174,7 +176,7 @@ function converters.JoinTable(module)
 end
 
 function converters.SelectTable(module)
-   local index = number_in(module, "index")
+   local index = fields.get(module, "index", NUMBER)
    return function(list)
       return list[index < 0 and #list + index + 1 or index]
    end

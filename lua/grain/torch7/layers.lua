@@ -6,19 +6,10 @@ local chain = require "grain.chain"
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
+local fields = require "grain.torch7.fields"
 local handles = require "grain.ffi.handles"
 
 local converters = {}
-
----@param module table
----@param field string
----@return grain.Tensor
-local function tensor_in(module, field)
-   if not handles.is_tensor(module[field]) then
-      errors.raise("it has no %s", field)
-   end
-   return module[field]
-end
 
 ---@param module table
 ---@return boolean
@@ -51,12 +42,12 @@ end
 -- With weights ---------------------------------------------------------------------------------
 
 function converters.Linear(module, conversion)
-   local weight = tensor_in(module, "weight"):transpose(1, 2)
+   local weight = fields.tensor(module, "weight"):transpose(1, 2)
    return filled(chain.Linear(weight:size(1), weight:size(2), blank(module)), weight, module, conversion)
 end
 
 function converters.LookupTable(module, conversion)
-   local weight, padding = tensor_in(module, "weight"), module.paddingValue or 0
+   local weight, padding = fields.tensor(module, "weight"), fields.get(module, "paddingValue", check.whole(0))
    if module.maxNorm then
       errors.raise("grain's Embedding has no maxNorm")
    end
@@ -65,11 +56,12 @@ function converters.LookupTable(module, conversion)
 end
 
 function converters.PReLU(module, conversion)
-   local weight = tensor_in(module, "weight")
+   local weight = fields.tensor(module, "weight")
    return filled(chain.PReLU(weight:numel()), weight, module, conversion)
 end
 
 local SPATIAL, VOLUMETRIC = { "H", "W" }, { "T", "H", "W" }
+local COUNT = check.count()
 
 --- The fields such as kH and kW, in the order of the axes.
 ---@param module table
@@ -90,17 +82,18 @@ end
 ---@return function
 local function convolution(class, axes)
    return function(module, conversion)
-      local kernel, inputs, outputs = sizes(module, axes, "k"), module.nInputPlane, module.nOutputPlane
+      local inputs, outputs =
+         fields.get(module, "nInputPlane", COUNT), fields.get(module, "nOutputPlane", COUNT)
+      local kernel, groups = sizes(module, axes, "k"), fields.get(module, "groups", check.count(1))
       local options = blank(module, {
          stride = sizes(module, axes, "d", 1),
          padding = sizes(module, axes, "pad", module.padding or 0),
          dilation = sizes(module, axes, "dilation", 1),
          output_padding = class.transposed and sizes(module, axes, "adj", 0) or nil,
-         groups = module.groups,
+         groups = groups,
       })
       -- The weight may be stored flattened. This checks the sizes before the layer takes memory for them.
-      local weight =
-         tensor_in(module, "weight"):reshape(inputs * outputs / (module.groups or 1), unpack(kernel))
+      local weight = fields.tensor(module, "weight"):reshape(inputs * outputs / groups, unpack(kernel))
       return filled(class(inputs, outputs, kernel, options), weight, module, conversion)
    end
 end
@@ -114,15 +107,15 @@ converters.VolumetricConvolution = convolution(chain.Conv3d, VOLUMETRIC)
 --- It takes batch x time x features, and each row of its weight is `kW` frames.
 function converters.TemporalConvolution(module, conversion)
    local inputs, outputs = module.inputFrameSize, module.outputFrameSize
-   local weight = tensor_in(module, "weight"):reshape(outputs, module.kW, inputs):transpose(2, 3)
+   local weight = fields.tensor(module, "weight"):reshape(outputs, module.kW, inputs):transpose(2, 3)
    local options = blank(module, { stride = module.dW, padding = module.padH, channels_last = true })
    return filled(chain.Conv1d(inputs, outputs, module.kW, options), weight, module, conversion)
 end
 
 --- Its first version kept `running_std`, which despite its name is 1 / sqrt(variance + eps).
 function converters.BatchNormalization(module, conversion)
-   local mean, eps = tensor_in(module, "running_mean"), module.eps or 1e-5
-   local variance = module.running_var or tensor_in(module, "running_std"):to("float64") ^ -2 - eps
+   local mean, eps = fields.tensor(module, "running_mean"), fields.get(module, "eps", check.number(1e-5))
+   local variance = module.running_var or fields.tensor(module, "running_std"):to("float64") ^ -2 - eps
    local affine = module.affine ~= false and module.weight ~= nil
    local layer = chain.BatchNorm(mean:numel(), { eps = eps, momentum = module.momentum, affine = affine })
    conversion:take(layer, "running_mean", mean)
