@@ -54,12 +54,25 @@ with h5py.File("d_grain.h5", "w", libver="earliest") as file:
 with h5py.File("excessive.h5", "w", libver=("v110", "v110")) as file:
     file.create_dataset("terabyte", (2**28, 1024), "f4", chunks=(2**20, 1), fillvalue=1)
     file.create_dataset("strings", (2**40,), "S1", chunks=(2**26,))
+    file.create_dataset("lists", (2**25, 1, 1), "S1")
+    file.create_dataset("unwritten_strings", (2**25, 1), "S1")
     file.create_dataset("overflow", (2**31, 2**30), "u1", chunks=(2**31, 1), maxshape=(None, None))
     chunk = file.create_dataset("chunk", (1,), "u1", chunks=(2**31,), maxshape=(None,), compression=1)
     chunk.id.write_direct_chunk((0,), zlib.compress(b"x"))
     for i in range(3):
         file.create_dataset(f"together/{i}", (100 << 20,), "u1")
     file.create_group("deep" + "/a" * 201)
+
+# grain's format, with what grain would never write.
+with h5py.File("edited.h5", "w", libver=("v108", "v108")) as file:
+    file.attrs["grain_format"] = 1
+    file["twice/A"], file["twice/%41"] = 1, 2
+    file["added/value"], file["added/other"] = "a", "b"
+    file["text"] = "a"
+    file.create_dataset("lists", (2**26, 0), "f8")
+    file.create_dataset("unwritten", (2**26,), "u1")
+    for name, tag in dict(added="single", text="single", lists="plain", unwritten="plain").items():
+        file[name].attrs.create("grain_type", tag.encode(), dtype=h5py.string_dtype(length=len(tag)))
 
 with h5py.File("format2.h5", "w") as file:
     file.attrs["grain_format"] = 2

@@ -158,6 +158,8 @@ describe("another tool's HDF5 file", function()
          terabyte = "it declares 1099511627776 bytes of data, which is far more than the file stores",
          chunk = "its chunks are far larger than the file stores",
          strings = "it has more than 67108864 strings",
+         lists = "it has more than 67108864 strings and lists of them",
+         unwritten_strings = "it declares 33554432 bytes of data, which is far more than the file stores",
          overflow = "it declares more data than any file can hold",
          deep = "its groups are nested more than 200 deep",
       }) do
@@ -177,6 +179,23 @@ describe("another tool's HDF5 file", function()
          { 16 + 3 * 42 + 0.5, 2 * 16 + 4 * 42 - 0.5 },
          model.fc(model.conv(grain.ones(1, 1, 2, 2)):flatten(2))
       )
+   end)
+end)
+
+describe("grain's file that another tool has edited", function()
+   local function load(name)
+      return grain.load("spec/io/edited.h5", { name = name })
+   end
+
+   it("loses no member in silence", function()
+      assert.raises("twice: its members '%41' and 'A' stand for one key", load, "twice")
+      assert.same({ value = "a", other = "b" }, load("added"))
+      assert.equal("a", load("text"))
+   end)
+
+   it("cannot fill Lua's heap with values that it does not store", function()
+      assert.same({ 2 ^ 26, 0 }, load("lists").shape)
+      assert.raises("far more than the file stores", load, "unwritten")
    end)
 end)
 

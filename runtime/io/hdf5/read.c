@@ -5,16 +5,22 @@
 
 #include "runtime/io/hdf5/hdf5_file.h"
 
-enum { MOST_STRINGS = 1 << 26 };
+enum { MOST_STRINGS = 1 << 26, LUA_VALUE_BYTES = 64 };
+
+/* The memory that one byte of its data ends up taking. A string or a plain number becomes a Lua
+ * value, and may have a list to itself on each axis. */
+static double weight_of(const h5_object *o) {
+    if (o->is.kind != GR_H5_TEXT && strcmp(o->is.tag, "plain") != 0) return 1;
+    return 1 + (double)(LUA_VALUE_BYTES * o->is.shape.count) / (double)o->element_bytes;
+}
 
 bool h5_can_supply(gr_h5_object *object, double count) {
     h5_object *o = h5_of(object);
     double bytes = count * (double)o->element_bytes;
     if (!h5_is_intact(o->file)) return false;
     if (bytes <= o->backed_bytes) return true;
-    /* What has been read is gone once its reader lets go, as a stream does; a whole file adds up.
-     */
-    double unbacked = o->file->unbacked_bytes + bytes - o->backed_bytes;
+    /* Whole datasets add up. A part is gone once its reader lets go, as a stream does. */
+    double unbacked = o->file->unbacked_bytes + (bytes - o->backed_bytes) * weight_of(o);
     if (count == (double)h5_count(object->shape)) o->file->unbacked_bytes = unbacked;
     return GR_REQUIRE(unbacked <= GR_MOST_UNBACKED_BYTES,
                       "it declares %.0f bytes of data, which is far more than the file stores",
@@ -175,12 +181,20 @@ static void read_variable_texts(h5_object *o, char **texts, int64_t count) {
     }
 }
 
+/* The strings of an array, and the lists within it that hold them. */
+static int64_t count_items(gr_ints shape) {
+    int64_t items = 0;
+    for (; shape.count > 0; shape.count--) items += h5_count(shape);
+    return items;
+}
+
 gr_h5_texts h5_read_texts(gr_h5_object *object) {
     h5_object *o = h5_of(object);
     int64_t count = h5_count(object->shape), width = o->element_bytes;
     bool is_text = object->kind == GR_H5_TEXT;
     o->file->text_count = 0;
-    if (is_text && count > MOST_STRINGS) gr_fail("it has more than %d strings", MOST_STRINGS);
+    if (is_text && count > 0 && count_items(object->shape) > MOST_STRINGS)
+        gr_fail("it has more than %d strings and lists of them", MOST_STRINGS);
     char *data = h5_can_supply(object, (double)count) ? h5_allocate(count, (size_t)width) : NULL;
     if (data && o->is_variable_text && count > 0) {
         read_variable_texts(o, (char **)data, count);

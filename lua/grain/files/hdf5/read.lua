@@ -77,6 +77,13 @@ local function nested(texts, shape)
    return shape[1] and texts or texts[1]
 end
 
+--- Whether it is a Lua number or boolean, or a list of them.
+---@param object grain.H5Object
+---@return boolean
+local function is_plain(object)
+   return object.tag == "plain" and not object.shape[2]
+end
+
 --- Nil if the object is unsupported.
 ---@param object grain.H5Object
 ---@return any
@@ -88,7 +95,7 @@ local function value_of(object)
       return texts and nested(texts, object.kind == "text" and object.shape or {})
    end
    local x = object:read()
-   if x and object.tag == "plain" then
+   if x and is_plain(object) then
       return x:totable()
    end
    return x
@@ -221,19 +228,47 @@ local function read_object(object, seen, lazily)
    return value, is_unread
 end
 
+--- Another tool may have added a name that grain would have spelt otherwise, such as "%41" beside "A".
+---@param group grain.H5Object
+---@param name string
+---@param bare string
+---@param taken table<any, string> the names of the group's keys so far
+---@return any
+local function key_for(group, name, bare, taken)
+   ---@type any
+   local key = bare
+   if group.is_ours then
+      key = (name == bare and keys.key_of or keys.unescape)(bare)
+   end
+   if taken[key] then
+      errors.raise("%s: its members '%s' and '%s' stand for one key", group:place(), taken[key], name)
+   end
+   taken[key] = name
+   return key
+end
+
+--- Whether a group stands for its member "value". With any other member, it is a table.
+---@param object grain.H5Object
+---@return boolean
+local function is_single(object)
+   if object.kind ~= "group" or object.tag ~= "single" then
+      return false
+   end
+   local names = object:names()
+   return #names == 0 or (#names == 1 and names[1] == "value")
+end
+
 --- All that an object holds. Lazily, large tensors are `grain.Unread`, and last while the file is open.
 ---@param object grain.H5Object
 ---@param lazily boolean
 ---@return any
 function read.value(object, lazily)
-   local seen = {}
+   local seen, names = {}, {}
    local value = read_object(object, seen, lazily)
    walk(object, function(member, group, name, bare)
-      ---@type table, any
-      local holder, key = seen[group.address], bare
-      if group.is_ours then
-         key = (name == bare and keys.key_of or keys.unescape)(bare)
-      end
+      local holder = seen[group.address]
+      names[group] = names[group] or {}
+      local key = key_for(group, name, bare, names[group])
       local item, is_in_use = read_object(member, seen, lazily)
       holder[key] = item
       if item == nil then
@@ -243,7 +278,7 @@ function read.value(object, lazily)
    end)
    if value == nil then
       refuse(object)
-   elseif object.tag == "single" then
+   elseif is_single(object) then
       return value.value
    end
    return value
@@ -274,7 +309,7 @@ end
 local function listed_dtype(object)
    if object.kind == "text" or object.tag == "bytes" then
       return "string"
-   elseif object.tag == "plain" then
+   elseif is_plain(object) then
       return object.dtype == "bool" and "boolean" or "number"
    end
    return object.problem and "unsupported" or object.dtype
