@@ -34,6 +34,7 @@ typedef struct table {
     column *columns;
     int width, cells; /* columns, and cells in each line: a line may end in spare separators */
     int64_t model;    /* the line that the others must be like */
+    int64_t guess;    /* as GR_CSV_GUESS */
     int64_t rows, *lines;
     int64_t totals, remarks; /* rows that start with "Total", and rows of one word and no more */
     example total, remark;   /* the last of the former, and the first of the latter */
@@ -140,9 +141,11 @@ static void declare(table *t, const char *option, gr_csv_words names, enum decla
     }
 }
 
-static bool start_table(table *t, csv_scanner top, bool has_header) {
+static bool start_table(table *t, csv_scanner top, csv_top kind) {
     csv_scanner first = top;
+    bool has_header = kind != CSV_DATA;
     if (!next_filled_row(&first)) return false;
+    if (kind == CSV_LIKELY_HEADER) t->guess = first.line;
     t->body = has_header ? first : top;
     t->width = t->cells = first.count;
     t->model = first.line;
@@ -361,6 +364,7 @@ static gr_tensors read_table(table *t) {
     result.at[GR_CSV_COLUMNS] = describe_columns(t, width);
     result.at[GR_CSV_BYTES] = gr_from_data(t->strings.bytes, GR_INTS(starts[count]), GR_UINT8);
     result.at[GR_CSV_STARTS] = gr_from_data(starts, GR_INTS(count + 1), GR_INT64);
+    result.at[GR_CSV_GUESS] = gr_from_data(&t->guess, GR_SCALAR, GR_INT64);
     return result;
 }
 
@@ -374,8 +378,8 @@ gr_tensors gr_read_csv(const char *path, const gr_csv_options *options) {
     csv_buffer buffer = {0};
     csv_scanner s = {options, &buffer, text.begin, text.end, .next_line = 1};
     table t = {options};
-    bool has_header = gr_csv_find_table(&s);
-    if (start_table(&t, s, has_header)) result = read_table(&t);
+    csv_top kind = gr_csv_find_table(&s);
+    if (start_table(&t, s, kind)) result = read_table(&t);
     free(buffer.cells);
     gr_csv_free_strings(&t.strings);
     return gr_failed() ? (gr_tensors){0} : result;

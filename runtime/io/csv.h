@@ -34,6 +34,7 @@ enum {
                        that is no number */
     GR_CSV_BYTES,   /* uint8: the distinct strings, in UTF-8, starting with the columns' names */
     GR_CSV_STARTS,  /* int64: where each string starts, and where the last ends */
+    GR_CSV_GUESS,   /* int64: the line that was taken for the header without evidence, or 0 */
     GR_CSV_TENSORS
 };
 

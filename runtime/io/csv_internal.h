@@ -76,8 +76,14 @@ int gr_csv_shown_length(csv_cell cell);
 
 /* ---- The layout (csv_layout.c) ---- */
 
-/* Finds the separator and moves `s` to the table's first row. Returns whether that is a header. */
-bool gr_csv_find_table(csv_scanner *s);
+typedef enum csv_top {
+    CSV_DATA,
+    CSV_HEADER,
+    CSV_LIKELY_HEADER /* words above words: nothing in the file can show which it is */
+} csv_top;
+
+/* Finds the separator and moves `s` to the table's first row. Returns what that is. */
+csv_top gr_csv_find_table(csv_scanner *s);
 
 /* ---- Distinct strings (csv_strings.c) ---- */
 

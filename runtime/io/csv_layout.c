@@ -246,20 +246,21 @@ static bool resembles_rows_below(const sample *p, const sample_row *row) {
     return false;
 }
 
-static bool is_header(const sample *p, const sample_row *row) {
+static csv_top judge_top(const sample *p, const sample_row *row) {
     const gr_csv_options *options = row->place.options;
-    if (options->header != GR_CSV_DETECT) return options->header == GR_CSV_YES;
+    if (options->header != GR_CSV_DETECT)
+        return options->header == GR_CSV_YES ? CSV_HEADER : CSV_DATA;
     evidence e = evidence_of(p, row);
-    if (e.words > row->numbers) return true;
+    if (e.words > row->numbers) return CSV_HEADER;
     /* Whoever gives names may well have a file without any. */
     if (e.columns == 0 && row->numbers == 0 && !options->names.count &&
         !resembles_rows_below(p, row))
-        return true;
+        return CSV_LIKELY_HEADER;
     if (e.words > 0 || e.numbers == 0 || has_numbered_names(p, row))
         gr_fail("line %lld could be the columns' names or the first row; say which with header = "
                 "true or header = false",
                 line_of(row));
-    return false;
+    return CSV_DATA;
 }
 
 /* ---- Titles ---- */
@@ -302,18 +303,18 @@ static void refuse_second_header(const sample *p, const sample_row *first) {
     }
 }
 
-bool gr_csv_find_table(csv_scanner *s) {
+csv_top gr_csv_find_table(csv_scanner *s) {
     sample *p = gr_scratch(1, sizeof *p);
-    if (!p) return false;
+    if (!p) return CSV_DATA;
     const gr_csv_options *options = s->options;
     char separator = take_declared_separator(s);
     while (s->next_line <= options->skip && s->at < s->end) gr_csv_skip_line(s);
     if (options->separator) separator = options->separator;
     if (!separator) separator = detect_separator(p, *s);
     take_sample(p, *s, separator);
-    if (!GR_REQUIRE(p->count > 0, "it is empty") || !tally_columns(p)) return false;
+    if (!GR_REQUIRE(p->count > 0, "it is empty") || !tally_columns(p)) return CSV_DATA;
     const sample_row *first = options->has_skip ? p->rows : first_of_table(p);
     if (!options->has_skip) refuse_second_header(p, first);
     *s = first->place;
-    return is_header(p, first);
+    return judge_top(p, first);
 }

@@ -1,6 +1,7 @@
 -- CSV, TSV and their relatives.
 
 local check = require "grain.check"
+local errors = require "grain.errors"
 local new_frame = require "grain.data.frame"
 local tables = require "grain.ffi.tables"
 
@@ -38,6 +39,9 @@ csv.OPTIONS = {
    max_bytes = check.count(2 ^ 32),
 }
 
+local GUESS = "grain: %s: line %d (%s) is taken for the columns' names, but may be the first row, as all "
+   .. "are words; header = true or header = false says which\n"
+
 ---@param who string
 ---@param path string
 ---@param options? table
@@ -47,7 +51,12 @@ function csv.read(who, path, options)
    local given = check.options(who, options, csv.OPTIONS)
    given.drop = check.merge(given.drop)
    table.sort(given.drop)
-   return new_frame(unpack(tables.read_csv(who, path, given)))
+   local cells, lines, kinds, bytes, starts, guess = unpack(tables.read_csv(who, path, given))
+   local frame = new_frame(cells, lines, kinds, bytes, starts)
+   if guess:item() > 0 then
+      io.stderr:write(GUESS:format(path, guess:item(), errors.describe(frame.columns[1])))
+   end
+   return frame
 end
 
 --- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal
