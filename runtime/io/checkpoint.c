@@ -1,5 +1,4 @@
-/* Tensors in and out of HDF5 datasets, a slab at a time so that no large one is ever copied whole.
- */
+/* Tensors in and out of HDF5 datasets, a slab at a time so that none is copied whole. */
 #include "runtime/io/checkpoint.h"
 
 #include <stdatomic.h>

@@ -28,8 +28,7 @@ static unsigned long mark_for(const char *name) {
     return crc32_z(crc32_z(0, (Bytef *)host, strlen(host)), (const Bytef *)name, strlen(name));
 }
 
-/* A library that was writing the draft, as libzip does, may have had one of its own named after it.
- */
+/* A library that was writing the draft, as libzip does, may have named its own after it. */
 static void remove_leftovers(const gr_replacement *r) {
     char path[sizeof r->draft];
     const char *name = r->draft + folder_length(r->draft);

@@ -1,8 +1,7 @@
 /* Contiguous data as blocks of bytes, each with a CRC-32.
  *
  * HDF5's own checksum needs chunks, which cost a copy, and runs at a fraction of a read's speed.
- * Here threads share the blocks, and each piece is summed while the read has left it in the cache.
- */
+ * Here threads share the blocks, and each piece is summed while it is still in the cache. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>

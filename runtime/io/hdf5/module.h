@@ -7,8 +7,7 @@
 
 typedef enum gr_h5_kind { GR_H5_UNSUPPORTED, GR_H5_GROUP, GR_H5_NUMBERS, GR_H5_TEXT } gr_h5_kind;
 
-/* An open group, dataset or attribute. A file is its root group. The module keeps more than this.
- */
+/* An open group, dataset or attribute. A file is its root group. The module keeps more. */
 typedef struct gr_h5_object {
     gr_h5_kind kind;
     gr_ints shape;
@@ -33,8 +32,7 @@ typedef enum gr_h5_opening {
     GR_H5_ATTRIBUTE
 } gr_h5_opening;
 
-/* Those that return an object give NULL on failure. The others do nothing if an error is pending.
- */
+/* Those that return an object give NULL on failure. The others do nothing after one. */
 typedef struct gr_hdf5 {
     /* Every other call lies between these two. */
     void (*enter)(void);
@@ -55,8 +53,7 @@ typedef struct gr_hdf5 {
     bool (*can_supply)(gr_h5_object *object, double count);
     /* Fills `data` with a region's elements, row-major; with all of them for NULL. */
     void (*read)(gr_h5_object *object, const gr_region *region, void *data);
-    /* The same for positions along the first axis. With NULL data, only says that they come next.
-     */
+    /* The same for positions along the first axis. With NULL data, it only fetches ahead. */
     void (*read_rows)(gr_h5_object *object, const int64_t *rows, int64_t count, void *data);
     /* The strings of a text object, or the whole of a uint8 one as a single string. */
     gr_h5_texts (*read_texts)(gr_h5_object *object);

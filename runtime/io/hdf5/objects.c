@@ -168,8 +168,7 @@ static herr_t stay_inside(const char *file, const char *group, const char *other
     return (void)unused, -1;
 }
 
-/* Scattered rows are read straight from a plain chunk, but a filtered one is worth keeping whole.
- */
+/* Scattered rows are read straight from a plain chunk, but a filtered one is worth keeping. */
 static void reopen_for_rows(h5_object *o, hid_t group, const char *name, hid_t access) {
     hid_t creation = h5_check(H5Dget_create_plist(o->id));
     size_t bytes = H5Pget_nfilters(creation) > 0 ? ROW_CACHE_BYTES : 0;

@@ -21,8 +21,7 @@ typedef struct gr_decoding {
     bool header_only, keep_depth;
 } gr_decoding;
 
-/* Any thread may call these. The caller frees what `decode` leaves in `samples`, even if it fails.
- */
+/* For any thread. The caller frees what `decode` leaves in `samples`, even if it fails. */
 typedef struct gr_codec {
     void (*decode)(const gr_decoding *from, gr_raster *raster);
     void (*encode)(FILE *file, const gr_raster *raster, int quality);
