@@ -92,7 +92,7 @@ end
 local LARGEST, EXACT = 1.7976931348623157e308, 2 ^ 53
 local MOST_AXES, MOST_LAYERS = 12, 10000
 
---- A function returns no more values than Lua's stack holds.
+--- A call passes no more values than Lua's stack holds.
 check.MOST_RESULTS = 7000
 
 ---@param least number
@@ -156,7 +156,7 @@ function check.argument(who, name, value, rule)
    return value
 end
 
---- Returns the first `count` values of a list, or raises if a function cannot return so many.
+--- Unpacks the first `count` values of a list, or raises if a call cannot pass so many.
 ---@param who string
 ---@param list table
 ---@param count integer
@@ -164,7 +164,7 @@ end
 function check.results(who, list, count)
    if count > check.MOST_RESULTS then
       errors.raise(
-         "%s: %d results are more than the %d that a call can return",
+         "%s: %d values are more than the %d that one call can pass",
          who,
          count,
          check.MOST_RESULTS

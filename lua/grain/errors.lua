@@ -41,8 +41,8 @@ function errors.raise(format, ...)
          place = ("%s:%d: "):format(frame.short_src, frame.currentline)
       end
    end
-   local path = nest[1] and errors.chain_path(nest) .. ": " or ""
-   error((place or "") .. path .. format:format(...), 0)
+   local path = nest[1] and errors.chain_path(nest) or ""
+   error((place or "") .. (path ~= "" and path .. ": " or "") .. format:format(...), 0)
 end
 
 --- For `xpcall`: adds the calls that led to the error, leaving out grain's own.

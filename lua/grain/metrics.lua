@@ -3,6 +3,7 @@
 
 local check = require "grain.check"
 local entries = require "grain.entries"
+local errors = require "grain.errors"
 local metrics = require "grain.train.metrics"
 
 ---@type table<string, fun(output: grain.Tensor, labels: grain.Tensor, options?: any, more?: table): any>
@@ -12,6 +13,8 @@ for name, kind in entries(metrics.kinds) do
    functions[name] = function(output, labels, options, more)
       if kind.options.k and type(options) == "number" then
          options = check.merge(check.options(name, more, kind.options), { k = options })
+      elseif more ~= nil then
+         errors.raise("%s: too many arguments; options go in one table", name)
       end
       local meter = metrics.meter(name, check.options(name, options, kind.options))
       meter.add(output, labels, 1)

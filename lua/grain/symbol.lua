@@ -113,7 +113,7 @@ end
 function methods:results(count)
    local node = check.merge(only_output("results", self).node)
    node.results = check.argument("results", "count", count, check.count())
-   if count > expression.MOST_RESULTS or (not node.inputs[1] and count > 1) then
+   if count > check.MOST_RESULTS or (not node.inputs[1] and count > 1) then
       errors.raise("results: this symbol cannot have %d results", count)
    end
    return unpack(node.inputs[1] and expression.results(node) or { self })

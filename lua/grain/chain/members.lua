@@ -10,9 +10,10 @@ local is_tensor = handles.is_tensor
 
 local members = {}
 
+local DEEPEST = 500
+
 --- The one real key of a chain. Its fields live apart, so that every assignment is seen.
 local STATE = {}
-members.STATE = STATE
 
 ---@class grain.ChainState
 ---@field fields table<any, any>
@@ -156,7 +157,10 @@ end
 ---@param visit fun(value: any, name: string, holder: table, key: any, is_transposed: boolean?): boolean?
 function members.search(root, visit)
    local inside = {}
-   local function enter(value, prefix)
+   local function enter(value, prefix, depth)
+      if depth > DEEPEST then
+         errors.raise("chains and tables are nested more than %d deep", DEEPEST)
+      end
       local state = all_chains[value] and members.state(value)
       local holder, transposed = state and state.fields or value, state and state.transposed
       inside[value] = true
@@ -166,13 +170,13 @@ function members.search(root, visit)
             visit(member, prefix .. key, holder, key, transposed and transposed[key])
          elseif (all_chains[member] or check.is_plain(member)) and not inside[member] then
             if visit(member, prefix .. key, holder, key) ~= true then
-               enter(member, prefix .. key .. ".")
+               enter(member, prefix .. key .. ".", depth + 1)
             end
          end
       end
       inside[value] = nil
    end
-   enter(root, "")
+   enter(root, "", 1)
 end
 
 --- The distinct members that pass `test`, each under its first name that is not a transposed tie, if
@@ -250,6 +254,7 @@ function errors.chain_path(nest)
       if all_chains[chain] and outer then
          members.search(outer, function(value, name)
             field = field or (value == chain and name)
+            return #name > DEEPEST -- so as not to raise while raising
          end)
       end
       if all_chains[chain] then

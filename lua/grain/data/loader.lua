@@ -87,7 +87,7 @@ local function maker(state, place, order, count, seat)
          source.ahead(coming)
       end
       if options.transform and current then
-         batch = { options.transform(unpack(batch)) }
+         batch = { options.transform(check.results("loader", batch, #batch)) }
          for i = 1, math.max(table.maxn(batch), 1) do
             check.argument("loader", ("result %d of transform"):format(i), batch[i], check.any())
          end
@@ -156,7 +156,7 @@ function Loader:batches()
       if not batch then
          return nil
       end
-      return unpack(batch)
+      return check.results("loader", batch, #batch)
    end
 end
 

@@ -66,14 +66,15 @@ function Stream:get(position)
    for i, field in ipairs(fields) do
       fields[i] = field[1]
    end
-   return unpack(fields)
+   return check.results("get", fields, #fields)
 end
 
 --- The samples at a list of positions, stacked: a tensor from each dataset.
 ---@param positions integer[]
 ---@return grain.Tensor ...
 function Stream:batch(positions)
-   return unpack(read_rows("batch", self, positions, true))
+   local fields = read_rows("batch", self, positions, true)
+   return check.results("batch", fields, #fields)
 end
 
 --- Has the system start to fetch these samples from the disk. A loader calls it.

@@ -38,6 +38,11 @@ local function survey(source)
    return parameters, places
 end
 
+--- A function passes, since a list of a network's layers may hold one.
+local MEMBER = check.rule("a tensor, a chain or a table of those", function(value)
+   return handles.is_tensor(value) or check.is_callable(value) or check.is_plain(value)
+end)()
+
 --- A chain, a tensor, or a list of those, as something to search.
 ---@param who string
 ---@param params any
@@ -53,6 +58,12 @@ function groups.source(who, params)
          who,
          errors.describe(params)
       )
+   end
+   for key, member in entries(params) do
+      if check.is_plain(member) and member.params ~= nil then
+         errors.raise("%s: if one entry of the list is a group, all must be", who)
+      end
+      check.argument(who, ("params[%s]"):format(errors.describe(key)), member, MEMBER)
    end
    return check.merge(params)
 end

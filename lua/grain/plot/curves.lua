@@ -14,10 +14,6 @@ local OPTIONS = check.merge(chart.OPTIONS, {
    end)(),
 })
 
-local HISTORY = check.rule("a history", function(value)
-   return type(value) == "table" and check.is_list_of(check.merge(value), check.is_plain)
-end)()
-
 ---@param history table[]
 ---@param column string
 ---@return grain.Tensor
@@ -54,7 +50,7 @@ end
 ---@return grain.Figure
 return function(history, options)
    local given, numeric = check.options(WHO, options, OPTIONS), {}
-   for _, row in ipairs(check.argument(WHO, "self", history, HISTORY)) do
+   for _, row in ipairs(history) do
       for column, value in entries(row) do
          numeric[column] = numeric[column] or type(value) == "number" or nil
       end

@@ -157,11 +157,11 @@ function Executor:forward(inputs, options)
    local train = check.options("forward", options, FORWARD).train
    local given = executor.by_name("forward", "input", inputs, state.program.inputs, TENSOR)
    for name, x in entries(given) do
-      self.inputs[name] = ops.to(x, { device = state.device }):keep()
+      given[name] = ops.to(x, { device = state.device })
    end
    local last = { train = train, inputs = {}, versions = {}, random = state.random:clone() }
    for _, name in ipairs(state.program.inputs) do
-      last.inputs[name] = check.argument("forward", name, self.inputs[name], TENSOR)
+      last.inputs[name] = check.argument("forward", name, given[name] or self.inputs[name], TENSOR)
    end
    last.auxiliaries, state.last = next(state.requests) and copies(self.auxiliaries) or NONE, nil
 
@@ -170,7 +170,10 @@ function Executor:forward(inputs, options)
    for name, x in entries(last.inputs) do
       last.versions[name] = symbols.version(x)
    end
-   keep_all(outputs, grads, last.auxiliaries, { last.random })
+   for name, x in entries(given) do
+      self.inputs[name] = x
+   end
+   keep_all(given, outputs, grads, last.auxiliaries, { last.random })
    self.outputs, state.last, last.grads, last.outputs = outputs, last, ahead and grads, check.merge(outputs)
    return outputs
 end

@@ -5,6 +5,7 @@
 -- using a tensor that the runtime made other than by an op.
 
 local calls = require "grain.symbol.calls"
+local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local gradients = require "grain.ffi.gradients"
@@ -224,7 +225,7 @@ return function(fn, examples)
       arguments[i], self.refs[x], self.computed[x] = x, inputs[i], true
       self:guard(x)
    end
-   local results = { self:toggled(fn, unpack(arguments)) }
+   local results = { self:toggled(fn, check.results("export", arguments, #arguments)) }
    for i, y in ipairs(flatten(results[1] and results, {}, 0)) do
       outputs[i] = self:ref_to(y)
    end

@@ -1,16 +1,22 @@
 -- What `fit` returns: a list with a row for each epoch, which can draw itself.
 
+local check = require "grain.check"
+
 ---@class grain.History
 ---@field [integer] table<string, any>
 local History = {}
 local meta = { __name = "History", __index = History, __data = true } -- so it is saved as its rows
+
+local HISTORY = check.rule("a history", function(value)
+   return getmetatable(value) == meta and check.is_list_of(check.merge(value), check.is_plain)
+end)()
 
 --- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and
 --- validation together.
 ---@param options? table columns (those to draw, in one panel), and the options of `plot.line`
 ---@return grain.Figure
 function History:plot(options)
-   return (require("grain.plot.curves")(self, options))
+   return (require("grain.plot.curves")(check.argument("plot", "self", self, HISTORY), options))
 end
 
 --- Gives `rows` the methods of a history, and returns it.
