@@ -1,0 +1,59 @@
+-- Calls that the reference's examples leave out: metamethods, functions that other functions return, and
+-- arguments with more inside them. One under the title of an entry takes its example's place.
+-- luacheck: no max line length
+
+return {
+   ["Chain:init"] = "grain.Chain():init()",
+   ["Chain:forward"] = "grain.Chain():forward(x)",
+   ["grain.enable_grad"] = "grain.enable_grad(grain.relu, w)",
+   ["grain.detect_anomaly"] = "grain.detect_anomaly(grain.sqrt, y)",
+
+   ["tensor operators"] = "local _ = -((((x + y) - y) * y / y) % y) ^ y, 2 ^ x, pcall(function() return x < y, 0 end)",
+   ["tensor fields"] = "local _ = m.shape\nx.requires_grad = true\nx.grad = y",
+   ["tensor subscripts"] = "local _ = m[2], m[{ { 1, 2, 1 }, -1 }], x[ids], x[x:gt(0)], m[{ {}, ids }]",
+   ["tensor assignments"] = "m[2] = x\nm[{ { 1, 2 }, 1 }] = 0\nm[1] = { 1, 2, 3 }\nx[ids] = y\nx[x:gt(0)] = 1\nm[{ {}, ids }] = 2",
+   ["tensor methods"] = 'x:to("cpu", "float64")\nx:to({ dtype = "int8" })\nlocal twice = w * 2\ntwice:backward(w:detach())',
+   ["symbol operators"] = "local _ = -((((input + product) - 1) * x / 2) % 2) ^ 2",
+   ["symbol subscripts"] = "local _ = input[{ { 1, 2 }, product }]\nproduct[1] = input",
+   ["chain fields"] = "local _ = model.weight\nmodel.training = false\nmodel.weight = grain.parameter(m:t())\nmodel(batch)",
+   ["resetting layers"] = [[
+for _, layer in ipairs({ model, chain.Conv1d(1, 1, 1), chain.Embedding(2, 2), chain.BatchNorm(2), chain.GRUCell(1, 1) }) do
+   layer:reset_parameters()
+end]],
+   ["chain of a symbol"] = "net(input)",
+   ["chain states"] = [[
+local lstm, gru, cell = chain.LSTM(8, 4), chain.GRU(8, 4, { bidirectional = true }), chain.LSTMCell(3, 4)
+lstm(sequences, select(2, lstm(sequences)))
+gru(sequences, select(2, gru(sequences)))
+cell(batch, { grain.zeros(8, 4), grain.zeros(8, 4) })]],
+   ["optimizer fields"] = "local _ = opt.lr\nopt.lr = 0.5\nopt.momentum = 0.5",
+   ["optimizer groups"] = "optim.Adam({ { params = net[1], lr_scale = 0.1 }, { params = { net[3].weight }, betas = { 0.5, 0.9 } } }, { betas = { 0.9, 0.99 } })",
+   ["optimizer closure"] = [[
+optim.LBFGS(model, { max_iter = 2 }):step(function()
+   local loss = model(batch):square():sum()
+   loss:backward()
+   return loss
+end)]],
+   ["schedule of a measure"] = "optim.ReduceLROnPlateau(opt):step(0.5)",
+   ["gradients of several"] = "grain.grad({ w:sum(), w * 2 }, { w }, { grad_outputs = { grain.ones({}), grain.ones(2) } })",
+   ["loading into"] = [[
+local parts = { model = model, optimizer = opt, schedule = optim.StepLR(opt, 1), loader = loader }
+grain.deserialize(grain.serialize(parts), { into = parts })]],
+   ["other formats"] = [[
+grain.save({ x = x }, "a.safetensors")
+grain.save({ x = x }, "a.npz")
+grain.save(m, "a.npy")
+grain.load("a.safetensors")
+grain.load("a.npy")]],
+   ["a slice of a file"] = 'grain.save({ m = m }, "m.h5")\ngrain.load("m.h5", { name = "m", slice = { { 1, 2, 1 }, 2 } })',
+   ["a data set of one's own"] = [[
+local own = { size = function() return 4 end, get = function(_, i) return x * i, i end }
+data.split(own, 0.5)
+for _ in data.loader(own, { batch_size = 2 }):batches() do end]],
+   ["a vocabulary of tokens"] = 'data.Vocabulary({ "a", "b" }):encode({ "b" })\nvocabulary:decode(ids)',
+   ["fit with more"] = [[
+grain.fit(model, {
+   data = loader, validation = loader, loss = grain.cross_entropy, optimizer = opt, schedule = optim.StepLR(opt, 1),
+   metrics = { "accuracy" }, early_stopping = { patience = 1 }, log = "log.csv", compile = true, progress = false,
+})]],
+}
