@@ -92,15 +92,18 @@ static void pool_groups(strip s, double *sums) {
     }
 }
 
+/* The mean is that of the distances from the group's first element, so its size costs no digits. */
 GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
     const float *x = (float *)k->in[0]->data + s.first;
     const float *weight = (float *)k->in[1]->data + s.channel;
     const float *bias = (float *)k->in[2]->data + s.channel;
     float *y = (float *)k->out[0]->data + s.first, means[MOST_WIDTH], scales[MOST_WIDTH];
     double sums[MOST_WIDTH] = {0}, eps = ((const gr_groups_attrs *)k->attrs)->eps;
-    SUM_EACH(sums, HERE(x));
+    for (int64_t first = 0; first < s.width; first += s.size)
+        for (int64_t i = 0; i < s.size; i++) means[first + i] = x[first * (last ? 1 : s.positions)];
+    SUM_EACH(sums, HERE(x) - ITS(means));
     pool_groups(s, sums);
-    for (int64_t i = 0; i < s.width; i++) means[i] = (float)sums[i], sums[i] = 0;
+    for (int64_t i = 0; i < s.width; i++) means[i] = (float)(means[i] + sums[i]), sums[i] = 0;
     SUM_EACH(sums, (HERE(x) - ITS(means)) * (HERE(x) - ITS(means)));
     pool_groups(s, sums);
     for (int64_t i = 0; i < s.width; i++) {
