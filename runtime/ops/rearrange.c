@@ -86,36 +86,29 @@ static bool check_times(const gr_tensor *x, int axis, int64_t times) {
                       gr_shape_text(x), (long long)times);
 }
 
-/* Makes `axis` longer by repeating each block of the axes from `block` on. */
-static gr_tensor *repeated(gr_tensor *x, int axis, int block, int64_t times) {
-    if (times == 1 || gr_failed()) return x;
-    if (!check_times(x, axis, times)) return gr_poison();
-    gr_ints shape = gr_shape(x);
-    shape.at[axis] *= times;
-    return gr_reshape(
-        gr_contiguous(gr_expand(gr_three_axes(x, block, block), GR_INTS(-1, times, -1))), shape);
-}
-
-/* One copy of a view that has an axis of repeats before each of its own. */
-static gr_tensor *tiled_at_once(gr_tensor *x, gr_ints reps) {
-    gr_ints shape = gr_shape(x), single = {0}, many = {0};
-    for (int axis = 0, i = reps.count - x->rank; axis < x->rank; axis++, i++) {
+/* One copy tiles the axes from `first` up to `end`. It is of a view with an axis of repeats before
+ * each of those, and one axis on either side for all the others. */
+static gr_tensor *tiled(gr_tensor *x, gr_ints reps, int first, int end) {
+    gr_ints shape = gr_shape(x), single = GR_INTS(gr_product_of(x->shape, first)), many = single;
+    for (int axis = first, i = first + reps.count - x->rank; axis < end; axis++, i++) {
         int64_t times = i < 0 ? 1 : reps.at[i];
         if (!check_times(x, axis, times)) return gr_poison();
         gr_ints_push(&single, 1), gr_ints_push(&single, x->shape[axis]);
         gr_ints_push(&many, times), gr_ints_push(&many, x->shape[axis]);
         shape.at[axis] *= times;
     }
+    int64_t inner = gr_product_of(x->shape + end, x->rank - end);
+    gr_ints_push(&single, inner), gr_ints_push(&many, inner);
     return gr_reshape(gr_contiguous(gr_expand(gr_reshape(x, single), many)), shape);
 }
 
 static void tile_decompose(gr_call *c) {
+    enum { AT_ONCE = (GR_MAX_RANK - 2) / 2 };
     gr_ints reps = ((const rearrange_attrs *)c->attrs)->reps;
     gr_tensor *x = c->in[0];
     for (int missing = reps.count - x->rank; missing > 0; missing--) x = gr_unsqueeze(x, 0);
-    if (2 * x->rank <= GR_MAX_RANK) return return_copy(c, tiled_at_once(x, reps));
-    for (int i = 1; i <= reps.count; i++)
-        x = repeated(x, x->rank - i, x->rank - i, reps.at[reps.count - i]);
+    for (int end = x->rank; end > 0 && !gr_failed(); end -= AT_ONCE)
+        x = tiled(x, reps, (int)gr_max(0, end - AT_ONCE), end);
     return_copy(c, x);
 }
 
@@ -124,7 +117,12 @@ GR_OP(tile, .doc = "Copies of the whole tensor, so many along each of the last a
       .attrs_size = sizeof(rearrange_attrs), .decompose = tile_decompose);
 
 gr_tensor *gr_repeat_interleave(gr_tensor *x, int64_t times, int axis) {
-    return gr_check_real_axis(&axis, x) ? repeated(x, axis, axis + 1, times) : gr_poison();
+    if (!gr_check_real_axis(&axis, x) || !check_times(x, axis, times)) return gr_poison();
+    if (times == 1) return x;
+    gr_ints shape = gr_shape(x);
+    shape.at[axis] *= times;
+    gr_tensor *slices = gr_three_axes(x, axis + 1, axis + 1);
+    return gr_reshape(gr_contiguous(gr_expand(slices, GR_INTS(-1, times, -1))), shape);
 }
 
 /* Each of 0 to size - 1, as often as `repeats` says. The length depends on those values. */
@@ -177,8 +175,8 @@ static gr_tensor *source_places(int mode, int64_t size, int64_t before, int64_t 
     if (mode == GR_PAD_REPLICATE) return gr_minimum(gr_maximum(place, gr_number(0)), last);
     /* As in PyTorch, only what cropping leaves wraps around. */
     int64_t first = gr_max(-before, 0), kept = size - first + gr_min(after, 0);
-    return gr_shift(gr_remainder(gr_shift(place, (double)-first), gr_number((double)kept)),
-                    (double)first);
+    gr_tensor *period = gr_number((double)gr_max(kept, 1));
+    return gr_shift(gr_remainder(gr_shift(place, (double)-first), period), (double)first);
 }
 
 /* `before` and `after` have one amount for each axis. */
@@ -192,7 +190,10 @@ static gr_tensor *padded(gr_tensor *x, const int64_t *before, const int64_t *aft
         place.count.at[axis] = kept.count.at[axis] +=
             gr_min(before[axis], 0) + gr_min(after[axis], 0);
         shape.at[axis] += before[axis] + after[axis];
-        if (kept.count.at[axis] < (mode != GR_PAD_CONSTANT && x->shape[axis] > 0))
+        /* Reflecting and replicating may read what is cropped from the other end. */
+        bool reads_whole = mode == GR_PAD_REFLECT || mode == GR_PAD_REPLICATE;
+        bool wraps = mode == GR_PAD_CIRCULAR && shape.at[axis] > 0 && x->shape[axis] > 0;
+        if (reads_whole ? shape.at[axis] < 0 : kept.count.at[axis] < wraps)
             return gr_fail("negative padding removes too much of axis %lld of shape %s",
                            gr_shown(axis), gr_shape_text(x));
     }

@@ -3,8 +3,7 @@
 #include "kernels/cpu/tiled/sweep.h"
 #include "kernels/cpu/tiled/winograd.h"
 
-/* The workspace holds the packed weights, two tables of offsets (two floats each), and the frame.
- */
+/* The workspace holds the packed weights, two tables of int64 offsets, and the frame. */
 static int64_t floats_before_frame(const gr_launch *k, int64_t *packed) {
     const gr_conv_attrs *a = k->attrs;
     int64_t taps = gr_product_of(a->window.size, a->window.rank);
@@ -76,8 +75,8 @@ GR_KERNELS_WITH_RELU(convolve, convolve, prepare_convolve);
  *
  * Along an axis, tap t links input p to output (p + before - t dilation) / stride, if that is
  * whole. Inputs a stride apart share their taps, so each such phase is a dense sweep over g with
- * those taps reversed, and the only zeros multiplied are those of the border. As with padding, they
- * turn an infinite weight into NaN. */
+ * those taps reversed, and the only zeros multiplied are those of the border. Those would turn an
+ * infinite weight into NaN, so if there is one, each input is a phase alone and skips them. */
 
 static int64_t farthest_back(const gr_window *w, int i) {
     return (w->size[i] - 1) * w->dilation[i] / w->stride[i];
@@ -94,13 +93,17 @@ static gr_frame frame_for_gradient(const gr_launch *k) {
 }
 
 /* Adds spatial axis i for the phase whose first input is `first`. */
-static void add_phase_axis(gr_sweep *s, const gr_frame *frame, int i, int64_t first) {
+static void add_phase_axis(gr_sweep *s, const gr_frame *frame, int i, int64_t first, bool alone) {
     const gr_window *w = window_of(s->k);
     int64_t stride = w->stride[i], reach = first + w->before[i], spacing = 1, last = w->size[i] - 1;
     while (spacing < w->size[i] && spacing * w->dilation[i] % stride != 0) spacing++;
     while (last >= 0 && (reach - last * w->dilation[i]) % stride != 0) last--;
-    int64_t pixels = gr_ceil_div(w->in[i] - first, stride),
+    while (alone && last >= 0 && last * w->dilation[i] > reach) last -= spacing;
+    int64_t pixels = alone ? 1 : gr_ceil_div(w->in[i] - first, stride),
             taps = last < 0 ? 0 : last / spacing + 1;
+    while (alone && taps > 0 &&
+           (reach - (last - (taps - 1) * spacing) * w->dilation[i]) / stride >= w->out[i])
+        taps--;
     int64_t out_step = s->k->out[0]->stride[2 + i],
             filter_step = gr_product_of(w->size + i + 1, w->rank - i - 1);
 
@@ -113,6 +116,14 @@ static void add_phase_axis(gr_sweep *s, const gr_frame *frame, int i, int64_t fi
     gr_grid_add_axis(&s->taps, taps, spacing * w->dilation[i] / stride * frame->step[i]);
     s->weight_taps.start += last * filter_step;
     gr_grid_add_axis(&s->weight_taps, taps, -spacing * filter_step);
+}
+
+static bool all_finite(const gr_view *weight) {
+    const float *values = weight->data;
+    int32_t wild = 0; /* a loop with no exit vectorises */
+    for (int64_t i = 0, count = gr_count(weight); i < count; i++)
+        wild |= !(fabsf(values[i]) < INFINITY);
+    return !wild;
 }
 
 static gr_plan prepare_input_grad(const gr_launch *k) {
@@ -128,11 +139,12 @@ static void input_grad(const gr_launch *k) {
     common.column_step = gr_product_of(w->size, w->rank);
     common.channel_step = common.columns * common.column_step;
     int64_t phases[GR_MAX_SPATIAL] = {0};
-    for (int i = 0; i < w->rank; i++) phases[i] = gr_min(w->stride[i], w->in[i]);
-    for (int64_t phase = 0; phase < gr_product_of(phases, w->rank); phase++) {
+    bool alone = frame.data != k->in[0]->data && !all_finite(k->in[1]);
+    for (int i = 0; i < w->rank; i++) phases[i] = alone ? w->in[i] : gr_min(w->stride[i], w->in[i]);
+    for (int64_t phase = 0; phase < gr_product_of(phases, w->rank) && !gr_abandoned(k); phase++) {
         gr_sweep s = common;
         for (int64_t i = 0, rest = phase; i < w->rank; rest /= phases[i++])
-            add_phase_axis(&s, &frame, (int)i, rest % phases[i]);
+            add_phase_axis(&s, &frame, (int)i, rest % phases[i], alone);
         gr_run_sweep(&s);
     }
 }
