@@ -56,7 +56,7 @@ static void add_pixels(const job *j, gr_panel p, const float *g, float *sums, fl
     }
 }
 
-/* With one channel to a group, a vector spans groups, and `count` taps share each load of g. */
+/* For a depthwise convolution: `count` taps share each load of g. */
 GR_INLINE void add_taps(const job *j, const gr_panel *p, int64_t first, int count, const float *g,
                         float *sums) {
     EACH_VECTOR(0, j->groups, {
@@ -94,7 +94,7 @@ static void sum_share(void *context, int64_t item, int part) {
                   .a_rows = j->a_rows + rows.begin,
                   .a_depths = a_depths,
                   .c_rows = j->c_rows + rows.begin};
-    bool depthwise = j->groups > 1 && j->channels == 1 && j->columns == 1;
+    bool depthwise = gr_is_depthwise(j->groups, j->channels, j->columns);
     int64_t most = depthwise ? DEPTHWISE_PIXELS : PIXELS;
     float *sums = j->sums + share * j->sums_size;
     for (int64_t pixel = pixels.begin; pixel < pixels.end; pixel += most, p.accumulate = true) {

@@ -43,6 +43,11 @@ gr_frame gr_frame_for(const gr_view *source, const gr_window *w);
 #define gr_frame_fill PER_ISA(gr_frame_fill)
 void gr_frame_fill(gr_frame *frame, const gr_launch *k, float *space);
 
+/* Whether each of several groups reads one channel and writes one. A vector then spans groups. */
+static inline bool gr_is_depthwise(int64_t groups, int64_t channels, int64_t columns) {
+    return groups > 1 && channels == 1 && columns == 1;
+}
+
 /* A plan for a workspace of this many floats, or a refusal if it is beyond reason. */
 static inline gr_plan gr_plan_floats(double floats) {
     return floats < 0x1p40 ? (gr_plan){.workspace = (size_t)floats * sizeof(float)}

@@ -122,8 +122,8 @@ static void pack_rows(float *packed, const float *b, int64_t stride, int64_t dep
             for (int64_t d = first; d < gr_min(depth, first + MOST_ROWS); d++) {
                 float *to = packed + j * depth + d * width;
                 const float *from = b + d * stride + j;
-                __builtin_prefetch(from +
-                                   2L * MOST_ROWS * stride); /* too far for the hardware to guess */
+                /* Too far for the hardware to guess. */
+                __builtin_prefetch(from + 2L * MOST_ROWS * stride);
                 if (left >= PANEL) memcpy(to, from, PANEL * sizeof(float));
                 else
                     for (int64_t i = 0; i < width; i += LANES)

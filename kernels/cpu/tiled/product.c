@@ -43,8 +43,8 @@ static void copy_strips(float *copy, const float *a, int64_t stride, int64_t row
         for (; row + TILE_ROWS <= rows; row += TILE_ROWS) {
             for (int64_t d = first; d < end; d++) {
                 const float *from = a + d * stride + row;
-                __builtin_prefetch(from + 2L * RUN * stride, 0,
-                                   2); /* too far for the hardware to guess */
+                /* Too far for the hardware to guess. */
+                __builtin_prefetch(from + 2L * RUN * stride, 0, 2);
                 memcpy(copy + row * depth + d * TILE_ROWS, from, TILE_ROWS * sizeof(float));
             }
         }

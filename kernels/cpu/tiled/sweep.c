@@ -101,11 +101,7 @@ static void multiply_strip(const gr_sweep *s, strip at, const pixels *some) {
     gr_multiply_panel(&p);
 }
 
-/* ---- Depthwise: with one channel to a group, a vector spans groups instead ---- */
-
-static bool is_depthwise(const gr_sweep *s) {
-    return s->groups > 1 && s->channels == 1 && s->columns == 1;
-}
+/* ---- Depthwise ---- */
 
 static void pack_depthwise(const gr_sweep *s) {
     const float *weight = s->k->in[1]->data;
@@ -145,11 +141,12 @@ static void pack_item(void *s, int64_t item, int part) {
     pack_strip(s, strip_at(s, item));
 }
 
-static void pixels_item(void *s, int64_t item, int part) {
+static void pixels_item(void *context, int64_t item, int part) {
     (void)part;
+    const gr_sweep *s = context;
     pixels some;
-    find_pixels(s, item * ((const gr_sweep *)s)->pixels, &some);
-    if (is_depthwise(s)) return filter_depthwise(s, &some);
+    find_pixels(s, item * s->pixels, &some);
+    if (gr_is_depthwise(s->groups, s->channels, s->columns)) return filter_depthwise(s, &some);
     for (int64_t i = 0, count = strips_of(s); i < count; i++)
         multiply_strip(s, strip_at(s, i), &some);
 }
@@ -183,7 +180,7 @@ void gr_run_sweep(gr_sweep *s) {
         s->pixels = PIXELS;
         return gr_parallel_items(parts, strips_of(s), strip_item, s);
     }
-    if (is_depthwise(s)) pack_depthwise(s);
+    if (gr_is_depthwise(s->groups, s->channels, s->columns)) pack_depthwise(s);
     else gr_parallel_items(gr_parts(s->k, 4 * weights), strips_of(s), pack_item, s);
     s->pixels = gr_min(PIXELS, gr_ceil_div(count, parts));
     gr_parallel_items(parts, gr_ceil_div(count, s->pixels), pixels_item, s);

@@ -8,10 +8,9 @@
 #include "kernels/cpu/tiled/winograd_block.h"
 
 enum { MOST_CHANNELS = 2048, CACHED_FILTERS = 8192, MANY_FILTERS = 8192 };
-enum {
-    RUN = PANEL < SIDE ? SIDE : SIDE / 2,
-    TOGETHER = 8
-}; /* channels whose filters are transformed, and transposed, at a time */
+
+/* The channels whose filters are transformed at a time, and those that are transposed together. */
+enum { RUN = PANEL < SIDE ? SIDE : SIDE / 2, TOGETHER = 8 };
 
 static bool has_few_tiles(const gr_winograd *w) {
     return gr_tile_count(w) <= MOST_TILES && w->channels * w->columns >= MANY_FILTERS;
@@ -80,8 +79,7 @@ static void transform_filters(const gr_winograd *w, gr_range channels, gr_range 
     }
 }
 
-/* ---- With many tiles: all the filters go to the points first, and an item is a block of tiles
- * ---- */
+/* ---- With many tiles: the filters go to the points first, and an item is a block of tiles ---- */
 
 static void prepare_filters(void *context, int64_t item, int part) {
     (void)part;
@@ -96,7 +94,7 @@ static void prepare_filters(void *context, int64_t item, int part) {
 }
 
 /* Each point's sums take the place of the previous point's inputs, which halves the block. */
-static void multiply_points(const job *j, gr_block block, int64_t tiles, gr_range columns) {
+static void multiply_points(const job *j, gr_tile_block block, int64_t tiles, gr_range columns) {
     int64_t rows[MOST_TILES], depths[MOST_CHANNELS], channels = j->w.channels;
     int64_t most = channels * SIDE <= CACHED_FILTERS ? SIDE : PANEL;
     for (int64_t i = 0; i < tiles; i++) rows[i] = i * block.row;
@@ -121,9 +119,9 @@ static void convolve_block(void *context, int64_t item, int part) {
     int64_t blocks = gr_ceil_div(gr_tile_count(w), j->tiles);
     gr_range tiles = gr_piece(item % blocks, j->tiles, gr_tile_count(w));
     gr_range columns = gr_piece(item / blocks, j->columns, w->columns);
-    gr_block sums = {space_of(j, part), j->row};
+    gr_tile_block sums = {space_of(j, part), j->row};
     gr_transform_patches(w, w->k->in[0]->data, tiles, (gr_range){0, w->channels},
-                         (gr_block){sums.at + STEP, sums.row});
+                         (gr_tile_block){sums.at + STEP, sums.row});
     multiply_points(j, sums, tiles.end - tiles.begin, columns);
     if (!gr_write_tiles(w, sums, tiles, columns, j->bias)) j->wild = true;
 }
@@ -151,14 +149,14 @@ static void prepare_patches(void *context, int64_t slab, int part) {
     const gr_winograd *w = context;
     gr_transform_patches(w, w->k->in[0]->data, (gr_range){0, gr_tile_count(w)},
                          gr_piece(slab, SIDE, w->channels),
-                         (gr_block){(float *)w->k->workspace + slab * SLAB, SIDE});
+                         (gr_tile_block){(float *)w->k->workspace + slab * SLAB, SIDE});
 }
 
 static void convolve_panel(void *context, int64_t panel, int part) {
     job *j = context;
     const gr_winograd *w = &j->w;
     gr_range columns = gr_piece(panel, PANEL, w->columns);
-    gr_block sums = {space_of(j, part), PANEL};
+    gr_tile_block sums = {space_of(j, part), PANEL};
     float *filters = sums.at + SLAB;
     int64_t a_rows[MOST_TILES], c_rows[MOST_TILES], depths[RUN];
     for (int64_t i = 0; i < j->tiles; i++) a_rows[i] = i * SIDE, c_rows[i] = i * sums.row;

@@ -30,8 +30,8 @@ static inline int64_t gr_layer_size(const gr_launch *k) {
     return gr_round_up(gr_count(k->out[0]), 64);
 }
 
-/* The space and the run for that gradient, which leaves at the start of the workspace `layers`
- * arrays of taps x channels x columns, which add up to that. */
+/* The space and the run for a weight's gradient. It is the sum of `layers` arrays of taps x
+ * channels x columns, which the run leaves at the start of the workspace. */
 #define gr_winograd_weight_space PER_ISA(gr_winograd_weight_space)
 int64_t gr_winograd_weight_space(const gr_winograd *w);
 #define gr_winograd_weight_grad PER_ISA(gr_winograd_weight_grad)

@@ -75,7 +75,7 @@ APART void ragged_tile(const float *x, const square *s, int64_t left, float *to)
 }
 
 void gr_transform_patches(const gr_winograd *w, const float *x, gr_range tiles, gr_range channels,
-                          gr_block to) {
+                          gr_tile_block to) {
     place at = place_of(w, tiles.begin);
     for (; tiles.begin < tiles.end; tiles.begin++, advance(w, &at), to.at += to.row) {
         place corner = {at.image, at.top - w->before[0], at.left - w->before[1]};
@@ -134,7 +134,7 @@ APART vec ragged_result(const float *from, const result *r, const square *s, int
     return from_points(from, *r, *s, c, left);
 }
 
-bool gr_write_tiles(const gr_winograd *w, gr_block from, gr_range tiles, gr_range columns,
+bool gr_write_tiles(const gr_winograd *w, gr_tile_block from, gr_range tiles, gr_range columns,
                     const float *bias) {
     result r = {w->k->out[0]->data, bias, gr_epilogue_of(w->k)};
     vec corners = {0};

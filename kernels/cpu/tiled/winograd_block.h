@@ -16,10 +16,10 @@ enum {
     SLAB = (POINTS + 1) * STEP
 };
 
-typedef struct gr_block {
+typedef struct gr_tile_block {
     float *at;
     int64_t row; /* from one tile to the next */
-} gr_block;
+} gr_tile_block;
 
 static inline int64_t gr_block_column(int64_t channel) {
     return (int64_t)((uint64_t)channel / SIDE * SLAB + (uint64_t)channel % SIDE);
@@ -33,7 +33,7 @@ static inline int64_t gr_tile_count(const gr_winograd *w) {
 /* Some channels of the patches of x that lie under a run of tiles. */
 #define gr_transform_patches PER_ISA(gr_transform_patches)
 void gr_transform_patches(const gr_winograd *w, const float *x, gr_range tiles, gr_range channels,
-                          gr_block to);
+                          gr_tile_block to);
 
 /* At most SIDE columns of a run of tiles of g, as the panels that gr_pack would make. */
 #define gr_transform_tiles PER_ISA(gr_transform_tiles)
@@ -42,7 +42,7 @@ void gr_transform_tiles(const gr_winograd *w, const float *g, gr_range tiles, gr
 
 /* Back to the launch's result, with the bias and the epilogue. False if a value is not finite. */
 #define gr_write_tiles PER_ISA(gr_write_tiles)
-bool gr_write_tiles(const gr_winograd *w, gr_block from, gr_range tiles, gr_range columns,
+bool gr_write_tiles(const gr_winograd *w, gr_tile_block from, gr_range tiles, gr_range columns,
                     const float *bias);
 
 #endif

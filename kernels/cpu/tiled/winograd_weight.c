@@ -64,7 +64,7 @@ static void sum_square(void *context, int64_t item, int part) {
         p.depth = gr_min(MOST_TILES, share.end - share.begin);
         gr_range tiles = {share.begin, share.begin + p.depth};
         gr_transform_patches(w, w->k->in[1]->data, tiles, channels,
-                             (gr_block){patches, gr_panel_width(p.rows)});
+                             (gr_tile_block){patches, gr_panel_width(p.rows)});
         gr_transform_tiles(w, w->k->in[0]->data, tiles, columns, grads);
         add_products(p);
         p.accumulate = true;

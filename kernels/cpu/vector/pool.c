@@ -1,5 +1,5 @@
-/* Pooling channels-last float32 images of up to three spatial axes, a vector of channels at a time.
- */
+/* Pooling channels-last float32 images, a vector of channels at a time: by a window over up to
+ * three spatial axes, or adaptively along one. */
 #include "kernels/cpu/vector/epilogue.h"
 
 enum { AXES = 3, MOST_TAPS = 1024 };

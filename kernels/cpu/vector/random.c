@@ -1,5 +1,4 @@
-/* Random kernels. Outputs are row-major, and element i depends on the seed, the draw and i alone.
- */
+/* Random kernels. Outputs are row-major; element i depends only on the seed, the draw and i. */
 #include "kernels/common/philox.h"
 
 #include "kernels/cpu/convert.h"
@@ -90,8 +89,7 @@ GR_INLINE wide_words times(wide_words x, uint32_t factor) {
 #endif
 }
 
-/* gr_philox on vectors: four words for each of `count` blocks of this draw, and perhaps a few more.
- */
+/* gr_philox on vectors: four words for each of `count` blocks of this draw, or of a few more. */
 static void fill_words(const gr_launch *k, uint32_t *words, int64_t first, int64_t count) {
     const uint64_t *generator = k->in[0]->data, seed = generator[0];
     wide_words block, draw = (wide_words){0} + generator[1];

@@ -1,4 +1,4 @@
-/* Reducing the middle axis of outer x length x inner, row-major.
+/* Reducing the middle axis of outer x length x inner, row-major; and sums of squares, for norms.
  *
  * Totals are float64 or int64. A long axis is cut into pieces whose number depends only on the
  * shape, and their totals combine in order, so the thread count never changes a result. */

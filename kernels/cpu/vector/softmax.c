@@ -62,8 +62,7 @@ GR_INLINE void softmax_row(bool logarithm, lines s) {
     }
 }
 
-/* Runs the statement for each vector of a strip, row by row. It is `left` short of the row's end.
- */
+/* Runs the statement for each vector `v` of a strip, row by row; `left` columns remain from it. */
 #define DOWN_STRIP(first, end, ...)                                                                \
     for (int64_t row = (first); row < (end); row++)                                                \
         for (int64_t v = 0, at = row * s.stride, left = s.width; left > 0;                         \

@@ -15,8 +15,7 @@ typedef struct totals {
     dvec first, second;
 } totals;
 
-/* A vector of columns becomes scale g + slope (x - mean) + offset; without g in the forward pass.
- */
+/* A vector of columns becomes scale g + slope (x - mean) + offset. Only a gradient has g. */
 typedef struct line {
     vec mean, slope, offset, scale;
 } line;

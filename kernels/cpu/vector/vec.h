@@ -171,12 +171,6 @@ GR_INLINE float vec_sum(vec x) {
     return sums[0] + sums[1];
 }
 
-GR_INLINE float vec_largest(vec x) {
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++) x[i] = x[i] > x[i + half] ? x[i] : x[i + half];
-    return x[0];
-}
-
 #include "kernels/cpu/vector/exponentials.h"
 
 #endif
