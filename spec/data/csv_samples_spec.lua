@@ -46,6 +46,14 @@ describe("real tables and texts", function()
       end)
    end
 
+   it("winequality-red.csv has its names, without their quotes", function()
+      assert.equal(
+         "fixed acidity,volatile acidity,citric acid,residual sugar,chlorides,free sulfur dioxide,"
+            .. "total sulfur dioxide,density,pH,sulphates,alcohol,quality",
+         table.concat(grain.data.read_csv(SAMPLES .. "/csv/winequality-red.csv").columns, ",")
+      )
+   end)
+
    it("tinyshakespeare.txt has 65 distinct bytes", function()
       local bytes = grain.data.read_bytes(SAMPLES .. "/text/tinyshakespeare.txt")
       assert.same({ 1115394, 65 }, { bytes:numel(), bytes:to("int64"):bincount():gt(0):sum():item() })

@@ -74,6 +74,7 @@ describe("read_image", function()
    it("reads grey and alpha as RGB", function()
       local path = images.file("grey.png", "")
       write_image(grain.tensor({ { { 100 } }, { { 7 } } }, { dtype = "uint8" }), path)
+      assert.equal(4, system.read(path):byte(26)) -- PNG's colour type for grey and alpha
       assert.close({ 100, 100, 100 }, read_image(path, { mode = "rgb" }), 0)
    end)
 

@@ -90,6 +90,33 @@ describe("a checkpoint", function()
       assert.same({ 2, 1 }, { grain.load(path), reader:get(2000):item() })
    end)
 
+   it("is saved, replaced and loaded on a file system that has no locks", function()
+      local source = system.write(
+         system.folder() .. "/no_locks.c",
+         [[
+         #define _GNU_SOURCE
+         #include <errno.h>
+         #include <fcntl.h>
+         #include <stdarg.h>
+         #include <sys/syscall.h>
+         #include <unistd.h>
+         int flock(int file, int how) { return errno = ENOSYS, -1; }
+         int fcntl(int file, int command, ...) {
+            if (command == F_SETLK || command == F_OFD_SETLK) return errno = ENOLCK, -1;
+            va_list rest;
+            va_start(rest, command);
+            return syscall(SYS_fcntl, file, command, va_arg(rest, long));
+         }
+         int fcntl64(int, int, ...) __attribute__((alias("fcntl")));]]
+      )
+      assert.same({ "", 0 }, { system.run(("cc -shared -fPIC -o %s.so %s"):format(source, source)) })
+      local without = ('LD_PRELOAD="$LD_PRELOAD %s.so" '):format(source)
+      local code = ("for i = 1, 2 do grain.save(i, %q) print(grain.load(%q)) end"):format(path, path)
+      assert.equal("1\n2\n", (system.run(without .. system.lua(code))))
+      assert.same({ "run.h5" }, system.list(folder))
+      assert.matches("not implemented", (system.run(("%s LC_ALL=C flock %s true"):format(without, path))))
+   end)
+
    it("can be saved by two processes at once", function()
       local code = "for _ = 1, 30 do grain.save(grain.full({ 50000 }, %d), %q) grain.load(%q) end"
       local function saver(number)

@@ -47,7 +47,8 @@ for _, dtype in ipairs({ "float32", "float64" }) do
 
       it("softmax keeps small probabilities", function()
          local x = leaf({ -5.2040, 7.8325 })
-         assert.close({ 2.1793, 0.9999978 }, x:softmax() * grain.tensor({ 1e6, 1 }), 5e-5)
+         assert.close(2.1793, x:softmax()[1] * 1e6, 5e-5)
+         assert.close(0.9999978, x:softmax()[2], 1e-7)
          assert.close(-13.0365, x:log_softmax()[1], 1e-6)
       end)
 
