@@ -121,6 +121,8 @@ describe("autocast", function()
          local x = w:clone()
          x.requires_grad = true
          local loss = autocast("bfloat16", grain.matmul, x, w):sum() + product(x:matmul(w)):sum()
+         local matrix = x:to("cpu") + 9 * grain.eye(x:size(1)) -- an inverse's gradient calls matmul
+         loss = loss + grain.linalg.inv(matrix):sum():to(device)
          return autocast(dtype, grain.grad, loss, x):totable()
       end
       assert.same(gradient(false), gradient("bfloat16"))

@@ -1,42 +1,11 @@
--- A compiled function must have the effect of the eager one. Each case plays one script both ways,
--- from one seed, and compares all that it observes.
+-- A compiled function must have the effect of the eager one.
 
 local grain = require "grain"
+local same_as_eager = require "spec.support.same_as_eager"
 local small = require "spec.support.small_model"
 local system = require "spec.support.system"
 local chain, optim = grain.chain, grain.optim
 local batch, network, trainer = small.batch, small.network, small.trainer
-
---- `script(wrap, note)` wraps its step and notes what it sees. At most `traces` calls may trace.
-local function same_as_eager(traces, script)
-   local seen, plans = {}, require "grain.ffi.plans"
-   local begin, traced = plans.begin, 0
-   plans.begin = function(...)
-      traced = traced + 1
-      return begin(...)
-   end
-   finally(function()
-      plans.begin = begin
-   end)
-   for i, wrap in ipairs({
-      function(fn)
-         return fn
-      end,
-      grain.compile,
-   }) do
-      seen[i] = {}
-      grain.seed(5)
-      script(wrap, function(...)
-         for j = 1, select("#", ...) do
-            local value = select(j, ...)
-            table.insert(seen[i], grain.is_tensor(value) and value:flatten():totable() or value or -1)
-         end
-      end)
-   end
-   assert.is_true(#seen[1] > 0)
-   assert.close(seen[1], seen[2], 0)
-   assert.is_true(traced >= 1 and traced <= traces, ("traced %d times"):format(traced))
-end
 
 --- Trains for 12 steps, calling `between` before each.
 local function training(traces, between)

@@ -2,6 +2,7 @@
 -- that the separate ops give.
 
 local grain = require "grain"
+local kernels = require "spec.support.kernels"
 
 local function channels_last(batch, channels, size)
    return grain.randn(batch, size, size, channels):permute(1, 4, 2, 3)
@@ -20,10 +21,7 @@ local function convolution(batch, channels, size, kernel, groups)
 end
 
 describe("#kernels epilogues", function()
-   local threads = grain.threads()
-   after_each(function()
-      grain.set_threads(threads)
-   end)
+   kernels.seeded(2)
 
    for _, case in ipairs({
       { "a blocked product", product, 70, 600, 37 },

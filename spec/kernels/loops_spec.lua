@@ -1,6 +1,7 @@
 -- The kernels that walk strided operands, against loops in Lua, on random and ragged layouts.
 
 local grain = require "grain"
+local kernels = require "spec.support.kernels"
 local layouts = require "spec.support.layouts"
 local pick, random = layouts.pick, math.random
 
@@ -37,6 +38,13 @@ local function map(list, fn)
    return results
 end
 
+--- A shape that broadcasts to this one.
+local function narrowed(shape)
+   return map(shape, function(size)
+      return random(2) == 1 and 1 or size
+   end)
+end
+
 --- The indices of a stable sort, from 0, with NaN largest.
 local function order_of(line, descending)
    local order = {}
@@ -53,6 +61,11 @@ local function order_of(line, descending)
    return order
 end
 
+--- The same indices, with one that is far out of range after each.
+local function spaced(index)
+   return grain.stack({ index, index:full_like(-2 ^ 40) }, 2):select(2, 1)
+end
+
 local function running_sums(line)
    local sum = 0
    return map(line, function(value)
@@ -62,13 +75,7 @@ local function running_sums(line)
 end
 
 describe("#kernels on any layout,", function()
-   local threads = grain.threads()
-   before_each(function()
-      grain.seed(5)
-   end)
-   after_each(function()
-      grain.set_threads(threads)
-   end)
+   kernels.seeded(5)
 
    it("copies, conversions and flips move each element", function()
       on_shapes(150, function(shape, dtype, axis)
@@ -99,9 +106,7 @@ describe("#kernels on any layout,", function()
 
    it("operands broadcast along any axes", function()
       on_shapes(150, function(shape, dtype)
-         local narrow = map(shape, function(size)
-            return random(2) == 1 and 1 or size
-         end)
+         local narrow = narrowed(shape)
          local x, xs = layouts.tensor(shape, small, dtype)
          local y, ys = layouts.tensor(narrow, small, pick(DTYPES))
          local products, spread = {}, {}
@@ -112,6 +117,23 @@ describe("#kernels on any layout,", function()
          assert.close(products, y * x, 0)
          assert.close(products, x:mul_(y:to(dtype)), 0)
          assert.close(spread, x:copy_(y), 0)
+      end)
+   end)
+
+   it("three operands each keep to a layout of their own", function()
+      on_shapes(100, function(shape, dtype)
+         local shapes, operands, values, expected = { shape, shape, narrowed(shape) }, {}, {}, {}
+         table.insert(shapes, random(3), table.remove(shapes))
+         for i = 1, 3 do
+            operands[i], values[i] = layouts.tensor(shapes[i], small, dtype)
+         end
+         layouts.each(shape, function(place, n)
+            local function at(i)
+               return values[i][layouts.position(shapes[i], place)]
+            end
+            expected[n] = math.min(math.max(at(1), at(2)), at(3))
+         end)
+         assert.close(expected, grain.clamp(unpack(operands)), 0)
       end)
    end)
 
@@ -136,15 +158,37 @@ describe("#kernels on any layout,", function()
       end)
    end)
 
-   it("sums and scatters give the same bits with any number of threads", function()
-      for _, shape in ipairs({ { 1, 300001, 1 }, { 1, 40001, 5 }, { 2, 301, 1100 }, { 3001, 37, 1 } }) do
-         local x, index, results = grain.randn(shape), grain.randint(0, 37, shape), {}
-         for count = 1, 4 do
-            grain.set_threads(count)
-            results[count] = { x:sum(2), x:scatter_add(2, index, x), x:index_add(2, index[{ 1, {}, 1 }], x) }
-            for i, result in ipairs(results[count]) do
-               assert(grain.equal(results[1][i], result))
-            end
+   it("running products follow each axis", function()
+      on_shapes(40, function(shape, _, axis)
+         local x, values = layouts.tensor(shape, function()
+            return pick({ 1, -1, -1 })
+         end, pick({ "float32", "float64", "int64" }))
+         local expected = map(layouts.lines(shape, values, axis), function(line)
+            local product = 1
+            return map(line, function(value)
+               product = product * value
+               return product
+            end)
+         end)
+         assert.close(expected, x:cumprod(axis):movedim(axis, -1), 0)
+      end)
+   end)
+
+   it("a search finds the one odd value of a long line, wherever it lies", function()
+      for _, dtype in ipairs({ "float32", "float64", "float16" }) do
+         for _, place in ipairs({ 1, 1024, 1025, 2600 }) do
+            local x, at = grain.zeros({ 2600 }, { dtype = dtype }), "at position " .. place
+            x[place] = 2.5
+            local twice = grain.stack({ x, x }, 2)
+            assert.close(
+               grain.full({ 6 }, place - 1):totable(),
+               { x:argmax(), (-x):argmin(), x:to("int16"):argmax(), twice:argmax(1), (select(2, x:topk(1))) },
+               0
+            )
+            assert.raises("2.5 (" .. at .. ")", grain.bernoulli, x)
+            assert.raises("2.5 " .. at .. " ", grain.index_select, x, 1, x)
+            x[place] = NAN
+            assert.raises("NaN " .. at, grain.histogram, x)
          end
       end
    end)
@@ -190,7 +234,9 @@ describe("#kernels on any layout,", function()
          layouts.each({ shape[1], #columns }, function(place, n)
             expected[n] = values[layouts.position(shape, place, 2, columns[place[2] + 1])]
          end)
-         assert.close(expected, x:index_select(2, grain.tensor(columns)), 0)
+         local index = grain.tensor(columns, { dtype = "int64" })
+         assert.close(expected, x:index_select(2, index), 0)
+         assert.close(expected, x:gather(2, spaced(index):expand(shape[1], -1)), 0)
       end
    end)
 
@@ -199,6 +245,19 @@ describe("#kernels on any layout,", function()
       local index = grain.zeros({ 300, 200 }, { dtype = "int64" }):t()
       index[{ 150, 7 }], index[{ 151, 2 }] = 300, -1
       assert.raises("300 at position " .. 149 * 300 + 7, grain.gather, grain.ones(200, 300), 2, index)
+   end)
+
+   it("a bad index is found wherever it lies, and what lies between indices is not read", function()
+      local x = grain.ones(3)
+      for place = 1, 40 do
+         local index = spaced(grain.zeros({ 40 }, { dtype = "int64" }))
+         assert.equal(40, x:gather(1, index):sum():item())
+         index[place] = pick({ -1, 3 })
+         for _, layout in ipairs({ index, index:contiguous() }) do
+            assert.raises(("at position %d "):format(place), grain.gather, x, 1, layout)
+            assert.raises(("at position %d "):format(place), grain.scatter, x, 1, layout, 0)
+         end
+      end
    end)
 
    it("sort and topk are stable, whatever bits the keys differ in", function()

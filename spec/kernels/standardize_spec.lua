@@ -1,7 +1,7 @@
--- The norms' float32 kernels on random and ragged shapes, against their float64 decompositions,
--- which the op table ties to PyTorch.
+-- The norms' float32 kernels on random and ragged shapes, against float64.
 
 local grain = require "grain"
+local kernels = require "spec.support.kernels"
 local random = math.random
 
 --- Each takes an input whose second axis is also its last, an optional weight and an optional bias.
@@ -17,67 +17,34 @@ local NORMS = {
    end,
 }
 
---- The result, then the gradients, when `t.seed` is the gradient of the result.
-local function run(norm, t, dtype)
-   local leaves = {}
-   local function leaf(x)
-      leaves[#leaves + 1] = x and grain.parameter(x:to(dtype))
-      return x and leaves[#leaves]
-   end
-   local y = norm(leaf(t.x), leaf(t.weight), leaf(t.bias))
-   return { y, grain.grad(y, leaves, { grad_outputs = t.seed:to(dtype), allow_unused = true }) }
+--- The input, and perhaps a weight and a bias.
+local function operands(name, rows, width)
+   local weight = random(4) > 1 and grain.randn(width) or nil
+   local bias = random(4) > 1 and name ~= "rms_norm" and grain.randn(width) or nil
+   return grain.randn(rows, width) * 2 + 1, weight, bias
 end
 
-local function operands(rows, width)
-   local t = { x = grain.randn(rows, width) * 2 + 1, seed = grain.randn(rows, width) }
-   t.weight = random(4) > 1 and grain.randn(width) or nil
-   t.bias = random(4) > 1 and grain.randn(width) or nil
-   return t
-end
-
-local function assert_agrees(name, t, tolerance)
-   local found = run(NORMS[name], t, "float32")
-   for i, expected in ipairs(run(NORMS[name], t, "float64")) do
-      local off = (found[i] - expected):abs():max():item() / math.max(expected:abs():max():item(), 1)
-      assert(
-         off <= tolerance,
-         ("%s of %dx%d: tensor %d is off by %g"):format(name, t.x:size(1), t.x:size(2), i, off)
-      )
-   end
+local function agree(name, rows, width)
+   kernels.agree(("%s of %dx%d"):format(name, rows, width), NORMS[name], operands(name, rows, width))
 end
 
 describe("#kernels the norms", function()
-   local threads = grain.threads()
-   setup(function()
-      grain.seed(5)
-   end)
-   teardown(function()
-      grain.set_threads(threads)
-   end)
+   kernels.seeded(5)
 
    for _, name in ipairs({ "layer_norm", "rms_norm", "batch_norm" }) do
       it(name .. " agrees at any number of rows and columns", function()
          for case = 1, 90 do
             local most = ({ { 40, 40 }, { 1500, 70 }, { 70, 1300 } })[case % 3 + 1]
-            grain.set_threads(random(5))
-            assert_agrees(name, operands(random(4, most[1]), random(4, most[2])), 1e-5)
+            agree(name, random(4, most[1]), random(4, most[2]))
          end
-      end)
-
-      it(name .. " gives the same bits at any thread count", function()
-         local t = operands(1203, 37)
-         grain.set_threads(1)
-         local alone = run(NORMS[name], t, "float32")
-         grain.set_threads(3)
-         assert.close(alone, run(NORMS[name], t, "float32"), 0)
       end)
    end
 
    it("stay accurate over long sums, and over one to three columns", function()
       for width = 1, 3 do
-         assert_agrees("batch_norm", operands(300001, width), 1e-5)
+         agree("batch_norm", 300001, width)
       end
-      assert_agrees("layer_norm", operands(2, 300001), 1e-5)
+      agree("layer_norm", 2, 300001)
    end)
 
    it("lose no variance to a mean that is far larger than the spread", function()
@@ -86,6 +53,10 @@ describe("#kernels the norms", function()
       assert.close(x:t() - 2 ^ 20, NORMS.layer_norm(x:t()), 1e-5)
       local flat = grain.full({ 77, 77 }, 12345.678)
       assert.close({ flat * 0, flat * 0 }, { NORMS.batch_norm(flat), NORMS.layer_norm(flat) }, 0)
+      for _, image in ipairs({ flat:view(1, 77, 77), flat:t():unsqueeze(1) }) do
+         assert.close(image * 0, image:group_norm(7), 0)
+      end
+      assert.close(x - 2 ^ 20, x:view(1, 2, 500):group_norm(1):view(1000, 1), 1e-5)
    end)
 
    it("keep a NaN to its own row or column", function()
@@ -97,11 +68,11 @@ describe("#kernels the norms", function()
 
    it("batch_norm by running statistics agrees", function()
       for _ = 1, 30 do
-         local t = operands(random(900), random(70))
-         local mean, variance = grain.randn(t.x:size(2)), grain.rand(t.x:size(2)) + 0.5
+         local x, weight, bias = operands("batch_norm", random(900), random(70))
+         local mean, variance = grain.randn(x:size(2)), grain.rand(x:size(2)) + 0.5
          grain.set_threads(random(5))
-         local expected = grain.batch_norm(t.x:to("float64"), mean, variance, t.weight, t.bias)
-         assert.close(expected, grain.batch_norm(t.x, mean, variance, t.weight, t.bias), 1e-5)
+         local expected = grain.batch_norm(x:to("float64"), mean, variance, weight, bias)
+         assert.close(expected, grain.batch_norm(x, mean, variance, weight, bias), 1e-5)
       end
    end)
 

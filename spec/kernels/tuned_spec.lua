@@ -1,29 +1,8 @@
--- The tuned float32 kernels on random and ragged shapes. float64 takes another path altogether
--- (decompositions and OpenBLAS), which the op table ties to PyTorch.
+-- The tuned float32 kernels on random and ragged shapes, against float64.
 
 local grain = require "grain"
-local random = math.random
-
-local function gradients(fn, inputs, dtype, seed)
-   local leaves = {}
-   for i, x in ipairs(inputs) do
-      leaves[i] = x:to(dtype):detach()
-      leaves[i].requires_grad = true
-   end
-   local y = fn(unpack(leaves))
-   seed = seed or grain.randn_like(y)
-   return { y, grain.grad(y, leaves, { grad_outputs = seed:to(dtype) }) }, seed
-end
-
-local function agree(label, fn, ...)
-   grain.set_threads(random(1, 5))
-   local found, seed = gradients(fn, { ... }, "float32")
-   for i, expected in ipairs((gradients(fn, { ... }, "float64", seed))) do
-      assert.same(expected.shape, found[i].shape)
-      local error, scale = (found[i] - expected):abs():max():item(), expected:abs():max():item()
-      assert(error <= 1e-5 * math.max(scale, 1), ("%s: tensor %d is off by %g"):format(label, i, error))
-   end
-end
+local kernels = require "spec.support.kernels"
+local agree, random = kernels.agree, math.random
 
 local function agree_on_convolution(label, options, batch, inputs, outputs, kernel, space)
    agree(
@@ -46,13 +25,7 @@ local function list(count, low, high)
 end
 
 describe("#kernels tuned", function()
-   local threads = grain.threads()
-   before_each(function()
-      grain.seed(11)
-   end)
-   after_each(function()
-      grain.set_threads(threads)
-   end)
+   kernels.seeded(11)
 
    it("products agree at every size of tile and block, in every transposition", function()
       local function matrix(batch, rows, columns)
@@ -134,8 +107,8 @@ describe("#kernels tuned", function()
             local function convolve(a, b)
                return grain.conv(a, b, nil, { padding = 1 })
             end
-            local expected = gradients(convolve, { x, weight }, "float64", seed)
-            for i, found in ipairs((gradients(convolve, { x, weight }, "float32", seed))) do
+            local expected, narrow = kernels.in_both_widths(convolve, { x, weight }, { seed })
+            for i, found in ipairs(narrow) do
                assert.is_true(grain.equal(expected[i]:isnan(), found:isnan()))
                assert.is_true(grain.equal(expected[i]:eq(value), found:eq(value)))
             end
@@ -262,5 +235,13 @@ describe("#kernels tuned", function()
       assert.close(sums[1], sums[2], 0)
       assert.close(2 ^ 25 * 0.1, grain.full({ 2 ^ 25 }, 0.1):sum(), 1e-6)
       assert.equal(1, grain.tensor({ 1e30, 1, -1e30 }):sum({ mode = "precise" }):item())
+   end)
+
+   it("a precise sum loses nothing between lanes, rows or pieces", function()
+      for _, shape in ipairs({ { 50, 1 }, { 1000, 3 }, { 100000, 1 }, { 600, 130 } }) do
+         local x = grain.ones(shape, { dtype = "float64" })
+         x[2], x[-3] = 1e30, -1e30
+         assert.is_true(x:sum(1, { mode = "precise" }):eq(shape[1] - 2):all():item())
+      end
    end)
 end)

@@ -1,24 +1,21 @@
 -- The vector forms of float32 ops, against float64, which decomposes or takes scalar formulas.
 
 local grain = require "grain"
+local kernels = require "spec.support.kernels"
 local layouts = require "spec.support.layouts"
 local random, wide = math.random, require("ffi").typeof("uint64_t")
 
 local INF, NAN = math.huge, 0 / 0
 
---- Compares the result, and the gradient of the first argument.
+--- Compares each element of the result, with a graph and without, and of the first argument's gradient.
 local function agree(op, x, ...)
-   grain.set_threads(random(1, 5))
-   local results, weights = {}, nil
-   for i, dtype in ipairs({ "float64", "float32" }) do
-      local leaf = x:to(dtype):detach()
-      leaf.requires_grad = true
-      local y = op(leaf, ...)
-      weights = weights or grain.randn_like(y)
-      results[i] = { y, grain.grad(y, { leaf }, { grad_outputs = weights:to(dtype) }) }
-      assert.close(results[1][1], op(leaf:detach(), ...), 1e-5)
+   local rest, count = { ... }, select("#", ...)
+   local function apply(input)
+      return op(input, unpack(rest, 1, count))
    end
-   assert.close(results[1], results[2], 1e-5)
+   local expected, found = kernels.in_both_widths(apply, { x })
+   assert.close(expected, found, 1e-5)
+   assert.close({ expected[1], expected[1] }, { apply(x), apply(x:to("float64")) }, 1e-5)
 end
 
 --- The four words of Philox4x32-10, as its paper has it.
@@ -41,13 +38,7 @@ local function philox(seed, draw, block)
 end
 
 describe("#kernels the vector form of", function()
-   local threads = grain.threads()
-   before_each(function()
-      grain.seed(7)
-   end)
-   after_each(function()
-      grain.set_threads(threads)
-   end)
+   kernels.seeded(7)
 
    it("softmax serves any axis and order, with masked lines, infinities and NaNs", function()
       for _ = 1, 80 do
@@ -175,6 +166,19 @@ describe("#kernels the vector form of", function()
       grain.seed(seed)
       assert.close(uniforms, grain.rand(count), 0)
       assert.close(normals, grain.randn(count), 1e-5)
+   end)
+
+   it("Philox gives two words to each float64 and each integer", function()
+      local count, doubles, integers = 2051, {}, {}
+      for i = 0, count - 1 do
+         local first = i % 2 * 2 + 1
+         local words = philox(9, 0, math.floor(i / 2))
+         doubles[i + 1] = tonumber(bit.rshift(words[first] * 2 ^ 32 + words[first + 1], 11)) / 2 ^ 53
+         integers[i + 1] = tonumber(philox(9, 1, math.floor(i / 2))[first]) - 5
+      end
+      grain.seed(9)
+      assert.close(doubles, grain.rand({ count }, { dtype = "float64" }), 0)
+      assert.close(integers, grain.randint(-5, 2 ^ 32 - 5, { count }), 0)
    end)
 
    it("conversion gives what one element at a time does", function()

@@ -2,7 +2,9 @@ local rows = require "spec.support.rows"
 local T, I, B = rows.T, rows.I, rows.B
 
 local NO_BOOL = { bool = "grain refuses arithmetic that has no meaning for bools" }
+local NOT_FINITE = { differences = "these values are not finite" }
 local SCALED = { bool = "a scale makes integers of bools" }
+local AT_ZERO = { bool = NO_BOOL.bool, differences = "a base below zero gives NaN" }
 local INF = math.huge
 
 -- stylua: ignore
@@ -25,6 +27,7 @@ return {
    { "remainder", T(2, 3), T(3):holding(0.703125, -0.640625, 1.296875), torch = "a % b", skip = NO_BOOL },
    { "remainder", T(2, 3), 3, torch = "a % 3" },
    { "pow", T(2, 3):within(0.5, 2), T(3), torch = "a ** b", skip = NO_BOOL },
+   { "pow", T(4):holding(0, 0, 0, 2), T(4):holding(0, 1, 2, 0), torch = "a ** b", skip = AT_ZERO },
    { "pow", T(2, 3), 2, torch = "a ** 2" },
    { "pow", T(2, 3), 3, torch = "a ** 3" },
    { "pow", T(2, 3), 0, torch = "a ** 0" },
@@ -89,6 +92,8 @@ return {
    { "masked_fill", T(2, 3), B(2, 1), T(), torch = "a.masked_fill(b, c)" },
    { "maximum", T(2, 3):within(0, 0.1), T(3):within(0, 0.1), torch = "torch.maximum(a, b)" },
    { "minimum", T(2, 3), T(2, 1), torch = "torch.minimum(a, b)" },
+   { "maximum", T(3):holding(0 / 0, 1, 0 / 0), T(3):holding(1, 0 / 0, 0 / 0), torch = "torch.maximum(a, b)", skip = NOT_FINITE },
+   { "minimum", T(4):holding(0 / 0, 1, INF, -INF), T(4):holding(1, 0 / 0, INF, 1), torch = "torch.minimum(a, b)", skip = NOT_FINITE },
    { "where", B(2, 3), T(2, 3), T(3), torch = "torch.where(a, b, c)" },
    { "where", B(2, 3), 1.5, T(3), torch = "torch.where(a, 1.5, b)" },
 }

@@ -18,6 +18,8 @@ return {
    { "max", T(2, 6):within(0, 0.1), 2, torch = "a.max(1).values" },
    { "max", T(2, 3, 4):within(0, 0.1), { 1, 3 }, torch = "a.amax((0, 2))" },
    { "min", T(2, 3, 4), -1, { keepdim = true }, torch = "a.min(-1, keepdim=True).values" },
+   { "max", T(4):holding(1, NAN, 2, NAN), torch = "a.max()", skip = NOT_FINITE },
+   { "min", T(2, 3):holding(1, NAN, NAN, -INF, 0, -INF), 2, torch = "a.min(1).values", skip = NOT_FINITE },
    { "argmax", T(2, 3, 4), torch = "a.argmax()" },
    { "argmax", T(2, 6):within(0, 0.1), 2, torch = "a.argmax(1)" },
    { "argmax", T(4):holding(1, 0 / 0, 2, 0 / 0), torch = "a.argmax()" },
