@@ -1,11 +1,13 @@
 -- Elementwise ops and copies on CUDA against the CPU, at sizes that reach vectors, tails and tiles.
 
+local gpu = require "spec.support.gpu"
 local grain = require "grain"
 
-local device = os.getenv("GRAIN_TEST_DEVICE") or "cpu"
-if device == "cpu" then
-   return -- scripts/test-cuda sets it
+if not gpu.wanted then
+   return
 end
+
+local device = "cuda"
 
 local DTYPES =
    { "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64" }

@@ -2,11 +2,12 @@
 -- that span several blocks.
 
 local entries = require "grain.entries"
+local gpu = require "spec.support.gpu"
 local grain = require "grain"
 local ops = require "grain.ops"
 
-if (os.getenv("GRAIN_TEST_DEVICE") or "cpu") == "cpu" then
-   return -- scripts/test-cuda sets it
+if not gpu.wanted then
+   return
 end
 
 local function moved(inputs, device)

@@ -1,12 +1,14 @@
 -- Products, convolutions and norms on CUDA against the CPU, at random ragged shapes and layouts.
 
 local entries = require "grain.entries"
+local gpu = require "spec.support.gpu"
 local grain = require "grain"
 
-local device = os.getenv("GRAIN_TEST_DEVICE") or "cpu"
-if device == "cpu" then
-   return -- scripts/test-cuda sets it
+if not gpu.wanted then
+   return
 end
+
+local device = "cuda"
 
 local random = math.random
 local FLOATS = { "float32", "float64", "float16", "bfloat16" }

@@ -105,20 +105,6 @@ cudaError_t allocate(void **result, size_t bytes, int place) {
     return cudaSuccess;
 }
 
-cudaError_t release(void *data, bool pinned) {
-    one_at_a_time lock(turn);
-    if (cudaError_t error = may_block()) return error;
-    if (!data) return cudaSuccess;
-    auto found = allocations.find((char *)data);
-    if (found == allocations.end() || pinned != (found->second.place == PINNED))
-        return fail(cudaErrorInvalidValue);
-    size_t bytes = found->second.bytes;
-    if (!pinned) in_use[found->second.place] -= bytes;
-    give_pages((char *)data, mapped_bytes(bytes), found->second.place);
-    allocations.erase(found);
-    return cudaSuccess;
-}
-
 } // namespace
 
 span emulation::allocation_of(const void *data) {
@@ -143,11 +129,24 @@ bool emulated_is_device(const void *data, size_t bytes) {
 
 cudaError_t cudaMalloc(void **data, size_t bytes) { return allocate(data, bytes, current_device); }
 cudaError_t cudaMallocHost(void **data, size_t bytes) { return allocate(data, bytes, PINNED); }
+/* cuda_runtime.h's template for cudaMallocHost calls this. */
 cudaError_t cudaHostAlloc(void **data, size_t bytes, unsigned) {
     return cudaMallocHost(data, bytes);
 }
-cudaError_t cudaFree(void *data) { return release(data, false); }
-cudaError_t cudaFreeHost(void *data) { return release(data, true); }
+
+cudaError_t cudaFree(void *data) {
+    one_at_a_time lock(turn);
+    if (cudaError_t error = may_block()) return error;
+    if (!data) return cudaSuccess;
+    auto found = allocations.find((char *)data);
+    if (found == allocations.end() || found->second.place == PINNED)
+        return fail(cudaErrorInvalidValue);
+    auto [bytes, place] = found->second;
+    in_use[place] -= bytes;
+    give_pages((char *)data, mapped_bytes(bytes), place);
+    allocations.erase(found);
+    return cudaSuccess;
+}
 
 cudaError_t cudaMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     one_at_a_time lock(turn);

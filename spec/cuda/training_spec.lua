@@ -1,12 +1,14 @@
 -- Short training runs on CUDA: eager steps follow the CPU's, and compiled steps the eager ones.
 
 local entries = require "grain.entries"
+local gpu = require "spec.support.gpu"
 local grain = require "grain"
 
-local chain, device = grain.chain, os.getenv("GRAIN_TEST_DEVICE") or "cpu"
-if device == "cpu" then
-   return -- scripts/test-cuda sets it
+if not gpu.wanted then
+   return
 end
+
+local chain, device = grain.chain, "cuda"
 
 local STEPS = 8
 

@@ -129,6 +129,14 @@ function Guards:watch_chain(chain)
    self:watch(getmetatable(chain).class, name)
 end
 
+--- Whether a table with this metatable is the user's: neither one of grain's objects nor a weak cache.
+---@param meta any
+---@return boolean
+local function marks_users_table(meta)
+   return type(meta) ~= "table"
+      or not (is_built_in(meta) or rawget(meta, "__mode") or is_built_in(rawget(meta, "__index")))
+end
+
 --- grain's own functions and objects keep what changes in tensors, and need no watching.
 ---@param value any
 ---@param name string
@@ -140,7 +148,8 @@ function Guards:watch(value, name)
    self.seen[value] = true
    local meta = getmetatable(value)
    if kind == "function" then
-      if debug.getinfo(value, "S").what ~= "C" and not errors.is_ours(debug.getinfo(value, "S").source) then
+      local origin = debug.getinfo(value, "S")
+      if origin.what ~= "C" and not errors.is_ours(origin.source) then
          self:watch_function(value)
       end
    elseif members.is_chain(value) then
@@ -151,10 +160,7 @@ function Guards:watch(value, name)
       if not is_built_in(value) then
          self:watch_table(value, name)
       end
-   elseif
-      not is_built_in(meta)
-      and not (type(meta) == "table" and (rawget(meta, "__mode") or is_built_in(rawget(meta, "__index"))))
-   then
+   elseif marks_users_table(meta) then
       self:watch_table(value, name)
       self:watch(check.is_plain(meta) and meta or nil, name)
    end
