@@ -9,7 +9,7 @@ local ops = require "grain.ops"
 
 local replay = {}
 
----@class grain.Mode
+---@class grain.ReplayMode
 ---@field train? boolean
 ---@field create_graph? boolean whether the results of `grad` nodes will be differentiated
 ---@field constants? table<grain.Node, grain.Tensor> in place of the nodes' own: copies on a device
@@ -52,7 +52,7 @@ end
 --- The results of a node that is neither a variable nor a constant.
 ---@param node grain.Node
 ---@param args table its arguments, with tensors for references
----@param mode grain.Mode
+---@param mode grain.ReplayMode
 ---@return grain.Tensor[]
 function replay.apply(node, args, mode)
    local results
@@ -132,7 +132,7 @@ end
 ---@param who string
 ---@param program grain.Program
 ---@param tensors table<string, any>
----@param mode grain.Mode
+---@param mode grain.ReplayMode
 ---@return grain.Tensor[]
 function replay.run(who, program, tensors, mode)
    return replay.each(who, program, function(node, name, fetch)
