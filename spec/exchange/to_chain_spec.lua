@@ -158,6 +158,7 @@ describe("torch7.to_chain", function()
          require "grain.entries"({
             ["'paddingValue' must be"] = nn("LookupTable", { weight = weight, paddingValue = "a" }),
             ["'nInputPlane' must be"] = nn("SpatialConvolution", { weight = weight, kH = 1, kW = 1 }),
+            ["'bias' must be"] = nn("Linear", { weight = weight, bias = 1 }),
             ["'eps' must be"] = nn("BatchNormalization", { running_mean = weight, eps = {} }),
             ["'numInputDims' must be"] = nn("View", { size = grain.ones(1), numInputDims = true }),
             ["'permutations' must be"] = nn("Transpose", { permutations = { 1 } }),

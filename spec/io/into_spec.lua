@@ -138,6 +138,26 @@ describe("loading into", function()
       })
    end)
 
+   it("replaces plain tables of any depth, and fills others only as deep as can be saved", function()
+      local function nested(depth, value)
+         for _ = 1, depth do
+            value = { a = value }
+         end
+         return value
+      end
+      local loop, state = {}, nested(20000, 1)
+      loop.a = loop
+      local bytes = grain.serialize(loop)
+      grain.deserialize(bytes, { into = state })
+      assert.is_true(state.a.a == state.a)
+      assert.raises(
+         "nested more than 200 deep",
+         grain.deserialize,
+         bytes,
+         { into = nested(201, grain.ones(1)) }
+      )
+   end)
+
    it("takes back what a plain load gave", function()
       local model = values.model()
       grain.save(grain.deserialize(grain.serialize(model)), path)

@@ -33,16 +33,16 @@ end)()
 
 --- Whether `value` is filled in place, rather than replaced.
 ---@param value any
----@param seen table<table, true>
 ---@return boolean
-local function holds_objects(value, seen)
-   if not check.is_plain(value) or seen[value] then
-      return is_object(value)
-   end
-   seen[value] = true
-   for _, item in entries(value) do
-      if holds_objects(item, seen) then
-         return true
+local function holds_objects(value)
+   local holders, seen = { { value } }, {}
+   for _, holder in ipairs(holders) do
+      for _, item in entries(holder) do
+         if is_object(item) then
+            return true
+         elseif check.is_plain(item) and not seen[item] then
+            holders[#holders + 1], seen[item] = item, true
+         end
       end
    end
    return false
@@ -72,9 +72,7 @@ end
 local function flatten(who, stored)
    local named, inside, count = {}, {}, 0
    local function enter(holder, prefix, depth)
-      if depth > plain.DEEPEST then
-         errors.raise("%s: its tables are nested more than %d deep", who, plain.DEEPEST)
-      end
+      plain.check_depth(who, depth)
       inside[holder] = true
       for key, value in entries(holder) do
          local name = plain.join(prefix, key)
@@ -103,6 +101,7 @@ end
 ---@field missing string[]
 ---@field unexpected string[]
 ---@field seen table<table, true>
+---@field depth integer of the table being filled
 local Filling = {}
 Filling.__index = Filling
 
@@ -188,7 +187,7 @@ function Filling:table(target, stored, name)
          errors.raise("%s: it lacks %s", self.who, inner)
       elseif value == nil then
          self.missing[#self.missing + 1] = inner
-      elseif holds_objects(target[key], {}) then
+      elseif holds_objects(target[key]) then
          self:any(target[key], value, inner)
       elseif
          getmetatable(target[key]) and type(target[key]) ~= "string" or check.is_callable(target[key])
@@ -220,7 +219,10 @@ function Filling:any(target, stored, name)
    elseif plain.protocol_of(target) then
       self:object(target, stored, name)
    else
+      self.depth = self.depth + 1
+      plain.check_depth(self.who, self.depth)
       self:table(target, stored, name)
+      self.depth = self.depth - 1
    end
 end
 
@@ -231,7 +233,8 @@ end
 ---@param options { strict: boolean, layout: string, rename?: function }
 ---@return string[] missing, string[] unexpected
 function into.fill(who, target, stored, options)
-   local filling = { who = who, options = options, commits = {}, missing = {}, unexpected = {}, seen = {} }
+   local filling =
+      { who = who, options = options, commits = {}, missing = {}, unexpected = {}, seen = {}, depth = 0 }
    setmetatable(filling, Filling):any(target, stored, "")
    changes.commit(filling.commits)
    return filling.missing, filling.unexpected

@@ -13,6 +13,14 @@ local plain = {}
 --- whatever saves or loads them goes breadth first.
 plain.DEEPEST = 200
 
+---@param who string
+---@param depth integer
+function plain.check_depth(who, depth)
+   if depth > plain.DEEPEST then
+      errors.raise("%s: its tables are nested more than %d deep", who, plain.DEEPEST)
+   end
+end
+
 --- The tables that `plain.of` made from chains.
 ---@type table<table, true>
 plain.chains = setmetatable({}, { __mode = "k" })
@@ -135,9 +143,8 @@ function plain.of(who, root, options)
          copies[value], has_chains = of_chain(who, value, options), true
       elseif not (protocol or plain.is_table(value)) then
          errors.raise("%s: %s is %s, which cannot be saved", who, shown, errors.describe(value))
-      elseif depth > plain.DEEPEST then
-         errors.raise("%s: its tables are nested more than %d deep", who, plain.DEEPEST)
       else
+         plain.check_depth(who, depth)
          local content = protocol and protocol.get(value) or value
          copies[value] = {}
          unfilled[#unfilled + 1] =

@@ -7,14 +7,14 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local fields = require "grain.torch7.fields"
-local handles = require "grain.ffi.handles"
 
 local converters = {}
 
 ---@param module table
 ---@return boolean
 local function has_bias(module)
-   return handles.is_tensor(module.bias) and module.bias:numel() > 0
+   local bias = fields.optional(module, "bias", check.tensor())
+   return bias ~= nil and bias:numel() > 0
 end
 
 --- The options of a layer whose values will be replaced, so that it draws no random numbers.
