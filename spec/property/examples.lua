@@ -20,6 +20,10 @@ return {
 for _, layer in ipairs({ model, chain.Conv1d(1, 1, 1), chain.Embedding(2, 2), chain.BatchNorm(2), chain.GRUCell(1, 1) }) do
    layer:reset_parameters()
 end]],
+   ["functions that grain made"] = [[
+local double = grain.custom_op({ name = "double", forward = function(_, t) return t * 2 end, backward = function(_, gy) return gy * 2 end })
+double(w)
+grain.models.preprocessor("microsoft/resnet-18")(image)]],
    ["chain of a symbol"] = "net(input)",
    ["chain states"] = [[
 local lstm, gru, cell = chain.LSTM(8, 4), chain.GRU(8, 4, { bidirectional = true }), chain.LSTMCell(3, 4)

@@ -137,6 +137,11 @@ local function read_tensor(x)
    end
 end
 
+local function use_function(fn, ...)
+   local output = (attempt(fn, ...) or {})[1]
+   return is_live(output) and read_tensor(output)
+end
+
 --- What to do with an object that has each of these methods, since a bad setting may only tell later.
 local USES = {
    batches = function(loader)
@@ -147,9 +152,14 @@ local USES = {
    end,
    svg = function(figure)
       figure:svg()
+      figure:text()
    end,
    to_json = function(symbol)
-      symbol:to_json()
+      grain.symbol.from_json(symbol:to_json()):simple_bind("cpu", { x = { 2, 3, 4, 4 } }):forward()
+   end,
+   backward = function(executor)
+      executor:forward(nil, { train = true })
+      executor:backward()
    end,
    step = function(stepped)
       for _ = 1, 3 do
@@ -162,6 +172,8 @@ local USES = {
 local function use(call, result)
    if is_live(result) then
       return read_tensor(result)
+   elseif type(result) == "function" then
+      return use_function(result, grain.parameter(grain.ones(2)))
    elseif type(result) ~= "table" or type(getmetatable(result)) ~= "table" then
       return
    end
@@ -173,8 +185,7 @@ local function use(call, result)
    end
    for _, later in ipairs(call.later) do
       if later.event == "__call" and getmetatable(later.args[1]) == getmetatable(result) then
-         local output = (attempt(result, unpack(later.args, 2, later.args.n)) or {})[1]
-         return is_live(output) and read_tensor(output)
+         return use_function(result, unpack(later.args, 2, later.args.n))
       end
    end
 end
@@ -215,12 +226,6 @@ local function trainable(x)
    return x.dtype:find("float") and grain.parameter(x) or x
 end
 
---- Runs the op again with every float requiring gradients, and then backward.
-local function differentiate(call, args)
-   local results = attempt_with(call.fn, spoils.map(args, is_live, trainable))
-   return results and is_live(results[1]) and read_tensor(results[1])
-end
-
 -- Verdicts -------------------------------------------------------------------------------------
 
 --- Returns whether the call was refused.
@@ -248,8 +253,8 @@ local function try(call, args, trial, with_symbols)
    for i = 1, math.min(results.n, MOST_USED) do
       use(call, results[i])
    end
-   if call.schema and not call.name:find("_$") then
-      differentiate(call, args)
+   if call.schema and not call.name:find("_$") then -- once more, to run its gradient
+      use_function(call.fn, unpack(spoils.map(args, is_live, trainable), 1, args.n))
    end
    return false
 end

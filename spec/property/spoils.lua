@@ -1,7 +1,7 @@
 -- The bad values, and putting them among a call's arguments.
 --
 -- A spoil is a Lua expression. It may use `v`, the valid value; `t`, that or else the call's first
--- tensor; and `first`, that first tensor.
+-- tensor; `first`, that first tensor; and `self`, its first argument.
 
 local check = require "grain.check"
 local grain = require "grain"
@@ -18,7 +18,7 @@ local GROUPS = {
       setmetatable({ _id = 2 ^ 40 }, getmetatable(stale)); setmetatable({}, { __name = 1 })]],
    other = [[nil; true; false; returning(); returning(thread); returning(0 / 0); returning(grain.ones(2, 7));
       grain.Chain; grain.Chain(); forged(grain.Chain()); grain.symbol.variable("s"); grain.ones(2);
-      setmetatable({}, { __metatable = false })]],
+      setmetatable({}, { __metatable = false }); self]],
    object = "forged(v); copy(v); setmetatable(copy(v), getmetatable(v))",
    number = [[0 / 0; 1 / 0; -1 / 0; 0.5; -0.5; 0; 1; -1; 2; 3; 13; -13; 2 ^ -1074; 2 ^ 31 - 1; 2 ^ 31;
       -2 ^ 31; 2 ^ 32 + 1; 2 ^ 40; 2 ^ 53; -2 ^ 53; 2 ^ 62; -2 ^ 63; 2 ^ 1023]],
@@ -178,7 +178,7 @@ local function replaced(holder, path, depth, change)
 end
 
 local function apply_one(args, place, spoil)
-   tools.first, tools.buffers = spoils.find(args, is_tensor), {}
+   tools.self, tools.first, tools.buffers = args[1], spoils.find(args, is_tensor), {}
    local function change(value)
       tools.v, tools.t = value, is_tensor(value) and value or tools.first
       return (spoil.make())
