@@ -41,7 +41,8 @@ end
 
 ---@param line string
 function Scanner:add(line)
-   local parts, place = {}, 1 --[[@as integer?]]
+   ---@type string[], integer?
+   local parts, place = {}, 1
    while place do
       if self.closer then
          place = self:close(line, place)

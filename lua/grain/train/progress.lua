@@ -59,7 +59,7 @@ function Progress:line(step, samples, loss, elapsed)
    }
    parts[#parts + 1] = done and duration(elapsed / done - elapsed) .. " left"
    local room = done and self.width and math.min(BAR_WIDTH, self.width - #table.concat(parts, "  ") - 5)
-   if room and room >= 5 then
+   if done and room and room >= 5 then
       table.insert(parts, 2, terminal.bar(done, room))
    end
    return table.concat(parts, "  ")
