@@ -1,10 +1,20 @@
+local errors = require "grain.errors"
 local grain = require "grain"
 local system = require "spec.support.system"
 
 local path = system.folder() .. "/table.csv"
 
+--- Also returns what it wrote to standard error.
 local function read(text, options)
-   return grain.data.read_csv(system.write(path, text), options)
+   local stderr, notes = io.stderr, ""
+   rawset(io, "stderr", {
+      write = function(_, note)
+         notes = notes .. note
+      end,
+   })
+   local ok, frame = pcall(grain.data.read_csv, system.write(path, text), options)
+   rawset(io, "stderr", stderr)
+   return errors.propagate(ok, frame, notes)
 end
 
 --- The names and then the rows, with false for a missing cell.
@@ -169,6 +179,15 @@ describe("read_csv", function()
       assert.same({ { "a", "b" }, { 1, 5 } }, grid("1,5,\n", { names = { "a", "b" } }))
       assert.same({ 1, 5, false }, grid("1,5,?\n3,4,?")[2])
       assert.raises("line 2 has 3 cells", read, "1,5,\n3,4,5", { names = { "a", "b" } })
+   end)
+
+   it("says so when it takes words above words for the header", function()
+      local function notes(...)
+         return (select(2, read(...)))
+      end
+      local note = [[line 2 ("Ann") is taken for the columns' names]]
+      assert.matches(note, notes("\nAnn,Oslo\nBo,Lund"), 1, true)
+      assert.same({ "", "" }, { notes("Ann,Oslo\nBo,Lund", { header = true }), notes(CLEAN) })
    end)
 
    it("does not take words for a header unasked, when it is given names", function()

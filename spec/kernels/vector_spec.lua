@@ -181,6 +181,25 @@ describe("#kernels the vector form of", function()
       assert.close(integers, grain.randint(-5, 2 ^ 32 - 5, { count }), 0)
    end)
 
+   it("an optimizer drops a term whose setting is zero, even one that is not finite", function()
+      for _, dtype in ipairs({ "float32", "float64" }) do
+         for _, name in ipairs({ "SGD", "Adam", "Adamax", "Adagrad", "Adadelta", "RMSprop" }) do
+            local mask = grain.parameter(grain.full({ 19 }, -INF, { dtype = dtype }))
+            mask.grad = mask:zeros_like()
+            grain.optim[name]({ mask }, { lr = 0.1 }):step()
+            assert.is_true(mask:eq(-INF):all():item(), name)
+         end
+         local p = grain.parameter(grain.zeros({ 19 }, { dtype = dtype }))
+         local without_momentum = grain.optim.SGD({ p }, { lr = 0.5 })
+         for _, gradient in ipairs({ NAN, 1 }) do
+            p:detach():zero_()
+            p.grad = p:full_like(gradient)
+            without_momentum:step()
+         end
+         assert.close(p:full_like(-0.5), p, 0)
+      end
+   end)
+
    it("conversion gives what one element at a time does", function()
       local steps = grain.arange(-3000, 3000):to("float32")
       local edges = grain.tensor({ NAN, INF, -INF, 65519, 65520, 2 ^ 31, -2 ^ 31, 1e19, 1e-40 })
