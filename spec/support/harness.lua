@@ -138,7 +138,8 @@ function Subject:against_torch(variant, dtype, layout, run)
    local inputs, leaves = self:inputs(self.case, dtype, LAYOUTS[layout])
    local ok, found = pcall(self.evaluate, self, inputs, leaves, run)
    if expected and not self.skip[variant] then
-      assert(ok, ("%s: %s"):format(label, tostring(found)))
+      local hint = "PyTorch accepts this; if grain is not meant to, give the row a `skip`"
+      assert(ok, ("%s: %s (%s)"):format(label, tostring(found), hint))
       self:compare(found, expected, dtype, label)
    elseif not ok and not self.row.call then
       assert.matches(self.row[1] .. ": ", found, 1, true)
