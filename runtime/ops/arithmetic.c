@@ -1,5 +1,6 @@
 /* Arithmetic and rounding. */
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/within.h"
 
 static gr_tensor *scaled_by(gr_tensor *x, double factor) {
     return factor == 1 ? x : gr_scale(x, factor);
@@ -92,16 +93,20 @@ GR_OP(reciprocal, .doc = "1 / x.", GR_PARAMS(GR_INPUT(x, TENSOR)),
       .decompose = reciprocal_decompose, .in_place = true);
 
 static void gr_infer_remainder(gr_call *c) {
-    bool by_zero = c->in[1]->is_number && c->in[1]->number == 0;
-    if (GR_REQUIRE(!by_zero || gr_is_float(gr_common_dtype((gr_tensors){2, c->in})),
-                   "an integer tensor cannot be divided by zero"))
-        gr_infer_numeric(c);
+    gr_tensor *b = c->in[1];
+    gr_infer_numeric(c);
+    if (gr_failed() || gr_is_float(c->dtype) || gr_numel(c->out[0]) == 0) return;
+    gr_check_within(b->is_number ? gr_number(b->number != 0) : gr_cast(b, GR_BOOL), 1, 1,
+                    "the divisor of an integer must be nonzero");
 }
 
+/* d/db = -floor(a / b), found from the remainder: a / b may round up to a whole number. */
 static void remainder_vjp(gr_vjp *v) {
-    v->grad_in[0] = v->grad_out[0];
-    if (v->needs[1])
-        v->grad_in[1] = gr_neg(gr_mul(v->grad_out[0], gr_floor(gr_div(v->in[0], v->in[1]))));
+    gr_tensor *g = v->grad_in[0] = v->grad_out[0];
+    if (!v->needs[1]) return;
+    gr_tensor *a = gr_detach(v->in[0]), *b = gr_widen(gr_cast(gr_detach(v->in[1]), g->dtype));
+    if (!a->is_number) a = gr_widen(gr_cast(a, g->dtype));
+    v->grad_in[1] = gr_mul(g, gr_round(gr_div(gr_sub(gr_remainder(a, b), a), b)));
 }
 GR_BINARY(remainder, remainder, .doc = "a % b, with the sign of b.", .vjp = remainder_vjp,
           .saves_for = {0, GR_ALL_IN});
@@ -132,7 +137,3 @@ GR_OP(lerp, .doc = "a + weight (b - a), exact at both ends.",
       GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, OPERAND), GR_INPUT(weight, OPERAND)),
       .infer = gr_infer_float, .vjp = lerp_vjp, .saves = GR_IN(2),
       .saves_for = {0, 0, GR_IN(0) | GR_IN(1)}, .elementwise = true, .in_place = true);
-
-gr_tensor *gr_lerp(gr_tensor *start, gr_tensor *end, gr_tensor *weight) {
-    return GR_APPLY(lerp, NULL, start, end, weight);
-}

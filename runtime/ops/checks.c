@@ -1,4 +1,6 @@
 /* The checks that many ops share. */
+#include <math.h>
+
 #include "runtime/ops/ops.h"
 
 bool gr_check_axis(int *axis, int rank) {
@@ -41,6 +43,15 @@ bool gr_check_position(int64_t *position, const gr_tensor *x, int axis) {
 bool gr_check_float(const gr_tensor *x, const char *what) {
     return GR_REQUIRE(gr_is_float(x->dtype), "%s must be floating-point, not %s", what,
                       gr_dtype_name(x->dtype));
+}
+
+bool gr_check_holds(gr_dtype dtype, const gr_tensor *value) {
+    if (!value->is_number || gr_is_float(dtype) || dtype == GR_BOOL) return true;
+    double span = ldexp(1, 8 * (int)gr_dtype_size(dtype)),
+           least = dtype == GR_UINT8 ? 0 : -span / 2;
+    double number = isnan(value->number) ? NAN : value->number; /* which prints without a sign */
+    return GR_REQUIRE(number >= least && number < least + span, "a tensor of %s cannot hold %g",
+                      gr_dtype_name(dtype), number);
 }
 
 bool gr_check_broadcast(const gr_tensor *x, gr_ints shape) {

@@ -14,7 +14,8 @@ typedef struct copy_attrs {
 static void copy_infer(gr_call *c) {
     const copy_attrs *a = c->attrs;
     if (!c->target) gr_set_order(gr_output(c, gr_shape(c->in[0]), a->dtype), a->order);
-    else if (gr_check_broadcast(c->in[0], gr_shape(c->target)))
+    else if (gr_check_holds(c->target->dtype, c->in[0]) &&
+             gr_check_broadcast(c->in[0], gr_shape(c->target)))
         gr_use_target(c, gr_shape(c->target), c->target->dtype);
 }
 

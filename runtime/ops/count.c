@@ -14,7 +14,7 @@ static int64_t bins_for(gr_tensor *labels) {
     return (int64_t)fmin(fmax(largest, 0), 0x1p62) + 1;
 }
 
-gr_tensor *gr_one_hot(gr_tensor *labels, int64_t classes) {
+static gr_tensor *one_hot(gr_tensor *labels, int64_t classes) {
     gr_ints shape = gr_shape(labels);
     gr_ints_push(&shape, classes);
     gr_tensor *zeros = gr_expand(gr_full(GR_SCALAR, 0, GR_INT64, labels->device), shape);
@@ -26,7 +26,7 @@ static void one_hot_decompose(gr_call *c) {
     if (GR_REQUIRE(classes >= -1, "'num_classes' must not be negative, but is %lld",
                    (long long)classes) &&
         GR_REQUIRE(classes >= 0 || gr_numel(c->in[0]) > 0, "an empty tensor needs 'num_classes'"))
-        gr_return(c, gr_one_hot(c->in[0], classes < 0 ? bins_for(c->in[0]) : classes));
+        gr_return(c, one_hot(c->in[0], classes < 0 ? bins_for(c->in[0]) : classes));
 }
 
 GR_OP(one_hot, .doc = "Int64 rows that are 1 at each label, from 0, and 0 elsewhere.",

@@ -111,10 +111,9 @@ static gr_tensor *triangle(gr_tensor *x, int64_t diagonal,
 }
 
 gr_tensor *gr_tril(gr_tensor *x, int64_t diagonal) { return triangle(x, diagonal, gr_le); }
-gr_tensor *gr_triu(gr_tensor *x, int64_t diagonal) { return triangle(x, diagonal, gr_ge); }
 
 static void tril_decompose(gr_call *c) { gr_return(c, gr_tril(c->in[0], offset_of(c))); }
-static void triu_decompose(gr_call *c) { gr_return(c, gr_triu(c->in[0], offset_of(c))); }
+static void triu_decompose(gr_call *c) { gr_return(c, triangle(c->in[0], offset_of(c), gr_ge)); }
 
 GR_OP(tril, .doc = "The last two axes with zeros above a diagonal.", WITH_OFFSET(diagonal),
       .decompose = tril_decompose, .in_place = true);

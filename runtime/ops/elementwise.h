@@ -1,5 +1,4 @@
-/* Defining an elementwise op. Its kernel is the formula of that name in kernels/common/formulas.h.
- */
+/* Defining an elementwise op. Its kernel is the formula so named in kernels/common/formulas.h. */
 #ifndef GRAIN_ELEMENTWISE_H
 #define GRAIN_ELEMENTWISE_H
 

@@ -35,8 +35,7 @@ static void return_all(gr_call *c, const gr_op *op, const void *attrs, gr_tensor
     for (int i = 0; i < factors.count; i++) gr_return(c, factors.at[i]);
 }
 
-/* ---- Symmetric matrices. One triangle is read, and as in PyTorch the gradient is symmetric. ----
- */
+/* ---- Symmetric matrices. One triangle is read, and the gradient is symmetric. ---- */
 
 static gr_tensor *lower_form(const gr_call *c, bool upper) {
     gr_tensor *a = gr_checked_matrices(c->in[0], true);
@@ -69,8 +68,7 @@ static void eigen_infer(gr_call *c) {
     gr_output(c, gr_shape(a), a->dtype);
 }
 
-/* v (diag(gw) + skew(v' gv) / 2 gaps) v'. The values alone have a gradient even where they repeat.
- */
+/* v (diag(gw) + skew(v' gv) / 2 gaps) v'. Repeated values have a gradient too. */
 static void eigen_vjp(gr_vjp *v) {
     gr_tensor *vectors = v->out[1], *inner = gr_diag_embed(gradient_of(v, 0), 0);
     if (v->grad_out[1]) {

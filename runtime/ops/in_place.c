@@ -3,6 +3,8 @@
 #include "runtime/graph/trace.h"
 #include "runtime/ops/ops.h"
 
+extern const gr_op gr_op_expand;
+
 bool gr_use_target(gr_call *c, gr_ints shape, gr_dtype dtype) {
     gr_tensor *target = c->target;
     if (!target) return false;
@@ -82,7 +84,9 @@ gr_tensor *gr_assign(gr_tensor *x, gr_tensor *source) {
     if (!may_rebind(x) || !gr_check_broadcast(source, gr_shape(x))) return gr_poison();
     gr_tensor *value =
         source->is_number ? gr_full_like(x, source->number) : gr_cast(source, x->dtype);
-    return rebind(x, gr_expand(value, gr_shape(x)));
+    /* The op runs even for equal shapes: with the source's own node, x would be the source. */
+    gr_ints shape = gr_shape(x);
+    return rebind(x, GR_APPLY(expand, &shape, value));
 }
 
 static void copy_decompose(gr_call *c) { gr_return(c, gr_assign(c->in[0], c->in[1])); }

@@ -7,13 +7,12 @@ enum { NEAREST, LINEAR, BILINEAR, TRILINEAR, BICUBIC, AREA };
 
 typedef struct interpolate_attrs {
     gr_ints size;
-    double scale_factor; /* NaN when the size is given */
+    gr_numbers scale_factor; /* once checked, one for each spatial axis or none */
     int mode;
     bool align_corners;
 } interpolate_attrs;
 
-/* ---- resample(x, places, weights): x is outer x length x inner, and the others taps x size ----
- */
+/* ---- resample: outer x length x inner, at places and with weights that are taps x size ---- */
 
 static void resample_infer(gr_call *c) {
     for (int i = 0; i < c->n_in; i++) c->in[i] = gr_contiguous(c->in[i]);
@@ -30,11 +29,11 @@ GR_OP(resample, .infer = resample_infer, .decompose = resample_decompose);
 
 /* ---- interpolate ---- */
 
-/* Where each of `size` results lies along an axis of `length` inputs, in float64. */
-static gr_tensor *sources(const interpolate_attrs *a, int64_t length, int64_t size,
-                          gr_device device) {
-    gr_tensor *i = gr_cast(gr_iota(size, device), GR_FLOAT64);
-    double step = isnan(a->scale_factor) ? (double)length / (double)size : 1 / a->scale_factor;
+/* Where each of `size` results lies along an axis of the channels-last x, in float64. */
+static gr_tensor *sources(const interpolate_attrs *a, const gr_tensor *x, int axis, int64_t size) {
+    gr_tensor *i = gr_cast(gr_iota(size, x->device), GR_FLOAT64);
+    int64_t length = gr_size(x, axis);
+    double step = a->size.count ? (double)length / (double)size : 1 / a->scale_factor.at[axis - 1];
     if (a->align_corners) return gr_scale(i, (double)(length - 1) / (double)gr_max(size - 1, 1));
     /* The nudge keeps a product that should be whole from rounding down to the pixel before. */
     if (a->mode == NEAREST) return gr_scale(i, step * (1 + 0x1p-48));
@@ -50,7 +49,7 @@ static gr_tensor *cubic(gr_tensor *d) {
 
 static gr_tensor *resize(const interpolate_attrs *a, gr_tensor *x, int axis, int64_t size) {
     int64_t length = gr_size(x, axis), taps = a->mode == BICUBIC ? 4 : 2;
-    gr_tensor *at = sources(a, length, size, x->device), *places = gr_floor(at);
+    gr_tensor *at = sources(a, x, axis, size), *places = gr_floor(at);
     if (a->mode != NEAREST)
         places =
             gr_add(places, gr_shift(gr_unsqueeze(gr_iota(taps, x->device), 1), taps == 4 ? -1 : 0));
@@ -76,24 +75,30 @@ static bool check_mode(const interpolate_attrs *a, const gr_tensor *x) {
            (a->mode == NEAREST || gr_check_float(x, "the input of any mode but \"nearest\""));
 }
 
-static bool find_sizes(const interpolate_attrs *a, const gr_tensor *x, int64_t *sizes) {
-    if (!GR_REQUIRE((a->size.count == 0) == !isnan(a->scale_factor),
-                    "give either 'size' or 'scale_factor'"))
+static bool find_sizes(interpolate_attrs *a, const gr_tensor *x, int64_t *sizes) {
+    gr_numbers *factors = &a->scale_factor;
+    int rank = x->rank - 2;
+    if (!GR_REQUIRE(!a->size.count != !factors->count, "give either 'size' or 'scale_factor'"))
         return false;
-    if (a->size.count) return gr_per_axis("size", a->size, x->rank - 2, 0, 1, sizes);
-    for (int axis = 2; axis < x->rank; axis++) {
-        double size = floor((double)x->shape[axis] * a->scale_factor);
+    if (a->size.count) return gr_per_axis("size", a->size, rank, 0, 1, sizes);
+    if (!GR_REQUIRE(factors->count == 1 || factors->count == rank,
+                    "'scale_factor' has %d numbers, but there are %d spatial axes", factors->count,
+                    rank))
+        return false;
+    while (factors->count < rank) factors->at[factors->count++] = factors->at[0];
+    for (int i = 0; i < rank; i++) {
+        double size = floor((double)x->shape[2 + i] * factors->at[i]);
         if (!GR_REQUIRE(size >= 1 && size <= GR_LARGEST_SETTING,
                         "a 'scale_factor' of %g gives an axis of shape %s the size %g",
-                        a->scale_factor, gr_shape_text(x), size))
+                        factors->at[i], gr_shape_text(x), size))
             return false;
-        sizes[axis - 2] = (int64_t)size;
+        sizes[i] = (int64_t)size;
     }
     return true;
 }
 
 static void interpolate_decompose(gr_call *c) {
-    const interpolate_attrs *a = c->attrs;
+    interpolate_attrs *a = c->attrs;
     gr_tensor *x = c->in[0];
     int64_t sizes[GR_MAX_SPATIAL] = {0};
     if (!gr_check_image(x) || !check_mode(a, x) || !find_sizes(a, x, sizes)) return;
@@ -104,16 +109,17 @@ static void interpolate_decompose(gr_call *c) {
     /* With channels last, whole pixels are gathered. */
     gr_tensor *y = gr_move_axis(a->mode == NEAREST ? x : gr_widen(x), 1, -1);
     /* As in PyTorch, a factor too small to add a position still stretches, but for linear modes. */
-    bool stretches = a->scale_factor > 1 && (a->mode == NEAREST || a->mode == BICUBIC);
+    bool stretches = a->mode == NEAREST || a->mode == BICUBIC;
     for (int i = x->rank - 3; i >= 0; i--)
-        if (sizes[i] != x->shape[2 + i] || stretches) y = resize(a, y, 1 + i, sizes[i]);
+        if (sizes[i] != x->shape[2 + i] || (stretches && a->scale_factor.at[i] > 1))
+            y = resize(a, y, 1 + i, sizes[i]);
     y = gr_cast(gr_move_axis(y, -1, 1), x->dtype);
     gr_return(c, y->storage == x->storage ? gr_clone(y) : y);
 }
 
 GR_OP(interpolate, .doc = "Resizes the spatial axes, to `size` or by `scale_factor`.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(interpolate_attrs, size, INTS, .optional = true),
-                GR_OPTION(interpolate_attrs, scale_factor, NUMBER, .fallback = NAN),
+                GR_OPTION(interpolate_attrs, scale_factor, NUMBERS),
                 GR_OPTION(interpolate_attrs, mode, CHOICE,
                           GR_CHOICES("nearest", "linear", "bilinear", "trilinear", "bicubic",
                                      "area")),

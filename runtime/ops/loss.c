@@ -100,7 +100,7 @@ gr_tensor *gr_log_loss(gr_tensor *a, gr_tensor *b);
 static void log_loss_vjp(gr_vjp *v) {
     gr_tensor *g = v->grad_out[0], *p = v->in[0];
     if (v->needs[0]) {
-        gr_tensor *variance = gr_clamp(gr_mul(p, gr_one_minus(p)), gr_number(1e-12), NULL);
+        gr_tensor *variance = gr_clamp(gr_mul(p, gr_one_minus(p)), gr_number(1e-12F), NULL);
         v->grad_in[0] = gr_div(gr_mul(g, gr_sub(p, v->in[1])), variance);
     }
     if (v->needs[1])

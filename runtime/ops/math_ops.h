@@ -8,16 +8,11 @@
 
 /* beta a + alpha b, in one pass. */
 gr_tensor *gr_scaled_add(double beta, gr_tensor *a, double alpha, gr_tensor *b);
-gr_tensor *gr_lerp(gr_tensor *start, gr_tensor *end, gr_tensor *weight);
-gr_tensor *gr_ceil(gr_tensor *a);
 gr_tensor *gr_round(gr_tensor *a);
-gr_tensor *gr_trunc(gr_tensor *a);
 
 /* ---- powers.c and trigonometry.c ---- */
 
 gr_tensor *gr_rsqrt(gr_tensor *a);
-gr_tensor *gr_expm1(gr_tensor *a);
-gr_tensor *gr_log1p(gr_tensor *a);
 gr_tensor *gr_erf(gr_tensor *a);
 gr_tensor *gr_sin(gr_tensor *a);
 gr_tensor *gr_cos(gr_tensor *a);
@@ -28,24 +23,14 @@ gr_tensor *gr_cosh(gr_tensor *a);
 
 gr_tensor *gr_logical_and(gr_tensor *a, gr_tensor *b);
 gr_tensor *gr_logical_or(gr_tensor *a, gr_tensor *b);
-gr_tensor *gr_logical_not(gr_tensor *a);
-gr_tensor *gr_isnan(gr_tensor *x);
-gr_tensor *gr_isinf(gr_tensor *x);
-gr_tensor *gr_isfinite(gr_tensor *x);
 /* Either bound may be NULL. */
 gr_tensor *gr_clamp(gr_tensor *x, gr_tensor *low, gr_tensor *high);
-gr_tensor *gr_masked_fill(gr_tensor *x, gr_tensor *mask, gr_tensor *value);
 
-/* ---- activation.c and rectifiers.c ---- */
+/* ---- activation.c ---- */
 
 gr_tensor *gr_gelu(gr_tensor *x, bool by_tanh);
-gr_tensor *gr_silu(gr_tensor *a);
 /* log(1 + exp(beta x)) / beta; but x itself where beta x is above the threshold. */
 gr_tensor *gr_softplus(gr_tensor *x, double beta, double threshold);
 gr_tensor *gr_log_sigmoid(gr_tensor *x);
-gr_tensor *gr_leaky_relu(gr_tensor *x, double slope);
-gr_tensor *gr_elu(gr_tensor *x, double alpha);
-gr_tensor *gr_prelu(gr_tensor *x, gr_tensor *weight);
-gr_tensor *gr_rrelu(gr_tensor *x, double lower, double upper, bool training);
 
 #endif

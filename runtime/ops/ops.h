@@ -16,6 +16,8 @@ bool gr_check_axis(int *axis, int rank);
 bool gr_check_axes(gr_ints axes, int rank, unsigned *set);
 bool gr_check_position(int64_t *position, const gr_tensor *x, int axis);
 bool gr_check_float(const gr_tensor *x, const char *what);
+/* Fails for a number that would wrap round in an integer dtype. Any tensor passes. */
+bool gr_check_holds(gr_dtype dtype, const gr_tensor *value);
 bool gr_check_broadcast(const gr_tensor *x, gr_ints shape);
 /* As gr_check_axis, for an op that makes no sense on a scalar. */
 bool gr_check_real_axis(int *axis, const gr_tensor *x);
@@ -39,7 +41,7 @@ gr_tensor *gr_widen(gr_tensor *x);
 /* gr_assign without any regard for gradients. */
 gr_tensor *gr_write(gr_tensor *target, gr_tensor *source);
 
-/* ---- New tensors (create.c, random.c) ---- */
+/* ---- New tensors (create.c) ---- */
 
 gr_tensor *gr_full_like(const gr_tensor *x, double value);
 /* As gr_full_like, but every element is the same one in memory. */
@@ -49,7 +51,6 @@ gr_tensor *gr_iota(int64_t count, gr_device device);
 /* `count` float64 values, evenly spaced from `first` to `last`, which are numbers or scalars. */
 gr_tensor *gr_linspace(gr_tensor *first, gr_tensor *last, int64_t count, gr_device device);
 gr_tensor *gr_eye(int64_t rows, int64_t columns, gr_dtype dtype, gr_device device);
-gr_tensor *gr_random_integers(gr_ints shape, int64_t low, int64_t high, gr_device device);
 
 /* The options of every op that makes a tensor from nothing. Its attributes start with these. */
 typedef struct gr_new_attrs {
@@ -135,7 +136,6 @@ gr_tensor *gr_stack(gr_tensors parts, int axis);
 
 /* One size is that of every piece but perhaps the last; several must add up to the axis. */
 gr_tensors gr_split(gr_tensor *x, gr_ints sizes, int axis);
-gr_tensors gr_chunk(gr_tensor *x, int64_t chunks, int axis);
 gr_tensors gr_unbind(gr_tensor *x, int axis);
 
 /* ---- Rearranged copies (rearrange.c) ---- */
@@ -150,13 +150,12 @@ gr_tensor *gr_pad_axis(gr_tensor *x, int axis, int64_t before, int64_t after, do
 /* ---- Triangles and diagonals of the last two axes (diagonal.c) ---- */
 
 gr_tensor *gr_tril(gr_tensor *x, int64_t diagonal);
-gr_tensor *gr_triu(gr_tensor *x, int64_t diagonal);
 /* A view, with the diagonal of the two axes as its last. */
 gr_tensor *gr_diagonal(gr_tensor *x, int64_t offset, int axis1, int axis2);
 /* Matrices that have the last axis of `x` on a diagonal. */
 gr_tensor *gr_diag_embed(gr_tensor *x, int64_t offset);
 
-/* ---- Reductions (reduce.c, statistics.c, scan.c, sort.c, count.c) ---- */
+/* ---- Reductions (reduce.c, statistics.c, scan.c, count.c) ---- */
 
 #define GR_ALL_AXES GR_SCALAR
 gr_tensor *gr_sum(gr_tensor *x, gr_ints axes, bool keepdim);
@@ -168,11 +167,6 @@ gr_tensor *gr_var(gr_tensor *x, gr_ints axes, double correction, bool keepdim);
 gr_tensor *gr_norm(gr_tensor *x, gr_ints axes, double p, bool keepdim);
 gr_tensor *gr_logsumexp(gr_tensor *x, gr_ints axes, bool keepdim);
 gr_tensor *gr_cumsum(gr_tensor *x, int axis);
-/* The first `count` indices of a stable sort, in which NaN is largest. gr_gather gives the values.
- */
-gr_tensor *gr_argsort(gr_tensor *x, int axis, bool descending, int64_t count);
-/* Int64, with a new last axis. */
-gr_tensor *gr_one_hot(gr_tensor *labels, int64_t classes);
 /* Exactly `bins` totals, so it reads no values. `weights` may be NULL. */
 gr_tensor *gr_bincount(gr_tensor *x, gr_tensor *weights, int64_t bins);
 gr_tensor *gr_argmax(gr_tensor *x, int axis, bool keepdim);

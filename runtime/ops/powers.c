@@ -48,8 +48,9 @@ static void power_vjp(gr_vjp *v) {
     gr_tensor *g = v->grad_out[0], *a = v->in[0], *b = v->in[1], *one = gr_number(1);
     if (a->is_number) a = gr_full(GR_SCALAR, a->number, g->dtype, g->device);
     if (v->needs[0] && b->is_number) {
-        gr_tensor *lower = gr_pow(a, gr_number(b->number == 0 ? 0 : b->number - 1));
-        v->grad_in[0] = gr_mul(gr_scale(g, b->number), lower);
+        v->grad_in[0] = b->number == 0
+                            ? gr_constant_like(a, 0)
+                            : gr_mul(gr_scale(g, b->number), gr_pow(a, gr_number(b->number - 1)));
     } else if (v->needs[0]) {
         gr_tensor *base = gr_where(gr_mul(gr_eq(a, gr_number(0)), gr_eq(b, gr_number(0))), one, a);
         v->grad_in[0] = gr_mul(gr_mul(g, b), gr_pow(base, gr_sub(gr_cast(b, g->dtype), one)));

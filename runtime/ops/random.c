@@ -34,7 +34,7 @@ gr_tensor *gr_randn(gr_ints shape, gr_dtype dtype, gr_device device) {
     return draw_floats(&gr_op_random_normal, shape, dtype, device);
 }
 
-gr_tensor *gr_random_integers(gr_ints shape, int64_t low, int64_t high, gr_device device) {
+static gr_tensor *draw_integers(gr_ints shape, int64_t low, int64_t high, gr_device device) {
     if (low >= high)
         return gr_fail("there are no integers from %lld to below %lld", (long long)low,
                        (long long)high);
@@ -82,7 +82,7 @@ static void randint_decompose(gr_call *c) {
     const integer_attrs *a = c->attrs;
     if (!check_holds(a->new.dtype, a->low, a->high)) return;
     gr_return_new(
-        c, gr_cast(gr_random_integers(a->new.shape, a->low, a->high, a->new.device), a->new.dtype));
+        c, gr_cast(draw_integers(a->new.shape, a->low, a->high, a->new.device), a->new.dtype));
 }
 
 GR_OP(randint, .doc = "Random integers from `low` up to but not including `high`.",

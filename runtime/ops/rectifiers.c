@@ -25,25 +25,20 @@ GR_OP(leaky_relu, .doc = "x where it is positive, and negative_slope x elsewhere
       GR_WITH_CONSTANTS(GR_CONSTANT(negative_slope, p, 0.01)), .infer = gr_infer_float,
       .vjp = leaky_relu_vjp, .saves = GR_IN(0));
 
-gr_tensor *gr_leaky_relu(gr_tensor *x, double slope) {
-    return GR_APPLY(leaky_relu, &(gr_constants){slope}, x);
-}
-
 /* The exponential never sees a positive x, since its overflow would spoil the next derivative. */
 static gr_tensor *elu_slope(gr_tensor *x, const gr_constants *k) {
     return gr_where(positive(x), gr_number(1),
-                    gr_scale(gr_exp(gr_where(positive(x), gr_number(0), x)), k->p));
+                    gr_scale(gr_exp(gr_where(gr_ge(x, gr_number(0)), gr_number(0), x)), k->p));
 }
 GR_ONE_PASS_GRADIENT(elu, sizeof(gr_constants), elu_slope(x, c->attrs));
 GR_OP(elu, .doc = "x where it is positive, and alpha (exp(x) - 1) elsewhere.",
       GR_WITH_CONSTANTS(GR_CONSTANT(alpha, p, 1)), .infer = gr_infer_float, .vjp = elu_vjp,
       .saves = GR_IN(0));
 
-gr_tensor *gr_elu(gr_tensor *x, double alpha) { return GR_APPLY(elu, &(gr_constants){alpha}, x); }
-
 /* The constants are from Klambauer et al., "Self-normalizing neural networks", 2017. */
 static void selu_decompose(gr_call *c) {
-    gr_return(c, gr_scale(gr_elu(c->in[0], 1.6732632423543772), 1.0507009873554805));
+    gr_constants alpha = {1.6732632423543772};
+    gr_return(c, gr_scale(GR_APPLY(elu, &alpha, c->in[0]), 1.0507009873554805));
 }
 GR_OP(selu, .doc = "elu, scaled to keep a mean of 0 and a variance of 1.",
       GR_PARAMS(GR_INPUT(x, TENSOR)), .decompose = selu_decompose, .in_place = true);
@@ -58,10 +53,10 @@ GR_OP(hardtanh, .doc = "clamp, by default from -1 to 1.",
       .attrs_size = sizeof(gr_constants), .decompose = hardtanh_decompose, .in_place = true);
 
 static gr_tensor *with_slopes(gr_tensor *x, gr_tensor *slopes) {
-    return gr_where(positive(x), x, gr_mul(x, slopes));
+    return gr_mul(x, gr_where(positive(x), gr_number(1), slopes));
 }
 
-gr_tensor *gr_prelu(gr_tensor *x, gr_tensor *weight) {
+static gr_tensor *prelu(gr_tensor *x, gr_tensor *weight) {
     int64_t count = gr_numel(weight), channels = gr_size(x, 1);
     if (!gr_check_float(x, "the input") ||
         !GR_REQUIRE(weight->rank <= 1 && (count == 1 || count == channels),
@@ -74,17 +69,17 @@ gr_tensor *gr_prelu(gr_tensor *x, gr_tensor *weight) {
     return with_slopes(x, gr_reshape(weight, shape));
 }
 
-static void prelu_decompose(gr_call *c) { gr_return(c, gr_prelu(c->in[0], c->in[1])); }
+static void prelu_decompose(gr_call *c) { gr_return(c, prelu(c->in[0], c->in[1])); }
 GR_OP(prelu,
       .doc = "leaky_relu with learnt slopes: one, or one for each channel on the second axis.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_INPUT(weight, TENSOR)), .decompose = prelu_decompose);
 
-gr_tensor *gr_rrelu(gr_tensor *x, double lower, double upper, bool training) {
+static gr_tensor *rrelu(gr_tensor *x, double lower, double upper, bool training) {
     if (!gr_check_float(x, "the input") ||
         !GR_REQUIRE(lower <= upper && isfinite(upper - lower), "cannot draw slopes from %g to %g",
                     lower, upper))
         return gr_poison();
-    if (!training) return gr_leaky_relu(x, (lower + upper) / 2);
+    if (!training) return GR_APPLY(leaky_relu, &(gr_constants){(lower + upper) / 2}, x);
     gr_tensor *draws = gr_rand(gr_shape(x), x->dtype, x->device);
     return with_slopes(x, gr_scaled_add(upper - lower, draws, lower, gr_number(1)));
 }
@@ -96,7 +91,7 @@ typedef struct rrelu_attrs {
 
 static void rrelu_decompose(gr_call *c) {
     const rrelu_attrs *a = c->attrs;
-    gr_return(c, gr_rrelu(c->in[0], a->lower, a->upper, a->training));
+    gr_return(c, rrelu(c->in[0], a->lower, a->upper, a->training));
 }
 GR_OP(
     rrelu,

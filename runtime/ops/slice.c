@@ -96,8 +96,7 @@ GR_OP(select, .doc = "A view of one position along an axis, without that axis.",
 
 /* ---- Subscripts: x[{ 2, { 1, 3 } }] ---- */
 
-/* An inclusive range for each leading axis. A step of 0 marks a single position, whose axis goes.
- */
+/* An inclusive range for each leading axis. A step of 0 marks one position, whose axis goes. */
 typedef struct subscript_attrs {
     gr_ints first, last, step;
 } subscript_attrs;

@@ -64,7 +64,7 @@ gr_tensors gr_split(gr_tensor *x, gr_ints sizes, int axis) {
     return cut(x, (pieces_attrs){sizes, sizes.count, axis});
 }
 
-gr_tensors gr_chunk(gr_tensor *x, int64_t chunks, int axis) {
+static gr_tensors chunked(gr_tensor *x, int64_t chunks, int axis) {
     if (!gr_check_real_axis(&axis, x) ||
         !GR_REQUIRE(chunks > 0, "'chunks' must be positive, not %lld", (long long)chunks))
         return GR_NO_INPUTS;
@@ -89,7 +89,7 @@ static void split_decompose(gr_call *c) {
 
 static void chunk_decompose(gr_call *c) {
     const pieces_attrs *a = c->attrs;
-    return_each(c, gr_chunk(c->in[0], a->chunks, a->axis));
+    return_each(c, chunked(c->in[0], a->chunks, a->axis));
 }
 
 static void unbind_decompose(gr_call *c) {

@@ -1,6 +1,8 @@
 /* Sliding windows. */
 #include "runtime/ops/window.h"
 
+#include <math.h>
+
 bool gr_per_axis(const char *name, gr_ints list, int rank, int64_t fallback, int64_t least,
                  int64_t *each) {
     if (!GR_REQUIRE(list.count <= 1 || list.count == rank,
@@ -91,8 +93,7 @@ void gr_return_spatial(gr_call *c, int rank, gr_spatial_fn *compute) {
     gr_return(c, gr_reshape(y, shape));
 }
 
-/* ---- unfold and fold: batch x channels x padded space, to and from ... x taps... x positions...
- * ---- */
+/* ---- unfold and fold: the padded spatial axes, to and from axes of taps and of positions ---- */
 
 extern const gr_op gr_op_unfold, gr_op_fold;
 
@@ -165,6 +166,7 @@ gr_tensor *gr_reframe(gr_tensor *x, const gr_window *w, const int64_t *extent, i
     gr_ints shape = gr_spatial_shape(x->shape[0], x->shape[1], extent, w->rank);
     gr_tensor *content = gr_slice(x, &from);
     if (gr_has_shape(content, shape)) return content;
+    if (!gr_is_float(x->dtype)) padding = fmax(padding, (double)INT64_MIN);
     return gr_put_slice(gr_expand(gr_full(GR_SCALAR, padding, x->dtype, x->device), shape), &to,
                         content);
 }

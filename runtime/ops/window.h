@@ -22,8 +22,7 @@ static inline int64_t gr_span(const gr_window *w, int i) {
     return (w->size[i] - 1) * w->dilation[i] + 1;
 }
 
-/* Checks that `list` suits `rank` axes, and spreads it, or the fallback if it is empty, to `each`.
- */
+/* Checks that `list` suits `rank` axes, and spreads it to `each`. If empty, it is `fallback`. */
 bool gr_per_axis(const char *name, gr_ints list, int rank, int64_t fallback, int64_t least,
                  int64_t *each);
 /* That `x` has spatial axes, and that none of them is empty. */

@@ -75,6 +75,7 @@ describe("#kernels elementwise ops", function()
          return slope
       end
       assert.close({ 0.01 }, slopes(grain.leaky_relu, 0))
+      assert.close({ 0 }, (select(3, derivatives(grain.elu, { 0 }))))
       assert.close({ 0, 0 }, slopes(grain.hardtanh, -1, 1))
       assert.close(
          { 0.5, 0.5 },
@@ -109,11 +110,61 @@ describe("#kernels elementwise ops", function()
       assert.same({ { 10, 32 }, { 24, 46 } }, x:sub_(1, { alpha = 2 }):totable())
    end)
 
-   it("give 0 for an integer remainder by a tensor's 0, and refuse the number 0", function()
-      local x = grain.arange(5, 7)
-      assert.same({ 0, 2 }, (x % tensor({ 0, 4 }, { dtype = "int64" })):totable())
-      assert.raises("remainder: an integer tensor cannot be divided by zero", grain.remainder, x, 0)
+   it("refuse an integer remainder by 0, before they write anything", function()
+      local x, divisors = grain.arange(5, 7), tensor({ 4, 0 }, { dtype = "uint8" })
+      assert.raises("remainder: the divisor of an integer must be nonzero", grain.remainder, x, 0)
+      assert.raises("must be nonzero, not 0 (at position 2)", grain.remainder_, x, divisors)
+      assert.same({ 5, 6 }, x:totable())
+      local compiled = grain.compile(grain.remainder)
+      assert.same({ 0, 0 }, compiled(x, divisors + 1):totable())
+      assert.raises("must be nonzero", compiled, x, divisors)
       assert.close({ NAN }, tensor({ 5 }) % 0)
+   end)
+
+   it("take the gradient of a remainder from the quotient that it used", function()
+      -- 2045 / 1.9990234375 is 1022.9995, which float16 rounds up.
+      local b = tensor(2 - 2 ^ -10, { dtype = "float16", requires_grad = true })
+      assert.equal(-1022, grain.grad(tensor(2045, { dtype = "float16" }) % b, { b }):item())
+   end)
+
+   it("pass a gradient to an infinity that is not clamped, and none from it to a slope", function()
+      local x, slope =
+         tensor({ -INF, INF }, { requires_grad = true }), tensor({ 2 }, { requires_grad = true })
+      assert.close({ 0, 1 }, grain.grad(x:clamp(0):sum(), { x }))
+      assert.close({ 1, 0 }, grain.grad(x:clamp({ max = tensor(0) }):sum(), { x }))
+      assert.close({ -3 }, grain.grad(tensor({ INF, -3 }):prelu(slope):sum(), { slope }))
+   end)
+
+   it("stop an infinite gradient where they are flat, with or without create_graph", function()
+      local function clamped_root(x)
+         return x:clamp(0, 1):sqrt()
+      end
+      local function angle_of_one(x)
+         return (x ^ 0):acos()
+      end
+      for _, fn in ipairs({ clamped_root, angle_of_one }) do
+         local _, slope, _, fused = derivatives(fn, { -2 })
+         assert.close({ 0, 0 }, { slope, fused })
+      end
+   end)
+
+   it("refuse to store a number that an integer dtype cannot hold", function()
+      local x, index = tensor({ 1, 2 }, { dtype = "uint8" }), grain.arange(1)
+      for _, value in ipairs({ 256, -1 }) do
+         local text, nearer = "uint8 cannot hold " .. value, value > 0 and "minimum" or "maximum"
+         assert.raises(text, grain.fill_, x, value)
+         assert.raises(text, grain.full, { 1 }, value, { dtype = "uint8" })
+         assert.raises(text, grain.masked_fill, x, x:eq(1), value)
+         assert.raises(text, grain.where, x:eq(1), value, x)
+         assert.raises(text, grain.index_fill, x, 1, index, value)
+         assert.raises(text, grain.pad, x, { 1, 1 }, "constant", value)
+         assert.raises(text, grain.clamp, x, value, value)
+         assert.raises(text, value > 0 and grain.maximum or grain.minimum, value, x)
+         assert.same({ 1, 2 }, grain[nearer](x, value):totable())
+      end
+      assert.raises("int64 cannot hold nan", grain.fill_, index, NAN)
+      assert.same({ 1, 2 }, x:clamp(-1, 256):totable())
+      assert.same({ -128, 127 }, { x:to("int8"):fill_(-128):item(1), x:to("int8"):fill_(127.5):item(1) })
    end)
 
    it("name what is wrong with their arguments", function()

@@ -66,6 +66,15 @@ it("bincount passes gradients to its weights", function()
    assert.same({ 7, 5, 7 }, gradient(scaled, { 1, 1, 1 }))
 end)
 
+it("the median of all shares its gradient among equals, and one along an axis does not", function()
+   assert.same({ 0, 0.5, 0.5, 0 }, gradient(grain.median, { 1, 2, 2, 3 }))
+   assert.same({ 0, 1, 0, 0 }, gradient(grain.median, { 1, 2, 2, 3 }, 1))
+end)
+
+it("the 0-norm counts a NaN", function()
+   assert.equal(2, grain.tensor({ 0, 0 / 0, -3 }):norm({ p = 0 }):item())
+end)
+
 describe("a reduction", function()
    local x, nan = grain.zeros(2, 3), grain.tensor({ 1, 0 / 0 })
    -- stylua: ignore

@@ -4,13 +4,18 @@ local check = require "grain.check"
 local of_op = require "grain.chain.of_op"
 local ops = require "grain.ops"
 
+local is_factor = check.positive().test
+local FACTORS = check.rule("a number above 0, or a list of them", function(value)
+   return is_factor(value) or (check.is_list_of(value, is_factor) and #value > 0)
+end)()
+
 return {
    Upsample = of_op("Upsample", {
       op = ops.interpolate,
       arguments = { "size" },
       options = {
          size = check.sizes(),
-         scale_factor = check.positive(),
+         scale_factor = FACTORS,
          mode = check.one_of({ "nearest", "linear", "bilinear", "trilinear", "bicubic", "area" }),
          align_corners = check.boolean(),
       },

@@ -66,6 +66,8 @@ return {
    { "pad", T(2, 2, 4), { -1, 2, 1, 0 }, { value = 3 }, torch = "F.pad(a, (-1, 2, 1, 0), value=3)" },
    { "pad", T(2, 3, 4), { 3, -1, 1, 2 }, "reflect", torch = "F.pad(a, (3, -1, 1, 2), 'reflect')" },
    { "pad", T(2, 2, 3), { 4, 1, 0, 2 }, { mode = "replicate" }, torch = "F.pad(a, (4, 1, 0, 2), 'replicate')" },
+   { "pad", T(2, 3, 3), { 2, -3, -3, 2 }, "reflect", torch = "F.pad(a, (2, -3, -3, 2), 'reflect')" },
+   { "pad", T(2, 2, 2), { -3, 2 }, "replicate", torch = "F.pad(a, (-3, 2), 'replicate')" },
    { "pad", T(2, 1, 2, 4), { -1, 2, 2, 1 }, "circular", torch = "F.pad(a, (-1, 2, 2, 1), 'circular')" },
 
    { "tril", T(2, 3, 4), torch = "a.tril()" },

@@ -35,6 +35,7 @@ return {
    { "interpolate", T(1, 2, 3, 5), { 4, 3 }, { mode = "bilinear", align_corners = true }, torch = "F.interpolate(a, (4, 3), mode='bilinear', align_corners=True)" },
    { "interpolate", T(1, 2, 2, 3, 4), 3, { mode = "trilinear" }, torch = "F.interpolate(a, 3, mode='trilinear')" },
    { "interpolate", T(1, 2, 3, 6), { 5, 4 }, { mode = "bicubic" }, torch = "F.interpolate(a, (5, 4), mode='bicubic')" },
+   { "interpolate", T(1, 2, 4, 3), { scale_factor = { 0.75, 2.5 }, mode = "bilinear" }, torch = "F.interpolate(a, scale_factor=(0.75, 2.5), mode='bilinear')" },
    { "interpolate", T(1, 2, 3, 3), { scale_factor = 2, mode = "bicubic", align_corners = true }, torch = "F.interpolate(a, scale_factor=2, mode='bicubic', align_corners=True)" },
    { "interpolate", T(1, 2, 5, 7), { scale_factor = 0.5, mode = "area" }, torch = "F.interpolate(a, scale_factor=0.5, mode='area')" },
    { "correlation", T(2, 2, 3, 4), T(2, 2, 3, 4), torch = correlation(PRODUCT, 1, 1, 1, 1, 0) },
