@@ -985,7 +985,7 @@ function grain.chain.TransformerBlock(width, heads, options) end
 ---@class grain.options.chain.Upsample
 ---@field align_corners? boolean # default false
 ---@field mode? "nearest"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area" # default "nearest"
----@field scale_factor? number # a number above 0
+---@field scale_factor? any # a number above 0, or a list of them
 ---@field size? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- Resizes the spatial axes, to `size` or by `scale_factor`. It applies `grain.interpolate` to `x`.
@@ -2893,7 +2893,7 @@ function grain.embedding(ids, weight, options) end
 Ops.embedding = grain.embedding
 
 ---@class grain.options.interpolate
----@field scale_factor? number
+---@field scale_factor? number|number[]
 ---@field mode? "nearest"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area" # default "nearest"
 ---@field align_corners? boolean # default false
 ---@field size? integer|integer[]
