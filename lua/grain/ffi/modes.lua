@@ -11,7 +11,7 @@ local handles = require "grain.ffi.handles"
 
 local modes = {}
 
----@alias grain.Mode "grad"|"anomaly"|"autocast"|"scope"
+---@alias grain.ModeName "grad"|"anomaly"|"autocast"|"scope"
 
 local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.GR_BFLOAT16 }
 
@@ -39,7 +39,7 @@ local function by_turn(a, b)
 end
 
 --- The main coroutine's modes, overlaid by those of the ones that wait for this one, and then by its own.
----@return table<grain.Mode, any>
+---@return table<grain.ModeName, any>
 local function in_force()
    local co = watching and running()
    if not co then
@@ -70,14 +70,14 @@ local function settle()
    C.grb_set_modes(handles.state, now.grad, now.anomaly, DTYPES[now.autocast], now.scope)
 end
 
----@param name grain.Mode
+---@param name grain.ModeName
 ---@return any
 function modes.get(name)
    return in_force()[name]
 end
 
 --- Changes a mode for good, or until the call that set it in this coroutine returns.
----@param name grain.Mode
+---@param name grain.ModeName
 ---@param value any
 function modes.set(name, value)
    local own = owned[running() or false]
@@ -87,7 +87,7 @@ function modes.set(name, value)
 end
 
 ---@param co thread?
----@param name grain.Mode
+---@param name grain.ModeName
 ---@param previous any
 ---@param ... any what pcall returned
 ---@return any ...
@@ -103,7 +103,7 @@ local function restore(co, name, previous, ...)
 end
 
 --- As `pcall(fn, ...)`, with one mode changed.
----@param name grain.Mode
+---@param name grain.ModeName
 ---@param value any
 ---@param fn function
 ---@param ... any
@@ -121,7 +121,7 @@ function modes.try(name, value, fn, ...)
 end
 
 --- Calls `fn(...)` with one mode changed.
----@param name grain.Mode
+---@param name grain.ModeName
 ---@param value any
 ---@param fn function
 ---@param ... any

@@ -60,7 +60,8 @@ local function continue(model, prompts, given)
    local parts, ids, ended = { prompts:to("int64") }, prompts, nil
    for i = 1, given.max_new_tokens do
       -- A call at a time, since `on_token` may yield to other users of the model.
-      ids = choose(members.in_eval_mode(model, model, ids, call):select(2, -1), given)
+      local logits = members.in_eval_mode(model, model --[[@as function]], ids, call)
+      ids = choose(logits:select(2, -1), given)
       if eos then -- a sequence that has ended repeats its last token
          ids = ended and ids:masked_fill(ended, eos) or ids
          ended = ids:eq(eos)
