@@ -99,8 +99,7 @@ GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
     const float *bias = (float *)k->in[2]->data + s.channel;
     float *y = (float *)k->out[0]->data + s.first, means[MOST_WIDTH], scales[MOST_WIDTH];
     double sums[MOST_WIDTH] = {0}, eps = ((const gr_groups_attrs *)k->attrs)->eps;
-    for (int64_t first = 0; first < s.width; first += s.size)
-        for (int64_t i = 0; i < s.size; i++) means[first + i] = x[first * (last ? 1 : s.positions)];
+    for (int64_t i = 0; i < s.width; i++) means[i] = x[(i - i % s.size) * (last ? 1 : s.positions)];
     SUM_EACH(sums, HERE(x) - ITS(means));
     pool_groups(s, sums);
     for (int64_t i = 0; i < s.width; i++) means[i] = (float)(means[i] + sums[i]), sums[i] = 0;
