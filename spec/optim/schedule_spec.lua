@@ -46,6 +46,12 @@ describe("a schedule", function()
       )
    end)
 
+   it("of one cycle changes nothing if its first rate would overflow", function()
+      local opt = sgd({ momentum = 0.5 })
+      assert.raises("max_lr / div_factor", optim.OneCycleLR, opt, 0.5, 10, { div_factor = 2 ^ -1074 })
+      assert.equal(0.5, opt.momentum)
+   end)
+
    it("of one cycle may be stepped after the last update, but not again", function()
       local opt = sgd()
       local schedule = optim.OneCycleLR(opt, 1, 4, { div_factor = 10, final_div_factor = 10 })

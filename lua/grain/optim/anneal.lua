@@ -122,6 +122,9 @@ local OneCycleLR = schedule.define({
       end
       state.peaks = schedule.slots(state, "max_lr")
       state.lows, state.highs = schedule.slots(state, "base_momentum"), schedule.slots(state, "max_momentum")
+      for slot = 0, #state.peaks do -- before the momentum changes
+         check.argument("OneCycleLR", "max_lr / div_factor", state.peaks[slot] / o.div_factor, check.number())
+      end
       set_cycle(state)
    end,
    step = set_cycle,
