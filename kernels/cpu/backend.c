@@ -43,6 +43,9 @@ static int best_isa(void) {
     return GR_ISA_AVX512;
 #elif defined(__x86_64__)
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return GR_ISA_PORTABLE;
+#ifdef GRAIN_WITHOUT_AVX512
+    return GR_ISA_AVX2;
+#endif
     bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                 __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     return wide ? GR_ISA_AVX512 : GR_ISA_AVX2;

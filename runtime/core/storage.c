@@ -11,6 +11,10 @@
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 enum {
     SMALLEST = 64,
     STEP_BITS = 3, /* eight classes to each power of two waste at most 12.5% */
@@ -45,6 +49,16 @@ static int size_class(size_t *bytes) {
     int shift = 63 - __builtin_clzll(last) - STEP_BITS;
     *bytes = ((last >> shift) + 1) << shift;
     return (shift << STEP_BITS) + (int)(last >> shift);
+}
+
+/* Tells ASan that only this much of a block is in use, since the cache never frees the rest. */
+static void expose(const gr_storage *block, size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+    if (block->device != GR_CPU) return;
+    ASAN_POISON_MEMORY_REGION(block->data, block->bytes);
+    ASAN_UNPOISON_MEMORY_REGION(block->data, bytes);
+#endif
+    (void)block, (void)bytes;
 }
 
 static void *allocate(gr_device device, size_t bytes) {
@@ -125,12 +139,13 @@ static void fail_for_memory(size_t bytes, gr_device device) {
 }
 
 gr_storage *gr_storage_new(size_t bytes, gr_device device) {
+    size_t rounded = bytes;
     gr_storage *storage =
-        device == GR_META ? calloc(1, sizeof *storage) : take_block(&bytes, device);
-    if (storage)
-        *storage = (gr_storage){storage->data, bytes, device, .refs = 1,
-                                .serial = gr_next_storage_serial()};
-    else fail_for_memory(bytes, device);
+        device == GR_META ? calloc(1, sizeof *storage) : take_block(&rounded, device);
+    if (!storage) return fail_for_memory(bytes, device), NULL;
+    *storage =
+        (gr_storage){storage->data, rounded, device, .refs = 1, .serial = gr_next_storage_serial()};
+    expose(storage, bytes);
     return storage;
 }
 
@@ -142,6 +157,7 @@ void gr_storage_release(gr_storage *storage) {
     }
     cache *c = &caches[storage->device];
     int class = size_class(&storage->bytes);
+    expose(storage, 0);
     lock();
     storage->next_cached = c->free[class];
     c->free[class] = storage;

@@ -1,0 +1,78 @@
+/* A `luajit` command for the sanitizers: luajit [-e CODE]... [SCRIPT [ARGUMENT]...]
+ *
+ * The real one keeps its heap in pages of its own. This one takes it from malloc, so that ASan sees
+ * C use a string or an array that was collected, and LSan follows the pointers that Lua holds. */
+#include <lauxlib.h>
+#include <lua.h>
+#include <lualib.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static lua_State *lua;
+
+static void *allocate(void *unused, void *block, size_t old_size, size_t size) {
+    (void)unused, (void)old_size;
+    if (size > 0) return realloc(block, size);
+    free(block);
+    return NULL;
+}
+
+static void raise_interrupted(lua_State *running, lua_Debug *unused) {
+    (void)unused;
+    lua_sethook(running, NULL, 0, 0);
+    luaL_error(running, "interrupted!");
+}
+
+static void on_interrupt(int number) {
+    signal(number, SIG_DFL);
+    /* NOLINTNEXTLINE(bugprone-signal-handler): Lua allows this one call from a handler. */
+    lua_sethook(lua, raise_interrupted, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
+}
+
+static int add_traceback(lua_State *running) {
+    if (lua_isstring(running, 1)) luaL_traceback(running, running, lua_tostring(running, 1), 1);
+    return 1;
+}
+
+/* Calls the chunk that a load left on the stack, above the handler of errors. */
+static bool run(int load_status, int count, char **words) {
+    if (load_status == 0 && lua_checkstack(lua, count)) {
+        for (int i = 0; i < count; i++) lua_pushstring(lua, words[i]);
+        signal(SIGINT, on_interrupt);
+        int status = lua_pcall(lua, count, 0, 1);
+        signal(SIGINT, SIG_DFL);
+        if (status == 0) return true;
+    }
+    fprintf(stderr, "luajit: %s\n", lua_tostring(lua, -1));
+    return false;
+}
+
+static bool run_text(const char *code, const char *name) {
+    return run(luaL_loadbuffer(lua, code, strlen(code), name), 0, NULL);
+}
+
+int main(int count, char **words) {
+    lua = lua_newstate(allocate, NULL);
+    luaL_openlibs(lua);
+    lua_pushcfunction(lua, add_traceback);
+
+    int script = 1;
+    while (script + 1 < count && strcmp(words[script], "-e") == 0) script += 2;
+    lua_newtable(lua);
+    for (int i = 0; i < count; i++) {
+        lua_pushstring(lua, words[i]);
+        lua_rawseti(lua, -2, i - script);
+    }
+    lua_setglobal(lua, "arg");
+
+    const char *first = getenv("LUA_INIT");
+    bool ok = !first || run_text(first, "=LUA_INIT");
+    for (int i = 2; ok && i < script; i += 2) ok = run_text(words[i], "=(command line)");
+    if (ok && script < count)
+        ok = run(luaL_loadfile(lua, words[script]), count - script - 1, words + script + 1);
+    lua_close(lua);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
