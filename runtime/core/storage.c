@@ -51,14 +51,14 @@ static int size_class(size_t *bytes) {
     return (shift << STEP_BITS) + (int)(last >> shift);
 }
 
-/* Tells ASan that only this much of a block is in use, since the cache never frees the rest. */
-static void expose(const gr_storage *block, size_t bytes) {
+/* Tells ASan how much of a block is in use, since it sees neither rounding nor caching. */
+static void expose(const gr_storage *block, size_t size, size_t used) {
 #ifdef __SANITIZE_ADDRESS__
     if (block->device != GR_CPU) return;
-    ASAN_POISON_MEMORY_REGION(block->data, block->bytes);
-    ASAN_UNPOISON_MEMORY_REGION(block->data, bytes);
+    ASAN_POISON_MEMORY_REGION(block->data, size);
+    ASAN_UNPOISON_MEMORY_REGION(block->data, used);
 #endif
-    (void)block, (void)bytes;
+    (void)block, (void)size, (void)used;
 }
 
 static void *allocate(gr_device device, size_t bytes) {
@@ -144,8 +144,8 @@ gr_storage *gr_storage_new(size_t bytes, gr_device device) {
         device == GR_META ? calloc(1, sizeof *storage) : take_block(&rounded, device);
     if (!storage) return fail_for_memory(bytes, device), NULL;
     *storage =
-        (gr_storage){storage->data, rounded, device, .refs = 1, .serial = gr_next_storage_serial()};
-    expose(storage, bytes);
+        (gr_storage){storage->data, bytes, device, .refs = 1, .serial = gr_next_storage_serial()};
+    expose(storage, rounded, bytes);
     return storage;
 }
 
@@ -157,7 +157,7 @@ void gr_storage_release(gr_storage *storage) {
     }
     cache *c = &caches[storage->device];
     int class = size_class(&storage->bytes);
-    expose(storage, 0);
+    expose(storage, storage->bytes, 0);
     lock();
     storage->next_cached = c->free[class];
     c->free[class] = storage;

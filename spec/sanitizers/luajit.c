@@ -1,9 +1,13 @@
 /* A `luajit` command for the sanitizers: luajit [-e CODE]... [SCRIPT [ARGUMENT]...]
  *
- * The real one keeps its heap in pages of its own. This one takes it from malloc, so that ASan sees
- * C use a string or an array that was collected, and LSan follows the pointers that Lua holds. */
+ * It closes its state however it exits, since LSan cannot follow pointers that Lua holds.
+ *
+ * With GRAIN_SANITIZED=collector the JIT is off, the collector never rests, and Lua's heap comes
+ * from malloc, so that ASan sees C use a string or an array that was collected. The JIT does not
+ * get that heap: it writes wrong code when objects lie as far apart as ASan puts them. */
 #include <lauxlib.h>
 #include <lua.h>
+#include <luajit.h>
 #include <lualib.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -50,13 +54,30 @@ static bool run(int load_status, int count, char **words) {
     return false;
 }
 
-static bool run_text(const char *code, const char *name) {
-    return run(luaL_loadbuffer(lua, code, strlen(code), name), 0, NULL);
+static void open_state(void) {
+    const char *mode = getenv("GRAIN_SANITIZED");
+    bool collector = mode && strcmp(mode, "collector") == 0;
+    lua = collector ? lua_newstate(allocate, NULL) : luaL_newstate();
+    luaL_openlibs(lua);
+    if (!collector) return;
+    luaJIT_setmode(lua, 0, LUAJIT_MODE_ENGINE | LUAJIT_MODE_OFF);
+    lua_gc(lua, LUA_GCSETPAUSE, 100);
+    lua_gc(lua, LUA_GCSETSTEPMUL, 400);
+}
+
+static int close_and_exit(lua_State *running) {
+    int status = lua_isboolean(running, 1) ? !lua_toboolean(running, 1)
+                                           : (int)luaL_optinteger(running, 1, EXIT_SUCCESS);
+    lua_close(lua);
+    exit(status);
 }
 
 int main(int count, char **words) {
-    lua = lua_newstate(allocate, NULL);
-    luaL_openlibs(lua);
+    open_state();
+    lua_getglobal(lua, "os");
+    lua_pushcfunction(lua, close_and_exit);
+    lua_setfield(lua, -2, "exit");
+    lua_settop(lua, 0);
     lua_pushcfunction(lua, add_traceback);
 
     int script = 1;
@@ -68,9 +89,9 @@ int main(int count, char **words) {
     }
     lua_setglobal(lua, "arg");
 
-    const char *first = getenv("LUA_INIT");
-    bool ok = !first || run_text(first, "=LUA_INIT");
-    for (int i = 2; ok && i < script; i += 2) ok = run_text(words[i], "=(command line)");
+    bool ok = true;
+    for (int i = 2; ok && i < script; i += 2)
+        ok = run(luaL_loadbuffer(lua, words[i], strlen(words[i]), "=(command line)"), 0, NULL);
     if (ok && script < count)
         ok = run(luaL_loadfile(lua, words[script]), count - script - 1, words + script + 1);
     lua_close(lua);
