@@ -9,7 +9,7 @@ end
 --- Runs a shell command. Returns what it printed on both streams, and its exit status, which is 124
 --- if it hung for ten minutes.
 function system.run(command)
-   local limited = ('timeout 600 sh -c %s 2>&1; echo " $?"'):format(system.quote(command))
+   local limited = ('timeout 600 sh -c %s </dev/null 2>&1; echo " $?"'):format(system.quote(command))
    local pipe = assert(io.popen(limited))
    local output, status = pipe:read("*a"):match("^(.*) (%d+)\n$")
    pipe:close()
