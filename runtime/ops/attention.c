@@ -1,6 +1,5 @@
 /* Scaled dot-product attention. Without a mask or dropout it is a fused op, whose kernels never
- * hold the queries x keys matrix: the gradient saves q, k and v, and works the weights out again.
- */
+ * hold the queries x keys matrix: the gradient saves q, k and v, and recomputes the weights. */
 #include <math.h>
 
 #include "kernels/sequence_attrs.h"
@@ -10,11 +9,9 @@ enum { Q, K, V, MASK, GRAD = MASK };
 
 extern const gr_op gr_op_attend, gr_op_attend_grad, gr_op_product;
 
-static gr_tensor *transposed(gr_tensor *x) { return gr_transpose(x, -2, -1); }
-
 /* How much each query takes from each key. softmax gives zeros for a row that is all masked. */
 static gr_tensor *weights_of(gr_tensor **in, const gr_attention_attrs *a, gr_tensor *mask) {
-    gr_tensor *scores = gr_matmul(gr_scale(in[Q], a->scale), transposed(in[K]));
+    gr_tensor *scores = gr_matmul(gr_scale(in[Q], a->scale), gr_transposed(in[K]));
     gr_tensor *never = gr_number(-INFINITY);
     if (mask && mask->dtype == GR_BOOL) scores = gr_where(mask, scores, never);
     else if (mask) scores = gr_add(scores, gr_cast(mask, scores->dtype));
@@ -81,12 +78,12 @@ static void grad_infer(gr_call *c) {
 static void grad_decompose(gr_call *c) {
     const gr_attention_attrs *a = c->attrs;
     gr_tensor *p = weights_of(c->in, a, NULL), *g = c->in[GRAD];
-    gr_tensor *dp = gr_matmul(g, transposed(c->in[V]));
+    gr_tensor *dp = gr_matmul(g, gr_transposed(c->in[V]));
     gr_tensor *centred = gr_sub(dp, gr_sum(gr_mul(p, dp), GR_INTS(-1), true));
     gr_tensor *ds = gr_scale(gr_mul(p, centred), a->scale);
     gr_return(c, gr_matmul(ds, c->in[K]));
-    gr_return(c, gr_matmul(transposed(ds), c->in[Q]));
-    gr_return(c, gr_matmul(transposed(p), g));
+    gr_return(c, gr_matmul(gr_transposed(ds), c->in[Q]));
+    gr_return(c, gr_matmul(gr_transposed(p), g));
 }
 
 GR_OP(attend_grad, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_attrs),

@@ -1,5 +1,4 @@
-/* Reductions that are composed of sums and extremes. Each rounds to a half dtype only at the end.
- */
+/* Reductions composed of sums and extremes. Each rounds to a half dtype only at the end. */
 #include <math.h>
 
 #include "runtime/ops/reduce.h"

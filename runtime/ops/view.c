@@ -1,5 +1,4 @@
-/* Views that rearrange axes: reshape, permute and expand, and the ops that are spelled with them.
- */
+/* Views that rearrange axes: reshape, permute and expand, and the ops spelled with them. */
 #include "runtime/ops/ops.h"
 
 typedef struct shape_attrs {
