@@ -120,11 +120,11 @@ def evaluate(function, arguments, judging, written):
     return [] if results is None else [results] if torch.is_tensor(results) else list(results)
 
 
-def is_arbitrary(op, code, operands):
-    if ARBITRARY_AT_NAN.search(op):
-        meets = "0/0" in code or any(math.isnan(x.low) for x in operands)
+def is_arbitrary(op, code, operands, results):
+    if ARBITRARY_AT_NAN.search(op):  # or at a bound that is not finite
+        meets = "/0" in code or any(math.isnan(x.low) for x in operands)
     else:
-        meets = ARBITRARY_AT_INFINITY.search(op) and not all(x.is_finite() for x in operands)
+        meets = ARBITRARY_AT_INFINITY.search(op) and not all(x.is_finite() for x in [*operands, *results])
     return meets and any(x.tensor.requires_grad for x in operands)
 
 
@@ -323,10 +323,10 @@ class Program(random.Random):
             raise Abandoned from error
 
         self.notes = notes  # not the judge's
-        arbitrary = is_arbitrary(op, code, operands)
         if accuracy == SUMMED:
             scale = scale() if scale else max([0, *(x.largest() for x in operands)])
         results = [] if written else [self.add(*pair) for pair in zip(tensors, judges)]
+        arbitrary = is_arbitrary(op, code, operands, results)
         aliases = [x for x in self.variables if any(x.memory == w.memory and x is not w for w in written)]
         for x in [*written, *aliases]:
             x.read()

@@ -48,6 +48,7 @@ def extreme(p):
     options = (over_axes if name in ("max", "min") else along_axis)(p, x)
 
     def reference(a, dim=None, keepdim=False):
+        a = a.contiguous()  # PyTorch's median of an expanded tensor can be wrong
         if isinstance(dim, list) and len(dim) > 1:
             return getattr(a, "a" + name)(dim, keepdim)
         if dim is None or name.startswith("arg"):
