@@ -25,7 +25,7 @@ static gr_tensor *add_powers(gr_tensor *total, gr_tensor *x, double p) {
 }
 
 static gr_tensor *joint_norm(gr_tensors grads, double p, gr_device device) {
-    gr_tensor *total = gr_write(gr_empty(GR_SCALAR, GR_FLOAT32, device), gr_number(0));
+    gr_tensor *total = gr_full(GR_SCALAR, 0, GR_FLOAT32, device);
     for (int i = 0; i < grads.count; i++) {
         size_t mark = gr_pool_begin();
         total = add_powers(total, gr_widen(grads.at[i]), p);

@@ -108,7 +108,7 @@ static gr_tensor *log_likelihoods(gr_tensor *log_probs, gr_tensor *states, gr_te
     gr_tensor *reached = GR_APPLY(ctc_forward, NULL, emitted, barriers(states));
     gr_tensor *rows = gr_scaled_add((double)batch, steps, 1, gr_iota(batch, states->device));
     gr_tensor *ends = gr_scaled_add((double)count, rows, 2, lengths);
-    return gr_index_select(gr_reshape(reached, GR_INTS(gr_numel(reached))), 0, ends);
+    return gr_index_select(gr_flat(reached), 0, ends);
 }
 
 static gr_tensor *lengths_from(const gr_call *c, int input, int64_t batch, int64_t most,

@@ -26,9 +26,7 @@ typedef struct standardized {
 
 /* A weight, a bias or a statistic, as a vector in the dtype that `x` is computed in. */
 static gr_tensor *vector_for(const gr_tensor *x, gr_tensor *values) {
-    return values
-               ? gr_reshape(gr_cast(values, gr_compute_dtype(x->dtype)), GR_INTS(gr_numel(values)))
-               : NULL;
+    return values ? gr_flat(gr_cast(values, gr_compute_dtype(x->dtype))) : NULL;
 }
 
 static standardized standardize(gr_standardize_attrs how, gr_tensor *matrix, gr_tensor *weight,

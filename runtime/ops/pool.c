@@ -29,8 +29,7 @@ static void unpool_infer(gr_call *c) {
     gr_output_spatial(c, gr_size(c->in[0], 1), w->in, w->rank, c->in[0]->dtype);
 }
 
-/* ---- The largest of each window. The hidden output says which tap won: the first of equals. ----
- */
+/* ---- The largest of each window. The hidden output is the first tap that holds it. ---- */
 
 static void window_max_grad_decompose(gr_call *c) {
     const gr_window *w = c->attrs;

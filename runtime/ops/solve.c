@@ -154,8 +154,9 @@ static void pseudo_inverse_fill(gr_call *c) {
     gr_write(c->out[0], gr_transposed(gr_matmul(gr_mul(c->in[1], gr_as_row(c->in[2])), c->in[3])));
 }
 
-/* With p the pseudo-inverse, and the rank held fixed: -p' g p' + (1 - a p) g' p p' + p' p g' (1 - p
- * a). The products are grouped so that none is larger than a. */
+/* With p the pseudo-inverse, and the rank held fixed:
+ *     -p' g p' + (1 - a p) g' p p' + p' p g' (1 - p a)
+ * The products are grouped so that none is larger than a. */
 static gr_tensor *tall_pseudo_inverse_gradient(gr_tensor *a, gr_tensor *p, gr_tensor *g) {
     gr_tensor *pt = gr_transposed(p), *gt = gr_transposed(g);
     gr_tensor *left = gr_matmul(gt, gr_matmul(p, pt)), *right = gr_matmul(pt, gr_matmul(p, gt));

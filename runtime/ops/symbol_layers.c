@@ -96,7 +96,7 @@ static gr_tensor *label_errors(gr_tensor *p, int axis, gr_tensor *labels, const 
         return gr_fail("the labels have shape %s, but the input needs %s", gr_shape_text(labels),
                        gr_ints_text(shape));
     gr_label_attrs range = {p->shape[axis], a->use_ignore ? a->ignore_label : INT64_MIN};
-    labels = gr_contiguous(gr_reshape(gr_as_indices(labels), GR_INTS(gr_numel(labels))));
+    labels = gr_contiguous(gr_flat(gr_as_indices(labels)));
     gr_tensor *places = gr_reshape(GR_APPLY(check_labels, &range, labels), column);
     gr_tensor *counted = gr_ne(gr_reshape(labels, column), gr_number((double)range.ignore_index));
     gr_tensor *errors = gr_only_where(counted, gr_scatter(p, axis, places, gr_number(-1), true));
