@@ -68,6 +68,13 @@ local ELEMENTS = {
       end,
    },
    {
+      "an infinite gradient times a 0 of cumprod, which PyTorch skips",
+      "gradients",
+      function(ours, _, step, ops)
+         return step.wild and ops.cumprod and ours ~= ours
+      end,
+   },
+   {
       "a neighbour that is not finite, which only one side reads",
       "interpolate",
       function(ours, theirs, step)
@@ -113,9 +120,10 @@ function departures.raising(side, op, message)
 end
 
 --- The name of the departure by which an element of a statement's result differs; or nil.
-function departures.element(step, ours, theirs)
+--- `ops` is the set of those that the program has run.
+function departures.element(step, ours, theirs, ops)
    for _, row in ipairs(ELEMENTS) do
-      if covers(row[2], step.op) and row[3](ours, theirs, step) then
+      if covers(row[2], step.op) and row[3](ours, theirs, step, ops) then
          return row[1]
       end
    end

@@ -45,7 +45,7 @@ end
 
 function Replay:check_results(step, results)
    local function excused(ours, theirs)
-      local departure = departures.element(step, ours, theirs)
+      local departure = departures.element(step, ours, theirs, self.ops)
       if departure then
          self:count("departures: elements: " .. departure)
       end
@@ -83,6 +83,7 @@ function Replay:statement(step)
       self.ran[#self.ran + 1] = step
       self:count("statements compared")
       self:count("op: " .. step.op)
+      self.ops[step.op] = true
       if step.op == "gradients" then
          self:count(self.differentiated and "second gradients compared" or "first gradients compared")
          self.differentiated = true
@@ -138,6 +139,6 @@ end
 --- Returns the first difference, if any, and the place of its step. Adds to `counts` what it compared.
 return function(program, counts)
    local replay = { program = program, counts = counts, scope = statements.new_scope() }
-   replay.held, replay.names, replay.inputs, replay.ran = {}, {}, {}, {}
+   replay.held, replay.names, replay.inputs, replay.ran, replay.ops = {}, {}, {}, {}, {}
    return grain.scope(Replay.run, setmetatable(replay, Replay))
 end
