@@ -88,24 +88,20 @@ function support.load_named(format, input)
    end
 end
 
---- The content of each of the specs' fixtures whose name matches a pattern.
----@param pattern string
----@return string[]
-function support.fixtures(pattern)
-   local folder, contents = "spec/exchange/fixtures/", {}
-   for _, name in ipairs(system.list(folder)) do
-      contents[#contents + 1] = name:find(pattern) and system.read(folder .. name) or nil
-   end
-   return contents
-end
-
---- What grain writes for a value.
----@param value any
+--- The specs' fixtures that have an extension, and the files that grain writes for some values.
 ---@param extension string
----@return string
-function support.saved(value, extension)
-   grain.save(value, support.PATH .. extension)
-   return system.read(support.PATH .. extension)
+---@param values any[]
+---@return string[]
+function support.seeds(extension, values)
+   local folder, seeds = "spec/exchange/fixtures/", {}
+   for _, name in ipairs(system.list(folder)) do
+      seeds[#seeds + 1] = name:sub(-#extension) == extension and system.read(folder .. name) or nil
+   end
+   for _, value in ipairs(values) do
+      grain.save(value, support.PATH .. extension)
+      table.insert(seeds, system.read(support.PATH .. extension))
+   end
+   return seeds
 end
 
 ---@param bytes string

@@ -12,12 +12,10 @@ local WORDS = mutations.words [=[
 local npy = {}
 
 function npy.seeds()
-   local seeds = support.fixtures("%.npy$")
-   for i, dtype in ipairs({ "bool", "uint8", "int16", "int64", "float16", "float64" }) do
-      local shape = ({ {}, { 0, 3 }, { 2, 3, 2 } })[i % 3 + 1]
-      table.insert(seeds, support.saved(grain.ones(shape, { dtype = dtype }), ".npy"))
-   end
-   return seeds
+   return support.seeds(
+      ".npy",
+      { grain.tensor(true), grain.arange(3), grain.zeros(0, 3), grain.ones(2, 3, 2):to("float16") }
+   )
 end
 
 function npy.run(input)

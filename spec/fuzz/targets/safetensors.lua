@@ -13,11 +13,7 @@ local WORDS = mutations.words [=[
 local safetensors = {}
 
 function safetensors.seeds()
-   local seeds = support.fixtures("%.safetensors$")
-   for _, named in ipairs({ {}, { x = grain.tensor(1), [""] = grain.zeros(0, 2) } }) do
-      table.insert(seeds, support.saved(named, ".safetensors"))
-   end
-   return seeds
+   return support.seeds(".safetensors", { {}, { x = grain.tensor(1), [""] = grain.zeros(0, 2) } })
 end
 
 function safetensors.run(input)

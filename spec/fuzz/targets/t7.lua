@@ -7,7 +7,7 @@ local support = require "spec.fuzz.support"
 local t7 = {}
 
 function t7.seeds()
-   return support.fixtures("%.t7$")
+   return support.seeds(".t7", {})
 end
 
 --- The objects that lie inside no other.
