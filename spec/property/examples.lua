@@ -5,6 +5,7 @@
 return {
    ["Chain:init"] = "grain.Chain():init()",
    ["Chain:forward"] = "grain.Chain():forward(x)",
+   ["Tensor:keep"] = "x:keep()",
    ["grain.enable_grad"] = "grain.enable_grad(grain.relu, w)",
    ["grain.detect_anomaly"] = "grain.detect_anomaly(grain.sqrt, y)",
 

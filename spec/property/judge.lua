@@ -11,7 +11,7 @@ local pack = require "grain.pack"
 local spoils = require "spec.property.spoils"
 
 local is_tensor = grain.is_tensor
-local MOST_READ, MOST_USED, MOST_NOTED, DEEPEST = 2 ^ 20, 4, 20, 4
+local MOST_READ, MOST_USED, MOST_NOTED, DEEPEST = 2 ^ 20, 4, 150, 4
 
 local judge = {}
 
@@ -77,7 +77,9 @@ end
 --- Adds to `parts` what a value holds. A class counts as a constant.
 local function note(value, parts, depth)
    local meta = getmetatable(value)
-   if is_live(value) then
+   if #parts > MOST_NOTED then
+      return
+   elseif is_live(value) then
       local about = native.describe(value)
       parts[#parts + 1] = about.numel < MOST_READ and ffi.string(native.values(value), 8 * about.numel) or ""
       parts[#parts + 1] = table.concat(value.shape, "x") .. value.dtype .. tostring(value.requires_grad)
@@ -170,8 +172,8 @@ local USES = {
 
 --- A new chain is called as the example goes on to call its own.
 local function use(call, result)
-   if is_live(result) then
-      return read_tensor(result)
+   if is_tensor(result) then
+      return is_live(result) and read_tensor(result)
    elseif type(result) == "function" then
       return use_function(result, grain.parameter(grain.ones(2)))
    elseif type(result) ~= "table" or type(getmetatable(result)) ~= "table" then

@@ -75,12 +75,12 @@ function recording.calls(code, last)
       local call = current_call(caller.currentline)
       -- A tail call within grain seems to come from the example, as another function under the same name.
       local before = latest[caller.func]
-      if before and before.site == call.site and before.fn ~= call.fn then
+      local is_tail_call = before and before.site == call.site and before.fn ~= call.fn
+      local loads_a_module = call.event == "__index" and (getmetatable(call.args[1]) or {}).lazy
+      if is_tail_call or loads_a_module then
          return
       end
-      latest[caller.func] = call
-      local loads_a_module = call.event == "__index" and getmetatable(call.args[1]).lazy
-      calls[#calls + 1] = not loads_a_module and call or nil
+      latest[caller.func], calls[#calls + 1] = call, call
       if #calls == last then
          debug.sethook()
          error("far enough")

@@ -2,8 +2,8 @@
 -- some that neither makes.
 --
 -- A subject has a `title`, and `calls(last)` as in recording.lua. With `must_call`, one of the calls
--- must have that name. A function that grain has promised, and that has no example, is a subject too, with
--- no calls; so it is reported.
+-- must have that name, and work unless it `may_fail`. A function that grain has promised, and that has no
+-- example, is a subject with no calls, and so is reported.
 
 local check = require "grain.check"
 local grain = require "grain"

@@ -49,9 +49,9 @@ function Worker:try(call, trial, number)
    if not makes_sense or excepts("takes_long", call, trials.text(trial)) then
       return false
    end
-   local fault, is_refused = judge.verdict(call, args, trial, call.schema and number % ONE_ON_SYMBOLS_IN == 1)
-   if fault then
-      self:report(where, fault)
+   local fault, is_refused = judge.verdict(call, args, trial, call.schema and number % ONE_ON_SYMBOLS_IN == 2)
+   if fault or (is_refused and call.must_work and not trial[1]) then
+      self:report(where, fault or "it is refused, so spoiling it proves nothing")
    end
    self.made, self.refused = self.made + 1, self.refused + (is_refused and 1 or 0)
    return not is_refused and (not call.schema or call.name:find("_$") ~= nil)
@@ -83,6 +83,7 @@ function Worker:study(subject, first_call, first_trial)
    for number, call in ipairs(calls) do
       local is_own = call.name == subject.must_call or not (subject.must_call or call.finds_a_field)
       local key = call.event and signature(call)
+      call.must_work = call.name == subject.must_call and not subject.may_fail
       call.number, call.later = number, { unpack(calls, number + 1) }
       if number >= first_call and (is_own or key and not self.seen[key]) then
          self:spoil(subject, call, number == first_call and first_trial or 1)

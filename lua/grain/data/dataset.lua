@@ -15,7 +15,7 @@ local tables = require "grain.tensor.tables"
 
 local is_tensor = handles.is_tensor
 
----@class grain.Source
+---@class grain.Samples
 ---@field size fun(): integer
 ---@field batch fun(indices: grain.Tensor): any[] one entry for each field; indices count from 0
 ---@field ahead? fun(indices: grain.Tensor)
@@ -38,7 +38,7 @@ end
 
 ---@param who string
 ---@param tensors grain.Tensor[]
----@return grain.Source
+---@return grain.Samples
 local function from_tensors(who, tensors)
    tensors = check.merge(tensors)
    members.holders[tensors] = true
@@ -174,7 +174,7 @@ end
 
 ---@param who string
 ---@param dataset table
----@return grain.Source
+---@return grain.Samples
 local function from_object(who, dataset)
    local gather = check.is_callable(dataset.batch) and whole_batch or from_samples
    return {
@@ -197,7 +197,7 @@ end
 
 ---@param who string
 ---@param dataset any
----@return grain.Source
+---@return grain.Samples
 return function(who, dataset)
    if check.is_list_of(dataset, is_tensor) and #dataset > 0 then
       return from_tensors(who, dataset)

@@ -26,7 +26,7 @@ local OPTIONS = {
 ---@field waiting? any[] the last of those, if it was made early and is yet to be served
 
 ---@class grain.LoaderState
----@field source grain.Source
+---@field source grain.Samples
 ---@field options table
 ---@field place? grain.Place of the latest pass, until it ends
 ---@field resumes? boolean whether the next pass starts there
