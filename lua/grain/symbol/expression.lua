@@ -137,9 +137,6 @@ local RESULTS = {
    end,
 }
 
---- A call returns no more than Lua's stack holds.
-expression.MOST_RESULTS = check.MOST_RESULTS
-
 --- Ties an op's mode to the executor's, unless the call turned it off or its chain is frozen.
 ---@param node grain.Node
 local function follow_executor(node)
@@ -177,7 +174,7 @@ local function call(op, ...)
    end)
    local count = RESULTS[op] or 1
    count = type(count) == "number" and count or count(args)
-   if count < 1 or count > expression.MOST_RESULTS then
+   if count < 1 or count > check.MOST_RESULTS then
       errors.raise("%s: a symbol cannot have %d results", op, count)
    end
    local node = graph.node({ op = op, args = args, results = count })

@@ -314,7 +314,7 @@ function layers.custom(...)
    for i = 1, math.max(count - 1, 1) do
       inputs[i] = expression.ref_to("custom", check.argument("custom", "each input", inputs[i], OPERAND))
    end
-   if given.results > expression.MOST_RESULTS then
+   if given.results > check.MOST_RESULTS then
       errors.raise("custom: a symbol cannot have %d results", given.results)
    end
    return unpack(expression.results(graph.node({
