@@ -1,0 +1,61 @@
+-- Fails each allocation of an action in turn. It runs with refuse.c preloaded.
+-- Usage: luajit trials.lua ACTION FOLDER
+
+local ffi = require "ffi"
+local grain = require "grain"
+
+ffi.cdef "void refuse_allocations(int first, int last); int allow_allocations(void);"
+
+local NEVER = 2 ^ 31 - 1
+grain.seed(1)
+local subject = require "spec.allocation.actions"[arg[1]](arg[2])
+
+local function live_bytes()
+   collectgarbage()
+   collectgarbage() -- what the first one's finalizers let go
+   return grain.memory().live_bytes
+end
+
+--- Returns the count of allocations, and the action's error if it had one.
+local function attempt(first, last)
+   subject.reset()
+   -- A request that no machine can meet empties the allocator's cache, so that each block is asked for.
+   pcall(grain.empty, 2 ^ 50)
+   ffi.C.refuse_allocations(first, last)
+   local ok, problem = pcall(subject.act)
+   return ffi.C.allow_allocations(), not ok and problem or nil
+end
+
+subject.reset()
+local before = subject.state()
+assert(select(2, attempt(NEVER, NEVER)) == nil)
+local after = subject.state()
+assert(after ~= before, "the action changes nothing")
+
+--- The action takes its whole effect, or fails for memory with none, and then works when tried again.
+local function trial(first, last)
+   local count, problem = attempt(first, last)
+   if problem then
+      assert(problem:find("^[%w/.]+:%d+: .*out of memory"), problem)
+      if subject.state() == before then
+         subject.act()
+      else
+         assert(subject.may_fail_after_its_effect, "it failed, but had an effect: " .. problem)
+      end
+   end
+   assert(subject.state() == after, "the outcome is wrong after " .. (problem or "no error"))
+   return count, problem
+end
+
+local count, errors = trial(NEVER, NEVER), 0
+local held = live_bytes()
+for first = 1, count do
+   for _, last in ipairs({ first, NEVER }) do
+      local ok, asked, problem = pcall(trial, first, last)
+      assert(ok, ("refusing allocations %d to %d: %s"):format(first, last, asked))
+      errors = errors + (problem and 1 or 0)
+   end
+end
+trial(NEVER, NEVER)
+assert(live_bytes() == held, "tensors leaked")
+print(("%d allocations, %d errors"):format(count, errors))
