@@ -45,10 +45,11 @@ function changes.prepare_copy(who, target, value)
    end
 end
 
---- Runs the commits in order. One that Ctrl-C stops runs again, and Ctrl-C is raised after the last.
+--- Runs the commits in order. One that Ctrl-C stops runs again, and Ctrl-C is raised after the last. One that
+--- fails otherwise, as for lack of memory, gets one more try.
 ---@param commits fun()[]
 function changes.commit(commits)
-   local done, interruption = 0, nil
+   local done, interruption, failed_at = 0, nil, nil
    local function go_on()
       for i = done + 1, #commits do
          commits[i]()
@@ -57,10 +58,14 @@ function changes.commit(commits)
    end
    while done < #commits do
       local ok, problem = pcall(go_on)
-      if not (ok or errors.is_interruption(problem)) then
+      if not ok and errors.is_interruption(problem) then
+         interruption = interruption or problem
+      elseif not ok and failed_at ~= done then
+         failed_at = done
+         handles.collect()
+      elseif not ok then
          error(tostring(problem) .. " (this came after all checks, so a part has been loaded)", 0)
       end
-      interruption = interruption or problem
    end
    errors.propagate(not interruption, interruption)
 end

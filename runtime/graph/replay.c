@@ -144,11 +144,18 @@ static const gr_step *launch_all(gr_program *p, gr_fault *fault) {
     return NULL;
 }
 
-static void perform(gr_program *p, gr_tensors arguments) {
+/* Takes memory for the results before the first launch, so that lacking it changes nothing. */
+static gr_tensors make_results(gr_program *p, gr_tensors arguments) {
     for (int i = 0; i < p->leaves.count; i++)
         reuse_gradient(p, &p->leaves.at[i], node_of(&p->leaves.at[i], arguments)->grad);
-    if (gr_take_interrupt()) gr_report_fault(&(gr_fault){GR_INTERRUPTED});
     allocate_outputs(p);
+    gr_tensors results = gr_list(gr_failed() ? 0 : p->results.count);
+    for (int i = 0; i < results.count; i++) results.at[i] = tensor_at(p, &p->results.at[i]);
+    return results;
+}
+
+static void perform(gr_program *p, gr_tensors arguments) {
+    if (gr_take_interrupt()) gr_report_fault(&(gr_fault){GR_INTERRUPTED});
     if (gr_failed()) return;
     gr_fault fault = {0};
     bool as_graph = gr_is_gpu(p->device) && !gr_profiling() && gr_launch_graph(p);
@@ -225,10 +232,10 @@ bool gr_replay(gr_program *p, gr_tensors arguments, bool rehearsal, gr_tensors *
     if (matched && rehearsal) {
         *results = rehearse(p, arguments);
     } else if (matched) {
+        *results = make_results(p, arguments);
         perform(p, arguments);
-        if (!gr_failed()) gr_set_held_flags(p);
-        *results = gr_list(gr_failed() ? 0 : p->results.count);
-        for (int i = 0; i < results->count; i++) results->at[i] = tensor_at(p, &p->results.at[i]);
+        if (gr_failed()) *results = GR_NO_INPUTS;
+        else gr_set_held_flags(p);
     }
     unbind(p);
     return matched;

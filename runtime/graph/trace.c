@@ -13,6 +13,7 @@ static _Thread_local struct {
     gr_program *program;
     uint64_t first_storage; /* the serial of the first one made in this trace, and its name */
     uint64_t last_node;
+    bool has_gaps; /* memory ran out while recording, though the call may have gone on */
     GR_VECTOR(gr_node *) argument_nodes;
 } trace;
 
@@ -32,6 +33,8 @@ bool gr_predates_trace(const gr_storage *storage) {
 bool gr_node_predates_trace(const gr_node *node) {
     return trace.program && node->op && node->sequence <= trace.last_node;
 }
+
+static void note_gaps(void) { trace.has_gaps |= gr_failed_for_memory(); }
 
 /* A trace retains no storage that it made, and so takes no more memory than an eager call. */
 static int buffer_of(gr_storage *storage, gr_buffer_kind kind_if_old) {
@@ -68,11 +71,11 @@ void gr_trace_capture(gr_tensor *x, bool with_data) {
     gr_hold(p, x);
     int buffer = with_data && x->storage ? buffer_of(x->storage, GR_CAPTURED) : GR_ABSENT;
     if (buffer >= 0) p->buffers.at[buffer].pinned = p->buffers.at[buffer].kind == GR_BOUND;
+    note_gaps();
 }
 
-void gr_trace_launch(const gr_call *c, const gr_prepared *prepared) {
-    gr_program *p = trace.program;
-    gr_step *step = p ? GR_APPEND(p->steps) : NULL;
+static void add_step(gr_program *p, const gr_call *c, const gr_prepared *prepared) {
+    gr_step *step = GR_APPEND(p->steps);
     if (!step) return;
     void *attrs = malloc(c->op->attrs_size + 1);
     *step = (gr_step){c->op,
@@ -97,6 +100,12 @@ void gr_trace_launch(const gr_call *c, const gr_prepared *prepared) {
             gr_add_buffer(p, (gr_buffer){.bytes = prepared->plan.workspace, .device = c->device});
 }
 
+void gr_trace_launch(const gr_call *c, const gr_prepared *prepared) {
+    if (!trace.program) return;
+    add_step(trace.program, c, prepared);
+    note_gaps();
+}
+
 /* ---- Gradients ---- */
 
 static gr_leaf *meet_leaf(gr_program *p, gr_node *node, bool reads) {
@@ -117,7 +126,9 @@ static gr_leaf *meet_leaf(gr_program *p, gr_node *node, bool reads) {
 
 void gr_trace_leaf(gr_node *node, gr_touch touch) {
     gr_program *p = trace.program;
-    gr_leaf *leaf = p && !node->op ? meet_leaf(p, node, touch != GR_CLEARS_GRAD) : NULL;
+    if (!p || node->op) return;
+    gr_leaf *leaf = meet_leaf(p, node, touch != GR_CLEARS_GRAD);
+    note_gaps();
     if (!leaf || touch == GR_READS_GRAD) return;
     leaf->settled_at = p->steps.count;
     if (touch == GR_CLEARS_GRAD && leaf->cleared_at < 0) leaf->cleared_at = p->steps.count;
@@ -200,6 +211,7 @@ gr_tensors gr_trace_results(gr_tensors results) {
 
 gr_program *gr_trace_end(bool keep) {
     gr_program *p = trace.program;
+    keep = keep && !trace.has_gaps;
     if (keep) settle_leaves(p);
     gr_note_held_flags(p);
     free(trace.argument_nodes.at);

@@ -50,19 +50,35 @@ void gr_perform(const gr_op *op, gr_device device, gr_launch *launch) {
     if (launch->abandon && gr_take_interrupt()) fault->kind = GR_INTERRUPTED;
 }
 
+static _Thread_local struct {
+    uint64_t first_new; /* above the serial of every storage made before the watch began */
+    bool seen;
+} old_writes;
+
+void gr_watch_writes(void) {
+    old_writes.first_new = gr_next_storage_serial();
+    old_writes.seen = false;
+}
+
+bool gr_wrote_old_storage(void) { return old_writes.seen; }
+
 void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
     gr_launch *launch = &prepared->launch;
     if (!gr_launch_has_work(launch)) return;
-    gr_trace_launch(c, prepared);
     gr_storage *workspace = NULL;
     if (prepared->plan.workspace) {
         workspace = gr_storage_new(prepared->plan.workspace, c->device);
         if (!workspace) return;
         launch->workspace = workspace->data;
     }
+    gr_trace_launch(c, prepared);
     gr_fault fault = {GR_NO_FAULT, 0, 0, 0};
     launch->fault = &fault;
-    gr_perform(c->op, c->device, launch);
+    if (!gr_failed()) {
+        gr_perform(c->op, c->device, launch);
+        for (int i = 0; i < c->n_out; i++)
+            old_writes.seen |= c->out[i]->storage->serial < old_writes.first_new;
+    }
     launch->fault = NULL;
     gr_storage_release(workspace);
     if (fault.kind != GR_NO_FAULT) gr_report_fault(&fault);

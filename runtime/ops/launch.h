@@ -20,4 +20,9 @@ void gr_launch_run(const gr_call *c, gr_prepared *prepared);
 void gr_perform(const gr_op *op, gr_device device, gr_launch *launch);
 void gr_report_fault(const gr_fault *fault);
 
+/* Whether a launch has written to a storage that is older than the thread's last watch. A call that
+ * fails after that cannot be tried again. */
+void gr_watch_writes(void);
+bool gr_wrote_old_storage(void);
+
 #endif

@@ -1,5 +1,6 @@
 -- The actions whose allocations are made to fail. Each makes a table of three functions: `reset` goes back
--- to the start, `act` does the action, and `state` gives all that it changes, as a string.
+-- to the start, `act` does the action, and `state` gives all that it changes, as a string. A fourth,
+-- `prepare`, makes what the action then keeps for its next call, which is checked too.
 
 local grain = require "grain"
 local chain, optim = grain.chain, grain.optim
@@ -94,15 +95,15 @@ actions["a training step"] = function()
 end
 
 actions["a step of an optimizer that has no kernel"] = function()
-   local run = small_training(optim.RMSprop)
+   local model = chain.Linear(2, 3):to("float16")
+   local run = training(model, optim.RMSprop(model), grain.randn(2, 2):to("float16"))
    return stepping(run, run.step)
 end
 
 actions["a compile"] = function()
-   local run = small_training(optim.Adam)
-   local reset, step = run.reset, nil
-   function run.reset()
-      reset()
+   local run, step = small_training(optim.Adam), nil
+   run.may_fail_when_done = true
+   function run.prepare()
       step = grain.compile(run.step)
    end
    return stepping(run, function(x, y)

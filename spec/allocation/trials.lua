@@ -19,6 +19,9 @@ end
 --- Returns the count of allocations, and the action's error if it had one.
 local function attempt(first, last)
    subject.reset()
+   if subject.prepare then
+      subject.prepare()
+   end
    -- A request that no machine can meet empties the allocator's cache, so that each block is asked for.
    pcall(grain.empty, 2 ^ 50)
    ffi.C.refuse_allocations(first, last)
@@ -32,18 +35,30 @@ assert(select(2, attempt(NEVER, NEVER)) == nil)
 local after = subject.state()
 assert(after ~= before, "the action changes nothing")
 
---- The action takes its whole effect, or fails for memory with none, and then works when tried again.
+--- Whether an error owns to a change. Compiling may fail after its eager call has had its whole effect.
+local function admits_change(problem)
+   return problem:find("after it began to write")
+      or problem:find("a part has been loaded")
+      or (subject.may_fail_when_done and subject.state() == after)
+end
+
+--- The action takes its whole effect, or fails for memory, with no effect unless it says so. Then it works.
 local function trial(first, last)
    local count, problem = attempt(first, last)
    if problem then
       assert(problem:find("^[%w/.]+:%d+: .*out of memory"), problem)
-      if subject.state() == before then
-         subject.act()
-      else
-         assert(subject.may_fail_after_its_effect, "it failed, but had an effect: " .. problem)
+      if subject.state() ~= before then
+         assert(admits_change(problem), "it failed, but had an effect: " .. problem)
+         subject.reset()
       end
+      subject.act()
    end
    assert(subject.state() == after, "the outcome is wrong after " .. (problem or "no error"))
+   if subject.prepare then
+      subject.reset()
+      subject.act()
+      assert(subject.state() == after, "the next call is wrong")
+   end
    return count, problem
 end
 
