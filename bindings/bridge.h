@@ -16,7 +16,7 @@ enum { GRB_SLOTS = 67108864 };
 /* The handles of one Lua state. This is the part that Lua reads. */
 typedef struct grb_state {
     bool collection_due;
-    bool out_of_memory; /* of the last error taken */
+    bool out_of_memory; /* the last error taken was for that, and its call had changed nothing */
     int slots;          /* the highest in use */
     double growth;      /* in bytes, of tensors, handles and nodes since they were fewest */
     double *results;    /* 0 stands for nil */

@@ -5,6 +5,7 @@
 
 #include "runtime/autograd/node.h"
 #include "runtime/graph/trace.h"
+#include "runtime/ops/launch.h"
 
 /* What a handle or a node is taken to weigh, so that a loop of tiny tensors is collected too. */
 enum { OVERHEAD_BYTES = 256, GENERATIONS = 1 << 26 };
@@ -52,7 +53,8 @@ void grb_close(grb_state *state) {
 
 const char *grb_take_error(grb_state *state) {
     const char *message = gr_error();
-    state->out_of_memory = gr_failed_for_memory();
+    state->out_of_memory = gr_failed_for_memory() && !gr_wrote_old_storage();
+    state->collection_due |= gr_failed_for_memory();
     gr_clear_error();
     return message;
 }
@@ -169,6 +171,7 @@ void grb_swept(grb_state *state, bool full, double allowance) {
 
 size_t grb_begin(grb_state *state) {
     gr_lend_context(grb_context(state));
+    gr_watch_writes();
     return gr_pool_begin();
 }
 
@@ -177,6 +180,8 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results) {
     gr_reserve(&state->results, &t->results_capacity, (size_t)results.count, sizeof(double));
     for (int i = 0; i < results.count && !gr_failed(); i++)
         state->results[i] = id_for(t, results.at[i]);
+    if (gr_failed_for_memory() && gr_wrote_old_storage())
+        gr_error_context("stopped after it began to write");
     gr_pool_end(mark);
     gr_lend_context(NULL);
     pace(t, false);

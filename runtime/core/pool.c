@@ -52,6 +52,8 @@ void *gr_scratch(size_t count, size_t size) {
 }
 
 gr_tensors gr_list(int count) {
+    static gr_tensor *nothing[1];
+    if (count == 0) return (gr_tensors){0, nothing};
     gr_tensor **at = gr_scratch((size_t)count, sizeof(gr_tensor *));
     return (gr_tensors){at ? count : 0, at};
 }
