@@ -11,6 +11,7 @@ const char *grb_module_problem(const char *name) {
 }
 
 const char *grb_blas_version(void) {
+    if (gr_blas_problem(0)) return NULL;
     const char *(*describe)(void) = gr_blas_function("openblas_get_config");
     return describe ? describe() : NULL;
 }

@@ -47,13 +47,19 @@ static int leave_with_texts(gr_h5_texts texts, grb_h5_reply *reply) {
 
 /* ---- Files ---- */
 
+static const gr_hdf5 *enter_for_new_file(void) {
+    enum { ROOM = 16 << 20 }; /* for HDF5's caches and one slab */
+    if (!gr_make_room(ROOM)) gr_fail_memory(ROOM);
+    return !gr_failed() && gr_untraced("use files") ? enter() : NULL;
+}
+
 int grb_h5_open_file(const char *path, const char *image, double size, grb_h5_reply *reply) {
-    const gr_hdf5 *h5 = gr_untraced("use files") ? enter() : NULL;
+    const gr_hdf5 *h5 = enter_for_new_file();
     return h5 ? leave_with_object(h5->open_file(path, image, (int64_t)size), reply) : -1;
 }
 
 int grb_h5_create_file(const char *path, grb_h5_reply *reply) {
-    const gr_hdf5 *h5 = gr_untraced("use files") ? enter() : NULL;
+    const gr_hdf5 *h5 = enter_for_new_file();
     return h5 ? leave_with_object(h5->create_file(path), reply) : -1;
 }
 

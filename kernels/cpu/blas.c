@@ -5,30 +5,73 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/matrices.h"
+#include "kernels/cpu/room.h"
 
-static void *library;
+enum { BUFFER_BYTES = 130 << 20, MOST_BUFFERS = 64 };
+
+static pthread_mutex_t readying = PTHREAD_MUTEX_INITIALIZER;
+static void *_Atomic library;
+static _Atomic int buffers;
 static __typeof__(cblas_sgemm) *sgemm;
 static __typeof__(cblas_dgemm) *dgemm;
 
-static void load(void) {
-    library = dlopen(GRAIN_OPENBLAS, RTLD_NOW | RTLD_LOCAL);
-    if (!library) library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
-    if (!library) return;
-    __typeof__(openblas_set_num_threads) *set_threads = dlsym(library, "openblas_set_num_threads");
-    if (set_threads) set_threads(1);
-    sgemm = dlsym(library, "cblas_sgemm");
-    dgemm = dlsym(library, "cblas_dgemm");
+/* As it loads, it starts a thread for each further core that it may use. So it is shown one. */
+static void *open_library(void) {
+    cpu_set_t allowed, one = {0};
+    CPU_SET((size_t)sched_getcpu(), &one);
+    bool narrowed = sched_getaffinity(0, sizeof allowed, &allowed) == 0 &&
+                    sched_setaffinity(0, sizeof one, &one) == 0;
+    void *opened = dlopen(GRAIN_OPENBLAS, RTLD_NOW | RTLD_LOCAL);
+    if (!opened) opened = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
+    if (narrowed) sched_setaffinity(0, sizeof allowed, &allowed);
+    return opened;
 }
 
-void *gr_blas_function(const char *name) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    return library ? dlsym(library, name) : NULL;
+static void load(void) {
+    void *opened = open_library();
+    if (!opened) return;
+    __typeof__(openblas_set_num_threads) *set_threads = dlsym(opened, "openblas_set_num_threads");
+    if (set_threads) set_threads(1);
+    sgemm = dlsym(opened, "cblas_sgemm");
+    dgemm = dlsym(opened, "cblas_dgemm");
+    if (sgemm && dgemm) library = opened;
 }
+
+/* OpenBLAS keeps a buffer for each caller at work, and tries for ever to map one that it lacks. So
+ * it is made to take them now, and only while there is room. */
+static bool make_buffers(int count) {
+    void *(*take)(int) = dlsym(library, "blas_memory_alloc");
+    void (*give_back)(void *) = dlsym(library, "blas_memory_free");
+    void *taken[MOST_BUFFERS];
+    int made = take && give_back ? 0 : count;
+    while (made < count && (made < buffers || gr_has_room(BUFFER_BYTES))) taken[made++] = take(0);
+    for (int i = 0; i < made && take && give_back; i++) give_back(taken[i]);
+    if (made > buffers) buffers = made;
+    return made == count;
+}
+
+const char *gr_blas_problem(int callers) {
+    callers = (int)gr_min(callers, MOST_BUFFERS);
+    if (library && buffers >= callers) return NULL;
+    gr_blas_enter();
+    pthread_mutex_lock(&readying);
+    bool fits = library || gr_has_room(GR_ROOM_TO_LOAD);
+    if (fits && !library) load();
+    if (library) fits = make_buffers(callers);
+    pthread_mutex_unlock(&readying);
+    gr_blas_leave();
+    if (!fits) return "out of memory: OpenBLAS needs 128 MB of address space for each thread";
+    return library
+               ? NULL
+               : "OpenBLAS could not be loaded; install it (libopenblas-dev) and build grain again";
+}
+
+void *gr_blas_function(const char *name) { return library ? dlsym(library, name) : NULL; }
 
 /* A fork is the only writer. */
 static pthread_rwlock_t at_work = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
@@ -94,20 +137,22 @@ static void product_part(void *launch, gr_part part) {
     }
 }
 
+static int parts_of(const gr_launch *k) {
+    return gr_product_parts(k, (double)gr_count(k->out[0]) * (double)gr_matrices_of(k).depth);
+}
+
 static gr_plan prepare(const gr_launch *k) {
     gr_matrices m = gr_matrices_of(k);
     if (k->dtype == GR_INT64) return (gr_plan){0};
-    if (!gr_blas_function("cblas_sgemm") || !dgemm) return (gr_plan){.refusal = GR_NO_BLAS};
     int64_t largest = m.rows | m.columns | m.depth | m.a_row | m.a_column | m.b_row | m.b_column;
-    return (gr_plan){
-        .refusal = largest > INT_MAX ? "OpenBLAS takes no size or stride of 2^31 or more" : NULL};
+    if (largest > INT_MAX)
+        return (gr_plan){.refusal = "OpenBLAS takes no size or stride of 2^31 or more"};
+    return (gr_plan){.refusal = gr_blas_problem(parts_of(k))};
 }
 
 static void product(const gr_launch *k) {
-    gr_matrices m = gr_matrices_of(k);
     gr_blas_enter();
-    gr_parallel(gr_product_parts(k, (double)gr_count(k->out[0]) * (double)m.depth), product_part,
-                (void *)k);
+    gr_parallel(parts_of(k), product_part, (void *)k);
     gr_blas_leave();
 }
 

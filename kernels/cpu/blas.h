@@ -2,16 +2,12 @@
 #ifndef GRAIN_CPU_BLAS_H
 #define GRAIN_CPU_BLAS_H
 
-#include <stdbool.h>
-
-#define GR_NO_BLAS                                                                                 \
-    "OpenBLAS could not be loaded; install it (libopenblas-dev) and build grain again"
-
-/* A function of OpenBLAS or its LAPACK, held to one thread; NULL if that cannot be had. */
+/* Readies it for so many callers at once, each on one thread. Returns NULL, or why it cannot. */
+const char *gr_blas_problem(int callers);
+/* A function of OpenBLAS or its LAPACK, once it is ready; otherwise NULL. */
 void *gr_blas_function(const char *name);
 
-/* Work is done between these two. A fork waits for it, or OpenBLAS might stay locked in the child.
- */
+/* Work goes between these. A fork waits for it, or OpenBLAS might stay locked in the child. */
 void gr_blas_enter(void);
 void gr_blas_leave(void);
 

@@ -221,7 +221,10 @@ static size_t run_batches(const gr_launch *k, int64_t batches) {
 
 /* LAPACK counts in ints, and its work arrays may be several times as large as a matrix. */
 static gr_plan prepare(const gr_launch *k) {
-    if (!gr_blas_function("dgesdd_")) return (gr_plan){.refusal = GR_NO_BLAS};
+    const char *problem = gr_blas_problem(1);
+    if (problem) return (gr_plan){.refusal = problem};
+    if (!gr_blas_function("dgesdd_"))
+        return (gr_plan){.refusal = "this OpenBLAS was built without LAPACK"};
     for (int i = 0; i < k->n_in + k->n_out; i++) {
         const gr_view *x = i < k->n_in ? k->in[i] : k->out[i - k->n_in];
         if (x->rank < k->in[0]->rank) continue;

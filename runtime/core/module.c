@@ -8,8 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "kernels/cpu/room.h"
 #include "runtime/core/error.h"
+#include "runtime/core/storage.h"
 
+static const char no_room[] = "out of memory: loading a library takes 64 MB of address space";
 static char folder[PATH_MAX];
 
 /* At load time, while a relative path still means what it meant to the loader. */
@@ -24,7 +27,9 @@ const void *gr_find_module(const char *name, const char **why) {
     snprintf(symbol, sizeof symbol, "gr_%s_module", name);
     *why = NULL;
     if (access(path, F_OK) != 0) return NULL;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+    if (!library && !gr_make_room(GR_ROOM_TO_LOAD)) return *why = no_room, NULL;
+    if (!library) library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const void *table = library ? dlsym(library, symbol) : NULL;
     if (!table) *why = dlerror();
     return table;
@@ -34,7 +39,9 @@ const void *gr_module(const char *name, const char *packages) {
     const char *why;
     const void *table = gr_find_module(name, &why);
     if (table) return table;
-    if (why) gr_fail("this needs %s: install that, then build grain again (%s)", packages, why);
+    if (why == no_room) gr_fail("%s", why);
+    else if (why)
+        gr_fail("this needs %s: install that, then build grain again (%s)", packages, why);
     else
         gr_fail("this needs %s: install that, then build grain again (%s has no libgrain_%s.so)",
                 packages, folder, name);

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "kernels/cpu/room.h"
 #include "runtime/core/device.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
@@ -175,6 +176,12 @@ void gr_release_cached(gr_device device, size_t bytes) {
     lock();
     trim(c, c->use.live_bytes + (c->use.cached_bytes > bytes ? c->use.cached_bytes - bytes : 0));
     unlock();
+}
+
+bool gr_make_room(size_t bytes) {
+    if (gr_has_room(bytes)) return true;
+    gr_release_cached(GR_CPU, SIZE_MAX);
+    return gr_has_room(bytes);
 }
 
 size_t gr_live_bytes(void) { return atomic_load_explicit(&live_everywhere, memory_order_relaxed); }

@@ -6,7 +6,7 @@
 
 typedef struct gr_storage {
     void *data;   /* NULL on GR_META */
-    size_t bytes; /* the size of the block, which may exceed what was asked for */
+    size_t bytes; /* what was asked for; while it is cached, the size of the block */
     gr_device device;
     int buffer;     /* its number in... */
     uint64_t trace; /* ...the last trace to meet it */
@@ -30,6 +30,9 @@ static inline gr_storage *gr_storage_retain(gr_storage *storage) {
 uint64_t gr_next_storage_serial(void);
 /* Returns about this many bytes of cached blocks to the system, the largest first. */
 void gr_release_cached(gr_device device, size_t bytes);
+/* Whether a library could take so much of the host's memory, once the cache is emptied if need be.
+ */
+bool gr_make_room(size_t bytes);
 
 /* The bytes in use on all devices together. Cheap enough to ask after every op. */
 size_t gr_live_bytes(void);

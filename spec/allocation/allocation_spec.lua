@@ -7,23 +7,26 @@ local function run(variables, script, name)
    return (system.run(command:format(variables, script, system.quote(name), system.folder())))
 end
 
-describe("failing each allocation in turn gives a clean error or the right result, and no leak, in", function()
-   local library
+describe(
+   "failing each allocation in turn gives a clean error or the right result, and no leak, in",
+   function()
+      local library
 
-   lazy_setup(function()
-      library = system.folder() .. "/refuse.so"
-      local command = "cc -D_GNU_SOURCE -shared -fPIC spec/allocation/refuse.c -ldl -o " .. library
-      assert.same({ "", 0 }, { system.run(command) })
-   end)
-
-   for name in entries(actions) do
-      it(name, function()
-         local output = run("LD_PRELOAD=" .. library, "trials", name)
-         local allocations, errors = output:match("^(%d+) allocations, (%d+) errors\n$")
-         assert.is_true(errors and tonumber(errors) >= allocations / 2 and errors ~= "0", output)
+      lazy_setup(function()
+         library = system.folder() .. "/refuse.so"
+         local command = "cc -D_GNU_SOURCE -shared -fPIC spec/allocation/refuse.c -ldl -o " .. library
+         assert.same({ "", 0 }, { system.run(command) })
       end)
+
+      for name in entries(actions) do
+         it(name, function()
+            local output = run("LD_PRELOAD=" .. library, "trials", name)
+            local allocations, errors = output:match("^(%d+) allocations, (%d+) errors\n$")
+            assert.is_true(errors and tonumber(errors) >= allocations / 2 and errors ~= "0", output)
+         end)
+      end
    end
-end)
+)
 
 describe("under a cap on memory, running out is an ordinary error in #capped", function()
    for _, name in ipairs({ "training", "compiling", "saving and loading", "linear algebra" }) do

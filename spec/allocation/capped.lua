@@ -5,10 +5,10 @@ local ffi = require "ffi"
 local grain = require "grain"
 local chain = grain.chain
 
-ffi.cdef "int setrlimit(int resource, const unsigned long soft_and_hard[2]);"
+ffi.cdef "int setrlimit(int resource, const long soft_and_hard[2]);"
 
 local RLIMIT_AS, KB = 9, 1024
-local limits = ffi.new("unsigned long[2]", -1LL, -1LL)
+local limits = ffi.new("long[2]", -1, -1)
 
 local function mapped_bytes()
    local status = assert(io.open("/proc/self/status"))
@@ -27,7 +27,8 @@ local function capped(room, job)
 end
 
 local path = arg[2] .. "/model.h5"
-local model = chain.Sequential({ chain.Conv2d(1, 16, 3), grain.relu, chain.Flatten(), chain.Linear(16 * 36, 400) })
+local model =
+   chain.Sequential({ chain.Conv2d(1, 16, 3), grain.relu, chain.Flatten(), chain.Linear(16 * 36, 400) })
 
 local function gradient_sum()
    model:zero_grad()
@@ -58,6 +59,7 @@ local ok, result = capped(room, job)
 while not ok do
    assert(result:find("out of memory") or result:find("not enough memory"), result)
    failures, room = failures + 1, 1.15 * room + 16 * KB
+   assert(room < 2 ^ 31, "it never works again: " .. result)
    ok, result = capped(room, job)
 end
 assert(result:item() == job():item(), "the result under the cap is wrong")

@@ -10,9 +10,7 @@
 
 enum { MOST_SEGMENTS = 32 };
 
-static struct {
-    uintptr_t start, size;
-} code[MOST_SEGMENTS];
+static struct { uintptr_t start, size; } code[MOST_SEGMENTS];
 static int segments, asked, first_refused, last_refused;
 
 static int note_code(struct dl_phdr_info *object, size_t size, void *unused) {

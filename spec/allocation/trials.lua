@@ -11,6 +11,7 @@ grain.seed(1)
 local subject = require "spec.allocation.actions"[arg[1]](arg[2])
 
 local function live_bytes()
+   jit.flush() -- compiled code holds on to closures
    collectgarbage()
    collectgarbage() -- what the first one's finalizers let go
    return grain.memory().live_bytes

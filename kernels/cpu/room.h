@@ -1,0 +1,17 @@
+/* Asking for memory on behalf of libraries that crash or hang when their own allocations fail. */
+#ifndef GRAIN_CPU_ROOM_H
+#define GRAIN_CPU_ROOM_H
+
+#include <stdbool.h>
+#include <sys/mman.h>
+
+/* Enough to load a library with those that it needs, and for them to start. */
+enum { GR_ROOM_TO_LOAD = 64 << 20 };
+
+/* Whether the process could map so much more, as it stands. No page is touched. */
+static inline bool gr_has_room(size_t bytes) {
+    void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return block != MAP_FAILED && munmap(block, bytes) == 0;
+}
+
+#endif
