@@ -80,7 +80,7 @@ end
 ---@return string
 function Scanner.code_of(text)
    local scanner = Scanner.new()
-   for line in text:gmatch("[^\n]+") do
+   for line in text:gmatch("[^\r\n]+") do
       scanner:add(line)
    end
    return table.concat(scanner.code, "\n")
