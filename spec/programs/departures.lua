@@ -33,7 +33,7 @@ local RAISES = {
       { "padding from or to an empty tensor", "pad", "non-zero dimensions", "must be >= 1", "is too small" },
       { "a negative norm of nothing", "norm", "this dimension is empty", "on an empty tensor" },
       { "a norm of one value or none", "group_norm instance_norm", "than 1 value", "index 0 out of range" },
-      { "slices of an empty tensor", "embedding index_select", "axis dim should be positive" },
+      { "slices of an empty tensor", "embedding index_select", "should be positive", "out of DATA" },
    },
 }
 
@@ -72,6 +72,13 @@ local ELEMENTS = {
       "gradients",
       function(ours, _, step, ops)
          return step.wild and ops.cumprod and ours ~= ours
+      end,
+   },
+   {
+      "a NaN gradient that spreads over all of cholesky's matrix",
+      "gradients",
+      function(ours, _, step, ops)
+         return step.wild and ops.cholesky and ours ~= ours
       end,
    },
    {
