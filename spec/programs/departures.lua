@@ -33,7 +33,8 @@ local RAISES = {
       { "padding from or to an empty tensor", "pad", "non-zero dimensions", "must be >= 1", "is too small" },
       { "a negative norm of nothing", "norm", "this dimension is empty", "on an empty tensor" },
       { "a norm of one value or none", "group_norm instance_norm", "than 1 value", "index 0 out of range" },
-      { "slices of an empty tensor", "embedding index_select", "should be positive", "out of DATA" },
+      { "slices of an empty tensor", "embedding index_select gradients", "should be positive" },
+      { "slices of an empty tensor", "embedding", "out of DATA bounds" },
    },
 }
 

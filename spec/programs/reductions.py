@@ -85,7 +85,8 @@ def sort(p):
 @weight(5)
 def matmul(p):
     a = p.pick(range(1, 5), 0.9)
-    inner, columns, dtype = a.shape[-1], p.size(40), a.dtype if p.chance(0.97) else None
+    inner, columns = a.shape[-1], p.size(40)
+    dtype = a.dtype if p.chance(0.97) or not a.values.size else None  # PyTorch mixes only empty ones
     shape = p.choice(
         [[inner], [inner, columns], [inner, columns], [*a.shape[:-2], inner, columns], [2, 1, inner, 3]]
     )
