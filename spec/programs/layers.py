@@ -84,9 +84,8 @@ def softmax(p):
         if masked is None or not masked.any():
             return getattr(a, name)(dim)
         p.notes["departure"] = "softmax of a row of -inf"
-        return torch.where(
-            masked, 0 if name == "softmax" else a, getattr(a.masked_fill(masked, 0), name)(dim)
-        )
+        y = getattr(a.masked_fill(masked, 0), name)(dim)
+        return torch.where(masked, a.masked_fill(~masked, 0).exp() if name == "softmax" else a, y)
 
     p.call(name, x, p.axis(x), accuracy=SUMMED, reference=reference)
 
