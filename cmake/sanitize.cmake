@@ -4,7 +4,10 @@ set(CMAKE_C_FLAGS_DEBUG "-O1 -g1 -fno-omit-frame-pointer")
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 add_compile_options(${sanitizers})
 add_link_options(${sanitizers})
-# Those kernels have the same sources as AVX2's, and take longer to compile than all the rest.
+# The micro-kernel is many times slower with its sums on the stack, so only its operands are checked.
+set_property(SOURCE kernels/cpu/tiled/panel.c PROPERTY COMPILE_OPTIONS
+             -O2 -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0)
+# AVX-512's kernels have the same sources as AVX2's, and would nearly double the time to build.
 set(GRAIN_AVX512 OFF CACHE BOOL "")
 
 find_package(PkgConfig REQUIRED)

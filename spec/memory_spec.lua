@@ -41,7 +41,7 @@ describe("scope", function()
    end)
 end)
 
-describe("memory, with no scope and no collectgarbage,", function()
+describe("the memory #footprint, with no scope and no collectgarbage,", function()
    local RESIDENT = [[
       local function resident()
          return io.open("/proc/self/status"):read("*a"):match("VmHWM:%s*(%d+)") / 1024

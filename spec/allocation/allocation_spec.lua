@@ -28,7 +28,7 @@ describe(
    end
 )
 
-describe("under a cap on memory, running out is an ordinary error in #capped", function()
+describe("under a cap on the #footprint, running out is an ordinary error in", function()
    for _, name in ipairs({ "training", "compiling", "saving and loading", "linear algebra" }) do
       it(name, function()
          assert.matches("^[1-9]%d* failures\n$", run("GRAIN_THREADS=2", "capped", name))

@@ -17,6 +17,12 @@
 
 static lua_State *lua;
 
+/* Open MPI leaks from libraries that it then unloads, which no suppression can name. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): LSan's own name. */
+__attribute__((visibility("default"))) int __lsan_is_turned_off(void) {
+    return getenv("OMPI_COMM_WORLD_RANK") != NULL;
+}
+
 static void *allocate(void *unused, void *block, size_t old_size, size_t size) {
     (void)unused, (void)old_size;
     if (size > 0) return realloc(block, size);
@@ -50,7 +56,7 @@ static bool run(int load_status, int count, char **words) {
         signal(SIGINT, SIG_DFL);
         if (status == 0) return true;
     }
-    fprintf(stderr, "luajit: %s\n", lua_tostring(lua, -1));
+    if (lua_isstring(lua, -1)) fprintf(stderr, "luajit: %s\n", lua_tostring(lua, -1));
     return false;
 }
 
