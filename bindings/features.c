@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/blas.h"
 #include "runtime/core/module.h"
+#include "runtime/io/checkpoint.h"
 
 const char *grb_module_problem(const char *name) {
     const char *why;
@@ -15,3 +16,5 @@ const char *grb_blas_version(void) {
     const char *(*describe)(void) = gr_blas_function("openblas_get_config");
     return describe ? describe() : NULL;
 }
+
+const char *grb_hdf5_version(void) { return gr_hdf5_load()->version; }

@@ -10,6 +10,8 @@
 const char *grb_module_problem(const char *name);
 /* OpenBLAS's description of itself, or NULL without it. */
 const char *grb_blas_version(void);
+/* Only once its module has loaded. */
+const char *grb_hdf5_version(void);
 
 #pragma GCC visibility pop
 #endif

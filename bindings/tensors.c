@@ -19,15 +19,6 @@ int grb_describe(grb_state *state, double id, grb_tensor_info *info) {
     return gr_failed() ? -1 : 0;
 }
 
-static void check_range(const double *values, int64_t count, gr_dtype dtype) {
-    if (dtype == GR_BOOL || gr_is_float(dtype)) return;
-    double span = ldexp(1, 8 * (int)gr_dtype_size(dtype)), low = dtype == GR_UINT8 ? 0 : -span / 2;
-    for (int64_t i = 0; i < count; i++)
-        if (!GR_REQUIRE(values[i] >= low && values[i] < low + span, "%s cannot hold %.17g",
-                        gr_dtype_name(dtype), values[i]))
-            return;
-}
-
 double grb_first_element(grb_state *state, double id) {
     const gr_tensor *x = grb_properties(state, id);
     return gr_failed() ? -1 : (double)(uintptr_t)x->data;
@@ -61,7 +52,7 @@ int grb_from_values(grb_state *state, const double *values, const double *sizes,
     size_t mark = grb_begin(state);
     gr_dtype dtype = dtype_named(dtype_name);
     gr_tensor *x = gr_from_data(values, shape_of(sizes, rank), GR_FLOAT64);
-    if (!gr_failed()) check_range(values, gr_numel(x), dtype);
+    if (!gr_failed()) gr_check_numbers_fit(dtype, values, gr_numel(x));
     x = gr_cast(x, dtype);
     gr_error_context("tensor");
     return grb_end(state, mark, GR_TENSORS(x));

@@ -1,9 +1,9 @@
 -- `grain.profile`: where a function's time goes, as a table and as a Chrome trace.
 
+local bytes = require "grain.ffi.bytes"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local profiles = require "grain.ffi.profiles"
-local tables = require "grain.ffi.tables"
 local unbroken = require "grain.unbroken"
 
 local OPTIONS = {
@@ -98,7 +98,7 @@ local function write_trace(events, path)
       lines[i] = EVENT:format(e.name, 1e6 * e.start, 1e6 * e.seconds, e.shapes, e.arithmetic, e.bytes)
    end
    local trace = '{"traceEvents":[\n' .. table.concat(lines, ",\n") .. "\n]}\n"
-   tables.write_bytes("profile: cannot write the trace", path, trace)
+   bytes.write("profile: cannot write the trace", path, trace)
 end
 
 --- Calls `fn`, prints the time, calls, GFLOP/s and bytes of each op, and writes a Chrome trace.

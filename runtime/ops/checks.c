@@ -45,13 +45,19 @@ bool gr_check_float(const gr_tensor *x, const char *what) {
                       gr_dtype_name(x->dtype));
 }
 
-bool gr_check_holds(gr_dtype dtype, const gr_tensor *value) {
-    if (!value->is_number || gr_is_float(dtype) || dtype == GR_BOOL) return true;
+bool gr_check_numbers_fit(gr_dtype dtype, const double *numbers, int64_t count) {
+    if (gr_is_float(dtype) || dtype == GR_BOOL) return true;
     double span = ldexp(1, 8 * (int)gr_dtype_size(dtype)),
            least = dtype == GR_UINT8 ? 0 : -span / 2;
-    double number = isnan(value->number) ? NAN : value->number; /* which prints without a sign */
-    return GR_REQUIRE(number >= least && number < least + span, "a tensor of %s cannot hold %g",
-                      gr_dtype_name(dtype), number);
+    for (const double *n = numbers; n < numbers + count; n++)
+        if (!GR_REQUIRE(*n >= least && *n < least + span, "a tensor of %s cannot hold %.15g",
+                        gr_dtype_name(dtype), isnan(*n) ? NAN : *n)) /* NAN has no sign */
+            return false;
+    return true;
+}
+
+bool gr_check_holds(gr_dtype dtype, const gr_tensor *value) {
+    return !value->is_number || gr_check_numbers_fit(dtype, &value->number, 1);
 }
 
 bool gr_check_broadcast(const gr_tensor *x, gr_ints shape) {

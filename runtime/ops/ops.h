@@ -8,6 +8,8 @@
 #include "runtime/core/pool.h"
 #include "runtime/ops/apply.h"
 
+enum { GR_MOST_RESULTS = 7000 }; /* of one call, as a Lua function cannot return many more */
+
 /* ---- Checks for `infer` and `decompose` (checks.c). Each fails and returns false. ---- */
 
 /* Makes a negative axis count from the start. A scalar is allowed one axis, as in PyTorch. */
@@ -18,6 +20,7 @@ bool gr_check_position(int64_t *position, const gr_tensor *x, int axis);
 bool gr_check_float(const gr_tensor *x, const char *what);
 /* Fails for a number that would wrap round in an integer dtype. Any tensor passes. */
 bool gr_check_holds(gr_dtype dtype, const gr_tensor *value);
+bool gr_check_numbers_fit(gr_dtype dtype, const double *numbers, int64_t count);
 bool gr_check_broadcast(const gr_tensor *x, gr_ints shape);
 /* As gr_check_axis, for an op that makes no sense on a scalar. */
 bool gr_check_real_axis(int *axis, const gr_tensor *x);

@@ -1,10 +1,7 @@
 /* Cutting a tensor into views. They share one node, so their gradients are joined in one pass. */
 #include "runtime/ops/ops.h"
 
-enum {
-    MOST_PIECES = 1 << 20,
-    MOST_RESULTS = 7900 /* a Lua function returns fewer than 8,000 values */
-};
+enum { MOST_PIECES = 1 << 20 };
 
 typedef struct pieces_attrs {
     gr_ints sizes;
@@ -78,7 +75,7 @@ gr_tensors gr_unbind(gr_tensor *x, int axis) {
 }
 
 static void return_each(gr_call *c, gr_tensors pieces) {
-    if (!check_count(pieces.count, MOST_RESULTS)) return;
+    if (!check_count(pieces.count, GR_MOST_RESULTS)) return;
     for (int i = 0; i < pieces.count; i++) gr_return(c, pieces.at[i]);
 }
 

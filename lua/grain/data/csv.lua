@@ -3,7 +3,7 @@
 local check = require "grain.check"
 local errors = require "grain.errors"
 local new_frame = require "grain.data.frame"
-local tables = require "grain.ffi.tables"
+local reader = require "grain.ffi.csv"
 
 local csv = {}
 
@@ -51,7 +51,7 @@ function csv.read(who, path, options)
    local given = check.options(who, options, csv.OPTIONS)
    given.drop = check.merge(given.drop)
    table.sort(given.drop)
-   local cells, lines, kinds, bytes, starts, guess = unpack(tables.read_csv(who, path, given))
+   local cells, lines, kinds, bytes, starts, guess = unpack(reader.read(who, path, given))
    local frame = new_frame(cells, lines, kinds, bytes, starts)
    if guess:item() > 0 then
       io.stderr:write(GUESS:format(path, guess:item(), errors.describe(frame.columns[1])))

@@ -7,7 +7,7 @@ local errors = require "grain.errors"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
 local printing = require "grain.printing"
-local tables = require "grain.ffi.tables"
+local reader = require "grain.ffi.csv"
 local tensor = require "grain.tensor"
 
 local NAN = math.abs(0 / 0)
@@ -69,7 +69,7 @@ end
 ---@param cell number
 ---@return string|number
 local function meaning(state, column, cell)
-   return column.is_text and cell == cell and tables.string(state.bytes, state.starts, cell) or cell
+   return column.is_text and cell == cell and reader.string(state.bytes, state.starts, cell) or cell
 end
 
 --- The column and the line of the first true element of a mask on some columns, or nothing.
@@ -329,7 +329,7 @@ return function(cells, lines, kinds, bytes, starts)
    local self = setmetatable({ columns = {}, types = {}, rows = lines:numel() }, meta)
    local columns, positions = {}, {}
    for j, kind in ipairs(kinds:totable()) do
-      local name, is_text = tables.string(bytes, starts, j - 1), kind[1] == 1
+      local name, is_text = reader.string(bytes, starts, j - 1), kind[1] == 1
       self.columns[j], self.types[name], positions[name] = name, is_text and "text" or "number", j
       columns[j] = { name = name, position = j, is_text = is_text, first_word = kind[2] }
    end

@@ -6,13 +6,13 @@
 --                        snapshots/COMMIT/FILE    a link to it
 --                        refs/REVISION            the commit that a branch or a tag last named
 
+local bytes = require "grain.ffi.bytes"
 local check = require "grain.check"
 local download = require "grain.download"
 local downloads = require "grain.ffi.downloads"
 local errors = require "grain.errors"
 local json = require "grain.ffi.json"
 local paths = require "grain.paths"
-local tables = require "grain.ffi.tables"
 
 local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
 local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }
@@ -224,7 +224,7 @@ function hub.read(who, name, options, reader)
    source.commit = is_hash(known, 40) and (known == revision or not source.options.refresh) and known or nil
    local result = reader(source)
    if source.commit ~= known then -- only now, so that a failed refresh leaves the old version in use
-      tables.write_bytes(who, ref, source.commit, true)
+      bytes.write(who, ref, source.commit, true)
    end
    return result
 end

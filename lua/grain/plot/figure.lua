@@ -1,10 +1,10 @@
 -- A figure: panels that draw themselves as text or as SVG, and their arrangement.
 
 local Svg = require "grain.plot.svg"
+local bytes = require "grain.ffi.bytes"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local paths = require "grain.paths"
-local tables = require "grain.ffi.tables"
 local terminal = require "grain.terminal"
 local text = require "grain.plot.text"
 
@@ -116,7 +116,7 @@ function Figure:save(path, options)
    local content = extension == "svg" and self:svg(check.options("save", options, SVG))
       or self:text(check.merge({ width = 80, color = false }, check.options("save", options, TEXT)))
          .. "\n"
-   tables.write_bytes("save", path, content)
+   bytes.write("save", path, content)
    return self
 end
 

@@ -47,12 +47,7 @@ local function load_history(path)
       console.remember(lines[i])
    end
    if first > MOST_ENTRIES then
-      pcall(
-         require("grain.ffi.tables").write_bytes,
-         "history",
-         path,
-         table.concat(lines, "\n", first) .. "\n"
-      )
+      pcall(require("grain.ffi.bytes").write, "history", path, table.concat(lines, "\n", first) .. "\n")
    end
 end
 

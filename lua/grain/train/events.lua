@@ -1,6 +1,6 @@
 -- The bytes of TensorBoard's event files: `Event` protocol buffers, each framed as a TFRecord.
 
-local little_endian = require("grain.ffi.tables").little_endian
+local little_endian = require("grain.ffi.bytes").little_endian
 
 local band, bor, bxor, lshift, rshift = bit.band, bit.bor, bit.bxor, bit.lshift, bit.rshift
 

@@ -1,18 +1,18 @@
 -- The history as a CSV file or as TensorBoard's events. Each row is in the file as soon as its epoch ends.
 
+local bytes = require "grain.ffi.bytes"
 local errors = require "grain.errors"
 local paths = require "grain.paths"
-local tables = require "grain.ffi.tables"
 
 local WHO = "fit: cannot write the log"
 local CSV_EXTENSIONS = { csv = true, log = true, txt = true }
 
 ---@param path string
----@param bytes string
-local function append(path, bytes)
+---@param content string
+local function append(path, content)
    local file, problem = io.open(path, "ab")
    if file then
-      local _, not_written = file:write(bytes)
+      local _, not_written = file:write(content)
       local _, not_closed = file:close()
       problem = not_written or not_closed
    end
@@ -87,7 +87,7 @@ return function(path, columns, done)
    for i, row in ipairs(done or {}) do
       parts[i + 1] = bytes_of(row)
    end
-   tables.write_bytes(WHO, file, table.concat(parts), true)
+   bytes.write(WHO, file, table.concat(parts), true)
    return function(row)
       append(file, bytes_of(row))
    end

@@ -62,6 +62,7 @@ static void leave(void) {
 }
 
 GR_FOR_MODULES const gr_hdf5 gr_hdf5_module = {
+    .version = H5_VERSION,
     .enter = enter,
     .leave = leave,
     .open_file = h5_open_file,

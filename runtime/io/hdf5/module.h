@@ -34,6 +34,8 @@ typedef enum gr_h5_opening {
 
 /* Those that return an object give NULL on failure. The others do nothing after one. */
 typedef struct gr_hdf5 {
+    const char *version; /* of the library that it was built with */
+
     /* Every other call lies between these two. */
     void (*enter)(void);
     void (*leave)(void);

@@ -1,11 +1,8 @@
-/* CSV and plain bytes, for Lua. */
-#include "bindings/tables.h"
+/* Reading CSV, for Lua. */
+#include "bindings/csv.h"
 
 #include "bindings/handles.h"
-#include "runtime/graph/trace.h"
 #include "runtime/io/csv.h"
-#include "runtime/io/download.h"
-#include "runtime/io/stream.h"
 
 int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *given) {
     gr_csv_options options = {
@@ -41,27 +38,4 @@ double grb_csv_string(grb_state *state, double bytes, double starts, double inde
     const int64_t *start = (const int64_t *)places->data + (int64_t)index;
     *text = (const char *)joined->data + start[0];
     return (double)(start[1] - start[0]);
-}
-
-int grb_read_bytes(grb_state *state, const char *path) {
-    size_t mark = grb_begin(state);
-    gr_source source;
-    gr_tensor *x = gr_poison();
-    if (gr_untraced("use files") && gr_open_source(&source, path)) {
-        x = gr_take_tensor(&source, GR_INTS(source.size), (gr_encoding){GR_UINT8}, GR_CPU);
-        gr_close_source(&source);
-    }
-    return grb_end(state, mark, GR_TENSORS(x));
-}
-
-int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
-                    bool make_folders) {
-    size_t mark = grb_begin(state);
-    gr_sink sink;
-    if (make_folders) gr_make_folders(path);
-    if (gr_open_sink(&sink, path)) {
-        gr_put(&sink, bytes, (int64_t)length);
-        gr_close_sink(&sink);
-    }
-    return grb_end(state, mark, GRB_NOTHING);
 }

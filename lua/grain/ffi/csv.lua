@@ -1,4 +1,4 @@
--- The runtime's functions for CSV and for plain bytes.
+-- The runtime's functions for CSV.
 
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
@@ -6,7 +6,7 @@ local handles = require "grain.ffi.handles"
 
 local state, id, check = handles.state, handles.id, handles.check
 
-local tables = {}
+local csv = {}
 
 local CHOICES = { [true] = 1, [false] = 2, missing = 1, skip = 2 }
 
@@ -18,7 +18,7 @@ local in_use = {}
 ---@param path string
 ---@param given table the checked options of `read_csv`, with `drop` sorted
 ---@return grain.Tensor[]
-function tables.read_csv(who, path, given)
+function csv.read(who, path, given)
    in_use[1] = {
       max_bytes = given.max_bytes,
       skip = given.skip or -1,
@@ -55,35 +55,9 @@ local text_out = ffi.new("const char *[1]")
 ---@param starts grain.Tensor
 ---@param index integer from 0
 ---@return string
-function tables.string(bytes, starts, index)
+function csv.string(bytes, starts, index)
    local length = check(C.grb_csv_string(state, id(bytes), id(starts), index, text_out))
    return ffi.string(text_out[0], length)
 end
 
----@param path string
----@return grain.Tensor
-function tables.read_bytes(path)
-   handles.safe_point()
-   check(C.grb_read_bytes(state, path), "read_bytes: " .. path)
-   return handles.result(0)
-end
-
---- Replaces a file, whole or not at all.
----@param who string
----@param path string
----@param bytes string
----@param make_folders? boolean
-function tables.write_bytes(who, path, bytes, make_folders)
-   check(C.grb_write_bytes(state, path, bytes, #bytes, make_folders == true), who .. ": " .. path)
-end
-
---- A number's bytes as a C type, the least significant first.
----@param ctype "float"|"double"|"uint64_t"|"int32_t"
----@param number number
----@return string
-function tables.little_endian(ctype, number)
-   local bytes = ffi.string(ffi.new(ctype .. "[1]", number), ffi.sizeof(ctype))
-   return ffi.abi("le") and bytes or bytes:reverse()
-end
-
-return tables
+return csv

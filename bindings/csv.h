@@ -1,6 +1,6 @@
-/* CSV and plain bytes, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_TABLES_H
-#define GRAIN_BINDINGS_TABLES_H
+/* Reading CSV, for the FFI. bridge.h gives the conventions. It is not public. */
+#ifndef GRAIN_BINDINGS_CSV_H
+#define GRAIN_BINDINGS_CSV_H
 
 #include "bindings/bridge.h"
 
@@ -21,10 +21,6 @@ int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *opti
 /* Points `text` at string `index`, from 0, of a CSV's bytes and starts. Returns its length. */
 double grb_csv_string(grb_state *state, double bytes, double starts, double index,
                       const char **text);
-int grb_read_bytes(grb_state *state, const char *path);
-/* Replaces a file atomically, and first makes its folders if asked. */
-int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
-                    bool make_folders);
 
 #pragma GCC visibility pop
 #endif
