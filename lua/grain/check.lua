@@ -13,6 +13,7 @@ local check = {}
 ---@field explain? fun(value: any): string? better words than `what`, for some values that fail
 ---@field default any
 ---@field required? boolean
+---@field is_filled? boolean the value is the caller's table to change, and so is never copied
 
 --- Makes a kind of rule. Calling that with a default, or with none, gives the rule for an option.
 ---@param what string
@@ -216,7 +217,8 @@ function check.options(who, given, rules)
    for name, rule in entries(rules) do
       if given[name] ~= nil or rule.default ~= nil or rule.required then
          local value = check.argument(who, name, given[name], rule)
-         options[name] = check.is_plain(value) and type(value[1]) == "number" and check.merge(value) or value
+         local is_copied = not rule.is_filled and check.is_plain(value) and type(value[1]) == "number"
+         options[name] = is_copied and check.merge(value) or value
       end
    end
    return options

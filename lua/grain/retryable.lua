@@ -15,16 +15,26 @@ local function forgetting_failure(name, chunk)
    end
 end
 
+--- Another searcher may call all the rest too, as that of LuaRocks does.
+local searching = false
+
 --- Finds grain's modules by the other searchers.
 ---@param name string
 ---@return function?
 local function searcher(name)
-   for _, other in ipairs(name:find("^grain%.") and package.loaders or {}) do
-      local chunk = other ~= searcher and other(name)
-      if type(chunk) == "function" then
-         return forgetting_failure(name, chunk)
+   if searching or not name:find("^grain%.") then
+      return nil
+   end
+   for _, other in ipairs(package.loaders) do
+      searching = true
+      local ok, found = pcall(other, name)
+      searching = false
+      if not ok then
+         error(found, 0)
+      elseif type(found) == "function" then
+         return forgetting_failure(name, found)
       end
    end
 end
 
-table.insert(package.loaders, 2, searcher)
+table.insert(package.loaders, 1, searcher)

@@ -27,6 +27,12 @@ describe("loading into", function()
       path = system.folder() .. "/state.h5"
    end)
 
+   it("fills the caller's own table, even a list of numbers", function()
+      local counters = { 0, 0, epoch = 0 }
+      grain.deserialize(grain.serialize({ 7, 8, epoch = 3 }), { into = counters })
+      assert.same({ 7, 8, epoch = 3 }, counters)
+   end)
+
    it("fills the chains, objects, tensors and plain values of a table, and ignores the rest", function()
       local saved =
          { model = chain.Linear(2, 2), parts = { counter(5), grain.ones(2) }, epoch = 3, log = { 1 } }

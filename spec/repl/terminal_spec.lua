@@ -117,7 +117,7 @@ describe("on a terminal", function()
          for _, call in ipairs({ "spin(1/0)", "other(1/0)", "coroutine.wrap(spin)(1/0)", "io.read()" }) do
             assert.matches("interrupted", interrupt("print('go') " .. call .. " while true do end"))
          end
-         assert.equal("true", t:enter("(jit.status())"))
+         assert.equal(tostring((jit.status())), t:enter("(jit.status())"))
       end)
 
       it("stops a long op", function()

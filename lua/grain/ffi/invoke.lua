@@ -154,7 +154,7 @@ local function recover(name, in_place, ...)
    handles.collect()
    local count = put_all(...)
    count = handles.check(C.grb_invoke(state, invoke.descriptors[name], in_place, args, count, values))
-   return check.results(name, handles.results(count), count)
+   return unpack(handles.results(count), 1, count)
 end
 
 ---@param name string
@@ -176,7 +176,7 @@ local function wrap(name, op, in_place)
       elseif count < 0 then
          return recover(name, in_place, ...)
       end
-      return check.results(name, handles.results(count), count)
+      return unpack(handles.results(count), 1, count)
    end
    return run
 end

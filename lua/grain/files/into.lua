@@ -30,6 +30,7 @@ end
 into.TARGET = check.rule("a chain, a tensor, an object such as an optimizer, or a table", function(value)
    return is_object(value) or check.is_plain(value)
 end)()
+into.TARGET.is_filled = true
 
 --- Whether `value` is filled in place, rather than replaced.
 ---@param value any
