@@ -12,7 +12,9 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/room.h"
 
-enum { BUFFER_BYTES = 130 << 20, MOST_BUFFERS = 64 };
+enum { MOST_BUFFERS = 64 };
+
+const char gr_blas_lacks_room[] = "OpenBLAS needs a buffer for each thread";
 
 static pthread_mutex_t readying = PTHREAD_MUTEX_INITIALIZER;
 static void *_Atomic library;
@@ -49,7 +51,8 @@ static bool make_buffers(int count) {
     void (*give_back)(void *) = dlsym(library, "blas_memory_free");
     void *taken[MOST_BUFFERS];
     int made = take && give_back ? 0 : count;
-    while (made < count && (made < buffers || gr_has_room(BUFFER_BYTES))) taken[made++] = take(0);
+    while (made < count && (made < buffers || gr_has_room(GR_BLAS_BUFFER_BYTES)))
+        taken[made++] = take(0);
     for (int i = 0; i < made && take && give_back; i++) give_back(taken[i]);
     if (made > buffers) buffers = made;
     return made == count;
@@ -65,7 +68,7 @@ const char *gr_blas_problem(int callers) {
     if (library) fits = make_buffers(callers);
     pthread_mutex_unlock(&readying);
     gr_blas_leave();
-    if (!fits) return "out of memory: OpenBLAS needs 128 MB of address space for each thread";
+    if (!fits) return gr_blas_lacks_room;
     return library
                ? NULL
                : "OpenBLAS could not be loaded; install it (libopenblas-dev) and build grain again";

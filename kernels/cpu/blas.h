@@ -4,6 +4,10 @@
 
 /* Readies it for so many callers at once, each on one thread. Returns NULL, or why it cannot. */
 const char *gr_blas_problem(int callers);
+/* That problem, when the process cannot map so much more. */
+extern const char gr_blas_lacks_room[];
+enum { GR_BLAS_BUFFER_BYTES = 130 << 20 };
+
 /* A function of OpenBLAS or its LAPACK, once it is ready; otherwise NULL. */
 void *gr_blas_function(const char *name);
 

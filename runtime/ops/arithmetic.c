@@ -106,7 +106,10 @@ static void remainder_vjp(gr_vjp *v) {
     if (!v->needs[1]) return;
     gr_tensor *a = gr_detach(v->in[0]), *b = gr_widen(gr_cast(gr_detach(v->in[1]), g->dtype));
     if (!a->is_number) a = gr_widen(gr_cast(a, g->dtype));
-    v->grad_in[1] = gr_mul(g, gr_round(gr_div(gr_sub(gr_remainder(a, b), a), b)));
+    gr_tensor *rest = gr_remainder(a, b), *slope = gr_round(gr_div(gr_sub(rest, a), b));
+    /* The remainder is b itself if a has the other sign and vanishes beside it, as beside infinity.
+     */
+    v->grad_in[1] = gr_mul(g, gr_where(gr_eq(rest, b), gr_number(1), slope));
 }
 GR_BINARY(remainder, remainder, .doc = "a % b, with the sign of b.", .vjp = remainder_vjp,
           .saves_for = {0, GR_ALL_IN});

@@ -1,6 +1,7 @@
 /* Handing an inferred call to its device's kernel. */
 #include "runtime/ops/launch.h"
 
+#include "kernels/cpu/blas.h"
 #include "runtime/core/gpu.h"
 #include "runtime/core/pool.h"
 #include "runtime/graph/trace.h"
@@ -14,6 +15,18 @@ static bool refuse(const gr_call *c, const char *reason) {
         gr_fail("not available for %s on %s%s", gr_dtype_name(c->dtype), gr_device_name(c->device),
                 gr_is_gpu(c->device) ? "; move its inputs with to(\"cpu\")" : "");
     return false;
+}
+
+static gr_plan plan_for(gr_device device, gr_launch *launch) {
+    if (gr_is_gpu(device)) return gr_gpu_prepare(device, launch);
+    gr_plan plan = launch->kernel->prepare(launch);
+    if (plan.refusal != gr_blas_lacks_room) return plan;
+    gr_release_cached(GR_CPU, SIZE_MAX);
+    plan = launch->kernel->prepare(launch);
+    if (plan.refusal != gr_blas_lacks_room) return plan;
+    gr_fail_memory(GR_BLAS_BUFFER_BYTES);
+    gr_error_context("%s", plan.refusal);
+    return plan;
 }
 
 bool gr_launch_prepare(gr_call *c, gr_prepared *prepared) {
@@ -32,8 +45,7 @@ bool gr_launch_prepare(gr_call *c, gr_prepared *prepared) {
 
     prepared->plan = (gr_plan){0};
     if (kernel->prepare && gr_launch_has_work(&prepared->launch))
-        prepared->plan = gr_is_gpu(c->device) ? gr_gpu_prepare(c->device, &prepared->launch)
-                                              : kernel->prepare(&prepared->launch);
+        prepared->plan = plan_for(c->device, &prepared->launch);
     return !prepared->plan.refusal || refuse(c, prepared->plan.refusal);
 }
 
@@ -62,6 +74,12 @@ void gr_watch_writes(void) {
 
 bool gr_wrote_old_storage(void) { return old_writes.seen; }
 
+/* A random stream, whose serial is 0, can just draw again; but a trace would then keep both draws.
+ */
+static bool is_old(const gr_storage *written) {
+    return written->serial < old_writes.first_new && (written->serial > 0 || gr_tracing());
+}
+
 void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
     gr_launch *launch = &prepared->launch;
     if (!gr_launch_has_work(launch)) return;
@@ -76,8 +94,7 @@ void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
     launch->fault = &fault;
     if (!gr_failed()) {
         gr_perform(c->op, c->device, launch);
-        for (int i = 0; i < c->n_out; i++)
-            old_writes.seen |= c->out[i]->storage->serial < old_writes.first_new;
+        for (int i = 0; i < c->n_out; i++) old_writes.seen |= is_old(c->out[i]->storage);
     }
     launch->fault = NULL;
     gr_storage_release(workspace);

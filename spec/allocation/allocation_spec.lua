@@ -35,3 +35,21 @@ describe("under a cap on the #footprint, running out is an ordinary error in", f
       end)
    end
 end)
+
+describe("under a cap on the #footprint, garbage and cached blocks make way for", function()
+   local function after_garbage(code)
+      local junk = "local x, junk = grain.ones(2 ^ 24), grain.empty(1.9e8) x:sum() junk = nil "
+      return (system.run("ulimit -v 1000000; GRAIN_THREADS=1 " .. system.lua(junk .. code)))
+   end
+
+   it("an op that has drawn its random numbers", function()
+      assert.equal("2\n", after_garbage("print(x:dropout(0.5):max():item())"))
+   end)
+
+   it("OpenBLAS", function()
+      assert.equal(
+         "8\n",
+         after_garbage('x = grain.ones(8):to("float64") print(x:view(1, 8):matmul(x):item())')
+      )
+   end)
+end)

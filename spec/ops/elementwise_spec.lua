@@ -121,6 +121,12 @@ describe("#kernels elementwise ops", function()
       assert.close({ NAN }, tensor({ 5 }) % 0)
    end)
 
+   it("give a remainder by infinity a finite gradient", function()
+      local b = grain.tensor({ INF, INF }, { requires_grad = true })
+      grain.tensor({ -1, 1 }):remainder(b):sum():backward()
+      assert.close({ 1, 0 }, b.grad) -- as in PyTorch
+   end)
+
    it("take the gradient of a remainder from the quotient that it used", function()
       -- 2045 / 1.9990234375 is 1022.9995, which float16 rounds up.
       local b = tensor(2 - 2 ^ -10, { dtype = "float16", requires_grad = true })

@@ -18,7 +18,8 @@ local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.G
 --- The main coroutine's modes. A scope is known by its number.
 local main = { grad = true, anomaly = false, autocast = false, scope = 0 }
 
---- Those that each other coroutine has set, how many calls deep, and when it last set one.
+--- Those that each other coroutine has set, how many calls deep, and its turn: when it was last seen to
+--- run, or infinity if it has been seen suspended since. That orders those that wait for one another.
 ---@type table<thread, table>
 local owned = setmetatable({}, { __mode = "k" })
 local turns = 0
@@ -47,7 +48,13 @@ local function in_force()
    end
    local layers, merged = {}, {}
    for other, own in entries(owned) do
-      layers[#layers + 1] = coroutine.status(other) == "normal" and own or nil
+      local status = coroutine.status(other)
+      if status == "normal" then
+         layers[#layers + 1] = own
+      else
+         turns = turns + 1
+         own.turn = status == "running" and turns or math.huge
+      end
    end
    table.sort(layers, by_turn)
    layers[#layers + 1] = owned[co]
@@ -111,8 +118,8 @@ end
 function modes.try(name, value, fn, ...)
    local co, own = running(), main
    if co then
-      own, turns, watching = owned[co] or { depth = 0 }, turns + 1, true
-      owned[co], own.depth, own.turn = own, own.depth + 1, turns
+      own, watching = owned[co] or { depth = 0 }, true
+      owned[co], own.depth = own, own.depth + 1
    end
    local previous = own[name]
    own[name] = value
