@@ -37,8 +37,9 @@ describe("under a cap on the #footprint, running out is an ordinary error in", f
 end)
 
 describe("under a cap on the #footprint, garbage and cached blocks make way for", function()
+   -- Beside the garbage there is room for one more tensor like x, but not for two.
    local function after_garbage(code)
-      local junk = "local x, junk = grain.ones(2 ^ 24), grain.empty(1.9e8) x:sum() junk = nil "
+      local junk = "local x, junk = grain.ones(2 ^ 25), grain.empty(1.7e8) x:sum() junk = nil "
       return (system.run("ulimit -v 1000000; GRAIN_THREADS=1 " .. system.lua(junk .. code)))
    end
 

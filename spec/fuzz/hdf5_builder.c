@@ -18,7 +18,9 @@ typedef struct builder {
 } builder;
 
 /* A number below `count`; 0 once the recipe has ended. */
-static unsigned choose(builder *b, size_t count) { return b->at < b->end ? *b->at++ % count : 0; }
+static unsigned choose(builder *b, size_t count) {
+    return b->at < b->end && count > 0 ? *b->at++ % count : 0;
+}
 #define ONE_OF(b, list) (list)[choose(b, sizeof(list) / sizeof *(list))]
 
 static hid_t any_object(builder *b) { return b->objects[choose(b, (size_t)b->count)]; }
@@ -86,7 +88,7 @@ static hid_t text_type(builder *b) {
 static hid_t enumeration(builder *b) {
     static const char *const MEMBERS[] = {"FALSE", "TRUE", "OTHER"};
     hid_t type = H5Tenum_create(choose(b, 2) ? H5T_STD_U64LE : H5T_STD_I8LE);
-    for (unsigned i = 0, count = 1 + choose(b, 3); i < count; i++)
+    for (unsigned i = 0, last = choose(b, 3); i <= last && i < 3; i++)
         H5Tenum_insert(type, MEMBERS[i], &(uint64_t){i ^ choose(b, 256)});
     return type;
 }
@@ -247,7 +249,8 @@ static void add_link(builder *b) {
     char path[4 * NAME_ROOM];
     snprintf(path, sizeof path, "%s", choose(b, 2) ? "/" : "");
     for (unsigned i = 0, steps = choose(b, 3); i < steps; i++)
-        strcat(strcat(path, i > 0 ? "/" : ""), any_name(b));
+        snprintf(path + strlen(path), sizeof path - strlen(path), "%s%s", i > 0 ? "/" : "",
+                 any_name(b));
     const char *name = any_name(b);
     switch (choose(b, 4)) {
     case 2: H5Lcreate_soft(path, group, name, H5P_DEFAULT, H5P_DEFAULT); break;
