@@ -3,6 +3,7 @@
 -- `prepare`, makes what the action then keeps for its next call, which is checked too.
 
 local grain = require "grain"
+local small_model = require "spec.support.small_model"
 local chain, optim = grain.chain, grain.optim
 
 local Model = grain.Chain:extend("Model")
@@ -34,14 +35,7 @@ end
 --- A model after one step of training, with `reset` and `state` for it and its optimizer.
 local function training(model, opt, x)
    local run = { parts = { model = model, optimizer = opt }, x = x, y = grain.tensor({ 0, 2 }) }
-   function run.step(inputs, labels)
-      opt:zero_grad()
-      local loss = grain.cross_entropy(model(inputs), labels)
-      loss:backward()
-      optim.clip_grad_norm(model, 1)
-      opt:step()
-      return loss
-   end
+   run.step = small_model.trainer(model, opt)
    run.step(run.x, run.y)
 
    local live = grain.detach(add_tensors(getmetatable(opt).__state.get(opt), model:parameters()))

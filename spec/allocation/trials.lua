@@ -47,7 +47,7 @@ end
 local function trial(first, last)
    local count, problem = attempt(first, last)
    if problem then
-      assert(problem:find("^[%w/.]+:%d+: .*out of memory"), problem)
+      assert(problem:find("^[%w/._]+:%d+: .*out of memory"), problem)
       if subject.state() ~= before then
          assert(admits_change(problem), "it failed, but had an effect: " .. problem)
          subject.reset()
