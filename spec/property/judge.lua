@@ -42,7 +42,8 @@ local function review(message)
    end
    message = tostring(message)
    local is_callers = message:find("^[^:]*spec/property/%a+%.lua:%d+: ")
-   if message:find("grain/[%w_/]+%.lua:%d") or not (is_callers or message:find("^example:%d+: ")) then
+   local is_grains = message:gsub("%S*spec/property/%a+%.lua", ""):find("grain/[%w_/]+%.lua:%d")
+   if is_grains or not (is_callers or message:find("^example:%d+: ")) then
       fault("misplaced error: %s", message)
    end
    for _, words in ipairs(is_callers and RAW or {}) do
