@@ -102,7 +102,7 @@ describe("read_bytes", function()
       )
    end)
 
-   it("reads 3 GB without growing Lua's heap", function()
+   it("reads 3 GB without growing Lua's heap #large", function()
       system.run(("truncate -s 3G %s.big; printf z >> %s.big"):format(path, path))
       local code = [[
          local x = grain.data.read_bytes(%q)
