@@ -92,19 +92,10 @@ gr_dtype gr_dtype_at(const gr_json *record, const char *key) {
 
 /* ---- Calls ---- */
 
-static const gr_op *find_op(const char *name, bool *in_place) {
-    gr_suggestion nearest = {.wrong = name};
-    for (const gr_op *op = gr_next_op(NULL); op; op = gr_next_op(op)) {
-        if (op->name[0] != name[0]) continue;
-        size_t length = strlen(op->name);
-        if (strncmp(op->name, name, length) != 0) continue;
-        *in_place = op->in_place && strcmp(name + length, "_") == 0;
-        if ((*in_place || !name[length]) && (op->doc || is_among(op->name, ALLOWED))) return op;
-    }
-    if (gr_find_op(name)) return gr_fail("op '%s' is internal, so no file may name it", name), NULL;
-    for (const gr_op *op = gr_next_op(NULL); op; op = gr_next_op(op))
-        if (op->doc) gr_suggest(&nearest, op->name);
-    return gr_fail("unknown op '%s' (did you mean '%s'?)", name, nearest.best), NULL;
+static const gr_op *allowed_op(const char *name, bool *in_place) {
+    const gr_op *op = gr_find_op(name, in_place);
+    if (!op || op->doc || is_among(op->name, ALLOWED)) return op;
+    return gr_fail("op '%s' is internal, so no file may name it", name), NULL;
 }
 
 static void do_nothing(gr_call *c) { (void)c; }
@@ -150,7 +141,7 @@ static gr_arg argument(const gr_json *value, gr_resolver *resolve, void *context
 
 gr_tensors gr_node_apply(const gr_json *node, bool dry, gr_resolver *resolve, void *context) {
     bool in_place = false;
-    const gr_op *op = find_op(gr_text_at(node, "op"), &in_place);
+    const gr_op *op = allowed_op(gr_text_at(node, "op"), &in_place);
     const gr_json *given = typed(node, "args", GR_JSON_RECORD, true);
     gr_arg *args = op && given ? gr_scratch((size_t)given->count, sizeof *args) : NULL;
     if (!args) return GR_NO_INPUTS;

@@ -124,15 +124,9 @@ gr_tensors gr_invoke_op(const gr_op *op, bool in_place, const gr_arg *args, int 
 }
 
 gr_tensors gr_invoke(const char *name, const gr_arg *args, int count) {
-    gr_suggestion nearest = {.wrong = name};
-    for (const gr_op *op = gr_next_op(NULL); op; op = gr_next_op(op)) {
-        size_t length = strlen(op->name);
-        if (!op->doc || strncmp(op->name, name, length) != 0) continue;
-        bool in_place = op->in_place && strcmp(name + length, "_") == 0;
-        if (in_place || !name[length]) return gr_invoke_op(op, in_place, args, count);
-    }
-    for (const gr_op *op = gr_next_op(NULL); op; op = gr_next_op(op))
-        if (op->doc) gr_suggest(&nearest, op->name);
-    gr_fail("unknown op '%s' (did you mean '%s'?)", name, nearest.best);
+    bool in_place = false;
+    const gr_op *op = gr_find_op(name, &in_place);
+    if (op && op->doc) return gr_invoke_op(op, in_place, args, count);
+    if (op) gr_fail("op '%s' is internal", name);
     return GR_NO_INPUTS;
 }

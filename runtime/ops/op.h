@@ -171,7 +171,8 @@ typedef struct gr_op_state {
 void gr_register(const gr_op *op);
 /* Walks the registry: pass NULL for the first op. */
 const gr_op *gr_next_op(const gr_op *op);
-const gr_op *gr_find_op(const char *name);
+/* Finds an op, internal or not, or fails. A last underscore names its in-place form. */
+const gr_op *gr_find_op(const char *name, bool *in_place);
 /* NULL when the device has no kernel for this op and dtype. */
 const gr_kernel *gr_find_kernel(const gr_op *op, gr_device device, gr_dtype dtype);
 

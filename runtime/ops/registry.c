@@ -1,6 +1,7 @@
 /* The list of all ops, and each one's kernels. */
 #include <string.h>
 
+#include "runtime/core/error.h"
 #include "runtime/ops/op.h"
 
 static const gr_op *first;
@@ -12,10 +13,18 @@ void gr_register(const gr_op *op) {
 
 const gr_op *gr_next_op(const gr_op *op) { return op ? op->state->next : first; }
 
-const gr_op *gr_find_op(const char *name) {
-    const gr_op *op = first;
-    while (op && strcmp(op->name, name) != 0) op = op->state->next;
-    return op;
+const gr_op *gr_find_op(const char *name, bool *in_place) {
+    for (const gr_op *op = first; op; op = gr_next_op(op)) {
+        if (op->name[0] != name[0]) continue;
+        size_t length = strlen(op->name);
+        if (strncmp(op->name, name, length) != 0) continue;
+        *in_place = op->in_place && strcmp(name + length, "_") == 0;
+        if (*in_place || !name[length]) return op;
+    }
+    gr_suggestion nearest = {.wrong = name};
+    for (const gr_op *op = first; op; op = gr_next_op(op))
+        if (op->doc) gr_suggest(&nearest, op->name);
+    return gr_fail("unknown op '%s' (did you mean '%s'?)", name, nearest.best), NULL;
 }
 
 const gr_kernel *gr_find_kernel(const gr_op *op, gr_device device, gr_dtype dtype) {
