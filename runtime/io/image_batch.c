@@ -15,7 +15,8 @@
 
 typedef struct item {
     char *path, *problem;
-    gr_image image; /* has data once it is read */
+    gr_image image;   /* has data once it is read */
+    atomic_bool done; /* set last, since a fork may come between any two writes */
 } item;
 
 struct gr_image_batch {
@@ -36,13 +37,13 @@ static void read_item(const gr_image_batch *batch, item *it) {
     if (gr_failed()) it->problem = strdup(gr_error()), free(image.data);
     else it->image = image;
     gr_clear_error();
+    it->done = true;
 }
 
 static void *work(void *context) {
     gr_image_batch *batch = context;
     for (int i; (i = batch->next++) < batch->count;)
-        if (!batch->items[i].image.data && !batch->items[i].problem)
-            read_item(batch, &batch->items[i]);
+        if (!batch->items[i].done) read_item(batch, &batch->items[i]);
     return NULL;
 }
 
