@@ -18,7 +18,7 @@ describe("a fork", function()
       end
    )
 
-   it("while another thread multiplies and saves leaves the child no lock to wait for", function()
+   it("while another thread multiplies and saves leaves the child no lock to wait for #busyfork", function()
       in_process(function(_, host, folder)
          local function busy(place, how_long)
             local own = require "grain"

@@ -5,6 +5,14 @@
 local ffi = require "ffi"
 local system = require "spec.support.system"
 
+ffi.cdef [[
+   int fork(void);
+   int getpid(void);
+   int waitpid(int, int *, int);
+   unsigned alarm(unsigned);
+   void _exit(int);
+]]
+
 local host = {}
 
 local library
@@ -55,10 +63,22 @@ function State:close()
    require("states").close(self.pointer)
 end
 
+local function running_threads()
+   local command = "cat /proc/%d/task/*/stat 2>/dev/null"
+   local count, own = 0, ffi.C.getpid()
+   for thread in system.run(command:format(own)):gmatch("(%d+) %b() [RD]") do
+      count = count + (tonumber(thread) == own and 0 or 1)
+   end
+   return count
+end
+
 --- Calls `fn` in the child of a fork. Returns a function that waits for it, and gives its status: 0 if it
 --- returned, 256 if it raised, or the signal that ended it.
 function host.fork(fn)
-   ffi.cdef "int fork(void); int waitpid(int, int *, int); unsigned alarm(unsigned); void _exit(int);"
+   -- A child would wait for ever on a lock that another thread held in AddressSanitizer's allocator.
+   while os.getenv("GRAIN_SANITIZED") and running_threads() > 0 do
+      os.execute("sleep 0.01")
+   end
    local child = ffi.C.fork()
    if child == 0 then
       ffi.C.alarm(120)
