@@ -90,6 +90,18 @@ function Stored:parts(key, count)
    return parts
 end
 
+--- A list of numbers, one for an optimizer and one for each of its groups. The result counts from 0.
+---@param key string
+---@param groups integer
+---@return table<integer, number>
+function Stored:slots(key, groups)
+   local list, slots = self:part(key), {}
+   for slot = 0, groups do
+      slots[slot] = list:value(slot + 1, check.nonnegative())
+   end
+   return slots
+end
+
 --- A tensor of a known shape, converted and kept.
 ---@param key string|integer
 ---@param like { shape: integer[], dtype: string, device: string }

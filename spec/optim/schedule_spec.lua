@@ -1,5 +1,6 @@
 local cases = dofile("spec/optim/cases.lua")
 local grain = require "grain"
+local system = require "spec.support.system"
 
 local optim = grain.optim
 
@@ -46,6 +47,18 @@ describe("a schedule", function()
       )
    end)
 
+   it("on a plateau wants progress below zero too", function()
+      local plateaus = { min = { -3, -3, -3.0002, -3.0002 }, max = { -3, -3, -2.9998, -2.9998 } }
+      for mode, measures in pairs(plateaus) do
+         local opt = sgd()
+         local plateau = optim.ReduceLROnPlateau(opt, mode, 0.1, 2)
+         for _, measure in ipairs(measures) do
+            plateau:step(measure)
+         end
+         assert.close(0.1, opt.lr)
+      end
+   end)
+
    it("of one cycle changes nothing if its first rate would overflow", function()
       local opt = sgd({ momentum = 0.5 })
       assert.raises("max_lr / div_factor", optim.OneCycleLR, opt, 0.5, 10, { div_factor = 2 ^ -1074 })
@@ -79,5 +92,96 @@ describe("a schedule", function()
          1,
          10
       )
+   end)
+end)
+
+-- The lists of rates are PyTorch's.
+describe("schedules on one optimizer", function()
+   --- The rate now, and after each of some steps of all the schedules.
+   local function rates(opt, steps, ...)
+      local seen = { opt.lr }
+      for step = 1, steps do
+         for _, schedule in ipairs({ ... }) do
+            schedule:step()
+         end
+         seen[step + 1] = opt.lr
+      end
+      return seen
+   end
+
+   local function halving(count)
+      return 0.5 ^ count
+   end
+
+   it("follow one another", function()
+      local opt = sgd()
+      local warm, cosine = optim.LinearLR(opt, 0.1, 1, 3), optim.CosineAnnealingLR(opt, 4)
+      assert.close({ 0.1, 0.4, 0.7, 1 }, rates(opt, 3, warm))
+      assert.close({ 1, 0.853553, 0.5, 0.146447, 0, 0.146447, 0.5 }, rates(opt, 6, cosine), 1e-5)
+      assert.close({ 1, 0.5 }, rates(opt, 1, optim.LambdaLR(opt, halving)))
+   end)
+
+   it("step together", function()
+      local opt = sgd()
+      local cosine, decay = optim.CosineAnnealingLR(opt, 4, 0.1), optim.ExponentialLR(opt, 0.5)
+      assert.close({ 1, 0.434099, 0.147855, 0.057008, 0.05 }, rates(opt, 4, cosine, decay), 1e-5)
+   end)
+
+   it("leave a warm-up its start at 0", function()
+      local opt = sgd()
+      local warm = optim.LambdaLR(opt, function(count)
+         return count / 2
+      end)
+      local cosine = optim.CosineAnnealingLR(opt, 2)
+      assert.close({ 0, 0.5, 1, 1, 0.5, 0 }, { rates(opt, 2, warm), rates(opt, 2, cosine) })
+   end)
+
+   it("start a second cosine from the top, as PyTorch's SequentialLR does", function()
+      local opt = sgd()
+      local first, second = optim.CosineAnnealingLR(opt, 2), optim.CosineAnnealingLR(opt, 2)
+      assert.close({ 1, 0.5, 0, 0, 0.5, 0 }, { rates(opt, 2, first), rates(opt, 2, second) })
+      assert.close({ 1, 0.5, 0 }, rates(opt, 2, optim.CosineAnnealingLR(opt, 2)))
+   end)
+
+   it("share the initial rate through a file, until a rate is assigned", function()
+      local path, opt, later = system.folder() .. "/opt.h5", sgd(), sgd({ lr = 7 })
+      optim.StepLR(opt, 1):step()
+      opt:save(path)
+      later:load(path)
+      assert.close({ 1, 0.5 }, rates(later, 1, optim.LambdaLR(later, halving)))
+      later.lr = 4
+      assert.close({ 4, 2 }, rates(later, 1, optim.LambdaLR(later, halving)))
+   end)
+
+   it("resume, even if they are made after the optimizer is loaded", function()
+      local function make(opt)
+         return { optim.LinearLR(opt, 0.1, 1, 4), optim.CosineAnnealingLR(opt, 9, { warmup = 3 }) }
+      end
+      local folder, opt, later = system.folder(), sgd(), sgd()
+      local schedules = make(opt)
+      rates(opt, 2, unpack(schedules))
+      opt:save(folder .. "/opt.h5")
+      grain.save(schedules, folder .. "/schedules.h5")
+      later:load(folder .. "/opt.h5")
+      local resumed = make(later)
+      grain.load(folder .. "/schedules.h5", { into = resumed })
+      assert.same(rates(opt, 6, unpack(schedules)), rates(later, 6, unpack(resumed)))
+   end)
+
+   it("resume a cosine from a file without the rates", function()
+      local path, opt = system.folder() .. "/cosine.h5", sgd()
+      local options = { T_max = 5, warmup = 1 }
+      grain.save(
+         {
+            kind = "CosineAnnealingLR",
+            options = options,
+            count = 2,
+            memory = { length = 5, peaks = { 1, 1 } },
+         },
+         path
+      )
+      local cosine = optim.CosineAnnealingLR(opt, options)
+      grain.load(path, { into = cosine })
+      assert.close({ 0.853553, 0.5 }, rates(opt, 1, cosine), 1e-5)
    end)
 end)

@@ -1,4 +1,4 @@
--- The schedules that set the rate from a curve, whatever it was before.
+-- The schedules that follow a curve from the optimizer's initial rate, or from one of their own.
 
 local check = require "grain.check"
 local errors = require "grain.errors"
@@ -23,14 +23,43 @@ local function between(from, to, share)
    return from * (1 - share) + to * share
 end
 
+--- Where a cosine schedule stands after some steps: the rate that it measures from, and its share of the way
+--- from there to the peak.
+---@param o table its options
+---@param count integer
+---@return number floor, number height
+local function cosine_at(o, count)
+   if count < o.warmup then
+      return 0, (count + 1) / (o.warmup + 1)
+   end
+   return o.eta_min, 1 - CURVES.cos((count - o.warmup) / (o.T_max - o.warmup))
+end
+
+--- The rate of a cosine schedule that has its optimizer to itself.
 ---@param state grain.ScheduleState
-local function set_cosine(state)
+---@param slot integer
+---@return number
+local function lone_cosine(state, slot)
+   local floor, height = cosine_at(state.options, state.count)
+   return between(floor, state.peaks[slot], height)
+end
+
+--- Moves the current rates as the curve moves, as PyTorch does, so what other schedules did is kept. A rate
+--- that an earlier schedule has run down to the floor could never move, so it starts again from the peak.
+---@param state grain.ScheduleState
+local function follow_cosine(state)
    local o, count = state.options, state.count
-   schedule.set_rates(state, function(_, slot)
-      if count < o.warmup then
-         return state.peaks[slot] * (count + 1) / (o.warmup + 1)
+   local floor, height = cosine_at(o, count)
+   local before = count == 0 and 1 or select(2, cosine_at(o, count - 1))
+   local may_restart = count == 1 or (count == 0 and not schedule.joins_another(state))
+   floor = count <= o.warmup and 0 or floor
+   schedule.set_rates(state, function(rate, slot)
+      if may_restart and (rate == 0 or (o.warmup == 0 or count == 0) and rate == o.eta_min) then
+         return lone_cosine(state, slot)
+      elseif before == 0 then
+         return math.max(rate + (state.peaks[slot] - floor) * height, 0)
       end
-      return between(state.peaks[slot], o.eta_min, CURVES.cos((count - o.warmup) / (o.T_max - o.warmup)))
+      return math.max(floor + (rate - floor) * height / before, 0)
    end)
 end
 
@@ -52,10 +81,11 @@ local CosineAnnealingLR = schedule.define({
             o.warmup
          )
       end
-      state.length, state.peaks = o.T_max, optimizer.get(state.optimizer, "lr")
-      set_cosine(state)
+      state.length, state.peaks = o.T_max, optimizer.initial_rates(state.optimizer)
+      follow_cosine(state)
    end,
-   step = set_cosine,
+   step = follow_cosine,
+   rate_at = lone_cosine,
 })
 
 --- The corners of the cycle: a step, the rate as a share of max_lr, and how far momentum has fallen.
@@ -126,6 +156,7 @@ local OneCycleLR = schedule.define({
          check.argument("OneCycleLR", "max_lr / div_factor", state.peaks[slot] / o.div_factor, check.number())
       end
       set_cycle(state)
+      optimizer.initial_rates(opt, optimizer.get(opt, "lr"))
    end,
    step = set_cycle,
 })
@@ -145,7 +176,7 @@ local LambdaLR = schedule.define({
    options = { lr_lambda = check.required(check.callable()) },
    interval = "epoch",
    start = function(state)
-      state.peaks = optimizer.get(state.optimizer, "lr")
+      state.peaks = optimizer.initial_rates(state.optimizer)
       set_own_curve(state)
    end,
    step = set_own_curve,

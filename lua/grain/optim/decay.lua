@@ -92,8 +92,9 @@ local LinearLR = schedule.define({
 local function improves(state, measure)
    local o, best = state.options, state.best
    local sign = o.mode == "min" and -1 or 1
-   local goal = o.threshold_mode == "rel" and best * (1 + sign * o.threshold) or best + sign * o.threshold
-   return sign * measure > sign * goal
+   -- A relative margin is a share of the best's size, so that it asks for progress below zero too.
+   local scale = o.threshold_mode == "rel" and math.abs(best) < math.huge and math.abs(best) or 1
+   return sign * measure > sign * best + o.threshold * scale
 end
 
 local factor = check.rule("a number from 0 to below 1", function(value)

@@ -29,6 +29,7 @@ local optimizer = {}
 ---@field options table<string, any>
 ---@field groups grain.Group[]
 ---@field memory table for `minimize`
+---@field initial_lr? table<integer, number> by slot, once it has a schedule
 
 ---@type table<grain.Optimizer, grain.OptimizerState>
 local states = setmetatable({}, { __mode = "k" })
@@ -176,7 +177,7 @@ function SAVING.prepare(self, content)
    local set_options = prepare_options(state, saved.options, saved.overrides, saved.lr_scales)
    return function()
       set_options()
-      state.memory = saved.memory
+      state.memory, state.initial_lr = saved.memory, saved.initial_lr or state.initial_lr
       for x, value in entries(saved.values) do
          x:copy_(value)
       end
@@ -234,6 +235,15 @@ function optimizer.change(opt, name, rule)
       overrides[i] = check.merge(group.overrides, { [name] = own and values[i] or nil })
    end
    configure(state, check.merge(state.options, { [name] = values[0] }), overrides)
+end
+
+--- The rates, by slot, that its first schedule found. Later schedules share them, until `lr` is assigned.
+---@param opt grain.Optimizer
+---@param rates? table<integer, number> to replace them
+---@return table<integer, number>
+function optimizer.initial_rates(opt, rates)
+   states[opt].initial_lr = rates or states[opt].initial_lr or optimizer.get(opt, "lr")
+   return check.merge(states[opt].initial_lr)
 end
 
 --- The learning rate that each group steps with.
@@ -329,6 +339,7 @@ function optimizer.define(kind)
       check.argument(kind.name, name, value, kind.options[name])
       local state = state_of(self)
       configure(state, check.merge(state.options, { [name] = copy_of(value) }))
+      state.initial_lr = name ~= "lr" and state.initial_lr or nil
    end
 
    function meta.__tostring(self)

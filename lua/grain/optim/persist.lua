@@ -4,6 +4,7 @@
 --   options                  each that has a value
 --   groups[g]                its lr_scale, the options that it overrides, and its parameters
 --   groups[g].parameters[p]  steps, and each of the kind's states: exp_avg, ...
+--   initial_lr               once it has a schedule: its own first rate, and then each group's
 --   memory                   for LBFGS: move, gradient, scale, and pairs of move, change and curvature
 
 local Stored = require "grain.stored"
@@ -36,6 +37,7 @@ function persist.pack(state)
       kind = state.kind.name,
       options = check.merge(state.options),
       groups = groups,
+      initial_lr = state.initial_lr and table.move(state.initial_lr, 0, #groups, 1, {}),
       memory = memory.move and {
          move = memory.move,
          gradient = memory.gradient,
@@ -86,6 +88,7 @@ end
 ---@field overrides table[] for each group
 ---@field lr_scales number[]
 ---@field memory table
+---@field initial_lr? table<integer, number>
 ---@field values table<grain.Tensor, grain.Tensor> what to copy into each tensor of state
 
 --- Checks all of a saved state against an optimizer, which it leaves as it is.
@@ -114,6 +117,7 @@ function persist.unpack(state, content)
          end
       end
    end
+   saved.initial_lr = stored:has("initial_lr") and stored:slots("initial_lr", #state.groups) or nil
    local remembers = state.kind.minimize and stored:has("memory")
    saved.memory = remembers and read_memory(stored:part("memory"), state.groups[1]) or {}
    return saved

@@ -17,6 +17,7 @@ local schedule = {}
 ---@field interval "step"|"epoch"|"loss" what `fit` steps it by; with "loss", step takes a measure
 ---@field start? fun(state: grain.ScheduleState) checks the options and sets the first rates
 ---@field step fun(state: grain.ScheduleState, measure: number) sets the rates for `state.count`
+---@field rate_at? fun(state: grain.ScheduleState, slot: integer): number for a file without the rates
 
 ---@class grain.ScheduleState
 ---@field kind grain.ScheduleKind
@@ -28,6 +29,17 @@ local schedule = {}
 
 ---@type table<grain.Schedule, grain.ScheduleState>
 local states = setmetatable({}, { __mode = "k" })
+
+--- The optimizers for which a schedule has been made since one was last stepped.
+---@type table<grain.Optimizer, true?>
+local unstepped = setmetatable({}, { __mode = "k" })
+
+--- Whether the optimizer's rates are those that another schedule is about to start from.
+---@param state grain.ScheduleState
+---@return boolean
+function schedule.joins_another(state)
+   return unstepped[state.optimizer] == true
+end
 
 --- The rule for an argument that must be a schedule.
 schedule.SCHEDULE = check.rule("a schedule", function(value)
@@ -90,7 +102,7 @@ function methods:step(measure)
       measure = check.tensor().test(measure) and measure:item() or measure
       check.argument(state.kind.name, "measure", measure, MEASURE)
    end
-   state.count = state.count + 1
+   state.count, unstepped[state.optimizer] = state.count + 1, nil
    state.kind.step(state, measure --[[@as number]])
 end
 
@@ -109,7 +121,8 @@ local function memories_of(state)
    return (check.names(own))
 end
 
--- The rates themselves are the optimizer's, and are saved with it. In a file, slots count from 1.
+-- The rates are saved here as well as with the optimizer, since making a schedule may change the rates of an
+-- optimizer that was already loaded. In a file, slots count from 1.
 local SAVING = {}
 
 function SAVING.get(self)
@@ -121,7 +134,14 @@ function SAVING.get(self)
    for name, value in entries(state.options) do
       options[name] = check.is_callable(value) and Stored.text_of(value) or value
    end
-   return { kind = state.kind.name, options = options, count = state.count, memory = memory }
+   local rates = optimizer.get(state.optimizer, "lr")
+   return {
+      kind = state.kind.name,
+      options = options,
+      count = state.count,
+      memory = memory,
+      lr = table.move(rates, 0, #rates, 1, {}),
+   }
 end
 
 function SAVING.prepare(self, content)
@@ -132,13 +152,16 @@ function SAVING.prepare(self, content)
    loaded.count = stored:value("count", check.whole())
    for _, name in ipairs(memories_of(state)) do
       local by_slot = type(state[name]) == "table"
-      loaded[name] = by_slot and {} or memory:number(name)
-      for slot = 0, by_slot and #state[name] or -1 do
-         loaded[name][slot] = memory:part(name):value(slot + 1, check.nonnegative())
-      end
+      loaded[name] = by_slot and memory:slots(name, #state[name]) or memory:number(name)
    end
+   local rates = stored:has("lr") and stored:slots("lr", #optimizer.get(state.optimizer, "lr"))
    return function()
       states[self] = loaded
+      if rates or state.kind.rate_at then
+         schedule.set_rates(loaded, function(_, slot)
+            return rates and rates[slot] or state.kind.rate_at(loaded, slot)
+         end)
+      end
    end
 end
 
@@ -167,9 +190,13 @@ function schedule.define(kind)
          options = check.options(kind.name, by_name(kind.name, kind.positional, 1, ...), kind.options),
          count = 0,
       }
+      if kind.interval ~= "loss" then
+         optimizer.initial_rates(opt)
+      end
       if kind.start then
          kind.start(states[self])
       end
+      unstepped[opt] = true
       return self
    end
 end
