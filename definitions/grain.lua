@@ -5729,6 +5729,7 @@ grain.metrics = {}
 ---@class grain.options.metrics.accuracy
 ---@field axis? integer # default -1
 ---@field ignore_index? integer # default -100
+---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
 --- The share of predictions that are right.
@@ -5741,6 +5742,7 @@ function grain.metrics.accuracy(output, labels, options) end
 ---@class grain.options.metrics.auc
 ---@field axis? integer # default -1
 ---@field ignore_index? integer # default -100
+---@field task? "binary"|"multiclass"|"multilabel"
 
 --- The area under the ROC curve.
 ---@param output grain.Tensor
@@ -5753,6 +5755,7 @@ function grain.metrics.auc(output, labels, options) end
 ---@field axis? integer # default -1
 ---@field ignore_index? integer # default -100
 ---@field names? any # a list of strings
+---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
 --- The count of each pair of true and predicted class. It prints as a table.
@@ -5766,6 +5769,7 @@ function grain.metrics.confusion_matrix(output, labels, options) end
 ---@field average? "binary"|"macro"|"micro"|"weighted"
 ---@field axis? integer # default -1
 ---@field ignore_index? integer # default -100
+---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
 --- The harmonic mean of precision and recall.
@@ -5790,6 +5794,7 @@ function grain.metrics.perplexity(output, labels, options) end
 ---@field average? "binary"|"macro"|"micro"|"weighted"
 ---@field axis? integer # default -1
 ---@field ignore_index? integer # default -100
+---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
 --- The share of a class's predictions that are right.
@@ -5803,6 +5808,7 @@ function grain.metrics.precision(output, labels, options) end
 ---@field average? "binary"|"macro"|"micro"|"weighted"
 ---@field axis? integer # default -1
 ---@field ignore_index? integer # default -100
+---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
 --- The share of a class's samples that are found.

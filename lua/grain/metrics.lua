@@ -16,7 +16,8 @@ for name, kind in entries(metrics.kinds) do
       elseif more ~= nil then
          errors.raise("%s: too many arguments; options go in one table", name)
       end
-      local meter = metrics.meter(name, check.options(name, options, kind.options))
+      options = check.options(name, options, kind.options)
+      local meter = metrics.meter(name, options, { thresholded = options.threshold ~= nil })
       meter.add(output, labels, 1)
       return (meter.value())
    end

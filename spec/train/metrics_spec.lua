@@ -97,11 +97,75 @@ describe("auc", function()
       local logits =
          tensor({ { 0.6, 0.3, 0.1 }, { 0.2, 0.7, 0.1 }, { 0.3, 0.5, 0.2 }, { 0.1, 0.1, 0.8 } }):log()
       assert.close((3 / 4 + 2 / 3 + 1) / 3, metrics.auc(logits, tensor({ 0, 0, 1, 2 })))
+      local tied = tensor({ { 0.4, 0.3, 0.3 }, { 0.4, 0.6, 0 }, { 0.1, 0.3, 0.6 } })
+      assert.close((3 / 4 + 1 + 1) / 3, metrics.auc(tied, tensor({ 0, 1, 2 })))
    end)
 
    it("is NaN with one class, or with a NaN score", function()
       assert.close(0 / 0, metrics.auc(chances, grain.ones(6)))
       assert.close(0 / 0, metrics.auc(tensor({ 0 / 0, 1, 0 }), tensor({ 0, 1, 0 })))
+   end)
+end)
+
+-- The expected values are scikit-learn's.
+local tagged =
+   tensor({ { 0.9, 0.2, 0.1 }, { 0.3, 0.8, 0.6 }, { 0.7, 0.6, 0.2 }, { 0.6, 0.1, 0.3 }, { 0.2, 0.4, 0.4 } })
+local tags = tensor({ { 1, 0, 0 }, { 0, 1, 0 }, { 1, 0, 1 }, { 1, 1, 0 }, { 1, 0, 0 } })
+local hot = grain.one_hot(labels, 3)
+
+describe("several labels for each sample", function()
+   it("are averaged over the labels", function()
+      local expected = {
+         macro = { 0.5, 0.416667, 0.452381 },
+         micro = { 2 / 3, 4 / 7, 0.615385 },
+         weighted = { 5 / 7, 4 / 7, 0.632653 },
+      }
+      for average, values in pairs(expected) do
+         for _, output in ipairs({ tagged, tagged:gt(0.5), tagged:gt(0.5):to("int64") }) do
+            for i, name in ipairs({ "precision", "recall", "f1" }) do
+               assert.close(values[i], metrics[name](output, tags, { average = average }), 1e-5)
+            end
+         end
+      end
+      assert.close(0.615385, metrics.f1(tagged, tags), 1e-5)
+      assert.close(0.5, metrics.auc(tagged, tags), 1e-5)
+      assert.close(2 / 3, metrics.accuracy(tagged, tags))
+   end)
+
+   it("are told from masks by the option task", function()
+      local output, target = tagged:unsqueeze(1), tags:unsqueeze(1)
+      assert.raises('set task = "binary" or "multilabel"', metrics.f1, output, target, { average = "macro" })
+      assert.close(0.452381, metrics.f1(output, target, { average = "macro", task = "multilabel" }), 1e-5)
+      assert.close(0.660633, metrics.f1(output, target, { average = "macro", task = "binary" }), 1e-5)
+      assert.close(
+         0.660633,
+         metrics.f1(output:unsqueeze(1), target:unsqueeze(1), { average = "macro" }),
+         1e-5
+      )
+   end)
+end)
+
+describe("one-hot labels", function()
+   it("give what their classes give, from logits or probabilities", function()
+      local untied = scores + grain.arange(21):view(7, 3):sin() / 10
+      for _, name in ipairs({ "accuracy", "top_k", "perplexity", "precision", "recall", "f1", "auc" }) do
+         local expected = metrics[name](untied, labels)
+         assert.close(expected, metrics[name](untied, hot), 1e-5)
+         assert.close(expected, metrics[name](untied:softmax(2), hot:to("bool")), 1e-5)
+      end
+      assert.equal(4 / 7, metrics.accuracy(grain.one_hot(scores:argmax(2), 3), hot))
+      assert.equal(4 / 7, metrics.accuracy(scores:t():unsqueeze(1), hot:t():unsqueeze(1)))
+      assert.same(
+         { { 2, 1, 0 }, { 1, 1, 0 }, { 1, 0, 1 } },
+         metrics.confusion_matrix(scores, hot).counts:totable()
+      )
+   end)
+
+   it("are several labels if a threshold or the task says so", function()
+      assert.equal(15 / 21, metrics.accuracy(scores, hot, { threshold = 2.5 }))
+      assert.equal(15 / 21, metrics.accuracy(scores:softmax(2), hot, { task = "multilabel" }))
+      assert.raises("must be one-hot", metrics.top_k, tagged, tags)
+      assert.raises("must be one-hot", metrics.perplexity, scores, hot * 0.7 + 0.1)
    end)
 end)
 
@@ -140,6 +204,29 @@ describe("in evaluate and fit, a metric", function()
       end
       assert.close({ 5 / 7, math.log(row.perplexity) }, { row.top2, row.loss })
       assert.same({ { 2, 1, 0 }, { 1, 1, 0 }, { 1, 0, 1 } }, row.confusion_matrix.counts:totable())
+   end)
+
+   it("reads labels in the output's shape by the whole pass, or by the loss", function()
+      local list = { "accuracy", "auc", f1 = { "f1", average = "macro" } }
+      for size = 1, 5 do
+         local data = grain.data.loader({ tagged, tags }, { batch_size = size })
+         local row = grain.evaluate(identity, { data = data, loss = grain.mse_loss, metrics = list })
+         assert.close({ 2 / 3, 0.5, 0.452381 }, { row.accuracy, row.auc, row.f1 }, 1e-5)
+      end
+      assert.equal(4 / 7, evaluate(scores, hot:to("float32"), grain.chain.BCEWithLogits(), list).accuracy)
+      assert.equal(4 / 7, evaluate(scores, hot * 0.7 + 0.1, grain.cross_entropy, list).accuracy)
+   end)
+
+   it("keeps every reading of such labels in its tallies", function()
+      local Totals = require "grain.train.totals"
+      local measures = require "grain.train.measures"("fit", { "auc", { "f1", average = "macro" } })
+      local all = Totals.new(measures)
+      for _, rows in ipairs({ { 1, 2 }, { 3, 3 } }) do
+         local part = Totals.new(measures)
+         part:measure(tagged:narrow(1, unpack(rows)), tags:narrow(1, unpack(rows)), rows[2])
+         all:absorb(part:tallies())
+      end
+      assert.close({ 0.5, 0.452381 }, { all:row().auc, all:row().f1 }, 1e-5)
    end)
 
    it("may be a function, which is averaged per sample", function()

@@ -120,6 +120,22 @@ function confusion.score(who, tally, share, average)
    return total > 0 and sum / total or 0
 end
 
+--- The mean of that score for class 1 over several labels, each with a tally of its own.
+---@param who string
+---@param tallies table[]
+---@param share number
+---@param weighted boolean by how many samples have each label
+---@return number
+function confusion.score_labels(who, tallies, share, weighted)
+   local sum, total = 0, 0
+   for _, tally in ipairs(tallies) do
+      local positives = tally.counts[1] or {}
+      local weight = weighted and (positives[0] or 0) + (positives[1] or 0) or 1
+      sum, total = sum + weight * confusion.score(who, tally, share, "binary"), total + weight
+   end
+   return total > 0 and sum / total or 0
+end
+
 ---@class grain.ConfusionMatrix
 ---@field counts grain.Tensor int64, with a row for each true class and a column for each predicted one
 ---@field names string[]

@@ -48,7 +48,7 @@ local function mean_of(name, fn)
    }
 end
 
---- The options that the loss implies for the built-in metrics.
+--- The options that the loss implies for the built-in metrics, and whether its targets are classes.
 ---@param loss any
 ---@return table
 local function implied_by(loss)
@@ -56,7 +56,12 @@ local function implied_by(loss)
    local options = is_chain and check.is_plain(loss.options) and loss.options or {}
    local takes_logits = is_chain and getmetatable(loss).__name:find("WithLogits")
       or (loss ~= nil and loss == ops.binary_cross_entropy_with_logits)
-   return { ignore_index = options.ignore_index, axis = options.axis, threshold = takes_logits and 0 or nil }
+   return {
+      ignore_index = options.ignore_index,
+      axis = options.axis,
+      threshold = takes_logits and 0 or nil,
+      has_classes = is_chain and getmetatable(loss).__name == "CrossEntropy" or loss == ops.cross_entropy,
+   }
 end
 
 --- The name of the built-in metric that an entry stands for, and the options that it gives.
@@ -103,6 +108,8 @@ local function measure_of(who, name, entry, implied)
       }
    end
    local kind = metrics.kinds[kind_name]
+   local known = { thresholded = options.threshold ~= nil }
+   known.task = implied.has_classes and not known.thresholded and "multiclass" or nil
    for option in entries(kind.options) do
       options[option] = options[option] == nil and implied[option] or options[option]
    end
@@ -114,7 +121,7 @@ local function measure_of(who, name, entry, implied)
       better = kind.better,
       is_number = kind.better ~= nil,
       start = function()
-         return metrics.meter(kind_name, options)
+         return metrics.meter(kind_name, options, known)
       end,
    }
 end

@@ -5,6 +5,7 @@ local confusion = require "grain.train.confusion"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
+local new_meter = require "grain.train.meter"
 local ops = require "grain.ops"
 local predictions = require "grain.train.predictions"
 
@@ -15,9 +16,13 @@ local predictions = require "grain.train.predictions"
 ---@field write fun(tally: table, put: fun(number: number)) gives the tally as numbers
 ---@field read fun(tally: table, take: fun(): number) adds those numbers to a tally
 ---@field better? "min"|"max" none if the value is not a number
+---@field needs_one_hot? boolean whether soft labels have no class that would do
+---@field is_by_label? fun(options: table): boolean whether multi-label data needs a tally for each label
+---@field of_labels? fun(pooled: table, by_label: table[], options: table): number the value for such data
 
 local LABELS = { ignore_index = check.integer(-100), axis = check.integer(-1) }
-local CHOICES = check.merge(LABELS, { threshold = check.number() })
+local TASKS = check.merge(LABELS, { task = check.one_of({ "binary", "multiclass", "multilabel" }) })
+local CHOICES = check.merge(TASKS, { threshold = check.number() })
 
 ---@type table<string, grain.MetricKind>
 local kinds = {}
@@ -78,12 +83,14 @@ kinds.top_k = check.merge(MEAN, {
 kinds.perplexity = check.merge(MEAN, {
    options = LABELS,
    better = "min",
+   needs_one_hot = true,
    value = function(tally)
       return math.exp(mean(tally))
    end,
    add = function(tally, p)
       local options = { ignore_index = p.options.ignore_index, reduction = "none" }
-      local losses = native.values(ops.cross_entropy(predictions.rows(p), p.labels, options))
+      local logs = predictions.log_probabilities(p, p.scores.dtype == "float64" and "float64" or "float32")
+      local losses = native.values(ops.nll_loss(logs, p.labels, options))
       predictions.each(p, function(_, i)
          add_to_mean(tally, losses[i])
       end)
@@ -96,6 +103,13 @@ for name, share in entries({ precision = 0, f1 = 0.5, recall = 1 }) do
       better = "max",
       value = function(tally, options)
          return (confusion.score(name, tally, share, options.average))
+      end,
+      is_by_label = function(options)
+         return options.average == "macro" or options.average == "weighted"
+      end,
+      of_labels = function(pooled, by_label, options)
+         local tallies = by_label[1] and by_label or { pooled }
+         return (confusion.score_labels(name, tallies, share, options.average == "weighted"))
       end,
    })
 end
@@ -125,16 +139,34 @@ local function area(positives, negatives)
    return wins / (#positives * #negatives)
 end
 
+--- The mean over the classes of all these tallies, but for those without both a positive and a negative.
+---@param tallies table[]
+---@return number
+local function mean_area(tallies)
+   local areas = {}
+   for _, tally in ipairs(tallies) do
+      if tally.has_nan then
+         return 0 / 0
+      end
+      for _, class in ipairs(tally) do
+         if class[true][1] and class[false][1] then
+            add_to_mean(areas, area(class[true], class[false]))
+         end
+      end
+   end
+   return mean(areas)
+end
+
 -- The tally lists the classes, each with the scores of its own samples and of the others.
 kinds.auc = {
-   options = LABELS,
+   options = TASKS,
    better = "max",
    add = function(tally, p)
       local width, first, scores = 1, 1, p.scores
       if p.form == "indices" then
          errors.raise("auc: this needs scores, not predicted classes of %s", scores.dtype)
       elseif p.form == "classes" then
-         width, first, scores = p.classes, 0, scores:to("float64"):log_softmax(2)
+         width, first, scores = p.classes, 0, predictions.log_probabilities(p, "float64")
       end
       local values = native.values(scores)
       for column = 1, width do
@@ -148,13 +180,13 @@ kinds.auc = {
       end)
    end,
    value = function(tally)
-      local areas = {}
-      for _, class in ipairs(tally.has_nan and {} or tally) do
-         if class[true][1] and class[false][1] then
-            add_to_mean(areas, area(class[true], class[false]))
-         end
-      end
-      return mean(areas)
+      return (mean_area({ tally }))
+   end,
+   is_by_label = function()
+      return true
+   end,
+   of_labels = function(pooled, by_label)
+      return (mean_area(by_label[1] and by_label or { pooled }))
    end,
    write = function(tally, put)
       put(tally.has_nan and 1 or 0)
@@ -181,36 +213,12 @@ kinds.auc = {
    end,
 }
 
---- The metric over the batches so far.
----@class grain.Meter
----@field add fun(output: any, target: any, samples: number)
----@field value fun(): any
----@field write fun(put: fun(number: number))
----@field read fun(take: fun(): number)
-
 ---@param name string
 ---@param options table checked
+---@param known { task?: string, thresholded?: boolean }
 ---@return grain.Meter
-local function meter(name, options)
-   local kind, tally = kinds[name], {}
-   return {
-      add = function(output, labels)
-         check.argument(name, "output", output, check.tensor())
-         kind.add(
-            tally,
-            predictions.read(name, output, check.argument(name, "labels", labels, check.tensor()), options)
-         )
-      end,
-      value = function()
-         return (kind.value(tally, options))
-      end,
-      write = function(put)
-         kind.write(tally, put)
-      end,
-      read = function(take)
-         kind.read(tally, take)
-      end,
-   }
+local function meter(name, options, known)
+   return (new_meter(name, kinds[name], options, known))
 end
 
 return { kinds = kinds, meter = meter }

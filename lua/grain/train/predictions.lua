@@ -48,6 +48,59 @@ function predictions.read(who, output, labels, options)
    return p
 end
 
+---@param x grain.Tensor
+---@return boolean
+local function is_zeros_and_ones(x)
+   return x:eq(0):sum():item() + x:eq(1):sum():item() == x:numel()
+end
+
+--- The axis along which a tensor is one-hot, if any: the given one or else, as in images, the second.
+---@param x grain.Tensor
+---@param axis integer
+---@return integer?
+function predictions.one_hot_axis(x, axis)
+   for _, candidate in ipairs(is_zeros_and_ones(x) and { axis, axis == -1 and 2 or nil } or {}) do
+      if x:size(candidate) > 1 and x:eq(1):sum(candidate):eq(1):all():item() then
+         return candidate
+      end
+   end
+end
+
+--- Whether each row has no negative number, and adds up to 1 as nearly as its dtype allows.
+---@param x grain.Tensor
+---@param axis integer
+---@return grain.Tensor
+local function are_probabilities(x, axis)
+   local rounding = x.dtype:find("float16") and 1e-2 or 1e-5
+   return (x:to("float32"):sum(axis) - 1):abs():lt(rounding):logical_and(x:min(axis):ge(0))
+end
+
+--- Like `read`, for labels that give each class a probability. The likeliest is the class, and a row of
+--- zeros is ignored.
+---@param who string
+---@param output grain.Tensor
+---@param labels grain.Tensor in the output's shape
+---@param options table
+---@param needs_one_hot? boolean
+---@return grain.Predictions
+function predictions.of_rows(who, output, labels, options, needs_one_hot)
+   local axis = options.axis
+   labels = labels.dtype:find("float") and labels or labels:to("float32")
+   local is_empty = labels:eq(0):all(axis)
+   local is_valid = are_probabilities(labels, axis):logical_or(is_empty):all():item()
+   if not is_valid or (needs_one_hot and not is_zeros_and_ones(labels)) then
+      errors.raise(
+         "%s: labels in the shape of the scores must be one-hot%s",
+         who,
+         needs_one_hot and "" or ", or probabilities"
+      )
+   end
+   local classes = labels:argmax(axis):masked_fill(is_empty, options.ignore_index)
+   return (
+      predictions.read(who, output.dtype:find("float") and output or output:to("float32"), classes, options)
+   )
+end
+
 --- Calls `visit(label, index)` for each label that is not ignored. Both count from 0.
 ---@param p grain.Predictions
 ---@param visit fun(label: integer, index: integer)
@@ -106,6 +159,16 @@ function predictions.rows(p)
       )
    end
    return p.scores
+end
+
+--- Their log-probabilities, whether they are logits or probabilities. The second are not normalised again,
+--- which would break their ties.
+---@param p grain.Predictions
+---@param dtype string
+---@return grain.Tensor
+function predictions.log_probabilities(p, dtype)
+   local rows = predictions.rows(p)
+   return are_probabilities(rows, 2):all():item() and rows:to(dtype):log() or rows:to(dtype):log_softmax(2)
 end
 
 return predictions
