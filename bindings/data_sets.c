@@ -33,12 +33,16 @@ grb_tree *grb_open_tree(const char *root) {
     return (grb_tree *)tree;
 }
 
-int grb_next_in_tree(grb_tree *tree, const char **path) {
+int grb_next_in_tree(grb_tree *tree, bool deep, const char **path) {
     for (FTSENT *entry; (entry = fts_read((FTS *)tree));) {
         *path = entry->fts_path;
         if (entry->fts_level > FTS_ROOTLEVEL && entry->fts_name[0] == '.') {
             fts_set((FTS *)tree, entry, FTS_SKIP);
             continue;
+        }
+        if (!deep && entry->fts_level > FTS_ROOTLEVEL) {
+            fts_set((FTS *)tree, entry, FTS_SKIP);
+            if (entry->fts_info != FTS_DP) return entry->fts_info == FTS_D ? 2 : 1;
         }
         switch (entry->fts_info) {
         case FTS_DP: continue;

@@ -17,8 +17,9 @@ typedef struct grb_tree grb_tree;
 
 /* NULL on failure. */
 grb_tree *grb_open_tree(const char *root);
-/* Gives 1 for a file, 2 for a folder, and 0 at the end. The path lasts until the next call. */
-int grb_next_in_tree(grb_tree *tree, const char **path);
+/* Gives 1 for a file, 2 for a folder, and 0 at the end. The path lasts until the next call.
+ * Unless `deep`, it enters no folder but the root. */
+int grb_next_in_tree(grb_tree *tree, bool deep, const char **path);
 void grb_close_tree(grb_tree *tree);
 
 #pragma GCC visibility pop

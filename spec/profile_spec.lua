@@ -62,6 +62,16 @@ describe("profile", function()
       assert.is_true(events[2].ts > events[1].ts)
    end)
 
+   it("replaces an earlier trace, and refuses any other file before it runs", function()
+      local system = require "spec.support.system"
+      local path = system.folder() .. "/trace.json"
+      grain.profile(work, { trace = path, print = false })
+      grain.profile(os.clock, { trace = path, print = false })
+      assert.not_matches("tanh", system.read(path))
+      assert.raises("is not a trace of grain's", grain.profile, error, { trace = system.write(path, "[1]") })
+      assert.equal("[1]", system.read(path))
+   end)
+
    it("ends with an error in the function, and does not nest", function()
       assert.raises("another profile is running", grain.profile, function()
          grain.profile(work, QUIET)

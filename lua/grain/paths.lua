@@ -10,6 +10,22 @@ function paths.exists(path)
    return file ~= nil and file:close() == true
 end
 
+--- Whether writing a file would lose nothing of anyone else's: it is absent, or empty, or passes the test.
+--- It is opened for writing too, so that a pipe does not wait. A file that cannot be is left to the write.
+---@param path string
+---@param is_ours fun(file: file*): boolean
+---@return boolean
+function paths.may_replace(path, is_ours)
+   local file = io.open(path, "r+b") or io.open(path, "rb")
+   if not file then
+      return true
+   end
+   local is_empty = (file:seek("end") or 0) == 0 or not (file:seek("set") and file:read(0))
+   local verdict = is_empty or is_ours(file)
+   file:close()
+   return verdict
+end
+
 ---@param path string
 ---@return string? extension in lower case, without the dot
 function paths.extension(path)

@@ -3,6 +3,7 @@
 local bytes = require "grain.ffi.bytes"
 local check = require "grain.check"
 local errors = require "grain.errors"
+local paths = require "grain.paths"
 local profiles = require "grain.ffi.profiles"
 local unbroken = require "grain.unbroken"
 
@@ -89,6 +90,14 @@ end
 local EVENT = '{"name":"%s","ph":"X","pid":1,"tid":1,"ts":%.3f,"dur":%.3f,'
    .. '"args":{"shapes":"%s","flops":%.0f,"bytes":%.0f}}'
 
+local OPENING = '{"traceEvents":[\n'
+
+---@param file file*
+---@return boolean
+local function is_trace(file)
+   return file:read(#OPENING) == OPENING
+end
+
 --- Names and shapes hold nothing that JSON would escape.
 ---@param events grain.Event[]
 ---@param path string
@@ -97,7 +106,7 @@ local function write_trace(events, path)
    for i, e in ipairs(events) do
       lines[i] = EVENT:format(e.name, 1e6 * e.start, 1e6 * e.seconds, e.shapes, e.arithmetic, e.bytes)
    end
-   local trace = '{"traceEvents":[\n' .. table.concat(lines, ",\n") .. "\n]}\n"
+   local trace = OPENING .. table.concat(lines, ",\n") .. "\n]}\n"
    bytes.write("profile: cannot write the trace", path, trace)
 end
 
@@ -109,7 +118,12 @@ end
 local function profile(fn, options)
    check.argument("profile", "fn", fn, check.callable())
    local given = check.options("profile", options, OPTIONS)
-   if not profiles.begin() then
+   if given.trace and not paths.may_replace(given.trace, is_trace) then
+      errors.raise(
+         "profile: %s is not a trace of grain's, and would be lost; set 'trace' to another path",
+         given.trace
+      )
+   elseif not profiles.begin() then
       errors.raise("profile: another profile is running")
    end
    local ok, problem = pcall(unbroken, "profile", fn)

@@ -36,14 +36,15 @@ end
 --- Iterates over the paths in a tree, the root first, and whether each is a folder.
 ---@param who string
 ---@param root string
+---@param shallow? boolean leaves out what the root's folders hold
 ---@return fun(): string?, boolean?
-function data_sets.walk(who, root)
+function data_sets.walk(who, root, shallow)
    ---@type any
    local path, tree = ffi.new("const char *[1]"), C.grb_open_tree(root)
    check(tree == nil and -1 or 0, who)
    ffi.gc(tree, C.grb_close_tree)
    return function()
-      local kind = check(C.grb_next_in_tree(tree, path), who)
+      local kind = check(C.grb_next_in_tree(tree, not shallow, path), who)
       return kind > 0 and ffi.string(path[0]) or nil, kind == 2
    end
 end

@@ -68,12 +68,13 @@ local function event(time, step, kind, content)
    return (record(place .. field(EVENT[kind], BYTES, content)))
 end
 
---- The start of a file. It tells TensorBoard to forget what the folder's earlier files hold.
+--- The start of a file.
 ---@param time number
+---@param restarts boolean tells a TensorBoard that is watching to forget every point that the folder has had
 ---@return string
-function events.opening(time)
-   return event(time, 0, "file_version", "brain.Event:2")
-      .. event(time, 0, "session_log", field(SESSION.status, VARINT, SESSION.START))
+function events.opening(time, restarts)
+   local restart = event(time, 0, "session_log", field(SESSION.status, VARINT, SESSION.START))
+   return event(time, 0, "file_version", "brain.Event:2") .. (restarts and restart or "")
 end
 
 ---@param time number

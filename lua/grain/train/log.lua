@@ -1,6 +1,7 @@
 -- The history as a CSV file or as TensorBoard's events. Each row is in the file as soon as its epoch ends.
 
 local bytes = require "grain.ffi.bytes"
+local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.errors"
 local paths = require "grain.paths"
 
@@ -23,11 +24,44 @@ end
 
 --- The bytes of a row that ended at some time.
 ---@alias grain.RowEncoder fun(row: table, time: number): string
---- Gives a log's file, its first bytes, and its encoder.
----@alias grain.LogFormat fun(path: string, columns: string[], time: number): string, string, grain.RowEncoder
+--- Of a path, the columns and a time: gives the log's file, its first bytes, its encoder, and the files of
+--- earlier runs that it replaces.
+---@alias grain.LogFormat fun(path: string, ...: any): string, string, grain.RowEncoder, string[]
+
+--- Whether a file holds a log's header, a row of numbers for each epoch from 1, and nothing else. The last
+--- row may have been cut short.
+---@param file file*
+---@return boolean
+local function is_csv_log(file)
+   if file:read(#"epoch,loss,") ~= "epoch,loss," then
+      return false
+   end
+   local names, rows = file:read("*a"):gsub('"[^"]*"', ""):match("^([^\n]*)seconds\n(.*)")
+   if not names then
+      return false
+   end
+   local cells, epoch = select(2, names:gsub(",", "")) + 2, 0
+   for row, ending in rows:gmatch("([^\n]+)(\n?)") do
+      epoch = epoch + 1
+      local first, count = row:gsub(",[-+.%deinfa]*", "")
+      if ending == "" and (count < cells and tostring(epoch):find(first, 1, true) == 1) then
+         return true
+      elseif first ~= tostring(epoch) or count ~= cells then
+         return false
+      end
+   end
+   return true
+end
 
 ---@type grain.LogFormat
 local function as_csv(path, columns)
+   if not paths.may_replace(path, is_csv_log) then
+      errors.raise(
+         "%s: %s is not a log of grain's, and would be lost; move it, or choose another path",
+         WHO,
+         path
+      )
+   end
    local cells = {}
    for i, column in ipairs(columns) do
       cells[i] = column:find('[,"\r\n]') and '"' .. column:gsub('"', '""') .. '"' or column
@@ -38,21 +72,31 @@ local function as_csv(path, columns)
       end
       return table.concat(cells, ",") .. "\n"
    end
-   return path, table.concat(cells, ",") .. "\n", line
+   return path, table.concat(cells, ",") .. "\n", line, {}
 end
 
---- A TensorBoard that is watching never reads a file again, so each run has a new one, which sorts last.
+--- A TensorBoard that is watching never reads a file again, so each run has a new one, which sorts last. One
+--- that starts later would show the tags of earlier files, whatever the new one says, so those must go.
 ---@param folder string
----@return string
-local function new_event_file(folder)
-   local now, count = os.time(), 0
-   while true do
-      count = count + 1
-      local path = ("%s/events.out.tfevents.%d.grain.%04d"):format(folder:gsub("/$", ""), now, count)
-      if not paths.exists(path) then
-         return path
+---@return string file
+---@return string[] earlier grain's files
+---@return boolean is_shared whether it has another tool's events
+local function survey(folder)
+   local now, count, earlier, is_shared = os.time(), 0, {}, false
+   local files = paths.exists(folder .. "/") and data_sets.walk(WHO, folder, true) or function() end
+   for path, is_folder in files do
+      local name = not is_folder and path:match("[^/]*$") or ""
+      local time, number = name:match("^events%.out%.tfevents%.(%d+)%.grain%.(%d%d%d%d+)$")
+      if time then
+         earlier[#earlier + 1] = path
+         count = tonumber(time) == now and math.max(count, tonumber(number)) or count
+      elseif name:find("tfevents", 1, true) then
+         is_shared = true
       end
    end
+   return ("%s/events.out.tfevents.%d.grain.%04d"):format(folder:gsub("/$", ""), now, count + 1),
+      earlier,
+      is_shared
 end
 
 ---@type grain.LogFormat
@@ -64,7 +108,8 @@ local function as_events(folder, columns, started)
    local function scalars(row, time)
       return events.scalars(time, row.epoch, tags, row)
    end
-   return new_event_file(folder), events.opening(started), scalars
+   local file, earlier, is_shared = survey(folder)
+   return file, events.opening(started, not is_shared), scalars, earlier
 end
 
 --- Starts the log afresh with the rows already done, and returns the function that adds one. So a resumed
@@ -78,7 +123,7 @@ return function(path, columns, done)
    for _, row in ipairs(done or {}) do
       time = time - row.seconds
    end
-   local file, opening, encode = (is_csv and as_csv or as_events)(path, columns, time)
+   local file, opening, encode, earlier = (is_csv and as_csv or as_events)(path, columns, time)
    local function bytes_of(row)
       time = time + row.seconds
       return encode(row, time)
@@ -88,6 +133,12 @@ return function(path, columns, done)
       parts[i + 1] = bytes_of(row)
    end
    bytes.write(WHO, file, table.concat(parts), true)
+   for _, old in ipairs(earlier) do
+      local _, problem = os.remove(old)
+      if problem and paths.exists(old) then
+         errors.raise("%s: %s", WHO, problem)
+      end
+   end
    return function(row)
       append(file, bytes_of(row))
    end
