@@ -72,6 +72,9 @@ struct gr_kernel {
     gr_plan (*prepare)(const gr_launch *k); /* optional; sees layouts but no data */
     const void *data;                       /* for kernels that share one `run` */
     bool tuned;                             /* wins over another kernel for the same op and dtype */
+    /* In float32 on the CPU, it takes denormals as zero. They cost a hundred cycles each on many
+     * processors, and training is full of them. Only for products, convolutions and optimizers. */
+    bool flushes;
 };
 
 typedef struct gr_backend {

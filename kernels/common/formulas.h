@@ -32,7 +32,8 @@ GR_ANYWHERE int64_t gr_integer_power(int64_t base, int64_t exponent) {
 #define GR_SMALLER(x, y) ((x) < (y) || (x) != (x) ? (x) : (y))
 #define GR_CLAMP(x, low, high) GR_SMALLER(GR_LARGER(x, low), high)
 
-#define GR_SIGMOID(x) (1 / (1 + exp(-(x))))
+/* Far to the left, e^-x would overflow where the result is still a denormal. */
+#define GR_SIGMOID(x) ((x) < -80 ? exp(x) : 1 / (1 + exp(-(x))))
 #define GR_NORMAL_CDF(x) ((1 + erf((T)M_SQRT1_2 * (x))) / 2)
 #define GR_GELU_GATE(x) GR_SIGMOID((x) * ((T)GR_GELU_LINEAR + (T)GR_GELU_CUBIC * (x) * (x)))
 /* The slope of x s, where s is the sigmoid of something whose slope is `rate`. */

@@ -159,4 +159,4 @@ static void product(const gr_launch *k) {
     gr_blas_leave();
 }
 
-GR_CPU_KERNEL(product, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), product, prepare);
+GR_CPU_KERNEL(product, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), product, prepare, .flushes = true);

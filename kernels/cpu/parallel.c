@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "kernels/cpu/clock.h"
+#include "kernels/cpu/float_mode.h"
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -26,6 +27,7 @@ typedef struct work {
     void (*task)(void *job, gr_part part);
     void *job;
     gr_part part;
+    gr_float_mode mode; /* the caller's */
 } work;
 
 typedef struct worker {
@@ -39,19 +41,6 @@ static worker workers[GR_MAX_THREADS]; /* part 0 is the caller's, so the first i
 static int started = 1;
 static atomic_flag in_use = ATOMIC_FLAG_INIT;
 static atomic_int threads;
-
-/* A denormal costs a hundred cycles on many processors, and training is full of them. */
-static void perform(const work *w) {
-#ifdef __x86_64__
-    enum { FLUSH_RESULTS = 0x8000, FLUSH_OPERANDS = 0x40 };
-    unsigned before = _mm_getcsr();
-    _mm_setcsr(before | FLUSH_RESULTS | FLUSH_OPERANDS);
-    w->task(w->job, w->part);
-    _mm_setcsr(before);
-#else
-    w->task(w->job, w->part);
-#endif
-}
 
 /* Returns true on the turns when it let another thread have the core. */
 static bool relax(unsigned turn) {
@@ -78,7 +67,8 @@ static void await_work(worker *self) {
 static bool claim(worker *w) {
     int expected = POSTED;
     if (!atomic_compare_exchange_strong(&w->state, &expected, RUNNING)) return false;
-    perform(&w->work);
+    gr_set_float_mode(w->work.mode);
+    w->work.task(w->work.job, w->work.part);
     atomic_store_explicit(&w->state, IDLE, memory_order_release);
     return true;
 }
@@ -118,17 +108,17 @@ __attribute__((constructor)) static void survive_forks(void) {
 
 void gr_parallel(int parts, void (*task)(void *job, gr_part part), void *job) {
     if (parts == 1 || atomic_flag_test_and_set(&in_use)) {
-        for (int i = 0; i < parts; i++) perform(&(work){task, job, {i, parts}});
+        for (int i = 0; i < parts; i++) task(job, (gr_part){i, parts});
         return;
     }
     if (started < parts) start_workers(parts);
     for (int i = 1; i < parts; i++) {
-        workers[i].work = (work){task, job, {i, parts}};
+        workers[i].work = (work){task, job, {i, parts}, gr_get_float_mode()};
         atomic_store(&workers[i].state, POSTED);
         if (atomic_load(&workers[i].asleep) && atomic_exchange(&workers[i].asleep, false))
             sem_post(&workers[i].alarm);
     }
-    perform(&(work){task, job, {0, parts}});
+    task(job, (gr_part){0, parts});
     for (int i = parts - 1; i > 0; i--) claim(&workers[i]);
     for (int i = 1; i < parts; i++)
         for (unsigned turn = 1; atomic_load(&workers[i].state) != IDLE; turn++) relax(turn);

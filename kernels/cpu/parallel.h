@@ -15,7 +15,7 @@ typedef struct gr_part {
     int index, count;
 } gr_part;
 
-/* Runs `task` once for each part, with denormal numbers flushed to zero, and waits for them all.
+/* Runs `task` once for each part, in the caller's floating-point mode, and waits for them all.
  * Which thread runs a part is left open, so results and workspaces go by the part's index. */
 void gr_parallel(int parts, void (*task)(void *job, gr_part part), void *job);
 

@@ -4,6 +4,7 @@
 #include <stdalign.h>
 #include <string.h>
 
+#include "kernels/cpu/float_mode.h"
 #include "runtime/autograd/anomaly.h"
 #include "runtime/autograd/node.h"
 #include "runtime/core/interrupt.h"
@@ -20,6 +21,7 @@ typedef struct frame {
 } frame;
 
 static _Thread_local int depth;
+static _Thread_local gr_float_mode host_mode;
 
 static _Thread_local const char *outermost;
 /* The outermost op has written in place, so it must finish: half a write is worse than none. */
@@ -35,10 +37,14 @@ gr_device gr_set_device_of_numbers(gr_device device) {
 
 const char *gr_outermost_name(void) { return outermost; }
 
-void gr_enter(void) { depth++; }
+void gr_enter(void) {
+    if (depth++ == 0) host_mode = gr_enter_float_mode(false);
+}
 
 void gr_leave(const char *name, const char *suffix) {
-    if (--depth == 0 && name && gr_failed()) gr_error_context("%s%s", name, suffix);
+    if (--depth > 0) return;
+    gr_set_float_mode(host_mode);
+    if (name && gr_failed()) gr_error_context("%s%s", name, suffix);
 }
 
 gr_tensor *gr_return(gr_call *c, gr_tensor *result) {

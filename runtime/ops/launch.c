@@ -2,6 +2,7 @@
 #include "runtime/ops/launch.h"
 
 #include "kernels/cpu/blas.h"
+#include "kernels/cpu/float_mode.h"
 #include "runtime/core/gpu.h"
 #include "runtime/core/pool.h"
 #include "runtime/graph/trace.h"
@@ -53,8 +54,11 @@ void gr_perform(const gr_op *op, gr_device device, gr_launch *launch) {
     gr_fault *fault = launch->fault;
     bool timed = gr_profiling();
     double start = timed ? gr_now() : 0;
+    gr_float_mode outer =
+        gr_enter_float_mode(launch->kernel->flushes && launch->dtype == GR_FLOAT32);
     if (gr_is_gpu(device)) gr_gpu_launch(device, launch);
     else launch->kernel->run(launch);
+    gr_set_float_mode(outer);
     if (timed) {
         gr_synchronize(device);
         gr_profile_launch(op, launch, start);

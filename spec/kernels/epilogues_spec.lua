@@ -59,5 +59,19 @@ describe("#kernels epilogues", function()
          end
          assert(fused.add_then_relu and fused.add_then_relu_grad or grain.instruction_set() == "portable")
       end)
+
+      it("keep the denormals that are added to " .. case[1], function()
+         grain.set_threads(3)
+         local layer, x, weight = case[2](unpack(case, 3))
+         x:zero_()
+         local addend = layer(x, weight):normal_() * 1e-40
+         local row = addend.ndim == 2 and addend[1] or 0
+         local compiled = grain.compile(function(input)
+            return (layer(input, weight) + addend):relu(), layer(input, weight) + row
+         end)
+         compiled(x)
+         assert(addend:max():item() > 0)
+         assert.close({ addend:relu(), addend * 0 + row }, { compiled(x) }, 0)
+      end)
    end
 end)

@@ -68,8 +68,8 @@ static void convolve(const gr_launch *k) {
     gr_run_sweep(&s);
 }
 
-GR_KERNELS_WITH_ADD(convolve, convolve, prepare_convolve);
-GR_KERNELS_WITH_RELU(convolve, convolve, prepare_convolve);
+GR_KERNELS_WITH_ADD(convolve, convolve, prepare_convolve, .flushes = true);
+GR_KERNELS_WITH_RELU(convolve, convolve, prepare_convolve, .flushes = true);
 
 /* ---- (g, weight) to the gradient of x ----
  *
@@ -149,5 +149,5 @@ static void input_grad(const gr_launch *k) {
     }
 }
 
-GR_KERNELS_WITH_ADD(convolve_input_grad, input_grad, prepare_input_grad);
-GR_KERNELS_WITH_GATE(convolve_input_grad, input_grad, prepare_input_grad);
+GR_KERNELS_WITH_ADD(convolve_input_grad, input_grad, prepare_input_grad, .flushes = true);
+GR_KERNELS_WITH_GATE(convolve_input_grad, input_grad, prepare_input_grad, .flushes = true);

@@ -203,4 +203,4 @@ static void weight_grad(const gr_launch *k) {
     gr_parallel(gr_parts(k, 4 * j.sums_size), finish_part, &j);
 }
 
-GR_CPU_KERNEL(convolve_weight_grad, GR_ONLY(GR_FLOAT32), weight_grad, prepare);
+GR_CPU_KERNEL(convolve_weight_grad, GR_ONLY(GR_FLOAT32), weight_grad, prepare, .flushes = true);

@@ -32,12 +32,37 @@ typedef struct tile {
         statement;                                                                                 \
     }
 
+/* Adds the bias and runs the epilogue on a tile of stored sums, as the separate ops would. */
+static __attribute__((noinline, cold)) void finish_unflushed(const gr_panel *p, tile t,
+                                                             int64_t last) {
+    gr_float_mode flushing = gr_enter_float_mode(false);
+    for (int64_t row = t.row; row < t.row + t.rows; row++)
+        EACH_VECTOR(t.column, t.column + (int64_t)(t.vectors - 1) * LANES + last, {
+            int64_t at = p->c_rows[row] + c;
+            vec y = vec_load_upto(p->c + at, left);
+            if (p->bias) y += vec_load_upto(p->bias + c, left);
+            vec_store_upto(p->c + at, gr_finish(p->epilogue, y, at, left), left);
+        });
+    gr_set_float_mode(flushing);
+}
+
 /* `last` is how many columns the last vector holds. */
 GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PANEL_VECTORS]) {
     float *c = p->c;
     const int64_t *c_rows = p->c_rows + t.row;
     gr_epilogue e = p->epilogue;
     if (p->accumulate) EACH_SUM(sums[i][v] += vec_load_upto(c + at, left));
+    if (p->bias || e.addend) {
+        ivec minute = {0};
+        if (p->bias)
+            EACH_SUM(if (i == 0) minute |=
+                     vec_is_minute(vec_load_upto(p->bias + t.column + v * LANES, left)));
+        if (e.addend) EACH_SUM(minute |= vec_is_minute(vec_load_upto(e.addend + at, left)));
+        if (__builtin_expect(true_lanes(minute) != 0, 0)) {
+            EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
+            return finish_unflushed(p, t, last);
+        }
+    }
     if (p->bias) EACH_SUM(sums[i][v] += vec_load_upto(p->bias + t.column + v * LANES, left));
     if (e.addend) EACH_SUM(sums[i][v] += vec_load_upto(e.addend + at, left));
     if (e.gate) EACH_SUM(sums[i][v] = vec_gated(sums[i][v], vec_load_upto(e.gate + at, left)));

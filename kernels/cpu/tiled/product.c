@@ -150,6 +150,7 @@ static void add_layers(void *context, gr_part part) {
     const job *j = context;
     int64_t columns = j->m.columns, size = gr_count(j->k->out[0]);
     const float *others = layer_at(j, 1);
+    gr_float_mode flushing = gr_enter_float_mode(false);
     for (gr_range rows = gr_share(size / columns, 1, part); rows.begin < rows.end; rows.begin++) {
         float *sums = layer_at(j, 0) + rows.begin * columns;
         for (int layer = 0; layer < j->depth_parts - 1; layer++)
@@ -158,6 +159,7 @@ static void add_layers(void *context, gr_part part) {
         gr_finish_run(j->k, sums, j->k->in[2] ? j->k->in[2]->data : NULL, rows.begin * columns,
                       columns);
     }
+    gr_set_float_mode(flushing);
 }
 
 /* Picks the grid whose largest cell costs least. Packing a column of B, or reading a row of A,
@@ -229,6 +231,6 @@ static void product(const gr_launch *k) {
     (gr_is_thin(k) ? gr_thin_product : gr_blocked_product)(k);
 }
 
-GR_KERNELS_WITH_ADD(product, product, prepare, .tuned = true);
-GR_KERNELS_WITH_RELU(product, product, prepare);
-GR_KERNELS_WITH_GATE(product, product, prepare);
+GR_KERNELS_WITH_ADD(product, product, prepare, .tuned = true, .flushes = true);
+GR_KERNELS_WITH_RELU(product, product, prepare, .flushes = true);
+GR_KERNELS_WITH_GATE(product, product, prepare, .flushes = true);

@@ -124,7 +124,7 @@ GR_INLINE void filter_pixels(const gr_sweep *s, const int64_t *from, const int64
         }
         vec bias = s->bias ? vec_load_upto(s->bias + c, left) : (vec){0};
         UNROLLED for (int i = 0; i < count; i++) vec_store_upto(
-            y + to[i] + c, gr_finish(epilogue, sums[i] + bias, to[i] + c, left), left);
+            y + to[i] + c, gr_finish_unflushed(epilogue, sums[i] + bias, to[i] + c, left), left);
     });
 }
 

@@ -118,7 +118,9 @@ static void multiply_piece(void *context, int64_t item, int part) {
     else if (j->few == 2) multiply(j, o, 2);
     else if (j->few == 3) multiply(j, o, 3);
     else multiply(j, o, FEW);
+    gr_float_mode flushing = gr_enter_float_mode(false);
     store(j, o.sums, batch, (gr_range){first, first + o.lines});
+    gr_set_float_mode(flushing);
 }
 
 static job describe(const gr_launch *k) {

@@ -14,7 +14,7 @@ int64_t gr_thin_space(const gr_launch *k);
 void gr_thin_product(const gr_launch *k);
 
 /* Stores a run of sums at offset `at` of the launch's result, with a bias or none, and the
- * epilogue. */
+ * epilogue. The caller stops flushing first, as these may stand for elementwise ops. */
 static inline void gr_finish_run(const gr_launch *k, const float *sums, const float *bias,
                                  int64_t at, int64_t count) {
     gr_epilogue epilogue = gr_epilogue_of(k);

@@ -121,7 +121,7 @@ GR_INLINE vec from_points(const float *from, result r, square s, int64_t c, int6
         int64_t to = offset(s, i, j) + c;
         if (is_corner(i, j, TILE)) corners += vec_abs(value);
         if (has(s, i, j))
-            vec_store_upto(r.y + to, gr_finish(r.epilogue, value + bias, to, left), left);
+            vec_store_upto(r.y + to, gr_finish_unflushed(r.epilogue, value + bias, to, left), left);
     });
     return corners;
 }

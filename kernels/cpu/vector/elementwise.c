@@ -263,7 +263,7 @@ GR_INLINE vec logistic_loss(vec x, vec t) {
 }
 
 GR_INLINE vec logistic_slope(vec x, vec t) {
-    vec lesser = vec_sigmoid(vec_where(x > 0, -x, x));
+    vec lesser = vec_full_sigmoid(vec_where(x > 0, -x, x));
     return vec_where(x > 0, (1 - t) - lesser, lesser - t);
 }
 
@@ -321,7 +321,7 @@ VECTOR_SPAN(asin, 1, vec_asin(a));
 VECTOR_SPAN(acos, 1, vec_acos(a));
 VECTOR_SPAN(atan, 1, vec_atan(a));
 VECTOR_SPAN(tanh, 1, vec_tanh(a));
-VECTOR_SPAN(sigmoid, 1, vec_sigmoid(a));
+VECTOR_SPAN(sigmoid, 1, vec_full_sigmoid(a));
 VECTOR_SPAN(silu, 1, a / (1 + vec_exp(-a)));
 VECTOR_SPAN(silu_grad, 2, a * silu_slope(b));
 VECTOR_SPAN(gelu_erf, 1, a * vec_normal_at(a).below);
@@ -331,5 +331,5 @@ VECTOR_SPAN(gelu_tanh_grad, 2, a * gelu_tanh_slope(b));
 VECTOR_SPAN_WITH_CONSTANTS(elu, 1, vec_where(a > 0, a, p * vec_expm1(a)));
 VECTOR_SPAN_WITH_CONSTANTS(elu_grad, 2, vec_where(b > 0, a, a * p * vec_exp(b)));
 VECTOR_SPAN_WITH_CONSTANTS(softplus, 1, vec_where(p * a > q, a, softplus(a, p)));
-VECTOR_SPAN_WITH_CONSTANTS(softplus_grad, 2, vec_where(p * b > q, a, a * vec_sigmoid(p * b)));
+VECTOR_SPAN_WITH_CONSTANTS(softplus_grad, 2, vec_where(p * b > q, a, a * vec_full_sigmoid(p * b)));
 /* clang-format on */

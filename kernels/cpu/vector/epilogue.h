@@ -3,6 +3,7 @@
 #ifndef GRAIN_CPU_EPILOGUE_H
 #define GRAIN_CPU_EPILOGUE_H
 
+#include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/vector/vec.h"
 
 /* The steps run in this order. The other operand of an add, and then the result of relu for its
@@ -39,13 +40,34 @@ static inline gr_epilogue gr_epilogue_from(gr_epilogue e, int64_t at) {
 }
 
 GR_INLINE vec vec_relu(vec x) { return vec_above((vec){0}, x); }
-GR_INLINE vec vec_gated(vec g, vec y) { return vec_where(y <= 0, (vec){0}, g); }
+
+/* The test of the bits keeps a denormal above zero, even in a kernel that flushes. */
+GR_INLINE vec vec_gated(vec g, vec y) { return vec_where((y <= 0) & ((ivec)y <= 0), (vec){0}, g); }
 
 /* Finishes the vector of results that starts at offset `at`. */
 GR_INLINE vec gr_finish(gr_epilogue e, vec y, int64_t at, int64_t left) {
     if (e.addend) y += vec_load_upto(e.addend + at, left);
     if (e.gate) y = vec_gated(y, vec_load_upto(e.gate + at, left));
     return e.relu ? vec_relu(y) : y;
+}
+
+/* ---- In a kernel that flushes denormals, which the fused ops themselves would keep ---- */
+
+/* Whether flushing could change a sum with x: it is not zero, but is below 2^-100. */
+GR_INLINE ivec vec_is_minute(vec x) {
+    typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
+    return (bits)x + (bits)x - 1 < (127U - 100) << 24;
+}
+
+GR_INLINE vec gr_finish_unflushed(gr_epilogue e, vec y, int64_t at, int64_t left) {
+    if (!e.addend ||
+        __builtin_expect(!true_lanes(vec_is_minute(vec_load_upto(e.addend + at, left))), 1))
+        return gr_finish(e, y, at, left);
+    volatile vec pinned = y; /* holds the arithmetic between the changes of mode */
+    gr_float_mode flushing = gr_enter_float_mode(false);
+    pinned = gr_finish(e, pinned, at, left);
+    gr_set_float_mode(flushing);
+    return pinned;
 }
 
 #endif

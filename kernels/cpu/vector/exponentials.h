@@ -36,14 +36,23 @@ GR_INLINE vec_power vec_split_exp(vec x) {
     return (vec_power){(ivec)rounded - (ivec)rounder, vec_fma(r * r, curve, r)};
 }
 
-/* Scaling in two steps overflows and underflows where e^x does. */
+/* Scaling in two steps overflows and underflows where e^x does. An underflow is slow on many
+ * processors, so where the result is 0 anyway, as for a masked score, it comes from a product by 0.
+ */
 GR_INLINE vec vec_exp(vec x) {
     vec_power e = vec_split_exp(vec_below(vec_of(89), vec_above(vec_of(-104), x)));
-    vec first = vec_two_to(e.n >> 1);
-    return vec_fma(e.rest, first, first) * vec_two_to(e.n - (e.n >> 1));
+    vec first = vec_two_to(e.n >> 1), second = vec_two_to(e.n - (e.n >> 1));
+    return vec_fma(e.rest, first, first) * vec_where(x < -104, (vec){0}, second);
 }
 
+/* Results that would be denormal are 0. */
 GR_INLINE vec vec_sigmoid(vec x) { return 1 / (1 + vec_exp(-x)); }
+
+/* Two more operations keep those too. */
+GR_INLINE vec vec_full_sigmoid(vec x) {
+    vec lesser = vec_exp(-vec_abs(x));
+    return vec_where(x > 0, vec_of(1), lesser) / (1 + lesser);
+}
 
 /* m / (m + 2), with m = e^2|x| - 1 taken so that it stays accurate near zero. */
 GR_INLINE vec vec_tanh(vec x) {

@@ -63,17 +63,4 @@ GR_INLINE void fold_columns(gr_reducer reducer, float *out, const float *x, int6
     }
 }
 
-/* Bit i says whether lane i of a comparison is true. */
-GR_INLINE unsigned true_lanes(ivec mask) {
-#if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
-    return _mm512_movepi32_mask((__m512i)mask);
-#elif GR_ISA == GR_ISA_AVX2
-    return (unsigned)_mm256_movemask_ps((vec)mask);
-#else
-    unsigned bits = 0;
-    for (int i = 0; i < LANES; i++) bits |= (unsigned)mask[i] & 1U << i;
-    return bits;
-#endif
-}
-
 #endif

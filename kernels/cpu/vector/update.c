@@ -80,7 +80,8 @@ static void update(const gr_launch *k) {
     static void name(const double *settings, const gr_view *const *t, gr_range range) {            \
         update_range(id, settings, t, range);                                                      \
     }                                                                                              \
-    GR_CPU_KERNEL(name##_update, GR_ONLY(GR_FLOAT32), update, prepare, &(const optimizer){name, id})
+    GR_CPU_KERNEL(name##_update, GR_ONLY(GR_FLOAT32), update, prepare,                             \
+                  &(const optimizer){name, id}, .flushes = true)
 UPDATE_KERNEL(sgd, GR_SGD);
 UPDATE_KERNEL(adam, GR_ADAM);
 UPDATE_KERNEL(amsgrad, GR_AMSGRAD);
