@@ -22,7 +22,7 @@ int grb_write_bytes(grb_state *state, const char *path, const char *bytes, doubl
     size_t mark = grb_begin(state);
     gr_sink sink;
     if (make_folders) gr_make_folders(path);
-    if (gr_open_sink(&sink, path)) {
+    if (gr_open_sink(&sink, path, length)) {
         gr_put(&sink, bytes, (int64_t)length);
         gr_close_sink(&sink);
     }

@@ -11,7 +11,7 @@
 
 static const struct {
     gr_named_tensors (*read)(const char *path, gr_request request);
-    void (*write)(const char *path, gr_named_tensors content);
+    void (*write)(const char *path, gr_named_tensors content, const gr_note *notes);
 } FORMATS[] = {[GRB_SAFETENSORS] = {gr_read_safetensors, gr_write_safetensors},
                [GRB_NPY] = {gr_read_npy, gr_write_npy},
                [GRB_NPZ] = {gr_read_npz, gr_write_npz}};
@@ -46,22 +46,39 @@ static size_t begin(grb_state *state) {
 }
 
 int grb_exchange_read(grb_state *state, grb_exchange_format format, const char *path,
-                      const char *only, bool with_data, const char **names) {
+                      const char *only, bool with_data, const char **texts, int *note_count) {
     size_t mark = begin(state);
+    gr_note *notes = NULL;
     gr_named_tensors content =
-        FORMATS[format].read(path, (gr_request){with_data ? GR_CPU : GR_META, only});
+        FORMATS[format].read(path, (gr_request){with_data ? GR_CPU : GR_META, only, &notes});
     for (int i = 0; i < content.count; i++) keep_text(content.names[i], strlen(content.names[i]));
-    *names = last.texts;
+    for (*note_count = 0; notes; notes = notes->next, ++*note_count) {
+        keep_text(notes->key, strlen(notes->key));
+        keep_text(notes->text, strlen(notes->text));
+    }
+    *texts = last.texts;
     return grb_end(state, mark, (gr_tensors){content.count, content.tensors});
 }
 
+static const char *next_text(const char **texts) {
+    const char *text = *texts;
+    *texts += strlen(text) + 1;
+    return text;
+}
+
 int grb_exchange_write(grb_state *state, grb_exchange_format format, const char *path,
-                       const char *names, const double *ids, int count) {
+                       const char *texts, const double *ids, int count, int note_count) {
     size_t mark = begin(state);
     gr_named_tensors content = {0};
-    for (int i = 0; i < count; i++, names += strlen(names) + 1)
-        gr_add_named(&content, names, grb_tensor(state, ids[i]));
-    FORMATS[format].write(path, content);
+    for (int i = 0; i < count; i++)
+        gr_add_named(&content, next_text(&texts), grb_tensor(state, ids[i]));
+    gr_note *notes = NULL, **end = &notes;
+    for (int i = 0; i < note_count && !gr_failed(); i++) {
+        const char *key = next_text(&texts);
+        gr_add_note(end, key, next_text(&texts));
+        if (*end) end = &(*end)->next;
+    }
+    FORMATS[format].write(path, content, notes);
     return grb_end(state, mark, GRB_NOTHING);
 }
 

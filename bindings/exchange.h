@@ -9,12 +9,13 @@
 typedef enum grb_exchange_format { GRB_SAFETENSORS, GRB_NPY, GRB_NPZ } grb_exchange_format;
 
 /* Reads the tensor named `only`, or all for NULL. Without data, the results have only shapes and
- * dtypes. Points `names` at their names, each ended by a zero byte, until the next read. */
+ * dtypes. Points `texts`, until the next read, at their names and then at the key and the text of
+ * each of the file's notes. A zero byte ends each. */
 int grb_exchange_read(grb_state *state, grb_exchange_format format, const char *path,
-                      const char *only, bool with_data, const char **names);
-/* `names` has the same form. */
+                      const char *only, bool with_data, const char **texts, int *note_count);
+/* `texts` has the same form. */
 int grb_exchange_write(grb_state *state, grb_exchange_format format, const char *path,
-                       const char *names, const double *ids, int count);
+                       const char *texts, const double *ids, int count, int note_count);
 
 /* A token of runtime/io/t7.h, with its text replaced by a place in `texts`, or by -1. */
 typedef struct grb_t7_token {

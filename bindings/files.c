@@ -2,6 +2,19 @@
 #include "bindings/handles.h"
 #include "runtime/graph/trace.h"
 #include "runtime/io/stream.h"
+#include "runtime/ops/origin.h"
+
+int grb_origin(grb_state *state, double id) {
+    const gr_tensor *x = grb_properties(state, id);
+    return gr_failed() ? -1 : x->origin;
+}
+
+int grb_set_origin(grb_state *state, double id, int origin) {
+    size_t mark = grb_begin(state);
+    gr_tensor *x = grb_tensor(state, id);
+    if (!gr_failed() && !(x->origin & GR_IN_CHAIN)) x->origin = (uint8_t)origin;
+    return grb_end(state, mark, GRB_NOTHING);
+}
 
 int grb_save(grb_state *state, const char *path, const char **names, const double *ids, int count) {
     size_t mark = grb_begin(state);

@@ -58,9 +58,9 @@ int grb_h5_open_file(const char *path, const char *image, double size, grb_h5_re
     return h5 ? leave_with_object(h5->open_file(path, image, (int64_t)size), reply) : -1;
 }
 
-int grb_h5_create_file(const char *path, grb_h5_reply *reply) {
+int grb_h5_create_file(const char *path, double least_bytes, grb_h5_reply *reply) {
     const gr_hdf5 *h5 = enter_for_new_file();
-    return h5 ? leave_with_object(h5->create_file(path), reply) : -1;
+    return h5 ? leave_with_object(h5->create_file(path, least_bytes), reply) : -1;
 }
 
 int grb_h5_commit(gr_h5_object *root, grb_h5_reply *reply) {

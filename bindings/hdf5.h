@@ -23,7 +23,7 @@ typedef struct grb_h5_reply {
 } grb_h5_reply;
 
 int grb_h5_open_file(const char *path, const char *image, double size, grb_h5_reply *reply);
-int grb_h5_create_file(const char *path, grb_h5_reply *reply);
+int grb_h5_create_file(const char *path, double least_bytes, grb_h5_reply *reply);
 int grb_h5_commit(gr_h5_object *root, grb_h5_reply *reply);
 /* It leaves any pending error as it is, so a finalizer may call it. */
 void grb_h5_close(gr_h5_object *object);

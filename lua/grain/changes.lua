@@ -12,6 +12,7 @@ local changes = {}
 ---@class grain.Unread
 ---@field shape integer[]
 ---@field dtype string
+---@field layout? grain.Layout
 ---@field read fun(self: grain.Unread): grain.Tensor
 ---@field prepare_copy fun(self: grain.Unread, target: grain.Tensor): function? nil if it must be read first
 

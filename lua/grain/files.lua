@@ -3,8 +3,10 @@
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
+local handles = require "grain.ffi.handles"
 local hdf5 = require "grain.files.hdf5"
 local into = require "grain.files.into"
+local layouts = require "grain.files.layouts"
 local listing = require "grain.files.listing"
 local native = require "grain.ffi.native"
 local plain = require "grain.files.plain"
@@ -16,11 +18,11 @@ local files = {}
 ---@class grain.Format
 ---@field name string
 ---@field extensions string[] in lower case, each with its dot
----@field layout "grain"|"torch" the default
+---@field layout "grain"|"torch" that of a tensor for which a file records none
 ---@field recognises fun(head: string): boolean from the first 4 KB or less
 ---@field list fun(path: string): grain.ListedItem[]
 ---@field read fun(path: string, options: table): any
----@field write? fun(value: any, path: string, options: table) it gets no chains or other objects
+---@field write? fun(value: any, path: string, options: table, records: grain.Records) it gets no objects
 ---@field read_options? table<string, grain.Rule> its own, which are all that `read` is given
 ---@field write_options? table<string, grain.Rule>
 ---@field borrow? function as `read`, but passes the value, with `grain.Unread` tensors, to a third argument
@@ -87,7 +89,7 @@ local function split_options(who, given, rules, format, own_rules)
    for name in entries(own_rules or {}) do
       own[name] = common[name]
    end
-   common.layout = common.layout or format.layout
+   common.default_layout = format.layout
    return common, own
 end
 
@@ -103,8 +105,22 @@ function files.save(value, path, options)
    end
    local common, own = split_options("save", options, SAVE, format, format.write_options)
    unison.save(path, function()
-      format.write(plain.of("save: " .. path, value, common), path, own)
+      local reduced, records = plain.of("save: " .. path, value, common)
+      format.write(reduced, path, own, records)
    end)
+end
+
+--- Gives every tensor in `value` the layout that the user says it has.
+---@param value any
+---@param layout "grain"|"torch"
+local function declare_layout(value, layout)
+   for _, holder in ipairs(plain.tables_in({ value })) do
+      for _, item in entries(holder) do
+         if handles.is_tensor(item) then
+            layouts.mark(item, layout)
+         end
+      end
+   end
 end
 
 ---@param who string
@@ -115,7 +131,11 @@ end
 ---@return any ...
 local function read(who, format, source, common, own)
    if not common.into then
-      return plain.renamed(who, format.read(source, own), common.rename)
+      local value = plain.renamed(who, format.read(source, own), common.rename)
+      if common.layout then
+         declare_layout(value, common.layout)
+      end
+      return value
    end
    local function fill(stored)
       return into.fill(who, common.into, stored, common)
@@ -145,7 +165,8 @@ end
 ---@return string
 function files.serialize(value, options)
    local common = split_options("serialize", options, SAVE, hdf5)
-   return hdf5.write(plain.of("serialize", value, common)) --[[@as string]]
+   local reduced, records = plain.of("serialize", value, common)
+   return hdf5.write(reduced, nil, nil, records) --[[@as string]]
 end
 
 --- Reads what `serialize` gave, or the content of any HDF5 file, with the options of `load`.

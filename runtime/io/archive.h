@@ -6,12 +6,12 @@
 
 /* A member to write: a head and then a body, so that neither needs copying. */
 typedef struct gr_zip_member {
-    const char *name;
+    const char *name, *comment; /* the comment may be NULL */
     const void *head, *body;
     int64_t head_bytes, body_bytes;
 } gr_zip_member;
 
-typedef void gr_zip_visitor(void *job, const char *name, gr_source *member);
+typedef void gr_zip_visitor(void *job, const char *name, const char *comment, gr_source *member);
 
 /* What the module offers. A member's checksum is verified as its last byte is read. `write` stores
  * one or more members without compression. */

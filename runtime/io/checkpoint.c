@@ -95,7 +95,7 @@ static void leave(gr_h5_object *root) {
 void gr_save(const char *path, gr_named_tensors content) {
     if (!enter()) return;
     size_t mark = gr_pool_begin();
-    gr_h5_object *root = loaded->create_file(path);
+    gr_h5_object *root = loaded->create_file(path, gr_content_bytes(content));
     for (int i = 0; i < content.count && !gr_failed(); i++) {
         gr_h5_object *dataset = gr_h5_add_tensor(root, content.names[i], content.tensors[i]);
         if (dataset) loaded->close(dataset);

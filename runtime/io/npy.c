@@ -82,10 +82,11 @@ gr_named_tensors gr_read_npy(const char *path, gr_request request) {
     return content;
 }
 
-void gr_write_npy(const char *path, gr_named_tensors content) {
+void gr_write_npy(const char *path, gr_named_tensors content, const gr_note *notes) {
+    (void)notes;
     gr_sink sink;
     char header[GR_NPY_HEADER_ROOM];
-    if (!gr_open_sink(&sink, path)) return;
+    if (!gr_open_sink(&sink, path, gr_content_bytes(content))) return;
     gr_put(&sink, header, gr_npy_header_for(content.tensors[0], header));
     gr_put_tensor(&sink, content.tensors[0]);
     gr_close_sink(&sink);

@@ -8,8 +8,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -113,6 +115,22 @@ bool gr_replace_begin(gr_replacement *r, const char *path) {
     follow_links(r->target);
     for (unsigned number = 0; !gr_failed(); number++)
         if (create_draft(r, number)) return true;
+    return false;
+}
+
+/* Some network and FUSE file systems report no size at all. Root may use the reserved blocks. */
+static double free_bytes(const char *path) {
+    struct statvfs disk;
+    if (statvfs(path, &disk) != 0 || disk.f_blocks == 0) return INFINITY;
+    return (double)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * (double)disk.f_frsize;
+}
+
+bool gr_replace_expect(gr_replacement *r, double bytes) {
+    double room = free_bytes(r->draft);
+    if (bytes <= room) return true;
+    gr_fail("it needs at least %.0f bytes, and the disk has %.0f free: %s", bytes, room,
+            strerror(ENOSPC));
+    gr_replace_cancel(r);
     return false;
 }
 

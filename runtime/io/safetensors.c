@@ -7,6 +7,7 @@
 #include "runtime/core/pool.h"
 #include "runtime/core/tensor.h"
 #include "runtime/io/exchange.h"
+#include "runtime/io/float8.h"
 #include "runtime/io/json.h"
 #include "runtime/io/stream.h"
 
@@ -29,20 +30,21 @@ static const struct {
 /* ---- Reading ---- */
 
 typedef struct entry {
-    const char *name;
+    const char *name, *foreign_type; /* its type, if grain has no dtype for that */
+    const gr_float8 *float8;
     gr_encoding encoding;
     gr_ints shape;
     int64_t begin, end;
 } entry;
 
-static gr_encoding encoding_in(const gr_json *record) {
+static void take_type(const gr_json *record, entry *e) {
     const gr_json *dtype = gr_json_field(record, "dtype");
-    if (GR_REQUIRE(dtype && dtype->kind == GR_JSON_TEXT, "it has no \"dtype\"")) {
-        for (int i = 0; TYPES[i].name; i++)
-            if (strcmp(TYPES[i].name, dtype->text) == 0) return TYPES[i].encoding;
-        gr_fail("grain has no dtype for %s", dtype->text);
-    }
-    return TYPES[0].encoding;
+    if (!GR_REQUIRE(dtype && dtype->kind == GR_JSON_TEXT, "it has no \"dtype\"")) return;
+    int i = 0;
+    while (TYPES[i].name && strcmp(TYPES[i].name, dtype->text) != 0) i++;
+    e->encoding = TYPES[i].name ? TYPES[i].encoding : (gr_encoding){GR_UINT8};
+    e->float8 = gr_float8_named(dtype->text);
+    e->foreign_type = TYPES[i].name || e->float8 ? NULL : dtype->text;
 }
 
 static gr_ints sizes_in(const gr_json *record, const char *key) {
@@ -62,14 +64,16 @@ static gr_ints sizes_in(const gr_json *record, const char *key) {
 }
 
 static entry parse_entry(const gr_json *record) {
-    entry e = {record->key, encoding_in(record)};
+    entry e = {record->key};
+    take_type(record, &e);
     e.shape = sizes_in(record, "shape");
     gr_ints range = sizes_in(record, "data_offsets");
     e.begin = range.at[0];
     e.end = range.at[1];
     double bytes = gr_encoded_bytes(e.shape, e.encoding);
     if (range.count != 2) gr_fail("its \"data_offsets\" must be two numbers");
-    if (bytes != (double)(e.end - e.begin))
+    if (e.end < e.begin) gr_fail("its \"data_offsets\" are not in order");
+    if (!e.foreign_type && bytes != (double)(e.end - e.begin))
         gr_fail("shape %s needs %.0f bytes, but its offsets span %lld", gr_ints_text(e.shape),
                 bytes, (long long)(e.end - e.begin));
     gr_error_context("%s", e.name);
@@ -105,6 +109,19 @@ static gr_json read_header(gr_source *source) {
     return header;
 }
 
+static gr_tensor *take_entry(gr_source *source, const entry *e, gr_device device) {
+    if (e->foreign_type)
+        return device == GR_META ? NULL : gr_fail("grain has no dtype for %s", e->foreign_type);
+    gr_tensor *x = gr_take_tensor(source, e->shape, e->encoding, device);
+    return e->float8 ? gr_widen_float8(x, e->float8) : x;
+}
+
+static void take_metadata(const gr_json *metadata, gr_note **notes) {
+    for (int i = 0; metadata && metadata->kind == GR_JSON_RECORD && i < metadata->count; i++)
+        if (metadata->items[i].kind == GR_JSON_TEXT)
+            gr_add_note(notes, metadata->items[i].key, metadata->items[i].text);
+}
+
 static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, gr_request request) {
     entry *entries = gr_scratch((size_t)header->count, sizeof *entries);
     int count = 0;
@@ -113,13 +130,15 @@ static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, g
             entries[count++] = parse_entry(&header->items[i]);
     if (!gr_failed()) check_coverage(entries, count, gr_bytes_left(source));
 
+    take_metadata(gr_json_field(header, METADATA), request.notes);
+
     gr_named_tensors content = {0};
+    int64_t data_start = source->position;
     for (int i = 0; i < count && !gr_failed(); i++) {
         const entry *e = &entries[i];
+        source->position = data_start + e->begin;
         if (gr_wants(request, e->name))
-            gr_add_named(&content, e->name,
-                         gr_take_tensor(source, e->shape, e->encoding, request.device));
-        else source->position += e->end - e->begin;
+            gr_add_named(&content, e->name, take_entry(source, e, request.device));
         gr_error_context("%s", e->name);
     }
     return content;
@@ -155,14 +174,21 @@ static gr_json number_list(const char *key, gr_ints numbers) {
     return (gr_json){GR_JSON_LIST, numbers.count, key, .items = items};
 }
 
+static gr_json metadata_of(const gr_note *notes) {
+    gr_json metadata = {GR_JSON_RECORD, 0, METADATA};
+    for (const gr_note *note = notes; note; note = note->next) metadata.count++;
+    gr_json *item = metadata.items = gr_scratch((size_t)metadata.count, sizeof *item);
+    for (const gr_note *note = notes; note && item; note = note->next)
+        *item++ = (gr_json){GR_JSON_TEXT, .key = note->key, .text = note->text};
+    return metadata;
+}
+
 /* Text for `free`; NULL on failure. */
-static char *header_text(gr_named_tensors content) {
-    /* Hugging Face's loaders refuse a file that does not name its framework. */
-    gr_json format = {GR_JSON_TEXT, .key = "format", .text = "pt"};
+static char *header_text(gr_named_tensors content, const gr_note *notes) {
     gr_json *records = gr_scratch((size_t)content.count + 1, sizeof *records);
     gr_json(*fields)[3] = gr_scratch((size_t)content.count, sizeof *fields);
     if (gr_failed()) return NULL;
-    records[content.count] = (gr_json){GR_JSON_RECORD, 1, METADATA, .items = &format};
+    records[content.count] = metadata_of(notes);
     for (int64_t i = 0, begin = 0, end; i < content.count; i++, begin = end) {
         const gr_tensor *x = content.tensors[i];
         end = begin + gr_numel(x) * gr_dtype_size(x->dtype);
@@ -173,11 +199,12 @@ static char *header_text(gr_named_tensors content) {
         if (strcmp(content.names[i], METADATA) == 0)
             gr_fail("safetensors reserves the name '%s'", METADATA);
     }
+    if (gr_failed()) return NULL;
     return gr_json_write(&(gr_json){GR_JSON_RECORD, content.count + 1, .items = records});
 }
 
-static void put_header(gr_sink *sink, gr_named_tensors content) {
-    char *text = header_text(content);
+static void put_header(gr_sink *sink, gr_named_tensors content, const gr_note *notes) {
+    char *text = header_text(content, notes);
     int64_t length = text ? (int64_t)strlen(text) : 0, padded = gr_round_up(length, 8);
     if (padded > MOST_HEADER_BYTES)
         gr_fail("its header would take %lld bytes, and the limit is %d", (long long)padded,
@@ -188,11 +215,11 @@ static void put_header(gr_sink *sink, gr_named_tensors content) {
     free(text);
 }
 
-void gr_write_safetensors(const char *path, gr_named_tensors content) {
+void gr_write_safetensors(const char *path, gr_named_tensors content, const gr_note *notes) {
     gr_sink sink;
-    if (!gr_open_sink(&sink, path)) return;
+    if (!gr_open_sink(&sink, path, gr_content_bytes(content))) return;
     content = widest_first(content);
-    put_header(&sink, content);
+    put_header(&sink, content, notes);
     for (int i = 0; i < content.count; i++) gr_put_tensor(&sink, content.tensors[i]);
     gr_close_sink(&sink);
 }

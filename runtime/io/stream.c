@@ -12,6 +12,7 @@
 #include "kernels/cpu/parallel.h"
 #include "runtime/core/pool.h"
 #include "runtime/core/tensor.h"
+#include "runtime/io/exchange.h"
 #include "runtime/ops/ops.h"
 
 enum { BUFFER_BYTES = 1 << 14, THREAD_BYTES = 1 << 20, ENDED_EARLY = -1 };
@@ -42,6 +43,13 @@ void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x) {
     grown.names[count] = copy;
     grown.tensors[count] = x;
     *list = (gr_named_tensors){count + 1, grown.names, grown.tensors};
+}
+
+void gr_add_note(gr_note **list, const char *key, const char *text) {
+    gr_note *note = gr_failed() ? NULL : gr_scratch(1, sizeof *note);
+    if (!note) return;
+    *note = (gr_note){gr_pooled_text(key, strlen(key)), gr_pooled_text(text, strlen(text)), *list};
+    if (!gr_failed()) *list = note;
 }
 
 /* ---- Files as sources ---- */
@@ -193,8 +201,17 @@ static void check_write(bool done) {
     if (!done) gr_fail("cannot write: %s", strerror(errno));
 }
 
-bool gr_open_sink(gr_sink *sink, const char *path) {
-    if (!gr_replace_begin(&sink->replacement, path)) return false;
+double gr_content_bytes(gr_named_tensors content) {
+    double bytes = 0;
+    for (int i = 0; i < content.count && !gr_failed(); i++)
+        bytes += (double)gr_numel(content.tensors[i]) * gr_dtype_size(content.tensors[i]->dtype);
+    return bytes;
+}
+
+bool gr_open_sink(gr_sink *sink, const char *path, double least_bytes) {
+    if (!gr_replace_begin(&sink->replacement, path) ||
+        !gr_replace_expect(&sink->replacement, least_bytes))
+        return false;
     sink->file = fopen(sink->replacement.draft, "wbe");
     check_write(sink->file);
     if (!sink->file) gr_replace_end(&sink->replacement);

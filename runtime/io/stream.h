@@ -65,8 +65,10 @@ typedef struct gr_sink {
     gr_replacement replacement;
 } gr_sink;
 
-/* False on failure. Otherwise the sink needs gr_close_sink. */
-bool gr_open_sink(gr_sink *sink, const char *path);
+/* The bytes of all the tensors' elements, whatever memory they share. */
+double gr_content_bytes(gr_named_tensors content);
+/* False on failure, as when `least_bytes` cannot fit. Otherwise the sink needs gr_close_sink. */
+bool gr_open_sink(gr_sink *sink, const char *path, double least_bytes);
 void gr_close_sink(gr_sink *sink);
 
 void gr_put(gr_sink *sink, const void *data, int64_t bytes);

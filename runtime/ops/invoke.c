@@ -6,6 +6,7 @@
 
 #include "runtime/core/pool.h"
 #include "runtime/ops/apply.h"
+#include "runtime/ops/origin.h"
 
 enum { MOST_PARAMS = 24 };
 
@@ -119,6 +120,7 @@ gr_tensors gr_invoke_op(const gr_op *op, bool in_place, const gr_arg *args, int 
     gr_tensors in = bind(&m, (gr_tensors){0, few}, attrs);
     gr_tensors results = in_place ? gr_list(1) : gr_apply_all(op, attrs, in);
     if (in_place && results.at) results.at[0] = gr_apply_in_place(op, attrs, in);
+    if (!gr_failed()) gr_pass_on_origin(op, in, results);
     gr_leave(op->name, in_place ? "_" : "");
     return gr_failed() ? GR_NO_INPUTS : results;
 }

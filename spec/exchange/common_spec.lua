@@ -29,6 +29,24 @@ for _, extension in ipairs({ "safetensors", "npz" }) do
    end)
 end
 
+describe("a save that cannot fit", function()
+   local vast = grain.ones(1, 1):expand(2 ^ 25, 2 ^ 25)
+
+   for _, extension in ipairs({ "h5", "safetensors", "npz", "npy" }) do
+      it("is refused before it writes a ." .. extension .. " file", function()
+         local folder, name = system.folder(), "old." .. extension
+         local path = system.write(folder .. "/" .. name, "old")
+         local value = extension == "npy" and vast or { small = grain.ones(2), vast = vast }
+         assert.raises("bytes, and the disk has", grain.save, value, path)
+         assert.same({ "old", { name } }, { system.read(path), system.list(folder) })
+      end)
+   end
+
+   it("is refused before it fills memory with a string", function()
+      assert.raises("larger than the 2 GB", grain.serialize, { nested = { vast } })
+   end)
+end)
+
 describe("a full disk", function()
    for _, case in ipairs({ { "safetensors", "{ x = %s }" }, { "npz", "{ x = %s }" }, { "npy", "%s" } }) do
       it("leaves the old ." .. case[1] .. " file and nothing else", function()

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.numpy import save_file as save_arrays
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save_file, save_model
 from torch import nn
 
 import torch7_fixtures
@@ -117,6 +117,18 @@ def write_arrays():
     torch.save({"x": torch.ones(1)}, FOLDER / "old.pt", _use_new_zipfile_serialization=False)
 
 
+def write_as_published():
+    model = MODELS["sequential"][0]
+    wrapped = nn.DataParallel(torch.compile(model))
+    save_file({k: v.clone() for k, v in wrapped.state_dict().items()}, FOLDER / "wrapped.safetensors")
+    save_model(MODELS["tied"][0], str(FOLDER / "aliased.safetensors"))
+    codes, floats = torch.arange(256, dtype=torch.uint8), {}
+    for name in "e4m3fn e5m2 e4m3fnuz e5m2fnuz e8m0fnu".split():
+        floats[name] = codes.clone().view(getattr(torch, "float8_" + name))
+        floats[name + ".exact"] = floats[name].float()
+    save_file(floats, FOLDER / "float8.safetensors")
+
+
 def check(folder):
     subprocess.run(["scripts/grain", "spec/exchange/for_python.lua", folder], check=True)
     results = np.load(f"{folder}/outputs.npz")
@@ -144,4 +156,5 @@ else:
     FOLDER.mkdir(exist_ok=True)
     write_models()
     write_arrays()
+    write_as_published()
     torch7_fixtures.write(FOLDER)

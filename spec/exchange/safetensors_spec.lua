@@ -49,6 +49,38 @@ describe("safetensors", function()
       assert.is_true(grain.equal(x, grain.load(path).x))
    end)
 
+   it("widens every 8-bit float to the value that PyTorch gives it", function()
+      local all = grain.load(fixture("float8.safetensors"))
+      for name in ("e4m3fn e5m2 e4m3fnuz e5m2fnuz e8m0fnu"):gmatch("%S+") do
+         assert.close(all[name .. ".exact"]:totable(), all[name]:totable(), 0)
+      end
+      assert.equal("float32 256", support.listed(fixture("float8.safetensors")).e5m2)
+   end)
+
+   it("lists a tensor that it has no dtype for, and reads the others by name", function()
+      local header = ("{%s,%s}"):format(entry("odd", "C64", "1", "0,8"), entry("x", "U8", "1", "8,9"))
+      system.write(path, support.bytes(#header, 8) .. header .. "12345678\7")
+      assert.same({ odd = "grain has no dtype for it", x = "uint8 1" }, support.listed(path))
+      assert.equal(7, grain.load(path, { name = "x" }):item())
+   end)
+
+   it("gives a tied tensor under the names that only the metadata has", function()
+      local file, tied = fixture("aliased.safetensors"), contents(grain.load(fixture("tied.safetensors")))
+      assert.same(tied, contents(grain.load(file)))
+      assert.same(support.listed(fixture("tied.safetensors")), support.listed(file))
+      for _, name in ipairs({ "embedding", "head" }) do
+         assert.same(tied["head.weight"], contents(grain.load(file, { name = name .. ".weight" })))
+      end
+      local model = grain.Chain()
+      model.embedding = grain.chain.Embedding(4, 4)
+      assert.same({ {}, {} }, { model:load(file) })
+      model.head = grain.chain.Linear(4, 4, { bias = false })
+      model:load(file)
+      assert.same(tied["head.weight"], contents(model.head.weight:t()))
+      local other = load('{"__metadata__":{"format":"pt"},' .. entry("pt", "U8", "1", "0,1") .. "}", "1")
+      assert.is_nil(other.format)
+   end)
+
    it("takes any byte but 0 for true", function()
       local flags = load("{" .. entry("x", "BOOL", "2", "0,2") .. "}", "\0\7").x
       assert.same({ 0, 1 }, flags:to("uint8"):totable())
@@ -71,7 +103,7 @@ describe("safetensors", function()
       refuses("the limit is 12", "1", entry("x", "U8", ("1,"):rep(12) .. "1", "0,1"))
       refuses("two numbers", "1", entry("x", "U8", "1", "0,1,1"))
       refuses('x: it has no "dtype"', "", '"x":3')
-      refuses("x: grain has no dtype for F8_E4M3", "1", entry("x", "F8_E4M3", "1", "0,1"))
+      refuses("x: grain has no dtype for F4", "1", entry("x", "F4", "2", "0,1"))
       refuses("beyond int64", ("\255"):rep(8), entry("x", "U64", "", "0,8"))
       assert.raises("the limit is 33554432", support.load, support.bytes(2 ^ 31, 8) .. '{"a"')
    end)

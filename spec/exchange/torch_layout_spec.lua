@@ -36,6 +36,22 @@ describe("PyTorch's layout", function()
       assert.raises("it lacks embedding.weight", load_state, new_models().tied, {})
    end)
 
+   it("sees through torch.compile and DataParallel", function()
+      local model = new_models().sequential
+      model:load(fixture("wrapped.safetensors"))
+      assert.close(expected["sequential.y"], model(expected["sequential.x"]), 1e-5)
+   end)
+
+   it("keeps a field that is named as a wrapper is, and never prefers a wrapped name", function()
+      local model, one, two = grain.Chain(), grain.ones(1, 1), grain.full({ 1, 1 }, 2)
+      model.module = chain.Linear(1, 1, { bias = false })
+      load_state(model, { ["module.module._orig_mod.weight"] = two })
+      assert.equal(2, model.module.weight:item())
+      local state = { ["module.weight"] = one, ["module.module.weight"] = two }
+      assert.same({ {}, { "module.module.weight" } }, { load_state(model, state, { strict = false }) })
+      assert.equal(1, model.module.weight:item())
+   end)
+
    it("writes a layer that is used twice under both names", function()
       local layer = chain.Linear(2, 2, { bias = false })
       chain.Sequential({ layer, layer }):save(path)

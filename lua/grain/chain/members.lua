@@ -5,6 +5,7 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local origins = require "grain.ffi.origins"
 
 local is_tensor = handles.is_tensor
 
@@ -117,6 +118,7 @@ function members.parameter(x)
    local parameter = check.argument("parameter", "x", x, check.tensor()):detach():keep()
    parameter.requires_grad = true
    roles[parameter] = "parameter"
+   origins.set_in_chain(parameter)
    return parameter
 end
 
@@ -126,6 +128,7 @@ end
 function members.buffer(x)
    local buffer = check.argument("buffer", "x", x, check.tensor()):detach():keep()
    roles[buffer] = "buffer"
+   origins.set_in_chain(buffer)
    return buffer
 end
 

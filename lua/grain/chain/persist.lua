@@ -2,6 +2,7 @@
 
 local changes = require "grain.changes"
 local check = require "grain.check"
+local entries = require "grain.entries"
 local errors = require "grain.errors"
 local members = require "grain.chain.members"
 local tables = require "grain.tensor.tables"
@@ -70,6 +71,7 @@ end
 ---@class grain.Matching
 ---@field strict boolean
 ---@field others? string[] names beside the source's, of things that are not tensors
+---@field optional? table<any, true> tensors of the source that are never unexpected
 ---@field compares_ties? boolean whether a tied name with other values than the first is unexpected
 
 --- Checks `source` against the chain, and returns the commits that copy its tensors into those of the
@@ -81,7 +83,10 @@ end
 ---@return fun()[] commits, string[] missing, string[] unexpected
 function persist.prepare(who, chain, source, how)
    local tensors, names, aliases, transposed = members.tensors(chain)
-   local unused, fields, taken, missing = check.merge(source), {}, {}, {}
+   local unused, fields, taken, missing = {}, {}, {}, {}
+   for name, value in entries(source) do
+      unused[name] = not (how.optional and how.optional[value]) or nil
+   end
    for _, name in ipairs(how.others or {}) do
       unused[name] = true
    end

@@ -20,49 +20,74 @@ end
 
 ---@alias grain.ExchangeFormat "safetensors"|"npy"|"npz"
 
+--- What a file says besides its tensors: safetensors' metadata, or the comments of an archive's members.
+---@alias grain.Notes table<string, string>
+
+--- Takes the next of the texts that C has laid end to end.
+---@param cursor any
+---@return string
+local function next_text(cursor)
+   local text = ffi.string(cursor[0])
+   cursor[0] = cursor[0] + #text + 1
+   return text
+end
+
 --- Without data, an array that grain has no dtype for is given as false.
 ---@param format grain.ExchangeFormat
 ---@param path string
 ---@param only string?
 ---@param with_data boolean
----@return table<string, grain.Tensor>
+---@return table<string, grain.Tensor>, grain.Notes
 local function read(format, path, only, with_data)
    ---@type any
-   local cursor, named, who = ffi.new("const char *[1]"), {}, reader_name(path, with_data)
+   local cursor, note_count = ffi.new("const char *[1]"), ffi.new("int[1]")
+   local named, notes, who = {}, {}, reader_name(path, with_data)
    handles.safe_point()
-   local count = C.grb_exchange_read(handles.state, "GRB_" .. format:upper(), path, only, with_data, cursor)
+   local count =
+      C.grb_exchange_read(handles.state, "GRB_" .. format:upper(), path, only, with_data, cursor, note_count)
    local repeated
    for i = 1, handles.check(count, who) do
-      local name = ffi.string(cursor[0])
+      local name = next_text(cursor)
       repeated = repeated or named[name] ~= nil and name
-      named[name], cursor[0] = handles.result(i - 1) or false, cursor[0] + #name + 1
+      named[name] = handles.result(i - 1) or false
+   end
+   for _ = 1, note_count[0] do
+      local key = next_text(cursor)
+      notes[key] = next_text(cursor)
    end
    C.grb_forget_exchange()
    if repeated then
       errors.raise("%s: two of its tensors are both named '%s'", who, repeated)
    end
-   return named
+   return named, notes
 end
 
---- All the tensors by name, or else the one called `name`.
+--- All the tensors by name, or only those of the one called `name`.
 ---@param format grain.ExchangeFormat
 ---@param path string
 ---@param name? string
----@return any
+---@return table<string, grain.Tensor>, grain.Notes
 function exchange.read(format, path, name)
-   local named = read(format, path, name, true)
+   local named, notes = read(format, path, name, true)
    if name and next(named) == nil then
-      check.unknown("load: " .. path, "name", name, read(format, path, nil, false))
+      check.unknown("load: " .. path, "name", name, (read(format, path, nil, false)))
    end
-   return named[name] or named
+   return named, notes
 end
 
---- Describes the tensors, in the order of their names, without reading them.
+--- Tensors that have only shapes and dtypes, or false where grain has no dtype.
 ---@param format grain.ExchangeFormat
 ---@param path string
+---@return table<string, grain.Tensor>, grain.Notes
+function exchange.describe(format, path)
+   return read(format, path, nil, false)
+end
+
+--- Lists what `describe` gave, in the order of the names.
+---@param named table<string, grain.Tensor>
 ---@return grain.ListedItem[]
-function exchange.list(format, path)
-   local named, rows = read(format, path, nil, false), {}
+function exchange.list(named)
+   local rows = {}
    for i, name in ipairs(check.names(named)) do
       local x = named[name]
       rows[i] = x and { name = name, shape = x.shape, dtype = x.dtype }
@@ -75,7 +100,7 @@ end
 ---@param format grain.ExchangeFormat
 ---@param path string
 ---@param named any
-function exchange.write(format, path, named)
+function exchange.check(format, path, named)
    local function refuse(what, ...)
       local message = "save: %s: %s holds only tensors with names, not %s; save it as .h5"
       errors.raise(message, path, format, what:format(...))
@@ -90,12 +115,23 @@ function exchange.write(format, path, named)
          refuse("%s (at '%s')", errors.describe(value), name)
       end
    end
-   local names, tensors = check.names(named), {}
+end
+
+---@param format grain.ExchangeFormat
+---@param path string
+---@param named table<string, grain.Tensor> which has passed `check`
+---@param notes grain.Notes
+function exchange.write(format, path, named, notes)
+   local names, keys, tensors = check.names(named), check.names(notes), {}
    for i, name in ipairs(names) do
       tensors[i] = named[name]
    end
-   local joined, ids = table.concat(names, "\0"), handles.ids(tensors)
-   local status = C.grb_exchange_write(handles.state, "GRB_" .. format:upper(), path, joined, ids, #names)
+   for _, key in ipairs(keys) do
+      names[#names + 1] = key .. "\0" .. notes[key]
+   end
+   local texts, ids = table.concat(names, "\0"), handles.ids(tensors)
+   local status =
+      C.grb_exchange_write(handles.state, "GRB_" .. format:upper(), path, texts, ids, #tensors, #keys)
    handles.check(status, "save: " .. path)
 end
 

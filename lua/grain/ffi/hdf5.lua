@@ -18,6 +18,7 @@ local reply = ffi.new("grb_h5_reply")
 ---@field address number
 ---@field is_ours boolean whether the file has grain's format version
 ---@field checksummed boolean
+---@field is_member? boolean whether its name starts with a dot, as those in a chain do
 ---@field tag string
 ---@field problem? string why it is unsupported
 ---@field who string what begins a message about the file
@@ -61,6 +62,14 @@ local function replied_texts()
    return texts
 end
 
+---@param who string
+---@param bytes number
+local function check_string_size(who, bytes)
+   if bytes > 2 ^ 31 - 256 then
+      errors.raise("%s: it is larger than the 2 GB that a string can hold; use grain.save", who)
+   end
+end
+
 local hdf5 = {}
 
 ---@param who string
@@ -75,9 +84,13 @@ end
 
 ---@param who string
 ---@param path string? without one, the file is made in memory
+---@param least_bytes number? a size that it will have at least
 ---@return grain.H5Object
-function hdf5.create(who, path)
-   return (new_root(who, C.grb_h5_create_file(path, reply)))
+function hdf5.create(who, path, least_bytes)
+   if not path then
+      check_string_size(who, least_bytes or 0)
+   end
+   return (new_root(who, C.grb_h5_create_file(path, least_bytes or 0, reply)))
 end
 
 ---@param root grain.H5Object
@@ -125,7 +138,7 @@ function Object:child(name, status)
    local child =
       { who = self.who, root = self.root, path = self.path == "" and name or self.path .. "/" .. name }
    setmetatable(child, Object):check(status)
-   child.pointer = reply.object
+   child.pointer, child.is_member = reply.object, name:sub(1, 1) == "."
    return described(child)
 end
 
@@ -248,9 +261,7 @@ end
 ---@return string?
 function Object:commit()
    self:check(C.grb_h5_commit(self.pointer, reply))
-   if reply.count > 0 and reply.ends[0] > 2 ^ 31 - 256 then
-      errors.raise("%s: it is larger than the 2 GB that a string can hold; use grain.save", self.who)
-   end
+   check_string_size(self.who, reply.count > 0 and reply.ends[0] or 0)
    return replied_texts()[1]
 end
 

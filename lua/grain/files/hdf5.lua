@@ -86,9 +86,11 @@ end
 
 ---@param value any
 ---@param path string? without one, it returns the file's content
+---@param records grain.Records
 ---@return string?
-function hdf5.write(value, path)
-   return library.create(path and "save: " .. path or "serialize", path):use(write, value)
+function hdf5.write(value, path, _, records)
+   local who = path and "save: " .. path or "serialize"
+   return library.create(who, path, write.least_bytes(value)):use(write.file, value, records)
 end
 
 return hdf5

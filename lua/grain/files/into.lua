@@ -2,9 +2,11 @@
 
 local changes = require "grain.changes"
 local check = require "grain.check"
+local convert = require "grain.files.conversion"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
 local persist = require "grain.chain.persist"
 local plain = require "grain.files.plain"
@@ -53,17 +55,15 @@ end
 ---@param value any
 ---@return any
 local function complete(value)
-   local holders, seen = { { value } }, {}
-   for _, holder in ipairs(holders) do
+   local box = { value }
+   for _, holder in ipairs(plain.tables_in(box)) do
       for key, item in entries(holder) do
          if is_unread(item) then
             holder[key] = item:read()
-         elseif plain.is_table(item) and not seen[item] then
-            holders[#holders + 1], seen[item] = item, true
          end
       end
    end
-   return holders[1][1]
+   return box[1]
 end
 
 --- The values in nested tables, by their keys joined with dots.
@@ -94,10 +94,14 @@ local function flatten(who, stored)
    return named
 end
 
+---@class grain.LoadOptions: grain.LayoutOptions
+---@field strict boolean
+---@field rename? function
+
 --- One call of `fill`.
 ---@class grain.Filling
 ---@field who string
----@field options { strict: boolean, layout: string, rename?: function }
+---@field options grain.LoadOptions
 ---@field commits fun()[]
 ---@field missing string[]
 ---@field unexpected string[]
@@ -137,11 +141,9 @@ function Filling:chain(chain, stored, name)
          named[key], others[#others + 1] = nil, key
       end
    end
-   if self.options.layout == "torch" then
-      who = who .. " (converted from PyTorch's layout)"
-      named = require("grain.files.torch_layout").from_torch(who, chain, complete(named))
-   end
-   local how = { strict = self.options.strict, others = others, compares_ties = true }
+   named, who = convert(who, chain, named, self.options)
+   local how =
+      { strict = self.options.strict, others = others, optional = layouts.aliases, compares_ties = true }
    local commits, missing, unexpected = persist.prepare(who, chain, named, how)
    table.move(commits, 1, #commits, #self.commits + 1, self.commits)
    for list, names in entries({ [self.missing] = missing, [self.unexpected] = unexpected }) do
@@ -162,7 +164,17 @@ function Filling:tensor(x, stored, name)
    if found ~= wanted then
       errors.raise("%s: it has shape %s there but %s here", self:place(name), found, wanted)
    end
+   local layout = self.options.layout or layouts.of(stored)
+   local is_square = x.ndim == 2 and x:size(1) == x:size(2) and x:size(1) > 1
+   if members.role(x) and is_square and not self.options.layout and (layout or "grain") ~= "grain" then
+      local message = "%s: it may be transposed there, as in PyTorch's layout, and only its chain can tell; "
+         .. 'load into the chain, or take it as it is with layout = "grain"'
+      errors.raise(message, self:place(name))
+   end
    self:later(changes.prepare_copy(self:place(name), x:detach(), stored))
+   self:later(function()
+      layouts.mark(x, layout)
+   end)
 end
 
 --- An object's own messages do not know the file, or its place there.
@@ -231,7 +243,7 @@ end
 ---@param who string
 ---@param target any
 ---@param stored any
----@param options { strict: boolean, layout: string, rename?: function }
+---@param options grain.LoadOptions
 ---@return string[] missing, string[] unexpected
 function into.fill(who, target, stored, options)
    local filling =

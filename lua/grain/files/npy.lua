@@ -22,7 +22,7 @@ end
 ---@param path string
 ---@return grain.ListedItem[]
 function npy.list(path)
-   return exchange.list("npy", path)
+   return exchange.list((exchange.describe("npy", path)))
 end
 
 ---@param x grain.Tensor
@@ -31,7 +31,7 @@ function npy.write(x, path)
    if not handles.is_tensor(x) then
       errors.raise("save: %s: npy holds one tensor, not %s; save it as .npz or .h5", path, errors.describe(x))
    end
-   exchange.write("npy", path, { [""] = x })
+   exchange.write("npy", path, { [""] = x }, {})
 end
 
 return npy

@@ -1,10 +1,15 @@
 -- NumPy's .npz format: a flat table of named tensors, in a zip archive.
 
 local check = require "grain.check"
+local entries = require "grain.entries"
 local exchange = require "grain.ffi.exchange"
+local layouts = require "grain.files.layouts"
 
 local npz =
    { name = "npz", extensions = { ".npz" }, layout = "grain", read_options = { name = check.string() } }
+
+--- A member's comment, which NumPy ignores, is this and then its layout.
+local RECORD = "grain_layout="
 
 --- An archive that is empty, or that names a .npy file near its start.
 ---@param head string
@@ -16,20 +21,32 @@ end
 ---@param path string
 ---@return grain.ListedItem[]
 function npz.list(path)
-   return exchange.list("npz", path)
+   return exchange.list((exchange.describe("npz", path)))
 end
 
 ---@param path string
 ---@param options { name?: string } to read one array alone
 ---@return table<string, grain.Tensor>|grain.Tensor
 function npz.read(path, options)
-   return exchange.read("npz", path, options.name)
+   local named, comments = exchange.read("npz", path, options.name)
+   for name, comment in entries(comments) do
+      if named[name] then
+         layouts.mark(named[name], layouts.checked("load: " .. path, comment:match("^" .. RECORD .. "(.*)")))
+      end
+   end
+   return named[options.name] or named
 end
 
 ---@param named table<string, grain.Tensor>
 ---@param path string
-function npz.write(named, path)
-   exchange.write("npz", path, named)
+---@param records grain.Records
+function npz.write(named, path, _, records)
+   exchange.check("npz", path, named)
+   local comments = {}
+   for name, x in entries(named) do
+      comments[name] = records[x] and RECORD .. records[x]
+   end
+   exchange.write("npz", path, named, comments)
 end
 
 return npz

@@ -4,6 +4,7 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
 local persist = require "grain.chain.persist"
 
@@ -52,6 +53,21 @@ end
 ---@return boolean
 function plain.is_table(value)
    return check.is_plain(value) or metafield(value, "__data") == true
+end
+
+--- `root` and the tables of data inside it, each once.
+---@param root table
+---@return table[]
+function plain.tables_in(root)
+   local holders, seen = { root }, { [root] = true }
+   for _, holder in ipairs(holders) do
+      for _, item in entries(holder) do
+         if plain.is_table(item) and not seen[item] then
+            holders[#holders + 1], seen[item] = item, true
+         end
+      end
+   end
+   return holders
 end
 
 --- The keys of a table in an order that depends only on them: booleans, numbers, then strings. Any
@@ -112,35 +128,46 @@ function plain.renamed(who, named, rename)
    return renamed
 end
 
+--- The layout that a file is to record for each tensor.
+---@alias grain.Records table<grain.Tensor, grain.Layout>
+
+---@class grain.SaveOptions: grain.LayoutOptions
+---@field rename? function
+
 --- PyTorch wants a tied tensor under each of its names.
 ---@param who string
 ---@param chain grain.Chain
----@param options { layout: string, rename?: function }
+---@param options grain.SaveOptions
+---@param records grain.Records
 ---@return table<string, grain.Tensor>
-local function of_chain(who, chain, options)
-   local named = persist.named(chain, options.layout == "torch")
-   if options.layout == "torch" then
+local function of_chain(who, chain, options, records)
+   local layout = options.layout or options.default_layout
+   local named = persist.named(chain, layout == "torch")
+   if layout == "torch" then
       named = require("grain.files.torch_layout").to_torch(chain, named)
    end
    named = plain.renamed(who, named, options.rename)
+   for _, x in entries(named) do
+      records[x] = layout
+   end
    plain.chains[named] = true
    return named
 end
 
 --- A copy of `root` with tables for its chains and objects. What it holds twice stays one thing. `rename`
---- maps the names in its chains or, if there are none, in the outermost table.
+--- and `layout` are for its chains. If there are none, they are for the outermost table and for all tensors.
 ---@param who string
 ---@param root any
----@param options { layout: string, rename?: function }
----@return any
+---@param options grain.SaveOptions
+---@return any, grain.Records
 function plain.of(who, root, options)
-   local copies, unfilled, has_chains = {}, {}, false
+   local copies, unfilled, records, has_chains = {}, {}, {}, false
    local function reduce(value, name, depth)
       local protocol, shown = plain.protocol_of(value), name == "" and "the value" or name
       if SIMPLE[type(value)] or handles.is_tensor(value) or copies[value] then
          return copies[value] or value
       elseif members.is_chain(value) then
-         copies[value], has_chains = of_chain(who, value, options), true
+         copies[value], has_chains = of_chain(who, value, options, records), true
       elseif not (protocol or plain.is_table(value)) then
          errors.raise("%s: %s is %s, which cannot be saved", who, shown, errors.describe(value))
       else
@@ -153,6 +180,7 @@ function plain.of(who, root, options)
       return copies[value]
    end
    local reduced = reduce(root, "", 1)
+   layouts.record(who, { value = root }, options, records)
    for _, part in ipairs(unfilled) do
       for key, item in entries(part.content) do
          if not SIMPLE[type(key)] then
@@ -167,7 +195,11 @@ function plain.of(who, root, options)
             or item
       end
    end
-   return has_chains and reduced or plain.renamed(who, reduced, options.rename)
+   local for_tables = has_chains and { default_layout = options.default_layout } or options
+   for _, part in ipairs(unfilled) do
+      layouts.record(who, part.content, for_tables, records)
+   end
+   return has_chains and reduced or plain.renamed(who, reduced, options.rename), records
 end
 
 return plain

@@ -1,7 +1,9 @@
 -- The safetensors format: a flat table of named tensors, in PyTorch's layout unless told otherwise.
 
 local check = require "grain.check"
+local entries = require "grain.entries"
 local exchange = require "grain.ffi.exchange"
+local layouts = require "grain.files.layouts"
 
 local safetensors = {
    name = "safetensors",
@@ -17,23 +19,69 @@ function safetensors.recognises(head)
    return head:find('^....%z%z%z%z%s*{%s*["}]') ~= nil
 end
 
+--- The key of the metadata that has the tensors' layout. With a dot and a name, it has that of one tensor.
+local RECORD = "grain_layout"
+
+--- The library's `save_model` stores a tied tensor once, and its other names only in the metadata.
+---@param named table<string, grain.Tensor>
+---@param metadata grain.Notes
+---@return table<string, string>
+local function aliases_in(named, metadata)
+   local aliases = {}
+   for key, name in entries(metadata) do
+      if named[name] and named[key] == nil and key ~= "format" and key:sub(1, #RECORD) ~= RECORD then
+         aliases[key] = name
+      end
+   end
+   return aliases
+end
+
 ---@param path string
 ---@param options? { name?: string } to read one tensor alone
 ---@return table<string, grain.Tensor>|grain.Tensor
 function safetensors.read(path, options)
-   return exchange.read("safetensors", path, options and options.name)
+   local only = options and options.name
+   only = only and aliases_in(exchange.describe("safetensors", path))[only] or only
+   local named, metadata = exchange.read("safetensors", path, only)
+   for name, x in entries(named) do
+      local record = metadata[RECORD .. "." .. name] or metadata[RECORD]
+      layouts.mark(x, layouts.checked("load: " .. path, record) or safetensors.layout)
+   end
+   if only then
+      return named[only]
+   end
+   for alias, name in entries(aliases_in(named, metadata)) do
+      named[alias] = named[name]:detach()
+      layouts.aliases[named[alias]] = true
+   end
+   return named
 end
 
 ---@param path string
 ---@return grain.ListedItem[]
 function safetensors.list(path)
-   return exchange.list("safetensors", path)
+   local named, metadata = exchange.describe("safetensors", path)
+   for alias, name in entries(aliases_in(named, metadata)) do
+      named[alias] = named[name]
+   end
+   return exchange.list(named)
 end
 
 ---@param named table<string, grain.Tensor>
 ---@param path string
-function safetensors.write(named, path)
-   exchange.write("safetensors", path, named)
+---@param records grain.Records
+function safetensors.write(named, path, _, records)
+   exchange.check("safetensors", path, named)
+   -- Hugging Face's loaders refuse a file that does not name its framework.
+   local metadata = { format = "pt" }
+   for _, name in ipairs(check.names(named)) do
+      metadata[RECORD] = metadata[RECORD] or records[named[name]]
+   end
+   for name, x in entries(named) do
+      local layout = records[x] or safetensors.layout
+      metadata[RECORD .. "." .. name] = layout ~= (metadata[RECORD] or layout) and layout or nil
+   end
+   exchange.write("safetensors", path, named, metadata)
 end
 
 return safetensors

@@ -209,6 +209,44 @@ local function part_of(who, x, place)
    return x:narrow(1, (place.part - 1) * x:size(1) / 3 + 1, x:size(1) / 3)
 end
 
+--- What torch.compile, activation checkpointing and FSDP put in the names of a module that they wrap.
+local WRAPPERS = { "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module" }
+
+--- `name` without the wrappers that keep it from being one of `known`. DataParallel's is "module", which a
+--- chain may also have as a field, so as few of those are removed as will do.
+---@param name string
+---@param known table<string, true>
+---@return string?
+local function unwrapped(name, known)
+   name = "." .. name
+   for _, wrapper in ipairs(WRAPPERS) do
+      name = name:gsub("%." .. wrapper .. "%f[.]", "")
+   end
+   local removed = 1
+   while removed > 0 and not known[name:sub(2)] do
+      name, removed = name:gsub("%.module%f[.]", "", 1)
+   end
+   return removed > 0 and name:sub(2) or nil
+end
+
+--- A copy of `state` whose names have no wrappers, where that gives them a place that is still free.
+---@param state table<string, grain.Tensor>
+---@param places grain.TorchPlace[]
+---@return table<string, grain.Tensor>
+local function without_wrappers(state, places)
+   local bare, known = check.merge(state), {}
+   for _, place in ipairs(places) do
+      known[place.torch], known[place.plain], known[place.counter or place.torch] = true, true, true
+   end
+   for _, name in ipairs(check.names(state)) do
+      local inner = not known[name] and unwrapped(name, known)
+      if inner and not bare[inner] then
+         bare[inner], bare[name] = state[name], nil
+      end
+   end
+   return bare
+end
+
 --- Gives the tensors of a `state_dict` grain's names and layouts, for loading into a chain. It also
 --- takes the names of a PyTorch module that is built as grain's is, such as `attention.query.weight`.
 --- Whatever has no place in the chain is passed on, under a name that has none either.
@@ -217,8 +255,10 @@ end
 ---@param state table<string, grain.Tensor>
 ---@return table<string, grain.Tensor>
 function torch_layout.from_torch(who, chain, state)
+   local places = places_of(chain)
+   state = without_wrappers(state, places)
    local named, unused, ours = {}, check.merge(state), {}
-   for _, place in ipairs(places_of(chain)) do
+   for _, place in ipairs(places) do
       local source = state[place.torch] and place.torch or place.plain
       if state[source] then
          named[place.name] =

@@ -32,7 +32,7 @@ end
 local function build(source, least, class, ...)
    local held = 0
    for _, tensor in ipairs(safetensors.list((source:find(WEIGHTS)))) do
-      held = held + tables.count(tensor.shape)
+      held = held + tables.count(tensor.shape or { 0 })
    end
    if least > held then
       source:fail("config.json calls for at least %.0f numbers, but %s holds %.0f", least, WEIGHTS, held)

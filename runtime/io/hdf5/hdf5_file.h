@@ -82,7 +82,7 @@ void *h5_allocate(int64_t count, size_t size);
 /* ---- file.c ---- */
 
 gr_h5_object *h5_open_file(const char *path, const char *image, int64_t size);
-gr_h5_object *h5_create_file(const char *path);
+gr_h5_object *h5_create_file(const char *path, double least_bytes);
 gr_h5_texts h5_commit(gr_h5_object *root);
 void h5_close(gr_h5_object *object);
 /* In the child of a fork: lets go of the files that the parent is writing, and leaves them to it.

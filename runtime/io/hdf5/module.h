@@ -42,8 +42,9 @@ typedef struct gr_hdf5 {
 
     /* Reads `path` or, if that is NULL, `image`, which must outlive the file. */
     gr_h5_object *(*open_file)(const char *path, const char *image, int64_t size);
-    /* With a NULL path, the file is made in memory. */
-    gr_h5_object *(*create_file)(const char *path);
+    /* With a NULL path, the file is made in memory. Otherwise `least_bytes` must fit on the disk.
+     */
+    gr_h5_object *(*create_file)(const char *path, double least_bytes);
     /* Completes a new file and puts it in place, or gives its bytes as one text. */
     gr_h5_texts (*commit)(gr_h5_object *root);
     /* For a root, closes all of its file, and discards a new one that was not committed. */

@@ -1,4 +1,5 @@
 /* The zip module: an archive's members as sources, through libzip. */
+#include <string.h>
 #include <zip.h>
 
 #include "runtime/io/archive.h"
@@ -57,7 +58,9 @@ static void read_archive(const char *path, int64_t file_bytes, gr_zip_visitor *v
         zip_file_t *file =
             is_plausible(&member, &unclaimed) ? zip_fopen_index(archive, i, 0) : NULL;
         if (GR_REQUIRE(file, "%s", zip_strerror(archive))) {
-            visit(job, member.name, &(gr_source){0, (int64_t)member.size, fetch, file});
+            const char *comment = zip_file_get_comment(archive, i, NULL, ZIP_FL_ENC_RAW);
+            visit(job, member.name, comment ? comment : "",
+                  &(gr_source){0, (int64_t)member.size, fetch, file});
             zip_fclose(file);
         }
         gr_error_context("%s", member.name);
@@ -74,7 +77,9 @@ static bool add_member(zip_t *archive, const gr_zip_member *member) {
         zip_source_buffer_fragment(archive, parts, member->body_bytes ? 2 : 1, 0);
     int64_t index = source ? zip_file_add(archive, member->name, source, ZIP_FL_ENC_UTF_8) : -1;
     if (index < 0) zip_source_free(source);
-    return index >= 0 && zip_set_file_compression(archive, (uint64_t)index, ZIP_CM_STORE, 0) == 0;
+    uint16_t length = member->comment ? (uint16_t)strlen(member->comment) : 0;
+    return index >= 0 && zip_set_file_compression(archive, (uint64_t)index, ZIP_CM_STORE, 0) == 0 &&
+           zip_file_set_comment(archive, (uint64_t)index, member->comment, length, 0) == 0;
 }
 
 static void write_archive(const char *path, const gr_zip_member *members, int count) {

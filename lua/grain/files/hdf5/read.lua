@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local errors = require "grain.errors"
 local keys = require "grain.files.hdf5.keys"
+local layouts = require "grain.files.layouts"
 local ops = require "grain.ops"
 local plain = require "grain.files.plain"
 local tables = require "grain.tensor.tables"
@@ -84,6 +85,14 @@ local function is_plain(object)
    return object.tag == "plain" and not object.shape[2]
 end
 
+--- The layout that a tensor's dataset records, or that the dot before a chain's member implies.
+---@param object grain.H5Object
+---@return grain.Layout?
+local function layout_of(object)
+   local recorded = layouts.checked(object.who, object.tag:match("^(.*)_layout$"))
+   return recorded or (object.is_member and object.kind == "numbers" and "grain" or nil)
+end
+
 --- Nil if the object is unsupported.
 ---@param object grain.H5Object
 ---@return any
@@ -97,6 +106,8 @@ local function value_of(object)
    local x = object:read()
    if x and is_plain(object) then
       return x:totable()
+   elseif x then
+      layouts.mark(x, layout_of(object))
    end
    return x
 end
@@ -138,7 +149,9 @@ end
 ---@param object grain.H5Object
 ---@return boolean
 local function is_large(object)
-   return object.kind == "numbers" and object.tag == "" and tables.count(object.shape) >= LARGE
+   return object.kind == "numbers"
+      and (object.tag == "" or layout_of(object) ~= nil)
+      and tables.count(object.shape) >= LARGE
 end
 
 --- Reads only what `x[subscript]` would keep.
@@ -222,7 +235,7 @@ local function read_object(object, seen, lazily)
    end
    local is_unread = lazily and value == nil
    if is_unread then
-      value = setmetatable({ object = object }, Unread)
+      value = setmetatable({ object = object, layout = layout_of(object) }, Unread)
    end
    seen[object.address] = value
    return value, is_unread

@@ -1,16 +1,33 @@
 -- Writing plain values as HDF5 groups and datasets. docs/formats.md specifies them.
 
 local check = require "grain.check"
+local entries = require "grain.entries"
 local handles = require "grain.ffi.handles"
 local keys = require "grain.files.hdf5.keys"
 local plain = require "grain.files.plain"
 local tables = require "grain.tensor.tables"
 
+local write = {}
+
 --- Readers such as h5py take a longer string badly as one element.
 local LONGEST_TEXT = 2 ^ 24
 local PADDING_ALLOWED = 256
+--- No group or dataset takes less, with its header and its link.
+local OBJECT_BYTES = 128
 
 local DTYPES = { number = "float64", boolean = "bool" }
+local ELEMENT_BYTES = {
+   bool = 1,
+   uint8 = 1,
+   int8 = 1,
+   int16 = 2,
+   int32 = 4,
+   int64 = 8,
+   float16 = 2,
+   bfloat16 = 2,
+   float32 = 4,
+   float64 = 8,
+}
 
 ---@param value any
 ---@return boolean
@@ -59,10 +76,12 @@ end
 ---@param group grain.H5Object
 ---@param name string
 ---@param value any
+---@param layout grain.Layout? to record, for a tensor
 ---@return grain.H5Object?
-local function add_dataset(group, name, value)
+local function add_dataset(group, name, value, layout)
    if handles.is_tensor(value) then
-      return group:add_tensor(name, value)
+      local dataset = group:add_tensor(name, value)
+      return layout and tagged(dataset, layout .. "_layout") or dataset
    elseif is_text(value) then
       return group:add_texts(name, value, math.max(#value, 1))
    elseif type(value) == "string" then
@@ -81,13 +100,15 @@ end
 ---@param holder table
 ---@param paths table<table, string> where each table and tensor has been written
 ---@param unfilled { group: grain.H5Object, holder: table }[]
-local function fill_group(group, holder, paths, unfilled)
+---@param records grain.Records
+local function fill_group(group, holder, paths, unfilled, records)
+   local implied = plain.chains[holder] and "grain" -- by the dot before the names of a chain's members
    for _, key in ipairs(plain.keys(holder)) do
       local name, value = keys.name_of(key, plain.chains[holder]), holder[key]
       if paths[value] then
          group:add_link(name, paths[value])
       else
-         local object = add_dataset(group, name, value)
+         local object = add_dataset(group, name, value, records[value] ~= implied and records[value] or nil)
          if object then
             object:close()
          else
@@ -103,24 +124,49 @@ end
 
 ---@param root grain.H5Object
 ---@param value table
-local function fill_groups(root, value)
+---@param records grain.Records
+local function fill_groups(root, value, records)
    local paths, unfilled = { [value] = root.path }, {}
-   fill_group(root, value, paths, unfilled)
+   fill_group(root, value, paths, unfilled, records)
    for _, part in ipairs(unfilled) do
-      fill_group(part.group, part.holder, paths, unfilled)
+      fill_group(part.group, part.holder, paths, unfilled, records)
       part.group:close()
    end
+end
+
+--- A size that the file will have at least.
+---@param value any as `plain.of` gives it
+---@return number
+function write.least_bytes(value)
+   local bytes, seen = 0, {}
+   for _, holder in ipairs(plain.tables_in({ value })) do
+      local is_list = holder[1] ~= nil -- which may be one dataset
+      for _, item in entries(holder) do
+         if handles.is_tensor(item) and not seen[item] then
+            bytes, seen[item] = bytes + OBJECT_BYTES + item:numel() * ELEMENT_BYTES[item.dtype], true
+         elseif type(item) ~= "table" then
+            local own = type(item) == "string" and #item or type(item) == "number" and 8 or 1
+            bytes = bytes + own + (is_list and 0 or OBJECT_BYTES)
+         elseif not seen[item] then
+            bytes, seen[item] = bytes + OBJECT_BYTES, true
+         end
+      end
+   end
+   return bytes
 end
 
 --- Fills a new file and commits it. Returns its content, if it is in memory.
 ---@param root grain.H5Object
 ---@param value any as `plain.of` gives it
+---@param records grain.Records
 ---@return string?
-return function(root, value)
-   if value == nil or add_dataset(root, "value", value) then
+function write.file(root, value, records)
+   if value == nil or add_dataset(root, "value", value, records[value]) then
       root:set_tag("single")
    else
-      fill_groups(root, value)
+      fill_groups(root, value, records)
    end
    return (root:commit())
 end
+
+return write

@@ -1,0 +1,91 @@
+-- Bringing a file's tensors to a chain's names and layout, each from the layout that it has.
+
+local changes = require "grain.changes"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local layouts = require "grain.files.layouts"
+local persist = require "grain.chain.persist"
+local tables = require "grain.tensor.tables"
+
+---@alias grain.Offered table<string, grain.Tensor|grain.Unread>
+
+---@param who string
+---@param chain grain.Chain
+---@param offered grain.Offered
+---@return table<string, grain.Tensor>
+local function from_torch(who, chain, offered)
+   local state = {}
+   for name, value in entries(offered) do
+      state[name] = changes.in_memory(value)
+   end
+   return (require("grain.files.torch_layout").from_torch(who, chain, state))
+end
+
+--- How many of the chain's names are offered a tensor; none, if one of them has the wrong shape.
+---@param own table<string, grain.Tensor>
+---@param offered grain.Offered
+---@return integer
+local function count_fitting(own, offered)
+   local count = 0
+   for name, value in entries(offered) do
+      if own[name] and tables.shape_text(own[name].shape) ~= tables.shape_text(value.shape) then
+         return 0
+      end
+      count = count + (own[name] and 1 or 0)
+   end
+   return count
+end
+
+--- The layout in which more of the tensors fit the chain. Raises if both fit alike but differ.
+---@param who string
+---@param chain grain.Chain
+---@param offered grain.Offered
+---@return "grain"|"torch"|nil
+local function infer_layout(who, chain, offered)
+   local own, converted = persist.named(chain, true), from_torch(who, chain, offered)
+   local as_grain, as_torch = count_fitting(own, offered), count_fitting(own, converted)
+   if as_grain ~= as_torch then
+      return as_grain > as_torch and "grain" or "torch"
+   end
+   local first
+   for name, value in entries(offered) do
+      if as_grain > 0 and own[name] and not rawequal(converted[name], changes.in_memory(value)) then
+         first = first and first < name and first or name
+      end
+   end
+   if first then
+      local message = "%s: %s was saved from a plain table, and fits both grain's layout and PyTorch's; "
+         .. 'say which it has, with layout = "grain" or "torch"'
+      errors.raise(message, who, first)
+   end
+end
+
+--- Returns the tensors under the chain's names, and what to begin messages about them with.
+---@param who string
+---@param chain grain.Chain
+---@param offered grain.Offered
+---@param options grain.LayoutOptions
+---@return grain.Offered, string
+return function(who, chain, offered, options)
+   local parts = { grain = {}, torch = {}, unknown = {} }
+   for name, value in entries(offered) do
+      parts[options.layout or layouts.of(value) or options.default_layout][name] = value
+   end
+   if next(parts.unknown) then
+      local part = parts[infer_layout(who, chain, parts.unknown) or options.default_layout]
+      for name, value in entries(parts.unknown) do
+         part[name] = value
+      end
+   end
+   if not next(parts.torch) then
+      return parts.grain, who
+   end
+   who = who .. " (converted from PyTorch's layout)"
+   for name, x in entries(from_torch(who, chain, parts.torch)) do
+      if parts.grain[name] then
+         errors.raise("%s: two of its tensors are both for '%s'", who, name)
+      end
+      parts.grain[name] = x
+   end
+   return parts.grain, who
+end

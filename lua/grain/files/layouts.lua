@@ -1,0 +1,100 @@
+-- Whose conventions a tensor follows, grain's or PyTorch's, while it passes through tables and files.
+--
+-- Only a chain can convert between them, since the class of a layer decides what changes. So a tensor
+-- that is loaded into a plain table keeps its values and remembers its layout, the next file records
+-- that, and the chain that finally takes it converts it.
+
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local handles = require "grain.ffi.handles"
+local origins = require "grain.ffi.origins"
+local transposed = require "grain.chain.transposed"
+
+local layouts = {}
+
+local OTHER = { grain = "torch", torch = "grain" }
+
+--- Tensors that are only a second name, which a file's metadata gave. A chain need not take them.
+---@type table<grain.Tensor, true>
+layouts.aliases = setmetatable({}, { __mode = "k" })
+
+--- Raises unless a file's record is a layout.
+---@param who string
+---@param record string?
+---@return grain.Layout?
+function layouts.checked(who, record)
+   if record and not OTHER[record] and record ~= "unknown" then
+      errors.raise("%s: it records the layout %s, which grain does not know", who, errors.describe(record))
+   end
+   return record
+end
+
+--- The layout that a file gave a value, if any.
+---@param value any a tensor, or a `grain.Unread`
+---@return grain.Layout?
+function layouts.of(value)
+   if handles.is_tensor(value) then
+      return (origins.of(value))
+   end
+   return value.layout
+end
+
+layouts.mark = origins.set
+
+--- A chain's transposed tie is in that chain's layout.
+---@param x grain.Tensor
+---@return grain.Layout?, string?
+local function origin_of(x)
+   return origins.of(transposed.source(x) or x)
+end
+
+---@class grain.LayoutOptions
+---@field layout? "grain"|"torch" the user's
+---@field default_layout "grain"|"torch" the format's
+
+--- Whether a table has tensors from outside the format's layout, and whether the script transposed one.
+---@param holder table
+---@param default "grain"|"torch"
+---@return boolean is_mixed, boolean is_converted
+local function survey(holder, default)
+   local is_mixed, is_converted = false, false
+   for _, x in entries(holder) do
+      if handles.is_tensor(x) then
+         local layout, change = origin_of(x)
+         is_mixed = is_mixed or (layout or default) ~= default
+         is_converted = is_converted or (layout == OTHER[default] and change == "transposed")
+      end
+   end
+   return is_mixed, is_converted
+end
+
+--- Adds to `records` what a file is to say of each tensor in a table that is being saved.
+---
+--- A script that has transposed weights towards the format's layout has converted the table itself. A
+--- tensor that it built in another way has that layout, unless its sources or neighbours are not.
+---@param who string
+---@param holder table
+---@param options grain.LayoutOptions
+---@param records table<grain.Tensor, grain.Layout>
+function layouts.record(who, holder, options, records)
+   local stated = options.layout
+   local wanted = stated or options.default_layout
+   local is_mixed, is_converted = survey(holder, wanted)
+   for key, x in entries(holder) do
+      if handles.is_tensor(x) then
+         local layout, change = origin_of(x)
+         if is_converted or (change == "transposed" and layout == wanted) then
+            layout = nil
+         elseif stated and layout == OTHER[stated] and not change and x.ndim >= 2 then
+            local message = '%s: %s has the layout "%s", and only a chain can convert it to "%s": '
+               .. "load it into its chain, and save that"
+            errors.raise(message, who, tostring(key), layout, stated)
+         elseif (change and layout ~= wanted) or (is_mixed and not layout) then
+            layout = "unknown"
+         end
+         records[x] = stated or layout
+      end
+   end
+end
+
+return layouts
