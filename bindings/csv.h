@@ -12,8 +12,8 @@ typedef struct grb_csv_options {
     const char *encoding, *separator, *decimal, *names, *text, *numbers, *missing;
     const double *drop;
     int name_count, text_count, number_count, missing_count, drop_count;
-    int header, keep_blank_rows; /* 0 to detect, 1 for yes, 2 for no */
-    bool quotes, usual_missing;
+    int header, row_names, quotes, keep_blank_rows; /* 0 to detect, 1 for yes, 2 for no */
+    bool usual_missing;
 } grb_csv_options;
 
 /* The results are those of gr_read_csv. */

@@ -1401,6 +1401,11 @@ function grain.data.Vocabulary(source, options) end
 ---@return grain.Loader
 function grain.data.loader(dataset, options) end
 
+--- A string that is safe to print, whatever file it came from. Control characters other than newlines and tabs, marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
+---@param source string
+---@return string
+function grain.data.printable(source) end
+
 --- Reads a file of any size as a uint8 vector, without passing it through Lua's heap.
 ---@param path string
 ---@return grain.Tensor
@@ -1417,17 +1422,28 @@ function grain.data.read_bytes(path) end
 ---@field missing? any # a list of strings; default {}
 ---@field names? any # a list of strings; default {}
 ---@field numbers? any # a list of strings; default {}
----@field quotes? boolean # default true
+---@field quotes? boolean
+---@field row_names? boolean
 ---@field separator? any # one ASCII character that is no part of a number or a quote
 ---@field skip? integer # a whole number of at least 0
 ---@field text? any # a list of strings; default {}
 ---@field usual_missing? boolean # default true
 
---- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal mark, titles and the header, and where they are ambiguous it raises, naming the line and the option that decides.
+--- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the decimal mark, titles and the header, and where they are ambiguous it raises, naming the line and the option that decides.
 ---@param path string
 ---@param options? grain.options.data.read_csv
 ---@return grain.Frame
 function grain.data.read_csv(path, options) end
+
+---@class grain.options.data.read_text
+---@field encoding? any # the name of an encoding
+---@field max_bytes? integer # a whole number of at least 1
+
+--- Reads a text file, gzipped or not, as a UTF-8 string. The file is in the encoding that its byte-order mark or the option `encoding` declares, and otherwise in UTF-8. Bytes that do not decode are an error.
+---@param path string
+---@param options? grain.options.data.read_text
+---@return string
+function grain.data.read_text(path, options) end
 
 ---@class grain.options.data.split
 ---@field seed? integer
@@ -1505,7 +1521,7 @@ function Frame:column(name) end
 ---@field dtype? string # default "float32"
 ---@field fill? any # a number, "mean" or "median", or a table of those by name
 
---- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on text, and on a missing cell without `fill`. Options: fill (a number, "mean", "median", or a table of those by name), dtype ("float32").
+--- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on text, on a missing cell without `fill`, and on a whole number that the dtype would round. Options: fill (a number, "mean", "median", or a table of those by name), dtype ("float32").
 ---@param names? string|integer|(string|integer)[] all by default
 ---@param options? grain.options.Frame.tensor
 ---@return grain.Tensor

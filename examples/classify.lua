@@ -7,13 +7,15 @@ local options = grain.options({
    photo = { position = 1, required = true, help = "a PNG or JPEG file" },
    model = { default = "timm/resnet18.a1_in1k", help = "a name on the hub, or a folder" },
    labels = { help = "a file with each class's name on a line" },
+   encoding = { help = "that file's, if it is not UTF-8" },
    top = { default = 5, type = "integer", min = 1, help = "how many classes to show" },
 })
 
 local names = {}
 if options.labels then
-   for line in io.lines(options.labels) do
-      names[#names + 1] = line
+   local labels = grain.data.read_text(options.labels, { encoding = options.encoding })
+   for line in labels:gsub("[^\n]$", "%0\n"):gmatch("(.-)\r?\n") do
+      names[#names + 1] = grain.data.printable(line)
    end
 end
 

@@ -12,12 +12,12 @@ local options = grain.options({
    context = { default = 64, type = "integer", min = 1, help = "the tokens in a sample" },
    lr = { default = 1e-4, min = 0 },
    output = { default = "finetuned_gpt2.h5", help = "where the weights go" },
+   encoding = { help = "the text's, if it is not UTF-8" },
 })
 local steps, context = options.steps, options.context
 
-local file = assert(io.open(options.file, "rb"))
-local ids = grain.models.tokenizer(options.model):encode(assert(file:read("*a")))
-file:close()
+local text = grain.data.read_text(options.file, { encoding = options.encoding })
+local ids = grain.models.tokenizer(options.model):encode(text)
 
 -- The last tenth of the text is held out.
 local length, cut = ids:numel(), math.floor(0.9 * ids:numel())

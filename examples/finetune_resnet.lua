@@ -16,7 +16,7 @@ local options = grain.options({
 grain.seed(1)
 local images = data.image_folder(options.folder, { transform = models.preprocessor(options.model) })
 local train, held_out = data.split(images, 0.2)
-print("classes: " .. table.concat(images.classes, ", "))
+print("classes: " .. grain.data.printable(table.concat(images.classes, ", ")))
 
 local model = models.from_pretrained(options.model):freeze()
 model.fc = grain.chain.Linear(model.fc.weight:size(1), #images.classes)

@@ -21,6 +21,9 @@ if options.weights then
    model:load(options.weights)
 end
 
+-- A character may be split between tokens, so one that ends a token waits for the next.
+local waiting = ""
+
 io.write(options.prompt)
 model:generate(tokenizer:encode(options.prompt), {
    max_new_tokens = options.tokens,
@@ -28,8 +31,10 @@ model:generate(tokenizer:encode(options.prompt), {
    top_k = options.top_k,
    top_p = options.top_p,
    on_token = function(id)
-      io.write(tokenizer:decode(id))
+      local text = waiting .. tokenizer:decode(id)
+      waiting = text:match("[\194-\244][\128-\191]*$") or ""
+      io.write(grain.data.printable(text:sub(1, #text - #waiting)))
       io.flush()
    end,
 })
-print()
+print(grain.data.printable(waiting))

@@ -90,4 +90,4 @@ print(("validation accuracy: %.1f%%"):format(100 * history[#history].val_accurac
 
 model:eval()
 local guess = model(images:get(1):unsqueeze(1)):argmax(2)
-print(("%s looks like: %s"):format(images:file(1), images.classes[guess:position()]))
+print(grain.data.printable(("%s looks like: %s"):format(images:file(1), images.classes[guess:position()])))

@@ -9,6 +9,8 @@ local options = grain.options({
    "Learns to predict one column of a CSV file from the others.",
    file = { position = 1, help = "the table; without one, it writes and reads fruit.csv" },
    target = { position = 2, help = "the column of classes, if not the last" },
+   header = { type = "boolean", help = "whether the first row is names, if no column of numbers shows it" },
+   encoding = { help = "the table's, if it is not UTF-8" },
    epochs = { default = 20, type = "integer", min = 1, help = "passes over the data" },
    lr = { default = 0.01, min = 0, help = "Adam's learning rate" },
 })
@@ -59,7 +61,10 @@ local function inputs_of(frame, name, training_rows)
 end
 
 grain.seed(1)
-local frame = data.read_csv(options.file or write_sample("fruit.csv"))
+local frame = data.read_csv(
+   options.file or write_sample("fruit.csv"),
+   { header = options.header, encoding = options.encoding }
+)
 print(frame)
 
 local target = options.target or frame.columns[#frame.columns]
@@ -75,7 +80,7 @@ for _, name in ipairs(frame.columns) do
    if part then
       parts[#parts + 1] = part
    elseif name ~= target then
-      print(("leaving out '%s'"):format(name))
+      print(("leaving out '%s'"):format(data.printable(name)))
    end
 end
 local x = grain.cat(parts, 2)
@@ -90,4 +95,9 @@ local history = grain.fit(model, {
    epochs = options.epochs,
 })
 print(history:plot())
-print(("validation accuracy for '%s': %.1f%%"):format(target, 100 * history[#history].val_accuracy))
+print(
+   ("validation accuracy for '%s': %.1f%%"):format(
+      data.printable(target),
+      100 * history[#history].val_accuracy
+   )
+)

@@ -8,12 +8,11 @@ local text = {}
 function text.open(model_name, default_steps, context)
    local options = grain.options({
       ("Trains %s to predict the next character of a text."):format(model_name),
-      file = { required = true, position = 1, help = "the text, in UTF-8" },
+      file = { required = true, position = 1, help = "the text" },
+      encoding = { help = "the text's, if it is not UTF-8" },
       steps = { default = default_steps, type = "integer", min = 1, position = 2, help = "updates to make" },
    })
-   local file = assert(io.open(options.file, "rb"))
-   local content = assert(file:read("*a"))
-   file:close()
+   local content = grain.data.read_text(options.file, { encoding = options.encoding })
    local vocabulary = grain.data.Vocabulary(content)
    local ids = vocabulary:encode(content)
    local held_out = math.floor(ids:numel() / 10)
@@ -80,7 +79,7 @@ function text.sample(corpus, length, advance)
       local logits = grain.no_grad(advance, ids)[{ 1, -1 }]
       ids[i] = (logits / 0.8):softmax():multinomial(1):item()
    end
-   print("sample:\n" .. corpus.vocabulary:decode(ids))
+   print("sample:\n" .. grain.data.printable(corpus.vocabulary:decode(ids)))
 end
 
 return text

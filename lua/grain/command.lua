@@ -2,6 +2,7 @@
 
 local errors = require "grain.errors"
 local grain = require "grain"
+local printing = require "grain.printing"
 local signals = require "grain.ffi.signals"
 
 local USAGE = [=[
@@ -116,7 +117,7 @@ end
 local function main(words)
    local request, mistake = parse(words)
    if not request then
-      io.stderr:write("grain: ", mistake, "\n", USAGE)
+      io.stderr:write("grain: ", printing.printable(mistake), "\n", USAGE)
       return 2
    elseif request.answer then
       io.write(request.answer)
@@ -128,7 +129,7 @@ local function main(words)
    local interrupted = signals.was_interrupted()
    if problem then
       io.stdout:flush()
-      io.stderr:write("grain: ", problem, "\n")
+      io.stderr:write("grain: ", printing.printable_lines(problem), "\n")
    end
    if prompt then
       return prompt:run()

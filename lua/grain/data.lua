@@ -13,6 +13,7 @@ return require("grain.lazy")({}, {
       ["grain.data.mnist"] = { "fashion_mnist", "mnist" },
       ["grain.data.split"] = { "split" },
       ["grain.data.stream"] = { "stream" },
+      ["grain.data.text"] = { "printable", "read_text" },
       ["grain.data.vocabulary"] = { "Vocabulary" },
    },
 })

@@ -1,8 +1,10 @@
 -- Raising an error at the user's line, with the path of the chain that was running.
 
+local printing = require "grain.printing"
+
 local errors = {}
 
-local DEEPEST_TRACED = 500
+local DEEPEST_TRACED, LONGEST_DESCRIBED = 500, 40
 local OUR_FILES = debug.getinfo(1, "S").source:gsub("[/\\]errors%.lua$", "")
 
 -- Chains fill these in: the function that calls one, and how to name a nest of them.
@@ -27,6 +29,7 @@ function errors.is_users(frame)
 end
 
 --- Reading the stack only now costs a running chain nothing, and nothing needs unwinding.
+--- The message is one printable line, since it may quote a file.
 ---@param format string
 ---@param ... any
 function errors.raise(format, ...)
@@ -42,10 +45,12 @@ function errors.raise(format, ...)
       end
    end
    local path = nest[1] and errors.chain_path(nest) or ""
-   error((place or "") .. (path ~= "" and path .. ": " or "") .. format:format(...), 0)
+   local message = format:format(...):gsub("\\\n", "\\n") -- which is how "%q" writes a newline
+   error(printing.printable((place or "") .. (path ~= "" and path .. ": " or "") .. message), 0)
 end
 
---- For `xpcall`: adds the calls that led to the error, leaving out grain's own.
+--- For `xpcall`: adds the calls that led to the error, leaving out grain's own. The result is printable,
+--- whoever raised it.
 ---@param problem any
 ---@return string
 function errors.with_trace(problem)
@@ -61,7 +66,7 @@ function errors.with_trace(problem)
          lines[#lines + 1], previous = "   from " .. place, place
       end
    end
-   return table.concat(lines, "\n")
+   return (printing.printable_lines(table.concat(lines, "\n")))
 end
 
 --- Passes on what `pcall` returned: its results, or its error unchanged.
@@ -95,7 +100,8 @@ end
 function errors.describe(value)
    local kind, meta = type(value), getmetatable(value)
    if kind == "string" then
-      return ("%q"):format(#value > 40 and value:sub(1, 40) .. "..." or value)
+      local literal, was_cut = printing.quoted(value, LONGEST_DESCRIBED)
+      return was_cut and literal:sub(1, -2) .. '..."' or literal
    elseif kind == "nil" or kind == "number" or kind == "boolean" then
       return tostring(value)
    end

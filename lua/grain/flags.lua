@@ -272,7 +272,8 @@ local function options(declared, arguments)
       io.stdout:write(help(command, script), "\n")
       os.exit(0)
    elseif script and problem then
-      io.stderr:write(("%s: %s\n%s; --help lists them\n"):format(script, problem, usage(command, script)))
+      printing.note("%s: %s", script, problem)
+      printing.note("%s; --help lists them", usage(command, script))
       os.exit(2)
    elseif problem then
       errors.raise("options: %s", problem == WANTS_HELP and help(command, "SCRIPT") or problem)

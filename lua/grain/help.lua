@@ -4,6 +4,7 @@ local check = require "grain.check"
 local fields = require "grain.repl.fields"
 local native = require "grain.ffi.native"
 local paths = require "grain.paths"
+local printing = require "grain.printing"
 local terminal = require "grain.terminal"
 local topics = require "grain.help.topics"
 
@@ -179,7 +180,10 @@ function help.text(query, paint, variable)
    for i, name in ipairs(NAMES) do
       words[i] = last_word(name)
    end
-   return ("There is no help on %s. Did you mean ?%s"):format(query, native.nearest(last_word(query), words))
+   return ("There is no help on %s. Did you mean ?%s"):format(
+      printing.printable(query),
+      native.nearest(last_word(query), words)
+   )
 end
 
 return help

@@ -1,5 +1,7 @@
 -- Text as a terminal shows it.
 
+local escape = require "grain.ffi.escape"
+
 local printing = {}
 
 -- Code points that take no column: the blocks of combining marks, the joiners and the variation selectors.
@@ -51,16 +53,43 @@ function printing.width(text)
    return width
 end
 
---- Text from a file must not steer the terminal, so its control characters are escaped.
----@param text any
+--- One line that cannot steer a terminal: control characters, marks that reorder text, and bytes that are
+--- not UTF-8 become escapes such as `\027`. Whatever grain prints of a file's text passes through here.
+---@param value any
 ---@return string
-function printing.printable(text)
-   return (tostring(text):gsub("%c", function(byte)
-      return ("\\%03d"):format(byte:byte())
-   end))
+function printing.printable(value)
+   local text = tostring(value)
+   return text:find("[^ -~]") and escape(text) or text
 end
 
---- Rows of cells as lines, with two spaces between columns.
+--- The same, but it keeps newlines and tabs.
+---@param text string
+---@return string
+function printing.printable_lines(text)
+   return (text:gsub("[^\n\t]+", printing.printable))
+end
+
+--- A printable Lua literal of a string, on one line.
+---@param text string
+---@param most? integer bytes, after which it is cut short between two characters
+---@return string literal, boolean was_cut
+function printing.quoted(text, most)
+   local length = math.min(#text, most or #text)
+   for _ = 1, 3 do
+      length = text:find("^[\128-\191]", length + 1) and length - 1 or length
+   end
+   local literal = text:sub(1, length):gsub('[\\"]', "\\%0"):gsub("\n", "\\n")
+   return '"' .. printing.printable(literal) .. '"', length < #text
+end
+
+--- Writes one printable line to standard error.
+---@param format string
+---@param ... any
+function printing.note(format, ...)
+   io.stderr:write(printing.printable(format:format(...)) .. "\n")
+end
+
+--- Rows of cells as lines, with two spaces between columns. Each cell is made printable.
 ---@param rows string[][]
 ---@param first_right? integer the first of the columns that line up on the right
 ---@return string[]
@@ -68,12 +97,13 @@ function printing.aligned(rows, first_right)
    local widest, lines = {}, {}
    for _, row in ipairs(rows) do
       for column, cell in ipairs(row) do
-         widest[column] = math.max(widest[column] or 0, printing.width(cell))
+         widest[column] = math.max(widest[column] or 0, printing.width(printing.printable(cell)))
       end
    end
    for i, row in ipairs(rows) do
       local cells = {}
       for column, cell in ipairs(row) do
+         cell = printing.printable(cell)
          local gap = (" "):rep(widest[column] - printing.width(cell))
          cells[column] = column >= (first_right or math.huge) and gap .. cell or cell .. gap
       end

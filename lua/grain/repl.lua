@@ -3,6 +3,7 @@
 local Input = require "grain.repl.input"
 local Scanner = require "grain.repl.scanner"
 local Session = require "grain.repl.session"
+local c_string = require "grain.ffi.c_string"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local grain = require "grain"
@@ -88,12 +89,12 @@ end
 ---@param first integer the entry's first line
 function Prompt:report(problem, first)
    local paint, lines = terminal.painter(io.stderr), {}
-   for line in problem:gmatch("[^\n]+") do
+   for line in printing.printable_lines(problem):gmatch("[^\n]+") do
       local number = tonumber(line:match("^input:(%d+):") or line:match("^   from input:(%d+)$"))
       local is_in_sight = self.input.is_terminal and number == first and first == #self.lines
       local code = not is_in_sight and self.lines[number]
       lines[#lines + 1] = paint(line:find("^   from ") and "dim" or "red", line)
-      lines[#lines + 1] = code and "      " .. code:match("^%s*(.*)") or nil
+      lines[#lines + 1] = code and "      " .. printing.printable_lines(code:match("^%s*(.*)")) or nil
    end
    io.stdout:flush()
    io.stderr:write(table.concat(lines, "\n"), "\n")
@@ -217,7 +218,7 @@ function Prompt:obey(line)
       self:help(topic or "")
    elseif command then
       -- LuaJIT reports a death by SIGINT in one of two ways, by how it was built.
-      local status, cause = os.execute(command)
+      local status, cause = os.execute(c_string("the command", command))
       io.stderr:write((status == 2 or cause == "signal") and "\n" or "")
    elseif line:find("^#!") then
       self.lines[#self.lines + 1] = line

@@ -27,6 +27,12 @@ return {
             'local file = assert(io.open("a.txt", "w"))\nfile:write("abc")\nfile:close()\ndata.read_bytes("a.txt")',
             guide = "csv.md",
          },
+         read_text = {
+            'local file = assert(io.open("a.txt", "w"))\nfile:write("caf\\233")\nfile:close()\n'
+               .. 'data.read_text("a.txt", { encoding = "LATIN1" })',
+            guide = "data.md",
+         },
+         printable = { 'data.printable("\\27[2J")', guide = "data.md" },
          Vocabulary = { 'data.Vocabulary("hello"):tokens()', guide = "data.md" },
       },
    },

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "runtime/core/context.h"
+#include "runtime/core/printable.h"
 #include "runtime/core/tensor.h"
 
 enum {
@@ -34,12 +35,19 @@ gr_tensor *gr_poison(void) {
     return &poison;
 }
 
+/* A message may quote a file, and the caller is likely to print it. */
+static void set_message(const char *text) {
+    gr_printable(state.message, sizeof state.message, text, strlen(text));
+}
+
 gr_tensor *gr_fail(const char *format, ...) {
     if (!state.pending) {
+        char text[MESSAGE_SIZE];
         va_list args;
         va_start(args, format);
-        vsnprintf(state.message, sizeof state.message, format, args);
+        vsnprintf(text, sizeof text, format, args);
         va_end(args);
+        set_message(text);
         state.pending = true;
     }
     return gr_poison();
@@ -58,7 +66,7 @@ void gr_error_context(const char *format, ...) {
     vsnprintf(joined, MESSAGE_SIZE, format, args);
     va_end(args);
     snprintf(joined + strlen(joined), MESSAGE_SIZE + 2, ": %s", state.message);
-    memcpy(state.message, joined, (size_t)gr_min((int64_t)strlen(joined) + 1, MESSAGE_SIZE - 1));
+    set_message(joined);
 }
 
 const char *gr_ints_text(gr_ints shape) {

@@ -17,8 +17,8 @@ typedef struct gr_csv_options {
     int64_t max_bytes;
     const char *encoding;
     char separator, decimal;
-    gr_csv_choice header, keep_blank_rows;
-    bool no_quotes, no_usual_missing;
+    gr_csv_choice header, row_names, quotes, keep_blank_rows;
+    bool no_usual_missing;
     bool has_skip, has_footer;
     int64_t skip, footer; /* lines to leave out at the top and at the bottom */
     const double *drop;   /* and others, by number, rising */
@@ -30,11 +30,10 @@ typedef struct gr_csv_options {
 enum {
     GR_CSV_CELLS,   /* float64, rows x columns: a number, a string's index, or NaN if missing */
     GR_CSV_LINES,   /* int64: the line on which each row starts, from 1 */
-    GR_CSV_COLUMNS, /* int64, columns x 2: whether it is text, and its first row (from 1, or 0)
-                       that is no number */
+    GR_CSV_COLUMNS, /* int64, columns x 4: whether it is text; its first row that is no number; and
+                       two rows that write one number differently. Rows count from 1; 0 is none. */
     GR_CSV_BYTES,   /* uint8: the distinct strings, in UTF-8, starting with the columns' names */
     GR_CSV_STARTS,  /* int64: where each string starts, and where the last ends */
-    GR_CSV_GUESS,   /* int64: the line that was taken for the header without evidence, or 0 */
     GR_CSV_TENSORS
 };
 

@@ -10,8 +10,10 @@
 enum { LONGEST_NUMBER = 400, EXACT_DIGITS = 19, LONGEST_MISSING = 7, LONGEST_SHOWN = 40 };
 enum { PADDED_DIGITS = 2 }; /* months, days and hours are numbers, for all their leading zero */
 
-static const csv_keyword MISSING[] = {"NA",   "N/A",  "n/a",  "NaN", "nan",  "-nan", "-NaN", "NULL",
-                                      "null", "None", "#N/A", "#NA", "<NA>", "\\N",  "?",    ""};
+static const double EXACT_WHOLES = 0x1p53;
+
+static const csv_keyword MISSING[] = {"NA",   "N/A",  "n/a", "NaN",  "nan", "-nan", "-NaN", "NULL",
+                                      "null", "#N/A", "#NA", "<NA>", "\\N", "?",    ""};
 static const csv_keyword PLACEHOLDERS[] = {
     "na",      "n/a",     "n.a.",  "nan",    "null",  "none",   "nil",
     "missing", "-",       "--",    ".",      "..",    "\u2013", "\u2014",
@@ -118,8 +120,8 @@ static void take_thousands(csv_cell *rest, decimal *d, csv_value *v) {
     char mark = take_group(&ahead, &longer);
     if (!mark || mark == v->decimal) return;
     if (!v->decimal && (mark == '.' || mark == ',')) {
-        v->doubtful = csv_is_empty(ahead);
-        if (v->doubtful || lower(*ahead.begin) == 'e') return;
+        if (csv_is_empty(ahead)) v->traits |= CSV_DOUBTFUL;
+        if (csv_is_empty(ahead) || lower(*ahead.begin) == 'e') return;
         v->decimal = mark == '.' ? ',' : '.';
     }
     do *rest = ahead, *d = longer;
@@ -169,6 +171,17 @@ static double round_slowly(csv_cell cell, decimal d) {
     return strtod(plain, NULL);
 }
 
+/* Whether a double has the very digits that a cell has before its decimal mark. Inlined, its
+ * buffer would keep the common path from being inlined in turn. */
+__attribute__((noinline)) static bool keeps_whole_digits(csv_cell cell, char mark, double number) {
+    char digits[LONGEST_NUMBER], *next = digits;
+    (void)snprintf(digits, sizeof digits, "%.0f", number);
+    while (*cell.begin == '0') cell.begin++;
+    for (; cell.begin < cell.end && *cell.begin != mark; cell.begin++)
+        if (is_digit(*cell.begin) && *cell.begin != *next++) return false;
+    return *next == '\0';
+}
+
 /* `v` arrives with the file's decimal mark, if that is known. */
 static bool read_magnitude(csv_cell cell, csv_value *v) {
     csv_cell rest = cell;
@@ -185,12 +198,19 @@ static bool read_magnitude(csv_cell cell, csv_value *v) {
         d.exponent = -fraction;
     }
     if (whole + fraction == 0) return false;
-    if (!csv_is_empty(rest) && !(take_exponent(&rest, &d) && csv_is_empty(rest))) return false;
-    v->whole = !mark;
-    v->identifier = v->whole && (d.digits > EXACT_DIGITS || d.mantissa > 1ULL << DBL_MANT_DIG ||
-                                 (whole > PADDED_DIGITS && *cell.begin == '0'));
+    bool has_exponent = !csv_is_empty(rest);
+    if (has_exponent && !(take_exponent(&rest, &d) && csv_is_empty(rest))) return false;
     if (!round_quickly(d, &v->number)) v->number = round_slowly(cell, d);
-    return isfinite(v->number);
+    if (!isfinite(v->number) || (v->number == 0 && d.digits > 0)) return false;
+    if (has_exponent) return true;
+    v->whole = !mark;
+    v->places = (uint8_t)gr_min(fraction, UINT8_MAX);
+    if (whole > 1 && *cell.begin == '0')
+        v->traits |= whole > PADDED_DIGITS || fraction > 0 ? CSV_CODE : CSV_ZERO_FIRST;
+    if (v->number < EXACT_WHOLES) return true;
+    if (v->whole && v->number > EXACT_WHOLES) v->traits |= CSV_LARGE;
+    if (!keeps_whole_digits(cell, v->decimal, v->number)) v->traits |= CSV_ROUNDED;
+    return true;
 }
 
 static bool read_number(csv_cell cell, csv_value *v) {
@@ -204,14 +224,17 @@ static bool read_number(csv_cell cell, csv_value *v) {
 
 static csv_kind kind_of_word(csv_cell cell, const gr_csv_options *options) {
     if (options->no_usual_missing || cell.end - cell.begin > LONGEST_MISSING) return CSV_WORD;
-    if (gr_csv_is_among(cell, MISSING, false)) return CSV_MISSING;
+    /* Programs leave a missing value bare, and quote text that only looks like one. */
+    if (gr_csv_is_among(cell, MISSING, false)) return cell.quoted ? CSV_PLACEHOLDER : CSV_MISSING;
     return gr_csv_is_among(cell, PLACEHOLDERS, true) ? CSV_PLACEHOLDER : CSV_WORD;
 }
 
 csv_value gr_csv_value(csv_cell cell, char mark, const gr_csv_options *options) {
+    bool is_empty = csv_is_empty(cell);
     if (cell.quoted) cell = gr_csv_trim(cell);
-    if (csv_is_empty(cell) || is_listed(cell, options->missing))
-        return (csv_value){.kind = CSV_MISSING, .number = NAN};
+    if (is_empty || is_listed(cell, options->missing))
+        return (csv_value){.kind = CSV_MISSING, .number = NAN, .traits = is_empty ? 0 : CSV_LISTED};
+    if (csv_is_empty(cell)) return (csv_value){.kind = CSV_PLACEHOLDER, .number = NAN};
     csv_value v = {.kind = CSV_NUMBER, .decimal = mark};
     if (read_number(cell, &v)) return v;
     return (csv_value){.kind = kind_of_word(cell, options), .number = NAN};

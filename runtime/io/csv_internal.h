@@ -8,6 +8,12 @@
 
 enum { CSV_MOST_COLUMNS = 1 << 20 };
 
+/* Whether a column's words are so few among its numbers that they are taken for mistakes. */
+static inline bool csv_are_strays(int64_t words, int64_t numbers) {
+    enum { NUMBERS_PER_STRAY = 20, FEW = 3 };
+    return numbers >= (words == 1 ? FEW : words * NUMBERS_PER_STRAY);
+}
+
 /* ---- Rows (csv_rows.c) ---- */
 
 /* Without the quotes or the spaces around it. Doubled quotes are still doubled. */
@@ -53,16 +59,27 @@ static inline bool csv_is_empty(csv_cell cell) { return cell.begin == cell.end; 
 typedef enum csv_kind {
     CSV_MISSING,
     CSV_WORD,
-    CSV_PLACEHOLDER, /* such as "-": missing among numbers, and a word among words */
+    CSV_PLACEHOLDER, /* such as "-", or NA in quotes: missing among numbers, and otherwise a word */
     CSV_NUMBER
 } csv_kind;
 
+/* What is rare in a cell. */
+typedef enum csv_trait {
+    CSV_DOUBTFUL = 1,   /* its mark might be one of thousands, as in 1,234 */
+    CSV_CODE = 2,       /* it has leading zeroes that a number would lose, as 007 and 03.5 have */
+    CSV_ZERO_FIRST = 4, /* it has a leading zero, if only as a month has */
+    CSV_LARGE = 8,      /* it is whole and above 2^53, where doubles skip whole numbers */
+    CSV_ROUNDED = 16,   /* as a double it would lose digits before the decimal mark */
+    CSV_LISTED = 32     /* it is missing because the option says so */
+} csv_trait;
+
+/* Small enough to be returned in registers. */
 typedef struct csv_value {
     csv_kind kind;
-    char decimal;    /* the decimal mark that the number shows or implies, or 0 */
-    bool doubtful;   /* that mark might be one of thousands, as in 1,234 */
-    bool whole;      /* it is written with no fraction and no exponent */
-    bool identifier; /* and as a double it would lose digits: too many, or the zeroes of 007 */
+    char decimal;   /* the decimal mark that the number shows or implies, or 0 */
+    bool whole;     /* it is written with no mark and no exponent */
+    uint8_t places; /* digits after the decimal mark, without an exponent */
+    uint8_t traits;
     double number;
 } csv_value;
 
@@ -79,7 +96,7 @@ int gr_csv_shown_length(csv_cell cell);
 typedef enum csv_top {
     CSV_DATA,
     CSV_HEADER,
-    CSV_LIKELY_HEADER /* words above words: nothing in the file can show which it is */
+    CSV_SHORT_HEADER /* it has no cell for the first column, which names the rows, as R writes it */
 } csv_top;
 
 /* Finds the separator and moves `s` to the table's first row. Returns what that is. */

@@ -13,6 +13,7 @@ typedef struct sample_row {
     csv_scanner place; /* from which the next row is this one */
     int count, used, filled, numbers;
     csv_kind first; /* of its first cell */
+    int quoted;     /* cells */
     bool comment, faulty, after_blank;
 } sample_row;
 
@@ -60,6 +61,7 @@ static void take_rows(sample *p, csv_scanner s) {
                               .after_blank = after_blank};
             for (int j = 0; j < s.used; j++) {
                 row.filled += !csv_is_empty(s.buffer->cells[j]);
+                row.quoted += s.buffer->cells[j].quoted;
                 row.numbers += value_at(&s, j).kind == CSV_NUMBER;
             }
             p->rows[p->count++] = row;
@@ -104,10 +106,22 @@ static void take_sample(sample *p, csv_scanner s, char separator) {
     p->numeric = cells > 0 ? numbers / cells : 0;
 }
 
+/* R's write.table quotes each name, the rows' too, but no number. Its header is one cell short. */
+static bool has_row_names(const sample *p, const sample_row *top) {
+    gr_csv_choice choice = top->place.options->row_names;
+    if (choice != GR_CSV_DETECT) return choice == GR_CSV_YES;
+    const sample_row *next = top + 1;
+    if (next == p->rows + p->count || top->place.options->header == GR_CSV_NO) return false;
+    return top->quoted == top->count && next->count == top->count + 1 &&
+           next->used == next->count && next->quoted < next->count && next->numbers > 0 &&
+           reread(next).buffer->cells[0].quoted;
+}
+
 /* Spaces are in any prose, so they separate only a regular table that is mostly numbers; and not
  * where they follow another separator, as in "1, 2". */
 static bool is_spaced_table(const sample *p) {
-    for (const sample_row *row = p->rows; row < p->rows + p->count; row++)
+    for (const sample_row *row = p->rows + has_row_names(p, p->rows); row < p->rows + p->count;
+         row++)
         if (row->count != p->width && !row->comment) return false;
     const sample_row *last = &p->rows[p->count - 1];
     csv_cell first = reread(last).buffer->cells[0];
@@ -129,7 +143,8 @@ static char detect_separator(sample *p, csv_scanner s) {
         gr_fail("line %lld could be cut at '%c' or at '%c'; say which with the option 'separator'",
                 line_of(p->rows), best, rival);
     /* The last sample is that of spaces. One word and one number may be a cell such as "5 min". */
-    if (best == ' ' && p->width == 2 && p->rows[p->count - 1].numbers == 1)
+    if (best == ' ' && p->width == 2 && p->rows[p->count - 1].numbers == 1 &&
+        !has_row_names(p, p->rows))
         gr_fail("line %lld could be two cells or one; say which with separator = \" \" or "
                 "separator = \";\"",
                 line_of(&p->rows[p->count - 1]));
@@ -140,6 +155,7 @@ static char detect_separator(sample *p, csv_scanner s) {
 static char take_declared_separator(csv_scanner *s) {
     const char *at = s->at + (*s->at == '"');
     if (s->end - at < 5 || memcmp(at, "sep=", 4) != 0 || !strchr(",;\t| :", at[4])) return 0;
+    if (!strchr("\r\n", at[5 + strspn(at + 5, "\",;\t| ")])) return 0;
     gr_csv_skip_line(s);
     return at[4];
 }
@@ -150,18 +166,19 @@ static bool fits(const sample *p, const sample_row *row) {
     return row->count >= p->used && row->used <= p->width;
 }
 
-static bool tally_columns(sample *p) {
-    p->columns = gr_scratch((size_t)p->width, sizeof *p->columns);
-    for (int i = 0; p->columns && i < p->count; i++) {
-        if (!fits(p, &p->rows[i])) continue;
-        csv_scanner s = reread(&p->rows[i]);
+/* What each column has, from a row on. NULL on failure. */
+static tally *tally_columns(const sample *p, const sample_row *row) {
+    tally *columns = gr_scratch((size_t)p->width, sizeof *columns);
+    for (; columns && row < p->rows + p->count; row++) {
+        if (!fits(p, row)) continue;
+        csv_scanner s = reread(row);
         for (int j = 0; j < s.used; j++) {
             csv_kind kind = value_at(&s, j).kind;
-            p->columns[j].numbers += kind == CSV_NUMBER;
-            p->columns[j].words += kind == CSV_WORD;
+            columns[j].numbers += kind == CSV_NUMBER;
+            columns[j].words += kind == CSV_WORD;
         }
     }
-    return !gr_failed();
+    return columns;
 }
 
 /* What a row has in the columns that are mostly numbers. */
@@ -182,8 +199,17 @@ static evidence evidence_of(const sample *p, const sample_row *row) {
     return e;
 }
 
+/* The only proof of a header: words above numbers. A column of codes such as 250 and V01 is none.
+ */
 static bool names_numbers(const sample *p, const sample_row *row) {
-    return fits(p, row) && evidence_of(p, row).words > row->numbers;
+    if (!fits(p, row) || evidence_of(p, row).words <= row->numbers) return false;
+    const tally *below = tally_columns(p, row + 1);
+    csv_scanner s = reread(row);
+    for (int j = 0; below && j < p->width; j++)
+        if (value_at(&s, j).kind == CSV_WORD && below[j].numbers > 0 &&
+            csv_are_strays(below[j].words, below[j].numbers))
+            return true;
+    return false;
 }
 
 /* What the numbers of a row have in common. */
@@ -222,40 +248,13 @@ static bool has_numbered_names(const sample *p, const sample_row *row) {
     return top.steps && !below.steps && (has_corner || is_long || below.fractions > top.fractions);
 }
 
-static bool starts_with_digit(csv_cell cell) { return *cell.begin >= '0' && *cell.begin <= '9'; }
-
-/* Whether one of a row's words comes again below it, as a name seldom does; or starts with a digit
- * like one below it, as dates do. */
-static bool resembles_rows_below(const sample *p, const sample_row *row) {
-    csv_scanner s = reread(row);
-    int used = s.used;
-    csv_cell *words = gr_scratch((size_t)used, sizeof *words);
-    if (!words) return false;
-    memcpy(words, s.buffer->cells, (size_t)used * sizeof *words);
-    while (++row < p->rows + p->count) {
-        s = reread(row);
-        for (int j = 0; j < gr_min(used, s.used); j++) {
-            csv_cell cell = s.buffer->cells[j];
-            ptrdiff_t length = cell.end - cell.begin;
-            if (starts_with_digit(cell) && starts_with_digit(words[j])) return true;
-            if (length > 0 && length == words[j].end - words[j].begin &&
-                memcmp(cell.begin, words[j].begin, (size_t)length) == 0)
-                return true;
-        }
-    }
-    return false;
-}
-
 static csv_top judge_top(const sample *p, const sample_row *row) {
     const gr_csv_options *options = row->place.options;
     if (options->header != GR_CSV_DETECT)
         return options->header == GR_CSV_YES ? CSV_HEADER : CSV_DATA;
+    /* A row that given names replace would leave no trace, so that takes the option. */
+    if (!options->names.count && names_numbers(p, row)) return CSV_HEADER;
     evidence e = evidence_of(p, row);
-    if (e.words > row->numbers) return CSV_HEADER;
-    /* Whoever gives names may well have a file without any. */
-    if (e.columns == 0 && row->numbers == 0 && !options->names.count &&
-        !resembles_rows_below(p, row))
-        return CSV_LIKELY_HEADER;
     if (e.words > 0 || e.numbers == 0 || has_numbered_names(p, row))
         gr_fail("line %lld could be the columns' names or the first row; say which with header = "
                 "true or header = false",
@@ -272,7 +271,14 @@ static bool is_slight(const sample *p, const sample_row *row) {
     return row->numbers == 0 || (row->filled <= 2 && row->first == CSV_WORD);
 }
 
-/* Lines are passed over as titles only if they are comments, or a header clearly follows. */
+/* Lines are passed over as titles only if a header clearly follows, and no cell of theirs is a
+ * number, which could be data. */
+static bool are_titles(const sample *p, const sample_row *row, const sample_row *header) {
+    for (; row < header; row++)
+        if (row->numbers > 0 && !row->comment) return false;
+    return header->place.options->header != GR_CSV_NO && names_numbers(p, header);
+}
+
 static const sample_row *first_of_table(const sample *p) {
     const sample_row *first = p->rows, *last = p->rows + p->count - 1;
     while (first < last && first->comment && !fits(p, first)) first++;
@@ -280,15 +286,20 @@ static const sample_row *first_of_table(const sample *p) {
     while (full < last && is_slight(p, full)) full++;
     while (fitting < full && !fits(p, fitting)) fitting++;
     bool all_words = fits(p, full) && full->numbers == 0;
-    if (full == first || names_numbers(p, full)) return full;
-    if (names_numbers(p, fitting)) return fitting;
-    if (all_words && full->after_blank) return full;
-    if (fitting == first && !(all_words && first->filled == 1)) return first;
+    if (full == first || are_titles(p, first, full)) return full;
+    if (are_titles(p, first, fitting)) return fitting;
+    if (has_row_names(p, first)) return first;
+    bool may_be_header = all_words && (first->filled == 1 || full->after_blank);
+    if (fitting == first && !may_be_header && !names_numbers(p, full)) return first;
+    const char *other =
+        first->count == 1 ? "skip = 0 and a separator that is in no cell, such as \";\""
+        : first->count + 1 == full->count
+            ? "skip = 0; or row_names = true for a header that does not name the first column"
+            : "skip = 0";
     gr_fail("line %lld fills %d cell%s, but line %lld has %d; if it is a title give skip = %lld, "
-            "and if not, skip = 0%s",
+            "and if not, %s",
             line_of(first), first->filled, first->filled == 1 ? "" : "s", line_of(full),
-            full->count, line_of(full) - 1,
-            first->count == 1 ? " and a separator that is in no cell, such as \";\"" : "");
+            full->count, line_of(full) - 1, other);
     return first;
 }
 
@@ -312,9 +323,15 @@ csv_top gr_csv_find_table(csv_scanner *s) {
     if (options->separator) separator = options->separator;
     if (!separator) separator = detect_separator(p, *s);
     take_sample(p, *s, separator);
-    if (!GR_REQUIRE(p->count > 0, "it is empty") || !tally_columns(p)) return CSV_DATA;
-    const sample_row *first = options->has_skip ? p->rows : first_of_table(p);
-    if (!options->has_skip) refuse_second_header(p, first);
-    *s = first->place;
-    return judge_top(p, first);
+    if (!GR_REQUIRE(p->count > 0, "it is empty")) return CSV_DATA;
+    p->columns = tally_columns(p, p->rows);
+    if (!p->columns) return CSV_DATA;
+    bool is_placed = options->has_skip || options->row_names == GR_CSV_YES;
+    const sample_row *first = is_placed ? p->rows : first_of_table(p);
+    if (!is_placed) refuse_second_header(p, first);
+    csv_top kind = has_row_names(p, first) ? CSV_SHORT_HEADER : judge_top(p, first);
+    /* With no header or title above them, blank rows at the top may be data. */
+    if (kind == CSV_DATA && first == p->rows) s->separator = separator;
+    else *s = first->place;
+    return kind;
 }

@@ -45,7 +45,7 @@ static const char *read_quoted(csv_scanner *s, const char *open, csv_cell *cell)
 }
 
 static const char *read_cell(csv_scanner *s, const char *at, csv_cell *cell) {
-    if (*at == '"' && !s->options->no_quotes) return read_quoted(s, at, cell);
+    if (*at == '"' && s->options->quotes != GR_CSV_NO) return read_quoted(s, at, cell);
     const char *end = cell_end(at, s->separator);
     *cell = (csv_cell){at, end, false};
     /* Most cells start and end with plain characters, and need no call. */

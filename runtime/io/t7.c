@@ -67,7 +67,9 @@ static const object *earlier_object(parser *p) {
 static const char *parse_class(parser *p) {
     int64_t length;
     const char *text = gr_t7_string(&p->scan, &length);
-    return strncmp(text, "V ", 2) == 0 ? gr_t7_string(&p->scan, &length) : text;
+    if (strncmp(text, "V ", 2) == 0) text = gr_t7_string(&p->scan, &length);
+    if ((int64_t)strlen(text) != length) gr_fail("the name of a class holds a zero byte");
+    return text;
 }
 
 /* The dtype of a class "torch.[Cuda]<type><kind>", or GR_NO_DTYPE. */

@@ -1,6 +1,8 @@
-/* Text files as UTF-8, however they were encoded or compressed. */
+/* Text files as UTF-8, from the encoding that is declared, and gzipped or not. */
 #ifndef GRAIN_TEXT_H
 #define GRAIN_TEXT_H
+
+#include <string.h>
 
 #include "runtime/core/error.h"
 #include "runtime/core/interrupt.h"
@@ -10,9 +12,17 @@ typedef struct gr_span {
     char *begin, *end;
 } gr_span;
 
-/* Reads a file of at most `most_bytes`, gzipped or not. `encoding` is a name for iconv. With NULL,
- * the file is UTF-8, UTF-16, UTF-32 or Latin-1. The result has no byte-order mark and no zeroes. */
-gr_span gr_read_text(const char *path, const char *encoding, int64_t most_bytes);
+/* The bytes of a file, gzipped or not, if there are at most `most_bytes`. */
+gr_span gr_read_unzipped(const char *path, int64_t most_bytes);
+
+/* Converts from the encoding that a byte-order mark declares, or else from `encoding`, a name for
+ * iconv, or else from UTF-8. The result has no byte-order mark and no zeroes. */
+gr_span gr_decode_text(gr_span bytes, const char *encoding);
+
+static inline bool gr_has_prefix(gr_span text, const char *prefix, size_t length) {
+    return (size_t)(text.end - text.begin) >= length && memcmp(text.begin, prefix, length) == 0;
+}
+#define GR_STARTS(text, literal) gr_has_prefix(text, literal, sizeof(literal) - 1)
 
 /* The length of the line end at `at`, or 0. Python on Windows is apt to write CR CR LF. */
 static inline int gr_line_end(const char *at, const char *end) {

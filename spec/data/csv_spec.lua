@@ -1,20 +1,10 @@
-local errors = require "grain.errors"
 local grain = require "grain"
 local system = require "spec.support.system"
 
 local path = system.folder() .. "/table.csv"
 
---- Also returns what it wrote to standard error.
 local function read(text, options)
-   local stderr, notes = io.stderr, ""
-   rawset(io, "stderr", {
-      write = function(_, note)
-         notes = notes .. note
-      end,
-   })
-   local ok, frame = pcall(grain.data.read_csv, system.write(path, text), options)
-   rawset(io, "stderr", stderr)
-   return errors.propagate(ok, frame, notes)
+   return (grain.data.read_csv(system.write(path, text), options))
 end
 
 --- The names and then the rows, with false for a missing cell.
@@ -75,17 +65,15 @@ describe("read_csv gives the clean file's result for", function()
       CR = with("\n", "\r"),
       ["CR CR LF"] = with("\n", "\r\r\n"),
       ["no last line end"] = CLEAN:sub(1, -2),
-      ["blank rows"] = "\n" .. with("3\n", "3\n\n  \n,,\n") .. ",,\n\n",
+      ["blank rows"] = "\n" .. with("3\n", "3\n\n  \n") .. ",,\n\n",
       ["a title"] = "Prices\n" .. CLEAN,
       ["a title with separators and quotes"] = '"Big" towns, by price, 2024\n\n' .. german,
-      ["a title from a spreadsheet"] = "Prices,,\nRows,4,\n,,\n" .. CLEAN,
+      ["a title from a spreadsheet"] = "Prices,,\nIn,euros,\n,,\n" .. CLEAN,
       ["a row of group names"] = ",Sales,\n" .. CLEAN,
       comments = "# one\n# two, three\n" .. CLEAN,
       ["a byte-order mark"] = marked,
-      ["Latin-1"] = through("iconv -f UTF-8 -t LATIN1", CLEAN),
       ["UTF-16LE"] = through("iconv -f UTF-8 -t UTF-16LE", marked),
       ["UTF-16BE"] = through("iconv -f UTF-8 -t UTF-16BE", marked),
-      ["UTF-16 without a mark"] = through("iconv -f UTF-8 -t UTF-16LE", CLEAN),
       ["UTF-32"] = through("iconv -f UTF-8 -t UTF-32LE", marked),
       gzip = through("gzip", CLEAN),
       ["joined gzip files"] = through("gzip", CLEAN:sub(1, 20)) .. through("gzip", CLEAN:sub(21)),
@@ -96,11 +84,20 @@ describe("read_csv gives the clean file's result for", function()
       end)
    end
 
+   it("an encoding that is named, unless a byte-order mark declares another", function()
+      for _, encoding in ipairs({ "LATIN1", "MACINTOSH", "UTF-16LE", "UTF-32BE" }) do
+         local text = through("iconv -f UTF-8 -t " .. encoding, CLEAN)
+         assert.raises("with the option 'encoding'", read, text)
+         assert.same(EXPECTED, grid(text, { encoding = encoding }))
+         assert.same(EXPECTED, grid(marked, { encoding = encoding }))
+      end
+   end)
+
    it("the usual spellings of missing", function()
-      for word in ("NA N/A n/a NaN nan NULL null None #N/A <NA> \\N ?"):gmatch("%S+") do
+      for word in ("NA N/A n/a NaN nan NULL null #N/A <NA> \\N ?"):gmatch("%S+") do
          assert.same(EXPECTED, grid(with("\n,", "\n" .. word .. ",", with(",\n", "," .. word .. "\n"))))
       end
-      for word in ("- -- . na none Missing #DIV/0! #VALUE!"):gmatch("%S+") do
+      for word in ("- -- . na none None Missing #DIV/0! #VALUE!"):gmatch("%S+") do
          assert.same(EXPECTED, grid(with(",\n", "," .. word .. "\n")))
          assert.equal(word, grid(with("Oslo", word))[5][1])
       end
@@ -117,8 +114,8 @@ end)
 describe("read_csv", function()
    it("reads separators, quotes and line ends inside quotes", function()
       assert.same(
-         { { "a", "b" }, { ' x, "y"\nz', 1 }, { '5" nail', 2 } },
-         grid('a,b\r\n" x, ""y""\r\nz",1\r\n5" nail,2')
+         { { "a", "b" }, { ' x, "y"\nz', 1 }, { '5" nail', 2 }, { "a, b", 3 } },
+         grid('a,b\r\n" x, ""y""\r\nz",1\r\n5" nail,2\r\n"a, b",3')
       )
       assert.raises("line 4 has 1 cell,", read, 'a,b\n"x\ny",1\n2\n3,4')
    end)
@@ -128,20 +125,23 @@ describe("read_csv", function()
    end)
 
    it("names every column once", function()
-      assert.same({ "column1", "x", "x.1", "x.2", "x.1.1" }, read(",x,x,x,x.1\n0,1,2,3,4").columns)
+      assert.same({ "column1", "x", "x.2", "x.3", "x.1" }, read(",x,x,x,x.1\n0,1,2,3,4").columns)
+      assert.same({ "column1.1", "column1" }, read(",column1,\n0,1,", { header = true }).columns)
       assert.same({ { "a", "column2", "c" }, { 1, 2, 3 } }, grid("Title\na,,c\n1,2,3"))
    end)
 
    it("reads a header alone, one column, and words alone", function()
-      assert.same({ { "a", "b" } }, grid("a,b\n"))
+      assert.same({ { "a", "b" } }, grid("a,b\n", { header = true }))
       assert.same({ { "x" }, { 1 }, { false }, { 2 } }, grid('x\n1\n""\n2\n\n'))
-      assert.same({ { "full name" }, { "Ann Lee" }, { "Bo Ek" } }, grid("full name\nAnn Lee\nBo Ek"))
-      assert.same({ { "a", "b" }, { "c", "d" } }, grid("Title\n\na,b\nc,d"))
+      assert.same(
+         { { "full name" }, { "Ann Lee" }, { "Bo Ek" } },
+         grid("full name\nAnn Lee\nBo Ek", { header = true })
+      )
    end)
 
    it("rounds each number as Lua does", function()
       local texts =
-         { "9007199254740993.0", "1e23", "2.2250738585072011e-308", "5e-324", "0." .. ("3"):rep(60), "-inf" }
+         { "9007199254740993e0", "1e23", "2.2250738585072011e-308", "5e-324", "0." .. ("3"):rep(60), "-inf" }
       math.randomseed(1)
       for i = #texts + 1, 30000 do
          texts[i] = ("%." .. math.random(20) .. "g"):format((math.random() - 0.5) * 10 ^ math.random(-30, 30))
@@ -152,18 +152,27 @@ describe("read_csv", function()
    end)
 
    it("keeps as text what is only like a number", function()
-      for word in ("9007199254740993 1e999 0x10 1.2.3 12,34,5 2024-01-31 1e + 5% 1,234,56"):gmatch("%S+") do
+      local words = "9007199254740993 9007199254740993.0 1e999 1e-999 0x10 1.2.3 12,34,5 2024-01-31 1e + 5%"
+      for word in (words .. " 1,234,56"):gmatch("%S+") do
          assert.same({ { "a", "b" }, { word, 1 } }, grid(("a;b\n%s;1"):format(word)))
       end
       assert.same({ { "zip" }, { "1234" } }, grid("zip\n1234", { text = { "zip" } }))
-      assert.same({ { "a" }, { "NA" } }, grid("a\nNA", { usual_missing = false }))
+      assert.same({ { "a" }, { "NA" } }, grid("a\nNA", { usual_missing = false, header = true }))
    end)
 
-   it("keeps an identifier's digits, unless its column is declared to be numbers", function()
-      local text = "zip;id;month;x\n10001;9007199254740993;01;007\n02134;9.007.199.254.740.995;12;0,5"
-      assert.same({ "02134", "9.007.199.254.740.995", 12, 0.5 }, grid(text)[3])
-      assert.same({ "10001", "9007199254740993", 1, 7 }, grid(text, { decimal = "," })[2])
-      assert.same({ 2134, 2 ^ 53 + 4, 12, 0.5 }, grid(text, { numbers = { "zip", "id" } })[3])
+   it("keeps an identifier's digits", function()
+      local text = "zip;id;month;x\n10001;9007199254740993;01;03,5\n02134;9.007.199.254.740.995;12;0,5"
+      assert.same({ "02134", "9.007.199.254.740.995", 12, "0,5" }, grid(text)[3])
+      assert.same({ "10001", "9007199254740993", 1, "03,5" }, grid(text, { decimal = "," })[2])
+      assert.same({ 2134, "9.007.199.254.740.995", 12, 0.5 }, grid(text, { numbers = { "zip", "x" } })[3])
+      assert.raises(
+         "line 2: float64 would round 9007199254740993 in column 'id'",
+         read,
+         text,
+         { numbers = { "id" } }
+      )
+      assert.same({ "9007199254740993" }, grid("x\n0.5\n9007199254740993")[3])
+      assert.same({ 2 ^ 60 }, grid("x\n1152921504606846976", { numbers = { "x" } })[2])
       assert.raises('line 2: "x" is not a number', read, "a,b\nx,1", { numbers = { "a" } })
       assert.raises("in both", read, "a\n1", { numbers = { "a" }, text = { "a" } })
    end)
@@ -181,17 +190,36 @@ describe("read_csv", function()
       assert.raises("line 2 has 3 cells", read, "1,5,\n3,4,5", { names = { "a", "b" } })
    end)
 
-   it("says so when it takes words above words for the header", function()
-      local function notes(...)
-         return (select(2, read(...)))
-      end
-      local note = [[line 2 ("Ann") is taken for the columns' names]]
-      assert.matches(note, notes("\nAnn,Oslo\nBo,Lund"), 1, true)
-      assert.same({ "", "" }, { notes("Ann,Oslo\nBo,Lund", { header = true }), notes(CLEAN) })
+   it("replaces no row by the names that it is given, unless it is told that the row is a header", function()
+      assert.raises("could be the columns' names", read, "1x\n2\n3", { names = { "n" } })
+      assert.same({ { "n" }, { 2 } }, grid("x\n2", { names = { "n" }, header = true }))
    end)
 
-   it("does not take words for a header unasked, when it is given names", function()
-      assert.raises("could be the columns' names", read, "Ann,Oslo\nBo,Lund", { names = { "who", "town" } })
+   it("takes no line for a title when there is no header", function()
+      assert.raises("give skip = 1", read, "Ann,,\nBo,x,y\nCy,1,2", { header = false })
+   end)
+
+   it("takes a quoted or a lone word for text, and not for a missing value", function()
+      assert.same(
+         { { "a", "n" }, { "NA", 1 }, { " ", false }, { "DE", 2 } },
+         grid('a,n\n"NA","1"\n" ","NA"\n"DE","2"')
+      )
+      assert.same({ "NA", "-", 1 }, grid('a,b,n\n"NA",-,1')[2])
+      assert.same({ false, 1 }, grid('a,n\n"NA",1\n"DE",2', { missing = { "NA" } })[2])
+   end)
+
+   it("keeps a row of quoted empty cells", function()
+      assert.same({ false, false }, grid('"a","b"\n"1","2"\n"",""')[3])
+   end)
+
+   it("reads R's tables, whose header does not name the column of row names", function()
+      local expected = { { "column1", "a", "b" }, { "x", 1.5, 2 }, { "y z", 2.5, 4 } }
+      for _, separator in ipairs({ " ", "\t", "," }) do
+         assert.same(expected, grid(with("_", separator, '"a"_"b"\n"x"_1.5_2\n"y z"_2.5_4\n')))
+      end
+      assert.same({ { "column1", "a" }, { "x", 1 } }, grid('"a"\n"x" 1\n'))
+      assert.same({ { "a", "b" }, { "x", 1 } }, grid('"Title"\n"a","b"\n"x",1\n'))
+      assert.raises("with row names it needs one more", read, CLEAN, { row_names = true })
    end)
 
    it("does not cut at the spaces after commas", function()
@@ -239,10 +267,16 @@ describe("read_csv stops at what is ambiguous, until an option decides:", functi
          { 2, "2,5" },
          2,
       },
-      { "a;b|c\nd;e|f", "line 1 could be cut at ';' or at '|'", { separator = "|" }, { "d;e", "f" }, 1 },
+      {
+         "a;b|c\nd;e|f",
+         "line 1 could be cut at ';' or at '|'",
+         { separator = "|", header = true },
+         { "d;e", "f" },
+         1,
+      },
       { "x\n1,5\n2,5", "line 1 fills 1 cell, but line 2 has 2", { separator = ";" }, { 2.5 }, 2 },
       { "Title\n1,2\n3,4", "give skip = 1", { skip = 1 }, { 3, 4 }, 2 },
-      { "Title,\na,b\nc,d", "give skip = 1", { skip = 1 }, { "c", "d" }, 1 },
+      { "Title,\na,b\nc,d", "give skip = 1", { skip = 1, header = true }, { "c", "d" }, 1 },
       {
          "By,me\nOn,Monday\n\na,b\n1,2\n3,4\n5,6",
          "so does line 4; give skip = 3",
@@ -277,7 +311,13 @@ describe("read_csv stops at what is ambiguous, until an option decides:", functi
          2,
       },
       { "a\tb\n987\t5\n1.234\t6", "line 3: the mark in 1.234", { decimal = "," }, { 1234, 6 }, 2 },
-      { "time taken\n5 min\n6 min", "line 3 could be two cells or one", { separator = ";" }, { "6 min" }, 2 },
+      {
+         "time taken\n5 min\n6 min",
+         "line 3 could be two cells or one",
+         { separator = ";", header = true },
+         { "6 min" },
+         2,
+      },
       {
          "a,b\nx,1\n,\nSource: us,",
          'line 4 ("Source: us") looks like a note',
@@ -313,6 +353,33 @@ describe("read_csv stops at what is ambiguous, until an option decides:", functi
          { 1, "Миры" },
          1,
       },
+      {
+         "a,b\n1,Plze\242",
+         "line 2 is not UTF-8 text (byte 0xF2)",
+         { encoding = "CP1250" },
+         { 1, "Plzeň" },
+         1,
+      },
+      { "Ann,Oslo\nBo,Lund", "line 1 could be the columns' names", { header = false }, { "Bo", "Lund" }, 2 },
+      {
+         "V01,flu\n250,a\nE12,b\n401,c",
+         "line 1 could be the columns'",
+         { header = false },
+         { "401", "c" },
+         4,
+      },
+      { "Ann,\n\nBo,Lund\nCy,Oslo", "give skip = 2", { skip = 0, header = false }, { "Cy", "Oslo" }, 3 },
+      { "a,b\nx,1\nc,d,e\n1,2,3\n4,5,6\n7,8,9", "give skip = 2", { skip = 2 }, { 7, 8, 9 }, 3 },
+      { "Rows,4,\nc,d,e\n1,2,3", "give skip = 1", { skip = 1 }, { 1, 2, 3 }, 1 },
+      { "a\tb\nx\t1\t2\ny\t3\t4", "or row_names = true", { row_names = true }, { "y", 3, 4 }, 2 },
+      { "a,b\n1,2\n,\n3,4", "line 3 is blank", { blank_rows = "missing" }, { 3, 4 }, 3 },
+      { "a,b\n1,2\n,\n3,4", "line 3 is blank", { blank_rows = "skip" }, { 3, 4 }, 2 },
+      { ",\n1,2\n3,4", "line 1 is blank", { blank_rows = "missing" }, { 3, 4 }, 3 },
+      { 'a\tn\n"so\t1\nit\t2\nwent"\t3', "line 2: a quote joins", { quotes = false }, { 'went"', 3 }, 3 },
+      { 'a,n\nnail,1\n",2\n",3', "line 3: a quote joins", { quotes = false }, { '"', 3 }, 3 },
+      { 'n,a\n1,"x\ny, z"', "line 2: a quote joins", { quotes = true }, { 1, "x\ny, z" }, 1 },
+      { "a,n\nDE,1\n,2\nNA,3", 'line 4: "NA" could be text', { usual_missing = false }, { "NA", 3 }, 3 },
+      { "a,n\nDE,1\nNA,2\n,3", 'line 3: "NA" could be text', { missing = { "NA" } }, { false, 3 }, 3 },
       { "a,b\n1,é\n2,\233", "line 3 is not UTF-8", { encoding = "LATIN1" }, { 2, "é" }, 2 },
    }) do
       it(case[2], function()
@@ -351,7 +418,7 @@ describe("read_csv refuses", function()
       assert.raises("did you mean 'separator'", read, CLEAN, { seperator = ";" })
       assert.raises("'separator' must be one ASCII character", read, CLEAN, { separator = "1" })
       assert.raises("iconv knows no encoding", read, CLEAN, { encoding = "runes" })
-      assert.raises("'names' has 1, but line 1 has 3 cells", read, CLEAN, { names = { "a" } })
+      assert.raises("'names' has 1, but line 1 has 3 cells", read, CLEAN, { names = { "a" }, header = true })
       assert.raises("'text' names \"twon\", which is no column", read, CLEAN, { text = { "twon" } })
    end)
 end)

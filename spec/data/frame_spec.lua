@@ -3,8 +3,8 @@ local system = require "spec.support.system"
 
 local path = system.folder() .. "/table.csv"
 
-local function read(text)
-   return grain.data.read_csv(system.write(path, text))
+local function read(text, options)
+   return grain.data.read_csv(system.write(path, text), options)
 end
 
 local TEXT = "kind,x,y\nb,1,0.5\n\na,,2\n,3,\nb,8,4\n"
@@ -43,7 +43,7 @@ Frame of 4 rows and 3 columns
       assert.equal(3, read("a\n1\n2\n4\n9\nNA"):tensor("a", { fill = "median" }):item(5))
       assert.raises("'a key of fill' must be a string", frame.tensor, frame, "x", { fill = { 0 } })
       assert.same({ { 1, 7 } }, read("a,b\n1,"):tensor({ fill = 7 }):totable())
-      assert.same({ 0, 2 }, read("a,b"):tensor().shape)
+      assert.same({ 0, 2 }, read("a,b", { header = true }):tensor().shape)
       assert.raises("column 'x' at line 4 is missing", frame.tensor, frame, { "y", "x" })
       assert.raises(
          "column 'y' at line 5 is missing",
@@ -67,6 +67,42 @@ Frame of 4 rows and 3 columns
       )
       assert.raises('read it with numbers = { "a" }', frame.tensor, read("a\n007"))
       assert.raises("float32 cannot hold", frame.tensor, read("a\n1e60"))
+   end)
+
+   it("rounds no column of whole numbers", function()
+      local counts = read("n,x\n16777217,16777217\n,0.5\n2,1e30")
+      assert.raises(
+         "float32 cannot hold the cell of column 'n' at line 2",
+         counts.tensor,
+         counts,
+         { fill = 0 }
+      )
+      assert.equal(16777217, counts:tensor("n", { fill = 0, dtype = "float64" }):item(1))
+      assert.equal(16777216, counts:tensor("x"):item(1))
+      assert.raises("bfloat16 cannot hold", counts.tensor, read("n\n257"), { dtype = "bfloat16" })
+      assert.close({ 1, 4 / 3, 1, 2 }, read("n\n1\nNA\n1\n2"):tensor("n", { fill = "mean" }))
+   end)
+
+   it("gives long whole numbers exactly as int64", function()
+      local ids = read("id,n\n1234567890123456789,1\n-9223372036854775807,2\n,3\n0,4\n-5,5")
+      local x = ids:tensor({ dtype = "int64", fill = -1 })
+      assert.equal(
+         "1234567890123456789 1 -9223372036854775807 2 -1 3 0 4 -5 5",
+         tostring(x):match("%b[]"):gsub("[][%s,]+", " "):match("^ (.*) $")
+      )
+      assert.raises('give dtype = "int64"', ids.tensor, ids, "id", { fill = 0, dtype = "float64" })
+      assert.raises("holds text", ids.tensor, ids, "id", { fill = "mean", dtype = "int64" })
+      local beyond = read("id\n1\n9223372036854775808")
+      assert.raises('"9223372036854775808" at line 3', ids.tensor, beyond, { dtype = "int64" })
+   end)
+
+   it("merges no codes that are written differently, unasked", function()
+      for _, text in ipairs({ "v\n1.1\n2\n1.10", "v\n01\n12\n1", "v\n250\n3.5\n250.0" }) do
+         assert.raises("lines 2 and 4 of column 'v' write", frame.codes, read(text), "v")
+         assert.equal(3, #select(2, read(text, { text = { "v" } }):codes("v")))
+         assert.equal(2, #select(2, read(text, { numbers = { "v" } }):codes("v")))
+      end
+      assert.same({ 1, 0, 1 }, read("v\n1.50\n1\n1.50"):codes("v"):totable())
    end)
 
    it("codes a column by its sorted levels, or by given ones", function()

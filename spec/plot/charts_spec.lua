@@ -192,7 +192,7 @@ describe("a figure", function()
    it("lets no text become markup or a terminal's command", function()
       local bad = '<a b="c">&\27[2J\255\n'
       local figure = plot.line({ [bad] = { 1, 2 } }, { title = bad, x_label = bad, y_label = bad })
-      assert.equal(4, count(figure:svg(), ">&lt;a b=&quot;c&quot;&gt;&amp;%?%[2J%? <"))
+      assert.equal(4, count(figure:svg(), ">&lt;a b=&quot;c&quot;&gt;&amp;\\027%[2J\\255 <"))
       assert.is_nil(figure:text({ color = false }):find("[\27\255]"))
    end)
 

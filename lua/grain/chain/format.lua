@@ -115,6 +115,9 @@ function format.tree(root)
       end
    end
    add_layers(root, "", "  ")
+   for i, line in ipairs(lines) do
+      lines[i] = printing.printable(line)
+   end
    return table.concat(lines, "\n")
 end
 

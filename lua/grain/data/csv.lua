@@ -1,7 +1,6 @@
 -- CSV, TSV and their relatives.
 
 local check = require "grain.check"
-local errors = require "grain.errors"
 local new_frame = require "grain.data.frame"
 local reader = require "grain.ffi.csv"
 
@@ -16,10 +15,9 @@ csv.OPTIONS = {
       return type(value) == "string" and value:find("^[\t -~]$") and not value:find('[%w".+-]')
    end)(),
    decimal = check.one_of({ ".", "," }),
-   encoding = check.rule("the name of an encoding", function(value)
-      return type(value) == "string" and value:find("^[%w_.:-]+$")
-   end)(),
+   encoding = require("grain.data.text").ENCODING,
    header = check.boolean(),
+   row_names = check.boolean(),
    names = words({}),
    skip = check.whole(),
    footer = check.whole(),
@@ -35,12 +33,9 @@ csv.OPTIONS = {
       end)
    end)({}),
    usual_missing = check.boolean(true),
-   quotes = check.boolean(true),
+   quotes = check.boolean(),
    max_bytes = check.count(2 ^ 32),
 }
-
-local GUESS = "grain: %s: line %d (%s) is taken for the columns' names, but may be the first row, as all "
-   .. "are words; header = true or header = false says which\n"
 
 ---@param who string
 ---@param path string
@@ -51,19 +46,13 @@ function csv.read(who, path, options)
    local given = check.options(who, options, csv.OPTIONS)
    given.drop = check.merge(given.drop)
    table.sort(given.drop)
-   local cells, lines, kinds, bytes, starts, guess = unpack(reader.read(who, path, given))
-   local frame = new_frame(cells, lines, kinds, bytes, starts)
-   if guess:item() > 0 then
-      io.stderr:write(GUESS:format(path, guess:item(), errors.describe(frame.columns[1])))
-   end
-   return frame
+   return (new_frame(unpack(reader.read(who, path, given))))
 end
 
---- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the encoding, the decimal
---- mark, titles and the header, and where they are ambiguous it raises, naming the line and the option that
---- decides.
---- Options: separator, decimal, encoding, header, names, skip, footer, drop, blank_rows, text, numbers,
---- missing, usual_missing, quotes, max_bytes.
+--- Reads a CSV or TSV file, gzipped or not, as a frame. It finds the separator, the decimal mark, titles and
+--- the header, and where they are ambiguous it raises, naming the line and the option that decides.
+--- Options: separator, decimal, encoding, header, row_names, names, skip, footer, drop, blank_rows, text,
+--- numbers, missing, usual_missing, quotes, max_bytes.
 ---@param path string
 ---@param options? table
 ---@return grain.Frame

@@ -91,15 +91,51 @@ local function is_numeric(value)
    return type(value) == "number" or type(value) == "boolean"
 end
 
---- Stacks tensors. Numbers and lists of them become float32, which also serves for labels; anything
---- else stays a list.
+--- Whether nested lists have a whole number that float32 would round. Beyond 2^64 there are no ids or
+--- counts, only magnitudes such as a mask's -1e30.
+---@param value any
+---@return boolean
+local function needs_float64(value)
+   if type(value) == "number" then
+      local size = math.abs(value)
+      return size > 2 ^ 24 and size <= 2 ^ 64 and size % 1 == 0 and math.frexp(size) * 2 ^ 24 % 1 ~= 0
+   end
+   for i = 1, type(value) == "table" and #value or 0 do
+      if needs_float64(value[i]) then
+         return true
+      end
+   end
+   return false
+end
+
+--- Stacking samples of different dtypes promotes them, which could round the integers among them.
+---@param who string
+---@param field integer
+---@param values grain.Tensor[]
+---@param positions integer[]
+---@return grain.Tensor
+local function stack_exactly(who, field, values, positions)
+   local batch = ops.stack(values, 1)
+   local dtype = batch.dtype
+   for row, x in ipairs(dtype:find("float") and values or {}) do
+      if x.dtype:find("int") and x:to(dtype):to(x.dtype):ne(x):any():item() then
+         local message = "%s: field %d of get(%d) is %s, which the %s of other samples would round"
+         errors.raise(message, who, field, positions[row], x.dtype, dtype)
+      end
+   end
+   return batch
+end
+
+--- Numbers and lists of them become float32, which also serves for labels, unless that would round a whole
+--- number. Anything else stays a list.
 ---@param values any[]
 ---@return any
 local function collate(values)
-   if is_tensor(values[1]) then
-      return ops.stack(values, 1)
+   if not is_numeric(values[1]) then
+      return values
    end
-   return is_numeric(values[1]) and tables.to_tensor(values) or values
+   local batch = tables.to_tensor(values) -- which checks the lists' shape
+   return needs_float64(values) and tables.to_tensor(values, "float64") or batch
 end
 
 --- A sample is several results of `get`, or one list that holds a tensor or values of different types.
@@ -149,7 +185,7 @@ local function from_samples(who, dataset, positions)
       end
    end
    for i, column in ipairs(columns) do
-      columns[i] = collate(column)
+      columns[i] = is_tensor(column[1]) and stack_exactly(who, i, column, positions) or collate(column)
    end
    return columns
 end

@@ -12,6 +12,14 @@ local tensor = require "grain.tensor"
 
 local NAN = math.abs(0 / 0)
 local MOST_SHOWN = 40
+local BILLION, INT64_LIMIT = 1e9, "9223372036854775808"
+
+---@class grain.FrameColumn
+---@field name string
+---@field position integer
+---@field is_text boolean
+---@field first_word integer the first row that is no number, or 0
+---@field twins integer[] two rows that write one number differently, or zeroes
 
 ---@class grain.FrameState
 ---@field cells grain.Tensor float64, rows × columns
@@ -19,7 +27,7 @@ local MOST_SHOWN = 40
 ---@field bytes grain.Tensor
 ---@field starts grain.Tensor
 ---@field positions table<string, integer>
----@field columns { name: string, position: integer, is_text: boolean, first_word: integer }[]
+---@field columns grain.FrameColumn[]
 
 ---@type table<grain.Frame, grain.FrameState>
 local states = setmetatable({}, { __mode = "k" })
@@ -108,14 +116,31 @@ function Frame:column(name)
    return list
 end
 
+--- A whole number in an int64's range, as `high * BILLION + low`, in which each part fits a double.
+---@param word any
+---@return number? high, number? low
+local function split_whole(word)
+   local minus, digits = word:match("^(%-?)([1-9]%d*)$")
+   if word == "0" then
+      return 0, 0
+   elseif digits and (#digits < #INT64_LIMIT or #digits == #INT64_LIMIT and digits < INT64_LIMIT) then
+      return tonumber(minus .. "0" .. digits:sub(1, -10)), tonumber(minus .. digits:sub(-9))
+   end
+end
+
 ---@param state grain.FrameState
 ---@param column table
-local function refuse_text(state, column)
-   local row, example, fix = column.first_word, "", ""
+---@param row integer of a cell to show, or 0
+local function refuse_text(state, column, row)
+   local example, fix = "", ""
    if row > 0 then
       local word = meaning(state, column, state.cells:item(row, column.position))
       example = (" (%s at line %d)"):format(errors.describe(word), state.lines:item(row))
-      fix = tonumber(word) and (", or read it with numbers = { %q }"):format(column.name) or ""
+      if split_whole(word) then
+         fix = ', or give dtype = "int64" for whole numbers'
+      elseif tonumber(word) then
+         fix = (", or read it with numbers = { %q }"):format(column.name)
+      end
    end
    errors.raise(
       "tensor: column '%s' holds text%s; frame:codes numbers its values%s",
@@ -179,8 +204,51 @@ local function filled(state, columns, x, fill)
    return (ops.where(missing, tensor.from_table(values, { dtype = "float64" }), x))
 end
 
+--- Replaces the cells of a column of long whole numbers, which is text, by their low parts. Returns the
+--- high parts as int64.
+---@param state grain.FrameState
+---@param column table
+---@param cells grain.Tensor
+---@return grain.Tensor
+local function take_wholes(state, column, cells)
+   local rows, lows = cells:numel(), native.values(cells)
+   local highs = native.from_values({ rows }, rows, "int64", function(values)
+      for i = 0, rows - 1 do
+         if lows[i] == lows[i] then
+            local word = meaning(state, column, lows[i])
+            local high, low = split_whole(word)
+            if not high then
+               refuse_text(state, column, i + 1)
+            end
+            values[i], lows[i] = high, low
+         end
+      end
+   end)
+   cells:copy_(native.from_values({ rows }, rows, "float64", function(values)
+      for i = 0, rows - 1 do
+         values[i] = lows[i]
+      end
+   end))
+   return highs
+end
+
+--- Which cells a conversion has changed. A float may round fractions, but not a column of whole numbers.
+---@param x grain.Tensor
+---@param exact grain.Tensor
+---@param unfilled grain.Tensor
+---@return grain.Tensor
+local function changed_cells(x, exact, unfilled)
+   local differs = x:to("float64"):ne(exact)
+   if not x.dtype:find("float") then
+      return differs
+   end
+   local fractions = unfilled:floor():lt(unfilled):logical_or(unfilled:abs():gt(2 ^ 64)):any(1)
+   local rounded = differs:logical_and(unfilled:eq(unfilled)):logical_and(fractions:eq(0))
+   return (x:isinf():ne(exact:isinf()):logical_or(rounded))
+end
+
 --- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on
---- text, and on a missing cell without `fill`.
+--- text, on a missing cell without `fill`, and on a whole number that the dtype would round.
 --- Options: fill (a number, "mean", "median", or a table of those by name), dtype ("float32").
 ---@param names? string|integer|(string|integer)[] all by default
 ---@param options? { fill?: number|string|table, dtype?: string }
@@ -199,17 +267,24 @@ function Frame:tensor(names, options)
    for j, name in ipairs(type(names) == "table" and names or { names }) do
       columns[j] = find("tensor", state, name)
       indices[j] = columns[j].position - 1
-      if columns[j].is_text then
-         refuse_text(state, columns[j])
+      if columns[j].is_text and (given.dtype ~= "int64" or STATISTICS[fill_for(given.fill, columns[j])]) then
+         refuse_text(state, columns[j], columns[j].first_word)
       end
    end
    local chosen = state.cells:index_select(2, tensor.from_table(indices, { dtype = "int64" }))
+   local highs = {}
+   for j, column in ipairs(columns) do
+      highs[j] = column.is_text and take_wholes(state, column, chosen:select(2, j)) or nil
+   end
    local exact = filled(state, columns, chosen, given.fill)
    local x = exact:to(given.dtype)
-   local changed = x.dtype:find("float") and x:isinf():ne(exact:isinf()) or x:to("float64"):ne(exact)
-   local column, line = first_place(state, columns, changed)
+   local column, line = first_place(state, columns, changed_cells(x, exact, chosen))
    if column then
-      errors.raise("tensor: %s cannot hold the cell of column '%s' at line %d", x.dtype, column.name, line)
+      local message = "tensor: %s cannot hold the cell of column '%s' at line %d; dtype = \"float64\" can"
+      errors.raise(message, x.dtype, column.name, line)
+   end
+   for j, high in entries(highs) do
+      x:select(2, j):add_(high * BILLION)
    end
    return type(names) == "table" and x or x:squeeze(2)
 end
@@ -262,6 +337,18 @@ end
 function Frame:codes(name, levels)
    local state = state_of("codes", self)
    local column, rows = find("codes", state, name), state.lines:numel()
+   if column.twins[1] > 0 then
+      errors.raise(
+         "codes: lines %d and %d of column '%s' write %.14g differently; read it with text = { %q } to keep "
+            .. "them apart, or with numbers = { %q } to merge them",
+         state.lines:item(column.twins[1]),
+         state.lines:item(column.twins[2]),
+         column.name,
+         state.cells:item(column.twins[1], column.position),
+         column.name,
+         column.name
+      )
+   end
    local cells = native.values(state.cells:select(2, column.position))
    levels = levels == nil and levels_of(state, column, cells) or levels --[[@as table]]
    local by_level, by_cell = codes_of(levels, column), {}
@@ -291,7 +378,7 @@ local function summary(state, column)
    local cells, first = state.cells:select(2, column.position), {}
    for i = 1, math.min(cells:numel(), 3) do
       local value = meaning(state, column, cells:item(i))
-      first[i] = value ~= value and "NaN" or errors.describe(value):gsub("\n", "n")
+      first[i] = value ~= value and "NaN" or errors.describe(value)
    end
    local missing = cells:isnan():sum():item()
    return ("%-6s  %s%s%s"):format(
@@ -331,7 +418,8 @@ return function(cells, lines, kinds, bytes, starts)
    for j, kind in ipairs(kinds:totable()) do
       local name, is_text = reader.string(bytes, starts, j - 1), kind[1] == 1
       self.columns[j], self.types[name], positions[name] = name, is_text and "text" or "number", j
-      columns[j] = { name = name, position = j, is_text = is_text, first_word = kind[2] }
+      columns[j] =
+         { name = name, position = j, is_text = is_text, first_word = kind[2], twins = { kind[3], kind[4] } }
    end
    states[self] = {
       cells = cells:keep(),

@@ -4,6 +4,7 @@ local check = require "grain.check"
 local download = require "grain.download"
 local errors = require "grain.errors"
 local paths = require "grain.paths"
+local printing = require "grain.printing"
 
 local published = {}
 
@@ -68,7 +69,7 @@ function published.locate(set, file, given)
    end
    local url = (given.mirror or set.url):gsub("/$", "") .. "/" .. file.name
    path = folder .. "/" .. file.name
-   io.stderr:write("grain: downloading ", url, "\n")
+   printing.note("grain: downloading %s", url)
    download({ url = url, path = path, checksum = file.checksum, digest = set.digest })
    return path
 end

@@ -1,6 +1,7 @@
--- Plain bytes: those of a whole file, and those of a number.
+-- Whole files as bytes or as text, and the bytes of a number.
 
 local C = require "grain.ffi.library"
+local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 
@@ -8,12 +9,32 @@ local state, check = handles.state, handles.check
 
 local bytes = {}
 
+local LONGEST_STRING = 2 ^ 31 - 257
+
 ---@param path string
 ---@return grain.Tensor
 function bytes.read(path)
    handles.safe_point()
    check(C.grb_read_bytes(state, path), "read_bytes: " .. path)
    return handles.result(0)
+end
+
+--- A file's text in UTF-8, as runtime/io/text.h describes.
+---@param who string
+---@param path string
+---@param encoding? string
+---@param most_bytes? integer
+---@return string
+function bytes.read_text(who, path, encoding, most_bytes)
+   ---@type any
+   local text = ffi.new("const char *[1]")
+   handles.safe_point()
+   check(C.grb_read_text(state, path, encoding, most_bytes or LONGEST_STRING, text), who .. ": " .. path)
+   local length = handles.result(0):numel()
+   if length > LONGEST_STRING then
+      errors.raise("%s: %s: its text is larger than the 2 GB that a string can hold", who, path)
+   end
+   return ffi.string(text[0], length)
 end
 
 --- Replaces a file, whole or not at all.

@@ -38,7 +38,8 @@ function csv.read(who, path, given)
       drop_count = #given.drop,
       header = CHOICES[given.header],
       keep_blank_rows = CHOICES[given.blank_rows],
-      quotes = given.quotes,
+      row_names = CHOICES[given.row_names],
+      quotes = CHOICES[given.quotes],
       usual_missing = given.usual_missing,
    }
    handles.safe_point()

@@ -1,6 +1,7 @@
 -- Requests over HTTP, and the links that a cache of downloads needs.
 
 local C = require "grain.ffi.library"
+local c_string = require "grain.ffi.c_string"
 local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
@@ -41,7 +42,7 @@ local function perform(request, watch)
    ---@type any
    local response = ffi.new("grb_response", { headers = "" })
    local download = C.grb_download_begin(
-      request.url,
+      c_string("the address", request.url),
       request.token,
       request.patience or PATIENCE,
       request.path,

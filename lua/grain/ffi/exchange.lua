@@ -1,6 +1,7 @@
 -- The runtime's readers and writers of other tools' files.
 
 local C = require "grain.ffi.library"
+local c_string = require "grain.ffi.c_string"
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
@@ -42,6 +43,7 @@ local function read(format, path, only, with_data)
    ---@type any
    local cursor, note_count = ffi.new("const char *[1]"), ffi.new("int[1]")
    local named, notes, who = {}, {}, reader_name(path, with_data)
+   c_string(who .. ": the name", only)
    handles.safe_point()
    local count =
       C.grb_exchange_read(handles.state, "GRB_" .. format:upper(), path, only, with_data, cursor, note_count)

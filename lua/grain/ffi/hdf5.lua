@@ -1,6 +1,7 @@
 -- The groups, datasets and attributes of an open HDF5 file, as Lua objects.
 
 local C = require "grain.ffi.library"
+local c_string = require "grain.ffi.c_string"
 local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
@@ -158,6 +159,7 @@ end
 ---@param how? "attribute"|"rows"
 ---@return grain.H5Object
 function Object:open(name, how)
+   c_string(self.who .. ": the name", name)
    return (self:child(name, C.grb_h5_open(self.pointer, name, how == "attribute", how == "rows", reply)))
 end
 

@@ -28,6 +28,7 @@ local Tensor, state, result = handles.Tensor, handles.state, handles.result
 local MOST_ARGS = C.GRB_MOST_ARGS
 --- For a table that has only the metatable of a tensor.
 local NO_ID = -1
+local HOLDS_NUL = "a string that holds a NUL (a zero byte)"
 
 ---@type any, any
 local args, values = ffi.new("grb_arg[?]", MOST_ARGS), ffi.new("double[64]")
@@ -83,8 +84,10 @@ local function put(index, value, name)
       arg.kind = C.GR_ARG_NONE
    elseif kind == "boolean" then
       arg.kind, arg.number = C.GR_ARG_BOOL, value and 1 or 0
-   elseif kind == "string" then
+   elseif kind == "string" and not value:find("\0", 1, true) then
       arg.kind, arg.text = C.GR_ARG_TEXT, value
+   elseif kind == "string" then -- C would see only its start
+      arg.kind, arg.text = C.GR_ARG_OTHER, HOLDS_NUL
    else
       local plain = kind == "table" and getmetatable(value) == nil
       local problem = not plain and errors.describe(value) or put_list(arg, value)
@@ -106,7 +109,8 @@ local function put_last(index, value)
    end
    for name, option in entries(value) do
       if index < MOST_ARGS then -- so many hold an unknown one anyway
-         descriptions[-index - 1] = tostring(name)
+         local word = tostring(name)
+         descriptions[-index - 1] = word:find("\0", 1, true) and errors.describe(word) or word
          put(index, option, descriptions[-index - 1])
          index = index + 1
       end

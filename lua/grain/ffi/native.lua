@@ -1,6 +1,7 @@
 -- The runtime's functions other than ops, on Lua values. Callers have checked the types.
 
 local C = require "grain.ffi.library"
+local c_string = require "grain.ffi.c_string"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 
@@ -62,6 +63,7 @@ end
 ---@param fill fun(values: table<integer, number>)
 ---@return grain.Tensor
 function native.from_values(shape, count, dtype, fill)
+   c_string("the dtype", dtype)
    local values = doubles(count)
    fill(values)
    handles.safe_point()
@@ -154,6 +156,9 @@ end
 ---@param names string[]
 ---@param tensors grain.Tensor[]
 function native.save(path, names, tensors)
+   for _, name in ipairs(names) do
+      c_string(path .. ": the name", name)
+   end
    check(C.grb_save(state, path, strings(names), ids(tensors, #names), #names))
 end
 
@@ -228,7 +233,7 @@ end
 
 ---@param device string
 function native.synchronize(device)
-   check(C.grb_synchronize(state, device), "synchronize")
+   check(C.grb_synchronize(state, c_string("synchronize: the device", device)), "synchronize")
 end
 
 ---@param who string
@@ -237,7 +242,7 @@ end
 function native.describe_gpu(who, device)
    ---@type any
    local gpu = ffi.new("grb_gpu_info")
-   check(C.grb_describe_gpu(device, gpu), who)
+   check(C.grb_describe_gpu(c_string(who .. ": the device", device), gpu), who)
    ---@type table
    local memory = native.memory(gpu.device)
    memory.free_bytes, memory.total_bytes = gpu.free_bytes, gpu.total_bytes
@@ -262,8 +267,13 @@ end
 ---@param candidates string[]
 ---@return string?
 function native.nearest(wrong, candidates)
-   local nearest = C.grb_nearest(wrong, strings(candidates), #candidates)
-   return candidates[1] and ffi.string(nearest)
+   local array = strings(candidates)
+   local nearest = C.grb_nearest(wrong, array, #candidates)
+   for i, candidate in ipairs(candidates) do
+      if array[i - 1] == nearest then
+         return candidate
+      end
+   end
 end
 
 return native

@@ -1,6 +1,7 @@
 -- What grain.symbol needs of the runtime: schemas, data-less tensors and JSON.
 
 local C = require "grain.ffi.library"
+local c_string = require "grain.ffi.c_string"
 local entries = require "grain.entries"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
@@ -45,6 +46,7 @@ end
 ---@param dtype string
 ---@return grain.Tensor
 function symbols.placeholder(shape, dtype)
+   c_string("the dtype", dtype)
    handles.safe_point()
    check(C.grb_placeholder(state, ffi.new("double[?]", #shape + 1, shape), #shape, dtype))
    return handles.result(0)
@@ -68,7 +70,7 @@ end
 ---@return grain.Tensor
 function symbols.random_state(device)
    handles.safe_point()
-   check(C.grb_random_state(state, device))
+   check(C.grb_random_state(state, c_string("the device", device)))
    return handles.result(0):keep()
 end
 
@@ -96,7 +98,7 @@ local function fill_tree(tree, value, blocks)
    elseif type(value) == "boolean" then
       tree.kind, tree.number = C.GR_JSON_BOOL, value and 1 or 0
    elseif type(value) == "string" then
-      tree.kind, tree.text = C.GR_JSON_TEXT, value
+      tree.kind, tree.text = C.GR_JSON_TEXT, c_string("a symbol's string", value)
    else
       local is_record, count = value == symbols.EMPTY_RECORD or type((next(value))) == "string", 0
       for _ in entries(value) do
@@ -109,7 +111,7 @@ local function fill_tree(tree, value, blocks)
       for key, item in entries(value) do
          count = count - 1
          local slot = items[is_record and count or key - 1]
-         slot.key = is_record and key or nil
+         slot.key = is_record and c_string("a symbol's key", key) or nil
          fill_tree(slot, item, blocks)
       end
    end

@@ -32,7 +32,8 @@ function Listing:__tostring()
          widths[column] = math.min(math.max(width, width_of(rows[i][column])), WIDEST_COLUMN)
       end
    end
-   local lines = { ("%s: %s, %d item%s"):format(self.path, self.format, #self, #self == 1 and "" or "s") }
+   local lines =
+      { ("%s: %s, %d item%s"):format(printable(self.path), self.format, #self, #self == 1 and "" or "s") }
    for i, row in ipairs(rows) do
       for column = 1, #row - 1 do
          row[column] = row[column] .. (" "):rep(widths[column] - width_of(row[column]))

@@ -13,6 +13,7 @@ local downloads = require "grain.ffi.downloads"
 local errors = require "grain.errors"
 local json = require "grain.ffi.json"
 local paths = require "grain.paths"
+local printing = require "grain.printing"
 
 local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
 local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }
@@ -155,7 +156,7 @@ function Source:fetch(file)
    if not (paths.exists(blob) or paths.exists(self:place_of(file))) then
       request.path, request.checksum, request.digest = blob, checksum, #checksum == 40 and "git" or "sha256"
       if self.options.progress then
-         io.stderr:write("grain: downloading ", self.name, "/", file, "\n")
+         printing.note("grain: downloading %s/%s", self.name, file)
       end
       download(request, not self.options.progress)
    end
@@ -190,8 +191,7 @@ end
 ---@param file string
 ---@return string
 function Source:text(file)
-   local content, problem = content_of((self:find(file)))
-   return content or self:fail("%s", problem) --[[@as string]]
+   return (bytes.read_text(self.who, (self:find(file))))
 end
 
 ---@param file string

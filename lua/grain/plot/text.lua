@@ -1,36 +1,16 @@
 -- Text for figures: making any string safe to show, fitting it to a width, and colouring it.
 
-local text = { width = require("grain.printing").width }
+local printing = require "grain.printing"
+
+local text = { width = printing.width }
 
 local CHARACTER = "[^\128-\191][\128-\191]*"
 
---- Whether a lead byte and its followers are one character that XML allows, and no control character.
----@param character string
----@return boolean
-local function is_printable(character)
-   local lead = character:byte()
-   local length = lead < 0x80 and 1 or lead < 0xe0 and 2 or lead < 0xf0 and 3 or 4
-   local function between(low, high)
-      return character >= low and character <= high
-   end
-   return #character == length
-      and (
-         between(" ", "~")
-         or between("\194\160", "\223\191")
-         or between("\224\160\128", "\237\159\191")
-         or between("\238\128\128", "\239\191\189")
-         or between("\240\144\128\128", "\244\143\191\191")
-      )
-end
-
---- One line of valid UTF-8, with "?" for whatever could upset a terminal or a parser.
+--- One line of valid UTF-8, with escapes for whatever could upset a terminal or an XML parser.
 ---@param value any
 ---@return string
 function text.clean(value)
-   local line = tostring(value):gsub("%s", " "):gsub("^[\128-\191]+", "?")
-   return (line:gsub(CHARACTER, function(character)
-      return not is_printable(character) and "?"
-   end))
+   return (printing.printable((tostring(value):gsub("%s", " "))))
 end
 
 ---@param lines string[]

@@ -86,7 +86,7 @@ end
 local function in_columns(words)
    local count, width, cells, rows = math.min(#words, MOST_LISTED), 0, {}, {}
    for i = 1, count do
-      cells[i] = words[i]:match("[^/]*/?$"):gsub("%c", "?")
+      cells[i] = printing.printable(words[i]:match("[^/]*/?$"))
       width = math.max(width, printing.width(cells[i]) + 2)
    end
    local height = math.ceil(count / math.max(1, math.floor(terminal.width() / width)))
@@ -110,6 +110,9 @@ return function(text, session)
       return INDENT, ""
    end
    local word, found = candidates(text, session)
-   local insertion = found[1] and shared_start(found):sub(#word + 1):match("^%C*") or ""
+   local insertion = found[1] and shared_start(found):sub(#word + 1) or ""
+   while printing.printable(insertion) ~= insertion do
+      insertion = insertion:sub(1, -2)
+   end
    return insertion, insertion == "" and found[2] and in_columns(found) or ""
 end

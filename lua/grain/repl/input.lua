@@ -76,11 +76,22 @@ function Input:remember(entry)
    end
 end
 
+--- The next line of standard input, a byte at a time, since `read("*l")` loses what follows a NUL.
+---@return string?
+local function read_line()
+   local bytes, byte = {}, io.stdin:read(1)
+   while byte and byte ~= "\n" do
+      bytes[#bytes + 1] = byte
+      byte = io.stdin:read(1)
+   end
+   return (byte or bytes[1]) and table.concat(bytes)
+end
+
 ---@param prompt string
 ---@return string|false|nil
 function Input:read_plainly(prompt)
    io.stderr:write(self.is_terminal and prompt or "")
-   local line = io.stdin:read()
+   local line = read_line()
    io.stderr:write(self.is_terminal and not line and "\n" or "")
    if line or not signals.was_interrupted() then
       return line
@@ -117,7 +128,7 @@ function Input:peek()
    local line
    repeat
       count = count + 1
-      line = place and io.stdin:read() or self.waiting[count]
+      line = place and read_line() or self.waiting[count]
    until not line or not (line:find("^%s*$") or line:find("^%s*%-%-") and not line:find("^%s*%-%-%["))
    if place then
       io.stdin:seek("set", place)

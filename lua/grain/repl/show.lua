@@ -3,8 +3,10 @@
 local entries = require "grain.entries"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local printing = require "grain.printing"
 local tables = require "grain.tensor.tables"
-local width_of = require("grain.printing").width
+
+local width_of = printing.width
 
 local DEEPEST, MOST_ENTRIES, MOST_IN_ALL, LONGEST_STRING, INDENT = 6, 100, 1000, 200, "   "
 local KEY_ORDER = { number = 1, string = 2 }
@@ -20,9 +22,8 @@ local show = {}
 ---@param text string
 ---@return string
 local function quoted(text)
-   local start = #text > LONGEST_STRING and text:sub(1, LONGEST_STRING):gsub("[\192-\255][\128-\191]*$", "")
-   local literal = ("%q"):format(start or text):gsub("\\\n", "\\n")
-   return start and ("%s... (%d bytes)"):format(literal, #text) or literal
+   local literal, was_cut = printing.quoted(text, LONGEST_STRING)
+   return was_cut and ("%s... (%d bytes)"):format(literal, #text) or literal
 end
 
 ---@param value any
@@ -35,7 +36,7 @@ end
 ---@return string?
 local function class_of(value)
    local name = rawget(debug.getmetatable(value) or {}, "__name")
-   return type(name) == "string" and name or nil
+   return type(name) == "string" and printing.printable(name) or nil
 end
 
 --- Numbers, then strings, then the rest.
@@ -154,6 +155,8 @@ function show.value(value, paint, width)
             return paint("dim", count)
          end)
       )
+   elseif type(value) == "string" then
+      return (printing.printable_lines(value))
    elseif has_own_text(value) and type(value) ~= "number" and type(value) ~= "boolean" then
       return tostring(value)
    end

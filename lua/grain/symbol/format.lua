@@ -2,6 +2,7 @@
 
 local check = require "grain.check"
 local graph = require "grain.symbol.graph"
+local printing = require "grain.printing"
 local shapes = require "grain.symbol.shapes"
 
 local format = {}
@@ -13,7 +14,7 @@ local function show(program, value)
    if graph.is_ref(value) then
       return graph.name_of(program, value)
    elseif type(value) ~= "table" then
-      return type(value) == "string" and ("%q"):format(value) or tostring(value)
+      return type(value) == "string" and printing.quoted(value) or tostring(value)
    end
    local items = {}
    for i, item in ipairs(value) do
@@ -61,6 +62,9 @@ function format.listing(program)
       end
    end
    lines[#lines + 1] = "return " .. show(program, program.outputs):sub(2, -2)
+   for i, line in ipairs(lines) do
+      lines[i] = printing.printable(line)
+   end
    return table.concat(lines, "\n")
 end
 
@@ -77,7 +81,7 @@ function format.dot(program)
       local label = table.concat({ program.names[i], node.op, unpack(arguments(program, node, false)) }, "\n")
       lines[#lines + 1] = ('  n%d [label="%s", shape=%s%s];'):format(
          i,
-         label:gsub('[%c"\\&]', function(character)
+         printing.printable_lines(label):gsub('[%c"\\&]', function(character)
             return ESCAPES[character] or " "
          end),
          node.inputs[1] and "box" or "ellipse",

@@ -14,6 +14,7 @@ local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local open_log = require "grain.train.log"
 local options = require "grain.train.options"
+local printing = require "grain.printing"
 local random_state = require "grain.random_state"
 local signals = require "grain.ffi.signals"
 local step = require "grain.train.step"
@@ -234,7 +235,7 @@ end
 local function announce(t, format, ...)
    if t.team.rank == 0 then
       t.progress:clear()
-      io.stderr:write(format:format(...) .. "\n")
+      printing.note(format, ...)
    end
 end
 

@@ -1,6 +1,7 @@
 -- Reporting training on standard error: a live bar on a terminal, and plain lines anywhere else.
 
 local native = require "grain.ffi.native"
+local printing = require "grain.printing"
 local terminal = require "grain.terminal"
 
 local SECONDS_BETWEEN_BARS, SECONDS_BETWEEN_LINES, BAR_WIDTH = 0.1, 30, 20
@@ -97,7 +98,7 @@ end
 function Progress:say(line)
    if self.on then
       self:clear()
-      io.stderr:write(line .. "\n")
+      printing.note("%s", line)
    end
 end
 

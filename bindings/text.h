@@ -1,0 +1,18 @@
+/* Text files, and text for a terminal, for the FFI. bridge.h gives the conventions. It is not
+ * public. */
+#ifndef GRAIN_BINDINGS_TEXT_H
+#define GRAIN_BINDINGS_TEXT_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+/* The one result is the file's text in UTF-8, as a uint8 vector, at whose data it points `text`.
+ * `encoding` may be NULL. */
+int grb_read_text(grb_state *state, const char *path, const char *encoding, double most_bytes,
+                  const char **text);
+/* As gr_printable. Four times the length, and one more, is always enough room. */
+size_t grb_printable(char *out, size_t room, const char *text, size_t length);
+
+#pragma GCC visibility pop
+#endif

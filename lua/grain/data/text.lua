@@ -1,0 +1,35 @@
+-- Reading a text file, and showing text that came from one.
+
+local bytes = require "grain.ffi.bytes"
+local check = require "grain.check"
+local printing = require "grain.printing"
+
+local text = {}
+
+--- iconv would take a suffix such as "//IGNORE" as leave to drop what does not decode.
+text.ENCODING = check.rule("the name of an encoding", function(value)
+   return type(value) == "string" and value:find("^[%w_.:-]+$")
+end)()
+
+local OPTIONS = { encoding = text.ENCODING, max_bytes = check.count() }
+
+--- Reads a text file, gzipped or not, as a UTF-8 string. The file is in the encoding that its byte-order mark
+--- or the option `encoding` declares, and otherwise in UTF-8. Bytes that do not decode are an error.
+---@param path string
+---@param options? { encoding?: string, max_bytes?: integer }
+---@return string
+function text.read_text(path, options)
+   check.argument("read_text", "path", path, check.path())
+   local given = check.options("read_text", options, OPTIONS)
+   return (bytes.read_text("read_text", path, given.encoding, given.max_bytes))
+end
+
+--- A string that is safe to print, whatever file it came from. Control characters other than newlines and
+--- tabs, marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
+---@param source string
+---@return string
+function text.printable(source)
+   return (printing.printable_lines(check.argument("printable", "source", source, check.string())))
+end
+
+return text
