@@ -33,6 +33,14 @@ describe("a CSV log", function()
       assert.equal("epoch,loss,seconds\n1,0.5,2\n2,0.75,2\n", system.read(path))
    end)
 
+   it("writes no name that a spreadsheet would take for a formula", function()
+      local path = system.folder() .. "/log.csv"
+      for _ = 1, 2 do
+         open_log(path, { "epoch", "loss", "=A1", "-x;=A1", "seconds" })
+         assert.equal("epoch,loss,'=A1,\"'-x;=A1\",seconds\n", system.read(path))
+      end
+   end)
+
    it("replaces a log of any columns, even one that is cut short, and no other file", function()
       local path = system.folder() .. "/log.csv"
       local header = 'epoch,loss,"a,\nb",seconds\n'

@@ -5,6 +5,7 @@ local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.errors"
 local extension_of = require("grain.paths").extension
 local pixels = require "grain.data.pixels"
+local printing = require "grain.printing"
 
 local OTHER_FORMATS = {}
 for extension in ("avif bmp gif heic heif jp2 jxl pgm ppm tif tiff webp"):gmatch("%S+") do
@@ -57,8 +58,8 @@ return function(root, classes)
       errors.raise("image_folder: %s needs a folder of PNG or JPEG files for each class", root)
    elseif #left_out > 0 then
       local message =
-         "grain: image_folder: leaving out %d not in a class's folder or not PNG or JPEG, such as %s\n"
-      io.stderr:write(message:format(#left_out, left_out[1]))
+         "grain: image_folder: leaving out %d not in a class's folder or not PNG or JPEG, such as %s"
+      printing.note(message, #left_out, left_out[1])
    end
    return check.merge(classes or folders), paths, labels
 end

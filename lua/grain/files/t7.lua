@@ -8,6 +8,7 @@ local errors = require "grain.errors"
 local exchange = require "grain.ffi.exchange"
 local handles = require "grain.ffi.handles"
 local plain = require "grain.files.plain"
+local printing = require "grain.printing"
 
 local t7 = { name = "Torch7", extensions = { ".t7" }, layout = "grain" }
 
@@ -140,17 +141,16 @@ local function report_functions(path, root, functions)
       count = count + 1
    end
    search(root, function(value, name)
-      names[#names + 1] = functions[value] and #names < MOST_FUNCTIONS_SHOWN and ("%q"):format(name) or nil
+      names[#names + 1] = functions[value] and #names < MOST_FUNCTIONS_SHOWN and printing.quoted(name) or nil
    end)
-   local message = "grain: %s: left out %d Lua function%s, which grain never runs: %s%s\n"
-   io.stderr:write(
-      message:format(
-         path,
-         count,
-         count > 1 and "s" or "",
-         table.concat(names, ", "),
-         count > #names and " and others" or ""
-      )
+   local message = "grain: %s: left out %d Lua function%s, which grain never runs: %s%s"
+   printing.note(
+      message,
+      path,
+      count,
+      count > 1 and "s" or "",
+      table.concat(names, ", "),
+      count > #names and " and others" or ""
    )
 end
 

@@ -64,7 +64,8 @@ local function as_csv(path, columns)
    end
    local cells = {}
    for i, column in ipairs(columns) do
-      cells[i] = column:find('[,"\r\n]') and '"' .. column:gsub('"', '""') .. '"' or column
+      local name = column:gsub("^%s*[=+@-]", "'%0") -- a spreadsheet would run it as a formula
+      cells[i] = name:find('[,;"\t\r\n]') and '"' .. name:gsub('"', '""') .. '"' or name
    end
    local function line(row)
       for i, column in ipairs(columns) do
