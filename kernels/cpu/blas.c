@@ -21,6 +21,24 @@ static void *_Atomic library;
 static _Atomic int buffers;
 static __typeof__(cblas_sgemm) *sgemm;
 static __typeof__(cblas_dgemm) *dgemm;
+static int (*_Atomic openmp_limit)(void); /* these two are NULL unless it is built with OpenMP */
+static void (*set_openmp_limit)(int);
+
+/* LLVM's OpenMP moves a thread that is new to it onto the cores that it saw as it loaded: one. */
+int gr_blas_confine(void) {
+    if (!openmp_limit) return 1;
+    cpu_set_t before, after;
+    bool known = sched_getaffinity(0, sizeof before, &before) == 0;
+    int limit = openmp_limit();
+    if (limit > 1) set_openmp_limit(1);
+    if (known && sched_getaffinity(0, sizeof after, &after) == 0 && !CPU_EQUAL(&before, &after))
+        sched_setaffinity(0, sizeof before, &before);
+    return limit;
+}
+
+void gr_blas_restore(int limit) {
+    if (limit > 1) set_openmp_limit(limit);
+}
 
 /* As it loads, it starts a thread for each further core that it may use. So it is shown one. */
 static void *open_library(void) {
@@ -38,7 +56,11 @@ static void load(void) {
     void *opened = open_library();
     if (!opened) return;
     __typeof__(openblas_set_num_threads) *set_threads = dlsym(opened, "openblas_set_num_threads");
+    set_openmp_limit = dlsym(opened, "omp_set_num_threads");
+    if (set_openmp_limit) openmp_limit = dlsym(opened, "omp_get_max_threads");
+    int limit = gr_blas_confine();
     if (set_threads) set_threads(1);
+    gr_blas_restore(limit);
     sgemm = dlsym(opened, "cblas_sgemm");
     dgemm = dlsym(opened, "cblas_dgemm");
     if (sgemm && dgemm) library = opened;
@@ -125,6 +147,7 @@ static void product_part(void *launch, gr_part part) {
     /* About a second's work at a time, so that it can be interrupted. */
     int64_t most =
         gr_max(192, (k->dtype == GR_INT64 ? 1L << 30 : 1L << 34) / m.columns / (m.depth + 1));
+    int limit = gr_blas_confine();
     for (int64_t at = share.begin, rows; at < share.end && !gr_abandoned(k); at += rows) {
         int64_t batch = at / m.rows, row = at % m.rows;
         rows = gr_min(most, gr_min(m.rows - row, share.end - at));
@@ -138,6 +161,7 @@ static void product_part(void *launch, gr_part part) {
                     (const char *)a->data + (gr_batch_offset(a, out, batch) + row * m.a_row) * size,
                     (const char *)b->data + gr_batch_offset(b, out, batch) * size, c);
     }
+    gr_blas_restore(limit);
 }
 
 static int parts_of(const gr_launch *k) {

@@ -15,4 +15,10 @@ void *gr_blas_function(const char *name);
 void gr_blas_enter(void);
 void gr_blas_leave(void);
 
+/* Each thread's calls go between these. An OpenMP build ignores its own count of threads, and
+ * starts as many as OpenMP's limit for the calling thread. That limit is the host's, so it is put
+ * back. */
+int gr_blas_confine(void);
+void gr_blas_restore(int limit);
+
 #endif

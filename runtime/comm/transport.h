@@ -24,13 +24,14 @@ typedef struct gr_message {
 /* The ranks of this host. */
 typedef struct gr_neighbours {
     int count;
-    int sharing; /* how many may run on a core of ours, this one too */
+    int sharing;           /* how many may run on a core of ours, this one too */
+    bool bound_by_default; /* as PMIx tells it */
 } gr_neighbours;
 
 typedef struct gr_mpi {
     /* Joins the job, which must have this size, and leaves it when the process exits. An exit with
      * an error, or in the middle of a collective, ends the whole job. */
-    gr_neighbours (*open)(int size, const cpu_set_t *cores);
+    gr_neighbours (*open)(int rank, int size, const cpu_set_t *cores);
     /* Starts to check that every rank does the same thing next. `what` says it for the error. */
     void (*propose)(uint64_t signature, const char *what);
     /* Starts a collective, whose memory is MPI's until `wait` succeeds. */

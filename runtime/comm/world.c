@@ -33,7 +33,7 @@ static void share_cores(const cpu_set_t *own, gr_neighbours neighbours) {
     memset(&all, 0xff, sizeof all);
     int fair = (int)gr_max(1, move_to(&all) / neighbours.count);
     int bound = (int)gr_max(1, gr_min(fair, CPU_COUNT(own) / gr_max(1, neighbours.sharing)));
-    bool frees = bound < fair && gr_launcher_chose_cores();
+    bool frees = bound < fair && gr_launcher_chose_cores(neighbours.bound_by_default);
     if (!frees) move_to(own);
     gr_set_threads(frees ? fair : bound);
 }
@@ -44,7 +44,8 @@ bool gr_world_open(bool divide_threads) {
     if (sched_getaffinity(0, sizeof own, &own) != 0) memset(&own, 0xff, sizeof own);
     world.mpi = gr_module("mpi", "MPI (libopenmpi-dev)");
     if (!world.mpi) return false;
-    gr_neighbours neighbours = world.mpi->open(gr_launcher_placing().size, &own);
+    gr_placing placing = gr_launcher_placing();
+    gr_neighbours neighbours = world.mpi->open(placing.rank, placing.size, &own);
     if (!gr_failed() && divide_threads && !getenv("GRAIN_THREADS")) share_cores(&own, neighbours);
     return !gr_failed();
 }

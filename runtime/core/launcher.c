@@ -57,14 +57,17 @@ bool gr_launcher_seed(uint64_t *seed) {
     return true;
 }
 
-bool gr_launcher_chose_cores(void) {
+bool gr_launcher_chose_cores(bool by_default) {
     static const char *const requests[] = {"OMPI_MCA_hwloc_base_binding_policy",
                                            "OMPI_MCA_rmaps_base_mapping_policy",
                                            "OMPI_MCA_hwloc_base_cpu_list",
                                            "OMPI_MCA_hwloc_base_cpu_set",
                                            "OMPI_MCA_orte_rankfile",
-                                           "OMPI_MCA_rmaps_base_cpus_per_rank"};
+                                           "OMPI_MCA_rmaps_base_cpus_per_rank",
+                                           "PRTE_MCA_hwloc_default_binding_policy",
+                                           "PRTE_MCA_hwloc_default_cpu_list",
+                                           "PRTE_MCA_rmaps_default_mapping_policy"};
     for (size_t i = 0; i < sizeof requests / sizeof *requests; i++)
         if (getenv(requests[i])) return false;
-    return number_in("OMPI_MCA_orte_bound_at_launch") == 1;
+    return by_default || number_in("OMPI_MCA_orte_bound_at_launch") == 1;
 }

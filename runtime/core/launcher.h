@@ -15,8 +15,9 @@ gr_placing gr_launcher_placing(void);
 /* Gives a number that all ranks of this job share, and other jobs hardly ever. False without one.
  */
 bool gr_launcher_seed(uint64_t *seed);
-/* Whether the launcher has bound this process to cores without being asked to. */
-bool gr_launcher_chose_cores(void);
+/* Whether the launcher has bound this process to cores without being asked to. Open MPI 4
+ * says so in the environment; `by_default` is what Open MPI 5 says through PMIx. */
+bool gr_launcher_chose_cores(bool by_default);
 
 /* FNV-1a, going on from `hash`. */
 uint64_t gr_hash_text(uint64_t hash, const char *text);

@@ -62,21 +62,29 @@ mpi.describe("when one rank", function()
       assert.are_not.equal(0, status)
    end)
 
-   it("ends before it has joined, the others give up waiting", function()
-      local output, status = mpi.run(
-         2,
-         [[
-         if os.getenv("OMPI_COMM_WORLD_RANK") == "0" then
-            os.execute("sleep 1") -- mpirun itself notices an exit that follows another rank's arrival
-            grain.distributed.barrier()
-         end]],
-         "-x GRAIN_JOIN_SECONDS=0.5"
-      )
+   --- The first rank comes to a barrier after a second. The other runs some code first.
+   local function join(code, options)
+      local both = 'if os.getenv("OMPI_COMM_WORLD_RANK") == "1" then %s else os.execute("sleep 1") end'
+      return mpi.run(2, both:format(code) .. " grain.distributed.barrier()", options)
+   end
+
+   it("ends before it has joined, the others say so", function()
+      local output, status = join("return")
       assert.is_true(status ~= 0 and status ~= 124, output)
+      -- mpirun itself notices an exit that follows another rank's arrival.
       assert.is_truthy(
-         output:find("not all ranks joined the job within 0.5 seconds") or output:find("exiting improperly"),
+         output:find("rank 1 has ended without joining") or output:find("exiting improperly"),
          output
       )
+   end)
+
+   it("is slow to join, with its output closed, the others wait as long as they were told to", function()
+      local quiet = 'local ffi = require "ffi" ffi.cdef "int close(int); int sleep(int);" '
+         .. "ffi.C.close(1) ffi.C.close(2) ffi.C.sleep(4)"
+      local output, status = join(quiet)
+      assert.equal(0, status, output)
+      output = join('os.execute("sleep 30")', "-x GRAIN_JOIN_SECONDS=0.2")
+      assert.matches("not all ranks joined the job within 0.2 seconds", output)
    end)
 
    it("has other settings, all say which", function()

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "kernels/kernel.h"
+#include "runtime/comm/mpi/pmix.h"
 #include "runtime/comm/mpi/session.h"
 #include "runtime/comm/transport.h"
 #include "runtime/core/error.h"
@@ -236,7 +237,7 @@ static void leave(int status, void *unused) {
 }
 
 static gr_neighbours meet_neighbours(const cpu_set_t *cores) {
-    gr_neighbours neighbours = {1, 0};
+    gr_neighbours neighbours = {1, 0, gr_pmix_bound_by_default()};
     MPI_Comm host;
     if (!succeeded(MPI_Comm_split_type(job.data, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host)))
         return neighbours;
@@ -252,8 +253,8 @@ static gr_neighbours meet_neighbours(const cpu_set_t *cores) {
     return neighbours;
 }
 
-static gr_neighbours open_job(int size, const cpu_set_t *cores) {
-    job.broken = !gr_mpi_initialize();
+static gr_neighbours open_job(int rank, int size, const cpu_set_t *cores) {
+    job.broken = !gr_mpi_initialize(rank);
     if (job.broken) return (gr_neighbours){0};
     job.process = getpid();
     on_exit(leave, NULL);

@@ -1,4 +1,10 @@
 find_package(MPI COMPONENTS C QUIET)
 if(MPI_C_FOUND)
-  add_module(mpi runtime/comm/mpi MPI::MPI_C Threads::Threads)
+  add_module(mpi runtime/comm/mpi MPI::MPI_C Threads::Threads ${CMAKE_DL_LIBS})
+  # Only the header: the module uses the library that MPI loads.
+  find_path(PMIX_INCLUDE pmix.h HINTS ${MPI_C_INCLUDE_DIRS} PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2/include)
+  if(PMIX_INCLUDE)
+    target_include_directories(grain_mpi SYSTEM PRIVATE ${PMIX_INCLUDE})
+    target_compile_definitions(grain_mpi PRIVATE GRAIN_PMIX)
+  endif()
 endif()

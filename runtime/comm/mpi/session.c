@@ -10,17 +10,17 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "runtime/comm/mpi/pmix.h"
 #include "runtime/core/error.h"
 
 static struct {
     pthread_t thread;
     sem_t joined, leaving;
-    int status;
+    int status, thread_level;
 } session;
 
 static void *keep_session(void *unused) {
-    int provided;
-    session.status = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided);
+    session.status = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &session.thread_level);
     sem_post(&session.joined);
     while (sem_wait(&session.leaving) != 0) continue;
     MPI_Finalize();
@@ -59,15 +59,32 @@ static bool joins_within(double seconds) {
     return true;
 }
 
-bool gr_mpi_initialize(void) {
+/* The launcher lets a rank end in peace if no other has joined yet, and tells nobody. So it is
+ * asked. */
+static bool await_ranks(int rank, double seconds) {
+    for (int waited = 0; waited < seconds; waited++) {
+        if (joins_within(seconds - waited < 1 ? seconds - waited : 1)) return true;
+        int ended = gr_pmix_ended_rank(rank);
+        if (!GR_REQUIRE(ended < 0,
+                        "rank %d has ended without joining the job; every rank must call fit, "
+                        "distributed.rank or a collective",
+                        ended))
+            return false;
+    }
+    return GR_REQUIRE(false,
+                      "not all ranks joined the job within %g seconds; to wait longer, set "
+                      "GRAIN_JOIN_SECONDS",
+                      seconds);
+}
+
+bool gr_mpi_initialize(int rank) {
     double seconds = seconds_to_wait();
-    return !gr_failed() && start_thread() &&
-           GR_REQUIRE(joins_within(seconds),
-                      "not all ranks joined the job within %g seconds, so one may have ended; to "
-                      "wait longer, set GRAIN_JOIN_SECONDS",
-                      seconds) &&
+    return !gr_failed() && start_thread() && await_ranks(rank, seconds) &&
            GR_REQUIRE(session.status == MPI_SUCCESS, "MPI did not start (error %d)",
-                      session.status);
+                      session.status) &&
+           GR_REQUIRE(session.thread_level >= MPI_THREAD_SERIALIZED,
+                      "this MPI may be called from only one thread; grain needs one that grants "
+                      "MPI_THREAD_SERIALIZED");
 }
 
 void gr_mpi_finalize(void) {

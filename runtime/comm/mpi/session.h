@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 /* Call it once. False on failure, after which MPI must be left alone. */
-bool gr_mpi_initialize(void);
+bool gr_mpi_initialize(int rank);
 void gr_mpi_finalize(void);
 
 #endif

@@ -1,0 +1,14 @@
+/* What the launcher tells only through PMIx. Where there is none, or it does not say, these give
+ * the answer that changes nothing. */
+#ifndef GRAIN_MPI_PMIX_H
+#define GRAIN_MPI_PMIX_H
+
+#include <stdbool.h>
+
+/* For use while MPI starts. Asks about the ranks without waiting, and returns one that an earlier
+ * answer showed to have ended, or -1. */
+int gr_pmix_ended_rank(int own_rank);
+/* Whether this process is bound to a core by Open MPI 5's default. */
+bool gr_pmix_bound_by_default(void);
+
+#endif
