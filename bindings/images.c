@@ -9,28 +9,37 @@
 
 static gr_image read_image(const char *path, gr_image_reading how) {
     gr_untraced("use files");
-    gr_image image = gr_read_image(gr_image_codecs(), path, how);
+    gr_image image = gr_read_image(path, how);
     gr_error_context("%s", path);
     return image;
 }
 
-int grb_read_image(grb_state *state, const char *path, int channels, bool upright,
-                   bool keep_depth) {
+int grb_read_image(grb_state *state, const char *path, int channels, bool upright, int page) {
     size_t mark = grb_begin(state);
-    gr_image image = read_image(path, (gr_image_reading){channels, upright, keep_depth});
+    gr_image image = read_image(path, (gr_image_reading){channels, upright, page});
     gr_tensor *x = gr_image_tensor(&image);
     free(image.data);
     return grb_end(state, mark, GR_TENSORS(x));
 }
 
 int grb_describe_image(const char *path, double *sizes) {
-    gr_image image = read_image(
-        path, (gr_image_reading){.upright = true, .keep_depth = true, .header_only = true});
+    gr_image image = read_image(path, (gr_image_reading){.upright = true, .header_only = true});
     sizes[0] = (double)image.channels;
     sizes[1] = (double)image.height;
     sizes[2] = (double)image.width;
-    sizes[3] = image.dtype == GR_UINT8 ? 8 : 16;
+    sizes[3] = 8.0 * (double)gr_dtype_size(image.dtype);
     return gr_failed() ? -1 : 0;
+}
+
+bool grb_is_readable_image(const char *head, double size) {
+    const gr_image_format *format = gr_image_format_of(head, (size_t)size);
+    return format && format->module;
+}
+
+const char *grb_image_format(const char *path, bool *readable) {
+    const gr_image_format *format = gr_image_file_format(path);
+    *readable = format && format->module;
+    return format ? format->name : NULL;
 }
 
 int grb_write_image(grb_state *state, double id, const char *path, int quality) {

@@ -6,10 +6,14 @@
 
 #pragma GCC visibility push(default)
 
-/* Gives uint8, or with `keep_depth` int32 for 16 bits. 0 channels means the file's own. */
-int grb_read_image(grb_state *state, const char *path, int channels, bool upright, bool keep_depth);
-/* Reads only the header, for the three sizes and then the bits of a sample. */
+/* Gives uint8, or floats for more bits. The options are those of gr_image_reading. */
+int grb_read_image(grb_state *state, const char *path, int channels, bool upright, int page);
+/* Reads only the header, for the three sizes and then the bits of that dtype. */
 int grb_describe_image(const char *path, double *sizes);
+/* Whether a file that starts with these bytes is in a format that grain reads. */
+bool grb_is_readable_image(const char *head, double size);
+/* The name of the format of a file's content, or NULL if that is no image. */
+const char *grb_image_format(const char *path, bool *readable);
 /* A quality of 0 asks for PNG. */
 int grb_write_image(grb_state *state, double id, const char *path, int quality);
 

@@ -1589,7 +1589,7 @@ function grain.data.fashion_mnist(options) end
 ---@field transform? function|table # a function
 ---@field workers? integer # a whole number of at least 0
 
---- A data set of the PNG and JPEG files in a folder that has one folder for each class. It serves float32 from 0 to 1, and labels in the order of `classes`, by default the folders' sorted names. `workers` threads read each image in `mode` ("rgb"), `resize` it with `interpolation`, and `crop` its centre. `transform` then gets each as uint8; if it returns uint8, that is scaled to 0..1.
+--- A data set of the image files in a folder that has one folder for each class. It serves float32 from 0 to 1, and labels in the order of `classes`, by default the folders' sorted names. `workers` threads read each image in `mode` ("rgb"), `resize` it with `interpolation`, and `crop` its centre. `transform` then gets each as uint8, or as float32 if it has more than 8 bits; if it returns uint8, that is scaled to 0..1.
 ---@param folder string
 ---@param options? grain.options.data.image_folder
 ---@return grain.ImageFolder
@@ -1612,10 +1612,11 @@ function grain.data.read_idx(path) end
 
 ---@class grain.options.data.read_image
 ---@field apply_exif_orientation? boolean # default true
----@field dtype? "uint8"|"float32" # default "uint8"
----@field mode? "gray"|"gray_alpha"|"rgb"|"rgb_alpha"|"unchanged" # default "unchanged"
+---@field dtype? "uint8"|"float32"
+---@field mode? "gray"|"gray_alpha"|"index"|"rgb"|"rgb_alpha"|"unchanged" # default "unchanged"
+---@field page? integer # a whole number of at least 1
 
---- Reads a PNG or JPEG file as uint8, channels x height x width, turned upright. `mode` is "unchanged", "gray", "gray_alpha", "rgb" or "rgb_alpha". With `dtype = "float32"` the values run from 0 to 1, and keep all of a file's 16 bits. `apply_exif_orientation = false` leaves it as stored.
+--- Reads a PNG, JPEG, WebP, GIF, BMP or TIFF file as channels x height x width, turned upright: uint8 if it has up to 8 bits, and otherwise floats, which keep them all. `dtype` converts between 0..255 and 0..1. `mode` is "unchanged", "gray", "gray_alpha", "rgb", "rgb_alpha", or "index" for a mask's classes. `page` picks one of a TIFF's, from 1. `apply_exif_orientation = false` leaves the image as stored.
 ---@param path string
 ---@param options? grain.options.data.read_image
 ---@return grain.Tensor
@@ -1624,7 +1625,7 @@ function grain.data.read_image(path, options) end
 ---@class grain.options.data.write_image
 ---@field quality? integer # a whole number from 1 to 100; default 75
 
---- Writes an image as PNG or JPEG, by the path's extension. It is channels x height x width, or height x width; uint8, or floats, which are clamped to 0..1. JPEG takes `quality`, 75 by default.
+--- Writes an image as PNG or JPEG, by the path's extension. It is channels x height x width, or height x width; uint8, or floats, which are clamped to 0..1. JPEG takes `quality`, 75 by default. PNG takes `bits`: by default 16 for floats that were read from 16 bits, and otherwise 8.
 ---@param image grain.Tensor
 ---@param path string
 ---@param options? grain.options.data.write_image

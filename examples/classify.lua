@@ -4,7 +4,7 @@ local grain = require "grain"
 
 local options = grain.options({
    "Classifies a photo with a pretrained ResNet.",
-   photo = { position = 1, required = true, help = "a PNG or JPEG file" },
+   photo = { position = 1, required = true, help = "an image file" },
    model = { default = "timm/resnet18.a1_in1k", help = "a name on the hub, or a folder" },
    labels = { help = "a file with each class's name on a line" },
    encoding = { help = "that file's, if it is not UTF-8" },

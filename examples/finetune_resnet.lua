@@ -5,7 +5,7 @@ local data, models = grain.data, grain.models
 
 local options = grain.options({
    "Fine-tunes a pretrained ResNet on a folder of images.",
-   folder = { position = 1, required = true, help = "has a folder of PNG and JPEG files for each class" },
+   folder = { position = 1, required = true, help = "has a folder of images for each class" },
    model = { default = "timm/resnet18.a1_in1k", help = "a name on the hub, or a folder" },
    epochs = { default = 3, type = "integer", min = 1 },
    batch_size = { default = 16, type = "integer", min = 1 },

@@ -1,4 +1,4 @@
--- Trains a small convolutional network on a folder that holds one folder of PNG or JPEG files for each class.
+-- Trains a small convolutional network on a folder that holds one folder of images for each class.
 
 local grain = require "grain"
 local chain, optim, data = grain.chain, grain.optim, grain.data

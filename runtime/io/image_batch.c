@@ -20,7 +20,6 @@ typedef struct item {
 } item;
 
 struct gr_image_batch {
-    const gr_codecs *codecs;
     gr_image_reading how;
     gr_framing framing;
     pid_t process; /* after a fork, the threads are not there to wait for */
@@ -30,8 +29,12 @@ struct gr_image_batch {
     item items[];
 };
 
-static void read_item(const gr_image_batch *batch, item *it) {
-    gr_image image = gr_read_image(batch->codecs, it->path, batch->how);
+/* A worker leaves a file whose codec has yet to be loaded. */
+static void read_item(const gr_image_batch *batch, item *it, bool on_worker) {
+    gr_image_reading how = batch->how;
+    how.on_worker = on_worker;
+    gr_image image = gr_read_image(it->path, how);
+    if (!image.data && !gr_failed()) return;
     gr_frame_image(&image, &batch->framing);
     gr_error_context("%s", it->path);
     if (gr_failed()) it->problem = strdup(gr_error()), free(image.data);
@@ -40,10 +43,13 @@ static void read_item(const gr_image_batch *batch, item *it) {
     it->done = true;
 }
 
-static void *work(void *context) {
-    gr_image_batch *batch = context;
+static void read_items(gr_image_batch *batch, bool on_worker) {
     for (int i; (i = batch->next++) < batch->count;)
-        if (!batch->items[i].done) read_item(batch, &batch->items[i]);
+        if (!batch->items[i].done) read_item(batch, &batch->items[i], on_worker);
+}
+
+static void *work(void *batch) {
+    read_items(batch, true);
     return NULL;
 }
 
@@ -65,13 +71,11 @@ static void join_workers(gr_image_batch *batch) {
 
 gr_image_batch *gr_image_batch_start(const char *const *paths, int count, int channels,
                                      const gr_framing *framing, int workers) {
-    const gr_codecs *codecs = gr_image_codecs();
     if (gr_failed()) return NULL;
     size_t bytes = sizeof(gr_image_batch) + (size_t)count * sizeof(item);
     gr_image_batch *batch = calloc(1, bytes);
     if (!batch) return gr_fail_memory(bytes), NULL;
-    *batch =
-        (gr_image_batch){codecs, {channels, .upright = true}, *framing, getpid(), .count = count};
+    *batch = (gr_image_batch){{channels, .upright = true}, *framing, getpid(), .count = count};
     for (int i = 0; i < count; i++)
         if (!(batch->items[i].path = strdup(paths[i]))) gr_fail_memory(strlen(paths[i]));
     if (gr_failed()) return gr_image_batch_free(batch), NULL;
@@ -80,9 +84,10 @@ gr_image_batch *gr_image_batch_start(const char *const *paths, int count, int ch
 }
 
 gr_tensors gr_image_batch_finish(gr_image_batch *batch) {
-    if (batch->process != getpid()) batch->next = 0;
-    work(batch);
+    read_items(batch, false);
     join_workers(batch);
+    batch->next = 0; /* for what the workers left, or had begun when the process forked */
+    read_items(batch, false);
     gr_tensors images = gr_list(batch->count);
     for (int i = 0; i < images.count; i++) {
         const item *it = &batch->items[i];

@@ -4,6 +4,7 @@
  * as Pillow's do, which pretrained models saw: the weights have 22 bits, and each pass rounds. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernels/cpu/parallel.h"
 #include "runtime/graph/trace.h"
@@ -157,17 +158,57 @@ static void frame_bytes(const void *in, void *out, int64_t planes, const axis ax
     free(job.between), free(job.down.table), free(job.across.table);
 }
 
+/* ---- Floats ---- */
+
+/* Frames the middle axis of outer x `a.from` x inner floats, and frees them. NULL on failure. */
+static float *frame_floats(float *in, int64_t outer, axis a, int64_t inner, bool bicubic) {
+    size_t count = (size_t)(outer * a.count * inner);
+    float *out = in ? calloc(count, sizeof *out) : NULL;
+    if (in && !out) gr_fail_memory(count * sizeof *out);
+    for (int64_t i = 0; out && i < a.count; i++) {
+        span s = span_of(a, i, bicubic);
+        for (int64_t tap = 0; tap < s.count; tap++) {
+            float weight = (float)weight_of(&s, tap);
+            for (int64_t o = 0; weight != 0 && o < outer; o++)
+                for (int64_t k = 0; k < inner; k++)
+                    out[(o * a.count + i) * inner + k] +=
+                        weight * in[(o * a.from + s.first + tap) * inner + k];
+        }
+    }
+    free(in);
+    return out;
+}
+
+static void narrow_to_floats(gr_image *image) {
+    for (int64_t i = 0; i < image->channels * image->height * image->width; i++) {
+        float value = (float)((double *)image->data)[i];
+        memcpy((char *)image->data + (size_t)i * sizeof value, &value, sizeof value);
+    }
+    image->dtype = GR_FLOAT32;
+}
+
+/* ---- Images ---- */
+
 void gr_frame_image(gr_image *image, const gr_framing *framing) {
     axis axes[2];
+    if (!gr_failed() && image->dtype == GR_FLOAT64) narrow_to_floats(image);
     if (gr_failed() || !(framing->size[0] || framing->crop[0]) ||
         !plan_axes(framing, (int64_t[]){image->height, image->width}, axes))
         return;
-    size_t bytes = (size_t)(image->channels * axes[0].count * axes[1].count);
-    gr_image framed = {image->channels, axes[0].count, axes[1].count, GR_UINT8, malloc(bytes)};
-    if (framed.data)
-        frame_bytes(image->data, framed.data, image->channels, axes, framing->bicubic, 1);
-    else gr_fail_memory(bytes);
-    free(image->data);
+    gr_image framed = {image->channels, axes[0].count, axes[1].count, image->dtype};
+    if (image->dtype == GR_FLOAT32) {
+        if (!gr_check_pixels(framed.height, image->width)) return;
+        float *rows =
+            frame_floats(image->data, image->channels, axes[0], image->width, framing->bicubic);
+        framed.data =
+            frame_floats(rows, framed.channels * framed.height, axes[1], 1, framing->bicubic);
+    } else {
+        size_t bytes = (size_t)(framed.channels * framed.height * framed.width);
+        if ((framed.data = malloc(bytes)))
+            frame_bytes(image->data, framed.data, image->channels, axes, framing->bicubic, 1);
+        else gr_fail_memory(bytes);
+        free(image->data);
+    }
     *image = framed;
 }
 

@@ -195,8 +195,8 @@ describe("image_folder", function()
       assert.raises("nil is not a position", set.batch, set, {})
       assert.raises("absent: No such file", data.image_folder, root .. "/absent")
       assert.raises("README is not a folder", data.image_folder, root .. "/README")
-      assert.raises("needs a folder of PNG or JPEG files for each class", data.image_folder, root .. "/cat")
-      assert.raises('"b" in', data.image_folder, tree({ "a/1.png", "b/1.gif" }, { ["b/1.gif"] = "" }))
+      assert.raises("needs a folder of images for each class", data.image_folder, root .. "/cat")
+      assert.raises('"b" in', data.image_folder, tree({ "a/1.png", "b/1.txt" }, { ["b/1.txt"] = "" }))
    end)
 
    it("follows links, but not round a loop", function()
@@ -207,9 +207,46 @@ describe("image_folder", function()
       assert.raises("loop: it links to a folder that holds it", data.image_folder, place)
    end)
 
+   local function tree_of(contents)
+      return tree(require("grain.check").names(contents), contents)
+   end
+
+   it("serves every format, named or not, with all its bits, in one batch", function()
+      local names =
+         { "deep rgb.png", "lossy.webp", "gray.gif", "rgb.bmp", "deep tiled.tif", "f8.tif", "default.jpg" }
+      local contents = {}
+      for i, ending in ipairs({ ".png", ".WEBP", ".gif", "", ".tiff", ".tif", ".heic" }) do
+         contents["a/" .. i .. ending] = images.content(names[i])
+      end
+      local set = data.image_folder(
+         tree_of(contents),
+         { resize = 6, crop = { 7, 4 }, interpolation = "bicubic", workers = 2 }
+      )
+      set:ahead({ 1, 2, 3, 4, 5, 6, 7 })
+      local batch = set:batch({ 1, 2, 3, 4, 5, 6, 7 })
+      for i, name in ipairs(names) do
+         local image = transforms.resize(
+            data.read_image(images.file(name), { mode = "rgb" }),
+            6,
+            { interpolation = "bicubic" }
+         )
+         image = transforms.center_crop(image, { 7, 4 })
+         assert.close(image.dtype == "uint8" and image / 255 or image, batch[i], 1e-5)
+      end
+   end)
+
+   it("refuses an image in a format that it cannot read", function()
+      local others =
+         { ["a/2.AVIF"] = "", ["a/photo"] = "\0\0\0\24ftypheic", ["a/2.dng"] = images.content("raw.tif") }
+      for name, content in pairs(others) do
+         local place = tree({ "a/1.png", name }, { [name] = content })
+         assert.raises(name .. " is not PNG, JPEG, WebP", data.image_folder, place)
+      end
+   end)
+
    it("says when it leaves images out", function()
-      local place = tree({ "a/1.png", "a/2.webp", "loose.png" }, { ["a/2.webp"] = "" })
+      local place = tree({ "a/1.png", "loose.png" })
       local output = system.run(system.lua(("print(grain.data.image_folder(%q):size())"):format(place)))
-      assert.matches("leaving out 2 .*\n1\n", output)
+      assert.matches("leaving out 1 .*\n1\n", output)
    end)
 end)

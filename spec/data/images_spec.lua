@@ -40,7 +40,7 @@ end
 describe("read_image", function()
    it("gives Pillow's pixels for every kind of PNG and JPEG, in every orientation", function()
       local count = images.each("^pixels/(.*)", function(expected, name)
-         local image = read_image(images.file(name))
+         local image = read_image(images.file(name), { dtype = name:find("^deep") and "uint8" or nil })
          assert.equal("uint8", image.dtype)
          assert.is_true(
             image:equal(name:find("^deep") and (expected / 257):round():to("uint8") or expected),
@@ -52,7 +52,7 @@ describe("read_image", function()
 
    it("gives floats from 0 to 1, with all 16 bits", function()
       local count = images.each("^pixels/(deep .*)", function(expected, name)
-         assert.close(expected / 65535, read_image(images.file(name), { dtype = "float32" }), 1e-7)
+         assert.close(expected / 65535, read_image(images.file(name)), 1e-7)
       end)
       assert.equal(8, count)
       assert.close(
@@ -88,10 +88,22 @@ describe("read_image", function()
       assert.close(references["pixels/default.jpg"], read_image(images.file("really jpeg.png", untidy)), 0)
    end)
 
+   it("reads a JPEG that lacks only its end marker", function()
+      for _, name in ipairs({ "default.jpg", "progressive.jpg", "gray.jpg" }) do
+         for _, last in ipairs({ -2, -3 }) do
+            assert.close(
+               references["pixels/" .. name],
+               read_image(images.file(name, images.content(name):sub(1, last))),
+               0
+            )
+         end
+      end
+   end)
+
    it("refuses a file that is cut short anywhere", function()
       for _, name in ipairs({ "rgb interlaced.png", "default.jpg", "progressive.jpg" }) do
          local content = images.content(name)
-         for length = #content - 1, 4, -3 do
+         for length = #content - 3, 4, name == "progressive.jpg" and -1 or -3 do
             assert.raises("file is cut short", read_image, images.file(name, content:sub(1, length)))
          end
       end
@@ -128,12 +140,11 @@ describe("read_image", function()
 
    it("names what it cannot read", function()
       local cases = {
-         ["it holds GIF"] = "GIF89a",
-         ["it holds WebP"] = "RIFF....WEBPVP8 ",
+         ["it holds AVIF"] = "\0\0\0\24ftypavif",
          ["it holds HEIF"] = "\0\0\0\24ftypheic",
          ["it holds HTML"] = "<!DOCTYPE html>",
          ["it is empty"] = "",
-         ["it is not a PNG or JPEG file"] = "text",
+         ["it is not a PNG, JPEG, WebP, GIF, BMP or TIFF file"] = "text",
          ["only lossy JPEG of 8 bits"] = images.content("gray.jpg"):gsub("(\255\192..)\8", "%1\12"),
       }
       for text, content in pairs(cases) do
@@ -160,6 +171,16 @@ describe("write_image", function()
       end
    end)
 
+   it("keeps the 16 bits of an image that had them, or of any on request", function()
+      local path, deep = folder .. "/a.png", read_image(images.file("deep rgb_alpha.png"))
+      write_image(deep, path)
+      assert.close(references["pixels/deep rgb_alpha.png"], (read_image(path) * 65535):round(), 0)
+      write_image(deep, path, { bits = 8 })
+      assert.equal("uint8", read_image(path).dtype)
+      grain.save(grain.tensor({ { 0.25 } }), path, { bits = 16 })
+      assert.close(16384 / 65535, read_image(path), 1e-7)
+   end)
+
    it("compresses a JPEG as Pillow does", function()
       write_image(references.photo, folder .. "/a.JPG")
       assert.close(references["pixels/default.jpg"], read_image(folder .. "/a.JPG"), 0)
@@ -180,6 +201,7 @@ describe("write_image", function()
       assert.raises("1 to 4 channels, not 8x8x3", write_image, grain.zeros(8, 8, 3), path)
       assert.raises("not 1x0x2", write_image, grain.zeros(1, 0, 2), path)
       assert.raises("not int64", write_image, grain.zeros(2, 2):to("int64"), path)
+      assert.raises("whole numbers up to 200", write_image, grain.tensor({ { 0, 200 } }), path)
       assert.raises("NaN", write_image, grain.zeros(2, 2) / 0, path)
       assert.raises("'quality' must be", write_image, grain.zeros(2, 2), path, { quality = 101 })
       assert.raises("must end in .png", write_image, grain.zeros(2, 2), place .. "/a.gif")

@@ -1,8 +1,15 @@
--- The image files and Pillow's results that spec/data/images.py stored.
+-- The image files and Pillow's results that spec/data/images.py and image_formats.py stored.
 
 local system = require "spec.support.system"
 
-local images = { references = require("grain.files.safetensors").read("spec/data/images.safetensors") }
+local read = require("grain.files.safetensors").read
+
+local images = {
+   references = require("grain.check").merge(
+      read("spec/data/images.safetensors"),
+      read("spec/data/image_formats.safetensors")
+   ),
+}
 
 --- The bytes of one of the files.
 function images.content(name)

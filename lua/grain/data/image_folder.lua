@@ -122,8 +122,9 @@ end
 function ImageFolder:batch(positions)
    local state, paths, labels = select_samples("batch", self, positions)
    local decoded = decode(state, paths)
-   local first = tables.shape_text(decoded[1].shape)
+   local first, is_mixed = tables.shape_text(decoded[1].shape), false
    for i, image in ipairs(decoded) do
+      is_mixed = is_mixed or image.dtype ~= decoded[1].dtype
       if tables.shape_text(image.shape) ~= first then
          errors.raise(
             "image_folder: a batch needs one shape, but %s gives %s and %s gives %s; set 'resize' and 'crop'",
@@ -133,6 +134,9 @@ function ImageFolder:batch(positions)
             tables.shape_text(image.shape)
          )
       end
+   end
+   for i, image in ipairs(is_mixed and decoded or {}) do
+      decoded[i] = pixels.as_floats(image)
    end
    return pixels.as_floats(ops.stack(decoded, 1)), tables.to_tensor(labels, "int64")
 end
@@ -148,10 +152,11 @@ function ImageFolder:ahead(positions)
    end
 end
 
---- A data set of the PNG and JPEG files in a folder that has one folder for each class. It serves float32
+--- A data set of the image files in a folder that has one folder for each class. It serves float32
 --- from 0 to 1, and labels in the order of `classes`, by default the folders' sorted names.
 --- `workers` threads read each image in `mode` ("rgb"), `resize` it with `interpolation`, and `crop` its
---- centre. `transform` then gets each as uint8; if it returns uint8, that is scaled to 0..1.
+--- centre. `transform` then gets each as uint8, or as float32 if it has more than 8 bits; if it returns
+--- uint8, that is scaled to 0..1.
 ---@param folder string
 ---@param options? table resize, crop, interpolation, mode, transform, workers, classes
 ---@return grain.ImageFolder

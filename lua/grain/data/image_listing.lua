@@ -4,28 +4,53 @@ local check = require "grain.check"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.errors"
 local extension_of = require("grain.paths").extension
+local images = require "grain.ffi.images"
 local pixels = require "grain.data.pixels"
 local printing = require "grain.printing"
 
+local OTHER_EXTENSIONS = "avif dcm exr heic heif j2k jp2 jxl pbm pgm pnm ppm psd qoi svg tga "
+   .. "arw cr2 cr3 dng nef orf raf rw2"
+
 local OTHER_FORMATS = {}
-for extension in ("avif bmp gif heic heif jp2 jxl pgm ppm tif tiff webp"):gmatch("%S+") do
+for extension in OTHER_EXTENSIONS:gmatch("%S+") do
    OTHER_FORMATS[extension] = true
 end
 
---- The paths of each class's images, and the paths of images that cannot be used.
+--- Whether a file is an image, by its extension or else by its content, and whether grain reads that format.
+--- A camera's raw file looks like TIFF, but holds only a preview in that form.
+---@param path string
+---@return boolean is_image, boolean readable
+local function classify(path)
+   local extension = extension_of(path)
+   if pixels.FORMAT_OF_EXTENSION[extension] then
+      return true, true
+   end
+   local format, readable = images.format(path)
+   local is_other = OTHER_FORMATS[extension] == true
+   return format ~= nil or is_other, readable and not (is_other and format == "TIFF")
+end
+
+--- The paths of each class's images, and those of the images outside any class.
 ---@param root string
 ---@return table<string, string[]> by_class, string[] left_out
 local function gather(root)
    local by_class, left_out = {}, {}
    for path, is_folder in data_sets.walk("image_folder", root) do
       local class, rest = path:sub(#root + 1):match("^/*([^/]+)(.*)")
-      local extension = extension_of(path)
       if not class and not is_folder then
          errors.raise("image_folder: %s is not a folder", root)
       elseif is_folder and rest == "" then
          by_class[class] = {}
-      elseif not is_folder and (pixels.FORMAT_OF_EXTENSION[extension] or OTHER_FORMATS[extension]) then
-         table.insert(pixels.FORMAT_OF_EXTENSION[extension] and by_class[class] or left_out, path)
+      elseif not is_folder then
+         local is_image, readable = classify(path)
+         if is_image and not readable and by_class[class] then
+            errors.raise(
+               "image_folder: %s is not PNG, JPEG, WebP, GIF, BMP or TIFF; convert it, or move it",
+               path
+            )
+         elseif is_image then
+            table.insert(by_class[class] or left_out, path)
+         end
       end
    end
    return by_class, left_out
@@ -47,7 +72,7 @@ return function(root, classes)
       if not label_of[class] then
          errors.raise("image_folder: %s has the folder %q, which is not in 'classes'", root, class)
       elseif not classes and #by_class[class] == 0 then
-         errors.raise("image_folder: the folder %q in %s has no PNG or JPEG file", class, root)
+         errors.raise("image_folder: the folder %q in %s has no image", class, root)
       end
       table.sort(by_class[class])
       for _, path in ipairs(by_class[class]) do
@@ -55,10 +80,9 @@ return function(root, classes)
       end
    end
    if #paths == 0 then
-      errors.raise("image_folder: %s needs a folder of PNG or JPEG files for each class", root)
+      errors.raise("image_folder: %s needs a folder of images for each class", root)
    elseif #left_out > 0 then
-      local message =
-         "grain: image_folder: leaving out %d not in a class's folder or not PNG or JPEG, such as %s"
+      local message = "grain: image_folder: leaving out %d not in a class's folder, such as %s"
       printing.note(message, #left_out, left_out[1])
    end
    return check.merge(classes or folders), paths, labels

@@ -1,4 +1,4 @@
--- Reading and writing PNG and JPEG files.
+-- Reading and writing image files.
 
 local check = require "grain.check"
 local errors = require "grain.errors"
@@ -7,14 +7,23 @@ local paths = require "grain.paths"
 local pixels = require "grain.data.pixels"
 local tables = require "grain.tensor.tables"
 
+local MODES = check.merge(pixels.CHANNELS, { index = -1 })
+
 local READ_OPTIONS = {
-   mode = check.one_of(check.names(pixels.CHANNELS), "unchanged"),
-   dtype = check.one_of({ "uint8", "float32" }, "uint8"),
+   mode = check.one_of(check.names(MODES), "unchanged"),
+   dtype = check.one_of({ "uint8", "float32" }),
+   page = check.rule("a whole number of at least 1", function(value)
+      return check.count().test(value) and value < 2 ^ 31
+   end)(),
    apply_exif_orientation = check.boolean(true),
 }
 
 local WRITE_OPTIONS = {
-   PNG = {},
+   PNG = {
+      bits = check.rule("8 or 16", function(value)
+         return value == 8 or value == 16
+      end)(),
+   },
    JPEG = {
       quality = check.rule("a whole number from 1 to 100", function(value)
          return check.count().test(value) and value <= 100
@@ -22,23 +31,68 @@ local WRITE_OPTIONS = {
    },
 }
 
---- Reads a PNG or JPEG file as uint8, channels x height x width, turned upright.
---- `mode` is "unchanged", "gray", "gray_alpha", "rgb" or "rgb_alpha". With `dtype = "float32"` the values
---- run from 0 to 1, and keep all of a file's 16 bits. `apply_exif_orientation = false` leaves it as stored.
+---@param x grain.Tensor
+---@return boolean
+local function is_whole(x)
+   return x:round():equal(x)
+end
+
+--- The numbers that a file stores, as labels.
+---@param image grain.Tensor
 ---@param path string
----@param options? { mode?: string, dtype?: "uint8"|"float32", apply_exif_orientation?: boolean }
+---@param dtype? string
+---@return grain.Tensor
+local function as_indices(image, path, dtype)
+   if image.dtype == "uint8" then
+      return image:to(dtype or "uint8")
+   end
+   local indices = image:to(dtype or "int64")
+   if not is_whole(image) or not indices:to(image.dtype):equal(image) then
+      errors.raise("read_image: %s: its values are not all whole numbers that %s holds", path, indices.dtype)
+   end
+   return indices
+end
+
+--- Reads a PNG, JPEG, WebP, GIF, BMP or TIFF file as channels x height x width, turned upright: uint8 if it
+--- has up to 8 bits, and otherwise floats, which keep them all. `dtype` converts between 0..255 and 0..1.
+--- `mode` is "unchanged", "gray", "gray_alpha", "rgb", "rgb_alpha", or "index" for a mask's classes.
+--- `page` picks one of a TIFF's, from 1. `apply_exif_orientation = false` leaves the image as stored.
+---@param path string
+---@param options? { mode?: string, dtype?: string, page?: integer, apply_exif_orientation?: boolean }
 ---@return grain.Tensor
 local function read_image(path, options)
    check.argument("read_image", "path", path, check.path())
    local given = check.options("read_image", options, READ_OPTIONS)
-   local floats = given.dtype == "float32"
-   local image = images.read(path, pixels.CHANNELS[given.mode], given.apply_exif_orientation, floats)
-   return floats and image / (image.dtype == "uint8" and 255 or 65535) or image
+   local image = images.read(path, MODES[given.mode], given.apply_exif_orientation, given.page or 0)
+   if given.mode == "index" then
+      return (as_indices(image, path, given.dtype))
+   elseif given.dtype == "float32" then
+      return (pixels.as_floats(image):to("float32"))
+   elseif not given.dtype or image.dtype == "uint8" then
+      return image
+   elseif not image:clamp(0, 1):equal(image) then
+      errors.raise(
+         'read_image: %s: its values are not all from 0 to 1, so dtype = "uint8" cannot hold them',
+         path
+      )
+   end
+   return ((image:to("float64") * 255):round():to("uint8"))
+end
+
+--- Whether floats from 0 to 1 are exactly those of an image of 16 bits, and not of one of 8.
+---@param image grain.Tensor
+---@return boolean
+local function has_16_bits(image)
+   local function has_levels(white)
+      return ((image:to("float64") * white):round() / white):to("float32"):equal(image)
+   end
+   return has_levels(65535) and not has_levels(255)
 end
 
 ---@param image grain.Tensor
----@return grain.Tensor bytes channels x height x width
-local function as_bytes(image)
+---@param bits? integer
+---@return grain.Tensor samples channels x height x width: uint8, or int32 for 16 bits
+local function as_samples(image, bits)
    local planes = image.ndim == 2 and image:unsqueeze(1) or image
    if planes.ndim ~= 3 or planes:size(1) > 4 or planes:numel() == 0 then
       errors.raise(
@@ -48,27 +102,37 @@ local function as_bytes(image)
    elseif not pixels.has_image_dtype(image) then
       errors.raise("write_image: an image is uint8, or floats from 0 to 1, not %s", image.dtype)
    elseif image.dtype == "uint8" then
-      return planes
+      return bits == 16 and planes:to("int32") * 257 or planes
    elseif image:isnan():any():item() then
       errors.raise("write_image: the image holds a NaN")
+   elseif image:max():item() > 1 and image:max():item() < math.huge and is_whole(image:detach()) then
+      errors.raise(
+         "write_image: floats run from 0 to 1, but these are whole numbers up to %g; give uint8 instead",
+         image:max():item()
+      )
    end
-   return (planes:detach():to("float32"):clamp(0, 1) * 255):round():to("uint8")
+   planes = planes:detach():to("float32"):clamp(0, 1)
+   if bits == 16 or (not bits and has_16_bits(planes)) then
+      return (planes * 65535):round():to("int32")
+   end
+   return (planes * 255):round():to("uint8")
 end
 
 --- Writes an image as PNG or JPEG, by the path's extension. It is channels x height x width, or
 --- height x width; uint8, or floats, which are clamped to 0..1. JPEG takes `quality`, 75 by default.
+--- PNG takes `bits`: by default 16 for floats that were read from 16 bits, and otherwise 8.
 ---@param image grain.Tensor
 ---@param path string
----@param options? { quality?: integer }
+---@param options? { quality?: integer, bits?: integer }
 local function write_image(image, path, options)
    check.argument("write_image", "image", image, check.tensor())
    check.argument("write_image", "path", path, check.path())
    local format = pixels.FORMAT_OF_EXTENSION[paths.extension(path)]
-   if not format then
+   if not WRITE_OPTIONS[format] then
       errors.raise("write_image: the path must end in .png, .jpg or .jpeg, but is %s", path)
    end
    local given = check.options("write_image", options, WRITE_OPTIONS[format])
-   images.write(as_bytes(image), path, given.quality or 0)
+   images.write(as_samples(image, format == "JPEG" and 8 or given.bits), path, given.quality or 0)
 end
 
 return { read_image = read_image, write_image = write_image }

@@ -6,7 +6,18 @@ local pixels = {}
 
 pixels.CHANNELS = { unchanged = 0, gray = 1, gray_alpha = 2, rgb = 3, rgb_alpha = 4 }
 
-pixels.FORMAT_OF_EXTENSION = { png = "PNG", jpg = "JPEG", jpeg = "JPEG", jpe = "JPEG", jfif = "JPEG" }
+pixels.FORMAT_OF_EXTENSION = {
+   png = "PNG",
+   jpg = "JPEG",
+   jpeg = "JPEG",
+   jpe = "JPEG",
+   jfif = "JPEG",
+   webp = "WebP",
+   gif = "GIF",
+   bmp = "BMP",
+   tif = "TIFF",
+   tiff = "TIFF",
+}
 
 pixels.INTERPOLATION = check.one_of({ "bilinear", "bicubic" }, "bilinear")
 

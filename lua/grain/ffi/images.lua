@@ -21,25 +21,42 @@ local function framing_for_c(framing)
    return ffi.new("grb_framing", { size, framing.crop or { 0, 0 }, framing.interpolation == "bicubic" })
 end
 
---- Gives uint8, or with `keep_depth` int32 for 16 bits.
+--- Gives uint8, or floats for more bits.
 ---@param path string
----@param channels integer 0 for the file's own
+---@param channels integer 0 for the file's own, and -1 for its one channel as stored
 ---@param upright boolean
----@param keep_depth boolean
+---@param page integer 0 for the only one
 ---@return grain.Tensor
-function images.read(path, channels, upright, keep_depth)
+function images.read(path, channels, upright, page)
    handles.safe_point()
-   check(C.grb_read_image(state, path, channels, upright, keep_depth), "read_image")
+   check(C.grb_read_image(state, path, channels, upright, page), "read_image")
    return handles.result(0)
 end
 
 ---@param path string
----@return integer[] shape, integer bits
+---@return integer[] shape, string dtype
 function images.describe(path)
    ---@type any
    local sizes = ffi.new("double[4]")
    check(C.grb_describe_image(path, sizes), "read_image")
-   return { sizes[0], sizes[1], sizes[2] }, sizes[3]
+   return { sizes[0], sizes[1], sizes[2] }, sizes[3] == 8 and "uint8" or "float" .. sizes[3]
+end
+
+--- Whether a file that starts so is in a format that grain reads.
+---@param head string
+---@return boolean
+function images.recognises(head)
+   return C.grb_is_readable_image(head, #head)
+end
+
+--- The format of a file's content, if that is an image, and whether grain reads it.
+---@param path string
+---@return string? name, boolean readable
+function images.format(path)
+   ---@type any
+   local readable = ffi.new("bool[1]")
+   local name = C.grb_image_format(path, readable)
+   return name ~= nil and ffi.string(name) or nil, readable[0]
 end
 
 ---@param image grain.Tensor

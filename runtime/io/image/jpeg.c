@@ -14,12 +14,13 @@ enum { MOST_SCANS = 500, EXIF_MARKER = JPEG_APP0 + 1 };
 typedef struct handler {
     struct jpeg_error_mgr library;
     jmp_buf escape;
+    bool ran_out; /* libjpeg has met the end of the file, and supplied an end marker */
 } handler;
 
 static void on_error(j_common_ptr jpeg) {
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
-    switch (jpeg->err->msg_code) {
+    switch (((handler *)jpeg->err)->ran_out ? JWRN_JPEG_EOF : jpeg->err->msg_code) {
     case JERR_FILE_WRITE: gr_fail("%s", strerror(errno)); break;
     case JWRN_JPEG_EOF: gr_fail("this JPEG file is cut short"); break;
     case JERR_BAD_PRECISION:
@@ -32,8 +33,9 @@ static void on_error(j_common_ptr jpeg) {
 /* After most warnings libjpeg goes on with invented pixels. These few are harmless and common. */
 static void on_message(j_common_ptr jpeg, int level) {
     int code = jpeg->err->msg_code;
-    if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_JFIF_MAJOR &&
-        code != JWRN_NOT_SEQUENTIAL && code != JWRN_ADOBE_XFORM)
+    if (code == JWRN_JPEG_EOF) ((handler *)jpeg->err)->ran_out = true;
+    else if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_JFIF_MAJOR &&
+             code != JWRN_NOT_SEQUENTIAL && code != JWRN_ADOBE_XFORM)
         on_error(jpeg);
 }
 
@@ -45,6 +47,7 @@ static void on_progress(j_common_ptr jpeg) {
 
 static struct jpeg_error_mgr *start_handler(handler *h) {
     jpeg_std_error(&h->library);
+    h->ran_out = false;
     h->library.error_exit = on_error;
     h->library.emit_message = on_message;
     return &h->library;
@@ -54,7 +57,7 @@ static int orientation_of(j_decompress_ptr jpeg) {
     static const char label[6] = "Exif\0";
     for (jpeg_saved_marker_ptr m = jpeg->marker_list; m; m = m->next)
         if (m->data_length > sizeof label && memcmp(m->data, label, sizeof label) == 0)
-            return gr_exif_orientation(m->data + sizeof label, m->data_length - sizeof label);
+            return gr_exif_orientation(m->data, m->data_length);
     return 1;
 }
 
@@ -66,14 +69,15 @@ static double fewest_bytes(j_decompress_ptr jpeg) {
     return jpeg->arith_code ? 0 : blocks / 8;
 }
 
-/* In place. Adobe's programs store what each ink lets through, rather than the ink. */
-static void cmyk_to_rgb(uint8_t *samples, int64_t pixels, bool adobe) {
-    int invert = adobe ? 0 : 255;
-    for (int64_t i = 0; i < pixels; i++) {
-        int white = samples[4 * i + 3] ^ invert;
-        for (int c = 0; c < 3; c++)
-            samples[3 * i + c] = (uint8_t)(((samples[4 * i + c] ^ invert) * white + 127) / 255);
+/* Whether the scans so far have given every coefficient all its bits. libjpeg warns if a scan of
+ * Huffman's codes runs out of data, but arithmetic ones never do. */
+static bool has_all_scans(j_decompress_ptr jpeg) {
+    for (int i = 0; i < jpeg->num_components; i++) {
+        if (jpeg->arith_code || !jpeg->comp_info[i].quant_table) return false;
+        for (int k = 0; jpeg->progressive_mode && k < DCTSIZE2; k++)
+            if (jpeg->coef_bits[i][k] != 0) return false;
     }
+    return true;
 }
 
 static void read_file(j_decompress_ptr jpeg, const gr_decoding *from, gr_raster *raster) {
@@ -95,9 +99,10 @@ static void read_file(j_decompress_ptr jpeg, const gr_decoding *from, gr_raster 
         JSAMPROW row = (JSAMPROW)raster->samples + jpeg->output_scanline * row_bytes;
         jpeg_read_scanlines(jpeg, &row, 1);
     }
-    if (jpeg->out_color_space == JCS_CMYK)
-        cmyk_to_rgb(raster->samples, raster->height * raster->width, jpeg->saw_Adobe_marker);
+    if (jpeg->out_color_space == JCS_CMYK) gr_cmyk_to_rgb(raster, 4, jpeg->saw_Adobe_marker);
+    bool is_whole = has_all_scans(jpeg);
     jpeg_finish_decompress(jpeg);
+    if (((handler *)jpeg->err)->ran_out && !is_whole) gr_fail("this JPEG file is cut short");
 }
 
 void gr_decode_jpeg(const gr_decoding *from, gr_raster *raster) {

@@ -28,30 +28,33 @@ static void read_header(png_structp png, png_infop info) {
     png_read_info(png, info);
 }
 
-static void describe(png_structp png, png_infop info, bool keep_depth, gr_raster *raster) {
+static void describe(png_structp png, png_infop info, bool indices, gr_raster *raster) {
     int type = png_get_color_type(png, info);
     bool alpha = (type & PNG_COLOR_MASK_ALPHA) || png_get_valid(png, info, PNG_INFO_tRNS);
+    bool as_stored = indices && png_get_channels(png, info) == 1;
     png_uint_32 exif_size = 0;
     png_bytep exif = NULL;
     png_get_eXIf_1(png, info, &exif_size, &exif);
-    *raster = (gr_raster){.height = png_get_image_height(png, info),
-                          .width = png_get_image_width(png, info),
-                          .channels = (type & PNG_COLOR_MASK_COLOR ? 3 : 1) + alpha,
-                          .deep = keep_depth && png_get_bit_depth(png, info) == 16,
-                          .orientation = gr_exif_orientation(exif, exif_size)};
+    *raster =
+        (gr_raster){.height = png_get_image_height(png, info),
+                    .width = png_get_image_width(png, info),
+                    .channels = as_stored ? 1 : (type & PNG_COLOR_MASK_COLOR ? 3 : 1) + alpha,
+                    .type = png_get_bit_depth(png, info) == 16 ? GR_SAMPLE_WORD : GR_SAMPLE_BYTE,
+                    .orientation = gr_exif_orientation(exif, exif_size)};
 }
 
 static void read_file(png_structp png, png_infop info, const gr_decoding *from, gr_raster *raster) {
     png_init_io(png, from->file);
     read_header(png, info);
-    describe(png, info, from->keep_depth, raster);
+    describe(png, info, from->indices, raster);
     double stored_bytes = (double)png_get_rowbytes(png, info) * (double)raster->height;
-    size_t row_bytes = (size_t)raster->width * (size_t)raster->channels * (raster->deep ? 2 : 1);
+    size_t row_bytes =
+        (size_t)raster->width * (size_t)raster->channels * gr_sample_size(raster->type);
     if (!gr_prepare_raster(from, raster, stored_bytes / DEFLATE_BEST_RATIO, row_bytes)) return;
 
-    png_set_expand(png); /* palettes, samples under 8 bits, and a transparent colour */
-    if (!raster->deep) png_set_scale_16(png);
-    else if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) png_set_swap(png);
+    if (from->indices && raster->channels == 1) png_set_packing(png);
+    else png_set_expand(png); /* palettes, samples under 8 bits, and a transparent colour */
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) png_set_swap(png);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     if (png_get_rowbytes(png, info) != row_bytes) png_error(png, "its rows have the wrong length");
@@ -73,13 +76,16 @@ void gr_decode_png(const gr_decoding *from, gr_raster *raster) {
 static void write_file(png_structp png, png_infop info, FILE *file, const gr_raster *raster) {
     int type = (raster->channels > 2 ? PNG_COLOR_MASK_COLOR : 0) |
                (raster->channels % 2 ? 0 : PNG_COLOR_MASK_ALPHA);
+    int64_t size = (int64_t)gr_sample_size(raster->type);
     png_init_io(png, file);
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
-    png_set_IHDR(png, info, (png_uint_32)raster->width, (png_uint_32)raster->height, 8, type,
-                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    png_set_IHDR(png, info, (png_uint_32)raster->width, (png_uint_32)raster->height, 8 * (int)size,
+                 type, PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
     png_write_info(png, info);
+    if (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) png_set_swap(png);
     for (int64_t y = 0; y < raster->height; y++)
-        png_write_row(png, (png_bytep)raster->samples + y * raster->width * raster->channels);
+        png_write_row(png,
+                      (png_bytep)raster->samples + y * raster->width * raster->channels * size);
     png_write_end(png, NULL);
 }
 
