@@ -21,6 +21,8 @@ get_directory_property(targets DIRECTORY ${root} BUILDSYSTEM_TARGETS)
 foreach(target ${targets})
   set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS LINKER:-z,undefs)
 endforeach()
+set_property(TARGET grain_hdf5_reader APPEND PROPERTY LINK_OPTIONS
+             -fsanitize=fuzzer-no-link,address,undefined -rdynamic)
 
 find_package(HDF5 REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)

@@ -59,6 +59,7 @@ with h5py.File("excessive.h5", "w", libver=("v110", "v110")) as file:
     file.create_dataset("overflow", (2**31, 2**30), "u1", chunks=(2**31, 1), maxshape=(None, None))
     chunk = file.create_dataset("chunk", (1,), "u1", chunks=(2**31,), maxshape=(None,), compression=1)
     chunk.id.write_direct_chunk((0,), zlib.compress(b"x"))
+    file.create_dataset("crumbs", (2**21,), "u1", chunks=(1,), maxshape=(None,))[0] = 1
     for i in range(3):
         file.create_dataset(f"together/{i}", (100 << 20,), "u1")
     file.create_group("deep" + "/a" * 201)
@@ -73,6 +74,12 @@ with h5py.File("edited.h5", "w", libver=("v108", "v108")) as file:
     file.create_dataset("unwritten", (2**26,), "u1")
     for name, tag in dict(added="single", text="single", lists="plain", unwritten="plain").items():
         file[name].attrs.create("grain_type", tag.encode(), dtype=h5py.string_dtype(length=len(tag)))
+
+# More chunks than HDF5 is given at once, of which few are written.
+with h5py.File("chunks.h5", "w", libver="earliest") as file:
+    sparse = file.create_dataset("sparse", (70, 3000), "i2", chunks=(3, 2), fillvalue=-1)
+    for row in range(0, 70, 3):
+        sparse[row, 43 * row] = row
 
 with h5py.File("format2.h5", "w") as file:
     file.attrs["grain_format"] = 2

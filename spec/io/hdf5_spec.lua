@@ -103,6 +103,18 @@ describe("another tool's HDF5 file", function()
       assert.raises("only a dataset of numbers has slices", grain.load, FOREIGN, { slice = 1 })
    end)
 
+   it("gives a dataset of thousands of chunks, whole and in slices", function()
+      local expected = grain.full({ 70, 3000 }, -1, { dtype = "int16" })
+      for row = 0, 69, 3 do
+         expected[{ row + 1, 43 * row + 1 }] = row
+      end
+      for _, slice in ipairs({ {}, { { 4, 70, 3 }, { 2, -1 } }, { { 1, 70, 2 }, { 1, -1, 3 } }, { 70 } }) do
+         local found = grain.load("spec/io/chunks.h5", { name = "sparse", slice = slice })
+         assert.is_true(expected[slice]:equal(found))
+      end
+      assert.is_true(expected:equal(grain.load("spec/io/chunks.h5").sparse))
+   end)
+
    it("names what it cannot give, and never reaches into other files", function()
       local bad, listed = grain.load(FOREIGN).bad, {}
       for _, item in ipairs(grain.inspect(FOREIGN)) do
@@ -166,6 +178,7 @@ describe("another tool's HDF5 file", function()
          assert.raises(reason, grain.load, EXCESSIVE, { name = name })
       end
       assert.equal(before, grain.memory().peak_bytes)
+      assert.raises("it declares 2097152 chunks", grain.load, EXCESSIVE, { name = "crumbs" })
       assert.raises("together/2: it declares", grain.load, EXCESSIVE, { name = "together" })
       assert.same({ 1, 1 }, grain.load(EXCESSIVE, { name = "terabyte", slice = { -1, { 1, 2 } } }):totable())
    end)

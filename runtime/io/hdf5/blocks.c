@@ -29,15 +29,25 @@ void h5_add_to_checksums(h5_object *o, const char *data, int64_t bytes) {
 }
 
 /* Returns 0, or the problem. */
-static int fetch(const h5_object *o, int64_t begin, int64_t bytes, char *data) {
-    if (o->file->image) return memcpy(data, o->file->image + o->offset + begin, (size_t)bytes), 0;
+static int fetch(const h5_file *file, int64_t begin, int64_t bytes, char *data) {
+    if (file->image) return memcpy(data, file->image + begin, (size_t)bytes), 0;
     for (int64_t done = 0; done < bytes;) {
-        ssize_t got = pread(o->file->descriptor, data + done, (size_t)(bytes - done),
-                            o->offset + begin + done);
+        ssize_t got = pread(file->descriptor, data + done, (size_t)(bytes - done), begin + done);
         if (got > 0) done += got;
         else if (got == 0 || errno != EINTR) return got == 0 ? CUT_SHORT : errno;
     }
     return 0;
+}
+
+bool h5_peek(const h5_file *file, uint64_t at, void *data, int64_t bytes) {
+    return bytes <= file->size && at <= (uint64_t)(file->size - bytes) &&
+           fetch(file, (int64_t)at, bytes, data) == 0;
+}
+
+bool h5_has_checksummed_header(const h5_file *file, uint64_t address) {
+    char signature[4];
+    return h5_peek(file, address, signature, sizeof signature) &&
+           memcmp(signature, "OHDR", sizeof signature) == 0;
 }
 
 static void report(int problem) {
@@ -65,7 +75,7 @@ static void pass_over_block(void *job, int64_t item, int part) {
     for (int64_t at = block * GR_BLOCK_BYTES; at < end && !problem; at += PIECE_BYTES) {
         char *piece = p->data ? p->data + at : spare;
         int64_t bytes = gr_min(PIECE_BYTES, end - at);
-        problem = fetch(o, at, bytes, piece);
+        problem = fetch(o->file, o->offset + at, bytes, piece);
         if (!problem && o->is.checksummed) sum = CRC32(sum, piece, (size_t)bytes);
     }
     if (!problem && sum != o->checksums[block]) problem = MISMATCH;
@@ -75,6 +85,7 @@ static void pass_over_block(void *job, int64_t item, int part) {
 
 void h5_verify_range(h5_object *o, int64_t begin, int64_t end) {
     if (!o->is.checksummed || gr_failed()) return;
+    h5_expect_work((double)(end - begin));
     pass p = {o, begin / GR_BLOCK_BYTES};
     int64_t stop = gr_ceil_div(end, GR_BLOCK_BYTES);
     while (p.first_block < stop && o->verified[p.first_block]) p.first_block++;
@@ -83,6 +94,7 @@ void h5_verify_range(h5_object *o, int64_t begin, int64_t end) {
 }
 
 void h5_read_blocks(h5_object *o, void *data) {
+    h5_expect_work((double)o->bytes);
     pass p = {o, 0, data};
     gr_h5_in_parallel(h5_blocks(o), pass_over_block, &p);
     report(p.problem);
@@ -90,5 +102,5 @@ void h5_read_blocks(h5_object *o, void *data) {
 
 void h5_read_range(h5_object *o, int64_t begin, int64_t end, void *data) {
     h5_verify_range(o, begin, end);
-    if (!gr_failed()) report(fetch(o, begin, end - begin, data));
+    if (!gr_failed()) report(fetch(o->file, o->offset + begin, end - begin, data));
 }

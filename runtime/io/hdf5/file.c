@@ -1,5 +1,6 @@
 /* Opening, creating and closing files, on disk or in memory, and the objects that they own. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,6 +35,7 @@ static void free_object(h5_object *o) {
     o->next->previous = o->previous;
     free(o->checksums);
     free(o->verified);
+    free(o->path);
     free(o);
 }
 
@@ -51,11 +53,15 @@ static bool grow(void *array, size_t *capacity, size_t needed) {
     return GR_REQUIRE(needed <= *capacity, "out of memory");
 }
 
+bool h5_reserve_texts(h5_file *file, size_t count, size_t bytes) {
+    return grow(&file->text, &file->text_capacity, bytes + 1) &&
+           grow(&file->ends, &file->ends_capacity, count * sizeof(double));
+}
+
 void h5_add_text(h5_file *file, const char *text, size_t length) {
     size_t count = (size_t)file->text_count, used = count ? (size_t)file->ends[count - 1] : 0;
-    if (!grow(&file->text, &file->text_capacity, used + length + 1) ||
-        !grow(&file->ends, &file->ends_capacity, (count + 1) * sizeof(double)))
-        return;
+    h5_expect_work((double)length + GR_WORK_PER_TEXT);
+    if (!h5_reserve_texts(file, count + 1, used + length)) return;
     memcpy(file->text + used, text, length);
     file->ends[file->text_count++] = (double)(used + length);
 }
@@ -108,12 +114,28 @@ static const char *in_memory(h5_file *file, hid_t access) {
 
 /* ---- Files ---- */
 
+void h5_dismiss_worker(h5_file *file) {
+    if (file->worker < 0) return;
+    close(file->worker);
+    file->worker = -1;
+    file->root.remote = NULL;
+    for (h5_object *o = file->root.next; o != &file->root; o = o->next) o->remote = NULL;
+}
+
+void h5_disown_workers(void) {
+    for (h5_file *file = open_files; file; file = file->next) h5_dismiss_worker(file);
+}
+
 /* Closes all that HDF5 holds of a file. Its objects remain, to be closed by their owners. */
 static void shut(h5_file *file) {
     for (h5_object *o = file->root.next; o != &file->root; o = o->next) release_identifiers(o);
     release_identifiers(&file->root);
     h5_release(file->id);
+    h5_dismiss_worker(file);
+    if (file->owns_descriptor) close(file->descriptor);
     file->id = H5I_INVALID_HID;
+    file->owns_descriptor = false;
+    file->is_shut = true;
 }
 
 static bool has_changed(const h5_file *file) {
@@ -125,7 +147,7 @@ static bool has_changed(const h5_file *file) {
 }
 
 bool h5_is_intact(const h5_file *file) {
-    return !gr_failed() && GR_REQUIRE(file->id > 0 && !has_changed(file),
+    return !gr_failed() && GR_REQUIRE(!file->is_shut && !has_changed(file),
                                       "the file has been overwritten since it was opened");
 }
 
@@ -133,7 +155,7 @@ static h5_file *new_file(bool is_new) {
     h5_file *file = h5_allocate(1, sizeof *file);
     if (!file) return NULL;
     file->root = (h5_object){{GR_H5_GROUP}, file, &file->root, &file->root};
-    file->descriptor = -1;
+    file->descriptor = file->worker = -1;
     file->is_new = is_new;
     file->next = open_files;
     return open_files = file;
@@ -159,15 +181,25 @@ static void open_root(h5_file *file, bool is_on_disk) {
         file->size = file->status.st_size;
 }
 
+h5_file *h5_open_bytes(const char *path, const char *image, int64_t size) {
+    h5_file *file = new_file(false);
+    if (!file) return NULL;
+    file->image = (char *)image;
+    file->size = size;
+    if (!path) return file;
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not block */
+    file->owns_descriptor = file->descriptor >= 0;
+    if (!file->owns_descriptor || fstat(file->descriptor, &file->status) != 0)
+        gr_fail("%s", strerror(errno));
+    else if (!S_ISREG(file->status.st_mode)) gr_fail("it is not a regular file");
+    file->size = file->status.st_size;
+    return h5_unless_failed(&file->root) ? file : NULL;
+}
+
 gr_h5_object *h5_open_file(const char *path, const char *image, int64_t size) {
     /* HDF5 would take an overwritten file for the one that it has open, and trust its cache. */
     for (h5_file *other = open_files; other; other = other->next)
         if (other->id > 0 && has_changed(other)) shut(other);
-    struct stat status;
-    if (path &&
-        !GR_REQUIRE(stat(path, &status) == 0 && access(path, R_OK) == 0, "%s", strerror(errno)))
-        return NULL;
-    if (path && !GR_REQUIRE(S_ISREG(status.st_mode), "it is not a regular file")) return NULL;
     h5_file *file = new_file(false);
     if (!file) return NULL;
     file->image = (char *)image;
@@ -204,8 +236,8 @@ gr_h5_texts h5_commit(gr_h5_object *root) {
     h5_file *file = h5_of(root)->file;
     shut(file);
     /* The image grew in steps. Where the file ends is a little-endian number in its superblock. */
-    for (int i = 7; i >= 0 && file->image && !gr_failed(); i--)
-        file->image_end = 256 * file->image_end + (uint8_t)file->image[END_ADDRESS_AT + i];
+    if (file->image && !gr_failed())
+        file->image_end = (double)h5_address((uint8_t *)file->image + END_ADDRESS_AT);
     if (file->has_draft) gr_replace_end(&file->replacement);
     file->has_draft = false;
     return (gr_h5_texts){file->image && !gr_failed(), file->image, &file->image_end};

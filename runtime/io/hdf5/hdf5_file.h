@@ -15,6 +15,7 @@
 enum {
     GR_FORMAT_VERSION = 1,
     GR_BLOCK_BYTES = 1 << 20, /* that one checksum covers */
+    GR_WORK_PER_TEXT = 256,   /* the bytes of data that take as long as a string's bookkeeping */
     /* Parts of a dataset that were never written read as its fill value, and take no room. */
     GR_MOST_UNBACKED_BYTES = 256 << 20
 };
@@ -41,19 +42,29 @@ typedef struct h5_object {
     uint32_t *checksums;
     bool *verified;
     int64_t written;
+
+    gr_ints chunk;                   /* its shape, with no axes unless the data is in chunks */
+    double chunk_bytes, most_chunks; /* of one, decoded; and how many the file can be storing */
+
+    bool is_remote;           /* whether only a worker may open it: see worker.h */
+    struct h5_object *remote; /* its address there, while the worker has it open */
+    char *path;               /* the names that lead to it, each ended by a zero */
+    int64_t path_bytes;
+    gr_h5_opening how;
 } h5_object;
 
 struct h5_file {
     h5_object root;
     h5_file *next;
     hid_t id;
-    int descriptor; /* HDF5's own, or -1 for a file in memory */
+    int descriptor; /* HDF5's own if the root is open here; -1 for a file in memory */
+    int worker;     /* the socket to one, or -1 */
     char *image;
     int64_t size;
     double image_end;      /* of a new file in memory, once it is complete */
     struct stat status;    /* when it was opened */
     double unbacked_bytes; /* read so far beyond what the file stores */
-    bool is_new, has_draft;
+    bool is_new, has_draft, is_shut, owns_descriptor;
     gr_replacement replacement;
 
     char *text;
@@ -70,6 +81,19 @@ static inline int64_t h5_count(gr_ints shape) {
     return count;
 }
 
+/* An address as a file holds it: 8 bytes, little-endian. */
+static inline uint64_t h5_address(const uint8_t *bytes) {
+    uint64_t address = 0;
+    for (int i = 7; i >= 0; i--) address = address << 8 | bytes[i];
+    return address;
+}
+
+/* ---- watchdog.c ---- */
+
+extern bool h5_is_worker;
+/* Allows a worker the time and memory to handle this much data. */
+void h5_expect_work(double bytes);
+
 /* ---- module.c ---- */
 
 /* Fails with HDF5's own reason if `status` is negative. Returns `status`. */
@@ -82,12 +106,18 @@ void *h5_allocate(int64_t count, size_t size);
 /* ---- file.c ---- */
 
 gr_h5_object *h5_open_file(const char *path, const char *image, int64_t size);
+/* A file that HDF5 has not opened. NULL on failure. */
+h5_file *h5_open_bytes(const char *path, const char *image, int64_t size);
 gr_h5_object *h5_create_file(const char *path, double least_bytes);
 gr_h5_texts h5_commit(gr_h5_object *root);
 void h5_close(gr_h5_object *object);
 /* In the child of a fork: lets go of the files that the parent is writing, and leaves them to it.
  */
 void h5_disown_drafts(void);
+/* There too: leaves the workers to the parent. */
+void h5_disown_workers(void);
+/* Has the file's worker end. The next request starts another. */
+void h5_dismiss_worker(h5_file *file);
 /* An object that owns `id`, which may be negative. NULL if an error is pending. */
 h5_object *h5_adopt(h5_file *file, hid_t id);
 /* The object or, after closing it if an error is pending, NULL. */
@@ -96,6 +126,7 @@ gr_h5_object *h5_unless_failed(h5_object *o);
 bool h5_is_intact(const h5_file *file);
 /* Adds to the file's texts, which begin again when its `text_count` is set to 0. */
 void h5_add_text(h5_file *file, const char *text, size_t length);
+bool h5_reserve_texts(h5_file *file, size_t count, size_t bytes);
 gr_h5_texts h5_texts(const h5_file *file);
 
 /* ---- types.c ---- */
@@ -111,18 +142,25 @@ void h5_refuse(h5_object *o, const char *format, ...) GR_PRINTF(2);
 /* ---- objects.c ---- */
 
 gr_h5_texts h5_names(gr_h5_object *object, bool of_attributes);
+/* Outside a worker, it stops short of anything without a checksum, and sets `is_remote`. */
 gr_h5_object *h5_open(gr_h5_object *parent, const char *name, gr_h5_opening how);
 /* Reads the root's format version, refusing a newer one, and its tag and address. */
 void h5_describe_root(h5_object *root);
 /* Selects a region, or all for NULL, in the object's space. Returns a new space for it in memory.
  */
 hid_t h5_select(h5_object *o, const gr_region *region);
+/* Selects the first `rank` axes of a region in any space. */
+void h5_select_box(hid_t space, int rank, const gr_region *box);
 
 /* ---- blocks.c ---- */
 
 static inline int64_t h5_blocks(const h5_object *o) {
     return gr_ceil_div(o->bytes, GR_BLOCK_BYTES);
 }
+/* Copies bytes from anywhere in the file. False, and no error, if it has none there. */
+bool h5_peek(const h5_file *file, uint64_t at, void *data, int64_t bytes);
+/* Whether the object at this address has the newer kind of header, which HDF5 checks. */
+bool h5_has_checksummed_header(const h5_file *file, uint64_t address);
 /* Adds the next bytes of a new dataset to its checksums. */
 void h5_add_to_checksums(h5_object *o, const char *data, int64_t bytes);
 /* Checks the blocks that hold these bytes of the object's data, each once. */

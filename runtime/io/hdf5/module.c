@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/io/hdf5/hdf5_file.h"
+#include "runtime/io/hdf5/worker.h"
 
 /* The innermost entry is the cause; one from the operating system is reported in its words. */
 static herr_t report_cause(unsigned depth, const H5E_error2_t *entry, void *unused) {
@@ -41,6 +41,7 @@ static void unlock(void) { pthread_mutex_unlock(&mutex); }
 
 static void unlock_in_child(void) {
     h5_disown_drafts();
+    h5_disown_workers();
     unlock();
 }
 
@@ -65,17 +66,17 @@ GR_FOR_MODULES const gr_hdf5 gr_hdf5_module = {
     .version = H5_VERSION,
     .enter = enter,
     .leave = leave,
-    .open_file = h5_open_file,
+    .open_file = h5_guarded_open_file,
     .create_file = h5_create_file,
     .commit = h5_commit,
-    .close = h5_close,
-    .names = h5_names,
-    .open = h5_open,
+    .close = h5_guarded_close,
+    .names = h5_guarded_names,
+    .open = h5_guarded_open,
     .can_supply = h5_can_supply,
-    .read = h5_read,
-    .read_rows = h5_read_rows,
-    .read_texts = h5_read_texts,
-    .verify = h5_verify,
+    .read = h5_guarded_read,
+    .read_rows = h5_guarded_read_rows,
+    .read_texts = h5_guarded_read_texts,
+    .verify = h5_guarded_verify,
     .add_group = h5_add_group,
     .add_dataset = h5_add_dataset,
     .write = h5_write,

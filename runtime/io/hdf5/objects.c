@@ -1,19 +1,32 @@
 /* Listing, opening and describing what a file holds, without ever reaching outside it. */
+#include <math.h>
 #include <string.h>
 
 #include "runtime/io/hdf5/hdf5_file.h"
 
 enum {
     BEST_COMPRESSION = 2048, /* deflate's is 1032 */
+    LEAST_CHUNK_BYTES = 8,   /* of its entry in the index */
+    WORK_PER_INDEX_ENTRY = 64,
     ROW_CACHE_BYTES = 256 << 20,
     ROW_CACHE_SLOTS = 65521
 };
 
 /* ---- Names ---- */
 
+/* A damaged index may list its names in a circle. Comparing each with the one at the last power of
+ * two finds that within two turns (Brent's method). */
+static bool is_repeated(const h5_file *file, const char *name) {
+    if (file->text_count < 2) return false;
+    int64_t earlier = (INT64_C(1) << (63 - __builtin_clzll((uint64_t)file->text_count))) - 1;
+    size_t begin = (size_t)file->ends[earlier - 1], length = (size_t)file->ends[earlier] - begin;
+    return strlen(name) == length && memcmp(file->text + begin, name, length) == 0;
+}
+
 static herr_t add_member(hid_t group, const char *name, const H5L_info_t *link, void *file) {
     (void)group, (void)link;
-    h5_add_text(file, name, strlen(name));
+    if (GR_REQUIRE(!is_repeated(file, name), "it is damaged: it lists a name twice"))
+        h5_add_text(file, name, strlen(name));
     return gr_failed();
 }
 
@@ -110,34 +123,56 @@ static void locate(h5_object *o, hid_t stored, int64_t bytes) {
         read_attribute(o->id, GR_CHECKSUM_ATTRIBUTE, H5T_NATIVE_UINT32, h5_blocks(o), o->checksums);
 }
 
-static double chunk_elements(hid_t creation) {
+static void take_chunks(h5_object *o, hid_t stored, hid_t creation) {
     hsize_t sizes[H5S_MAX_RANK];
+    if (!GR_REQUIRE(H5Pget_chunk(creation, H5S_MAX_RANK, sizes) == o->space_rank,
+                    "its chunks and its data differ in their number of axes"))
+        return;
+    o->chunk.count = o->space_rank;
+    o->chunk_bytes = (double)H5Tget_size(stored);
     double count = 1;
-    for (int axis = H5Pget_chunk(creation, H5S_MAX_RANK, sizes) - 1; axis >= 0; axis--)
-        count *= (double)sizes[axis];
-    return count;
+    for (int axis = 0; axis < o->space_rank; axis++) {
+        o->chunk.at[axis] = gr_max((int64_t)sizes[axis], 1);
+        o->chunk_bytes *= (double)sizes[axis];
+        count *= (double)gr_ceil_div(o->is.shape.at[axis], o->chunk.at[axis]);
+    }
+    /* Measuring the storage walks the index of chunks. */
+    h5_expect_work(fmin(count, (double)o->file->size / LEAST_CHUNK_BYTES) * WORK_PER_INDEX_ENTRY);
 }
 
 static void measure_storage(h5_object *o, hid_t stored, hid_t creation) {
+    H5D_layout_t layout = H5Pget_layout(creation);
+    if (layout == H5D_CHUNKED) take_chunks(o, stored, creation);
+    if (gr_failed()) return;
     double size = (double)H5Tget_size(stored), storage = (double)H5Dget_storage_size(o->id);
     int64_t bytes = H5Sget_simple_extent_npoints(o->space) * (int64_t)size;
-    H5D_layout_t layout = H5Pget_layout(creation);
     if (layout == H5D_CONTIGUOUS && storage > 0) locate(o, stored, bytes);
     if (layout == H5D_COMPACT && storage < (double)bytes)
         gr_fail("it declares %lld bytes of data, but holds %.0f", (long long)bytes, storage);
     if (storage > (double)o->file->size) storage = (double)o->file->size;
+    o->most_chunks = storage / fmax(o->chunk_bytes, 1);
     if (H5Pget_nfilters(creation) > 0 && storage > 0) {
+        o->most_chunks = fmin(o->most_chunks * BEST_COMPRESSION, storage);
         storage *= BEST_COMPRESSION;
-        if (size * chunk_elements(creation) > storage + GR_MOST_UNBACKED_BYTES)
+        if (o->chunk_bytes > storage + GR_MOST_UNBACKED_BYTES)
             gr_fail("its chunks are far larger than the file stores");
     }
     o->backed_bytes = storage / size * (double)H5Tget_size(o->type);
 }
 
+/* Chunks and variable-length strings lie in structures without checksums. */
+static bool is_as_grain_writes(hid_t stored, hid_t creation) {
+    H5D_layout_t layout = H5Pget_layout(creation);
+    return (layout == H5D_COMPACT || layout == H5D_CONTIGUOUS) &&
+           H5Tget_class(stored) != H5T_ARRAY && H5Tis_variable_str(stored) == 0;
+}
+
 static void describe_dataset(h5_object *o) {
     hid_t creation = h5_check(H5Dget_create_plist(o->id)), stored = h5_check(H5Dget_type(o->id));
-    /* This comes first, since asking for a virtual dataset's shape opens its sources. */
-    if (H5Pget_external_count(creation) > 0 || H5Pget_layout(creation) == H5D_VIRTUAL) {
+    if (!h5_is_worker && !is_as_grain_writes(stored, creation)) {
+        o->is_remote = true;
+    } else if (H5Pget_external_count(creation) > 0 || H5Pget_layout(creation) == H5D_VIRTUAL) {
+        /* Asking for a virtual dataset's shape would open its sources. */
         h5_refuse(o, "its data lies in other files, which grain does not open");
     } else if (!gr_failed()) {
         o->space = h5_check(H5Dget_space(o->id));
@@ -156,6 +191,7 @@ static gr_h5_object *open_attribute(h5_object *owner, const char *name) {
     o->space = h5_check(H5Aget_space(o->id));
     o->backed_bytes = (double)o->file->size;
     take_shape(o, stored);
+    o->is_remote = !h5_is_worker && o->is_variable_text;
     h5_release(stored);
     return h5_unless_failed(o);
 }
@@ -191,6 +227,17 @@ static void follow(h5_object *o, hid_t group, const char *name, bool is_soft, bo
     h5_release(access);
 }
 
+static bool leads_to_checksummed_header(const h5_object *owner, const H5L_info_t *link) {
+    if (link->type != H5L_TYPE_HARD) return false;
+#if H5_VERSION_GE(1, 12, 0)
+    haddr_t address = HADDR_UNDEF;
+    H5VLnative_token_to_addr(owner->id, link->u.token, &address);
+#else
+    haddr_t address = link->u.address;
+#endif
+    return h5_has_checksummed_header(owner->file, address);
+}
+
 gr_h5_object *h5_open(gr_h5_object *parent, const char *name, gr_h5_opening how) {
     h5_object *owner = h5_of(parent);
     H5L_info_t link;
@@ -199,6 +246,8 @@ gr_h5_object *h5_open(gr_h5_object *parent, const char *name, gr_h5_opening how)
     h5_check(H5Lget_info(owner->id, name, &link, H5P_DEFAULT));
     h5_object *o = h5_adopt(owner->file, H5I_INVALID_HID);
     if (!o) return NULL;
+    o->is_remote = !h5_is_worker && !leads_to_checksummed_header(owner, &link);
+    if (o->is_remote) return &o->is;
     if (link.type == H5L_TYPE_HARD || link.type == H5L_TYPE_SOFT)
         follow(o, owner->id, name, link.type == H5L_TYPE_SOFT, how == GR_H5_MEMBER_FOR_ROWS);
     else h5_refuse(o, "it is a link to another file, which grain does not follow");
@@ -210,17 +259,23 @@ gr_h5_object *h5_open(gr_h5_object *parent, const char *name, gr_h5_opening how)
     return h5_unless_failed(o);
 }
 
-hid_t h5_select(h5_object *o, const gr_region *region) {
+void h5_select_box(hid_t space, int rank, const gr_region *box) {
     hsize_t start[GR_MAX_RANK], count[GR_MAX_RANK], step[GR_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) {
+        start[axis] = (hsize_t)box->start.at[axis];
+        count[axis] = (hsize_t)box->count.at[axis];
+        step[axis] = (hsize_t)box->step.at[axis];
+    }
+    if (rank > 0) h5_check(H5Sselect_hyperslab(space, H5S_SELECT_SET, start, step, count, NULL));
+}
+
+hid_t h5_select(h5_object *o, const gr_region *region) {
     if (!region || o->space_rank == 0) {
         H5Sselect_all(o->space);
         return h5_check(H5Scopy(o->space));
     }
-    for (int axis = 0; axis < o->space_rank; axis++) {
-        start[axis] = (hsize_t)region->start.at[axis];
-        count[axis] = (hsize_t)region->count.at[axis];
-        step[axis] = (hsize_t)region->step.at[axis];
-    }
-    h5_check(H5Sselect_hyperslab(o->space, H5S_SELECT_SET, start, step, count, NULL));
-    return h5_check(H5Screate_simple(o->space_rank, count, NULL));
+    hsize_t sizes[GR_MAX_RANK];
+    for (int axis = 0; axis < o->space_rank; axis++) sizes[axis] = (hsize_t)region->count.at[axis];
+    h5_select_box(o->space, o->space_rank, region);
+    return h5_check(H5Screate_simple(o->space_rank, sizes, NULL));
 }

@@ -1,11 +1,13 @@
 /* Reading the data of datasets and attributes: whole, by regions, by rows, or as strings. */
 #include <fcntl.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/io/hdf5/hdf5_file.h"
 
 enum { MOST_STRINGS = 1 << 26, LUA_VALUE_BYTES = 64 };
+enum { CHUNKS_AT_ONCE = 512, MOST_UNSTORED_CHUNKS = 1 << 20 };
 
 /* The memory that one byte of its data ends up taking. A string or a plain number becomes a Lua
  * value, and may have a list to itself on each axis. */
@@ -57,21 +59,84 @@ static int64_t byte_of(const h5_object *o, const gr_region *region, bool last) {
     return index * (o->bytes / h5_count(o->is.shape));
 }
 
+static int64_t chunks_along(const h5_object *o, const gr_region *box, int axis) {
+    int64_t first = box->start.at[axis], count = box->count.at[axis], size = o->chunk.at[axis];
+    return gr_min(count, (first + (count - 1) * box->step.at[axis]) / size - first / size + 1);
+}
+
+/* A dataset that stores none is filled in one go. */
+static double chunks_in(const h5_object *o, const gr_region *box) {
+    double chunks = o->most_chunks > 0;
+    for (int axis = 0; axis < o->chunk.count; axis++) chunks *= (double)chunks_along(o, box, axis);
+    return chunks;
+}
+
+/* One read of a region, whose space in memory is `memory`. */
+typedef struct reading {
+    h5_object *object;
+    hid_t memory, transfer;
+    void *data;
+} reading;
+
+/* Reads `box` of the file into the same box at `corner` in memory. HDF5 takes 4 KB for each chunk
+ * that one call touches, so a box of many is halved, between two chunks. */
+static void read_box(const reading *r, gr_region box, gr_ints corner) {
+    h5_object *o = r->object;
+    double chunks = chunks_in(o, &box);
+    if (gr_failed()) return;
+    if (chunks > CHUNKS_AT_ONCE) {
+        int axis = 0;
+        while (chunks_along(o, &box, axis) == 1) axis++;
+        int64_t first = box.start.at[axis], step = box.step.at[axis], size = o->chunk.at[axis];
+        int64_t middle = first + (box.count.at[axis] - 1) / 2 * step,
+                last = first + (box.count.at[axis] - 1) * step;
+        int64_t border = gr_min(middle / size + 1, last / size) * size;
+        gr_region rest = box;
+        box.count.at[axis] = gr_ceil_div(border - first, step);
+        read_box(r, box, corner);
+        rest.start.at[axis] += box.count.at[axis] * step;
+        rest.count.at[axis] -= box.count.at[axis];
+        corner.at[axis] += box.count.at[axis];
+        read_box(r, rest, corner);
+        return;
+    }
+    h5_expect_work((double)(h5_count(box.count) * o->element_bytes) +
+                   fmin(chunks, o->most_chunks) * o->chunk_bytes);
+    h5_select_box(o->space, o->space_rank, &box);
+    box.start = corner;
+    for (int axis = 0; axis < o->space_rank; axis++) box.step.at[axis] = 1;
+    h5_select_box(r->memory, o->space_rank, &box);
+    if (!gr_failed() &&
+        h5_check(H5Dread(o->id, o->type, r->memory, o->space, r->transfer, r->data)) < 0)
+        blame_missing_filter(o);
+}
+
+static gr_region whole(const h5_object *o) {
+    int rank = o->is.shape.count;
+    gr_region region = {{rank, {0}}, o->is.shape, {rank, {0}}};
+    for (int axis = 0; axis < rank; axis++) region.step.at[axis] = 1;
+    return region;
+}
+
 static void read_converted(h5_object *o, const gr_region *region, hid_t transfer, void *data) {
+    gr_region box = region ? *region : whole(o);
     if (o->is_attribute) {
+        h5_expect_work((double)h5_count(box.count) * GR_WORK_PER_TEXT);
         h5_check(H5Aread(o->id, o->type, data));
         return;
     }
-    for (int axis = o->space_rank; region && axis < region->count.count; axis++)
-        if (region->count.at[axis] != o->is.shape.at[axis])
+    for (int axis = o->space_rank; axis < box.count.count; axis++)
+        if (box.count.at[axis] != o->is.shape.at[axis])
             gr_fail("a slice cannot cut the arrays that are its elements");
+    if (chunks_in(o, &box) > o->most_chunks + MOST_UNSTORED_CHUNKS)
+        gr_fail("it declares %.0f chunks, which is far more than the file stores",
+                chunks_in(o, &box));
     if (!region) h5_verify_range(o, 0, o->bytes);
     else h5_verify_range(o, byte_of(o, region, false), byte_of(o, region, true) + 1);
     if (gr_failed()) return;
-    hid_t memory = h5_select(o, region);
-    if (!gr_failed() && h5_check(H5Dread(o->id, o->type, memory, o->space, transfer, data)) < 0)
-        blame_missing_filter(o);
-    h5_release(memory);
+    reading r = {o, h5_select(o, &box), transfer, data};
+    read_box(&r, box, (gr_ints){o->space_rank, {0}});
+    h5_release(r.memory);
 }
 
 /* ---- Numbers ---- */
@@ -131,10 +196,9 @@ static void read_run(h5_object *o, run r, int64_t row_bytes, char *data) {
         h5_read_range(o, r.row * row_bytes, (r.row + r.count) * row_bytes, data);
         return;
     }
-    int rank = o->is.shape.count;
-    gr_region region = {{rank, {r.row}}, o->is.shape, {rank, {0}}};
+    gr_region region = whole(o);
+    region.start.at[0] = r.row;
     region.count.at[0] = r.count;
-    for (int axis = 0; axis < rank; axis++) region.step.at[axis] = 1;
     read_converted(o, &region, H5P_DEFAULT, data);
 }
 
@@ -165,6 +229,7 @@ static size_t length_of(const char *text, size_t width, H5T_str_t padding) {
 
 /* Many elements may refer to one long string, so their total is held to what the file can store. */
 static void *allocate_within(size_t bytes, void *allowance) {
+    h5_expect_work((double)bytes + GR_WORK_PER_TEXT);
     return (*(double *)allowance -= (double)bytes) >= 0 ? malloc(bytes) : NULL;
 }
 
