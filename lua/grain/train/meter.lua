@@ -83,6 +83,9 @@ local function add_by_label(m, output, labels)
    local axis = m.options.axis
    if output.ndim > 2 and axis == -1 and m.task ~= "multilabel" then
       m.seen.no_axis = true
+      if output.dtype:find("float") then -- predicted classes may yet turn out to be more than two
+         refuse_unknown_axis(m)
+      end
       return
    end
    for i = 1, output:size(axis) do
