@@ -70,5 +70,6 @@ function changes.commit(commits)
    end
    errors.propagate(not interruption, interruption)
 end
+jit.off(changes.commit, true) -- a trace would keep its closure alive, and so the tensors
 
 return changes

@@ -12,6 +12,8 @@ local native = require "grain.ffi.native"
 local plain = require "grain.files.plain"
 local unison = require "grain.distributed.unison"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local files = {}
 
 --- What a module in grain.files returns to be a format.

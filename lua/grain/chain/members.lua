@@ -218,6 +218,12 @@ function members.tensors(root, role)
    end)
 end
 
+-- LuaJIT compiles the first two closures of a function as constants, and never frees what they hold. These
+-- calls use those up, so that no model is kept alive by the search for its tensors.
+for _ = 1, 3 do
+   members.tensors({})
+end
+
 --- The parameters of the chain that the method `who` was called on.
 ---@param who string
 ---@param chain any

@@ -204,6 +204,33 @@ local function filled(state, columns, x, fill)
    return (ops.where(missing, tensor.from_table(values, { dtype = "float64" }), x))
 end
 
+--- This and the other loops over rows are no closures, since a trace would keep one alive, with its frame.
+---@param highs any
+---@param state grain.FrameState
+---@param column table
+---@param lows any the cells, which it replaces
+---@param rows integer
+local function split_wholes(highs, state, column, lows, rows)
+   for i = 0, rows - 1 do
+      if lows[i] == lows[i] then
+         local high, low = split_whole(meaning(state, column, lows[i]))
+         if not high then
+            refuse_text(state, column, i + 1)
+         end
+         highs[i], lows[i] = high, low
+      end
+   end
+end
+
+---@param values any
+---@param source any
+---@param rows integer
+local function copy_values(values, source, rows)
+   for i = 0, rows - 1 do
+      values[i] = source[i]
+   end
+end
+
 --- Replaces the cells of a column of long whole numbers, which is text, by their low parts. Returns the
 --- high parts as int64.
 ---@param state grain.FrameState
@@ -212,23 +239,8 @@ end
 ---@return grain.Tensor
 local function take_wholes(state, column, cells)
    local rows, lows = cells:numel(), native.values(cells)
-   local highs = native.from_values({ rows }, rows, "int64", function(values)
-      for i = 0, rows - 1 do
-         if lows[i] == lows[i] then
-            local word = meaning(state, column, lows[i])
-            local high, low = split_whole(word)
-            if not high then
-               refuse_text(state, column, i + 1)
-            end
-            values[i], lows[i] = high, low
-         end
-      end
-   end)
-   cells:copy_(native.from_values({ rows }, rows, "float64", function(values)
-      for i = 0, rows - 1 do
-         values[i] = lows[i]
-      end
-   end))
+   local highs = native.from_values({ rows }, rows, "int64", split_wholes, state, column, lows, rows)
+   cells:copy_(native.from_values({ rows }, rows, "float64", copy_values, lows, rows))
    return highs
 end
 
@@ -328,6 +340,29 @@ local function codes_of(levels, column)
    return codes
 end
 
+---@param codes any
+---@param state grain.FrameState
+---@param column table
+---@param cells any
+---@param rows integer
+---@param by_level table
+local function fill_codes(codes, state, column, cells, rows, by_level)
+   local by_cell = {}
+   for i = 0, rows - 1 do
+      local cell = cells[i]
+      if cell == cell and not by_cell[cell] then
+         by_cell[cell] = by_level[meaning(state, column, cell)]
+            or errors.raise(
+               "codes: %s at line %d of column '%s' is not among the levels",
+               errors.describe(meaning(state, column, cell)),
+               state.lines:item(i + 1),
+               column.name
+            )
+      end
+      codes[i] = by_cell[cell] or -1
+   end
+end
+
 --- A column as categories: an int64 vector of codes from 0, and the list of levels, in which code c is
 --- `levels[c + 1]`. A missing cell has code -1. Give the levels of the training data to code other data
 --- alike.
@@ -351,23 +386,8 @@ function Frame:codes(name, levels)
    end
    local cells = native.values(state.cells:select(2, column.position))
    levels = levels == nil and levels_of(state, column, cells) or levels --[[@as table]]
-   local by_level, by_cell = codes_of(levels, column), {}
-   local function code_at(i)
-      local cell = cells[i]
-      by_cell[cell] = by_cell[cell] or by_level[meaning(state, column, cell)]
-      return by_cell[cell]
-         or errors.raise(
-            "codes: %s at line %d of column '%s' is not among the levels",
-            errors.describe(meaning(state, column, cell)),
-            state.lines:item(i + 1),
-            column.name
-         )
-   end
-   local codes = native.from_values({ rows }, rows, "int64", function(values)
-      for i = 0, rows - 1 do
-         values[i] = cells[i] == cells[i] and code_at(i) or -1
-      end
-   end)
+   local by_level = codes_of(levels, column)
+   local codes = native.from_values({ rows }, rows, "int64", fill_codes, state, column, cells, rows, by_level)
    return codes, levels
 end
 

@@ -142,36 +142,41 @@ end
 --- The kinds of runtime/io/t7.h, in order.
 local T7_KINDS = { [0] = "nil", "boolean", "number", "string", "tensor", "table", "function", "repeat" }
 
+--- It is no closure, since a trace would keep one alive, with the file's tensors.
+---@param file { t7: any, tensors: grain.Tensor[] }
+---@param last integer the place of the token before
+---@return integer?, string?, any, string?
+local function next_token(file, last)
+   local t7, place = file.t7, last + 1
+   if place == t7.count then
+      return C.grb_forget_exchange()
+   end
+   local token = t7.tokens[place]
+   local kind, number = T7_KINDS[token.kind], token.number
+   if kind == "boolean" then
+      return place, kind, number ~= 0
+   elseif kind == "string" then
+      return place, kind, ffi.string(t7.texts + token.text, number)
+   elseif kind == "tensor" then
+      return place, kind, file.tensors[number + 1]
+   end
+   return place,
+      kind,
+      kind ~= "nil" and number or nil,
+      token.text >= 0 and ffi.string(t7.texts + token.text) or nil
+end
+
 --- Parses a .t7 file, and iterates over its tokens, each as a place, a kind and what that has: a value;
 --- a table's count of entries and its class; or the place that is repeated.
 ---@param path string
 ---@param with_data boolean
----@return fun(): integer?, string, any, string?
+---@return function, table, integer
 function exchange.t7_tokens(path, with_data)
-   ---@type any
-   local t7, place = ffi.new("grb_t7"), -1
+   local t7 = ffi.new("grb_t7")
    handles.safe_point()
    local count = C.grb_read_t7(handles.state, path, with_data, t7)
    local tensors = handles.results(handles.check(count, reader_name(path, with_data)))
-   return function()
-      place = place + 1
-      if place == t7.count then
-         return C.grb_forget_exchange()
-      end
-      local token = t7.tokens[place]
-      local kind, number = T7_KINDS[token.kind], token.number
-      if kind == "boolean" then
-         return place, kind, number ~= 0
-      elseif kind == "string" then
-         return place, kind, ffi.string(t7.texts + token.text, number)
-      elseif kind == "tensor" then
-         return place, kind, tensors[number + 1]
-      end
-      return place,
-         kind,
-         kind ~= "nil" and number or nil,
-         token.text >= 0 and ffi.string(t7.texts + token.text) or nil
-   end
+   return next_token, { t7 = t7, tensors = tensors }, -1
 end
 
 return exchange

@@ -56,16 +56,17 @@ function native.overlaps_itself(x)
    return check(C.grb_overlaps_itself(state, id(x))) == 1
 end
 
---- Makes a tensor from the numbers that `fill` writes, row-major and from 0, into its argument.
+--- Makes a tensor from the numbers that `fill` writes, row-major and from 0, into its first argument.
 ---@param shape integer[]
 ---@param count number
 ---@param dtype string
----@param fill fun(values: table<integer, number>)
+---@param fill fun(values: table<integer, number>, ...: any)
+---@param ... any its other arguments
 ---@return grain.Tensor
-function native.from_values(shape, count, dtype, fill)
+function native.from_values(shape, count, dtype, fill, ...)
    c_string("the dtype", dtype)
    local values = doubles(count)
-   fill(values)
+   fill(values, ...)
    handles.safe_point()
    check(C.grb_from_values(state, values, ffi.new("double[?]", #shape + 1, shape), #shape, dtype))
    return handles.result(0)

@@ -23,12 +23,13 @@ end
 ---@param text string
 ---@param first integer
 ---@param last integer
----@param visit fun(piece: string)
-function regex.split(who, pattern, text, first, last, visit)
+---@param visit fun(piece: string, job: any)
+---@param job any
+function regex.split(who, pattern, text, first, last, visit, job)
    ---@type any
    local ends = ffi.new("uint32_t[?]", last - first + 1)
    for i = 0, check(C.grb_regex_split(pattern, text, first - 1, last, ends), who) - 1 do
-      visit(text:sub(first, ends[i]))
+      visit(text:sub(first, ends[i]), job)
       first = ends[i] + 1
    end
 end

@@ -6,6 +6,8 @@ local library = require "grain.ffi.hdf5"
 local read = require "grain.files.hdf5.read"
 local write = require "grain.files.hdf5.write"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local hdf5 = { name = "HDF5", extensions = { ".h5", ".hdf5", ".ckpt" }, layout = "grain" }
 
 local SIGNATURE = "\137HDF\r\n\26\n"

@@ -12,6 +12,8 @@ local persist = require "grain.chain.persist"
 local plain = require "grain.files.plain"
 local tables = require "grain.tensor.tables"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local into = {}
 
 local MOST_NAMES = 2 ^ 20

@@ -8,6 +8,8 @@ local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
 local persist = require "grain.chain.persist"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local plain = {}
 
 --- How deep tables may lie inside each other. A table that is held twice counts at its nearer place, so

@@ -80,12 +80,12 @@ end
 
 --- The file's value, and the set of what stands for its functions.
 ---@param who string
----@param tokens fun(): integer?, string, any, string?
+---@param ... any the iterator of its tokens
 ---@return any, table<table, true>
-local function build(who, tokens)
+local function build(who, ...)
    local root, begun, functions = {}, {}, {}
    local frames = { { holder = root, to_come = 1, key = 1 } }
-   for place, kind, value, class in tokens do
+   for place, kind, value, class in ... do
       local inner
       if kind == "table" then
          inner = { holder = { _class = class }, to_come = 2 * value }

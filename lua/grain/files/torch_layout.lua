@@ -15,6 +15,8 @@ local linear = require "grain.chain.linear"
 local norms = require "grain.chain.norms"
 local recurrent = require "grain.chain.recurrent"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local torch_layout = {}
 
 local Cell, Recurrent = recurrent.LSTMCell.super, recurrent.LSTM.super

@@ -8,6 +8,8 @@ local initializer = require "grain.chain.initializer"
 local safetensors = require "grain.files.safetensors"
 local tables = require "grain.tensor.tables"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local WEIGHTS = "model.safetensors"
 
 local loading = false

@@ -66,6 +66,17 @@ local function next_added(text, first, places)
    return best, earliest
 end
 
+--- It is no closure, since a trace would keep one alive, with the tokenizer's merges.
+---@param word string
+---@param job { merges: table, known: table<string, integer[]>, ids: integer[] }
+local function add_word(word, job)
+   local known, ids = job.known, job.ids
+   known[word] = known[word] or byte_pairs(job.merges, word)
+   for _, id in ipairs(known[word]) do
+      ids[#ids + 1] = id
+   end
+end
+
 --- An int64 vector of ids. "<|endoftext|>" in the text is that one token, unless `split_special_tokens`.
 ---@param text string in UTF-8
 ---@param options? { split_special_tokens?: boolean }
@@ -73,20 +84,15 @@ end
 function Tokenizer:encode(text, options)
    local state = states[check.argument("encode", "self", self, TOKENIZER)]
    check.argument("encode", "text", text, check.string())
-   local given, ids, known, places = check.options("encode", options, ENCODE), {}, {}, {}
+   local given, ids, places = check.options("encode", options, ENCODE), {}, {}
    for token in entries(given.split_special_tokens and {} or state.added) do
       places[token] = 0
    end
-   local function add_word(word)
-      known[word] = known[word] or byte_pairs(state.merges, word)
-      for _, id in ipairs(known[word]) do
-         ids[#ids + 1] = id
-      end
-   end
+   local job = { merges = state.merges, known = {}, ids = ids }
    local first = 1
    while first <= #text do
       local token, place = next_added(text, first, places)
-      regex.split("encode", state.pattern, text, first, place - 1, add_word)
+      regex.split("encode", state.pattern, text, first, place - 1, add_word, job)
       ids[#ids + 1], first = state.added[token], place + #(token or "")
    end
    return native.from_values({ #ids }, #ids, "int64", function(values)

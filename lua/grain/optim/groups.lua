@@ -37,6 +37,7 @@ local function survey(source)
    end)
    return parameters, places
 end
+jit.off(survey, true) -- a trace would keep its closure alive, and so the parameters
 
 --- A function passes, since a list of a network's layers may hold one.
 local MEMBER = check.rule("a tensor, a chain or a table of those", function(value)

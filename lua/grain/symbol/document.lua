@@ -84,5 +84,6 @@ function document.read(whole)
    end
    return nodes, graph.map({ outputs = whole.outputs, inputs = whole.inputs }, is_reference, ref)
 end
+jit.off(document.read, true) -- a trace would keep its closure alive, and so the constants
 
 return document

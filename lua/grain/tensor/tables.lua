@@ -92,34 +92,39 @@ function tables.to_tensor(values, dtype)
    )
 end
 
+--- The value at one depth of nested lists, and the count of elements used after it. It is no closure,
+--- since a trace would keep one alive, with all the elements.
+---@param values any
+---@param used integer
+---@param shape integer[]
+---@param depth integer
+---@param is_bool boolean
+---@return any, integer
+local function build(values, used, shape, depth, is_bool)
+   if not shape[depth] then
+      if is_bool then
+         return values[used] ~= 0, used + 1
+      end
+      return values[used], used + 1
+   end
+   local list = {}
+   for i = 1, shape[depth] do
+      list[i], used = build(values, used, shape, depth + 1, is_bool)
+   end
+   return list, used
+end
+
 ---@param x grain.Tensor
 ---@return any
 function tables.to_table(x)
-   local shape, is_bool, used, entries = x.shape, x.dtype == "bool", 0, 1
+   local shape, is_bool, entries = x.shape, x.dtype == "bool", 1
    for _, size in ipairs(shape) do
       entries = entries * size
       if entries > MOST_VALUES or size > 2 ^ 26 then
          errors.raise("totable: shape %s is too large for Lua tables", tables.shape_text(shape))
       end
    end
-   local values = native.values(x)
-
-   local function build(depth)
-      if not shape[depth] then
-         used = used + 1
-         if is_bool then
-            return values[used - 1] ~= 0
-         end
-         return values[used - 1]
-      end
-      local list = {}
-      for i = 1, shape[depth] do
-         list[i] = build(depth + 1)
-      end
-      return list
-   end
-
-   return build(1)
+   return (build(native.values(x), 0, shape, 1, is_bool))
 end
 
 return tables

@@ -8,6 +8,8 @@ local ops = require "grain.ops"
 local plain = require "grain.files.plain"
 local tables = require "grain.tensor.tables"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local read = {}
 
 --- A tensor of this many elements is worth leaving in the file until its place is known.
