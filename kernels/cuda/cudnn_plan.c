@@ -170,7 +170,8 @@ static int64_t get(gr_descriptors *d, descriptor from, cudnnBackendAttributeName
     return ok(d) ? gr_min(count, most) : 0;
 }
 
-/* An engine must repeat its results and lose no precision. On float32, tensor cores mean TF32. */
+/* An engine must repeat its results and lose no precision. On float32, tensor cores mean TF32.
+ * Winograd's method and the FFT spread an outlier's rounding, or a NaN, beyond its windows. */
 static bool is_acceptable(descriptor config, bool tensor_cores) {
     gr_descriptors d = {0};
     cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
@@ -183,6 +184,11 @@ static bool is_acceptable(descriptor config, bool tensor_cores) {
         acceptable &= notes[i] != CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC &&
                       notes[i] != CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS &&
                       notes[i] != CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION &&
+                      notes[i] != CUDNN_NUMERICAL_NOTE_FFT &&
+                      notes[i] != CUDNN_NUMERICAL_NOTE_WINOGRAD &&
+                      notes[i] != CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4 &&
+                      notes[i] != CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6 &&
+                      notes[i] != CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13 &&
                       (notes[i] != CUDNN_NUMERICAL_NOTE_TENSOR_CORE || tensor_cores);
     keep_only(&d, 0);
     return acceptable;

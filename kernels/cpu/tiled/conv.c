@@ -52,11 +52,13 @@ static void convolve(const gr_launch *k) {
     const gr_window *w = window_of(k);
     const float *bias = k->in[2] ? k->in[2]->data : NULL;
     gr_winograd fast;
-    if (gr_winograd_suits(&fast, k, k->in[1], false) && gr_winograd_convolve(&fast, bias)) return;
+    bool suits = gr_winograd_suits(&fast, k, k->in[1], false);
+    if (suits && gr_winograd_convolve(&fast, bias)) return;
     gr_frame frame = gr_frame_for(k->in[0], w);
     gr_sweep s = begin_sweep(k, &frame);
     s.bias = bias;
     s.forward = true;
+    s.in_one_run = suits;
     s.channel_step = gr_product_of(w->size, w->rank);
     s.column_step = s.channels * s.channel_step;
     for (int i = 0; i < w->rank; i++) {
@@ -133,9 +135,11 @@ static gr_plan prepare_input_grad(const gr_launch *k) {
 static void input_grad(const gr_launch *k) {
     const gr_window *w = window_of(k);
     gr_winograd fast;
-    if (gr_winograd_suits(&fast, k, k->in[1], true) && gr_winograd_convolve(&fast, NULL)) return;
+    bool suits = gr_winograd_suits(&fast, k, k->in[1], true);
+    if (suits && gr_winograd_convolve(&fast, NULL)) return;
     gr_frame frame = frame_for_gradient(k);
     gr_sweep common = begin_sweep(k, &frame);
+    common.in_one_run = suits;
     common.column_step = gr_product_of(w->size, w->rank);
     common.channel_step = common.columns * common.column_step;
     int64_t phases[GR_MAX_SPATIAL] = {0};

@@ -32,18 +32,12 @@ typedef struct tile {
         statement;                                                                                 \
     }
 
-/* Adds the bias and runs the epilogue on a tile of stored sums, as the separate ops would. */
-static __attribute__((noinline, cold)) void finish_unflushed(const gr_panel *p, tile t,
-                                                             int64_t last) {
-    gr_float_mode flushing = gr_enter_float_mode(false);
-    for (int64_t row = t.row; row < t.row + t.rows; row++)
-        EACH_VECTOR(t.column, t.column + (int64_t)(t.vectors - 1) * LANES + last, {
-            int64_t at = p->c_rows[row] + c;
-            vec y = vec_load_upto(p->c + at, left);
-            if (p->bias) y += vec_load_upto(p->bias + c, left);
-            vec_store_upto(p->c + at, gr_finish(p->epilogue, y, at, left), left);
-        });
-    gr_set_float_mode(flushing);
+/* For a tile whose bare sums are stored. */
+static __attribute__((noinline, cold)) void finish_stored(const gr_panel *p, int64_t row, int rows,
+                                                          int64_t column, int64_t columns) {
+    for (int i = 0; i < rows; i++)
+        gr_finish_stored(p->epilogue, p->c, p->bias ? p->bias + column : NULL,
+                         p->c_rows[row + i] + column, columns);
 }
 
 /* `last` is how many columns the last vector holds. */
@@ -55,12 +49,11 @@ GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PA
     if (p->bias || e.addend) {
         ivec minute = {0};
         if (p->bias)
-            EACH_SUM(if (i == 0) minute |=
-                     vec_is_minute(vec_load_upto(p->bias + t.column + v * LANES, left)));
-        if (e.addend) EACH_SUM(minute |= vec_is_minute(vec_load_upto(e.addend + at, left)));
+            EACH_SUM(if (i == 0) minute |= gr_find_minute(p->bias + t.column + v * LANES, left));
+        if (e.addend) EACH_SUM(minute |= gr_find_minute(e.addend + at, left));
         if (__builtin_expect(true_lanes(minute) != 0, 0)) {
             EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
-            return finish_unflushed(p, t, last);
+            return finish_stored(p, t.row, t.rows, t.column, (t.vectors - 1L) * LANES + last);
         }
     }
     if (p->bias) EACH_SUM(sums[i][v] += vec_load_upto(p->bias + t.column + v * LANES, left));

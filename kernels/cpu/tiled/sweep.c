@@ -123,8 +123,8 @@ GR_INLINE void filter_pixels(const gr_sweep *s, const int64_t *from, const int64
                 vec_fma(vec_load_upto(x + from[i], left), weight, sums[i]);
         }
         vec bias = s->bias ? vec_load_upto(s->bias + c, left) : (vec){0};
-        UNROLLED for (int i = 0; i < count; i++) vec_store_upto(
-            y + to[i] + c, gr_finish_unflushed(epilogue, sums[i] + bias, to[i] + c, left), left);
+        UNROLLED for (int i = 0; i < count; i++)
+            gr_store_finished(epilogue, y, sums[i] + bias, to[i] + c, left);
     });
 }
 
@@ -171,7 +171,8 @@ void gr_run_sweep(gr_sweep *s) {
     int parts = gr_product_parts(s->k, (double)(count + 16) * (double)weights);
     bool by_strips = count <= FEW_PIXELS && s->columns / PANEL >= 2L * parts;
     s->run = s->channels;
-    while (by_strips && s->run % 32 == 0 && taps * s->run > RUN_DEPTH) s->run /= 2;
+    while (by_strips && !s->in_one_run && s->run % 32 == 0 && taps * s->run > RUN_DEPTH)
+        s->run /= 2;
     gr_grid depths = s->taps;
     gr_grid_add_axis(&depths, s->run, 1);
     gr_grid_offsets(&depths, 0, taps * s->run, s->depths);

@@ -13,6 +13,8 @@ typedef struct gr_sweep {
     int64_t groups, channels, columns; /* the last two for one group: read, and written */
     int64_t channel_step, column_step, group_step; /* in the weight */
     bool forward;                                  /* so the taps are all of them, in order */
+    bool
+        in_one_run; /* sum all the channels together, which rounds alike on any number of threads */
     /* In the workspace: */
     float *packed;
     int64_t *depths, *places;

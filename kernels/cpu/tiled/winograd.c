@@ -5,12 +5,11 @@
 #include <stdatomic.h>
 
 #include "kernels/cpu/matrices.h"
-#include "kernels/cpu/tiled/winograd_block.h"
+#include "kernels/cpu/tiled/winograd_guard.h"
 
 enum { MOST_CHANNELS = 2048, CACHED_FILTERS = 8192, MANY_FILTERS = 8192 };
 
-/* The channels whose filters are transformed at a time, and those that are transposed together. */
-enum { RUN = PANEL < SIDE ? SIDE : SIDE / 2, TOGETHER = 8 };
+enum { TOGETHER = 8 }; /* the channels whose filters are transposed together */
 
 static bool has_few_tiles(const gr_winograd *w) {
     return gr_tile_count(w) <= MOST_TILES && w->channels * w->columns >= MANY_FILTERS;
@@ -42,7 +41,7 @@ bool gr_winograd_suits(gr_winograd *w, const gr_launch *k, const gr_view *weight
 
 typedef struct job {
     gr_winograd w;
-    const float *bias;
+    gr_guard guard;
     int parts;
     bool few_tiles;
     int64_t tiles, columns;           /* in one item of work */
@@ -57,25 +56,26 @@ static float *space_of(const job *j, int part) {
 }
 
 /* Takes the filters of some channels and a panel's columns to the points, as rows of that panel. */
-static void transform_filters(const gr_winograd *w, gr_range channels, gr_range columns, float *to,
-                              int64_t step) {
-    int64_t count = columns.end - columns.begin, width = gr_panel_width(count);
-    int64_t column_step = (w->reversed ? 1 : w->channels) * TAPS * TAPS;
-    int64_t channel_step = (w->reversed ? w->columns : 1) * TAPS * TAPS;
+static void transform_filters(job *all, gr_range channels, gr_range columns, float *to) {
+    const gr_winograd *w = &all->w;
+    int64_t count = columns.end - columns.begin, width = gr_panel_width(count),
+            step = all->filter_step;
     /* Forward, a column's filters are one run, and several can be transposed together. */
     int64_t together = w->reversed ? 1 : TOGETHER, tap_step = w->reversed ? -width : width;
-    const float *weight = (const float *)w->k->in[1]->data + columns.begin * column_step;
+    const float *weight = (const float *)w->k->in[1]->data + columns.begin * gr_column_step(w);
     _Alignas(vec) float taps[PANEL * TOGETHER * TAPS * TAPS];
-    for (; channels.begin < channels.end; channels.begin += together) {
+    while (channels.begin < channels.end) {
         int64_t some = gr_min(together, channels.end - channels.begin);
-        gr_pack(taps, weight + channels.begin * channel_step, 1, column_step, some * TAPS * TAPS,
-                count);
+        gr_pack(taps, weight + channels.begin * gr_channel_step(w), 1, gr_column_step(w),
+                some * TAPS * TAPS, count);
         const float *corner = w->reversed ? taps + (TAPS * TAPS - 1) * width : taps;
-        for (; some > 0; some--, corner += width * TAPS * TAPS)
+        for (; some > 0; some--, corner += width * TAPS * TAPS) {
+            gr_note_filters(&all->guard, channels.begin++, columns, corner, tap_step);
             for (int64_t c = 0; c < width; c += LANES, to += LANES)
                 TRANSFORM(filter_to_points, TAPS, PATCH,
                           vec_load(corner + (i * TAPS + j) * tap_step + c),
                           vec_store(to + (i * PATCH + j) * step, value));
+        }
     }
 }
 
@@ -83,14 +83,14 @@ static void transform_filters(const gr_winograd *w, gr_range channels, gr_range 
 
 static void prepare_filters(void *context, int64_t item, int part) {
     (void)part;
-    const job *j = context;
+    job *j = context;
     const gr_winograd *w = &j->w;
     int64_t runs = gr_ceil_div(w->channels, RUN);
     gr_range channels = gr_piece(item % runs, RUN, w->channels),
              columns = gr_piece(item / runs, PANEL, w->columns);
     int64_t at =
         columns.begin * w->channels + channels.begin * gr_panel_width(columns.end - columns.begin);
-    transform_filters(w, channels, columns, (float *)w->k->workspace + at, j->filter_step);
+    transform_filters(j, channels, columns, (float *)w->k->workspace + at);
 }
 
 /* Each point's sums take the place of the previous point's inputs, which halves the block. */
@@ -121,9 +121,10 @@ static void convolve_block(void *context, int64_t item, int part) {
     gr_range columns = gr_piece(item / blocks, j->columns, w->columns);
     gr_tile_block sums = {space_of(j, part), j->row};
     gr_transform_patches(w, w->k->in[0]->data, tiles, (gr_range){0, w->channels},
-                         (gr_tile_block){sums.at + STEP, sums.row});
+                         (gr_tile_block){sums.at + STEP, sums.row},
+                         columns.begin == 0 ? &j->guard : NULL);
     multiply_points(j, sums, tiles.end - tiles.begin, columns);
-    if (!gr_write_tiles(w, sums, tiles, columns, j->bias)) j->wild = true;
+    if (!gr_write_tiles(w, sums, tiles, columns, j->guard.bias)) j->wild = true;
 }
 
 static void plan_blocks(job *j) {
@@ -149,7 +150,7 @@ static void prepare_patches(void *context, int64_t slab, int part) {
     const gr_winograd *w = context;
     gr_transform_patches(w, w->k->in[0]->data, (gr_range){0, gr_tile_count(w)},
                          gr_piece(slab, SIDE, w->channels),
-                         (gr_tile_block){(float *)w->k->workspace + slab * SLAB, SIDE});
+                         (gr_tile_block){(float *)w->k->workspace + slab * SLAB, SIDE}, NULL);
 }
 
 static void convolve_panel(void *context, int64_t panel, int part) {
@@ -165,7 +166,7 @@ static void convolve_panel(void *context, int64_t panel, int part) {
                   .a_depths = depths, .c_rows = c_rows};
     for (int64_t first = 0; first < w->channels; first += RUN, p.accumulate = true) {
         p.depth = gr_min(RUN, w->channels - first);
-        transform_filters(w, (gr_range){first, first + p.depth}, columns, filters, j->filter_step);
+        transform_filters(j, (gr_range){first, first + p.depth}, columns, filters);
         for (int64_t point = 0; point < POINTS; point++) {
             p.a = (const float *)w->k->workspace + gr_block_column(first) + point * STEP;
             p.b = filters + point * j->filter_step;
@@ -173,7 +174,7 @@ static void convolve_panel(void *context, int64_t panel, int part) {
             gr_multiply_panel(&p);
         }
     }
-    if (!gr_write_tiles(w, sums, (gr_range){0, j->tiles}, columns, j->bias)) j->wild = true;
+    if (!gr_write_tiles(w, sums, (gr_range){0, j->tiles}, columns, j->guard.bias)) j->wild = true;
 }
 
 static void plan_panels(job *j) {
@@ -193,23 +194,34 @@ static job plan(const gr_winograd *w) {
     return j;
 }
 
+/* Mending takes over the space of the transforms. The guard's own comes after. */
+static int64_t floats_before_guard(const job *j) {
+    return gr_round_up(
+        gr_max(j->shared_space + j->parts * j->part_space, gr_mending_space(&j->w, j->parts)),
+        LINE);
+}
+
 int64_t gr_winograd_space(const gr_winograd *w) {
     job j = plan(w);
-    return j.shared_space + j.parts * j.part_space;
+    return floats_before_guard(&j) + gr_guard_space(w);
 }
 
 bool gr_winograd_convolve(const gr_winograd *w, const float *bias) {
     job j = plan(w);
-    j.bias = bias;
+    j.guard = gr_guard_at(w, bias, (float *)w->k->workspace + floats_before_guard(&j));
     int64_t panels = gr_ceil_div(w->columns, PANEL);
     if (j.few_tiles) {
         gr_parallel_items(j.parts, gr_ceil_div(w->channels, SIDE), prepare_patches, &j.w);
         gr_parallel_items(j.parts, panels, convolve_panel, &j);
+        if (!gr_filters_are_even(&j.guard)) return false;
+        gr_mark_tiles(&j.guard, (gr_range){0, j.tiles}, (gr_tile_block){w->k->workspace, SIDE});
     } else {
         int64_t blocks = gr_ceil_div(gr_tile_count(w), j.tiles);
         gr_parallel_items(gr_parts(w->k, 2 * j.shared_space),
                           panels * gr_ceil_div(w->channels, RUN), prepare_filters, &j);
+        if (!gr_filters_are_even(&j.guard)) return false;
         gr_parallel_items(j.parts, blocks * gr_ceil_div(w->columns, j.columns), convolve_block, &j);
     }
+    if (!j.wild) gr_mend_tiles(&j.guard, j.parts);
     return !j.wild;
 }

@@ -1,7 +1,8 @@
 /* Convolutions of 3x3 taps and stride 1, and their gradients, by Winograd's method.
  *
- * It would spread a NaN or an infinity over a whole tile. So each function returns false when it
- * meets one, and its caller then does the work the plain way. */
+ * It would spread a NaN, an infinity or the rounding of an outlier over a whole tile. Each function
+ * mends what a few outliers spoil. Otherwise it returns false, and its caller does the work the
+ * plain way. */
 #ifndef GRAIN_CPU_WINOGRAD_H
 #define GRAIN_CPU_WINOGRAD_H
 

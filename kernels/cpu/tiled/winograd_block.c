@@ -1,47 +1,11 @@
 /* Taking blocks of tiles between images and the points of Winograd's method. */
 #include "kernels/cpu/tiled/winograd_block.h"
 
+#include "kernels/cpu/tiled/winograd_guard.h"
+
 /* The transform of one vector stays a function of its own. Inside the loop over the channels, the
  * compiler would work out all its 72 addresses in advance, and keep them on the stack. */
 #define APART static __attribute__((noinline))
-
-/* ---- Walking over the tiles ---- */
-
-typedef struct place {
-    int64_t image, top, left;
-} place;
-
-static place place_of(const gr_winograd *w, int64_t tile) {
-    int64_t down = gr_ceil_div(w->out[0], TILE), across = gr_ceil_div(w->out[1], TILE);
-    return (place){tile / across / down, tile / across % down * TILE, tile % across * TILE};
-}
-
-GR_INLINE void advance(const gr_winograd *w, place *at) {
-    if ((at->left += TILE) < w->out[1]) return;
-    at->left = 0;
-    if ((at->top += TILE) >= w->out[0]) *at = (place){at->image + 1, 0, 0};
-}
-
-/* A square of pixels, which may reach over the edges of its image. */
-typedef struct square {
-    int64_t corner, down, across; /* in floats */
-    unsigned rows, columns;       /* a bit for each that lies inside */
-} square;
-
-GR_INLINE unsigned inside(int64_t first, int side, int64_t size) {
-    int64_t begin = gr_min(side, gr_max(0, -first)),
-            end = gr_max(begin, gr_min(side, size - first));
-    return (1U << end) - (1U << begin);
-}
-
-GR_INLINE square square_at(place at, int side, const int64_t *size, int64_t channels) {
-    return (square){((at.image * size[0] + at.top) * size[1] + at.left) * channels,
-                    size[1] * channels, channels, inside(at.top, side, size[0]),
-                    inside(at.left, side, size[1])};
-}
-
-GR_INLINE bool has(square s, int i, int j) { return (s.rows >> i & 1) && (s.columns >> j & 1); }
-GR_INLINE int64_t offset(square s, int i, int j) { return s.corner + i * s.down + j * s.across; }
 
 /* Asks for the pixels that the next row of tiles will add, from row and column `first` of its
  * square. Memory then works while the products do, which matters once images outgrow the caches. */
@@ -75,17 +39,17 @@ APART void ragged_tile(const float *x, const square *s, int64_t left, float *to)
 }
 
 void gr_transform_patches(const gr_winograd *w, const float *x, gr_range tiles, gr_range channels,
-                          gr_tile_block to) {
+                          gr_tile_block to, gr_guard *guard) {
     place at = place_of(w, tiles.begin);
     for (; tiles.begin < tiles.end; tiles.begin++, advance(w, &at), to.at += to.row) {
-        place corner = {at.image, at.top - w->before[0], at.left - w->before[1]};
-        square s = square_at(corner, PATCH, w->in, w->channels);
+        square s = patch_at(w, at);
         for (int64_t c = channels.begin; c < channels.end; c += LANES) {
             float *points = to.at + gr_block_column(c - channels.begin);
             look_ahead(x, s, PATCH - TILE, c);
             if (c + LANES <= channels.end) whole_patch(x + c, &s, points);
             else ragged_patch(x + c, &s, channels.end - c, points);
         }
+        if (guard) gr_mark_tile(guard, tiles.begin, at, s, to.at);
     }
 }
 
@@ -114,30 +78,44 @@ typedef struct result {
     gr_epilogue epilogue;
 } result;
 
-/* Returns the sizes of the corners. */
-GR_INLINE vec from_points(const float *from, result r, square s, int64_t c, int64_t left) {
+enum { WILD = 1, MINUTE = 2 };
+
+/* Says whether it met a value that is not finite, and whether it added a minute one. */
+GR_INLINE int from_points(const float *from, result r, square s, int64_t c, int64_t left) {
     vec corners = {0}, bias = r.bias ? vec_load_upto(r.bias + c, left) : vec_of(-0.0F);
+    unsigned minute = 0;
     TRANSFORM(points_to_tile, PATCH, TILE, vec_load(from + (i * PATCH + j) * (int64_t)STEP), {
         int64_t to = offset(s, i, j) + c;
         if (is_corner(i, j, TILE)) corners += vec_abs(value);
-        if (has(s, i, j))
-            vec_store_upto(r.y + to, gr_finish_unflushed(r.epilogue, value + bias, to, left), left);
+        if (!has(s, i, j)) continue;
+        if (r.epilogue.addend) minute |= true_lanes(gr_find_minute(r.epilogue.addend + to, left));
+        vec_store_upto(r.y + to, gr_finish(r.epilogue, value + bias, to, left), left);
     });
-    return corners;
+    return (true_lanes(is_wild(corners)) ? WILD : 0) | (minute ? MINUTE : 0);
 }
 
-APART vec whole_result(const float *from, const result *r, const square *s, int64_t c) {
+APART int whole_result(const float *from, const result *r, const square *s, int64_t c) {
     return from_points(from, *r, *s, c, LANES);
 }
-APART vec ragged_result(const float *from, const result *r, const square *s, int64_t c,
+APART int ragged_result(const float *from, const result *r, const square *s, int64_t c,
                         int64_t left) {
     return from_points(from, *r, *s, c, left);
+}
+
+APART void rewrite_unflushed(const float *from, const result *r, const square *s, int64_t c,
+                             int64_t left) {
+    ragged_result(from, &(result){r->y, r->bias}, s, c, left);
+    for (int i = 0; i < TILE; i++)
+        for (int j = 0; j < TILE; j++)
+            if (has(*s, i, j))
+                gr_finish_stored(r->epilogue, r->y, NULL, offset(*s, i, j) + c,
+                                 gr_min(left, LANES));
 }
 
 bool gr_write_tiles(const gr_winograd *w, gr_tile_block from, gr_range tiles, gr_range columns,
                     const float *bias) {
     result r = {w->k->out[0]->data, bias, gr_epilogue_of(w->k)};
-    vec corners = {0};
+    bool wild = false;
     place at = place_of(w, tiles.begin);
     for (; tiles.begin < tiles.end; tiles.begin++, advance(w, &at), from.at += from.row) {
         square s = square_at(at, TILE, w->out, w->columns);
@@ -146,9 +124,11 @@ bool gr_write_tiles(const gr_winograd *w, gr_tile_block from, gr_range tiles, gr
             look_ahead(r.y, s, 0, c);
             look_ahead(r.epilogue.addend, s, 0, c);
             look_ahead(r.epilogue.gate, s, 0, c);
-            corners += c + LANES <= columns.end ? whole_result(points, &r, &s, c)
-                                                : ragged_result(points, &r, &s, c, columns.end - c);
+            int met = c + LANES <= columns.end ? whole_result(points, &r, &s, c)
+                                               : ragged_result(points, &r, &s, c, columns.end - c);
+            if (met & MINUTE) rewrite_unflushed(points, &r, &s, c, columns.end - c);
+            wild |= met & WILD;
         }
     }
-    return is_tame(corners);
+    return !wild;
 }

@@ -16,6 +16,17 @@ enum {
     SLAB = (POINTS + 1) * STEP
 };
 
+/* The channels whose filters are transformed at a time. */
+enum { RUN = PANEL < SIDE ? SIDE : SIDE / 2 };
+
+/* In the weight, from one channel's filter to the next one's, and likewise for columns. */
+static inline int64_t gr_channel_step(const gr_winograd *w) {
+    return (w->reversed ? w->columns : 1) * TAPS * TAPS;
+}
+static inline int64_t gr_column_step(const gr_winograd *w) {
+    return (w->reversed ? 1 : w->channels) * TAPS * TAPS;
+}
+
 typedef struct gr_tile_block {
     float *at;
     int64_t row; /* from one tile to the next */
@@ -30,10 +41,13 @@ static inline int64_t gr_tile_count(const gr_winograd *w) {
     return w->batch * gr_ceil_div(w->out[0], TILE) * gr_ceil_div(w->out[1], TILE);
 }
 
-/* Some channels of the patches of x that lie under a run of tiles. */
+typedef struct gr_guard gr_guard;
+
+/* Some channels of the patches of x that lie under a run of tiles. Given all the channels and a
+ * guard, it also does the work of gr_mark_tiles. */
 #define gr_transform_patches PER_ISA(gr_transform_patches)
 void gr_transform_patches(const gr_winograd *w, const float *x, gr_range tiles, gr_range channels,
-                          gr_tile_block to);
+                          gr_tile_block to, gr_guard *guard);
 
 /* At most SIDE columns of a run of tiles of g, as the panels that gr_pack would make. */
 #define gr_transform_tiles PER_ISA(gr_transform_tiles)
@@ -44,5 +58,10 @@ void gr_transform_tiles(const gr_winograd *w, const float *g, gr_range tiles, gr
 #define gr_write_tiles PER_ISA(gr_write_tiles)
 bool gr_write_tiles(const gr_winograd *w, gr_tile_block from, gr_range tiles, gr_range columns,
                     const float *bias);
+
+/* Mends the layers of a weight's gradient (winograd_audit.c). `peaks` is layers x channels x padded
+ * columns: each filter's largest sum at the points. False if too much needs mending. */
+#define gr_audit_filters PER_ISA(gr_audit_filters)
+bool gr_audit_filters(const gr_winograd *w, int layers, const float *peaks);
 
 #endif

@@ -107,6 +107,6 @@ GR_INLINE void points_to_filter(const vec *x, vec *out) {
 GR_INLINE bool is_corner(int i, int j, int side) {
     return i % (side - 1) == 0 && j % (side - 1) == 0;
 }
-GR_INLINE bool is_tame(vec corner_sizes) { return vec_sum(corner_sizes) < 0x1p100F; }
+GR_INLINE ivec is_wild(vec corner_sizes) { return ~(corner_sizes < 0x1p100F); }
 
 #endif

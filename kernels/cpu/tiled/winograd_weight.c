@@ -14,7 +14,8 @@ typedef struct job {
     gr_winograd w;
     int parts, layers;
     int64_t squares, layer_size;
-    atomic_bool wild; /* it met a value that is not finite */
+    int64_t peaks_size; /* for each layer */
+    atomic_bool wild;   /* it met a value that is not finite */
 } job;
 
 static void add_products(gr_panel p) {
@@ -26,22 +27,41 @@ static void add_products(gr_panel p) {
         gr_multiply_panel(&p);
 }
 
+/* The largest of a vector of filters' sums at the points, by what each adds to a tap. */
+GR_INLINE vec peak_of(const float *sums) {
+    static const float shares[PATCH] = {1, 0.6F, 0.6F, 0.3F, 0.3F, 1};
+    vec peak = {0};
+    UNROLLED for (int i = 0; i < PATCH; i++) {
+        vec row = {0};
+        UNROLLED for (int j = 0; j < PATCH; j++) row = vec_raise(
+            row, shares[j] * vec_abs(vec_load(sums + (i * PATCH + j) * (int64_t)SUMS_STEP)));
+        peak = vec_raise(peak, shares[i] * row);
+    }
+    return peak;
+}
+
 /* Returns false if a value is not finite. */
 static bool write_filters(const gr_winograd *w, const float *sums, gr_range channels,
-                          gr_range columns, float *layer) {
+                          gr_range columns, float *layer, float *peaks) {
     int64_t tap_step = w->channels * w->columns;
-    vec corners = {0};
+    ivec wild = {0};
     for (int64_t channel = channels.begin; channel < channels.end; channel++) {
         for (int64_t c = columns.begin; c < columns.end; c += LANES, sums += LANES) {
             float *to = layer + channel * w->columns + c;
             TRANSFORM(points_to_filter, PATCH, TAPS,
                       vec_load(sums + (i * PATCH + j) * (int64_t)SUMS_STEP), {
-                          if (is_corner(i, j, TAPS)) corners += vec_abs(value);
+                          if (is_corner(i, j, TAPS)) wild |= is_wild(vec_abs(value));
                           vec_store_upto(to + (i * TAPS + j) * tap_step, value, columns.end - c);
                       });
+            vec_store(peaks + channel * gr_panel_width(w->columns) + c, peak_of(sums));
         }
     }
-    return is_tame(corners);
+    return !true_lanes(wild);
+}
+
+/* The workspace holds the layers, their peaks, and then each part's own space. */
+static float *peaks_of(const job *j, int64_t layer) {
+    return (float *)j->w.k->workspace + j->layers * j->layer_size + layer * j->peaks_size;
 }
 
 static gr_range next_side(int64_t *item, int64_t count) {
@@ -56,7 +76,7 @@ static void sum_square(void *context, int64_t item, int part) {
     gr_range columns = next_side(&item, w->columns), channels = next_side(&item, w->channels);
     gr_range share = gr_share(gr_tile_count(w), 1, (gr_part){(int)item, j->layers});
     float *layers = w->k->workspace;
-    float *patches = layers + j->layers * j->layer_size + part * (int64_t)PART_SPACE;
+    float *patches = peaks_of(j, j->layers) + part * (int64_t)PART_SPACE;
     float *grads = patches + (int64_t)POINTS * STEP, *sums = grads + (int64_t)POINTS * STEP;
     gr_panel p = {channels.end - channels.begin, gr_panel_width(columns.end - columns.begin),
                   .a = patches, .b = grads, .c = sums};
@@ -64,17 +84,20 @@ static void sum_square(void *context, int64_t item, int part) {
         p.depth = gr_min(MOST_TILES, share.end - share.begin);
         gr_range tiles = {share.begin, share.begin + p.depth};
         gr_transform_patches(w, w->k->in[1]->data, tiles, channels,
-                             (gr_tile_block){patches, gr_panel_width(p.rows)});
+                             (gr_tile_block){patches, gr_panel_width(p.rows)}, NULL);
         gr_transform_tiles(w, w->k->in[0]->data, tiles, columns, grads);
         add_products(p);
         p.accumulate = true;
     }
-    if (!write_filters(w, sums, channels, columns, layers + item * j->layer_size)) j->wild = true;
+    if (!write_filters(w, sums, channels, columns, layers + item * j->layer_size,
+                       peaks_of(j, item)))
+        j->wild = true;
 }
 
 static job plan(const gr_winograd *w) {
     job j = {*w, .squares = gr_ceil_div(w->channels, SIDE) * gr_ceil_div(w->columns, SIDE),
-             .layer_size = gr_layer_size(w->k)};
+             .layer_size = gr_layer_size(w->k),
+             .peaks_size = w->channels * gr_panel_width(w->columns)};
     int64_t tiles = gr_tile_count(w);
     j.parts = gr_product_parts(w->k, (double)tiles * 4 * (double)j.layer_size);
     j.layers = (int)gr_min(gr_ceil_div(j.parts, j.squares), gr_ceil_div(tiles, MOST_TILES));
@@ -82,17 +105,20 @@ static job plan(const gr_winograd *w) {
     /* More layers than parts let them even out their times, and cost little if they stay long. */
     if (j.layers > 1)
         j.layers *= (int)gr_max(1, gr_min(GR_FINER, tiles / j.layers / (4L * MOST_TILES)));
+    /* A tap is seldom small by chance in two layers at once, which spares the audit most of its
+     * work. */
+    else if (tiles >= 4L * MOST_TILES) j.layers = 2;
     return j;
 }
 
 int64_t gr_winograd_weight_space(const gr_winograd *w) {
     job j = plan(w);
-    return j.layers * j.layer_size + j.parts * (int64_t)PART_SPACE;
+    return j.layers * (j.layer_size + j.peaks_size) + j.parts * (int64_t)PART_SPACE;
 }
 
 bool gr_winograd_weight_grad(const gr_winograd *w, int *layers) {
     job j = plan(w);
     gr_parallel_items(j.parts, j.layers * j.squares, sum_square, &j);
     *layers = j.layers;
-    return !j.wild;
+    return !j.wild && !gr_abandoned(w->k) && gr_audit_filters(w, j.layers, peaks_of(&j, 0));
 }

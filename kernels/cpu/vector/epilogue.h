@@ -53,21 +53,29 @@ GR_INLINE vec gr_finish(gr_epilogue e, vec y, int64_t at, int64_t left) {
 
 /* ---- In a kernel that flushes denormals, which the fused ops themselves would keep ---- */
 
-/* Whether flushing could change a sum with x: it is not zero, but is below 2^-100. */
-GR_INLINE ivec vec_is_minute(vec x) {
+/* Flushing can change a sum only if a term is minute: not zero, but below 2^-100. */
+GR_INLINE ivec gr_find_minute(const float *x, int64_t left) {
     typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
-    return (bits)x + (bits)x - 1 < (127U - 100) << 24;
+    return (bits)vec_load_upto(x, left) * 2 - 1 < (127U - 100) << 24;
 }
 
-GR_INLINE vec gr_finish_unflushed(gr_epilogue e, vec y, int64_t at, int64_t left) {
-    if (!e.addend ||
-        __builtin_expect(!true_lanes(vec_is_minute(vec_load_upto(e.addend + at, left))), 1))
-        return gr_finish(e, y, at, left);
-    volatile vec pinned = y; /* holds the arithmetic between the changes of mode */
+/* For such terms: finishes a run of stored sums, with a bias or none, as the separate ops would. */
+static inline void gr_finish_stored(gr_epilogue e, float *y, const float *bias, int64_t at,
+                                    int64_t count) {
     gr_float_mode flushing = gr_enter_float_mode(false);
-    pinned = gr_finish(e, pinned, at, left);
+    EACH_VECTOR(0, count, {
+        vec sum = vec_load_upto(y + at + c, left);
+        if (bias) sum += vec_load_upto(bias + c, left);
+        vec_store_upto(y + at + c, gr_finish(e, sum, at + c, left), left);
+    });
     gr_set_float_mode(flushing);
-    return pinned;
+}
+
+/* Finishes and stores one vector of sums, in whichever way its addend needs. */
+GR_INLINE void gr_store_finished(gr_epilogue e, float *y, vec sum, int64_t at, int64_t left) {
+    bool minute = e.addend && true_lanes(gr_find_minute(e.addend + at, left));
+    vec_store_upto(y + at, minute ? sum : gr_finish(e, sum, at, left), left);
+    if (__builtin_expect(minute, 0)) gr_finish_stored(e, y, NULL, at, left);
 }
 
 #endif

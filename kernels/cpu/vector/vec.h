@@ -171,6 +171,18 @@ GR_INLINE float vec_sum(vec x) {
     return sums[0] + sums[1];
 }
 
+/* No lane may be NaN. */
+GR_INLINE float vec_largest(vec x) {
+#pragma GCC unroll 4
+    for (int half = LANES / 2; half > 0; half /= 2) {
+        vec swapped = x;
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ half];
+        x = vec_above(x, swapped);
+    }
+    return x[0];
+}
+
 /* Bit i says whether lane i of a comparison is true. */
 GR_INLINE unsigned true_lanes(ivec mask) {
 #if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
