@@ -56,7 +56,6 @@ static void take_rows(sample *p, csv_scanner s) {
                               s.count,
                               s.used,
                               .first = value_at(&s, 0).kind,
-                              .comment = *place.at == '#',
                               .faulty = s.fault,
                               .after_blank = after_blank};
             for (int j = 0; j < s.used; j++) {
@@ -64,6 +63,9 @@ static void take_rows(sample *p, csv_scanner s) {
                 row.quoted += s.buffer->cells[j].quoted;
                 row.numbers += value_at(&s, j).kind == CSV_NUMBER;
             }
+            /* "#1 fan,3" is a row of data, even among rows of another width. */
+            row.comment = *place.at == '#' &&
+                          (row.numbers == 0 || s.separator == ' ' || strchr("# \t", place.at[1]));
             p->rows[p->count++] = row;
         }
         after_blank = s.used == 0;

@@ -251,6 +251,9 @@ describe("a CSV file", function()
       local listing = grain.inspect(system.write(path, CLEAN))
       assert.same({ name = "town", shape = { 4 }, dtype = "string" }, listing[1])
       assert.same({ name = "count", shape = { 4 }, dtype = "float64" }, listing[3])
+      local words = grain.inspect(system.write(path, "Ann,Oslo\nBo,Lund"))
+      assert.matches("^line 1 could be the columns' names", words[1].problem)
+      assert.equal("Oslo", words[2].name)
    end)
 end)
 
@@ -370,6 +373,7 @@ describe("read_csv stops at what is ambiguous, until an option decides:", functi
       },
       { "Ann,\n\nBo,Lund\nCy,Oslo", "give skip = 2", { skip = 0, header = false }, { "Cy", "Oslo" }, 3 },
       { "a,b\nx,1\nc,d,e\n1,2,3\n4,5,6\n7,8,9", "give skip = 2", { skip = 2 }, { 7, 8, 9 }, 3 },
+      { "#1 fan,3,x\nfoo,3\nbar,4", "give skip = 1", { skip = 1 }, { "bar", 4 }, 2 },
       { "Rows,4,\nc,d,e\n1,2,3", "give skip = 1", { skip = 1 }, { 1, 2, 3 }, 1 },
       { "a\tb\nx\t1\t2\ny\t3\t4", "or row_names = true", { row_names = true }, { "y", 3, 4 }, 2 },
       { "a,b\n1,2\n,\n3,4", "line 3 is blank", { blank_rows = "missing" }, { 3, 4 }, 3 },

@@ -57,6 +57,10 @@ describe("a data set's whole numbers", function()
       assert.equal("float32", batch(0.1, 2 ^ 24 + 2, 2 ^ 24 + 0.5, -1e30, 1 / 0, 0 / 0).dtype)
    end)
 
+   it("do not become true after a boolean", function()
+      assert.raises("expected true or false", batch, { { true, 5 }, 1 })
+   end)
+
    it("are not rounded by stacking them with floats", function()
       local function whole(number)
          return grain.tensor({ number }, { dtype = "int64" })

@@ -1,6 +1,7 @@
 -- CSV and TSV, for `load` and `inspect`: a table from each column's name to its numbers or its strings.
 
 local csv = require "grain.data.csv"
+local errors = require "grain.errors"
 
 local format = {
    name = "CSV",
@@ -34,16 +35,20 @@ function format.read(path, options)
    return columns
 end
 
---- Only the whole file tells a column's length and type.
+--- Only the whole file tells a column's length and type. `inspect` has no options, so a first row that may
+--- be data is listed as the names, with what `load` will ask about it.
 ---@param path string
----@return { name: string, shape: integer[], dtype: string }[]
+---@return grain.ListedItem[]
 function format.list(path)
-   local frame, items = csv.read("inspect", path), {}
+   local ok, frame = pcall(csv.read, "inspect", path)
+   local doubt, items = not ok and tostring(frame):match("line %d+ could be the columns' names.*") or nil, {}
+   frame = doubt and csv.read("inspect", path, { header = true }) or errors.propagate(ok, frame)
    for j, name in ipairs(frame.columns) do
       items[j] = {
          name = name,
          shape = { frame.rows },
          dtype = frame.types[name] == "text" and "string" or "float64",
+         problem = j == 1 and doubt or nil,
       }
    end
    return items

@@ -66,6 +66,15 @@ function tables.to_tensor(values, dtype)
             reject(depth, "a number", "a tensor; use grain.stack to join tensors")
          elseif type(value) ~= "number" and type(value) ~= "boolean" then
             reject(depth, "a number", errors.describe(value))
+         elseif
+            not dtype
+            and type(first) == "boolean"
+            and value
+            and value ~= true
+            and value ~= 0
+            and value ~= 1
+         then
+            reject(depth, "true or false, like the first element,", errors.describe(value))
          end
          out[used], used = value == true and 1 or value or 0, used + 1
       elseif not check.is_plain(value) or #value ~= size then

@@ -29,6 +29,9 @@ local OPTIONS = {
    { missing = { "", "1", "x" } },
    { usual_missing = false },
    { quotes = false },
+   { quotes = true },
+   { row_names = true },
+   { encoding = "LATIN1" },
 }
 
 local TEXTS = {
@@ -37,6 +40,7 @@ local TEXTS = {
    '\239\187\191sep=|\n"a ""b"""|c\n"two\r\nlines"|007\n""|12345678901234567890\n',
    "# note\n 1  2.5 inf\n 3 1e-30 0.12345678901234567\n",
    "\t2019\t2020\t2021\nx\t1 000\t-\t#N/A\ny\t2'000\t3\t4\n\nnote\t\t\t\n",
+   '"a" "b"\n"x" 1.1 2\n"y" 1.10 "NA"\n',
    "a\rcaf\233\r\rb\r",
    "\255\254a\0,\0b\0\n\0001\0,\0002\0",
 }
@@ -66,7 +70,9 @@ function csv.run(input)
       local column = frame:column(frame.columns[-j % #frame.columns + 1])
       assert((grain.is_tensor(column) and column:numel() or #column) == frame.rows)
    end
-   assert(frame:codes(1):numel() == frame.rows)
+   local has_codes, codes = support.try(frame.codes, frame, 1)
+   assert(not has_codes or codes:numel() == frame.rows)
+   support.try(frame.tensor, frame, 1, { fill = 0, dtype = "int64" })
    support.try(frame.tensor, frame, 1, { fill = "median" })
 end
 
