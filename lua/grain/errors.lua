@@ -28,11 +28,10 @@ function errors.is_users(frame)
    return frame.currentline > 0 and not errors.is_ours(frame.source)
 end
 
+--- Raises a message that is safe to print as it is, and may have several lines.
 --- Reading the stack only now costs a running chain nothing, and nothing needs unwinding.
---- The message is one printable line, since it may quote a file.
----@param format string
----@param ... any
-function errors.raise(format, ...)
+---@param message string
+function errors.raise_verbatim(message)
    local place, nest = nil, {}
    for level = 2, math.huge do
       local frame = debug.getinfo(level, "Slf")
@@ -45,8 +44,15 @@ function errors.raise(format, ...)
       end
    end
    local path = nest[1] and errors.chain_path(nest) or ""
+   error(printing.printable((place or "") .. (path ~= "" and path .. ": " or "")) .. message, 0)
+end
+
+--- The message is one printable line, since it may quote a file.
+---@param format string
+---@param ... any
+function errors.raise(format, ...)
    local message = format:format(...):gsub("\\\n", "\\n") -- which is how "%q" writes a newline
-   error(printing.printable((place or "") .. (path ~= "" and path .. ": " or "") .. message), 0)
+   errors.raise_verbatim(printing.printable(message))
 end
 
 --- For `xpcall`: adds the calls that led to the error, leaving out grain's own. The result is printable,

@@ -165,8 +165,11 @@ end
 ---@return string
 local function help(command, script)
    local rows, lines = {}, { usage(command, script), "" }
-   for i, flag in ipairs(command.flags) do
-      rows[i] = help_row(flag)
+   for _, flag in ipairs(command.flags) do
+      local form, text = unpack(help_row(flag))
+      for line in (text .. "\n"):gmatch("(.-)\n") do
+         rows[#rows + 1], form = { form, line }, ""
+      end
    end
    rows[#rows + 1] = { "-h, --help", "show this and exit" }
    lines[3] = command.description and command.description .. "\n"
@@ -275,8 +278,10 @@ local function options(declared, arguments)
       printing.note("%s: %s", script, problem)
       printing.note("%s; --help lists them", usage(command, script))
       os.exit(2)
+   elseif problem == WANTS_HELP then
+      errors.raise_verbatim("options: " .. help(command, "SCRIPT"))
    elseif problem then
-      errors.raise("options: %s", problem == WANTS_HELP and help(command, "SCRIPT") or problem)
+      errors.raise("options: %s", problem)
    end
    return values
 end

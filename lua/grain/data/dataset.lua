@@ -12,6 +12,7 @@ local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local tables = require "grain.tensor.tables"
+local whole_numbers = require "grain.data.whole_numbers"
 
 local is_tensor = handles.is_tensor
 
@@ -91,23 +92,6 @@ local function is_numeric(value)
    return type(value) == "number" or type(value) == "boolean"
 end
 
---- Whether nested lists have a whole number that float32 would round. Beyond 2^64 there are no ids or
---- counts, only magnitudes such as a mask's -1e30.
----@param value any
----@return boolean
-local function needs_float64(value)
-   if type(value) == "number" then
-      local size = math.abs(value)
-      return size > 2 ^ 24 and size <= 2 ^ 64 and size % 1 == 0 and math.frexp(size) * 2 ^ 24 % 1 ~= 0
-   end
-   for i = 1, type(value) == "table" and #value or 0 do
-      if needs_float64(value[i]) then
-         return true
-      end
-   end
-   return false
-end
-
 --- Stacking samples of different dtypes promotes them, which could round the integers among them.
 ---@param who string
 ---@param field integer
@@ -135,7 +119,7 @@ local function collate(values)
       return values
    end
    local batch = tables.to_tensor(values) -- which checks the lists' shape
-   return needs_float64(values) and tables.to_tensor(values, "float64") or batch
+   return whole_numbers.need_float64(values) and tables.to_tensor(values, "float64") or batch
 end
 
 --- A sample is several results of `get`, or one list that holds a tensor or values of different types.

@@ -9,10 +9,10 @@ local ops = require "grain.ops"
 local printing = require "grain.printing"
 local reader = require "grain.ffi.csv"
 local tensor = require "grain.tensor"
+local whole_numbers = require "grain.data.whole_numbers"
 
 local NAN = math.abs(0 / 0)
 local MOST_SHOWN = 40
-local BILLION, INT64_LIMIT = 1e9, "9223372036854775808"
 
 ---@class grain.FrameColumn
 ---@field name string
@@ -116,18 +116,6 @@ function Frame:column(name)
    return list
 end
 
---- A whole number in an int64's range, as `high * BILLION + low`, in which each part fits a double.
----@param word any
----@return number? high, number? low
-local function split_whole(word)
-   local minus, digits = word:match("^(%-?)([1-9]%d*)$")
-   if word == "0" then
-      return 0, 0
-   elseif digits and (#digits < #INT64_LIMIT or #digits == #INT64_LIMIT and digits < INT64_LIMIT) then
-      return tonumber(minus .. "0" .. digits:sub(1, -10)), tonumber(minus .. digits:sub(-9))
-   end
-end
-
 ---@param state grain.FrameState
 ---@param column table
 ---@param row integer of a cell to show, or 0
@@ -136,7 +124,7 @@ local function refuse_text(state, column, row)
    if row > 0 then
       local word = meaning(state, column, state.cells:item(row, column.position))
       example = (" (%s at line %d)"):format(errors.describe(word), state.lines:item(row))
-      if split_whole(word) then
+      if whole_numbers.split(word) then
          fix = ', or give dtype = "int64" for whole numbers'
       elseif tonumber(word) then
          fix = (", or read it with numbers = { %q }"):format(column.name)
@@ -204,59 +192,15 @@ local function filled(state, columns, x, fill)
    return (ops.where(missing, tensor.from_table(values, { dtype = "float64" }), x))
 end
 
---- This and the other loops over rows are no closures, since a trace would keep one alive, with its frame.
----@param highs any
+--- This and the loops over rows are no closures, since a trace would keep one alive, with its frame.
+---@param cell number
+---@param row integer
 ---@param state grain.FrameState
 ---@param column table
----@param lows any the cells, which it replaces
----@param rows integer
-local function split_wholes(highs, state, column, lows, rows)
-   for i = 0, rows - 1 do
-      if lows[i] == lows[i] then
-         local high, low = split_whole(meaning(state, column, lows[i]))
-         if not high then
-            refuse_text(state, column, i + 1)
-         end
-         highs[i], lows[i] = high, low
-      end
-   end
-end
-
----@param values any
----@param source any
----@param rows integer
-local function copy_values(values, source, rows)
-   for i = 0, rows - 1 do
-      values[i] = source[i]
-   end
-end
-
---- Replaces the cells of a column of long whole numbers, which is text, by their low parts. Returns the
---- high parts as int64.
----@param state grain.FrameState
----@param column table
----@param cells grain.Tensor
----@return grain.Tensor
-local function take_wholes(state, column, cells)
-   local rows, lows = cells:numel(), native.values(cells)
-   local highs = native.from_values({ rows }, rows, "int64", split_wholes, state, column, lows, rows)
-   cells:copy_(native.from_values({ rows }, rows, "float64", copy_values, lows, rows))
-   return highs
-end
-
---- Which cells a conversion has changed. A float may round fractions, but not a column of whole numbers.
----@param x grain.Tensor
----@param exact grain.Tensor
----@param unfilled grain.Tensor
----@return grain.Tensor
-local function changed_cells(x, exact, unfilled)
-   local differs = x:to("float64"):ne(exact)
-   if not x.dtype:find("float") then
-      return differs
-   end
-   local fractions = unfilled:floor():lt(unfilled):logical_or(unfilled:abs():gt(2 ^ 64)):any(1)
-   local rounded = differs:logical_and(unfilled:eq(unfilled)):logical_and(fractions:eq(0))
-   return (x:isinf():ne(exact:isinf()):logical_or(rounded))
+---@return number?, number?
+local function parts_of(cell, row, state, column)
+   local high, low = whole_numbers.split(meaning(state, column, cell))
+   return high or refuse_text(state, column, row), low
 end
 
 --- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on
@@ -286,17 +230,19 @@ function Frame:tensor(names, options)
    local chosen = state.cells:index_select(2, tensor.from_table(indices, { dtype = "int64" }))
    local highs = {}
    for j, column in ipairs(columns) do
-      highs[j] = column.is_text and take_wholes(state, column, chosen:select(2, j)) or nil
+      highs[j] = column.is_text
+            and whole_numbers.take_high_parts(chosen:select(2, j), parts_of, state, column)
+         or nil
    end
    local exact = filled(state, columns, chosen, given.fill)
    local x = exact:to(given.dtype)
-   local column, line = first_place(state, columns, changed_cells(x, exact, chosen))
+   local column, line = first_place(state, columns, whole_numbers.changed_cells(x, exact, chosen))
    if column then
       local message = "tensor: %s cannot hold the cell of column '%s' at line %d; dtype = \"float64\" can"
       errors.raise(message, x.dtype, column.name, line)
    end
    for j, high in entries(highs) do
-      x:select(2, j):add_(high * BILLION)
+      x:select(2, j):add_(high)
    end
    return type(names) == "table" and x or x:squeeze(2)
 end
