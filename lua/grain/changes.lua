@@ -22,7 +22,25 @@ function changes.in_memory(value)
    return handles.is_tensor(value) and value or value:read()
 end
 
---- Floats round to the target's dtype. Integers and booleans must come out exactly.
+--- Raises if rounding would make a finite value infinite, unless the target has that infinity already, as
+--- in a mask.
+---@param who string
+---@param target grain.Tensor
+---@param value grain.Tensor
+local function check_range(who, target, value)
+   local rounded = value:to(target.dtype)
+   local lost = rounded:isinf() * value:isfinite()
+   if lost:any():item() and (lost * rounded:ne(target:to(target.dtype, value.device))):any():item() then
+      errors.raise(
+         "%s: it has %s values there that are too large for %s here",
+         who,
+         value.dtype,
+         target.dtype
+      )
+   end
+end
+
+--- Floats round to the target's dtype, but may not overflow. Integers and booleans must come out exactly.
 ---@param who string
 ---@param target grain.Tensor outside the graph
 ---@param value any a tensor, or a `grain.Unread`, of the same shape
@@ -32,6 +50,10 @@ function changes.prepare_copy(who, target, value)
       errors.raise("%s: it cannot go into a view whose elements share memory; clone that first", who)
    end
    local may_not_fit = value.dtype ~= target.dtype and not target.dtype:find("float")
+   local may_overflow = target.dtype == "float16" or value.dtype == "float64"
+   if may_overflow and value.dtype ~= target.dtype and not may_not_fit then
+      check_range(who, target, changes.in_memory(value))
+   end
    local direct = not (may_not_fit or handles.is_tensor(value)) and value:prepare_copy(target)
    if direct then
       return direct

@@ -6,6 +6,7 @@ local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
+local transposed = require "grain.chain.transposed"
 
 local containers = require "grain.chain.containers"
 
@@ -52,8 +53,11 @@ function Conversion:take(layer, field, x)
    local place = native.first_element(x)
    local earlier = self.taken[place]
    target:detach():copy_(x:reshape(target.shape))
-   if earlier and members.role(earlier) == members.role(target) and compare.equal(earlier, target) then
+   local is_shared = earlier and members.role(earlier) == members.role(target)
+   if is_shared and compare.equal(earlier, target) then
       layer[field] = earlier
+   elseif is_shared and earlier.ndim == 2 and compare.equal(earlier:detach():t(), target) then
+      layer[field] = transposed.view(earlier) -- as between a LookupTable and a Linear
    else
       self.taken[place], self.sources[#self.sources + 1] = target, x
    end

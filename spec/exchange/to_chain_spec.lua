@@ -30,11 +30,20 @@ describe("torch7.to_chain", function()
       assert.equal(2, #model:parameters())
    end)
 
-   it("does not tie a weight to its transpose", function()
+   it("ties a weight to its transpose as a transpose", function()
       local weight = grain.tensor({ { 1, 2 }, { 3, 4 } })
       local model =
          to_chain(sequential(nn("Linear", { weight = weight }), nn("Linear", { weight = weight:t() })))
       assert.close({ 10, 14 }, model(grain.tensor({ 1, 0 })))
+      assert.equal(1, #model:parameters())
+   end)
+
+   it("ties a LookupTable to the Linear that shared its weight", function()
+      local weight = grain.tensor({ { 1, 2 }, { 3, 4 }, { 5, 6 } })
+      local model =
+         to_chain(sequential(nn("LookupTable", { weight = weight }), nn("Linear", { weight = weight })))
+      assert.close({ 5, 11, 17 }, model(grain.tensor({ 0 }, { dtype = "int64" })))
+      assert.equal(1, #model:parameters())
    end)
 
    it("gives a chain of its own memory, which trains and takes any float dtype", function()

@@ -152,6 +152,11 @@ describe("another tool's HDF5 file", function()
       }, listed["bad/complex"])
    end)
 
+   it("is not saved again without what it could not give", function()
+      local bad = grain.load(FOREIGN, { name = "bad", rename = string.lower })
+      assert.raises("bad/complex: no dtype holds", grain.serialize, { inner = bad })
+   end)
+
    it("has no plug-in loaded for its filters", function()
       local folder = system.folder()
       local source = system.write(

@@ -108,6 +108,18 @@ describe("saved values", function()
       end
    end)
 
+   it("never overflow into a narrower float, but for a mask that has already", function()
+      local x, target = grain.ones(70000), grain.zeros(70000, { dtype = "float16" })
+      x[9] = 1e5
+      assert.raises("too large for float16", grain.deserialize, grain.serialize(x), { into = target })
+      assert.equal(0, target:max():item())
+      target[9], x[10] = 1 / 0, -1 / 0
+      grain.deserialize(grain.serialize(x), { into = target })
+      assert.close({ 1, 1 / 0, -1 / 0 }, target[{ { 8, 10 } }], 0)
+      local vast = grain.serialize(grain.tensor({ 1e39 }, { dtype = "float64" }))
+      assert.raises("too large for float32", grain.deserialize, vast, { into = grain.zeros(1) })
+   end)
+
    it("keep what was shared, and cycles", function()
       local x, list = grain.ones(2), { 1, 2 }
       local value = { a = x, b = { x, list }, list = list }

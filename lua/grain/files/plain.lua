@@ -114,14 +114,14 @@ function plain.renamed(who, named, rename)
    if not (rename and plain.is_table(named)) then
       return named
    end
-   local renamed = {}
+   local renamed = setmetatable({}, metafield(named, "gaps") and getmetatable(named))
    for _, key in ipairs(plain.keys(named)) do
       local name = key
       if type(key) == "string" then
          name = check.argument(who, "the result of rename", (rename(key)), NEW_NAME(key))
       end
       if name or key == false then
-         if renamed[name] ~= nil then
+         if rawget(renamed, name) ~= nil then
             errors.raise("%s: two of its tensors are both named '%s'", who, name)
          end
          renamed[name] = named[key]
@@ -135,6 +135,22 @@ end
 
 ---@class grain.SaveOptions: grain.LayoutOptions
 ---@field rename? function
+
+--- Raises for a loaded table that still lacks a member which could not be read.
+---@param who string
+---@param holder table
+local function check_gaps(who, holder)
+   local gaps = metafield(holder, "gaps") or {}
+   for _, key in ipairs(plain.keys(gaps)) do
+      if rawget(holder, key) == nil then
+         errors.raise(
+            "%s: this would lose what could not be read (%s); save a copy of the table instead",
+            who,
+            gaps[key]
+         )
+      end
+   end
+end
 
 --- PyTorch wants a tied tensor under each of its names.
 ---@param who string
@@ -174,6 +190,7 @@ function plain.of(who, root, options)
          errors.raise("%s: %s is %s, which cannot be saved", who, shown, errors.describe(value))
       else
          plain.check_depth(who, depth)
+         check_gaps(who, value)
          local content = protocol and protocol.get(value) or value
          copies[value] = {}
          unfilled[#unfilled + 1] =

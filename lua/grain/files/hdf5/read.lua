@@ -143,6 +143,7 @@ function Unread:prepare_copy(target)
       return nil
    end
    self.object:verify()
+   self.tensor = nil
    return function()
       self.object:read_into(target)
    end
