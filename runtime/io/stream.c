@@ -204,7 +204,8 @@ static void check_write(bool done) {
 double gr_content_bytes(gr_named_tensors content) {
     double bytes = 0;
     for (int i = 0; i < content.count && !gr_failed(); i++)
-        bytes += (double)gr_numel(content.tensors[i]) * gr_dtype_size(content.tensors[i]->dtype);
+        bytes += gr_encoded_bytes(gr_shape(content.tensors[i]),
+                                  (gr_encoding){content.tensors[i]->dtype});
     return bytes;
 }
 

@@ -35,6 +35,13 @@ describe("a damaged HDF5 file", function()
       assert.raises("text/scalar: ", grain.load, damaged("foreign.h5", 23220, 98), { name = "text/scalar" })
    end)
 
+   it("of grain's, whose superblock now claims to be of an older kind, is an error", function()
+      local bytes = grain.serialize({ x = grain.ones(2) })
+      for version = 0, 1 do
+         assert.raises("damaged", grain.deserialize, bytes:sub(1, 8) .. string.char(version) .. bytes:sub(10))
+      end
+   end)
+
    it("spoils no other file that is open", function()
       local stream = grain.data.stream(FOREIGN, "stored/gzip")
       assert.is_false((pcall(grain.load, crashing(), { name = "text" })))

@@ -46,11 +46,11 @@ typedef struct h5_object {
     gr_ints chunk;                   /* its shape, with no axes unless the data is in chunks */
     double chunk_bytes, most_chunks; /* of one, decoded; and how many the file can be storing */
 
-    bool is_remote;           /* whether only a worker may open it: see worker.h */
     struct h5_object *remote; /* its address there, while the worker has it open */
     char *path;               /* the names that lead to it, each ended by a zero */
     int64_t path_bytes;
     gr_h5_opening how;
+    bool is_remote; /* whether only a worker may open it: see worker.h */
 } h5_object;
 
 struct h5_file {

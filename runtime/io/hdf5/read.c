@@ -71,6 +71,14 @@ static double chunks_in(const h5_object *o, const gr_region *box) {
     return chunks;
 }
 
+/* The positions before a border between two chunks that lies near the middle of an axis. */
+static int64_t count_in_first_half(const h5_object *o, const gr_region *box, int axis) {
+    int64_t first = box->start.at[axis], step = gr_max(box->step.at[axis], 1);
+    int64_t span = (box->count.at[axis] - 1) * step, size = o->chunk.at[axis];
+    int64_t border = gr_min((first + span / 2) / size + 1, (first + span) / size) * size;
+    return gr_ceil_div(border - first, step);
+}
+
 /* One read of a region, whose space in memory is `memory`. */
 typedef struct reading {
     h5_object *object;
@@ -87,14 +95,10 @@ static void read_box(const reading *r, gr_region box, gr_ints corner) {
     if (chunks > CHUNKS_AT_ONCE) {
         int axis = 0;
         while (chunks_along(o, &box, axis) == 1) axis++;
-        int64_t first = box.start.at[axis], step = box.step.at[axis], size = o->chunk.at[axis];
-        int64_t middle = first + (box.count.at[axis] - 1) / 2 * step,
-                last = first + (box.count.at[axis] - 1) * step;
-        int64_t border = gr_min(middle / size + 1, last / size) * size;
         gr_region rest = box;
-        box.count.at[axis] = gr_ceil_div(border - first, step);
+        box.count.at[axis] = count_in_first_half(o, &box, axis);
         read_box(r, box, corner);
-        rest.start.at[axis] += box.count.at[axis] * step;
+        rest.start.at[axis] += box.count.at[axis] * box.step.at[axis];
         rest.count.at[axis] -= box.count.at[axis];
         corner.at[axis] += box.count.at[axis];
         read_box(r, rest, corner);
