@@ -5,7 +5,9 @@
  *   standardize_with  (x, weight, bias, moments) to y, for given moments of the columns
  *
  * x, y and g are row-major matrices. The weight and the bias are optional, and have one number for
- * each column. `moments` has two rows: the means, and the mean squared distances from them. */
+ * each column. `moments` has two rows: the means, and the mean squared distances from them.
+ * Given moments are in the dtype of x. Measured ones are float64, which holds any float32's square,
+ * and the digits that a large mean needs beside a small deviation. */
 #ifndef GRAIN_STANDARDIZE_H
 #define GRAIN_STANDARDIZE_H
 

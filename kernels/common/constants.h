@@ -13,4 +13,7 @@ typedef struct gr_constants {
 #define GR_GELU_CUBIC (0.044715 * GR_GELU_LINEAR)
 #define GR_GELU_FLAT 30
 
+/* Above this log-probability, 1 - p is taken through expm1. */
+#define GR_LOG_LIKELY (-0.25F)
+
 #endif

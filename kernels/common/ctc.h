@@ -41,12 +41,14 @@ static inline gr_trellis gr_trellis_of(const gr_launch *k) {
     return z;
 }
 
+/* The largest term is left out of the sum, so that the others keep their digits beside it. */
 GR_ANYWHERE double gr_log_sum_exp(const double *terms, int count) {
-    double peak = terms[0], total = 0;
-    for (int i = 1; i < count; i++) peak = terms[i] > peak || isnan(terms[i]) ? terms[i] : peak;
-    if (!isfinite(peak)) return peak;
-    for (int i = 0; i < count; i++) total += exp(terms[i] - peak);
-    return peak + log(total);
+    int top = 0;
+    for (int i = 1; i < count; i++) top = terms[i] > terms[top] || isnan(terms[i]) ? i : top;
+    if (!isfinite(terms[top])) return terms[top];
+    double rest = 0;
+    for (int i = 0; i < count; i++) rest += i == top ? 0 : exp(terms[i] - terms[top]);
+    return terms[top] + log1p(rest);
 }
 
 /* Writes a[t][s] for one sample, whose earlier steps are complete. */

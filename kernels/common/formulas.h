@@ -32,6 +32,9 @@ GR_ANYWHERE int64_t gr_integer_power(int64_t base, int64_t exponent) {
 #define GR_SMALLER(x, y) ((x) < (y) || (x) != (x) ? (x) : (y))
 #define GR_CLAMP(x, low, high) GR_SMALLER(GR_LARGER(x, low), high)
 
+/* The logarithm of a probability of 0 counts as -100, as in PyTorch. */
+#define GR_FINITE_LOG(x) ((x) == -(T)INFINITY ? -100 : (x))
+
 /* Far to the left, e^-x would overflow where the result is still a denormal. */
 #define GR_SIGMOID(x) ((x) < -80 ? exp(x) : 1 / (1 + exp(-(x))))
 #define GR_NORMAL_CDF(x) ((1 + erf((T)M_SQRT1_2 * (x))) / 2)
@@ -84,6 +87,8 @@ GR_ANYWHERE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     X(div, 2, a / b)                                                                        \
     X(lerp, 3, fabs(c) < (T)0.5 ? a + c * (b - a) : b - (1 - c) * (b - a))                  \
     X(rsqrt, 1, 1 / sqrt(a))                                                                \
+    X(binade, 1, a > 0 && a < (T)INFINITY ? ldexp((T)1, ilogb(a)) : 1)                      \
+    X(mul_twice, 3, a * b * c)                                                              \
     X(atan2, 2, atan2(a, b))                                                                \
     X(floor, 1, floor(a))                                                                   \
     X(ceil, 1, ceil(a))                                                                     \
@@ -112,7 +117,7 @@ GR_ANYWHERE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     X(silu, 1, a / (1 + exp(-a)))                                                           \
     X(gelu_erf, 1, a * GR_NORMAL_CDF(a))                                                    \
     X(gelu_tanh, 1, a * GR_GELU_GATE(a))                                                    \
-    X(log_loss, 2, (b - 1) * GR_LARGER(log1p(-a), -100) - b * GR_LARGER(log(a), -100))      \
+    X(log_loss, 2, (b - 1) * GR_FINITE_LOG(log1p(-a)) - b * GR_FINITE_LOG(log(a)))          \
     /* Gradients in one pass: a is the incoming gradient, and b the op's result... */       \
     X(relu_grad, 2, b <= 0 ? 0 : a)                                                         \
     X(tanh_grad, 2, a * (1 - b * b))                                                        \

@@ -6,35 +6,34 @@
 
 namespace {
 
-/* softmax(x) = exp(x - peak) / total */
+/* softmax(x) = exp(x - peak) / (1 + rest). The peak's own term is kept apart, so that the logarithm
+ * of a probability near 1 keeps its digits. */
 struct normaliser {
-    float peak, total;
+    float peak, rest;
 };
 
 __device__ float shift_for(float peak) { return peak == -INFINITY ? 0 : peak; }
 
+/* A NaN among the values ends up in `rest`. */
 __device__ normaliser joined(normaliser a, normaliser b) {
-    float peak = fmaxf(a.peak, b.peak), shift = shift_for(peak);
-    return {peak, a.total * expf(a.peak - shift) + b.total * expf(b.peak - shift)};
+    normaliser high = b.peak > a.peak ? b : a, low = b.peak > a.peak ? a : b;
+    return {high.peak, high.rest + (1 + low.rest) * expf(low.peak - shift_for(high.peak))};
 }
 
-/* A masked row gets {0, 1}. */
+/* A masked row gets {0, 0}. */
 __device__ normaliser normalise(const gr_lines &l, const gr_walker &w, const void *x,
                                 gr_dtype dtype) {
     normaliser n = {-INFINITY, 0};
     for (int64_t i = w.lane; i < w.end; i += GR_LINE_BATCH * l.lanes) {
-        float values[GR_LINE_BATCH], peak = n.peak;
+        float values[GR_LINE_BATCH];
         for (int j = 0; j < GR_LINE_BATCH; j++) {
             int64_t column = i + j * l.lanes;
             values[j] = column < w.end ? gr_load<float>(x, dtype, w.first + column) : -INFINITY;
         }
-        for (float value : values) peak = fmaxf(peak, value);
-        float shift = shift_for(peak), added = 0;
-        for (float value : values) added += expf(value - shift);
-        n = {peak, n.total * expf(n.peak - shift) + added};
+        for (float value : values) n = joined(n, {value, 0});
     }
     n = gr_team_join(l, w.lane, n, [](normaliser a, normaliser b) { return joined(a, b); });
-    return {shift_for(n.peak), n.total == 0 ? 1 : n.total};
+    return {shift_for(n.peak), n.peak == INFINITY ? NAN : n.rest};
 }
 
 gr_lines rows_of(const gr_view *x) {
@@ -44,7 +43,7 @@ gr_lines rows_of(const gr_view *x) {
 __global__ void softmax_rows(gr_lines l, const void *x, void *y, gr_dtype dtype, bool logarithm) {
     gr_walker w = gr_walker_of(l);
     normaliser n = normalise(l, w, x, dtype);
-    float scale = 1 / n.total, log_total = logf(n.total);
+    float scale = 1 / (1 + n.rest), log_total = log1pf(n.rest);
     for (int64_t i = w.lane; i < w.end; i += l.lanes) {
         float centred = gr_load<float>(x, dtype, w.first + i) - n.peak;
         gr_store(y, dtype, w.first + i, logarithm ? centred - log_total : expf(centred) * scale);
@@ -83,7 +82,7 @@ __global__ void row_losses(gr_lines l, batch b, float *losses, normaliser *norma
     if (!w.live || w.lane > 0) return;
     int64_t label = gr_class_of(b.a, b.labels, w.line, fault);
     normalisers[w.line] = n;
-    losses[w.line] = label < 0 ? 0 : n.peak - b.logits[w.first + label] + logf(n.total);
+    losses[w.line] = label < 0 ? 0 : n.peak - b.logits[w.first + label] + log1pf(n.rest);
 }
 
 struct tally {
@@ -136,10 +135,11 @@ __global__ void row_gradients(gr_lines l, batch b, const float *g, const float *
     int64_t label = gr_class_of(b.a, b.labels, w.line, fault);
     normaliser n = normalisers[w.line];
     float weight = g[b.a.reduction == GR_REDUCE_NONE ? w.line : 0] * (share ? *share : 1);
-    float scale = weight / n.total;
+    float scale = weight / (1 + n.rest);
     for (int64_t i = w.lane; i < w.end; i += l.lanes) {
-        float slope = expf(b.logits[w.first + i] - n.peak) * scale;
-        out[w.first + i] = label < 0 ? 0 : i == label ? slope - weight : slope;
+        float below = b.logits[w.first + i] - n.peak, slope = expf(below) * scale;
+        if (i == label) slope = below == 0 ? -n.rest * scale : slope - weight;
+        out[w.first + i] = label < 0 ? 0 : slope;
     }
 }
 

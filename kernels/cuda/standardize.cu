@@ -1,7 +1,8 @@
 /* Standardising the rows or the columns of a float32 matrix: layer, RMS and batch norm.
  *
- * Every sum is of distances from a nearby value, so a large mean costs no accuracy. Columns are
- * summed in pieces that only the shape decides, without atomics, so every run gives the same. */
+ * The arithmetic is in float64, so no square overflows, and every sum is of distances from a nearby
+ * value, so a large mean costs no accuracy. Columns are summed in pieces that only the shape
+ * decides, without atomics, so every run gives the same. */
 #include "kernels/cuda/launch.cuh"
 #include "kernels/standardize.h"
 
@@ -17,39 +18,43 @@ struct totals {
 struct job {
     const float *x, *g, *weight, *bias; /* g only for the gradient */
     const float *addend; /* and `relu`: the steps that a plan has fused into this one */
-    float *means, *variances, *out;
-    float *weight_grad, *bias_grad;
+    const float *given;  /* moments that take the place of the next two */
+    double *means, *variances;
+    float *out, *weight_grad, *bias_grad;
     totals *partial; /* pieces x width */
     int64_t rows, width;
     int axis;
     bool centred, relu;
-    float eps;
+    double eps;
 };
 
 GR_DEVICE float weight_at(const job &p, int64_t column) { return p.weight ? p.weight[column] : 1; }
 GR_DEVICE float bias_at(const job &p, int64_t column) { return p.bias ? p.bias[column] : 0; }
-GR_DEVICE float scale_for(const job &p, float variance) { return 1 / sqrtf(variance + p.eps); }
+GR_DEVICE double scale_for(const job &p, double variance) { return 1 / sqrt(variance + p.eps); }
 
-GR_DEVICE void emit(const job &p, int64_t i, float value) {
+GR_DEVICE void emit(const job &p, int64_t i, double result) {
+    float value = (float)result;
     if (p.addend) value += p.addend[i];
     p.out[i] = p.relu && value < 0 ? 0 : value;
 }
 
 /* ---- Along rows: a block for each. Passes after the first find the row in the cache. ---- */
 
-GR_DEVICE float row_mean(const job &p, float part) { return gr_block_sum(part) / (float)p.width; }
+GR_DEVICE double row_mean(const job &p, double part) {
+    return gr_block_sum(part) / (double)p.width;
+}
 
 __global__ void standardize_rows(job p) {
     for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x) {
         const float *x = p.x + row * p.width;
-        float mean = 0, sum = 0, squares = 0;
+        double mean = 0, sum = 0, squares = 0;
         if (p.centred) {
-            for (int64_t i = threadIdx.x; i < p.width; i += blockDim.x) sum += x[i] - x[0];
+            for (int64_t i = threadIdx.x; i < p.width; i += blockDim.x) sum += (double)x[i] - x[0];
             mean = x[0] + row_mean(p, sum);
         }
         for (int64_t i = threadIdx.x; i < p.width; i += blockDim.x)
             squares += (x[i] - mean) * (x[i] - mean);
-        float variance = row_mean(p, squares), scale = scale_for(p, variance);
+        double variance = row_mean(p, squares), scale = scale_for(p, variance);
         for (int64_t i = threadIdx.x; i < p.width; i += blockDim.x)
             emit(p, row * p.width + i, (x[i] - mean) * scale * weight_at(p, i) + bias_at(p, i));
         if (threadIdx.x == 0) p.means[row] = mean, p.variances[row] = variance;
@@ -60,9 +65,9 @@ __global__ void standardize_rows(job p) {
 __global__ void differentiate_rows(job p) {
     for (int64_t row = blockIdx.x; row < p.rows; row += gridDim.x) {
         const float *x = p.x + row * p.width, *g = p.g + row * p.width;
-        float mean = p.means[row], scale = scale_for(p, p.variances[row]), level = 0, slope = 0;
+        double mean = p.means[row], scale = scale_for(p, p.variances[row]), level = 0, slope = 0;
         for (int64_t i = threadIdx.x; i < p.width; i += blockDim.x) {
-            float h = g[i] * weight_at(p, i);
+            double h = (double)g[i] * weight_at(p, i);
             level += h;
             slope += h * ((x[i] - mean) * scale);
         }
@@ -70,7 +75,8 @@ __global__ void differentiate_rows(job p) {
         slope = row_mean(p, slope);
         for (int64_t i = threadIdx.x; i < p.width; i += blockDim.x)
             p.out[row * p.width + i] =
-                (g[i] * weight_at(p, i) - level - (x[i] - mean) * scale * slope) * scale;
+                (float)(((double)g[i] * weight_at(p, i) - level - (x[i] - mean) * scale * slope) *
+                        scale);
     }
 }
 
@@ -143,8 +149,8 @@ __global__ void join_pieces(job p, tiling t) {
     } else {
         double shift = sums.first / (double)p.rows,
                variance = sums.second / (double)p.rows - shift * shift;
-        p.means[column] = (float)(p.x[column] + shift);
-        p.variances[column] = variance < 0 ? 0 : (float)variance;
+        p.means[column] = p.x[column] + shift;
+        p.variances[column] = variance < 0 ? 0 : variance;
     }
 }
 
@@ -152,10 +158,11 @@ __global__ void join_pieces(job p, tiling t) {
 __global__ void finish_columns(job p, tiling t) {
     int64_t column = own_column(t);
     if (column >= p.width) return;
-    float mean = p.means[column], scale = scale_for(p, p.variances[column]);
-    float gain = scale * weight_at(p, column);
-    float slope = p.g ? -gain * scale * p.weight_grad[column] / (float)p.rows : gain;
-    float offset = p.g ? -gain * p.bias_grad[column] / (float)p.rows : bias_at(p, column);
+    double mean = p.given ? p.given[column] : p.means[column];
+    double scale = scale_for(p, p.given ? p.given[p.width + column] : p.variances[column]);
+    double gain = scale * weight_at(p, column);
+    double slope = p.g ? -gain * scale * p.weight_grad[column] / (double)p.rows : gain;
+    double offset = p.g ? -gain * p.bias_grad[column] / (double)p.rows : bias_at(p, column);
     OWN_ROWS(row, p.rows) {
         int64_t i = row * p.width + column;
         emit(p, i, (p.x[i] - mean) * slope + (p.g ? gain * p.g[i] + offset : offset));
@@ -171,15 +178,19 @@ job job_of(const gr_launch *k, const gr_view *const *in, const gr_view *moments)
     auto a = (const gr_standardize_attrs *)k->attrs;
     job p = {floats_of(in[0])};
     p.weight = floats_of(in[1]);
-    p.means = floats_of(moments);
-    p.variances = p.means + moments->shape[1];
+    if (moments->dtype == GR_FLOAT64) {
+        p.means = (double *)moments->data;
+        p.variances = p.means + moments->shape[1];
+    } else {
+        p.given = floats_of(moments);
+    }
     p.out = floats_of(k->out[0]);
     p.partial = (totals *)k->workspace;
     p.rows = in[0]->shape[0];
     p.width = in[0]->shape[1];
     p.axis = a->axis;
     p.centred = a->centred;
-    p.eps = (float)a->eps;
+    p.eps = a->eps;
     return p;
 }
 

@@ -44,15 +44,17 @@ static void softmax_loss_grad_decompose(gr_call *c) {
     const gr_label_attrs *a = c->attrs;
     gr_tensor *g = c->in[0], *counted = counts(c->in[2], a);
     if (a->reduction == GR_REDUCE_MEAN) g = gr_div(g, divisor(counted));
+    gr_tensor *log_probs = gr_log_softmax(c->in[1], 1), *column = label_column(c->in[2], a);
     gr_tensor *errors =
-        gr_scatter(gr_softmax(c->in[1], 1), 1, label_column(c->in[2], a), gr_number(-1), true);
+        gr_scatter(gr_exp(log_probs), 1, column, gr_expm1(gr_gather(log_probs, 1, column)), false);
     gr_return(c, gr_only_where(gr_unsqueeze(counted, 1), gr_mul(errors, gr_unsqueeze(g, -1))));
 }
 
 GR_OP(softmax_loss_grad, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_loss_grad_infer,
       .decompose = softmax_loss_grad_decompose);
 
-/* The hidden output holds each row's largest logit, and its sum of exponentials below that. */
+/* The hidden output holds each row's largest logit, and its sum of exponentials below that, less 1.
+ */
 static void softmax_loss_infer(gr_call *c) {
     const gr_label_attrs *a = c->attrs;
     gr_tensor *logits = c->in[0] = gr_contiguous(c->in[0]);

@@ -1,7 +1,8 @@
 /* Limiting the gradients of a list of parameters, in place and without reading a value. */
 #include <math.h>
 
-#include "runtime/ops/ops.h"
+#include "runtime/ops/elementwise.h"
+#include "runtime/ops/magnitude.h"
 
 typedef struct clip_attrs {
     double limit, norm_type;
@@ -17,34 +18,40 @@ static gr_tensors gradients_of(const gr_call *c) {
     return (gr_tensors){used, grads.at};
 }
 
-/* Adds the sum of |x|^p to a total; for the infinite norm, takes the larger of the two. */
-static gr_tensor *add_powers(gr_tensor *total, gr_tensor *x, double p) {
-    if (isinf(p)) return gr_maximum(total, gr_largest(gr_abs(x), GR_ALL_AXES, false));
-    gr_tensor *powers = p == 2 ? gr_square(x) : gr_pow(gr_abs(x), gr_number(p));
-    return gr_add(total, gr_sum(powers, GR_ALL_AXES, false));
-}
-
+/* As float64, so that gradients are clipped even if their own dtype cannot hold it. */
 static gr_tensor *joint_norm(gr_tensors grads, double p, gr_device device) {
-    gr_tensor *total = gr_full(GR_SCALAR, 0, GR_FLOAT32, device);
-    for (int i = 0; i < grads.count; i++) {
+    gr_tensors norms = gr_list(grads.count);
+    for (int i = 0; i < norms.count; i++) {
         size_t mark = gr_pool_begin();
-        total = add_powers(total, gr_widen(grads.at[i]), p);
-        gr_pool_end_keeping(mark, (gr_tensors){1, &total});
+        gr_tensor *grad = gr_widen(grads.at[i]);
+        norms.at[i] =
+            gr_flat(gr_norm_as_float64(gr_permute(grad, gr_order_of(grad)), GR_ALL_AXES, p));
+        gr_pool_end_keeping(mark, (gr_tensors){1, norms.at + i});
     }
-    return isinf(p) ? total : gr_pow(total, gr_number(1 / p));
+    if (norms.count == 0) return gr_full(GR_SCALAR, 0, GR_FLOAT64, device);
+    return gr_norm(gr_cat(norms, 0), GR_ALL_AXES, p, false);
 }
 
+GR_OP(mul_twice, .infer = gr_infer_float, .elementwise = true);
+
+/* The factor may be too small for float32, so it is applied as its square root's binade, and then
+ * the rest. */
 static void clip_grad_norm_decompose(gr_call *c) {
-    extern const gr_op gr_op_mul;
     const clip_attrs *a = c->attrs;
     bool was_enabled = gr_set_grad_enabled(false);
     gr_tensors grads = gradients_of(c);
-    gr_tensor *norm = joint_norm(grads, a->norm_type, c->device);
-    gr_tensor *factor = gr_minimum(gr_div(gr_number(a->limit), gr_shift(norm, 1e-6)), gr_number(1));
+    gr_dtype dtype = GR_FLOAT32;
+    for (int i = 0; i < grads.count; i++) dtype = gr_promote(dtype, grads.at[i]->dtype);
+    gr_tensor *norm = joint_norm(grads, a->norm_type, c->device), *result = gr_cast(norm, dtype);
+    /* PyTorch adds 1e-6, which would outweigh a tiny norm. */
+    gr_tensor *padded = gr_shift(norm, 1e-6 * fmin(a->limit, 1));
+    gr_tensor *factor = gr_minimum(gr_div(gr_number(a->limit), padded), gr_number(1));
+    gr_tensor *first = gr_binade(gr_sqrt(factor)), *rest = gr_cast(gr_div(factor, first), dtype);
+    first = gr_cast(first, dtype);
     for (int i = 0; i < grads.count; i++)
-        gr_apply_into(grads.at[i], &gr_op_mul, NULL, GR_TENSORS(grads.at[i], factor));
+        gr_apply_into(grads.at[i], &gr_op_mul_twice, NULL, GR_TENSORS(grads.at[i], first, rest));
     gr_set_grad_enabled(was_enabled);
-    gr_return(c, norm);
+    gr_return(c, result);
 }
 
 GR_OP(clip_grad_norm,

@@ -2,35 +2,30 @@
 #include "runtime/ops/groups.h"
 
 #include "kernels/groups.h"
+#include "runtime/ops/magnitude.h"
 
 static gr_tensor *group_mean(gr_tensor *x) { return gr_mean(x, GR_INTS(1, 3), true); }
 
-typedef struct spread {
-    gr_tensor *unit, *deviation;
-} spread;
-
-static spread spread_of(gr_tensor *x, const gr_groups_attrs *a) {
-    gr_tensor *distance = gr_sub(x, group_mean(x));
-    gr_tensor *deviation = gr_sqrt(gr_shift(group_mean(gr_square(distance)), a->eps));
-    return (spread){gr_div(distance, deviation), deviation};
+static gr_spread spread_of(gr_tensor *x, const gr_groups_attrs *a) {
+    return gr_spread_of(x, GR_INTS(1, 3), true, a->eps);
 }
 
 /* The first `images` inputs come to lie as the last of them does. The results are one more such,
- * and then `more` of batch x groups x `size`. */
-static void declare(gr_call *c, int images, int more, int64_t size) {
+ * and then `more` of batch x groups x `size`, in `dtype`. */
+static void declare(gr_call *c, int images, int more, int64_t size, gr_dtype dtype) {
     const gr_tensor *x = c->in[images - 1];
     gr_ints order = x->stride[1] == 1 ? GR_INTS(0, 2, 3, 1) : gr_row_major_order(4);
     for (int i = 0; i < c->n_in; i++)
         c->in[i] = i < images ? gr_dense_in(c->in[i], order) : gr_contiguous(c->in[i]);
     gr_set_order(gr_output(c, gr_shape(x), x->dtype), order);
-    while (more-- > 0) gr_output(c, GR_INTS(gr_size(x, 0), gr_size(x, 2), size), x->dtype);
+    while (more-- > 0) gr_output(c, GR_INTS(gr_size(x, 0), gr_size(x, 2), size), dtype);
 }
 
-static void grad_infer(gr_call *c) { declare(c, 2, 2, gr_size(c->in[0], 3)); }
+static void grad_infer(gr_call *c) { declare(c, 2, 2, gr_size(c->in[0], 3), c->in[0]->dtype); }
 
 static void grad_decompose(gr_call *c) {
     gr_tensor *g = c->in[0], *h = gr_mul(g, c->in[2]);
-    spread s = spread_of(c->in[1], c->attrs);
+    gr_spread s = spread_of(c->in[1], c->attrs);
     gr_tensor *across = gr_sub(h, gr_mul(s.unit, group_mean(gr_mul(h, s.unit))));
     gr_return(c, gr_div(gr_sub(across, group_mean(h)), s.deviation));
     gr_return(c, gr_sum(gr_mul(g, s.unit), GR_INTS(1), false));
@@ -40,7 +35,7 @@ static void grad_decompose(gr_call *c) {
 GR_OP(standardize_groups_grad, .attrs_size = sizeof(gr_groups_attrs), .infer = grad_infer,
       .decompose = grad_decompose);
 
-static void groups_infer(gr_call *c) { declare(c, 1, 1, 2); }
+static void groups_infer(gr_call *c) { declare(c, 1, 1, 2, GR_FLOAT64); }
 
 static void groups_decompose(gr_call *c) {
     gr_return(c, gr_add(gr_mul(spread_of(c->in[0], c->attrs).unit, c->in[1]), c->in[2]));

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "runtime/ops/elementwise.h"
+#include "runtime/ops/magnitude.h"
 
 typedef struct loss_attrs {
     int reduction;
@@ -96,12 +97,16 @@ LOSS(smooth_l1_loss, smooth_l1, "l1_loss, rounded off into a parabola within `be
 
 gr_tensor *gr_log_loss(gr_tensor *a, gr_tensor *b);
 
-/* (p - t) / (p (1 - p)), kept finite at 0 and 1 as PyTorch keeps it. */
+/* (p - t) / (p (1 - p)). It is kept finite: at 0 and 1 as PyTorch keeps it, and for a denormal p by
+ * the dtype's largest number. */
 static void log_loss_vjp(gr_vjp *v) {
     gr_tensor *g = v->grad_out[0], *p = v->in[0];
     if (v->needs[0]) {
-        gr_tensor *variance = gr_clamp(gr_mul(p, gr_one_minus(p)), gr_number(1e-12F), NULL);
-        v->grad_in[0] = gr_div(gr_mul(g, gr_sub(p, v->in[1])), variance);
+        gr_tensor *variance = gr_mul(p, gr_one_minus(p));
+        variance = gr_where(gr_eq(variance, gr_number(0)), gr_number(1e-12F), variance);
+        double most = gr_largest_finite(p->dtype);
+        v->grad_in[0] = gr_clamp(gr_div(gr_mul(g, gr_sub(p, v->in[1])), variance), gr_number(-most),
+                                 gr_number(most));
     }
     if (v->needs[1])
         v->grad_in[1] =

@@ -60,7 +60,7 @@ MARGIN_LOSS(margin_ranking_loss,
  * squares in range and turns the floor on the length into 1. */
 static gr_tensor *direction(gr_tensor *x, gr_ints axis, double eps) {
     if (gr_numel(x) == 0) return x;
-    gr_tensor *floor = gr_number(fmax(eps, x->dtype == GR_FLOAT64 ? DBL_MIN : FLT_MIN));
+    gr_tensor *floor = gr_number(fmax(eps, x->dtype == GR_FLOAT64 ? DBL_TRUE_MIN : FLT_TRUE_MIN));
     x = gr_div(x, gr_maximum(gr_largest(gr_abs(gr_detach(x)), axis, true), floor));
     gr_tensor *squares = gr_sum(gr_square(x), axis, true), *one = gr_number(1);
     return gr_mul(x, gr_rsqrt(gr_where(gr_lt(squares, one), one, squares)));
@@ -74,7 +74,9 @@ static gr_tensor *cosine(gr_tensor *a, gr_tensor *b, int axis, double eps) {
     gr_dtype dtype = gr_compute_dtype(gr_as_float(gr_common_dtype(GR_TENSORS(a, b))));
     a = direction(gr_expand(gr_cast(a, dtype), shape), GR_INTS(axis), eps);
     b = direction(gr_expand(gr_cast(b, dtype), shape), GR_INTS(axis), eps);
-    return gr_sum(gr_mul(a, b), GR_INTS(axis), false);
+    gr_tensor *sum = gr_sum(gr_mul(a, b), GR_INTS(axis), false), *value = gr_detach(sum);
+    /* Rounding may carry it past 1 or -1. Taking off the excess leaves the derivatives alone. */
+    return gr_sub(sum, gr_sub(value, gr_clamp(value, gr_number(-1), gr_number(1))));
 }
 
 #define USUAL_EPS 1e-8

@@ -13,6 +13,8 @@ gr_tensor *gr_round(gr_tensor *a);
 /* ---- powers.c and trigonometry.c ---- */
 
 gr_tensor *gr_rsqrt(gr_tensor *a);
+gr_tensor *gr_expm1(gr_tensor *a);
+gr_tensor *gr_log1p(gr_tensor *a);
 gr_tensor *gr_erf(gr_tensor *a);
 gr_tensor *gr_sin(gr_tensor *a);
 gr_tensor *gr_cos(gr_tensor *a);

@@ -5,6 +5,7 @@
 
 #include "kernels/standardize.h"
 #include "runtime/ops/groups.h"
+#include "runtime/ops/math_ops.h"
 #include "runtime/ops/update.h"
 #include "runtime/ops/window.h"
 
@@ -166,33 +167,35 @@ static bool check_running(const gr_call *c, bool over_batch) {
                       gr_shape_text(x));
 }
 
-/* The moments were each taken over `count` values. The running variance is the unbiased one. */
+/* The moments were each taken over `count` values. The running variance is the unbiased one. This
+ * is an op's last step, and writes last: a call that runs out of memory must change nothing. */
 static void track(const gr_call *c, gr_tensor *moments, int64_t count) {
+    if (!c->in[RUNNING_MEAN] || gr_numel(c->in[X]) == 0) return;
     double momentum = ((const norm_attrs *)c->attrs)->momentum;
     double shares[] = {momentum, momentum * (double)count / (double)(count - 1)};
-    for (int i = 0; i < 2 && c->in[RUNNING_MEAN] && gr_numel(c->in[X]) > 0; i++) {
-        gr_tensor *running = c->in[RUNNING_MEAN + i];
-        gr_update_write(running, gr_add(gr_scale(gr_widen(running), 1 - momentum),
-                                        gr_scale(gr_select(moments, 0, i), shares[i])));
-    }
+    gr_tensor *mixed[2];
+    for (int i = 0; i < 2; i++)
+        mixed[i] = gr_scaled_add(1 - momentum, c->in[RUNNING_MEAN + i], shares[i],
+                                 gr_select(moments, 0, i));
+    for (int i = 0; i < 2; i++) gr_update_write(c->in[RUNNING_MEAN + i], mixed[i]);
 }
 
 /* A channels-last input is this matrix already, and the result stays channels-last. */
 static void by_channels(gr_call *c) {
     const norm_attrs *a = c->attrs;
     gr_standardize_attrs how = {0, true, a->eps};
-    gr_tensor *x = c->in[X], *moved = gr_move_axis(x, 1, -1), *matrix = gr_rows(moved), *y;
+    gr_tensor *x = c->in[X], *moved = gr_move_axis(x, 1, -1), *matrix = gr_rows(moved);
+    standardized s;
     if (a->training) {
-        standardized s = standardize(how, matrix, c->in[WEIGHT], c->in[BIAS]);
-        track(c, s.moments, gr_size(matrix, 0));
-        y = s.y;
+        s = standardize(how, matrix, c->in[WEIGHT], c->in[BIAS]);
     } else {
-        gr_tensor *moments = gr_stack(
+        s.moments = gr_stack(
             GR_TENSORS(vector_for(x, c->in[RUNNING_MEAN]), vector_for(x, c->in[RUNNING_VAR])), 0);
-        y = GR_APPLY(standardize_with, &how, gr_widen(matrix), vector_for(x, c->in[WEIGHT]),
-                     vector_for(x, c->in[BIAS]), moments);
+        s.y = GR_APPLY(standardize_with, &how, gr_widen(matrix), vector_for(x, c->in[WEIGHT]),
+                       vector_for(x, c->in[BIAS]), s.moments);
     }
-    gr_return(c, gr_cast(gr_move_axis(gr_reshape(y, gr_shape(moved)), -1, 1), x->dtype));
+    gr_return(c, gr_cast(gr_move_axis(gr_reshape(s.y, gr_shape(moved)), -1, 1), x->dtype));
+    if (a->training) track(c, s.moments, gr_size(matrix, 0));
 }
 
 static void batch_norm_decompose(gr_call *c) {

@@ -1,4 +1,7 @@
 /* Dividing by a magnitude: of whole vectors, or of a few neighbouring channels. */
+#include <math.h>
+
+#include "runtime/ops/magnitude.h"
 #include "runtime/ops/window.h"
 
 typedef struct normalize_attrs {
@@ -10,8 +13,15 @@ static void normalize_decompose(gr_call *c) {
     const normalize_attrs *a = c->attrs;
     gr_tensor *x = gr_widen(c->in[0]);
     if (!gr_check_float(x, "the input")) return;
-    gr_tensor *length = gr_norm(x, a->axis.count ? a->axis : GR_INTS(1), a->p, true);
-    gr_return(c, gr_cast(gr_div(x, gr_maximum(length, gr_number(a->eps))), c->in[0]->dtype));
+    gr_ints axes = a->axis.count ? a->axis : GR_INTS(1);
+    gr_tensor *floor = gr_number(a->eps);
+    if (a->p > 0) { /* the result is the same at any scale, and at this one the norm is in range */
+        gr_tensor *scale = gr_binade_of_length(x, axes, fmax(a->eps, 0));
+        x = gr_div(x, scale);
+        floor = gr_div(floor, scale);
+    }
+    gr_tensor *length = gr_maximum(gr_norm(x, axes, a->p, true), floor);
+    gr_return(c, gr_cast(gr_div(x, length), c->in[0]->dtype));
 }
 
 GR_OP(normalize,
@@ -31,9 +41,9 @@ typedef struct response_attrs {
 /* The window slides along the channels, so here they count as space, and positions as channels. */
 static void response_decompose(gr_call *c) {
     const response_attrs *a = c->attrs;
-    gr_tensor *x = gr_widen(c->in[0]);
+    gr_tensor *x = gr_cast(c->in[0], GR_FLOAT64); /* for the squares' sake */
     gr_window w = {1, .stride = {1}, .dilation = {1}};
-    if (!gr_check_float(x, "the input") || !gr_check_image(x) ||
+    if (!gr_check_float(c->in[0], "the input") || !gr_check_image(x) ||
         !gr_per_axis("size", GR_INTS(a->size), 1, 0, 1, w.size) ||
         !GR_REQUIRE(x->shape[1] > 0, "shape %s has no channels", gr_shape_text(x)))
         return;

@@ -158,7 +158,7 @@ gr_tensor *gr_diagonal(gr_tensor *x, int64_t offset, int axis1, int axis2);
 /* Matrices that have the last axis of `x` on a diagonal. */
 gr_tensor *gr_diag_embed(gr_tensor *x, int64_t offset);
 
-/* ---- Reductions (reduce.c, statistics.c, scan.c, count.c) ---- */
+/* ---- Reductions (reduce.c, statistics.c, norm.c, scan.c, count.c) ---- */
 
 #define GR_ALL_AXES GR_SCALAR
 gr_tensor *gr_sum(gr_tensor *x, gr_ints axes, bool keepdim);
@@ -166,9 +166,11 @@ gr_tensor *gr_mean(gr_tensor *x, gr_ints axes, bool keepdim);
 gr_tensor *gr_largest(gr_tensor *x, gr_ints axes, bool keepdim);
 gr_tensor *gr_smallest(gr_tensor *x, gr_ints axes, bool keepdim);
 gr_tensor *gr_prod(gr_tensor *x, gr_ints axes, bool keepdim);
-gr_tensor *gr_var(gr_tensor *x, gr_ints axes, double correction, bool keepdim);
 gr_tensor *gr_norm(gr_tensor *x, gr_ints axes, double p, bool keepdim);
 gr_tensor *gr_logsumexp(gr_tensor *x, gr_ints axes, bool keepdim);
+/* sum(exp(x)) - 1 where the largest x is 0, keeping the axes. No small term is rounded against 1.
+ */
+gr_tensor *gr_sum_exp_less_one(gr_tensor *x, gr_ints axes);
 gr_tensor *gr_cumsum(gr_tensor *x, int axis);
 /* Exactly `bins` totals, so it reads no values. `weights` may be NULL. */
 gr_tensor *gr_bincount(gr_tensor *x, gr_tensor *weights, int64_t bins);

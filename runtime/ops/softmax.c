@@ -1,7 +1,10 @@
 /* softmax and log_softmax. A row that is all -inf is masked out: its probabilities are zero. */
 #include <math.h>
 
-#include "runtime/ops/ops.h"
+#include "kernels/common/constants.h"
+#include "runtime/ops/math_ops.h"
+
+extern const gr_op gr_op_log_softmax, gr_op_log_softmax_by_parts;
 
 static gr_ints axis_of(const void *attrs) { return GR_INTS(((const gr_axis_attrs *)attrs)->axis); }
 
@@ -31,9 +34,18 @@ static void softmax_decompose(gr_call *c) {
     gr_return(c, gr_cast(gr_div(exponentials, row_total(c, exponentials)), c->in[0]->dtype));
 }
 
+/* Through log1p, so that a probability near 1 keeps the digits of its logarithm. */
+static void log_softmax_fill(gr_call *c) {
+    gr_tensor *x = centred(c), *rest = gr_sum_exp_less_one(x, axis_of(c->attrs));
+    gr_write(c->out[0], gr_sub(x, gr_log1p(gr_maximum(rest, gr_number(0)))));
+}
+
+/* Differentiating that formula would lose those digits again, so it is an op with its own rule. */
 static void log_softmax_decompose(gr_call *c) {
-    gr_tensor *x = centred(c);
-    gr_return(c, gr_cast(gr_sub(x, gr_log(row_total(c, gr_exp(x)))), c->in[0]->dtype));
+    gr_tensor *x = gr_widen(c->in[0]);
+    gr_tensor *y = x == c->in[0] ? GR_APPLY(log_softmax_by_parts, c->attrs, x)
+                                 : GR_APPLY(log_softmax, c->attrs, x);
+    gr_return(c, gr_cast(y, c->in[0]->dtype));
 }
 
 /* ---- The gradients, from the incoming one, g, and the result, y ---- */
@@ -46,10 +58,12 @@ static void softmax_grad_decompose(gr_call *c) {
     gr_return(c, gr_mul(y, gr_sub(g, gr_sum(gr_mul(g, y), axis_of(c->attrs), true))));
 }
 
-/* g - exp(y) sum(g) */
+/* g - exp(y) sum(g); where exp(y) is near 1, as (g - sum(g)) - expm1(y) sum(g). */
 static void log_softmax_grad_decompose(gr_call *c) {
-    gr_tensor *g = c->in[0], *y = c->in[1];
-    gr_return(c, gr_sub(g, gr_mul(gr_exp(y), gr_sum(g, axis_of(c->attrs), true))));
+    gr_tensor *g = c->in[0], *y = c->in[1], *sum = gr_sum(g, axis_of(c->attrs), true);
+    gr_tensor *likely = gr_gt(y, gr_number(GR_LOG_LIKELY));
+    gr_return(c, gr_sub(gr_sub(g, gr_only_where(likely, sum)),
+                        gr_mul(gr_where(likely, gr_expm1(y), gr_exp(y)), sum)));
 }
 
 #define SOFTMAX(id, text)                                                                          \
@@ -65,6 +79,8 @@ static void log_softmax_grad_decompose(gr_call *c) {
           .decompose = id##_decompose, .vjp = id##_vjp, .saves = GR_OUT(0), .never_faults = true)
 SOFTMAX(softmax, "Probabilities in proportion to exp(x) along an axis, by default the last.");
 SOFTMAX(log_softmax, "The logarithm of softmax, accurate at any magnitude.");
+GR_OP(log_softmax_by_parts, .attrs_size = sizeof(gr_axis_attrs), .infer = softmax_infer,
+      .fill = log_softmax_fill, .vjp = log_softmax_vjp, .saves = GR_OUT(0));
 
 gr_tensor *gr_softmax(gr_tensor *x, int axis) {
     return GR_APPLY(softmax, &(gr_axis_attrs){axis}, x);

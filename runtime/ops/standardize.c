@@ -1,22 +1,13 @@
 /* The fused ops under the norm layers. kernels/standardize.h describes their operands. */
 #include "kernels/standardize.h"
-#include "runtime/ops/ops.h"
+#include "runtime/ops/magnitude.h"
 
 static gr_tensor *mean_along(gr_tensor *x, const gr_standardize_attrs *a) {
     return gr_mean(x, GR_INTS(a->axis), true);
 }
 
-typedef struct spread {
-    gr_tensor *mean, *variance, *deviation, *unit;
-} spread;
-
-static spread spread_of(gr_tensor *x, const gr_standardize_attrs *a) {
-    gr_tensor *mean = a->centred ? mean_along(x, a) : NULL;
-    gr_tensor *distance = mean ? gr_sub(x, mean) : x;
-    gr_tensor *variance = mean_along(gr_square(distance), a);
-    gr_tensor *deviation = gr_sqrt(gr_shift(variance, a->eps));
-    return (spread){mean ? mean : gr_constant_like(variance, 0), variance, deviation,
-                    gr_div(distance, deviation)};
+static gr_spread spread_of(gr_tensor *x, const gr_standardize_attrs *a) {
+    return gr_spread_of(x, GR_INTS(a->axis), a->centred, a->eps);
 }
 
 static gr_tensor *affine(gr_tensor *x, gr_tensor *weight, gr_tensor *bias) {
@@ -42,7 +33,7 @@ static void grad_infer(gr_call *c) {
 static void grad_decompose(gr_call *c) {
     const gr_standardize_attrs *a = c->attrs;
     gr_tensor *g = c->in[0], *h = affine(g, c->in[2], NULL);
-    spread s = spread_of(c->in[1], a);
+    gr_spread s = spread_of(c->in[1], a);
     gr_tensor *across = gr_sub(h, gr_mul(s.unit, mean_along(gr_mul(h, s.unit), a)));
     gr_return(c, gr_div(a->centred ? gr_sub(across, mean_along(h, a)) : across, s.deviation));
     gr_return(c, gr_sum(gr_mul(g, s.unit), GR_INTS(0), false));
@@ -57,13 +48,13 @@ GR_OP(standardize_grad, .attrs_size = sizeof(gr_standardize_attrs), .infer = gra
 static void standardize_infer(gr_call *c) {
     int axis = ((const gr_standardize_attrs *)c->attrs)->axis;
     matrix_infer(c);
-    gr_output(c, GR_INTS(2, gr_size(c->in[0], 1 - axis)), c->in[0]->dtype);
+    gr_output(c, GR_INTS(2, gr_size(c->in[0], 1 - axis)), GR_FLOAT64);
 }
 
 static void standardize_decompose(gr_call *c) {
-    spread s = spread_of(c->in[0], c->attrs);
+    gr_spread s = spread_of(c->in[0], c->attrs);
     gr_return(c, affine(s.unit, c->in[1], c->in[2]));
-    gr_tensor *moments = gr_stack(GR_TENSORS(gr_detach(s.mean), gr_detach(s.variance)), 0);
+    gr_tensor *moments = gr_stack(GR_TENSORS(s.mean, s.variance), 0);
     gr_return(c, gr_reshape(moments, GR_INTS(2, gr_numel(s.mean))));
 }
 

@@ -102,7 +102,6 @@ def emit(p):
 warnings.simplefilter("ignore")
 numpy.seterr(all="ignore")
 torch.set_num_threads(1)
-torch.set_flush_denormal(True)
 if __name__ == "__main__":
     count, first, most = map(int, [*sys.argv, sys.maxsize][1:4])
     for program in (make(seed, count == 1) for seed in range(first, first + count)):

@@ -254,7 +254,8 @@ GR_INLINE vec softplus(vec x, float beta) {
     return vec_where(z > 0, x, vec_of(0)) + vec_log1p(vec_exp(vec_where(z > 0, -z, z))) / beta;
 }
 
-GR_INLINE vec floored(vec logarithm) { return vec_raise(vec_of(-100), logarithm); }
+/* As GR_FINITE_LOG. */
+GR_INLINE vec floored(vec x) { return vec_where(x == -INFINITY, vec_of(-100), x); }
 
 /* -t log(sigmoid(x)) - (1 - t) log(sigmoid(-x)), in which a term that weighs nothing is zero. */
 GR_INLINE vec logistic_loss(vec x, vec t) {

@@ -36,11 +36,16 @@ GR_INLINE vec_power vec_split_exp(vec x) {
     return (vec_power){(ivec)rounded - (ivec)rounder, vec_fma(r * r, curve, r)};
 }
 
+/* For any x: beyond these bounds, e^x is 0 or infinite. */
+GR_INLINE vec_power vec_split_bounded_exp(vec x) {
+    return vec_split_exp(vec_below(vec_of(89), vec_above(vec_of(-104), x)));
+}
+
 /* Scaling in two steps overflows and underflows where e^x does. An underflow is slow on many
  * processors, so where the result is 0 anyway, as for a masked score, it comes from a product by 0.
  */
 GR_INLINE vec vec_exp(vec x) {
-    vec_power e = vec_split_exp(vec_below(vec_of(89), vec_above(vec_of(-104), x)));
+    vec_power e = vec_split_bounded_exp(x);
     vec first = vec_two_to(e.n >> 1), second = vec_two_to(e.n - (e.n >> 1));
     return vec_fma(e.rest, first, first) * vec_where(x < -104, (vec){0}, second);
 }

@@ -1,6 +1,7 @@
 /* Group norm, with channels first or last. kernels/groups.h describes the operands. */
 #include "kernels/groups.h"
 
+#include "kernels/cpu/standardize_wide.h"
 #include "kernels/cpu/vector/vec.h"
 
 enum {
@@ -8,10 +9,6 @@ enum {
     MOST_WIDTH = 1024,
     FLOAT_TERMS = 32 /* how many terms a lane adds up before it moves to float64 */
 };
-
-typedef struct moment {
-    float mean, inverse;
-} moment;
 
 /* Some neighbouring groups of one sample: `width` channels, from `channel`. */
 typedef struct strip {
@@ -92,54 +89,86 @@ static void pool_groups(strip s, double *sums) {
     }
 }
 
+/* The strip's group that starts at its channel `i`. `image` is x's place among the inputs. */
+static gr_population group_at(const gr_launch *k, strip s, int64_t i, int image) {
+    bool last = has_channels_last(k->in[0]);
+    int64_t first = s.first + i * (last ? 1 : s.positions);
+    return (gr_population){s.positions,
+                           last ? s.channels : 1,
+                           s.size,
+                           last ? 1 : s.positions,
+                           .x = (float *)k->in[image]->data + first,
+                           .g = image ? (float *)k->in[0]->data + first : NULL,
+                           .weight = (float *)k->in[image + 1]->data + s.channel + i,
+                           .bias = image ? NULL : (float *)k->in[2]->data + s.channel + i,
+                           .out = (float *)k->out[0]->data + first,
+                           .centred = true,
+                           .eps = ((const gr_groups_attrs *)k->attrs)->eps};
+}
+
 /* The mean is that of the distances from the group's first element, so its size costs no digits. */
 GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
-    const float *x = (float *)k->in[0]->data + s.first;
-    const float *weight = (float *)k->in[1]->data + s.channel;
-    const float *bias = (float *)k->in[2]->data + s.channel;
-    float *y = (float *)k->out[0]->data + s.first, means[MOST_WIDTH], scales[MOST_WIDTH];
-    double sums[MOST_WIDTH] = {0}, eps = ((const gr_groups_attrs *)k->attrs)->eps;
+    const gr_population all = group_at(k, s, 0, 0);
+    const float *x = all.x;
+    gr_moments *moments = (gr_moments *)k->out[1]->data + s.moment;
+    float means[MOST_WIDTH], scales[MOST_WIDTH], shifts[MOST_WIDTH];
+    double sums[MOST_WIDTH] = {0};
     for (int64_t i = 0; i < s.width; i++) means[i] = x[(i - i % s.size) * (last ? 1 : s.positions)];
     SUM_EACH(sums, HERE(x) - ITS(means));
     pool_groups(s, sums);
+    for (int64_t i = 0; i < s.width; i += s.size) moments[i / s.size].mean = means[i] + sums[i];
     for (int64_t i = 0; i < s.width; i++) means[i] = (float)(means[i] + sums[i]), sums[i] = 0;
     SUM_EACH(sums, (HERE(x) - ITS(means)) * (HERE(x) - ITS(means)));
     pool_groups(s, sums);
     for (int64_t i = 0; i < s.width; i++) {
-        moment m = {means[i], (float)(1 / sqrt(sums[i] + eps))};
-        ((moment *)k->out[1]->data)[s.moment + i / s.size] = m;
-        scales[i] = m.inverse * weight[i];
+        gr_moments *m = &moments[i / s.size];
+        m->variance = gr_variance_around(m->mean, sums[i]);
+        gr_score score = gr_score_of(*m, all.eps);
+        scales[i] = score.factor * all.weight[i];
+        shifts[i] = score.shift * all.weight[i] + all.bias[i];
     }
-    SET_EACH(y, (HERE(x) - ITS(means)) * ITS(scales) + ITS(bias));
+    SET_EACH(all.out, (HERE(x) - ITS(means)) * ITS(scales) + ITS(shifts));
+    for (int64_t i = 0; i < s.width; i += s.size, moments++) {
+        if (gr_suits_float32(moments->variance, all.eps)) continue;
+        gr_population group = group_at(k, s, i, 0);
+        gr_standardize_wide(&group, *moments = gr_measure_wide(&group));
+    }
 }
+
+#define SCORES ((HERE(x) - ITS(means)) * ITS(factors) + ITS(shifts))
 
 /* With h = g weight and u the standardised x: (h - mean(h) - u mean(h u)) / deviation */
 GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
-    const float *g = (float *)k->in[0]->data + s.first, *x = (float *)k->in[1]->data + s.first;
-    const float *weight = (float *)k->in[2]->data + s.channel;
-    const moment *moments = (moment *)k->in[3]->data + s.moment;
-    float means[MOST_WIDTH], scales[MOST_WIDTH], slopes[MOST_WIDTH], shifts[MOST_WIDTH];
+    const gr_population all = group_at(k, s, 0, 1);
+    const float *g = all.g, *x = all.x;
+    const gr_moments *moments = (gr_moments *)k->in[3]->data + s.moment;
+    float *weight_grad = (float *)k->out[1]->data + s.sample * s.channels + s.channel;
+    float *bias_grad = (float *)k->out[2]->data + s.sample * s.channels + s.channel;
+    float means[MOST_WIDTH], factors[MOST_WIDTH], shifts[MOST_WIDTH], slopes[MOST_WIDTH],
+        levels[MOST_WIDTH];
     double plain[MOST_WIDTH] = {0}, along[MOST_WIDTH] = {0};
-    for (int64_t i = 0; i < s.width; i++) means[i] = moments[i / s.size].mean;
+    for (int64_t i = 0; i < s.width; i++) {
+        gr_score score = gr_score_of(moments[i / s.size], all.eps);
+        means[i] = score.mean, factors[i] = score.factor, shifts[i] = score.shift;
+    }
     SUM_EACH(plain, HERE(g));
-    SUM_EACH(along, HERE(g) * (HERE(x) - ITS(means)));
-    for (int64_t i = 0, place = s.sample * s.channels + s.channel; i < s.width; i++) {
-        along[i] *= moments[i / s.size].inverse;
-        ((float *)k->out[1]->data)[place + i] = (float)along[i];
-        ((float *)k->out[2]->data)[place + i] = (float)plain[i];
-        along[i] *= weight[i];
-        plain[i] *= weight[i];
+    SUM_EACH(along, HERE(g) * SCORES);
+    for (int64_t i = 0; i < s.width; i++) {
+        weight_grad[i] = (float)along[i];
+        bias_grad[i] = (float)plain[i];
+        along[i] *= all.weight[i];
+        plain[i] *= all.weight[i];
     }
     pool_groups(s, plain);
     pool_groups(s, along);
-    for (int64_t i = 0; i < s.width; i++) {
-        float inverse = moments[i / s.size].inverse;
-        scales[i] = inverse * weight[i];
-        slopes[i] = (float)(along[i] * inverse * inverse);
-        shifts[i] = (float)(plain[i] * inverse);
+    for (int64_t i = 0; i < s.width; i++) slopes[i] = (float)along[i], levels[i] = (float)plain[i];
+    SET_EACH(all.out,
+             (HERE(g) * ITS(all.weight) - ITS(levels) - SCORES * ITS(slopes)) * ITS(factors));
+    for (int64_t i = 0; i < s.width; i += s.size, moments++) {
+        if (gr_suits_float32(moments->variance, all.eps)) continue;
+        gr_population group = group_at(k, s, i, 1);
+        gr_differentiate_wide(&group, *moments, weight_grad + i, bias_grad + i);
     }
-    float *out = (float *)k->out[0]->data + s.first;
-    SET_EACH(out, HERE(g) * ITS(scales) - (HERE(x) - ITS(means)) * ITS(slopes) - ITS(shifts));
 }
 
 static void do_strip(void *launch, int64_t item, __attribute__((unused)) int part) {

@@ -1,4 +1,4 @@
-/* Reducing the middle axis of outer x length x inner, row-major; and sums of squares, for norms.
+/* Reducing the middle axis of outer x length x inner, row-major.
  *
  * Totals are float64 or int64. A long axis is cut into pieces whose number depends only on the
  * shape, and their totals combine in order, so the thread count never changes a result. */
@@ -244,31 +244,3 @@ static void reduce_middle(const gr_launch *k) {
 }
 
 GR_CPU_KERNEL(reduce_middle, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), reduce_middle, prepare);
-
-/* ---- The sum of the squares in each row of a row-major matrix ---- */
-
-static void squares_part(void *launch, gr_part part) {
-    const gr_launch *k = launch;
-    int64_t length = k->in[0]->shape[1];
-    for (gr_range rows = gr_share(k->in[0]->shape[0], 1, part); rows.begin < rows.end;
-         rows.begin++) {
-        const float *x = (const float *)k->in[0]->data + rows.begin * length;
-        double total = 0;
-        for (int64_t first = 0; first < length; first += ROW_TERMS) {
-            vec sums[4] = {0};
-            int64_t i = first, end = gr_min(length, first + ROW_TERMS);
-            for (; i + 4L * LANES <= end; i += 4L * LANES)
-                for (int64_t v = 0; v < 4; v++)
-                    sums[v] += vec_load(x + i + v * LANES) * vec_load(x + i + v * LANES);
-            EACH_VECTOR(i, end, sums[0] += vec_load_upto(x + c, left) * vec_load_upto(x + c, left));
-            total += vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
-        }
-        ((float *)k->out[0]->data)[rows.begin] = (float)total;
-    }
-}
-
-static void row_squares(const gr_launch *k) {
-    gr_parallel(gr_parts(k, gr_count(k->in[0])), squares_part, (void *)k);
-}
-
-GR_CPU_KERNEL(row_squares, GR_ONLY(GR_FLOAT32), row_squares);

@@ -1,4 +1,5 @@
 /* softmax, log_softmax, their gradients and cross entropy, in float32. */
+#include "kernels/common/constants.h"
 #include "kernels/cpu/labels.h"
 #include "kernels/cpu/vector/fold.h"
 
@@ -8,12 +9,14 @@ enum {
     STRIP = 128       /* columns that go together, along an axis that is not the innermost */
 };
 
-/* softmax(x) = exp(x - peak) / total */
+/* softmax(x) = exp(x - peak) / (1 + rest). The peak's own term is kept apart, so that the logarithm
+ * of a probability near 1 keeps its digits. */
 typedef struct normaliser {
-    float peak, total;
+    float peak, rest;
 } normaliser;
 
-/* Leaves the exponentials in `out`, unless that is NULL. A masked row gets {0, 1}. */
+/* Leaves the exponentials in `out`; or, if that is NULL, sums `rest` to its own precision rather
+ * than to that of 1. A masked row gets {0, 0}. */
 GR_INLINE normaliser normalise(const float *x, int64_t width, float *out) {
     vec peaks = vec_of(-INFINITY);
     for (int64_t i = 0; i < width; i += LANES)
@@ -21,16 +24,20 @@ GR_INLINE normaliser normalise(const float *x, int64_t width, float *out) {
     float peak = fold_lanes(GR_MAX, peaks);
     if (peak == -INFINITY) peak = 0;
     double total = 0;
+    int64_t ties = 0;
     for (int64_t i = 0; i < width;) {
         vec totals = {0};
         for (int64_t end = gr_min(width, i + (int64_t)FLOAT_TERMS * LANES); i < end; i += LANES) {
-            vec exponentials = vec_exp(vec_load_filled(x + i, width - i, -INFINITY) - peak);
-            totals += exponentials;
+            vec below = vec_load_filled(x + i, width - i, -INFINITY) - peak;
+            vec exponentials = vec_exp(below);
             if (out) vec_store_upto(out + i, exponentials, width - i);
+            else ties += __builtin_popcount(true_lanes(below == 0));
+            totals += out ? exponentials : vec_where(below == 0, (vec){0}, exponentials);
         }
         total += vec_sum(totals);
     }
-    return (normaliser){peak, total == 0 ? 1 : (float)total};
+    total += (double)(ties - 1);
+    return (normaliser){peak, total < 0 ? 0 : (float)total};
 }
 
 static int64_t width_of(const gr_view *x) { return x->shape[x->rank - 1]; }
@@ -55,7 +62,7 @@ typedef struct lines {
 GR_INLINE void softmax_row(bool logarithm, lines s) {
     const float *x = s.in[0];
     normaliser n = normalise(x, s.length, logarithm ? NULL : s.out);
-    float adjust = logarithm ? logf(n.total) : 1 / n.total;
+    float adjust = logarithm ? log1pf(n.rest) : 1 / (1 + n.rest);
     for (int64_t i = 0; i < s.length; i += LANES) {
         vec y = vec_load_upto((logarithm ? x : s.out) + i, s.length - i);
         vec_store_upto(s.out + i, logarithm ? y - n.peak - adjust : y * adjust, s.length - i);
@@ -86,18 +93,30 @@ GR_INLINE vec stored(float *to, vec x, int64_t left) {
     return x;
 }
 
+/* exp(x) for x below 0. Those at 0 are counted instead. */
+GR_INLINE vec exp_below_peak(vec x, ivec *ties) {
+    *ties -= x == 0;
+    return vec_where(x == 0, (vec){0}, vec_exp(x));
+}
+
 GR_INLINE void softmax_columns(bool logarithm, lines s) {
     const float *x = s.in[0];
     vec peaks[STRIP / LANES], totals[STRIP / LANES] = {0};
     for (int v = 0; v < STRIP / LANES; v++) peaks[v] = vec_of(-INFINITY);
     DOWN_STRIP(0, s.length, peaks[v] = vec_raise(peaks[v], vec_load_upto(x + at, left)));
     DOWN_STRIP(0, 1, peaks[v] = vec_where(peaks[v] == -INFINITY, vec_of(0), peaks[v]));
-    SUM_DOWN_STRIP(totals,
-                   stored(s.out + at, vec_exp(vec_load_upto(x + at, left) - peaks[v]), left));
-    DOWN_STRIP(0, 1, {
-        vec total = vec_where(totals[v] == 0, vec_of(1), totals[v]);
-        totals[v] = logarithm ? vec_log(total) : 1 / total;
-    });
+    if (logarithm) {
+        ivec ties[STRIP / LANES] = {0};
+        SUM_DOWN_STRIP(totals, exp_below_peak(vec_load_upto(x + at, left) - peaks[v], &ties[v]));
+        DOWN_STRIP(0, 1, {
+            vec rest = totals[v] + __builtin_convertvector(ties[v] - 1, vec);
+            totals[v] = vec_where(rest > 0x1p-24F, vec_log1p(rest), vec_above((vec){0}, rest));
+        });
+    } else {
+        SUM_DOWN_STRIP(totals,
+                       stored(s.out + at, vec_exp(vec_load_upto(x + at, left) - peaks[v]), left));
+        DOWN_STRIP(0, 1, totals[v] = 1 / vec_where(totals[v] == 0, vec_of(1), totals[v]));
+    }
     DOWN_STRIP(0, s.length, {
         vec y = vec_load_upto((logarithm ? x : s.out) + at, left);
         vec_store_upto(s.out + at, logarithm ? y - peaks[v] - totals[v] : y * totals[v], left);
@@ -110,9 +129,15 @@ GR_INLINE vec gradient_term(bool logarithm, lines s, int64_t at, int64_t left) {
     return logarithm ? g : g * vec_load_upto(s.in[1] + at, left);
 }
 
+/* Near 0, the split's `rest` is expm1(y). */
+GR_INLINE vec log_gradient(vec g, vec y, vec sum) {
+    vec_power e = vec_split_bounded_exp(y);
+    return vec_where(y > GR_LOG_LIKELY, (g - sum) - e.rest * sum, g - vec_exp(y) * sum);
+}
+
 GR_INLINE void put_gradient(bool logarithm, lines s, int64_t at, int64_t left, vec sum) {
     vec g = vec_load_upto(s.in[0] + at, left), y = vec_load_upto(s.in[1] + at, left);
-    vec_store_upto(s.out + at, logarithm ? g - vec_exp(y) * sum : y * (g - sum), left);
+    vec_store_upto(s.out + at, logarithm ? log_gradient(g, y, sum) : y * (g - sum), left);
 }
 
 GR_INLINE void gradient_row(bool logarithm, lines s) {
@@ -201,7 +226,7 @@ static void softmax_loss(const gr_launch *k) {
         normaliser n = ((const normaliser *)k->out[1]->data)[row];
         float loss = labels[row] == a->ignore_index
                          ? 0
-                         : n.peak - row_of(k->in[0], row)[labels[row]] + logf(n.total);
+                         : n.peak - row_of(k->in[0], row)[labels[row]] + log1pf(n.rest);
         if (a->reduction == GR_REDUCE_NONE) out[row] = loss;
         sum += loss;
     }
@@ -237,9 +262,10 @@ static void grad_part(void *context, gr_part part) {
         normaliser n = ((const normaliser *)k->in[3]->data)[row];
         for (int64_t i = 0; i < width; i += LANES)
             vec_store_upto(out + i,
-                           vec_exp(vec_load_upto(x + i, width - i) - n.peak) * (weight / n.total),
+                           vec_exp(vec_load_upto(x + i, width - i) - n.peak) *
+                               (weight / (1 + n.rest)),
                            width - i);
-        out[label] -= weight;
+        out[label] = x[label] == n.peak ? -weight * (n.rest / (1 + n.rest)) : out[label] - weight;
     }
 }
 

@@ -2,8 +2,10 @@
  *
  * Every sum is of distances from a nearby value, so a large mean costs no accuracy, and moves from
  * float to double after a few terms. Columns are summed in pieces that only the shape decides, so
- * the thread count changes no result. */
+ * the thread count changes no result. A row or a column whose variance proves too large or too
+ * small for float32 is done again in float64. */
 #include "kernels/standardize.h"
+#include "kernels/cpu/standardize_wide.h"
 #include "kernels/cpu/vector/epilogue.h"
 
 enum { BLOCK = 32, RUN = 64 * LANES, MOST_PIECES = 64, PASSES = 3 };
@@ -15,17 +17,25 @@ typedef struct totals {
     dvec first, second;
 } totals;
 
-/* A vector of columns becomes scale g + slope (x - mean) + offset. Only a gradient has g. */
+/* A vector of gr_score. */
+typedef struct scores {
+    vec mean, factor, shift;
+} scores;
+
+/* A vector of columns becomes slope (x - mean) + offset; or, for a gradient, with u as its scores,
+ * scale g + slope u + offset. */
 typedef struct line {
-    vec mean, slope, offset, scale;
+    scores of;
+    vec slope, offset, scale;
 } line;
 
 typedef struct job {
     const float *x, *g, *weight, *bias;
-    float *means, *variances, *out;
+    float *out, *weight_grad, *bias_grad;
+    double *means, *variances;
     int64_t rows, width, vectors, pieces;
     bool centred;
-    float eps;
+    double eps;
     gr_epilogue epilogue;
     line *lines;    /* one for each vector of columns */
     totals *totals; /* as many for each piece */
@@ -46,21 +56,21 @@ static gr_plan prepare(const gr_launch *k) {
 
 static const float *floats_of(const gr_view *x) { return x ? x->data : NULL; }
 
-/* `in` starts at x, which the weight follows. */
+/* `in` starts at x, which the weight follows. `moments` are measured ones, or NULL. */
 static job job_of(const gr_launch *k, const gr_view *const *in, const gr_view *moments) {
     const gr_standardize_attrs *a = k->attrs;
     int64_t vectors = gr_ceil_div(in[0]->shape[1], LANES);
     return (job){.x = in[0]->data,
                  .weight = floats_of(in[1]),
-                 .means = moments->data,
-                 .variances = (float *)moments->data + moments->shape[1],
+                 .means = moments ? moments->data : NULL,
+                 .variances = moments ? (double *)moments->data + moments->shape[1] : NULL,
                  .out = k->out[0]->data,
                  .rows = in[0]->shape[0],
                  .width = in[0]->shape[1],
                  .vectors = vectors,
                  .pieces = pieces_of(in[0]),
                  .centred = a->centred,
-                 .eps = (float)a->eps,
+                 .eps = a->eps,
                  .epilogue = gr_epilogue_of(k),
                  .lines = k->workspace,
                  .totals = k->workspace ? (totals *)((line *)k->workspace + vectors) : NULL};
@@ -76,6 +86,18 @@ GR_INLINE vec narrow(dvec x) { return __builtin_convertvector(x, vec); }
 GR_INLINE vec load_or(const float *from, int64_t column, int64_t left, float absent) {
     return from ? vec_load_upto(from + column, left) : vec_of(absent);
 }
+
+GR_INLINE gr_moments moments_at(const job *j, int64_t i) {
+    return (gr_moments){j->means[i], j->variances[i]};
+}
+GR_INLINE bool is_extreme(const job *j, int64_t i) {
+    return !gr_suits_float32(j->variances[i], j->eps);
+}
+
+GR_INLINE scores in_every_lane(gr_score s) {
+    return (scores){vec_of(s.mean), vec_of(s.factor), vec_of(s.shift)};
+}
+GR_INLINE vec score(scores s, vec x) { return vec_fma(x - s.mean, s.factor, s.shift); }
 
 /* ---- Sums down the columns ---- */
 
@@ -101,18 +123,18 @@ GR_INLINE totals over_pieces(const job *j, int64_t column) {
     return all;
 }
 
-/* Adds up g and g (x - mean) times a factor. The moments are the rows' if there are factors. */
-GR_INLINE void add_products(const job *j, gr_range rows, totals *sums, const float *factors) {
+/* Adds up g, and g times the score of x. That is by the rows' moments, if those are given. */
+GR_INLINE void add_products(const job *j, gr_range rows, totals *sums, const gr_score *of_rows) {
     EACH_VECTOR(0, j->width, {
         vec plain = {0};
         vec products = {0};
-        vec means = factors ? (vec){0} : vec_load_upto(j->means + c, left);
         for (int64_t row = rows.begin; row < rows.end; row++) {
             vec g = vec_load_upto(j->g + row * j->width + c, left);
             vec x = vec_load_upto(j->x + row * j->width + c, left);
+            scores s = of_rows ? in_every_lane(of_rows[row - rows.begin])
+                               : j->lines[(uint64_t)c / LANES].of;
             plain += g;
-            products = vec_fma(
-                g, factors ? (x - j->means[row]) * factors[row - rows.begin] : x - means, products);
+            products = vec_fma(g, score(s, x), products);
         }
         sums[c / LANES].first += widen(plain);
         sums[c / LANES].second += widen(products);
@@ -150,7 +172,8 @@ GR_INLINE void apply_lines(job j, gr_part part, bool with_g) {
         int64_t at = rows.begin * j.width;
         EACH_VECTOR(0, j.width, {
             const line *l = &j.lines[(uint64_t)c / LANES];
-            vec y = vec_fma(vec_load_upto(j.x + at + c, left) - l->mean, l->slope, l->offset);
+            vec x = vec_load_upto(j.x + at + c, left);
+            vec y = vec_fma(with_g ? score(l->of, x) : x - l->of.mean, l->slope, l->offset);
             if (with_g) y = vec_fma(vec_load_upto(j.g + at + c, left), l->scale, y);
             else y = gr_finish(j.epilogue, y, at + c, left);
             vec_store_upto(j.out + at + c, y, left);
@@ -167,29 +190,73 @@ static void measure_columns(const gr_launch *k, job *j) {
     in_parallel(k, j, distances_part);
     for (int64_t c = 0, left = j->width; left > 0; c += LANES, left -= LANES) {
         totals all = over_pieces(j, c);
-        dvec shift = all.first / (double)j->rows;
-        vec variance = narrow(all.second / (double)j->rows - shift * shift);
-        vec_store_upto(j->means + c, narrow(widen(vec_load_upto(j->x + c, left)) + shift), left);
-        vec_store_upto(j->variances + c, vec_where(variance < 0, (vec){0}, variance), left);
+        dvec shift = all.first / (double)j->rows,
+             variance = all.second / (double)j->rows - shift * shift;
+        for (int64_t i = 0; i < gr_min(left, LANES); i++) {
+            j->means[c + i] = j->x[c + i] + shift[i];
+            j->variances[c + i] = variance[i] < 0 ? 0 : variance[i];
+        }
     }
 }
 
-GR_INLINE vec column_factors(const job *j, int64_t column) {
-    return 1 / vec_sqrt(vec_load_filled(j->variances + column, j->width - column, 1) + j->eps);
+/* Fills in the lines' scores. False if a column is extreme. */
+static bool score_columns(const job *j) {
+    bool ordinary = true;
+    j->lines[j->vectors - 1].of = (scores){0};
+    for (int64_t c = 0; c < j->width; c++) {
+        gr_score s = gr_score_of(moments_at(j, c), j->eps);
+        scores *to = &j->lines[c / LANES].of;
+        to->mean[c % LANES] = s.mean, to->factor[c % LANES] = s.factor,
+                     to->shift[c % LANES] = s.shift;
+        ordinary &= !is_extreme(j, c);
+    }
+    return ordinary;
 }
 
 static void standardize_columns(const gr_launch *k, job *j) {
-    for (int64_t c = 0, left = j->width; left > 0; c += LANES, left -= LANES)
-        j->lines[c / LANES] = (line){.mean = vec_load_upto(j->means + c, left),
-                                     .slope = column_factors(j, c) * load_or(j->weight, c, left, 1),
-                                     .offset = load_or(j->bias, c, left, 0)};
+    for (int64_t c = 0, left = j->width; left > 0; c += LANES, left -= LANES) {
+        line *l = &j->lines[c / LANES];
+        vec weight = load_or(j->weight, c, left, 1);
+        l->slope = l->of.factor * weight;
+        l->offset = load_or(j->bias, c, left, 0) +
+                    vec_where(l->of.shift == 0, (vec){0}, l->of.shift * weight);
+    }
     in_parallel(k, j, columns_part);
+}
+
+/* Writes the extreme columns again, forward or backward. */
+static void extreme_columns_part(void *context, gr_part part) {
+    const job *j = context;
+    gr_range columns = gr_share(j->width, LANES, part);
+    for (int64_t c = columns.begin; c < columns.end; c++) {
+        if (!is_extreme(j, c)) continue;
+        gr_population p = {j->rows,
+                           j->width,
+                           1,
+                           0,
+                           j->x + c,
+                           j->g ? j->g + c : NULL,
+                           j->weight ? j->weight + c : NULL,
+                           j->bias ? j->bias + c : NULL,
+                           j->out + c,
+                           true,
+                           j->eps};
+        if (j->g) {
+            gr_differentiate_wide(&p, moments_at(j, c), j->weight_grad + c, j->bias_grad + c);
+            continue;
+        }
+        gr_moments m = gr_measure_wide(&p);
+        j->means[c] = m.mean, j->variances[c] = m.variance;
+        gr_standardize_wide(&p, m);
+        for (int64_t row = 0; row < j->rows; row++)
+            gr_finish_stored(j->epilogue, j->out, NULL, row * j->width + c, 1);
+    }
 }
 
 /* ---- Along axis 1 ---- */
 
 /* The mean of the distances of a row from `origin`, or of their squares. */
-GR_INLINE float mean_distance(const float *x, int64_t width, float origin, bool squared) {
+GR_INLINE double mean_distance(const float *x, int64_t width, float origin, bool squared) {
     double total = 0;
     for (int64_t begin = 0; begin < width; begin += RUN) {
         vec sums = {0};
@@ -199,11 +266,22 @@ GR_INLINE float mean_distance(const float *x, int64_t width, float origin, bool 
         });
         total += vec_sum(sums);
     }
-    return (float)(total / (double)width);
+    return total / (double)width;
 }
 
-GR_INLINE float row_factor(const job *j, int64_t row) {
-    return 1 / sqrtf(j->variances[row] + j->eps);
+static gr_population row_at(const job *j, int64_t row) {
+    int64_t at = row * j->width;
+    return (gr_population){
+        1,         0,       j->width,    1,          j->x + at, j->g ? j->g + at : NULL,
+        j->weight, j->bias, j->out + at, j->centred, j->eps};
+}
+
+static __attribute__((noinline)) void extreme_row(const job *j, int64_t row) {
+    gr_population p = row_at(j, row);
+    gr_moments m = gr_measure_wide(&p);
+    j->means[row] = m.mean, j->variances[row] = m.variance;
+    gr_standardize_wide(&p, m);
+    gr_finish_stored(j->epilogue, j->out, NULL, row * j->width, j->width);
 }
 
 /* Each step is a loop over a few rows, so that the long waits of several rows overlap. */
@@ -217,11 +295,17 @@ static void rows_part(void *context, gr_part part) {
             j.means[row] = j.centred ? x[0] + mean_distance(x, j.width, x[0], false) : 0;
         }
         for (int64_t row = rows.begin; row < end; row++)
-            j.variances[row] = mean_distance(j.x + row * j.width, j.width, j.means[row], true);
+            j.variances[row] =
+                gr_variance_around(j.means[row], mean_distance(j.x + row * j.width, j.width,
+                                                               (float)j.means[row], true));
         for (int64_t row = rows.begin, at = row * j.width; row < end; row++, at += j.width) {
-            float mean = j.means[row], factor = row_factor(&j, row);
+            if (is_extreme(&j, row)) {
+                extreme_row(context, row);
+                continue;
+            }
+            scores s = in_every_lane(gr_score_of(moments_at(&j, row), j.eps));
             EACH_VECTOR(0, j.width, {
-                vec unit = (vec_load_upto(j.x + at + c, left) - mean) * factor;
+                vec unit = score(s, vec_load_upto(j.x + at + c, left));
                 vec y = vec_fma(unit, load_or(j.weight, c, left, 1), load_or(j.bias, c, left, 0));
                 vec_store_upto(j.out + at + c, gr_finish(j.epilogue, y, at + c, left), left);
             });
@@ -230,35 +314,51 @@ static void rows_part(void *context, gr_part part) {
 }
 
 /* With h = g weight and u the standardised row: (h - mean(h) - u mean(h u)) / deviation */
-GR_INLINE void row_grad(job j, int64_t row, float factor) {
+GR_INLINE void row_grad(job j, int64_t row, scores s) {
     const float *x = j.x + row * j.width, *g = j.g + row * j.width;
-    float mean = j.means[row];
     double plain_total = 0, product_total = 0;
     for (int64_t begin = 0; begin < j.width; begin += RUN) {
         vec plain = {0}, products = {0};
         EACH_VECTOR(begin, gr_min(begin + RUN, j.width), {
             vec h = vec_load_upto(g + c, left) * load_or(j.weight, c, left, 1);
             plain += h;
-            products = vec_fma(h, vec_load_upto(x + c, left) - mean, products);
+            products = vec_fma(h, score(s, vec_load_upto(x + c, left)), products);
         });
         plain_total += vec_sum(plain);
         product_total += vec_sum(products);
     }
     float level = j.centred ? (float)(plain_total / (double)j.width) : 0;
-    float slope = (float)(product_total * factor * factor / (double)j.width);
+    float slope = (float)(product_total / (double)j.width);
     EACH_VECTOR(0, j.width, {
         vec h = vec_load_upto(g + c, left) * load_or(j.weight, c, left, 1);
-        vec along = (vec_load_upto(x + c, left) - mean) * slope;
-        vec_store_upto(j.out + row * j.width + c, (h - level - along) * factor, left);
+        vec along = score(s, vec_load_upto(x + c, left)) * slope;
+        vec_store_upto(j.out + row * j.width + c, (h - level - along) * s.factor, left);
     });
+}
+
+static __attribute__((noinline)) void extreme_block_grad(const job *j, gr_range rows,
+                                                         totals *sums) {
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        gr_population p = row_at(j, row);
+        gr_differentiate_wide(&p, moments_at(j, row), NULL, NULL);
+        double factor = 1 / sqrt(j->variances[row] + j->eps);
+        for (int64_t c = 0; c < j->width; c++) {
+            sums[c / LANES].first[c % LANES] += p.g[c];
+            sums[c / LANES].second[c % LANES] += p.g[c] * (p.x[c] - j->means[row]) * factor;
+        }
+    }
 }
 
 /* The block is still in the cache when its columns are summed. */
 GR_INLINE void block_grad(const job *j, gr_range rows, totals *sums) {
-    float factors[BLOCK];
+    gr_score of_rows[BLOCK];
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        if (is_extreme(j, row)) return extreme_block_grad(j, rows, sums);
+        of_rows[row - rows.begin] = gr_score_of(moments_at(j, row), j->eps);
+    }
     for (int64_t row = rows.begin; row < rows.end; row++)
-        row_grad(*j, row, factors[row - rows.begin] = row_factor(j, row));
-    add_products(j, rows, sums, factors);
+        row_grad(*j, row, in_every_lane(of_rows[row - rows.begin]));
+    add_products(j, rows, sums, of_rows);
 }
 
 static void rows_grad_part(void *j, gr_part part) { each_block(j, part, block_grad); }
@@ -274,36 +374,44 @@ static void standardize(const gr_launch *k) {
     j.bias = floats_of(k->in[2]);
     if (by_columns(k)) {
         measure_columns(k, &j);
+        bool ordinary = score_columns(&j);
         standardize_columns(k, &j);
+        if (!ordinary) in_parallel(k, &j, extreme_columns_part);
     } else {
         in_parallel(k, &j, rows_part);
     }
 }
 
 static void standardize_with(const gr_launch *k) {
-    job j = job_of(k, k->in, k->in[3]);
+    job j = job_of(k, k->in, NULL);
     j.bias = floats_of(k->in[2]);
+    const float *means = k->in[3]->data, *variances = means + j.width;
+    for (int64_t c = 0, left = j.width; left > 0; c += LANES, left -= LANES)
+        j.lines[c / LANES].of =
+            (scores){vec_load_upto(means + c, left),
+                     1 / vec_sqrt(vec_load_filled(variances + c, left, 1) + (float)j.eps)};
     standardize_columns(k, &j);
 }
 
 static void standardize_grad(const gr_launch *k) {
     job j = job_of(k, k->in + 1, k->in[3]);
     j.g = k->in[0]->data;
+    j.weight_grad = k->out[1]->data;
+    j.bias_grad = k->out[2]->data;
+    bool ordinary = !by_columns(k) || score_columns(&j);
     in_parallel(k, &j, by_columns(k) ? products_part : rows_grad_part);
     for (int64_t c = 0, left = j.width; left > 0; c += LANES, left -= LANES) {
         totals all = over_pieces(&j, c);
-        vec bias_grad = narrow(all.first), weight_grad = narrow(all.second);
-        if (by_columns(k)) {
-            vec factors = column_factors(&j, c), scale = factors * load_or(j.weight, c, left, 1);
-            vec share = -scale / (float)j.rows;
-            weight_grad *= factors;
-            j.lines[c / LANES] = (line){vec_load_upto(j.means + c, left),
-                                        share * weight_grad * factors, share * bias_grad, scale};
-        }
-        vec_store_upto((float *)k->out[1]->data + c, weight_grad, left);
-        vec_store_upto((float *)k->out[2]->data + c, bias_grad, left);
+        vec_store_upto(j.weight_grad + c, narrow(all.second), left);
+        vec_store_upto(j.bias_grad + c, narrow(all.first), left);
+        if (!by_columns(k)) continue;
+        line *l = &j.lines[c / LANES];
+        l->scale = l->of.factor * load_or(j.weight, c, left, 1);
+        l->slope = -l->scale * narrow(all.second / (double)j.rows);
+        l->offset = -l->scale * narrow(all.first / (double)j.rows);
     }
     if (by_columns(k)) in_parallel(k, &j, columns_grad_part);
+    if (!ordinary) in_parallel(k, &j, extreme_columns_part);
 }
 
 GR_KERNELS_WITH_ADD(standardize, standardize, prepare);

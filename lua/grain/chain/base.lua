@@ -187,20 +187,25 @@ end
 -- Copies ---------------------------------------------------------------------------------------
 
 --- Moves every parameter and buffer to a device, or converts the floating-point ones to a dtype.
---- Each keeps its identity.
+--- Each keeps its identity. Running statistics stay float32 in a half-precision chain.
 ---@param ... string
 ---@return grain.Chain self
 function Chain:to(...)
-   local tensors, converted = members.tensors(check.argument("to", "self", self, CHAIN)), {}
-   local dtype = ops.zeros(0):to(...).dtype
+   local tensors, names = members.tensors(check.argument("to", "self", self, CHAIN))
+   local converted, dtype = {}, ops.zeros(0):to(...).dtype
    if not dtype:find("float") then
       errors.raise("to: parameters must stay floating-point, not %s", dtype)
    end
    for i, x in ipairs(tensors) do
-      if x.dtype:find("float") then
-         converted[i] = x:detach():to(...)
+      local is_statistic = members.role(x) == "buffer"
+         and (names[i]:find("running_mean$") or names[i]:find("running_var$"))
+      local device = ops.zeros(0, { device = x.device }):to(...).device
+      if not x.dtype:find("float") then
+         converted[i] = x:detach():to(device)
+      elseif is_statistic and dtype:find("16") then -- a half would overflow, and lose small updates
+         converted[i] = x:detach():to(device):to("float32")
       else
-         converted[i] = x:detach():to(ops.zeros(0, { device = x.device }):to(...).device)
+         converted[i] = x:detach():to(...)
       end
    end
    for i, x in ipairs(tensors) do

@@ -5,6 +5,7 @@ local init = require "grain.init"
 ---@class grain.InputRule
 ---@field shape? fun(shapes: table<string, integer[]>, args: table): integer[]? -1 is any size
 ---@field dtype? string if not the first input's
+---@field wide? boolean float32 if the first input has half precision
 ---@field init? fun(x: grain.Tensor)
 
 ---@param shape integer[]?
@@ -51,8 +52,8 @@ local function norm(shape)
    return {
       weight = { shape = shape, init = init.ones },
       bias = { shape = shape, init = init.zeros },
-      running_mean = { shape = shape, init = init.zeros },
-      running_var = { shape = shape, init = init.ones },
+      running_mean = { shape = shape, init = init.zeros, wide = true },
+      running_var = { shape = shape, init = init.ones, wide = true },
    }
 end
 

@@ -91,7 +91,8 @@ local function deduce(node, fetch)
          elseif not settle(form) and (i == 1 or known[schema[1]] or schema.elementwise) then
             shape = unify(shape, asked)
             form.shape = unify(shape, rule.shape and rule.shape(known, node.args)) or shape
-            form.dtype = form.dtype or rule.dtype or (model.dtype:find("float") and model.dtype or nil)
+            local dtype = rule.wide and model.dtype:find("float16") and "float32" or model.dtype
+            form.dtype = form.dtype or rule.dtype or (dtype:find("float") and dtype or nil)
          end
          form.init, known[name] = form.init or rule.init, settle(form) and form.tensor.shape
       end
