@@ -14,15 +14,22 @@ enum { GR_MXCSR_FLAGS = 0x3f, GR_MXCSR_STANDARD = 0x1f80, GR_MXCSR_FLUSH = 0x804
 
 static inline gr_float_mode gr_get_float_mode(void) { return __builtin_ia32_stmxcsr(); }
 
-/* Writing the register is slow, and reading it is not. No load or store moves across a write. */
+/* No load or store moves across this. */
+static inline void gr_write_mxcsr(gr_float_mode mode) {
+    __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
+}
+
+/* Writing the register is slower than reading it. */
 static inline void gr_set_float_mode(gr_float_mode mode) {
-    if (gr_get_float_mode() != mode) __asm__ volatile("ldmxcsr %0" : : "m"(mode) : "memory");
+    if (gr_get_float_mode() != mode) gr_write_mxcsr(mode);
 }
 
 /* Enters the standard mode, with or without flushing. Returns the mode to go back to. */
 static inline gr_float_mode gr_enter_float_mode(bool flush) {
     gr_float_mode before = gr_get_float_mode();
-    gr_set_float_mode((before & GR_MXCSR_FLAGS) | GR_MXCSR_STANDARD | (flush ? GR_MXCSR_FLUSH : 0));
+    gr_float_mode mode =
+        (before & GR_MXCSR_FLAGS) | GR_MXCSR_STANDARD | (flush ? GR_MXCSR_FLUSH : 0);
+    if (mode != before) gr_write_mxcsr(mode);
     return before;
 }
 

@@ -120,12 +120,14 @@ GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
     for (int64_t i = 0; i < s.width; i++) means[i] = (float)(means[i] + sums[i]), sums[i] = 0;
     SUM_EACH(sums, (HERE(x) - ITS(means)) * (HERE(x) - ITS(means)));
     pool_groups(s, sums);
-    for (int64_t i = 0; i < s.width; i++) {
-        gr_moments *m = &moments[i / s.size];
-        m->variance = gr_variance_around(m->mean, sums[i]);
+    for (int64_t first = 0; first < s.width; first += s.size) {
+        gr_moments *m = &moments[first / s.size];
+        m->variance = gr_variance_around(m->mean, sums[first]);
         gr_score score = gr_score_of(*m, all.eps);
-        scales[i] = score.factor * all.weight[i];
-        shifts[i] = score.shift * all.weight[i] + all.bias[i];
+        for (int64_t i = first; i < first + s.size; i++) {
+            scales[i] = score.factor * all.weight[i];
+            shifts[i] = all.bias[i] + (isfinite(all.weight[i]) ? score.shift * all.weight[i] : 0);
+        }
     }
     SET_EACH(all.out, (HERE(x) - ITS(means)) * ITS(scales) + ITS(shifts));
     for (int64_t i = 0; i < s.width; i += s.size, moments++) {
@@ -135,8 +137,6 @@ GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
     }
 }
 
-#define SCORES ((HERE(x) - ITS(means)) * ITS(factors) + ITS(shifts))
-
 /* With h = g weight and u the standardised x: (h - mean(h) - u mean(h u)) / deviation */
 GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
     const gr_population all = group_at(k, s, 0, 1);
@@ -144,16 +144,17 @@ GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
     const gr_moments *moments = (gr_moments *)k->in[3]->data + s.moment;
     float *weight_grad = (float *)k->out[1]->data + s.sample * s.channels + s.channel;
     float *bias_grad = (float *)k->out[2]->data + s.sample * s.channels + s.channel;
-    float means[MOST_WIDTH], factors[MOST_WIDTH], shifts[MOST_WIDTH], slopes[MOST_WIDTH],
-        levels[MOST_WIDTH];
+    float means[MOST_WIDTH], scales[MOST_WIDTH], slopes[MOST_WIDTH], shifts[MOST_WIDTH];
     double plain[MOST_WIDTH] = {0}, along[MOST_WIDTH] = {0};
+    gr_score scores[MOST_WIDTH];
     for (int64_t i = 0; i < s.width; i++) {
-        gr_score score = gr_score_of(moments[i / s.size], all.eps);
-        means[i] = score.mean, factors[i] = score.factor, shifts[i] = score.shift;
+        scores[i] = i % s.size ? scores[i - 1] : gr_score_of(moments[i / s.size], all.eps);
+        means[i] = scores[i].mean;
     }
     SUM_EACH(plain, HERE(g));
-    SUM_EACH(along, HERE(g) * SCORES);
+    SUM_EACH(along, HERE(g) * (HERE(x) - ITS(means)));
     for (int64_t i = 0; i < s.width; i++) {
+        along[i] = along[i] * scores[i].factor + plain[i] * scores[i].shift;
         weight_grad[i] = (float)along[i];
         bias_grad[i] = (float)plain[i];
         along[i] *= all.weight[i];
@@ -161,9 +162,13 @@ GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
     }
     pool_groups(s, plain);
     pool_groups(s, along);
-    for (int64_t i = 0; i < s.width; i++) slopes[i] = (float)along[i], levels[i] = (float)plain[i];
-    SET_EACH(all.out,
-             (HERE(g) * ITS(all.weight) - ITS(levels) - SCORES * ITS(slopes)) * ITS(factors));
+    for (int64_t i = 0; i < s.width; i++) {
+        float factor = scores[i].factor;
+        scales[i] = factor * all.weight[i];
+        slopes[i] = (float)(along[i] * factor * factor);
+        shifts[i] = (float)((plain[i] + along[i] * scores[i].shift) * factor);
+    }
+    SET_EACH(all.out, HERE(g) * ITS(scales) - (HERE(x) - ITS(means)) * ITS(slopes) - ITS(shifts));
     for (int64_t i = 0; i < s.width; i += s.size, moments++) {
         if (gr_suits_float32(moments->variance, all.eps)) continue;
         gr_population group = group_at(k, s, i, 1);

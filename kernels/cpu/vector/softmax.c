@@ -40,6 +40,12 @@ GR_INLINE normaliser normalise(const float *x, int64_t width, float *out) {
     return (normaliser){peak, total < 0 ? 0 : (float)total};
 }
 
+/* log(1 + rest), with a first-order correction for the sum's rounding. log1pf is much slower. */
+GR_INLINE float log_total(normaliser n) {
+    float total = 1 + n.rest;
+    return logf(total) + (n.rest - (total - 1)) / total;
+}
+
 static int64_t width_of(const gr_view *x) { return x->shape[x->rank - 1]; }
 static gr_range rows_of(const gr_view *x, gr_part part) {
     return gr_share(gr_count(x) / width_of(x), 1, part);
@@ -62,7 +68,7 @@ typedef struct lines {
 GR_INLINE void softmax_row(bool logarithm, lines s) {
     const float *x = s.in[0];
     normaliser n = normalise(x, s.length, logarithm ? NULL : s.out);
-    float adjust = logarithm ? log1pf(n.rest) : 1 / (1 + n.rest);
+    float adjust = logarithm ? log_total(n) : 1 / (1 + n.rest);
     for (int64_t i = 0; i < s.length; i += LANES) {
         vec y = vec_load_upto((logarithm ? x : s.out) + i, s.length - i);
         vec_store_upto(s.out + i, logarithm ? y - n.peak - adjust : y * adjust, s.length - i);
@@ -226,7 +232,7 @@ static void softmax_loss(const gr_launch *k) {
         normaliser n = ((const normaliser *)k->out[1]->data)[row];
         float loss = labels[row] == a->ignore_index
                          ? 0
-                         : n.peak - row_of(k->in[0], row)[labels[row]] + log1pf(n.rest);
+                         : n.peak - row_of(k->in[0], row)[labels[row]] + log_total(n);
         if (a->reduction == GR_REDUCE_NONE) out[row] = loss;
         sum += loss;
     }

@@ -219,7 +219,7 @@ static void standardize_columns(const gr_launch *k, job *j) {
         vec weight = load_or(j->weight, c, left, 1);
         l->slope = l->of.factor * weight;
         l->offset = load_or(j->bias, c, left, 0) +
-                    vec_where(l->of.shift == 0, (vec){0}, l->of.shift * weight);
+                    vec_where(vec_abs(weight) < INFINITY, l->of.shift * weight, (vec){0});
     }
     in_parallel(k, j, columns_part);
 }
