@@ -15,21 +15,27 @@ gr_tensor *gr_binade(gr_tensor *x) { return GR_APPLY(binade, NULL, gr_detach(x))
 
 double gr_largest_finite(gr_dtype dtype) { return dtype == GR_FLOAT64 ? DBL_MAX : FLT_MAX; }
 
-/* ---- In one pass ---- */
+/* ---- In float64 ---- */
 
 static void squares_infer(gr_call *c) {
     c->dtype = c->in[0]->dtype;
     gr_output(c, GR_INTS(gr_size(c->in[0], 0), gr_size(c->in[0], 2)), GR_FLOAT64);
 }
 
-GR_OP(squares_middle, .attrs_size = sizeof(gr_squares_attrs), .infer = squares_infer,
-      .never_faults = true);
+static void squares_decompose(gr_call *c) {
+    gr_tensor *x = gr_cast(c->in[0], GR_FLOAT64);
+    if (((const gr_squares_attrs *)c->attrs)->centred) x = gr_sub(x, gr_mean(x, GR_INTS(1), true));
+    gr_return(c, gr_sum(gr_square(x), GR_INTS(1), false));
+}
+
+GR_OP(squares_middle, .decompose = squares_decompose, .attrs_size = sizeof(gr_squares_attrs),
+      .infer = squares_infer, .never_faults = true);
 
 gr_tensor *gr_fused_squares(gr_tensor *x, gr_ints axes, bool centred) {
     unsigned reduced;
     if (gr_failed() || !gr_check_axes(axes, x->rank, &reduced)) return gr_poison();
-    if (x->rank == 0 || gr_numel(x) == 0 || !gr_is_contiguous(x) || gr_wants_grad(GR_TENSORS(x)) ||
-        x->device == GR_META || !gr_find_kernel(&gr_op_squares_middle, x->device, x->dtype))
+    if (x->dtype != GR_FLOAT32 || x->rank == 0 || gr_numel(x) == 0 || !gr_is_contiguous(x) ||
+        gr_wants_grad(GR_TENSORS(x)))
         return NULL;
     int first = __builtin_ctz(reduced), end = first + __builtin_popcount(reduced);
     if (reduced >> end) return NULL; /* the axes are not neighbours */

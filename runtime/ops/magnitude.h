@@ -12,7 +12,7 @@ gr_tensor *gr_binade(gr_tensor *x);
 double gr_largest_finite(gr_dtype dtype);
 
 /* The sums of the squares of x, or of its distances from their mean, as float64 and in one pass.
- * NULL if a gradient is wanted, or if no kernel serves this dtype, layout and device. */
+ * NULL if a gradient is wanted, or unless x is row-major float32 and the axes are neighbours. */
 gr_tensor *gr_fused_squares(gr_tensor *x, gr_ints axes, bool centred);
 
 typedef struct gr_scaled {

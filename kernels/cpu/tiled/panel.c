@@ -33,9 +33,9 @@ typedef struct tile {
     }
 
 /* For a tile whose bare sums are stored. */
-static __attribute__((noinline, cold)) void finish_stored(const gr_panel *p, int64_t row, int rows,
-                                                          int64_t column, int64_t columns) {
-    for (int i = 0; i < rows; i++)
+static __attribute__((noinline, cold)) void
+finish_stored(const gr_panel *p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    for (int64_t i = 0; i < rows; i++)
         gr_finish_stored(p->epilogue, p->c, p->bias ? p->bias + column : NULL,
                          p->c_rows[row + i] + column, columns);
 }
@@ -46,11 +46,13 @@ GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PA
     const int64_t *c_rows = p->c_rows + t.row;
     gr_epilogue e = p->epilogue;
     if (p->accumulate) EACH_SUM(sums[i][v] += vec_load_upto(c + at, left));
-    if (p->bias || e.addend) {
+    if (e.addend) {
+        /* A loop, since the compiler would keep unrolled loads for below, and spill the sums. */
         ivec minute = {0};
-        if (p->bias)
-            EACH_SUM(if (i == 0) minute |= gr_find_minute(p->bias + t.column + v * LANES, left));
-        if (e.addend) EACH_SUM(minute |= gr_find_minute(e.addend + at, left));
+#pragma GCC unroll 1
+        for (int i = 0; i < t.rows; i++)
+            UNROLLED for (int64_t v = 0; v < t.vectors; v++) minute |= gr_find_minute(
+                e.addend + c_rows[i] + t.column + v * LANES, v < t.vectors - 1 ? LANES : last);
         if (__builtin_expect(true_lanes(minute) != 0, 0)) {
             EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
             return finish_stored(p, t.row, t.rows, t.column, (t.vectors - 1L) * LANES + last);
@@ -126,10 +128,24 @@ GR_INLINE void multiply_columns(const gr_panel *p, bool pairs) {
 #endif
 }
 
-void gr_multiply_panel(const gr_panel *p) {
+static __attribute__((noinline)) void multiply_panel(const gr_panel *p) {
     if (GR_ISA == GR_ISA_AVX512 && p->pairs) multiply_columns(p, true);
     else multiply_columns(p, false);
 }
+
+/* A plan may have made a separate add into the bias. */
+static __attribute__((noinline)) void multiply_with_bias(const gr_panel *p) {
+    ivec minute = {0};
+    EACH_VECTOR(0, p->columns, minute |= gr_find_minute(p->bias + c, left));
+    if (!true_lanes(minute)) return multiply_panel(p);
+    gr_panel bare = *p;
+    bare.bias = NULL;
+    bare.epilogue = (gr_epilogue){0};
+    multiply_panel(&bare);
+    finish_stored(p, 0, p->rows, 0, p->columns);
+}
+
+void gr_multiply_panel(const gr_panel *p) { (p->bias ? multiply_with_bias : multiply_panel)(p); }
 
 /* A few rows at a time across all panels, so that reading runs along the rows of b. */
 static void pack_rows(float *packed, const float *b, int64_t stride, int64_t depth,

@@ -110,7 +110,7 @@ GR_INLINE void give_back(const gr_launch *k, const taps *t, int64_t image, int64
                          int64_t channels, bool add) {
     const float *g = k->in[0]->data, *winners = k->n_in > 1 ? k->in[1]->data : NULL;
     float *out = k->out[0]->data;
-    gr_epilogue epilogue = gr_epilogue_of(k);
+    const float *gate = gr_epilogue_of(k).gate;
     for (int i = 0, count = t->count; i < count; i++) {
         float *to = out + (image + t->offset[i]);
         int32_t number = t->number[i];
@@ -119,7 +119,9 @@ GR_INLINE void give_back(const gr_launch *k, const taps *t, int64_t image, int64
             if (winners)
                 share = vec_where((ivec)vec_load_upto(winners + pooled + c, channels - c) == number,
                                   share, (vec){0});
-            share = gr_finish(epilogue, share, to - out + c, channels - c);
+            if (gate)
+                share = vec_where(vec_load_upto(gate + (to - out) + c, channels - c) <= 0, (vec){0},
+                                  share);
             vec_store_upto(to + c, add ? vec_load_upto(to + c, channels - c) + share : share,
                            channels - c);
         }
