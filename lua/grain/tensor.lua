@@ -119,9 +119,12 @@ end
 ---@return any
 function methods:item(...)
    check.argument("item", "self", self, TENSOR)
-   local value = native.item(select("#", ...) > 0 and self[{ ... }] or self)
+   local element = select("#", ...) > 0 and self[{ ... }] or self
+   local value = native.item(element)
    if (value == 0 or value == 1) and self.dtype == "bool" then
       return value == 1
+   elseif math.abs(value) >= 2 ^ 53 then
+      tables.check_exact("item", element)
    end
    return value
 end

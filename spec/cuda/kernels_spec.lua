@@ -91,6 +91,32 @@ describe("the CUDA kernels:", function()
       )
    end)
 
+   it("norms of huge, tiny and offset values, and log-probabilities near certainty", function()
+      for _, case in ipairs({ { 2 ^ 100, 0 }, { 2 ^ -100, 0 }, { 1, 2 ^ 22 } }) do
+         local scale, offset = unpack(case)
+         agree(
+            with_gradients(function(x)
+               x = (x + offset) * scale
+               return grain.layer_norm(x, { 37 }, nil, nil, 0),
+                  grain.batch_norm(x, nil, nil, nil, nil, true, 0.1, 0),
+                  x:std(2) / scale,
+                  x:detach():norm(2) / scale + x:norm(2) / scale
+            end),
+            { coarse({ 9, 37 }, "float32") },
+            1e-5
+         )
+      end
+      local logits = grain.full({ 3, 301 }, -40)
+      logits[{ {}, 200 }] = 0
+      agree(
+         with_gradients(function(x, labels)
+            return x:log_softmax(2)[{ {}, 200 }] * 1e15, grain.cross_entropy(x, labels) * 1e15
+         end),
+         { logits, grain.full({ 3 }, 199, { dtype = "int64" }) },
+         1e-5
+      )
+   end)
+
    it("reductions, and the first of equal extremes", function()
       for _, shape in ipairs(LINES) do
          for _, dtype in ipairs({ "float32", "float64", "int16" }) do

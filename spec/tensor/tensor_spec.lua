@@ -47,6 +47,10 @@ describe("a tensor", function()
       end
       assert.same({ "float32", "float32" }, { (of("int64") * 0.5).dtype, (of("int64") / 1).dtype })
       assert.equal(2, (grain.tensor(2 ^ 53, { dtype = "int64" }) + 1 + 1 - 2 ^ 53):item())
+      local wide = grain.tensor({ 2 ^ 53, 2 ^ 53 }, { dtype = "int64" }) + grain.arange(2)
+      assert.equal(2 ^ 53, wide:item(1))
+      assert.raises("would round an int64", wide.item, wide, 2)
+      assert.raises("would round an int64", wide.totable, wide)
    end)
 
    it("has operators, with a number on either side", function()

@@ -46,7 +46,7 @@ end
 ---@param element grain.Tensor
 ---@return string
 local function exact_digits(element)
-   local rounded = element:item()
+   local rounded = element:to("float64"):item()
    local low = (element % 1e9):item() * (rounded < 0 and -1 or 1) % 1e9
    return ("%s%.0f%09d"):format(rounded < 0 and "-" or "", (math.abs(rounded) - low) / 1e9, low)
 end
@@ -55,7 +55,7 @@ end
 ---@param x grain.Tensor
 ---@return string[]
 local function cells_of(x)
-   local cells = x:flatten():totable()
+   local cells = (x.dtype == "int64" and x:to("float64") or x):flatten():totable()
    local format, width = pick_format(cells, x.dtype), 0
    for i, value in ipairs(cells) do
       local finite = type(value) == "number" and math.abs(value) < math.huge

@@ -123,6 +123,22 @@ local function build(values, used, shape, depth, is_bool)
    return list, used
 end
 
+--- Raises if `x` holds an int64 that a Lua number would round.
+---@param who string
+---@param x grain.Tensor
+function tables.check_exact(who, x)
+   if x.dtype ~= "int64" then
+      return
+   end
+   local numbers = x:to("float64")
+   if numbers:to("int64"):ne(x):logical_or(numbers:ge(2 ^ 63)):any():item() then
+      errors.raise(
+         '%s: a Lua number would round an int64 beyond 2^53; to allow that, use x:to("float64") first',
+         who
+      )
+   end
+end
+
 ---@param x grain.Tensor
 ---@return any
 function tables.to_table(x)
@@ -133,7 +149,14 @@ function tables.to_table(x)
          errors.raise("totable: shape %s is too large for Lua tables", tables.shape_text(shape))
       end
    end
-   return (build(native.values(x), 0, shape, 1, is_bool))
+   local values = native.values(x)
+   for i = 0, x.dtype == "int64" and entries - 1 or -1 do
+      if math.abs(values[i]) >= 2 ^ 53 then
+         tables.check_exact("totable", x)
+         break
+      end
+   end
+   return (build(values, 0, shape, 1, is_bool))
 end
 
 return tables

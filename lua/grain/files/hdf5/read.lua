@@ -309,7 +309,7 @@ function read.attributes(object)
       local attribute = object:open(name, "attribute")
       local value = value_of(attribute)
       if attribute.kind == "numbers" and value.ndim == 0 then
-         if value.dtype ~= "int64" or math.abs(value:item()) < 2 ^ 53 then
+         if value.dtype ~= "int64" or math.abs(value:to("float64"):item()) < 2 ^ 53 then
             value = value:item()
          end
       elseif value == nil then
