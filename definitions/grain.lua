@@ -243,7 +243,7 @@ function Chain:set_flat_parameters(vector) end
 ---@return string
 function Chain:summary(...) end
 
---- Moves every parameter and buffer to a device, or converts the floating-point ones to a dtype. Each keeps its identity.
+--- Moves every parameter and buffer to a device, or converts the floating-point ones to a dtype. Each keeps its identity. Running statistics stay float32 in a half-precision chain.
 ---@param ... string
 ---@return grain.Chain self
 function Chain:to(...) end
