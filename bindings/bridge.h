@@ -36,7 +36,10 @@ void grb_drop(grb_state *state, int slot);
 void grb_swept(grb_state *state, bool full, double allowance);
 
 /* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
-void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope);
+void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope,
+                   double read_only_before);
+/* The present moment, for `read_only_before`. */
+double grb_moment(void);
 double grb_scope_open(grb_state *state);
 /* Frees the handles of a scope, but passes those that were spared to the one now among the modes.
  */
@@ -119,6 +122,17 @@ int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, cons
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause);
 double grb_forgotten_token(grb_state *state);
 
+/* The graph of the tensor in `slot` has the custom node with this token; or, with token 0, shares a
+ * node with the graph of the tensor in `other_slot`. */
+typedef struct grb_graph_link {
+    int slot, other_slot;
+    double token;
+} grb_graph_link;
+
+/* Lists how handles lead to custom nodes, for grb_free_links. Without memory, the list is empty. */
+grb_graph_link *grb_custom_links(grb_state *state, int *count);
+void grb_free_links(grb_graph_link *links);
+
 /* ---- Plans (plans.c) ---- */
 
 typedef struct gr_program gr_program;
@@ -129,6 +143,7 @@ bool grb_is_tracing(void);
 int grb_untraced(const char *action);
 int grb_trace_begin(grb_state *state, const double *arguments, int count);
 int grb_trace_results(grb_state *state, const double *results, int count);
+void grb_trace_suspend(bool suspended);
 gr_program *grb_trace_end(bool keep);
 void grb_free_program(gr_program *program);
 int grb_replay(grb_state *state, gr_program *program, const double *arguments, int count,
@@ -144,6 +159,13 @@ int grb_save(grb_state *state, const char *path, const char **names, const doubl
 /* Returns how many bytes it read. */
 int grb_read_head(const char *path, char *head, int most);
 int grb_read_idx(grb_state *state, const char *path);
+
+typedef struct gr_lock gr_lock;
+
+/* Locks the file that `path` names against other callers of this. Returns 0 if another holds it,
+ * and otherwise 1. `lock` is NULL where the file system has no locks. */
+int grb_lock(const char *path, gr_lock **lock);
+void grb_unlock(gr_lock *lock);
 
 /* ---- GPUs (gpus.c) ---- */
 

@@ -1,6 +1,9 @@
 /* Files, for Lua. */
+#include <stdlib.h>
+
 #include "bindings/handles.h"
 #include "runtime/graph/trace.h"
+#include "runtime/io/replace.h"
 #include "runtime/io/stream.h"
 #include "runtime/ops/origin.h"
 
@@ -37,4 +40,19 @@ int grb_read_idx(grb_state *state, const char *path) {
     size_t mark = grb_begin(state);
     gr_tensor *x = gr_read_idx(path);
     return grb_end(state, mark, GR_TENSORS(x));
+}
+
+int grb_lock(const char *path, gr_lock **lock) {
+    *lock = malloc(sizeof **lock);
+    if (!*lock) return gr_fail_memory(sizeof **lock), -1;
+    gr_lock_outcome outcome = gr_lock_target(*lock, path);
+    if (outcome >= GR_LOCK_CREATED) return 1;
+    free(*lock);
+    *lock = NULL;
+    return gr_failed() ? -1 : outcome == GR_LOCK_UNSUPPORTED;
+}
+
+void grb_unlock(gr_lock *lock) {
+    if (lock) gr_unlock(lock);
+    free(lock);
 }

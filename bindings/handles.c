@@ -55,6 +55,7 @@ const char *grb_take_error(grb_state *state) {
     const char *message = gr_error();
     state->out_of_memory = gr_failed_for_memory() && !gr_wrote_old_storage();
     state->collection_due |= gr_failed_for_memory();
+    gr_trace_error();
     gr_clear_error();
     return message;
 }
@@ -126,8 +127,11 @@ static gr_tensor *look_up(grb_state *state, double id, bool with_data) {
     if (s && predates_trace(table_of(state), s)) gr_trace_capture(s->tensor, with_data);
     return s ? s->tensor
              : gr_fail("this tensor was freed when the scope or compiled function that made it "
-                       "ended; return it from there, or call keep on it");
+                       "ended; return it from there, or call keep on it. Or it is a copy of a "
+                       "tensor's table: use clone to copy a tensor");
 }
+
+gr_tensor *grb_in_slot(grb_state *state, int index) { return table_of(state)->slots[index].tensor; }
 
 gr_tensor *grb_tensor(grb_state *state, double id) { return look_up(state, id, true); }
 const gr_tensor *grb_properties(grb_state *state, double id) { return look_up(state, id, false); }
@@ -190,13 +194,17 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results) {
 
 /* ---- Modes and scopes ---- */
 
-void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope) {
+void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope,
+                   double read_only_before) {
     table *t = table_of(state);
     t->context.records = grad;
     t->context.detects_anomalies = anomaly;
     t->context.autocast = autocast;
+    t->context.read_only_before = (uint64_t)read_only_before;
     t->scope = scope;
 }
+
+double grb_moment(void) { return (double)gr_next_storage_serial(); }
 
 double grb_scope_open(grb_state *state) { return ++table_of(state)->latest_scope; }
 

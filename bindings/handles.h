@@ -19,6 +19,8 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results);
 void grb_start_capturing(grb_state *state);
 
 /* The tensor that an id names; NULL for 0; poison, after failing, for a stale one. */
+/* For a slot from 1 to state->slots. NULL if it is free. */
+gr_tensor *grb_in_slot(grb_state *state, int index);
 gr_tensor *grb_optional(grb_state *state, double id);
 gr_tensor *grb_tensor(grb_state *state, double id);
 /* As grb_tensor, for a caller that will not reach its data. */

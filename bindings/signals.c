@@ -57,11 +57,23 @@ static void on_no_answer(int number) {
     die_of(SIGINT);
 }
 
-void grb_borrow_hook(void *lua) {
-    void *(*get)(void *) = dlsym(RTLD_DEFAULT, "lua_gethook");
+grb_hook grb_get_hook(void *lua) {
+    void *(*function)(void *) = dlsym(RTLD_DEFAULT, "lua_gethook");
+    int (*mask)(void *) = dlsym(RTLD_DEFAULT, "lua_gethookmask");
+    int (*count)(void *) = dlsym(RTLD_DEFAULT, "lua_gethookcount");
+    if (!function || !mask || !count) return (grb_hook){0};
+    return (grb_hook){function(lua), mask(lua), count(lua)};
+}
+
+void grb_set_hook(void *lua, const grb_hook *saved) {
     __typeof__(hook.set) set = dlsym(RTLD_DEFAULT, "lua_sethook");
-    if (!get || !set) return;
-    void *function = get(lua);
+    if (set && saved->function) set(lua, saved->function, saved->mask, saved->count);
+}
+
+void grb_borrow_hook(void *lua) {
+    void *function = grb_get_hook(lua).function;
+    __typeof__(hook.set) set = dlsym(RTLD_DEFAULT, "lua_sethook");
+    if (!function || !set) return;
     set(lua, NULL, 0, 0);
     if (!is_main_thread()) return;
     hook.lua = NULL;

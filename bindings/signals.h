@@ -14,6 +14,15 @@ void grb_forget_hook(void *lua);
 /* Has the hook run after so many instructions. 0 says that Ctrl-C has been answered. */
 void grb_hook_after(int instructions);
 
+/* A debug hook, which the host may have set from C, where Lua's debug library cannot restore it. */
+typedef struct grb_hook {
+    void *function;
+    int mask, count;
+} grb_hook;
+
+grb_hook grb_get_hook(void *lua);
+void grb_set_hook(void *lua, const grb_hook *saved);
+
 /* From now on Ctrl-C interrupts. Unless `patient`, one that goes unanswered ends the process. */
 void grb_catch_interrupts(bool patient);
 /* Whether one has interrupted since the last call. */

@@ -5407,7 +5407,7 @@ function grain.cuda.is_available() end
 ---@return table<string, number>
 function grain.cuda.memory(device) end
 
---- Lets float32 products and convolutions round their operands to 10 bits of fraction, and so use tensor cores. It starts off. Set it before compiling: a captured step keeps its setting.
+--- Lets float32 products and convolutions round their operands to 10 bits of fraction, and so use tensor cores. It starts off.
 ---@param on boolean
 ---@return boolean previous
 function grain.cuda.set_tf32(on) end
@@ -5431,6 +5431,7 @@ function grain.evaluate(model, options) end
 
 ---@class grain.options.fit
 ---@field accumulate? integer # a whole number of at least 1; default 1
+---@field allow_changes? any # a list of "model", "data" and "validation"; default {}
 ---@field checkpoint? string # a path
 ---@field checkpoint_every? integer # a whole number of at least 1
 ---@field clip_norm? number # a number above 0
@@ -5593,7 +5594,7 @@ function Optimizer:load(path) end
 ---@param path string
 function Optimizer:save(path) end
 
---- Updates each parameter that has a gradient.
+--- Updates each parameter that has a gradient. If a gradient is NaN or infinite, it raises and updates none.
 ---@param closure? fun(): grain.Tensor is called first; LBFGS needs one, and calls it several times
 ---@return grain.Tensor? loss what the closure first returned
 function Optimizer:step(closure) end

@@ -29,6 +29,7 @@ typedef enum gr_fault_kind {
     GR_BAD_LABEL,
     GR_NOT_AN_INDEX, /* a float that is not a whole number up to `limit` */
     GR_NOT_FINITE,
+    GR_BAD_GRADIENT, /* that of the parameter at `position` holds `value`, which is not finite */
     GR_OUT_OF_RANGE, /* `limit` is the `rule` of gr_range_attrs, and `position` -1 for a scalar */
     /* These concern the matrix at `position` in a batch of `limit`. */
     GR_SINGULAR,              /* pivot `value`, from 0, is zero */

@@ -4,8 +4,6 @@ if not jit then
    error("grain needs LuaJIT: run your script with `grain` or `luajit`, not " .. _VERSION, 0)
 end
 
-require "grain.retryable"
-
 local entries = require "grain.entries"
 local lazy = require "grain.lazy"
 local native = require "grain.ffi.native"

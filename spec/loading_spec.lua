@@ -4,22 +4,19 @@ describe("a module of grain's", function()
    it("can be required again after its loading failed", function()
       local code = [[
          package.preload["grain.optim.sgd"] = function() error("on purpose", 0) end
-         print(pcall(require, "grain.optim"))
+         print(pcall(function() return grain.optim end))
          package.preload["grain.optim.sgd"] = nil
          print(grain.optim.SGD ~= nil)]]
       assert.equal("false\ton purpose\ntrue\n", (system.run(system.lua(code))))
    end)
 
-   it("is found beside a searcher that calls all the others", function()
-      local code = [[
-         local function searcher(name)
-            for _, other in ipairs(package.loaders) do
-               local found = other ~= searcher and other(name)
-               if type(found) == "function" then return found end
-            end
-         end
-         table.insert(package.loaders, 2, searcher)
-         print(grain.optim.SGD ~= nil)]]
-      assert.equal("true\n", (system.run(system.lua(code))))
+   it("is loaded by require_later wherever a function loads it", function()
+      local found = {}
+      for line in system.run([[grep -rnE '^ +.*\<require(\(| ")' lua --include=*.lua]]):gmatch("[^\n]+") do
+         local is_at_load = line:find(':   require "[%w_.]+",?$') or line:find("^lua/grain/command.lua")
+         local is_exempt = line:find("declarations") or line:find("jit.util") or line:find("topics.lua")
+         found[#found + 1] = not (is_at_load or is_exempt) and line or nil
+      end
+      assert.same({}, found)
    end)
 end)

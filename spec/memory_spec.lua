@@ -77,3 +77,14 @@ describe("the memory #footprint, with no scope and no collectgarbage,", function
       )
    end)
 end)
+
+describe("the allocator's cache", function()
+   it("stays near the recent peak when shapes vary, and forgets an old one", function()
+      local output = system.run(system.lua([[
+         grain.scope(function() grain.empty(5e7) end)
+         math.randomseed(1)
+         for _ = 1, 3000 do grain.scope(function() grain.empty(math.random(1e6)) end) end
+         print(grain.memory().cached_bytes)]]))
+      assert.is_true(tonumber(output) < 25e6, output)
+   end)
+end)

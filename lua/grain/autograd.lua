@@ -8,6 +8,7 @@ local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
 local ops = require "grain.ops"
+local plans = require "grain.ffi.plans"
 
 local is_tensor = handles.is_tensor
 
@@ -43,6 +44,7 @@ end
 --- Turns on or off the mode in which the first op or gradient to give a NaN raises. It is slow.
 ---@param on boolean
 function autograd.set_detect_anomaly(on)
+   plans.forbid("call set_detect_anomaly")
    modes.set("anomaly", check.argument("set_detect_anomaly", "on", on, check.boolean()))
 end
 

@@ -2,6 +2,7 @@
 
 local errors = require "grain.errors"
 local grain = require "grain"
+local iteration = require "grain.iteration"
 local printing = require "grain.printing"
 local signals = require "grain.ffi.signals"
 
@@ -123,6 +124,7 @@ local function main(words)
       io.write(request.answer)
       return 0
    end
+   _G.next, _G.pairs = iteration.next, iteration.pairs
    local prompt = request.interactive and require("grain.repl").new() or nil
    signals.catch(prompt ~= nil and require("grain.terminal").is_terminal(io.stdin))
    local _, problem = xpcall(perform, errors.with_trace, request, prompt)

@@ -3,12 +3,13 @@
 local check = require "grain.check"
 local errors = require "grain.errors"
 local plans = require "grain.ffi.plans"
+local printing = require "grain.printing"
 local structure = require "grain.compile.structure"
 local trace = require "grain.compile.trace"
 
 local MOST_PLANS, TRACES_BEFORE_WARNING = 8, 12
 local OPTIONS = { check = check.boolean(false) }
-local STATE = {}
+local STATE, NONE = {}, {}
 
 ---@class grain.CompiledState
 ---@field fn function
@@ -64,7 +65,10 @@ end
 local function replay(state, arguments)
    for i, plan in ipairs(state.plans) do
       local tensors = {}
-      local fits = structure.match(plan.arguments, arguments, tensors) and not plan.guards:changed(true)
+      local fits = structure.match(plan.arguments, arguments, tensors) and not plan.snapshot:changed(true)
+      for _, x in ipairs(plan.keys and tensors or NONE) do
+         fits = fits and not plan.keys[x]
+      end
       local results = fits and plans.replay(plan.program, tensors, state.checks)
       if results then
          if i > 1 then
@@ -87,20 +91,19 @@ local function count_trace(state, arguments)
    local latest = state.plans[1]
    state.traces = state.traces + 1
    if latest and state.traces >= TRACES_BEFORE_WARNING and 2 * state.traces > state.calls then
-      local changed = latest.guards:changed(true)
+      local changed = latest.snapshot:changed(true)
       local cause = "the shapes, layouts or gradients of its tensors keep changing"
       if changed then
          cause = ("'%s' keeps changing"):format(changed)
       elseif not structure.match(latest.arguments, arguments, {}) then
          cause = "an argument that is not a tensor keeps changing"
       end
-      io.stderr:write(
-         ("grain: a compiled function was traced %d times in %d calls, because %s. "):format(
-            state.traces,
-            state.calls,
-            cause
-         ),
-         "Pass what changes as tensors of one shape.\n"
+      printing.note(
+         "grain: a compiled function was traced %d times in %d calls, because %s. "
+            .. "Pass what changes as tensors of one shape.",
+         state.traces,
+         state.calls,
+         cause
       )
       state.traces = -math.huge
    end
@@ -147,7 +150,7 @@ function meta.__call(self, ...)
    return unpack(results, 1, results.n)
 end
 
---- For the guards of a function that calls this one.
+--- For finding what a function that calls this one can reach.
 ---@param self grain.Compiled
 ---@return function
 function meta.source(self)

@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
+local plans = require "grain.ffi.plans"
 
 local cuda = {}
 
@@ -47,15 +48,17 @@ end
 ---@param device? string|integer
 ---@return table<string, number>
 function cuda.memory(device)
+   plans.forbid("call grain.cuda.memory")
    handles.safe_point()
    return (native.describe_gpu("memory", name_of("memory", device)))
 end
 
 --- Lets float32 products and convolutions round their operands to 10 bits of fraction, and so use
---- tensor cores. It starts off. Set it before compiling: a captured step keeps its setting.
+--- tensor cores. It starts off.
 ---@param on boolean
 ---@return boolean previous
 function cuda.set_tf32(on)
+   plans.forbid("call set_tf32")
    return native.set_tf32(check.argument("set_tf32", "on", on, check.boolean()))
 end
 

@@ -9,6 +9,8 @@ local members = require "grain.chain.members"
 local pack = require "grain.pack"
 local tables = require "grain.tensor.tables"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local is_tensor = handles.is_tensor
 
 local DEFINITION = {

@@ -1,6 +1,11 @@
--- `pairs` under another name, which all of grain uses in its place.
---
--- LuaJIT specialises a loop over `pairs` or `next` by that name. In Debian 12's LuaJIT, such a loop can
--- start to skip keys once its traces have failed often enough.
+-- `pairs` over grain.next, which all of grain uses in its place.
 
-return pairs -- luacheck: read globals pairs
+local next = require "grain.next"
+
+---@generic K, V
+---@param holder table<K, V>
+---@return fun(holder: table<K, V>, key?: K): K, V
+---@return table<K, V>
+return function(holder)
+   return next, holder
+end

@@ -21,6 +21,14 @@ function errors.is_ours(source)
    return source:sub(1, #OUR_FILES) == OUR_FILES and (rest == ".lua" or rest:sub(1, 1) == "/")
 end
 
+--- Whether a function is written in Lua, and not by grain.
+---@param fn function
+---@return boolean
+function errors.is_users_function(fn)
+   local origin = debug.getinfo(fn, "S")
+   return origin.what ~= "C" and not errors.is_ours(origin.source)
+end
+
 --- Whether a frame of the stack is at a line of Lua that is not grain's.
 ---@param frame debuginfo with its source and line
 ---@return boolean

@@ -10,6 +10,7 @@ local layouts = require "grain.files.layouts"
 local listing = require "grain.files.listing"
 local native = require "grain.ffi.native"
 local plain = require "grain.files.plain"
+local require_later = require "grain.require_later"
 local unison = require "grain.distributed.unison"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
@@ -42,7 +43,7 @@ local LOAD = check.merge(SAVE, { into = into.TARGET, strict = check.boolean(true
 ---@return grain.Format?
 local function find_format(test)
    for _, name in ipairs(FORMATS) do
-      local format = require("grain.files." .. name)
+      local format = require_later("grain.files." .. name)
       if test(format) then
          return format
       end

@@ -9,6 +9,8 @@ local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local is_tensor = handles.is_tensor
 
 local MISMATCH = "for element %s of %s, backward gives %.6g but differences give %.6g (output element %d)"

@@ -1,6 +1,7 @@
 -- Fields that load their module at first use, so that a script pays only for what it uses.
 
 local entries = require "grain.entries"
+local require_later = require "grain.require_later"
 
 ---@class grain.Lazy
 ---@field submodules table<string, string> the module that each field is
@@ -22,9 +23,9 @@ return function(namespace, fields)
    return setmetatable(namespace, {
       __index = function(_, name)
          if fields.submodules[name] then
-            rawset(namespace, name, (require(fields.submodules[name])))
+            rawset(namespace, name, (require_later(fields.submodules[name])))
          elseif holders[name] then
-            rawset(namespace, name, require(holders[name])[name])
+            rawset(namespace, name, require_later(holders[name])[name])
          end
          return rawget(namespace, name)
       end,

@@ -5,6 +5,8 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local new_figure = require "grain.plot.figure"
+local next = require "grain.next"
+local require_later = require "grain.require_later"
 local series = require "grain.plot.series"
 local tables = require "grain.tensor.tables"
 
@@ -147,7 +149,7 @@ end
 ---@return grain.Figure
 function plot.image_grid(images, options)
    local given = check.options("image_grid", options, GRID)
-   return (new_figure({ require("grain.plot.images")("image_grid", images, given) }))
+   return (new_figure({ require_later("grain.plot.images")("image_grid", images, given) }))
 end
 
 --- A shaded table of counts, with a row for each true class and a column for each predicted one. It takes
@@ -162,7 +164,9 @@ function plot.confusion_matrix(counts, options)
    if type(counts) == "table" and rawget(counts, "counts") then
       counts, given.names = counts.counts, given.names or counts.names
    end
-   return (new_figure({ require("grain.plot.matrix")(who, series.tensor(who, "counts", counts), given) }))
+   return (
+      new_figure({ require_later("grain.plot.matrix")(who, series.tensor(who, "counts", counts), given) })
+   )
 end
 
 return plot

@@ -9,6 +9,7 @@ local errors = require "grain.errors"
 local grain = require "grain"
 local native = require "grain.ffi.native"
 local printing = require "grain.printing"
+local require_later = require "grain.require_later"
 local show = require "grain.repl.show"
 local signals = require "grain.ffi.signals"
 local terminal = require "grain.terminal"
@@ -204,7 +205,7 @@ end
 ---@param topic string
 function Prompt:help(topic)
    local paint = terminal.painter(io.stdout)
-   print(topic == "" and GUIDE or require("grain.help").text(topic, paint, function(name)
+   print(topic == "" and GUIDE or require_later("grain.help").text(topic, paint, function(name)
       return self.session:get(name)
    end))
 end
@@ -231,7 +232,7 @@ end
 ---@return integer
 function Prompt:run()
    self.input = Input.open(function(text)
-      return require "grain.repl.complete"(text, self.session)
+      return require_later("grain.repl.complete")(text, self.session)
    end)
    local is_terminal = self.input.is_terminal
    if is_terminal then

@@ -10,22 +10,30 @@ local native = require "grain.ffi.native"
 
 local CALLABLE = check.callable()
 
+--- Spares a tensor, or notes a table to search.
+---@param scope number
+---@param value any
+---@param pending table[]
+---@param seen table<table, true>
+local function meet(scope, value, pending, seen)
+   if handles.is_tensor(value) then
+      native.spare(scope, value)
+      value = rawget(value, "_terms") -- of a loss, which `fit` will ask for
+   end
+   if type(value) == "table" and not seen[value] then
+      seen[value], pending[#pending + 1] = true, value
+   end
+end
+
 --- Searches objects as well as plain tables, and without recursion.
 ---@param scope number
 ---@param pending table[]
 local function spare_all(scope, pending)
    local seen = {}
-   local function meet(value)
-      if handles.is_tensor(value) then
-         native.spare(scope, value)
-      elseif type(value) == "table" and not seen[value] then
-         seen[value], pending[#pending + 1] = true, value
-      end
-   end
    while pending[1] do
       for key, value in entries(table.remove(pending)) do
-         meet(key)
-         meet(value)
+         meet(scope, key, pending, seen)
+         meet(scope, value, pending, seen)
       end
    end
 end

@@ -6,6 +6,7 @@ local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
+local require_later = require "grain.require_later"
 local subscript = require "grain.tensor.subscript"
 local tables = require "grain.tensor.tables"
 
@@ -83,6 +84,10 @@ function Tensor.__newindex(x, key, value)
       setters[key](x, value)
    elseif getters[key] or methods[key] then
       errors.raise("tensor: '%s' cannot be assigned", key)
+   elseif key == handles.STANDS_FOR then
+      rawset(x, key, value)
+   elseif key == "_id" then
+      errors.raise("tensor: copying its table does not copy a tensor; use clone")
    else
       check.unknown("tensor", "field", key, setters)
    end
@@ -185,13 +190,13 @@ end
 ---@param options? table
 ---@return boolean
 function methods:allclose(other, options)
-   return (require("grain.compare").allclose(self, other, options))
+   return (require_later("grain.compare").allclose(self, other, options))
 end
 
 ---@param other grain.Tensor
 ---@return boolean
 function methods:equal(other)
-   return (require("grain.compare").equal(self, other))
+   return (require_later("grain.compare").equal(self, other))
 end
 
 -- Operators ------------------------------------------------------------------------------------
@@ -209,7 +214,7 @@ end
 Tensor.__le = Tensor.__lt
 
 function Tensor.__tostring(x)
-   return require "grain.tensor.format"(x)
+   return require_later("grain.tensor.format")(x)
 end
 
 local TENSOR_OPTIONS =

@@ -128,7 +128,7 @@ function torch7.to_chain(module, options)
    if conversion.problems[1] then
       errors.raise("to_chain: cannot convert %s", table.concat(conversion.problems, "; "))
    end
-   return (members.is_chain(result) and result or containers.Sequential({ result })):eval()
+   return (members.for_inference(members.is_chain(result) and result or containers.Sequential({ result })))
 end
 
 return torch7

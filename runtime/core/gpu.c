@@ -33,10 +33,13 @@ const gr_cuda *gr_cuda_table(void) {
 
 int gr_cuda_device_count(void) { return gr_cuda_table() ? cuda->device_count() : 0; }
 
+static atomic_bool tf32;
+
+bool gr_uses_tf32(void) { return tf32; }
+
 bool gr_cuda_set_tf32(bool allowed) {
-    static atomic_bool setting;
     if (gr_cuda_table()) cuda->allow_tf32(allowed);
-    return atomic_exchange(&setting, allowed);
+    return atomic_exchange(&tf32, allowed);
 }
 
 bool gr_check_gpu(gr_device device) {

@@ -12,6 +12,7 @@ static inline bool gr_is_gpu(gr_device device) {
 const gr_cuda *gr_cuda_table(void);
 /* Whether the GPU exists. Otherwise fails, and says what is missing. */
 bool gr_check_gpu(gr_device device);
+bool gr_uses_tf32(void);
 
 /* The module's functions are called between these two. After NULL, there is nothing to leave. */
 const gr_gpu *gr_gpu_enter(gr_device device);

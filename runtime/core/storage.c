@@ -1,6 +1,9 @@
 /* The caching allocator. Fresh pages cost far more to touch than warm ones, so a freed block waits
- * in a list for its size class, and a steady training step maps no memory. What is live and cached
- * together stays under twice the recent peak of what was live. */
+ * in a list for its size class, and a steady training step maps no memory.
+ *
+ * When shapes vary, few requests find a block of their own class, and the lists would only grow. So
+ * a request also accepts a somewhat larger block, and cached blocks are freed to keep all blocks
+ * together within 1.5 times the recent peak of what was live. */
 #include "runtime/core/storage.h"
 
 #include <pthread.h>
@@ -20,15 +23,20 @@ enum {
     SMALLEST = 64,
     STEP_BITS = 3, /* eight classes to each power of two waste at most 12.5% */
     CLASSES = 64 << STEP_BITS,
-    PERIOD = 1 << 16, /* "recent" is the last one or two periods of this many allocations */
+    LARGER_CLASSES = 4, /* that a request accepts, so a block is at most 1.5 times its class */
+    /* "Recent" is the last one or two periods. A period ends after this many allocations, or once
+     * they have added up to so many times the peak. */
+    PERIOD_ALLOCATIONS = 1 << 16,
+    PERIOD_TURNOVERS = 8,
     SLACK = 16 << 20
 };
 
 typedef struct cache {
     gr_storage *free[CLASSES];
     gr_memory use;
+    size_t held; /* in all blocks, live or cached */
     size_t peak_now, peak_before;
-    unsigned allocations;
+    size_t allocations, allocated_bytes; /* in this period */
 } cache;
 
 static cache caches[GR_DEVICE_COUNT];
@@ -44,22 +52,25 @@ __attribute__((constructor)) static void survive_forks(void) {
 
 static size_t larger(size_t a, size_t b) { return a > b ? a : b; }
 
-/* Rounds `bytes` up to its class, and returns the number of that class. */
-static int size_class(size_t *bytes) {
-    size_t last = larger(*bytes, SMALLEST) - 1;
+static int class_for(size_t bytes) {
+    size_t last = larger(bytes, SMALLEST) - 1;
     int shift = 63 - __builtin_clzll(last) - STEP_BITS;
-    *bytes = ((last >> shift) + 1) << shift;
     return (shift << STEP_BITS) + (int)(last >> shift);
 }
 
+static size_t class_bytes(int class) {
+    size_t steps = 1 << STEP_BITS;
+    return (steps + (size_t) class % steps + 1) << ((class >> STEP_BITS) - 1);
+}
+
 /* Tells ASan how much of a block is in use, since it sees neither rounding nor caching. */
-static void expose(const gr_storage *block, size_t size, size_t used) {
+static void expose(const gr_storage *block, size_t used) {
 #ifdef __SANITIZE_ADDRESS__
     if (block->device != GR_CPU) return;
-    ASAN_POISON_MEMORY_REGION(block->data, size);
+    ASAN_POISON_MEMORY_REGION(block->data, class_bytes(block->size_class));
     ASAN_UNPOISON_MEMORY_REGION(block->data, used);
 #endif
-    (void)block, (void)size, (void)used;
+    (void)block, (void)used;
 }
 
 static void *allocate(gr_device device, size_t bytes) {
@@ -67,25 +78,29 @@ static void *allocate(gr_device device, size_t bytes) {
                              : gr_backend_of(device)->allocate(bytes);
 }
 
-static void give_back(gr_storage *block) {
-    if (gr_is_gpu(block->device)) gr_gpu_free(block->device, block->data, block->bytes);
-    else gr_backend_of(block->device)->free(block->data, block->bytes);
-    free(block);
+static gr_storage *take_cached(cache *c, int class) {
+    gr_storage *block = c->free[class];
+    c->free[class] = block->next_cached;
+    c->use.cached_bytes -= class_bytes(class);
+    return block;
 }
 
-/* Frees cached blocks, the largest first, until at most `allowed` bytes are live or cached. */
+/* Frees cached blocks, the largest first, until all blocks hold at most `allowed` bytes. */
 static void trim(cache *c, size_t allowed) {
-    for (int class = CLASSES - 1; class >= 0; class --) {
-        while (c->free[class] && c->use.live_bytes + c->use.cached_bytes > allowed) {
-            gr_storage *block = c->free[class];
-            c->free[class] = block->next_cached;
-            c->use.cached_bytes -= block->bytes;
-            give_back(block);
+    for (int class = CLASSES - 1; class >= 0 && c->held > allowed; class --) {
+        while (c->free[class] && c->held > allowed) {
+            gr_storage *block = take_cached(c, class);
+            size_t bytes = class_bytes(class);
+            if (gr_is_gpu(block->device)) gr_gpu_free(block->device, block->data, bytes);
+            else gr_backend_of(block->device)->free(block->data, bytes);
+            free(block);
+            c->held -= bytes;
         }
     }
 }
 
-static size_t bound(const cache *c) { return 2 * larger(c->peak_now, c->peak_before) + SLACK; }
+static size_t recent_peak(const cache *c) { return larger(c->peak_now, c->peak_before); }
+static size_t bound(const cache *c) { return recent_peak(c) / 2 * 3 + SLACK; }
 
 static void set_live(cache *c, size_t bytes) {
     size_t others = gr_live_bytes() - c->use.live_bytes;
@@ -95,38 +110,42 @@ static void set_live(cache *c, size_t bytes) {
     c->peak_now = larger(c->peak_now, bytes);
 }
 
-static gr_storage *fresh_block(cache *c, size_t bytes, gr_device device) {
+static gr_storage *fresh_block(cache *c, int class, gr_device device) {
+    size_t bytes = class_bytes(class);
     gr_storage *block = malloc(sizeof *block);
     if (!block) return NULL;
-    if (c->use.live_bytes + c->use.cached_bytes + bytes > bound(c))
-        trim(c, bound(c) > bytes ? bound(c) - bytes : 0);
-    block->data = allocate(device, bytes);
+    trim(c, bound(c) > bytes ? bound(c) - bytes : 0);
+    *block = (gr_storage){allocate(device, bytes), .size_class = class};
     if (!block->data) {
         trim(c, 0);
         block->data = allocate(device, bytes);
     }
-    if (block->data) return block;
-    free(block);
-    return NULL;
+    if (!block->data) return free(block), NULL;
+    c->held += bytes;
+    return block;
 }
 
-static gr_storage *take_block(size_t *bytes, gr_device device) {
+static void count_allocation(cache *c, size_t bytes) {
+    c->allocated_bytes += bytes;
+    if (++c->allocations < PERIOD_ALLOCATIONS &&
+        c->allocated_bytes / PERIOD_TURNOVERS < recent_peak(c) + SLACK)
+        return;
+    c->allocations = c->allocated_bytes = 0;
+    c->peak_before = c->peak_now;
+    c->peak_now = c->use.live_bytes;
+    trim(c, bound(c));
+}
+
+static gr_storage *take_block(size_t bytes, gr_device device) {
     cache *c = &caches[device];
-    int class = size_class(bytes);
+    int class = class_for(bytes), found = class;
     lock();
-    if (++c->allocations % PERIOD == 0) {
-        c->peak_before = c->peak_now;
-        c->peak_now = c->use.live_bytes;
-        trim(c, bound(c));
-    }
-    gr_storage *block = c->free[class];
+    while (!c->free[found] && found < class + LARGER_CLASSES) found++;
+    gr_storage *block = c->free[found] ? take_cached(c, found) : fresh_block(c, class, device);
     if (block) {
-        c->free[class] = block->next_cached;
-        c->use.cached_bytes -= *bytes;
-    } else {
-        block = fresh_block(c, *bytes, device);
+        set_live(c, c->use.live_bytes + class_bytes(class));
+        count_allocation(c, bytes);
     }
-    if (block) set_live(c, c->use.live_bytes + *bytes);
     unlock();
     return block;
 }
@@ -140,13 +159,12 @@ static void fail_for_memory(size_t bytes, gr_device device) {
 }
 
 gr_storage *gr_storage_new(size_t bytes, gr_device device) {
-    size_t rounded = bytes;
     gr_storage *storage =
-        device == GR_META ? calloc(1, sizeof *storage) : take_block(&rounded, device);
+        device == GR_META ? calloc(1, sizeof *storage) : take_block(bytes, device);
     if (!storage) return fail_for_memory(bytes, device), NULL;
-    *storage =
-        (gr_storage){storage->data, bytes, device, .refs = 1, .serial = gr_next_storage_serial()};
-    expose(storage, rounded, bytes);
+    *storage = (gr_storage){storage->data,       bytes,     device,
+                            storage->size_class, .refs = 1, .serial = gr_next_storage_serial()};
+    expose(storage, bytes);
     return storage;
 }
 
@@ -157,13 +175,13 @@ void gr_storage_release(gr_storage *storage) {
         return;
     }
     cache *c = &caches[storage->device];
-    int class = size_class(&storage->bytes);
-    expose(storage, storage->bytes, 0);
+    int class = storage->size_class;
+    expose(storage, 0);
     lock();
     storage->next_cached = c->free[class];
     c->free[class] = storage;
-    c->use.cached_bytes += storage->bytes;
-    set_live(c, c->use.live_bytes - storage->bytes);
+    c->use.cached_bytes += class_bytes(class);
+    set_live(c, c->use.live_bytes - class_bytes(class_for(storage->bytes)));
     unlock();
 }
 
@@ -174,7 +192,7 @@ uint64_t gr_next_storage_serial(void) {
 void gr_release_cached(gr_device device, size_t bytes) {
     cache *c = &caches[device];
     lock();
-    trim(c, c->use.live_bytes + (c->use.cached_bytes > bytes ? c->use.cached_bytes - bytes : 0));
+    trim(c, c->held > bytes ? c->held - bytes : 0);
     unlock();
 }
 

@@ -6,8 +6,9 @@
 
 typedef struct gr_storage {
     void *data;   /* NULL on GR_META */
-    size_t bytes; /* what was asked for; while it is cached, the size of the block */
+    size_t bytes; /* what was asked for */
     gr_device device;
+    int size_class; /* of the block, which may be larger than `bytes` needs */
     int buffer;     /* its number in... */
     uint64_t trace; /* ...the last trace to meet it */
     int64_t refs;

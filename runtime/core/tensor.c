@@ -59,6 +59,7 @@ void gr_allocate(gr_tensor *x) {
     if (gr_failed()) return;
     x->storage = gr_storage_new((size_t)(gr_numel(x) * gr_dtype_size(x->dtype)), x->device);
     if (x->storage) x->data = x->storage->data;
+    if (x->storage && gr_trace_is_suspended()) x->storage->serial = 1;
 }
 
 gr_tensor *gr_empty(gr_ints shape, gr_dtype dtype, gr_device device) {

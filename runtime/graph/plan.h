@@ -107,7 +107,7 @@ typedef struct gr_program {
     void *graph;      /* the CUDA graph, once there is one */
     bool replayed, uncapturable;
     gr_node *dead_end; /* stands behind the results that had a graph, and refuses backward */
-    bool grad_enabled;
+    bool grad_enabled, tf32;
     gr_dtype autocast;
     int threads;
     int traced, pruned; /* counts of steps */

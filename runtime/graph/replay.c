@@ -33,7 +33,8 @@ static bool bind(gr_program *p, const gr_port *port, const gr_tensor *x) {
 
 static bool matches(gr_program *p, gr_tensors arguments) {
     if (p->grad_enabled != gr_grad_enabled() || p->autocast != gr_autocast() ||
-        p->threads != gr_threads() || arguments.count != p->arguments.count)
+        p->threads != gr_threads() || p->tf32 != gr_uses_tf32() ||
+        arguments.count != p->arguments.count)
         return false;
     for (int i = 0; i < p->outer.count; i++) {
         gr_buffer *b = outer(p, i);

@@ -1,10 +1,12 @@
 /* Recording launches, and all that crosses the edge of the call. */
 #include "runtime/graph/trace.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/autograd/node.h"
+#include "runtime/core/gpu.h"
 #include "runtime/graph/plan.h"
 #include "runtime/ops/autocast.h"
 #include "runtime/ops/ops.h"
@@ -13,13 +15,27 @@ static _Thread_local struct {
     gr_program *program;
     uint64_t first_storage; /* the serial of the first one made in this trace, and its name */
     uint64_t last_node;
-    bool has_gaps; /* memory ran out while recording, though the call may have gone on */
+    gr_program *suspended; /* in place of `program` */
+    bool has_gaps;         /* something failed while recording, though the call may have gone on */
+    char refused[128]; /* the first action to be refused, in case the function caught the error */
     GR_VECTOR(gr_node *) argument_nodes;
 } trace;
 
 bool gr_tracing(void) { return trace.program != NULL; }
 
+void gr_trace_suspend(bool suspended) {
+    gr_program *p = trace.program ? trace.program : trace.suspended;
+    trace.program = suspended ? NULL : p;
+    trace.suspended = suspended ? p : NULL;
+}
+
+bool gr_trace_is_suspended(void) { return trace.suspended != NULL; }
+
+void gr_trace_error(void) { trace.has_gaps |= gr_tracing(); }
+
 bool gr_untraced(const char *action) {
+    if (trace.program && !trace.refused[0])
+        snprintf(trace.refused, sizeof trace.refused, "%s", action);
     return GR_REQUIRE(
         !trace.program,
         "a compiled function cannot %s, since its Lua code runs only once; do that outside, "
@@ -170,6 +186,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
     p->grad_enabled = gr_grad_enabled();
     p->autocast = gr_autocast();
     p->threads = gr_threads();
+    p->tf32 = gr_uses_tf32();
     trace.program = p;
     trace.first_storage = gr_next_storage_serial();
     trace.last_node = gr_last_node_sequence();
@@ -192,6 +209,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
 gr_tensors gr_trace_results(gr_tensors results) {
     gr_program *p = trace.program;
     gr_tensors fresh = gr_list(results.count);
+    if (trace.refused[0]) gr_untraced(trace.refused);
     for (int i = 0; i < fresh.count && !gr_failed(); i++) {
         gr_tensor *x = gr_detach(results.at[i]);
         if (!gr_failed() && gr_predates_trace(x->storage)) x = gr_clone(x);

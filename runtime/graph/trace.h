@@ -12,10 +12,15 @@ gr_tensors gr_trace_begin(gr_tensors arguments);
 gr_tensors gr_trace_results(gr_tensors results);
 /* Call this once the function's temporaries are gone. NULL on failure, or if not `keep`. */
 gr_program *gr_trace_end(bool keep);
+/* While suspended, a trace records nothing, and takes new storages to be older than itself. */
+void gr_trace_suspend(bool suspended);
 
 /* ---- What the rest of the runtime tells the trace. They do nothing when there is none. ---- */
 
 bool gr_tracing(void);
+bool gr_trace_is_suspended(void);
+/* A call has failed. If the function catches that, what it does next depends on the data. */
+void gr_trace_error(void);
 /* While tracing, fails with "a compiled function cannot <action>" and returns false. */
 bool gr_untraced(const char *action);
 bool gr_predates_trace(const gr_storage *storage);

@@ -43,42 +43,21 @@ static void remove_leftovers(const gr_replacement *r) {
     closedir(folder);
 }
 
-/* Whether this process now owns the lock file. Without locks, only its creator does. */
-static bool claim(gr_replacement *r) {
-    r->lock = open(r->lock_path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    bool is_new = r->lock >= 0, is_ours;
-    if (!GR_REQUIRE(is_new || errno == EEXIST, "cannot create a file there: %s", strerror(errno)))
-        return false;
-    if (!is_new) r->lock = open(r->lock_path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (r->lock < 0) return false;
-    struct stat held, named;
-    if (fcntl(r->lock, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0)
-        is_ours = fstat(r->lock, &held) == 0 && lstat(r->lock_path, &named) == 0 &&
-                  held.st_ino == named.st_ino; /* unless its last owner has just removed it */
-    else is_ours = is_new && errno != EAGAIN && errno != EACCES;
-    if (!is_ours) close(r->lock);
-    else if (!is_new) remove_leftovers(r);
-    return is_ours;
-}
-
-static void unlock(gr_replacement *r) {
-    unlink(r->lock_path);
-    close(r->lock);
-}
-
 /* False, with no error, if another writer has this number. */
 static bool create_draft(gr_replacement *r, unsigned number) {
     int folder = folder_length(r->target);
     unsigned long mark = mark_for(r->target + folder);
     snprintf(r->draft, sizeof r->draft, "%.*s.grain-%08lx-%u.tmp", folder, r->target, mark, number);
-    snprintf(r->lock_path, sizeof r->lock_path, "%.*slock", (int)strlen(r->draft) - 3, r->draft);
-    if (!claim(r)) return false;
+    snprintf(r->lock.path, sizeof r->lock.path, "%.*slock", (int)strlen(r->draft) - 3, r->draft);
+    gr_lock_outcome outcome = gr_try_lock(&r->lock);
+    if (outcome < GR_LOCK_CREATED) return false;
+    if (outcome == GR_LOCK_INHERITED) remove_leftovers(r);
     unlink(r->draft);
     int file =
         open(r->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, r->old.st_mode ? 0600 : 0666);
     if (file >= 0) return close(file), true;
     if (errno != EEXIST) gr_fail("cannot create a file there: %s", strerror(errno));
-    unlock(r);
+    gr_unlock(&r->lock);
     return false;
 }
 
@@ -92,6 +71,16 @@ static void follow_links(char path[PATH_MAX]) {
         if (GR_REQUIRE(count < MOST_LINKS && kept + length < PATH_MAX, "its links lead too far"))
             snprintf(path + kept, (size_t)(PATH_MAX - kept), "%.*s", length, link);
     }
+}
+
+gr_lock_outcome gr_lock_target(gr_lock *lock, const char *path) {
+    char target[PATH_MAX];
+    snprintf(target, sizeof target, "%s", path);
+    follow_links(target);
+    int folder = folder_length(target);
+    snprintf(lock->path, sizeof lock->path, "%.*s.grain-%08lx.lock", folder, target,
+             crc32_z(0, (const Bytef *)target + folder, strlen(target + folder)));
+    return gr_failed() ? GR_LOCK_BUSY : gr_try_lock(lock);
 }
 
 /* A rename asks only the folder's permission, so the file's own is checked here, for root too. */
@@ -154,7 +143,7 @@ static int flush(const char *path, const struct stat *old) {
 
 void gr_replace_cancel(gr_replacement *r) {
     unlink(r->draft);
-    unlock(r);
+    gr_unlock(&r->lock);
 }
 
 void gr_replace_end(gr_replacement *r) {
@@ -165,6 +154,6 @@ void gr_replace_end(gr_replacement *r) {
         gr_replace_cancel(r);
         return;
     }
-    unlock(r);
+    gr_unlock(&r->lock);
     flush(dirname(r->target), NULL); /* makes the rename last; not every file system can */
 }

@@ -5,11 +5,11 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#include "runtime/core/error.h"
+#include "runtime/io/lock.h"
 
 typedef struct gr_replacement {
-    char target[PATH_MAX], draft[PATH_MAX + 32], lock_path[PATH_MAX + 40];
-    int lock;
+    char target[PATH_MAX], draft[PATH_MAX + 32];
+    gr_lock lock;
     struct stat old; /* the target's, or zeros if it is new */
 } gr_replacement;
 
@@ -23,5 +23,8 @@ GR_FOR_MODULES bool gr_replace_expect(gr_replacement *r, double bytes);
 GR_FOR_MODULES void gr_replace_end(gr_replacement *r);
 /* Removes the draft, and leaves the target as it is. */
 GR_FOR_MODULES void gr_replace_cancel(gr_replacement *r);
+
+/* For a caller that will replace a file again and again: takes a lock that stands for that file. */
+gr_lock_outcome gr_lock_target(gr_lock *lock, const char *path);
 
 #endif

@@ -45,6 +45,10 @@ void gr_report_fault(const gr_fault *fault) {
         gr_fail("the input must be finite, but holds %s at position %lld",
                 isnan(fault->value) ? "NaN" : "an infinity", gr_shown(fault->position));
         break;
+    case GR_BAD_GRADIENT:
+        gr_fail("the gradient of parameter %lld is %s, so the update was not made",
+                gr_shown(fault->position), isnan(fault->value) ? "NaN" : "infinite");
+        break;
     case GR_INTERRUPTED: gr_fail("interrupted"); break;
     case GR_OUT_OF_RANGE: report_range(fault); break;
     case GR_SINGULAR:

@@ -163,7 +163,8 @@ static bool check_running(const gr_call *c, bool over_batch) {
     return GR_REQUIRE(a->momentum >= 0 && a->momentum <= 1,
                       "'momentum' must be from 0 to 1, not %g", a->momentum) &&
            GR_REQUIRE(positions_of(x) * (over_batch ? x->shape[0] : 1) != 1,
-                      "statistics need more than one value per channel, but the input has shape %s",
+                      "statistics need more than one value per channel, but the input has shape "
+                      "%s; if that is a loader's last batch, give the loader drop_last = true",
                       gr_shape_text(x));
 }
 

@@ -42,38 +42,73 @@ void gr_update_decompose(gr_call *c, int n_states, gr_update_rule *rule) {
     }
 }
 
-static bool check_state(gr_tensor **given, int n_states) {
-    const gr_tensor *param = given[0];
-    for (int i = 0; i < n_states; i++) {
-        const gr_tensor *state = given[2 + i];
+/* `given` is a parameter, its steps and its other tensors. */
+static bool check_operands(const gr_tensor *grad, gr_tensors given) {
+    const gr_tensor *param = given.at[0];
+    for (int i = 2; i < given.count; i++) {
+        const gr_tensor *state = given.at[i];
         if (!GR_REQUIRE(gr_same_shape(state, param) &&
                             state->dtype == gr_compute_dtype(param->dtype),
-                        "a parameter is now %s of shape %s, unlike when the optimizer was made; "
+                        "a parameter is now %s of shape %s, unlike when it was first updated; "
                         "make the optimizer after changing the model",
                         gr_dtype_name(param->dtype), gr_shape_text(param)))
             return false;
     }
     return GR_REQUIRE(!gr_overlaps_itself(param),
                       "a parameter of shape %s has elements that share memory",
+                      gr_shape_text(param)) &&
+           GR_REQUIRE(gr_same_shape(grad, param),
+                      "a gradient has shape %s but its parameter has shape %s", gr_shape_text(grad),
                       gr_shape_text(param));
 }
 
+/* A step is usually too small to change a half-precision weight, so the steps go to a float32
+ * master copy, which is then rounded into the weight. Where the weight is no longer the rounded
+ * master, something else has written it, and the master takes its value.
+ *
+ * `given` is the parameter, its steps, its states and its master. */
+static void update_through_master(gr_tensor *settings, gr_tensor *grad, gr_tensors given,
+                                  const gr_op *update) {
+    size_t mark = gr_pool_begin();
+    gr_tensor *param = given.at[0], *master = given.at[given.count - 1];
+    gr_tensors in = gr_list(given.count + 1);
+    for (int i = 0; i < in.count; i++)
+        in.at[i] = i == 0 ? settings : i == 1 ? gr_widen(grad) : i == 2 ? master : given.at[i - 2];
+    gr_write(master,
+             gr_where(gr_eq(gr_cast(master, param->dtype), param), master, gr_widen(param)));
+    gr_apply(update, NULL, in);
+    gr_update_write(param, master);
+    gr_pool_end(mark);
+}
+
+static int width_of(const gr_tensor *param, int n_states) {
+    return 2 + n_states + gr_is_half(param->dtype);
+}
+
+static gr_tensor *gradient_of(gr_tensor *param) {
+    return param->requires_grad ? gr_grad(param) : NULL;
+}
+
+/* Checks every parameter before it updates any. */
 void gr_update_step(gr_call *c, int n_states, const gr_op *update) {
-    int width = 2 + n_states, used = 0;
-    gr_tensors in = gr_list(1 + (c->n_in - 1) / width * (width + 1));
+    int used = 0;
+    gr_tensors in = gr_list(2 * c->n_in);
     if (!in.at) return;
     in.at[used++] = c->in[0];
-    for (int i = 1; i + width <= c->n_in; i += width) {
-        gr_tensor *grad = c->in[i]->requires_grad ? gr_grad(c->in[i]) : NULL;
-        if (!grad || !check_state(c->in + i, n_states)) continue;
-        if (!GR_REQUIRE(gr_same_shape(grad, c->in[i]),
-                        "a gradient has shape %s but its parameter has shape %s",
-                        gr_shape_text(grad), gr_shape_text(c->in[i])))
-            return;
+    for (int i = 1; i < c->n_in; i += width_of(c->in[i], n_states)) {
+        gr_tensors given = {width_of(c->in[i], n_states), c->in + i};
+        gr_tensor *grad = gradient_of(c->in[i]);
+        if (!GR_REQUIRE(i + given.count <= c->n_in, "a parameter lacks its state")) return;
+        if (!grad || !check_operands(grad, given) || gr_is_half(c->in[i]->dtype)) continue;
         in.at[used++] = grad;
-        for (int j = 0; j < width; j++) in.at[used++] = c->in[i + j];
+        for (int j = 0; j < given.count; j++) in.at[used++] = given.at[j];
     }
     bool was_enabled = gr_set_grad_enabled(false);
     if (used > 1) gr_apply(update, NULL, (gr_tensors){used, in.at});
+    for (int i = 1; i < c->n_in; i += width_of(c->in[i], n_states)) {
+        gr_tensors given = {width_of(c->in[i], n_states), c->in + i};
+        gr_tensor *grad = gr_is_half(c->in[i]->dtype) ? gradient_of(c->in[i]) : NULL;
+        if (grad) update_through_master(c->in[0], grad, given, update);
+    }
     gr_set_grad_enabled(was_enabled);
 }

@@ -13,7 +13,8 @@ gr_tensor *gr_update_write(gr_tensor *target, gr_tensor *value);
 
 void gr_update_infer(gr_call *c, int n_states);
 void gr_update_decompose(gr_call *c, int n_states, gr_update_rule *rule);
-/* Takes (settings, then param, steps, state... for each), and updates those with a gradient. */
+/* Takes (settings, then param, steps, state... for each), and updates those with a gradient. A
+ * half-precision parameter has one more tensor after its states: its master copy. */
 void gr_update_step(gr_call *c, int n_states, const gr_op *update);
 
 /* Defines the fused op <id>_update, whose decomposition is `rule`, and <id>_step for Lua. */

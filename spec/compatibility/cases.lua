@@ -204,10 +204,16 @@ local function train(path, last_step)
    model[1]:freeze()
    local samples, opt =
       { wave(12, 4), grain.arange(12) % 2 }, optim.SGD(model.head, { lr = 0.5, momentum = 0.5 })
+   -- Release 0.1.0 weighted these batches by their samples. So does any release, for a loss that hides its
+   -- kind.
+   local loss = chain.CrossEntropy({ weight = grain.tensor({ 1, 2 }) })
+   loss:on_forward(function(_, _, value)
+      return value:abs()
+   end)
    local history = grain.fit(model, {
       data = grain.data.loader(samples, { batch_size = 2, shuffle = true }),
       validation = grain.data.loader(samples, { batch_size = 6 }),
-      loss = chain.CrossEntropy({ weight = grain.tensor({ 1, 2 }) }),
+      loss = loss,
       optimizer = opt,
       schedule = optim.StepLR(opt, 1, 0.5),
       metrics = { "confusion_matrix", unpack(METRICS) },

@@ -83,22 +83,25 @@ describe("compile refuses", function()
       for _ = 1, 3 do
          assert.is_true(step(batch()):item() > 0)
       end
-      local unseen, total =
-         coroutine.wrap(function()
-            for i = 1, 9 do
-               coroutine.yield(i)
-            end
-         end), grain.zeros(1)
+      local scale, total = 1, grain.zeros(1)
+      -- A planted fault: no plan notices a change to the Lua state.
+      local Snapshot = require "grain.compile.snapshot"
+      local changed = Snapshot.changed
+      Snapshot.changed = function() end
+      finally(function()
+         Snapshot.changed = changed
+      end)
       for text, fn in pairs({
          ["a result differs"] = function()
-            return x * unseen()
+            return x * scale
          end,
          ["a tensor that it writes differs"] = function()
-            total:add_(unseen())
+            total:add_(scale)
          end,
       }) do
          local checked = grain.compile(fn, { check = true })
          checked()
+         scale = scale + 1
          assert.raises(text, checked)
       end
    end)

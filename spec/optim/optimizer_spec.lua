@@ -11,7 +11,8 @@ end
 
 --- Takes the steps that references.py describes, and returns the largest gap from PyTorch.
 local function gap_from_torch(case, dtype, rows)
-   local expected = cases.reference(case)[({ float16 = 2, bfloat16 = 3 })[dtype] or 1]
+   local expected = cases.reference(case)
+   expected = dtype:find("16") and expected:to(dtype):to("float64") or expected
    local a, b = halves(cases.reference("start"), rows, dtype)
    local list, groups, worst = { grain.parameter(a), grain.parameter(b) }, {}, grain.zeros({})
    for i, overrides in ipairs(case.groups or {}) do
@@ -121,6 +122,8 @@ describe("an optimizer", function()
    it("raises if its model's parameters were replaced or converted", function()
       local model = chain.Sequential({ chain.Linear(2, 2) })
       local opt = optim.Adam(model)
+      model(grain.ones(1, 2)):sum():backward()
+      opt:step()
       model:to("float64")
       model(grain.ones(1, 2, { dtype = "float64" })):sum():backward()
       assert.raises("make the optimizer after changing the model", opt.step, opt)

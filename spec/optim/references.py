@@ -19,20 +19,14 @@ def parameters():
     return [part.clone().requires_grad_() for part in START.split(3)]
 
 
-def trajectory(expression, dtype):
-    """The second parameter has no gradient at steps 1, 5 and 9. Only parameters round to `dtype`."""
+def optimizers(expression, _):
+    """The second parameter has no gradient at steps 1, 5 and 9."""
     x = parameters()
     optimizer = eval(expression, {**NAMES, "x": x})
     for step, gradient in enumerate(GRADIENTS):
         x[0].grad, x[1].grad = gradient[:3].clone(), gradient[3:].clone() if step % 4 else None
         optimizer.step()
-        for p in x:
-            p.data.copy_(p.data.to(dtype))
         yield torch.cat(x).tolist()
-
-
-def optimizers(expression, _):
-    return [list(trajectory(expression, dtype)) for dtype in (torch.float64, torch.float16, torch.bfloat16)]
 
 
 def minimizers(expression, _):

@@ -8,15 +8,9 @@ for name in ("chain data optim compile custom_op init fit scope gradcheck allclo
    assert(grain[name])
 end
 
--- The fault that lua/grain/entries.lua names needs the built-in `next`. With these two it cannot reach
--- a spec, nor `assert.same`, which would then pass over keys.
-local built_in_next = next
-function _G.next(holder, key)
-   return built_in_next(holder, key)
-end
-function _G.pairs(holder)
-   return next, holder, nil
-end
+-- Otherwise `assert.same` could pass over keys.
+local iteration = require "grain.iteration"
+_G.next, _G.pairs = iteration.next, iteration.pairs
 
 local function flatten(value, out)
    if type(value) ~= "table" then

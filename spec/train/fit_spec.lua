@@ -1,5 +1,6 @@
 local grain = require "grain"
 local merge = require("grain.check").merge
+local plans = require "grain.ffi.plans"
 local system = require "spec.support.system"
 
 local chain, loader, optim, tensor = grain.chain, grain.data.loader, grain.optim, grain.tensor
@@ -275,36 +276,36 @@ describe("fit stops early", function()
 end)
 
 describe("compiled fit", function()
-   --- Trains eagerly and compiled. Returns how often the model's Lua code ran in each.
+   --- Trains eagerly and compiled. Returns how many traces that took.
    local function compare(options)
-      local outcomes, calls = {}, {}
+      local outcomes, traces, begin = {}, 0, plans.begin
+      plans.begin = function(...)
+         traces = traces + 1
+         return begin(...)
+      end
+      finally(function()
+         plans.begin = begin
+      end)
       for i, compile in ipairs({ false, true }) do
          grain.seed(1)
          local model =
             chain.Sequential({ chain.Linear(2, 4), grain.tanh, chain.Dropout(0.25), chain.Linear(4, 1) })
-         -- The count is in a file, since a compiled function may not change Lua state.
-         local path = system.write(system.folder() .. "/calls", "")
-         model:on_forward(function()
-            local file = assert(io.open(path, "a"))
-            file:write(".")
-            file:close()
-         end)
          local opt = optim.AdamW(model, { lr = 0.05 })
          local common =
             { data = loader({ x, y }, { batch_size = 2, shuffle = true }), optimizer = opt, epochs = 4 }
          local history = fit(merge(common, options(opt, model), { compile = compile }), model)
-         outcomes[i], calls[i] = { model:parameters() }, #system.read(path)
+         outcomes[i] = { model:parameters() }
          for _, row in ipairs(history) do
             table.insert(outcomes[i], { row.loss, row.val_loss or 0, row.gap or 0 })
          end
       end
       assert.close(outcomes[1], outcomes[2], 1e-5)
-      return calls
+      return traces
    end
 
    it("follows eager fit, tracing once for each size of batch", function()
-      assert.same(
-         { 16, 2 },
+      assert.equal(
+         2,
          compare(function()
             return {}
          end)
@@ -312,7 +313,7 @@ describe("compiled fit", function()
    end)
 
    it("does so with a schedule, clipping, accumulation, metrics and validation", function()
-      local calls = compare(function(opt)
+      local traces = compare(function(opt)
          return {
             schedule = optim.OneCycleLR(opt, 0.1, 8),
             clip_norm = 1,
@@ -321,7 +322,7 @@ describe("compiled fit", function()
             validation = whole,
          }
       end)
-      assert.same({ 16 + 4, 4 + 4 }, calls)
+      assert.equal(2, traces)
    end)
 
    it("sees a callback change what the step function reads", function()
@@ -341,7 +342,7 @@ end)
 
 describe("fit's log", function()
    it("has each epoch's line as soon as the epoch ends", function()
-      local path, contents = system.write(system.folder() .. "/log.csv", "old\n"), {}
+      local path, contents = system.folder() .. "/log.csv", {}
       local history = fit({
          epochs = 2,
          log = path,

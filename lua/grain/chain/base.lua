@@ -10,6 +10,7 @@ local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
 local persist = require "grain.chain.persist"
+local require_later = require "grain.require_later"
 
 local CHAIN = members.CHAIN
 
@@ -132,7 +133,7 @@ end
 ---@param ... any
 ---@return string
 function Chain:summary(...)
-   return (require("grain.chain.format").summary(self, ...))
+   return (require_later("grain.chain.format").summary(self, ...))
 end
 
 -- Modes ----------------------------------------------------------------------------------------
@@ -144,6 +145,8 @@ function Chain:train(on)
    on = check.argument("train", "on", on, check.boolean(true))
    for _, chain in ipairs((members.chains(check.argument("train", "self", self, CHAIN)))) do
       members.set_mode(chain, on)
+      members.state(chain).stays_in_eval = not on and (chain == self or members.state(chain).stays_in_eval)
+         or nil
    end
    return self
 end

@@ -5,6 +5,7 @@ local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
+local require_later = require "grain.require_later"
 local transposed = require "grain.chain.transposed"
 
 local state_of = members.state
@@ -80,6 +81,7 @@ local function assign(self, key, value)
    local state, who = state_of(self), getmetatable(self).__name
    if key == "training" then
       members.set_mode(self, check.argument(who, "training", value, check.boolean()))
+      state.stays_in_eval = not value or nil
       return
    elseif (type(key) ~= "string" and type(key) ~= "number") or key ~= key then
       errors.raise("%s: a field is named by a string or a number, not %s", who, errors.describe(key))
@@ -102,7 +104,15 @@ end
 ---@param self grain.Chain
 ---@return string
 local function describe(self)
-   return require("grain.chain.format").tree(self)
+   return require_later("grain.chain.format").tree(self)
+end
+
+---@param class table
+---@param key any
+---@param value any
+local function add_member(class, key, value)
+   rawset(class, key, value)
+   members.added_to_classes = members.added_to_classes + 1
 end
 
 --- A class whose methods fall back on its parent's. Calling it makes an instance.
@@ -129,9 +139,11 @@ return function(name, parent)
       return class[key]
    end
 
+   members.classes[class] = true
    return setmetatable(class, {
       __name = name .. " class",
       __index = parent,
+      __newindex = add_member,
       __call = function(_, ...)
          local self = members.new_chain(meta)
          class.init(self, ...)

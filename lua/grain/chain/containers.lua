@@ -4,6 +4,7 @@ local Chain = require("grain.chain.base").Chain
 local check = require "grain.check"
 local errors = require "grain.errors"
 local members = require "grain.chain.members"
+local next = require "grain.next"
 
 --- Chains and functions, each given the first result of the one before. `model[i]` is the i-th.
 ---@class grain.Sequential: grain.Chain

@@ -24,6 +24,7 @@ local STATE = {}
 ---@field training boolean the mode in effect
 ---@field wants_training boolean the mode last asked for, which freezing overrides
 ---@field frozen boolean
+---@field stays_in_eval? true the script put this very chain in eval mode, so `fit` leaves it there
 ---@field hooks? { fn: function }[] replaced rather than changed, since a hook may remove itself
 ---@field version integer rises at each change to what a call does, other than of mode or of tensors' values
 
@@ -44,6 +45,18 @@ members.holders = setmetatable({}, { __mode = "k" })
 local roles = setmetatable({}, { __mode = "k" })
 ---@type table<grain.Chain, true>
 local all_chains = setmetatable({}, { __mode = "k" })
+
+--- How many members have been added to classes, any of which may hide an inherited one.
+members.added_to_classes = 0
+
+---@type table<table, true>
+members.classes = setmetatable({}, { __mode = "k" })
+
+---@param value any
+---@return boolean
+function members.is_class(value)
+   return members.classes[value] == true
+end
 
 ---@param meta table
 ---@return grain.Chain
@@ -307,6 +320,28 @@ end
 function members.set_mode(chain, training)
    local state = members.state(chain)
    state.wants_training, state.training = training, training and not state.frozen
+end
+
+--- Puts a model in training mode, but for the chains inside it that the script has put in eval mode.
+---@param root grain.Chain
+function members.start_training(root)
+   members.state(root).stays_in_eval = nil
+   members.set_mode(root, true)
+   members.search(root, function(member)
+      if all_chains[member] and not members.state(member).stays_in_eval then
+         members.set_mode(member, true)
+      end
+      return all_chains[member] and members.state(member).stays_in_eval
+   end)
+end
+
+--- Puts a model that has just been loaded in eval mode, which `fit` may end even inside another model.
+---@generic T: grain.Chain
+---@param model T
+---@return T
+function members.for_inference(model)
+   members.state(model:eval()).stays_in_eval = nil
+   return model
 end
 
 ---@param modes table<grain.Chain, boolean>

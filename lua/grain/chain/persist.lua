@@ -5,6 +5,7 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local members = require "grain.chain.members"
+local require_later = require "grain.require_later"
 local tables = require "grain.tensor.tables"
 
 local persist = {}
@@ -125,7 +126,7 @@ end
 ---@param path string
 ---@param options? table as for `grain.save`
 function persist.save(chain, path, options)
-   require("grain.files").save(check.argument("save", "self", chain, members.CHAIN), path, options)
+   require_later("grain.files").save(check.argument("save", "self", chain, members.CHAIN), path, options)
 end
 
 --- Reads them back, all or nothing. Returns the names that the file lacks and those that the chain
@@ -140,7 +141,7 @@ function persist.load(chain, path, options)
    if check.argument("load", "options", options, check.table({})).into ~= nil then
       errors.raise("load: a chain loads into itself; 'into' is an option of grain.load")
    end
-   local missing, unexpected = require("grain.files").load(path, check.merge({ into = chain }, options))
+   local missing, unexpected = require_later("grain.files").load(path, check.merge({ into = chain }, options))
    return missing, unexpected
 end
 

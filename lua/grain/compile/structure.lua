@@ -19,18 +19,22 @@ local TENSOR = {}
 ---@field items any[] for each key: TENSOR, a pattern, or a list of the one value
 local Pattern = {}
 
---- Describes a plain table, and adds its tensors to `tensors`. Objects count by their identity.
+--- Describes a plain table, and adds its tensors to `tensors`. Objects count by their identity, and so do
+--- the tables among the keys of `captured`.
 ---@param value table
 ---@param tensors grain.Tensor[]
+---@param captured table
 ---@param depth? integer
 ---@return grain.Pattern
-function structure.describe(value, tensors, depth)
+function structure.describe(value, tensors, captured, depth)
    if (depth or 0) > DEEPEST then
       errors.raise("compile: an argument or result holds itself, or is nested over %d deep", DEEPEST)
    end
    local keys, items = {}, {}
    for key, item in entries(value) do
-      local pattern = is_plain(item) and structure.describe(item, tensors, (depth or 0) + 1)
+      local pattern = is_plain(item)
+         and not captured[item]
+         and structure.describe(item, tensors, captured, (depth or 0) + 1)
       tensors[#tensors + 1] = is_tensor(item) and item or nil
       keys[#keys + 1], items[#items + 1] = key, pattern or (is_tensor(item) and TENSOR) or { item }
    end

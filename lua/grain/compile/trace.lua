@@ -1,88 +1,113 @@
 -- Running a function once, eagerly, while recording a plan of it.
 
-local Guards = require "grain.compile.guards"
+local Monitor = require "grain.compile.monitor"
+local Reach = require "grain.compile.reach"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local next = require "grain.next"
 local pack = require "grain.pack"
 local plans = require "grain.ffi.plans"
 local scope = require "grain.scope"
 local structure = require "grain.compile.structure"
 local unbroken = require "grain.unbroken"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 ---@class grain.Plan
 ---@field program ffi.cdata*?
 ---@field arguments grain.Pattern
 ---@field results grain.Pattern
----@field guards grain.Guards
+---@field snapshot grain.Snapshot the plan serves only while this Lua state is as it was
+---@field keys? table<grain.Tensor, string> tensors that cannot be arguments, since it may look them up
 ---@field set_modes function?
 
---- Watches the chains that the function turns out to use, except those that it makes itself.
----@param guards grain.Guards
----@return table
-local function watcher_for(guards)
+--- One call under way.
+---@class grain.Tracing
+---@field reach grain.Reach what the function could read or change
+---@field roots { value: any, name: string, keys?: any[] }[] where that search started
+---@field monitor grain.Monitor
+local Tracing = {}
+Tracing.__index = Tracing
+
+---@return grain.Tracing
+local function new_tracing()
+   local self = setmetatable({ reach = Reach.new(), roots = {} }, Tracing)
+   self.monitor = Monitor.new(self.reach, function(value, name, keys)
+      self:add_root(value, name, keys)
+   end)
+   return self
+end
+
+---@param value any
+---@param name string
+---@param keys? any[]
+function Tracing:add_root(value, name, keys)
+   if keys or not self.reach.names[value] then
+      table.insert(self.roots, { value = value, name = name, keys = keys })
+      self.reach:add(value, name, keys)
+   end
+end
+
+--- Adds the chains and custom ops that the function turns out to use, except chains that it makes itself.
+---@return grain.ChainWatcher
+function Tracing:chain_watcher()
+   local function uses(value, name)
+      self.monitor:aside(self.add_root, self, value, name or "a chain")
+   end
    return {
-      called = function(chain)
-         guards:watch(chain, "")
-      end,
-      uses = function(value, name)
-         guards:watch(value, name)
-      end,
+      called = uses,
+      uses = uses,
       assigned = function(chain)
          if next(members.state(chain).fields) == nil then
-            guards.seen[chain] = true
+            self.reach.names[chain] = self.reach.names[chain] or "a chain"
          end
-         guards:watch(chain, "")
+         uses(chain)
       end,
    }
 end
 
-local function no_random()
-   plans.forbid("call math.random (grain.rand draws afresh in each call)")
+--- A replay would give the same object each time, where the function makes a new one.
+---@param results grain.Pattern
+function Tracing:check_results(results)
+   structure.each_constant(results, function(value)
+      local kind = type(value)
+      local is_users = kind ~= "function" or errors.is_users_function(value)
+      if
+         kind ~= "number"
+         and kind ~= "string"
+         and kind ~= "boolean"
+         and is_users
+         and not self.reach.names[value]
+      then
+         errors.raise(
+            "compile: the function returns %s that it made, which a replay could not make again; "
+               .. "return tensors, numbers, strings and plain tables",
+            errors.describe(value)
+         )
+      end
+   end)
 end
 
---- Calls `fn`, and returns its results, packed, and a plan of the call.
+--- Calls the function inside a trace, and fills in the plan's results. Returns their tensors.
+---@param plan grain.Plan
 ---@param fn function
----@param arguments table packed
----@return table results, grain.Plan plan
-return function(fn, arguments)
-   local given, guards, fresh = {}, Guards.new(), {}
-   local plan = { arguments = structure.describe(arguments, given), guards = guards }
-   if type(fn) == "function" then
-      guards:watch_function(fn)
+---@param given grain.Tensor[]
+---@return grain.Tensor[]
+function Tracing:record(plan, fn, given)
+   local aliases, flags, found, after = plans.begin(given), {}, {}, {}
+   for i, x in ipairs(aliases) do
+      flags[i] = x.requires_grad
    end
-   guards:watch(fn, "the function")
-   structure.each_constant(plan.arguments, function(value)
-      guards:watch(value, "an argument")
-   end)
-
-   local changed
-   local function record()
-      local aliases, found, after = plans.begin(given), {}, {}
-      local flags = {}
-      for i, x in ipairs(aliases) do
-         flags[i] = x.requires_grad
-      end
-      local copy = structure.fill(plan.arguments, aliases, 0)
-      plan.results = structure.describe(pack(unbroken("compile", fn, unpack(copy, 1, copy.n))), found)
-      changed = guards:changed(false) or (not structure.match(plan.arguments, copy, after) and "an argument")
-      for i, x in ipairs(after) do
-         changed = changed
-            or (x ~= aliases[i] and "an argument")
-            or (x.requires_grad ~= flags[i] and "an argument's requires_grad")
-      end
-      fresh = plans.declare(found)
-      return fresh
+   local copy = structure.fill(plan.arguments, aliases, 0)
+   local results = pack(self.monitor:run(unbroken, "compile", fn, unpack(copy, 1, copy.n)))
+   local changed = self.reach.snapshot:changed(false)
+      or (not structure.match(plan.arguments, copy, after) and "an argument")
+   for i, x in ipairs(after) do
+      changed = changed
+         or (x ~= aliases[i] and "an argument")
+         or (x.requires_grad ~= flags[i] and "an argument's requires_grad")
    end
-
-   local random = math.random
-   members.watcher, math.random = watcher_for(guards), no_random -- luacheck: ignore 122
-   handles.set_thrifty(true)
-   local ok, problem = pcall(scope.strict, record)
-   handles.set_thrifty(false)
-   members.watcher, math.random = nil, random -- luacheck: ignore 122
-   plan.program = plans.finish(ok and not changed)
-   errors.propagate(ok, problem)
    if changed then
       errors.raise(
          "compile: the function changes '%s', but a replay would not, since its Lua code runs only once; "
@@ -90,6 +115,59 @@ return function(fn, arguments)
          changed
       )
    end
-   guards.seen, plan.set_modes = {}, guards:mode_changes()
+   plan.results = structure.describe(results, found, self.reach.names)
+   self:check_results(plan.results)
+   return plans.declare(found)
+end
+
+--- The function gets stand-ins for its tensor arguments, and would not find those in a table.
+---@param keys table<grain.Tensor, string>
+---@param given grain.Tensor[]
+local function check_not_keys(keys, given)
+   for _, x in ipairs(given) do
+      if keys[x] then
+         errors.raise(
+            "compile: a tensor argument is a key of '%s', which a replay could not look up",
+            keys[x]
+         )
+      end
+   end
+end
+
+--- Searches again, now only through the functions that ran, for what the plan depends on.
+---@param plan grain.Plan
+function Tracing:guard(plan)
+   local read = Reach.new(self.monitor.called)
+   for _, root in ipairs(self.roots) do
+      read:add(root.value, root.name, root.keys)
+   end
+   plan.snapshot, plan.keys = read.snapshot, next(read.keys) and read.keys
+   plan.set_modes = plan.snapshot:expect_modes_of(self.reach.snapshot)
+end
+
+--- Calls `fn`, and returns its results, packed, and a plan of the call.
+---@param fn function
+---@param arguments table packed
+---@return table results, grain.Plan plan
+return function(fn, arguments)
+   local tracing, given = new_tracing(), {}
+   tracing:add_root(fn, "the function")
+   local plan = { arguments = structure.describe(arguments, given, tracing.reach.names) }
+   structure.each_constant(plan.arguments, function(value)
+      tracing:add_root(value, "an argument", {})
+   end)
+   check_not_keys(tracing.reach.keys, given)
+
+   local ok, fresh = pcall(scope.strict, function()
+      members.watcher = tracing:chain_watcher()
+      handles.set_thrifty(true)
+      return tracing:record(plan, fn, given)
+   end)
+   -- Nothing that could fail comes before the trace has ended.
+   members.watcher = nil
+   plan.program = plans.finish(ok)
+   handles.set_thrifty(false)
+   errors.propagate(ok, fresh)
+   tracing:guard(plan)
    return (structure.fill(plan.results, fresh, 0)), plan
 end

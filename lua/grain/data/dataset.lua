@@ -20,6 +20,7 @@ local is_tensor = handles.is_tensor
 ---@field size fun(): integer
 ---@field batch fun(indices: grain.Tensor): any[] one entry for each field; indices count from 0
 ---@field ahead? fun(indices: grain.Tensor)
+---@field tensors? grain.Tensor[] all of it, if it is in memory
 ---@field mark fun(): number[] a few numbers that other data would hardly share; none if that is costly
 
 local MARKED_SAMPLES = 16
@@ -55,6 +56,7 @@ local function from_tensors(who, tensors)
       end
    end
    return {
+      tensors = tensors,
       size = function()
          return tensors[1]:size(1)
       end,
@@ -70,6 +72,7 @@ local function from_tensors(who, tensors)
       end,
    }
 end
+jit.off(from_tensors, true) -- a trace would keep its closures alive, and so the data set
 
 --- What a field of a sample is, in enough detail to tell whether two can be stacked.
 ---@param value any
@@ -214,6 +217,7 @@ local function from_object(who, dataset)
       end,
    }
 end
+jit.off(from_object, true) -- likewise
 
 ---@param who string
 ---@param dataset any

@@ -5,6 +5,7 @@
 
 local check = require "grain.check"
 local errors = require "grain.errors"
+local hidden_state = require "grain.hidden_state"
 local images = require "grain.ffi.images"
 local list_images = require "grain.data.image_listing"
 local native = require "grain.ffi.native"
@@ -31,7 +32,7 @@ local OPTIONS = {
 ---@field early? { key: string, batch: any } the batch that `ahead` started
 
 ---@type table<grain.ImageFolder, grain.ImageFolderState>
-local states = setmetatable({}, { __mode = "k" })
+local states = hidden_state.table()
 
 local FOLDER = check.rule("an image folder", function(value)
    return states[value]
@@ -165,7 +166,7 @@ local function image_folder(folder, options)
    local given = check.options("image_folder", options, OPTIONS)
    local classes, paths, labels = list_images(folder, given.classes)
    local self = setmetatable({ classes = classes }, meta)
-   states[self] = { options = given, paths = paths, labels = labels }
+   hidden_state.attach(states, self, { options = given, paths = paths, labels = labels })
    return self
 end
 

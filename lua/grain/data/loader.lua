@@ -4,12 +4,15 @@ local Stored = require "grain.stored"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local hidden_state = require "grain.hidden_state"
 local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local plans = require "grain.ffi.plans"
 local random_state = require "grain.random_state"
 local shares = require "grain.distributed.shares"
 local source_of = require "grain.data.dataset"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local OPTIONS = {
    batch_size = check.count(1),
@@ -32,7 +35,7 @@ local OPTIONS = {
 ---@field resumes? boolean whether the next pass starts there
 
 ---@type table<grain.Loader, grain.LoaderState>
-local states = setmetatable({}, { __mode = "k" })
+local states = hidden_state.table()
 
 local LOADER = check.rule("a loader", function(value)
    return states[value]
@@ -181,7 +184,8 @@ end
 local function fork(data)
    local state, copy = state_of(data), setmetatable({}, meta)
    if state then
-      states[copy], state.resumes = check.merge(state), false
+      hidden_state.attach(states, copy, check.merge(state))
+      state.resumes = false
       return copy
    end
 end
@@ -191,6 +195,24 @@ end
 ---@return number[]
 local function mark(data)
    return states[data] and states[data].source.mark() or {}
+end
+
+--- The tensors of its data set, if `data` is a loader over tensors.
+---@param data any
+---@return grain.Tensor[]?
+local function tensors_of(data)
+   return states[data] and states[data].source.tensors
+end
+
+--- If `data` is a loader, another like it that is at the start of a pass; otherwise `data`.
+---@param data any
+---@return any
+local function rewound(data)
+   local state, copy = state_of(data), setmetatable({}, meta)
+   if state then
+      hidden_state.attach(states, copy, { source = state.source, options = state.options })
+   end
+   return state and copy or data
 end
 
 --- What must not change between saving and loading.
@@ -240,8 +262,15 @@ local function loader(dataset, options)
       { source = source_of("loader", dataset), options = check.options("loader", options, OPTIONS) }
    ops.zeros(0, { device = state.options.device }) -- a bad device is an error now, not at the first batch
    local self = setmetatable({}, meta)
-   states[self] = state
+   hidden_state.attach(states, self, state)
    return self
 end
 
-return { fork = fork, loader = loader, mark = mark, share = share }
+return {
+   fork = fork,
+   loader = loader,
+   mark = mark,
+   rewound = rewound,
+   share = share,
+   tensors_of = tensors_of,
+}

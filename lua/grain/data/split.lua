@@ -6,6 +6,8 @@ local native = require "grain.ffi.native"
 local ops = require "grain.ops"
 local source_of = require "grain.data.dataset"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local OPTIONS = { shuffle = check.boolean(true), seed = check.integer() }
 
 local SHARE = check.rule("a fraction between 0 and 1, or a count of samples", function(value)

@@ -3,6 +3,7 @@
 local check = require "grain.check"
 local entries = require "grain.entries"
 local handles = require "grain.ffi.handles"
+local next = require "grain.next"
 
 local shares = {}
 

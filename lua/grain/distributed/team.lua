@@ -13,14 +13,14 @@ local members = require "grain.chain.members"
 local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
 local options = require "grain.train.options"
-local portions = require "grain.distributed.portions"
 local random_state = require "grain.random_state"
 local settings = require "grain.settings"
 local setup = require "grain.train.setup"
 local shares = require "grain.distributed.shares"
 local step = require "grain.train.step"
-local tables = require "grain.tensor.tables"
 local unison = require "grain.distributed.unison"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 ---@class grain.Ranks: grain.Team
 ---@field buckets? grain.Buckets
@@ -88,13 +88,13 @@ function Ranks:agree(t)
       })
    )
    for rank = 1, self.size - 1 do
-      local name, first, other = setup.difference(all[rank + 1], all[1])
-      if name then
+      local change = setup.differences(all[rank + 1], all[1])[1]
+      if change then
          errors.raise(
             "fit: %s is %s on rank 0, but %s on rank %d; the ranks must train alike",
-            name,
-            first,
-            other,
+            change.name,
+            change.was,
+            change.is,
             rank
          )
       end
@@ -134,22 +134,6 @@ function Ranks:batches(data)
    end
 end
 
-function Ranks:weigh(batches)
-   local loss, own, weights, samples = self.given.loss, {}, {}, 0
-   for i, batch in ipairs(batches) do
-      local has_part = batch[1] ~= nil
-      own[2 * i - 1] = has_part and step.samples(batch) or 0
-      own[2 * i] = has_part and portions.mass(loss, batch) or 0
-   end
-   local all = comm.combine("fit", own, "sum")
-   for i in ipairs(batches) do
-      local size, mass = all[2 * i - 1], all[2 * i]
-      weights[i] = portions.add_up(loss) and size or mass ~= 0 and size * own[2 * i] / mass or 0
-      samples = samples + size
-   end
-   return weights, samples
-end
-
 function Ranks.combine(_, how, ...)
    return unpack(comm.combine("fit", { ... }, how))
 end
@@ -163,7 +147,7 @@ function Ranks:row(totals)
    for i = 1, self.size do
       all:absorb(gathered[i])
    end
-   all.loss, all.samples = totals.loss, totals.samples
+   all.loss = totals.loss
    return (all:row())
 end
 
@@ -188,30 +172,29 @@ local function renew_buckets(self)
 end
 
 --- Each rank's loss is weighted by its share of the whole, so the gradients need only be summed. Only what
---- comes before the wait for that sum is compiled. The shares vary with the labels, so go in as a tensor.
+--- comes before the wait for that sum is compiled.
 function Ranks:update()
    local model, given = self.model, self.given
-   local forward, opt, run = step.forward("fit", model, given), given.optimizer, nil
-   -- `compile` watches this function's upvalues, so the options, with their callbacks, must not be one.
-   local function backpropagate(batches, parts)
-      local results = step.backpropagate(forward, opt, batches, parts, function()
+   local forward, run = step.forward("fit", model, given), nil
+   ---@type grain.Sharing
+   local sharing = {
+      sum = function(x)
+         comm.all_reduce("fit", x, "sum")
+      end,
+      before_last = function()
          self.buckets:watch()
-      end)
+      end,
+   }
+   local function backpropagate(batches)
+      local results = step.backpropagate(forward, given.optimizer, batches, sharing)
       self.buckets:flush()
       return results
    end
-   local function differentiate(batches, parts)
+   return step.optimize(self, function(batches)
       run = renew_buckets(self) and step.compiled(model, given, backpropagate) or run
-      local results = (batches[1] and run or backpropagate)(batches, tables.to_tensor(parts, "float64"))
+      local results = (batches[1] and run or backpropagate)(batches)
       self.buckets:finish()
       return results
-   end
-   return step.optimize(given, differentiate, function(loss)
-      return ops.full(
-         {},
-         self:combine("sum", type(loss) == "number" and loss or loss:item()),
-         { dtype = "float64" }
-      )
    end)
 end
 

@@ -28,7 +28,7 @@ local downloads = {}
 ---@param response any
 ---@param watch? fun(received: number, expected: number)
 local function follow(download, response, watch)
-   while C.grb_download_advance(download, response) and not signals.pending() do
+   while handles.fence(C.grb_download_advance(download, response)) and not signals.pending() do
       if watch and response.status == 200 then
          watch(response.received, response.expected)
       end

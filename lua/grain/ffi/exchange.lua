@@ -7,6 +7,7 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
+local next = require "grain.next"
 
 local exchange = {}
 

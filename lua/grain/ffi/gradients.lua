@@ -1,6 +1,7 @@
 -- Driving the backward engine, which pauses at each custom op for Lua to answer.
 
 local C = require "grain.ffi.library"
+local custom_nodes = require "grain.ffi.custom_nodes"
 local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
@@ -10,19 +11,8 @@ local state, check, ids = handles.state, handles.check, handles.ids
 
 local gradients = {}
 
---- The backward function of each custom node that is alive, by its token.
----@type table<number, function>
-local answerers = {}
-
 ---@type any
 local pause = ffi.new("grb_pause")
-
-local function drop_forgotten()
-   local token = C.grb_forgotten_token(state)
-   while token ~= 0 do
-      answerers[token], token = nil, C.grb_forgotten_token(state)
-   end
-end
 
 --- Returns aliases of `outputs` whose gradient is `answer`.
 ---@param inputs grain.Tensor[]
@@ -34,8 +24,9 @@ function gradients.record_custom(inputs, outputs, saved, answer)
    local count = check(
       C.grb_record_custom(state, ids(inputs), #inputs, ids(outputs), #outputs, ids(saved), #saved, pause)
    )
-   answerers[pause.token] = pause.token ~= 0 and answer or nil
-   drop_forgotten()
+   if pause.token ~= 0 then
+      custom_nodes.add(pause.token, answer)
+   end
    return handles.results(count)
 end
 
@@ -46,18 +37,20 @@ end
 local function resume(count, create_graph)
    -- The finalizer ends a walk that a coroutine abandons.
    local walk = ffi.gc(ffi.cast("gr_walk *", pause.walk), C.grb_abandon)
+   custom_nodes.walks[walk] = true
    repeat
       local given, inputs, outputs = handles.results(count), pause.inputs, pause.outputs
       local answer, seeds, saved =
-         answerers[pause.token], { unpack(given, 1, outputs) }, { unpack(given, outputs + 1) }
+         custom_nodes.backward_of(pause.token), { unpack(given, 1, outputs) }, { unpack(given, outputs + 1) }
       local ok, grads = modes.try("grad", create_graph, modes.with, "autocast", false, answer, seeds, saved)
       if not ok then
+         custom_nodes.walks[walk] = nil
          C.grb_abandon(ffi.gc(walk, nil))
          errors.propagate(ok, grads)
       end
-      count = C.grb_resume(state, walk, ids(grads, inputs), inputs, pause)
+      count = handles.fence(C.grb_resume(state, walk, ids(grads, inputs), inputs, pause))
    until pause.token == 0
-   ffi.gc(walk, nil)
+   custom_nodes.walks[ffi.gc(walk, nil)] = nil
    return count
 end
 
@@ -81,6 +74,7 @@ function gradients.backward(outputs, grads, targets, retain_graph, create_graph)
       create_graph,
       pause
    )
+   handles.fence()
    if pause.token ~= 0 then
       count = resume(count, create_graph)
    end

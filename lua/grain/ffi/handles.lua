@@ -50,10 +50,32 @@ local function sweep(full)
    C.grb_swept(state, full, math.max(allowance, 2 * heap_bytes()))
 end
 
+--- Calls `collect()`, having arranged for cycles that pass through C to be collected too.
+---@type fun(collect: fun())
+handles.around_collection = function(collect)
+   collect()
+end
+
+--- A full collection restarts a collector that the host has stopped.
+local function collect_garbage()
+   local was_running = collectgarbage("isrunning")
+   collectgarbage()
+   if not was_running then
+      collectgarbage("stop")
+   end
+end
+
 --- Frees every tensor that Lua can no longer reach.
 function handles.collect()
-   collectgarbage()
+   handles.around_collection(collect_garbage)
    sweep(true)
+end
+
+--- When memory has run out. The JIT's traces keep the closures that they were compiled for, and all that
+--- those hold, so they go too.
+function handles.collect_all()
+   jit.flush()
+   handles.collect()
 end
 
 --- While thrifty, collects more often, to hold down the peak of a call that runs only once.
@@ -98,11 +120,30 @@ function handles.is_tensor(value)
    return getmetatable(value) == Tensor
 end
 
---- The id of a tensor, or 0 for nil. It has checked nothing.
+--- In a copy of a handle that was made through grain.iteration, the key of a function that gives its tensor.
+handles.STANDS_FOR = "_stands_for"
+
+--- The id of a tensor, or 0 for nil. Any other copy of a handle's table would silently share the tensor, so
+--- it gets an id that C refuses.
 ---@param x grain.Tensor?
 ---@return number
 function handles.id(x)
-   return x and (rawget(x, "_id") or -1) or 0
+   if not x then
+      return 0
+   end
+   local id = rawget(x, "_id")
+   if type(id) == "number" and rawequal(registry[id % SLOTS], x) then
+      return id
+   end
+   local clone = rawget(x, handles.STANDS_FOR)
+   return type(clone) == "function" and handles.id(clone()) or -1
+end
+
+--- The handle in a slot, if it is alive.
+---@param slot integer
+---@return grain.Tensor?
+function handles.in_slot(slot)
+   return registry[slot]
 end
 
 --- The ids of a list of tensors, as an array for C.
@@ -143,9 +184,26 @@ function handles.results(count)
    return list
 end
 
+---@type any
+local scratch = ffi.new("int[1]")
+
+--- Call this after a C function that fills a buffer which Lua has read before; `check` does. LuaJIT may
+--- delay a read of C memory until its value is used, even past such a call, but never past a store. In a
+--- hot loop, `x:numel() == y:numel()` would otherwise compare the second with itself.
+---@generic T
+---@param result? T
+---@return T
+function handles.fence(result)
+   scratch[0] = 0
+   return result
+end
+
+--- Looked up now, since that takes memory.
+local take_error = C.grb_take_error
+
 ---@return string
 function handles.take_error()
-   return ffi.string(C.grb_take_error(state))
+   return ffi.string(take_error(state))
 end
 
 --- Raises C's error if `status` reports one, and otherwise returns it.
@@ -153,7 +211,7 @@ end
 ---@param who? string a name to put before the message
 ---@return integer
 function handles.check(status, who)
-   if status < 0 then
+   if handles.fence(status) < 0 then
       errors.raise("%s%s", who and who .. ": " or "", handles.take_error())
    end
    return status

@@ -127,7 +127,7 @@ end
 
 ---@param status integer
 function Object:check(status)
-   if status < 0 then
+   if handles.fence(status) < 0 then
       handles.check(status, self:place())
    end
 end
@@ -168,7 +168,7 @@ end
 ---@return boolean
 function Object:was_read(status)
    if status < 0 then
-      C.grb_h5_describe(self.pointer, reply)
+      handles.fence(C.grb_h5_describe(self.pointer, reply))
       if described(self).problem then
          handles.take_error()
          return false

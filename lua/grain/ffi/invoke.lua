@@ -7,11 +7,13 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
+local next = require "grain.next"
 
---- Calling it defines the ops. Its hooks are for grain.symbol.
+--- Calling it defines the ops. Its hooks are for grain.symbol, and the listener is for grain.train.
 ---@class grain.invoke
 ---@field on_refusal? fun(name: string, ...): table? may answer, with a list, a call that C refused
 ---@field observer? fun(name: string, run: function, ...): ... takes every call; `run` makes it, once unset
+---@field listener? fun(name: string, result: grain.Tensor, ...) hears of each call that gave one tensor
 ---@field apply_to_symbols? fun(chain: any, ...): ... calls a chain whose input is a symbol
 ---@field descriptors table<string, ffi.cdata*> the op of each name
 ---@overload fun(define: fun(name: string, fn: function, doc: string?))
@@ -24,10 +26,8 @@ function invoke.is_symbol(_)
    return false
 end
 
-local Tensor, state, result = handles.Tensor, handles.state, handles.result
+local Tensor, state, id, result = handles.Tensor, handles.state, handles.id, handles.result
 local MOST_ARGS = C.GRB_MOST_ARGS
---- For a table that has only the metatable of a tensor.
-local NO_ID = -1
 local HOLDS_NUL = "a string that holds a NUL (a zero byte)"
 
 ---@type any, any
@@ -55,7 +55,7 @@ local function put_list(arg, list)
    for i = 1, count do
       local item = list[i]
       if of_tensors and getmetatable(item) == Tensor then
-         values[used + i - 1] = item._id or NO_ID
+         values[used + i - 1] = id(item)
       elseif not of_tensors and type(item) == "number" then
          values[used + i - 1] = item
       else
@@ -77,7 +77,7 @@ local function put(index, value, name)
    local arg, kind = args[index], type(value)
    arg.name = name
    if getmetatable(value) == Tensor then
-      arg.kind, arg.number = C.GR_ARG_TENSOR, value._id or NO_ID
+      arg.kind, arg.number = C.GR_ARG_TENSOR, id(value)
    elseif kind == "number" then
       arg.kind, arg.number = C.GR_ARG_NUMBER, value
    elseif kind == "nil" then
@@ -155,10 +155,14 @@ local function recover(name, in_place, ...)
       end
       return unpack(answer --[[@as table]])
    end
-   handles.collect()
+   handles.collect_all()
    local count = put_all(...)
    count = handles.check(C.grb_invoke(state, invoke.descriptors[name], in_place, args, count, values))
-   return unpack(handles.results(count), 1, count)
+   local results = handles.results(count)
+   if count == 1 and invoke.listener then
+      invoke.listener(name, results[1], ...)
+   end
+   return unpack(results, 1, count)
 end
 
 ---@param name string
@@ -174,9 +178,13 @@ local function wrap(name, op, in_place)
       end
       handles.safe_point()
       local count = put_all(...)
-      count = C.grb_invoke(state, op, in_place, args, count, values)
+      count = handles.fence(C.grb_invoke(state, op, in_place, args, count, values))
       if count == 1 then
-         return (result(0))
+         local y = result(0)
+         if invoke.listener then
+            invoke.listener(name, y, ...)
+         end
+         return y
       elseif count < 0 then
          return recover(name, in_place, ...)
       end
@@ -198,7 +206,7 @@ end
 local function define_all(_, define)
    ---@type any
    local info = ffi.new("grb_op_info")
-   while C.grb_next_op(info) do
+   while handles.fence(C.grb_next_op(info)) do
       local name, doc = ffi.string(info.name), info.doc ~= nil and ffi.string(info.doc) or nil
       define(name, wrap(name, info.op, false), doc)
       if info.in_place then

@@ -7,12 +7,6 @@ if not path then
    error("grain: grain/libgrain.so is not on package.cpath; install grain with `luarocks make`", 0)
 end
 
--- LuaJIT may merge a read of C memory into a later instruction, even past a call that overwrites it.
--- In a hot loop, `x:numel() == y:numel()` would then compare the second with itself.
-if jit.opt then
-   jit.opt.start("-fuse")
-end
-
 -- Declarations outlive a module that a test runner unloads, and cannot be made twice.
 if not pcall(ffi.typeof, "grb_state") then
    ffi.cdef(require "grain.ffi.declarations")

@@ -1,11 +1,15 @@
 -- Tracing a plan and replaying it.
 
 local C = require "grain.ffi.library"
+local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local modes = require "grain.ffi.modes"
 
 local state, check, ids = handles.state, handles.check, handles.ids
+
+-- The FFI takes memory when it first looks a function up, and these must work without any.
+local end_trace, has_failed, clear_error = C.grb_trace_end, C.gr_failed, C.gr_clear_error
 
 local plans = {}
 
@@ -35,15 +39,25 @@ function plans.declare(results)
    return handles.results(check(C.grb_trace_results(state, ids(results), #results)))
 end
 
+--- Calls `fn`, which must not yield, outside any trace or scope. The tensors that it makes count as older
+--- than the trace, so a replay uses them as it finds them.
+---@param fn function
+function plans.outside_trace(fn)
+   C.grb_trace_suspend(true)
+   local ok, problem = modes.try("scope", 0, fn)
+   C.grb_trace_suspend(false)
+   errors.propagate(ok, problem)
+end
+
 --- Ends the trace, once the scope has closed. Without memory for its arena there is no plan.
 ---@param keep boolean
 ---@return ffi.cdata*?
 function plans.finish(keep)
-   local program = C.grb_trace_end(keep)
+   local program = end_trace(keep)
    if program ~= nil then
       return ffi.gc(program, C.grb_free_program)
-   elseif C.gr_failed() then
-      C.gr_clear_error()
+   elseif has_failed() then
+      clear_error()
    end
 end
 

@@ -2,6 +2,7 @@
 
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
+local handles = require "grain.ffi.handles"
 
 local profiles = {}
 
@@ -24,7 +25,7 @@ function profiles.finish()
    ---@type any, any
    local truncated, event = ffi.new("bool[1]"), ffi.new("grb_event")
    local seconds, events = C.grb_profile_end(truncated), {}
-   while C.grb_profile_event(#events, event) do
+   while handles.fence(C.grb_profile_event(#events, event)) do
       events[#events + 1] = {
          name = ffi.string(event.name),
          shapes = ffi.string(event.shapes),

@@ -2,6 +2,7 @@
 
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
+local handles = require "grain.ffi.handles"
 
 ---@param row any
 ---@return table
@@ -32,9 +33,9 @@ return function()
    ---@type any, any
    local info, row = ffi.new("grb_op_info"), ffi.new("grb_schema_row")
    local documented, internal = {}, {}
-   while C.grb_next_op(info) do
+   while handles.fence(C.grb_next_op(info)) do
       local parameters = {}
-      while C.grb_schema(info.op, #parameters, row) do
+      while handles.fence(C.grb_schema(info.op, #parameters, row)) do
          parameters[#parameters + 1] = parameter(row)
       end
       local doc = info.doc ~= nil and ffi.string(info.doc) or nil

@@ -50,6 +50,28 @@ local function lend_hook()
    end
 end
 
+--- Calls `fn(...)` under a debug hook, and then puts back the one that was there, be it Lua's or the host's.
+---@param hook function
+---@param events string
+---@param fn function
+---@param ... any
+---@return any ...
+function signals.with_hook(hook, events, fn, ...)
+   local previous, mask, count = debug.gethook()
+   local external = type(previous) == "string" and C.grb_get_hook(lua_state)
+   local function restore(...)
+      debug.sethook(not external and previous or nil, mask, count)
+      if external then
+         C.grb_set_hook(lua_state, external)
+      end
+      return errors.propagate(...)
+   end
+   return restore(pcall(function(...)
+      debug.sethook(hook, events)
+      return fn(...)
+   end, ...))
+end
+
 --- From now on Ctrl-C raises "interrupted". Any earlier one is forgotten.
 ---@param patient boolean without it, the process ends if compiled Lua code fails to notice
 function signals.catch(patient)

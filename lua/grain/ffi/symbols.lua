@@ -7,6 +7,7 @@ local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local json = require "grain.ffi.json"
+local next = require "grain.next"
 
 local state, id, check = handles.state, handles.id, handles.check
 
@@ -30,7 +31,7 @@ function symbols.schema(name)
    if not schemas[name] then
       ---@type any
       local info, schema = ffi.new("grb_param_info"), { defaults = {}, lists = {} }
-      while C.grb_op_param(invoke.descriptors[name], #schema, info) do
+      while handles.fence(C.grb_op_param(invoke.descriptors[name], #schema, info)) do
          local param = ffi.string(info.name)
          schema[#schema + 1], schema.defaults[param], schema.lists[param] =
             param, info.fallback, info.positional_list

@@ -4,7 +4,9 @@ local changes = require "grain.changes"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local layouts = require "grain.files.layouts"
+local next = require "grain.next"
 local persist = require "grain.chain.persist"
+local require_later = require "grain.require_later"
 local tables = require "grain.tensor.tables"
 
 ---@alias grain.Offered table<string, grain.Tensor|grain.Unread>
@@ -18,7 +20,7 @@ local function from_torch(who, chain, offered)
    for name, value in entries(offered) do
       state[name] = changes.in_memory(value)
    end
-   return (require("grain.files.torch_layout").from_torch(who, chain, state))
+   return (require_later("grain.files.torch_layout").from_torch(who, chain, state))
 end
 
 --- How many of the chain's names are offered a tensor; none, if one of them has the wrong shape.

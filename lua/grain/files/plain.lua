@@ -7,6 +7,7 @@ local handles = require "grain.ffi.handles"
 local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
 local persist = require "grain.chain.persist"
+local require_later = require "grain.require_later"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -162,7 +163,7 @@ local function of_chain(who, chain, options, records)
    local layout = options.layout or options.default_layout
    local named = persist.named(chain, layout == "torch")
    if layout == "torch" then
-      named = require("grain.files.torch_layout").to_torch(chain, named)
+      named = require_later("grain.files.torch_layout").to_torch(chain, named)
    end
    named = plain.renamed(who, named, options.rename)
    for _, x in entries(named) do

@@ -7,6 +7,7 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local exchange = require "grain.ffi.exchange"
 local handles = require "grain.ffi.handles"
+local next = require "grain.next"
 local plain = require "grain.files.plain"
 local printing = require "grain.printing"
 

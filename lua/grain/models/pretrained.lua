@@ -5,6 +5,8 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local hub = require "grain.models.hub"
 local initializer = require "grain.chain.initializer"
+local members = require "grain.chain.members"
+local require_later = require "grain.require_later"
 local safetensors = require "grain.files.safetensors"
 local tables = require "grain.tensor.tables"
 
@@ -70,7 +72,7 @@ local RESNETS = { resnet18 = 18, resnet34 = 34, resnet50 = 50, resnet101 = 101, 
 ---@param config table
 ---@return grain.Chain
 local function read_resnet(source, config)
-   local resnet = require "grain.models.resnet"
+   local resnet = require_later("grain.models.resnet")
    check_variant(source, config, { global_pool = { "avg" }, model_args = {} })
    local classes =
       check.argument(source:title("config.json"), "num_classes", config.num_classes, check.count(1000))
@@ -129,7 +131,7 @@ end
 ---@param config table
 ---@return grain.Chain
 local function read_gpt2(source, config)
-   local gpt2, known = require "grain.models.gpt2", {}
+   local gpt2, known = require_later("grain.models.gpt2"), {}
    check_variant(source, config, USUAL_GPT2)
    for name in entries(gpt2.OPTIONS) do
       known[name] = config[name]
@@ -157,7 +159,7 @@ local function read_model(source)
          errors.describe(config.model_type or config.architecture or "no model")
       )
    end
-   return (read(source, config):eval())
+   return (members.for_inference(read(source, config)))
 end
 
 --- A GPT-2 or a ResNet in eval mode, from a folder or from a name on the Hugging Face hub. A model in the

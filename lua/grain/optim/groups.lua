@@ -5,6 +5,7 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local next = require "grain.next"
 
 local groups = {}
 
@@ -15,7 +16,8 @@ local groups = {}
 ---@field lr_scale number
 ---@field values number[] what the update op reads...
 ---@field settings table<string, grain.Tensor> ...as a tensor on each device
----@field states grain.Tensor[][] for each parameter, its count of steps and its states
+---@field states table<string, grain.Tensor>[] for each parameter, its count of steps and its states
+---@field waiting integer[] the positions of the parameters that have no state yet
 ---@field updates { settings: grain.Tensor, tensors: grain.Tensor[] }[] the op's operands, for each device
 ---@field places any[] holder, key and value, in turn, for each member of the source
 

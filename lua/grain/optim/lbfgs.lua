@@ -1,10 +1,13 @@
 -- Limited-memory BFGS (Nocedal, 1980), on all the parameters as one vector. It reads values.
 
+local Flat = require "grain.optim.flat"
 local autograd = require "grain.autograd"
 local check = require "grain.check"
 local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
 local wolfe = require "grain.optim.wolfe"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local LOSS = check.rule("a tensor of one element", function(value)
    return check.tensor().test(value) and value:numel() == 1
@@ -23,34 +26,10 @@ local function largest(x)
    return x:abs():max():item()
 end
 
---- One vector, of at least single precision.
----@param parameters grain.Tensor[]
----@param pick fun(parameter: grain.Tensor): grain.Tensor
----@return grain.Tensor
-local function join(parameters, pick)
-   local parts = {}
-   for i, parameter in ipairs(parameters) do
-      parts[i] = pick(parameter):reshape(parameter:numel()):to(optimizer.state_dtype(parameter))
-   end
-   return (ops.cat(parts, 1))
-end
-
 ---@param parameter grain.Tensor
----@return grain.Tensor
+---@return grain.Tensor?
 local function gradient_of(parameter)
-   return parameter.grad or ops.zeros_like(parameter)
-end
-
----@param parameters grain.Tensor[]
----@param vector grain.Tensor
-local function place(parameters, vector)
-   local first = 1
-   for _, parameter in ipairs(parameters) do
-      if parameter.requires_grad and parameter:numel() > 0 then
-         parameter:copy_(vector:narrow(1, first, parameter:numel()):reshape(parameter.shape))
-      end
-      first = first + parameter:numel()
-   end
+   return parameter.grad
 end
 
 --- Adds the last move, and the change in the gradient that it made, unless they curve the wrong way.
@@ -87,17 +66,19 @@ local function direction_from(memory, gradient)
 end
 
 --- Returns the loss before any move.
----@param parameters grain.Tensor[]
+---@param group grain.Group
 ---@param o table the options
 ---@param memory table what lasts between calls
 ---@param closure function
 ---@return grain.Tensor
-local function minimize(parameters, o, memory, closure)
+local function minimize(group, o, memory, closure)
+   local flat = Flat.new(group)
+   flat:adapt(memory)
    local budget, first_loss = o.max_eval or math.floor(o.max_iter * 5 / 4), nil
    local function evaluate()
       local loss = check.argument("LBFGS", "the closure's result", autograd.with_grad(true, closure), LOSS)
       budget, first_loss = budget - 1, first_loss or loss
-      return { loss = loss:item(), gradient = join(parameters, gradient_of) }
+      return { loss = loss:item(), gradient = flat:join(gradient_of) }
    end
 
    local here = evaluate()
@@ -105,16 +86,17 @@ local function minimize(parameters, o, memory, closure)
       if here.gradient:numel() == 0 or largest(here.gradient) <= o.tolerance_grad then
          break
       end
+      ops.check_gradients(group.parameters)
       local length = memory.move and o.lr or o.lr * math.min(1, 1 / here.gradient:abs():sum():item())
       if memory.move then
          remember(memory, here.gradient, o.history_size)
       end
-      local start, direction = join(parameters, ops.detach), direction_from(memory, here.gradient)
+      local start, direction = flat:values(), direction_from(memory, here.gradient)
       local origin = check.merge(here, { at = 0, slope = dot(here.gradient, direction) })
       local descends = origin.slope <= -o.tolerance_change
       if descends and o.line_search_fn then
          local function probe(at)
-            place(parameters, start + direction * at)
+            flat:place(start + direction * at)
             local point = evaluate()
             point.at, point.slope = at, dot(point.gradient, direction)
             return point
@@ -127,7 +109,7 @@ local function minimize(parameters, o, memory, closure)
       if not descends then
          break
       end
-      place(parameters, start + memory.move)
+      flat:place(start + memory.move)
       if not o.line_search_fn and iteration < o.max_iter then
          here = evaluate()
       end

@@ -7,11 +7,13 @@ local entries = require "grain.entries"
 local errors = require "grain.errors"
 local groups = require "grain.optim.groups"
 local handles = require "grain.ffi.handles"
+local hidden_state = require "grain.hidden_state"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
-local placement = require "grain.optim.placement"
 local plans = require "grain.ffi.plans"
+local require_later = require "grain.require_later"
+local tensors = require "grain.optim.tensors"
 
 local optimizer = {}
 
@@ -22,17 +24,18 @@ local optimizer = {}
 ---@field initial? string the option that they start at, if not zero
 ---@field settings? fun(options: table): number[] in the order that its op reads them; may raise
 ---@field step? function its op
----@field minimize? function in place of those four: takes parameters, options, a memory and a closure
+---@field minimize? function in place of those four: takes a group, options, a memory and a closure
 
 ---@class grain.OptimizerState
 ---@field kind grain.OptimizerKind
 ---@field options table<string, any>
 ---@field groups grain.Group[]
+---@field parameters grain.Tensor[] of all the groups
 ---@field memory table for `minimize`
 ---@field initial_lr? table<integer, number> by slot, once it has a schedule
 
 ---@type table<grain.Optimizer, grain.OptimizerState>
-local states = setmetatable({}, { __mode = "k" })
+local states = hidden_state.table()
 
 --- The rule for an argument that must be an optimizer.
 optimizer.OPTIMIZER = check.rule("an optimizer", function(value)
@@ -94,7 +97,18 @@ end
 
 local CLOSURE = check.rule("a function that computes the gradients and returns the loss", check.is_callable)()
 
---- Updates each parameter that has a gradient.
+---@param state grain.OptimizerState
+local function provide_state(state)
+   local kind = state.kind
+   for _, group in ipairs(state.groups) do
+      local lacking = tensors.lacking(kind, group)
+      if lacking then
+         tensors.provide(kind, group, lacking, options_of(group, state.options)[kind.initial] or 0)
+      end
+   end
+end
+
+--- Updates each parameter that has a gradient. If a gradient is NaN or infinite, it raises and updates none.
 ---@param closure? fun(): grain.Tensor is called first; LBFGS needs one, and calls it several times
 ---@return grain.Tensor? loss what the closure first returned
 function methods:step(closure)
@@ -108,18 +122,13 @@ function methods:step(closure)
    end
    if kind.minimize then
       local group = state.groups[1]
-      return (
-         autograd.no_grad(
-            kind.minimize,
-            group.parameters,
-            options_of(group, state.options),
-            state.memory,
-            closure
-         )
-      )
+      provide_state(state)
+      return (autograd.no_grad(kind.minimize, group, options_of(group, state.options), state.memory, closure))
    elseif closure then
       loss = autograd.with_grad(true, closure)
    end
+   ops.check_gradients(state.parameters)
+   provide_state(state)
    for _, group in ipairs(state.groups) do
       for _, update in ipairs(group.updates) do
          kind.step(update.settings, update.tensors)
@@ -150,7 +159,7 @@ local function prepare_options(state, options, overrides, lr_scales)
    end
    return function()
       for i, group in ipairs(state.groups) do
-         placement.set(group, settings[i])
+         tensors.set(group, settings[i])
          group.lr_scale = lr_scales and lr_scales[i] or group.lr_scale
          group.overrides = overrides and overrides[i] or group.overrides
       end
@@ -168,32 +177,33 @@ end
 local SAVING = {}
 
 function SAVING.get(self)
-   return (require("grain.optim.persist").pack(state_of(self)))
+   return (require_later("grain.optim.persist").pack(state_of(self)))
 end
 
 function SAVING.prepare(self, content)
    local state = state_of(self)
-   local saved = require("grain.optim.persist").unpack(state, content)
+   local saved = require_later("grain.optim.persist").unpack(state, content)
    local set_options = prepare_options(state, saved.options, saved.overrides, saved.lr_scales)
    return function()
       set_options()
       state.memory, state.initial_lr = saved.memory, saved.initial_lr or state.initial_lr
-      for x, value in entries(saved.values) do
-         x:copy_(value)
-      end
+      saved.set_tensors()
    end
 end
 
 --- Writes the options and the state, as `grain.save` does.
 ---@param path string
 function methods:save(path)
-   require("grain.files").save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
+   require_later("grain.files").save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
 end
 
 --- Reads them back, onto the devices of the parameters; or raises and changes nothing.
 ---@param path string
 function methods:load(path)
-   require("grain.files").load(path, { into = check.argument("load", "self", self, optimizer.OPTIMIZER) })
+   require_later("grain.files").load(
+      path,
+      { into = check.argument("load", "self", self, optimizer.OPTIMIZER) }
+   )
 end
 
 --- Its options that differ from their defaults, and those of each group, under names that tell them apart.
@@ -262,11 +272,7 @@ end
 ---@param opt grain.Optimizer
 ---@return grain.Tensor[]
 function optimizer.parameters(opt)
-   local parameters = {}
-   for _, group in ipairs(states[opt].groups) do
-      table.move(group.parameters, 1, #group.parameters, #parameters + 1, parameters)
-   end
-   return parameters
+   return (check.merge(states[opt].parameters))
 end
 
 --- Those of them that a chain does not hold.
@@ -281,38 +287,29 @@ function optimizer.parameters_outside(opt, model)
    return others
 end
 
---- State has at least single precision.
----@param parameter grain.Tensor
----@return string
-function optimizer.state_dtype(parameter)
-   return parameter.dtype == "float64" and "float64" or "float32"
-end
-
---- For each parameter: its count of steps, and its states.
----@param kind grain.OptimizerKind
----@param parameters grain.Tensor[]
----@param initial number
----@return grain.Tensor[][]
-local function fresh_states(kind, parameters, initial)
-   local all = {}
-   for i, parameter in ipairs(parameters) do
-      local dtype = optimizer.state_dtype(parameter:keep())
-      all[i] = { ops.zeros({}, { dtype = "float64", device = parameter.device }):keep() }
-      for j in ipairs(kind.states or {}) do
-         all[i][j + 1] = ops.full_like(parameter, initial, { dtype = dtype }):keep()
+--- The tensors of its state.
+---@param opt grain.Optimizer
+---@return grain.Tensor[]
+function optimizer.state_tensors(opt)
+   local list = {}
+   for _, group in ipairs(states[opt].groups) do
+      for _, own in ipairs(group.states) do
+         for _, x in entries(own) do
+            list[#list + 1] = x
+         end
       end
    end
-   return all
+   return list
 end
 
 -- State follows the parameters, so a model may move before or after its optimizer is made.
 table.insert(members.after_move, function()
    for _, state in entries(states) do
       for _, group in ipairs(state.groups) do
-         placement.arrange(group)
+         tensors.arrange(state.kind, group)
       end
       if state.kind.minimize then
-         placement.move_memory(state.memory, state.groups[1].parameters[1].device)
+         tensors.move_memory(state.memory, state.groups[1].parameters[1].device)
       end
    end
 end)
@@ -347,18 +344,18 @@ function optimizer.define(kind)
    end
 
    return function(params, options)
-      local state = { kind = kind, groups = groups.parse(kind.name, params, kind.options), memory = {} }
+      local state =
+         { kind = kind, groups = groups.parse(kind.name, params, kind.options), parameters = {}, memory = {} }
       if kind.minimize and state.groups[2] then
          errors.raise("%s: there can be only one group of parameters", kind.name)
       end
       configure(state, check.options(kind.name, options, kind.options))
       for _, group in ipairs(state.groups) do
-         group.states =
-            fresh_states(kind, group.parameters, options_of(group, state.options)[kind.initial] or 0)
-         placement.arrange(group)
+         tensors.start(kind, group)
+         table.move(group.parameters, 1, #group.parameters, #state.parameters + 1, state.parameters)
       end
       local self = setmetatable({}, meta)
-      states[self] = state
+      hidden_state.attach(states, self, state)
       return self
    end
 end

@@ -3,34 +3,28 @@
 --   kind                     the optimizer's name
 --   options                  each that has a value
 --   groups[g]                its lr_scale, the options that it overrides, and its parameters
---   groups[g].parameters[p]  steps, and each of the kind's states: exp_avg, ...
+--   groups[g].parameters[p]  steps; once that is above 0, each of the kind's states (exp_avg, ...), and
+--                            perhaps the master copy of a half-precision parameter
 --   initial_lr               once it has a schedule: its own first rate, and then each group's
---   memory                   for LBFGS: move, gradient, scale, and pairs of move, change and curvature
+--   memory                   for LBFGS: move, gradient, scale, and pairs of move, change and curvature;
+--                            and `trained`, the positions of the parameters in those, unless all are
 
 local Stored = require "grain.stored"
 local check = require "grain.check"
+local entries = require "grain.entries"
 local errors = require "grain.errors"
+local tensors = require "grain.optim.tensors"
 
 local persist = {}
-
---- The names of the tensors that an optimizer keeps for each parameter, in their order.
----@param state grain.OptimizerState
----@return string[]
-local function fields_of(state)
-   return { "steps", unpack(state.kind.states or {}) }
-end
 
 ---@param state grain.OptimizerState
 ---@return table
 function persist.pack(state)
-   local groups, memory, fields = {}, state.memory, fields_of(state)
+   local groups, memory = {}, state.memory
    for g, group in ipairs(state.groups) do
       groups[g] = { lr_scale = group.lr_scale, options = check.merge(group.overrides), parameters = {} }
       for p, own in ipairs(group.states) do
-         groups[g].parameters[p] = {}
-         for i, field in ipairs(fields) do
-            groups[g].parameters[p][field] = own[i]
-         end
+         groups[g].parameters[p] = check.merge(own)
       end
    end
    return {
@@ -42,6 +36,7 @@ function persist.pack(state)
          move = memory.move,
          gradient = memory.gradient,
          scale = memory.scale,
+         trained = memory.trained,
          pairs = table.move(memory, 1, #memory, 1, {}),
       },
    }
@@ -61,17 +56,24 @@ local function read_options(stored, rules)
    return options
 end
 
---- LBFGS's, whose vectors each hold all the parameters.
+--- LBFGS's, whose vectors each hold all the parameters that it trains.
 ---@param stored grain.Stored
 ---@param group grain.Group
 ---@return table
 local function read_memory(stored, group)
    local vector = { shape = { 0 }, dtype = "float32", device = group.parameters[1].device }
-   for _, parameter in ipairs(group.parameters) do
+   local trained = {}
+   for i in ipairs(group.parameters) do
+      trained[i] = i
+   end
+   trained = stored:has("trained") and stored:value("trained", check.table()) or trained
+   for _, i in ipairs(trained) do
+      local parameter = group.parameters[i] or errors.raise("it has more parameters than this optimizer")
       vector.shape[1] = vector.shape[1] + parameter:numel()
       vector.dtype = parameter.dtype == "float64" and "float64" or vector.dtype
    end
    local memory = { move = stored:tensor("move", vector), gradient = stored:tensor("gradient", vector) }
+   memory.trained = trained
    for i, pair in ipairs(stored:parts("pairs")) do
       memory.scale = stored:value("scale", check.number())
       memory[i] = {
@@ -83,13 +85,45 @@ local function read_memory(stored, group)
    return memory
 end
 
+--- Checks the tensors of one parameter, and returns the function that makes them its own. Those that it
+--- has already are written in place, since a compiled step may hold them.
+---@param kind grain.OptimizerKind
+---@param stored grain.Stored
+---@param parameter grain.Tensor
+---@param own table<string, grain.Tensor>
+---@param initial number
+---@return fun()
+local function prepare_tensors(kind, stored, parameter, own, initial)
+   local like = { shape = parameter.shape, dtype = tensors.dtype_for(parameter), device = parameter.device }
+   local values = { steps = stored:tensor("steps", own.steps) }
+   local is_started = kind.minimize or values.steps:item() > 0
+   for _, field in ipairs(tensors.fields_for(kind, parameter)) do
+      local value = (stored:has(field) or (is_started and field ~= "master")) and stored:tensor(field, like)
+      if value and is_started then
+         values[field] = own[field] and value or value:clone():keep()
+      end
+   end
+   return function()
+      for field, x in entries(own) do
+         if values[field] then
+            x:copy_(values[field])
+         else
+            x:fill_(initial)
+         end
+      end
+      for field, value in entries(values) do
+         own[field] = own[field] or value
+      end
+   end
+end
+
 ---@class grain.SavedOptimizer
 ---@field options table<string, any>
 ---@field overrides table[] for each group
 ---@field lr_scales number[]
 ---@field memory table
 ---@field initial_lr? table<integer, number>
----@field values table<grain.Tensor, grain.Tensor> what to copy into each tensor of state
+---@field set_tensors fun() gives each parameter its saved state
 
 --- Checks all of a saved state against an optimizer, which it leaves as it is.
 ---@param state grain.OptimizerState
@@ -97,7 +131,7 @@ end
 ---@return grain.SavedOptimizer
 function persist.unpack(state, content)
    local stored, rules = Stored.open(content, "an optimizer", "groups"), state.kind.options
-   local kind, fields = stored:value("kind", check.string()), fields_of(state)
+   local kind, changes = stored:value("kind", check.string()), {}
    if kind ~= state.kind.name then
       errors.raise("it was saved by %s, but this optimizer is %s", kind, state.kind.name)
    end
@@ -105,16 +139,22 @@ function persist.unpack(state, content)
       options = read_options(stored:options("options", rules), rules),
       overrides = {},
       lr_scales = {},
-      values = {},
    }
    for g, group in ipairs(stored:parts("groups", #state.groups)) do
-      local own = state.groups[g].states
+      local own = state.groups[g]
       saved.lr_scales[g] = group:value("lr_scale", check.nonnegative())
       saved.overrides[g] = read_options(group:part("options"), rules)
-      for p, parameter in ipairs(group:parts("parameters", #own)) do
-         for i, field in ipairs(fields) do
-            saved.values[own[p][i]] = parameter:tensor(field, own[p][i])
-         end
+      local initial = check.merge(saved.options, saved.overrides[g])[state.kind.initial] or 0
+      for p, part in ipairs(group:parts("parameters", #own.parameters)) do
+         changes[#changes + 1] = prepare_tensors(state.kind, part, own.parameters[p], own.states[p], initial)
+      end
+   end
+   function saved.set_tensors()
+      for _, change in ipairs(changes) do
+         change()
+      end
+      for _, group in ipairs(state.groups) do
+         tensors.arrange(state.kind, group)
       end
    end
    saved.initial_lr = stored:has("initial_lr") and stored:slots("initial_lr", #state.groups) or nil

@@ -5,6 +5,7 @@ local by_name = require "grain.positional"
 local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
+local hidden_state = require "grain.hidden_state"
 local optimizer = require "grain.optim.optimizer"
 local plans = require "grain.ffi.plans"
 
@@ -28,7 +29,7 @@ local schedule = {}
 ---@field [string] any what a kind remembers: numbers, and numbers by slot
 
 ---@type table<grain.Schedule, grain.ScheduleState>
-local states = setmetatable({}, { __mode = "k" })
+local states = hidden_state.table()
 
 --- The optimizers for which a schedule has been made since one was last stepped.
 ---@type table<grain.Optimizer, true?>
@@ -156,7 +157,7 @@ function SAVING.prepare(self, content)
    end
    local rates = stored:has("lr") and stored:slots("lr", #optimizer.get(state.optimizer, "lr"))
    return function()
-      states[self] = loaded
+      hidden_state.attach(states, self, loaded)
       if rates or state.kind.rate_at then
          schedule.set_rates(loaded, function(_, slot)
             return rates and rates[slot] or state.kind.rate_at(loaded, slot)
@@ -184,12 +185,12 @@ function schedule.define(kind)
 
    return function(opt, ...)
       local self = setmetatable({}, meta)
-      states[self] = {
+      hidden_state.attach(states, self, {
          kind = kind,
          optimizer = check.argument(kind.name, "optimizer", opt, optimizer.OPTIMIZER),
          options = check.options(kind.name, by_name(kind.name, kind.positional, 1, ...), kind.options),
          count = 0,
-      }
+      })
       if kind.interval ~= "loss" then
          optimizer.initial_rates(opt)
       end

@@ -5,6 +5,7 @@ local errors = require "grain.errors"
 local graph = require "grain.symbol.graph"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
+local next = require "grain.next"
 local symbols = require "grain.ffi.symbols"
 
 local calls = {}

@@ -3,7 +3,10 @@
 local errors = require "grain.errors"
 local graph = require "grain.symbol.graph"
 local native = require "grain.ffi.native"
+local next = require "grain.next"
 local symbols = require "grain.ffi.symbols"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local document = {}
 
@@ -84,6 +87,5 @@ function document.read(whole)
    end
    return nodes, graph.map({ outputs = whole.outputs, inputs = whole.inputs }, is_reference, ref)
 end
-jit.off(document.read, true) -- a trace would keep its closure alive, and so the constants
 
 return document

@@ -10,6 +10,7 @@ local compile = require("grain.compile").compile
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local next = require "grain.next"
 local ops = require "grain.ops"
 local replay = require "grain.symbol.replay"
 local shapes = require "grain.symbol.shapes"

@@ -87,7 +87,7 @@ end
 ---@param path string
 ---@return grain.Chain
 local function import(path)
-   return (Imported(check.argument("import", "path", path, check.path())):eval())
+   return (members.for_inference(Imported(check.argument("import", "path", path, check.path()))))
 end
 
 return { export = export, import = import }

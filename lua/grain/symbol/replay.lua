@@ -7,6 +7,8 @@ local gradients = require "grain.ffi.gradients"
 local graph = require "grain.symbol.graph"
 local ops = require "grain.ops"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 local replay = {}
 
 ---@class grain.ReplayMode

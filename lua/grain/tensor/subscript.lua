@@ -8,7 +8,9 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
+local next = require "grain.next"
 local ops = require "grain.ops"
+local require_later = require "grain.require_later"
 
 local is_tensor = handles.is_tensor
 
@@ -66,7 +68,7 @@ end
 ---@param value any
 function subscript.set(x, key, value)
    if check.is_plain(value) then
-      value = require("grain.tensor.tables").to_tensor(value, x.dtype):to(x.device)
+      value = require_later("grain.tensor.tables").to_tensor(value, x.dtype):to(x.device)
    end
    if is_tensor(key) then
       ops.assign_by(x, 1, key, value)

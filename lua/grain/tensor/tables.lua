@@ -4,6 +4,7 @@ local check = require "grain.check"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
+local next = require "grain.next"
 
 local tables = {}
 

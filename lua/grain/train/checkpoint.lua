@@ -5,10 +5,11 @@
 --   data       the loader's place, if it can give one
 --   fit        the settings, marks of the data, steps and history, what is frozen, and what early
 --              stopping remembers
---   pass       the totals of an epoch that is under way
+--   pass       the totals of an epoch that is under way, and the probe
 --   ranks      for each rank after the first, its own random, data and pass, serialized
 
 local Continuity = require "grain.train.continuity"
+local LossSum = require "grain.train.loss_sum"
 local Stored = require "grain.stored"
 local Totals = require "grain.train.totals"
 local check = require "grain.check"
@@ -16,16 +17,19 @@ local comm = require "grain.ffi.comm"
 local confusion = require "grain.train.confusion"
 local errors = require "grain.errors"
 local files = require "grain.files"
+local finite = require "grain.train.finite"
 local freezing = require "grain.train.freezing"
-local hdf5 = require "grain.ffi.hdf5"
+local loss_terms = require "grain.train.loss_terms"
 local native = require "grain.ffi.native"
+local next = require "grain.next"
 local optimizer = require "grain.optim.optimizer"
 local random_state = require "grain.random_state"
+local tables = require "grain.tensor.tables"
 local unison = require "grain.distributed.unison"
 
-local checkpoint = {}
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
-local NO_SUCH_FILE = 2
+local checkpoint = {}
 
 --- A part of a training, as an object that can be saved.
 ---@param t grain.Training
@@ -105,12 +109,12 @@ end
 ---@return fun()
 local function prepare_training(t, content)
    local stored = Stored.open(content, "a training", "history")
-   local continuity, steps = t.continuity:unpack(t, stored), stored:value("steps", check.whole())
+   local steps = stored:value("steps", check.whole())
    local history = read_history(t, stored:part("history"))
    local stopping = t.stopping and t.stopping:unpack(stored:part("stopping"))
    local freeze = stored:has("frozen") and freezing.prepare(t, stored:part("frozen"))
    return function()
-      t.continuity, t.steps, t.history, t.stopping = continuity, steps, history, stopping
+      t.steps, t.history, t.stopping = steps, history, stopping
       if freeze then
          freeze()
       end
@@ -126,13 +130,27 @@ local function get_pass(t)
       seconds = pass and native.seconds() - pass.started,
       trained = pass and pass.trained,
       random = pass and pass.random,
+      probe = t.probed,
       totals = pass and {
          batches = pass.totals.batches,
-         samples = pass.totals.samples,
-         loss = pass.totals.loss,
+         losses = tables.to_tensor({ unpack(pass.totals.loss) }, "float64"),
          tallies = pass.totals:tallies(),
       },
    }
+end
+
+--- Older checkpoints hold only a sum over the samples.
+---@param sums grain.Stored
+---@return grain.LossSum
+local function read_loss(sums)
+   if sums:has("losses") then
+      return LossSum.new(
+         sums:tensor("losses", { shape = { LossSum.LENGTH }, dtype = "float64", device = "cpu" }):totable()
+      )
+   end
+   local loss, samples = LossSum.new(), sums:value("samples", check.whole())
+   loss:add(sums:number("loss") / samples, { { count = samples, slot = loss_terms.MOST } }, samples)
+   return loss
 end
 
 ---@param t grain.Training
@@ -140,8 +158,7 @@ end
 ---@return grain.EpochUnderWay
 local function read_pass(t, stored)
    local totals, sums = Totals.new(t.given.measures), stored:part("totals")
-   totals.batches, totals.samples = sums:value("batches", check.count()), sums:value("samples", check.whole())
-   totals.loss = sums:number("loss")
+   totals.batches, totals.loss = sums:value("batches", check.count()), read_loss(sums)
    totals:absorb(sums:value("tallies", check.tensor()))
    return {
       totals = totals,
@@ -177,124 +194,108 @@ local function own_parts(t)
 end
 
 ---@param t grain.Training
----@param ranks? string[]
 ---@return table
-local function all_parts(t, ranks)
+local function weight_parts(t)
    local others = optimizer.parameters_outside(t.given.optimizer, t.model)
-   return check.merge(own_parts(t), {
-      model = t.model,
-      others = others[1] and others,
+   return { model = t.model, others = others[1] and others }
+end
+
+--- The other parts that the ranks have in common.
+---@param t grain.Training
+---@return table
+local function state_parts(t)
+   return {
       optimizer = t.given.optimizer,
       schedule = t.given.schedule,
       fit = part_of(t, get_training, prepare_training),
-      ranks = ranks,
-   })
-end
-
---- A gradient can be NaN though its loss is not, and the next loss would show that too late.
----@param t grain.Training
-local function check_parameters(t)
-   for _, parameter in ipairs(optimizer.parameters(t.given.optimizer)) do
-      local x = parameter:detach()
-      local total = x:sum():item()
-      if total ~= total and x:isnan():any():item() then
-         errors.raise(
-            "fit: a parameter is NaN after step %d, so %s is left as it was. grain.detect_anomaly names "
-               .. "the first op to give a NaN",
-            t.steps,
-            t.given.checkpoint
-         )
-      end
-   end
+   }
 end
 
 ---@param t grain.Training
 function checkpoint.save(t)
    local team, ranks = t.team, nil
-   check_parameters(t)
+   finite.check_before_saving(t)
+   t.probed = t.continuity.probe:pack(t)
    if team.size > 1 then
       ranks = comm.gather_strings("fit", team.rank > 0 and files.serialize(own_parts(t)) or "")
       table.remove(ranks, 1)
    end
    if team.rank == 0 then
-      unison.alone(files.save, all_parts(t, ranks), t.given.checkpoint)
+      local parts = check.merge(own_parts(t), weight_parts(t), state_parts(t), { ranks = ranks })
+      unison.alone(files.save, parts, t.given.checkpoint)
    end
 end
 
+--- Loads some of a checkpoint: parts that the ranks have in common, and this rank's own.
 ---@param t grain.Training
-local function load(t)
-   local parts = all_parts(t, t.team.rank > 0 and {} or nil)
+---@param common table
+---@param own table
+local function load(t, common, own)
+   local is_first = t.team.rank == 0
+   local parts = check.merge(common, is_first and own or { ranks = {} })
    files.load(t.given.checkpoint, { into = parts })
-   if t.team.rank > 0 then
-      files.deserialize(parts.ranks[t.team.rank], { into = own_parts(t) })
+   if not is_first then
+      files.deserialize(parts.ranks[t.team.rank], { into = own })
    end
 end
 
---- A message of grain's without the place in the script and the words that `load` or `save` adds.
----@param problem any
----@param path string
----@return string
-local function reason_in(problem, path)
-   local text = tostring(problem)
-   local _, last = text:find(path .. ": ", 1, true)
-   return last and text:sub(last + 1) or errors.reason(text)
-end
-
---- A folder, a format or a read-only file that will not take the checkpoint is an error now, rather than
---- an epoch later.
----@param path string
-local function try_saving(path)
-   local trial = path:gsub("[^/]*$", ".trial.%0", 1)
-   local ok, problem = pcall(unison.alone, function()
-      hdf5.create(trial, path):close() -- begins to replace the file itself, and gives up
-      files.save({ fit = { first_settings = "" } }, trial)
-   end)
-   if not ok then
-      errors.raise("fit: cannot save a checkpoint as %s: %s", path, reason_in(problem, trial))
-   end
-   os.remove(trial)
-end
-
---- A file that cannot be read exists too, and must not be replaced.
----@param path string
----@return boolean
-local function exists(path)
-   local file, _, code = io.open(path)
-   if file then
-      file:close()
-   end
-   return code ~= NO_SUCH_FILE
-end
-
---- Takes up the training from its checkpoint, if that exists. Returns whether it does.
+--- Checks the saved place of a loader. Returns the function that goes there, or nil if the loader's size or
+--- options have changed, and may.
 ---@param t grain.Training
----@return boolean
-function checkpoint.resume(t)
-   local path = t.given.checkpoint
-   t.continuity = Continuity.new(t)
-   if t.team.rank == 0 then
-      try_saving(path)
-   end
-   local seen = t.team:combine("sum", exists(path) and 1 or 0)
-   if seen == 0 then
-      return false
-   elseif seen < t.team.size then
-      errors.raise(
-         "fit: only %d of %d ranks see %s; put it on a file system that they share",
-         seen,
-         t.team.size,
-         path
-      )
-   end
-   local ok, problem = pcall(load, t)
+---@param content any
+---@return fun()?
+local function prepare_place(t, content)
+   local ok, result = pcall(getmetatable(t.given.data).__state.prepare, t.given.data, content)
    if not ok then
-      errors.raise(
-         "fit: cannot resume from %s: %s. To start afresh, name another checkpoint or remove this one",
-         path,
-         (reason_in(problem, path):gsub("^fit: ", ""):gsub("^pass: ", "")) -- parts that no user knows
-      )
+      Continuity.refuse(t, "data", "%s", errors.reason(result))
    end
-   return true
+   return ok and result or nil
+end
+
+--- Reads the parts that tell whether this is the same training, and changes nothing.
+---@param t grain.Training
+---@return grain.Stored fit, grain.Stored pass
+function checkpoint.peek(t)
+   local found = {}
+   local function reader(name)
+      return part_of(t, error, function(_, content)
+         found[name] = content
+         return function() end
+      end)
+   end
+   load(
+      t,
+      { fit = reader("fit") },
+      { pass = reader("pass"), data = t.given.keeps_place and reader("data") or nil }
+   )
+   local fit = Stored.open(found.fit, "a training", "history")
+   t.continuity:go_on_from(t, fit)
+   if found.data then
+      prepare_place(t, found.data)
+   end
+   return fit, Stored.open(found.pass, "an epoch", "epoch")
+end
+
+---@param t grain.Training
+function checkpoint.load_weights(t)
+   files.load(t.given.checkpoint, { into = weight_parts(t) })
+end
+
+--- If the loader cannot take up its place, an epoch that was under way starts again.
+---@param t grain.Training
+---@param with_weights boolean
+function checkpoint.load(t, with_weights)
+   local own, is_place_lost = own_parts(t), false
+   own.data = own.data
+      and part_of(t, error, function(_, content)
+         local go_there = prepare_place(t, content)
+         is_place_lost = not go_there
+         return go_there or function() end
+      end)
+   load(t, check.merge(with_weights and weight_parts(t) or {}, state_parts(t)), own)
+   if is_place_lost then
+      t.pass = nil
+   end
 end
 
 return checkpoint

@@ -1,24 +1,25 @@
--- Whether a training is the one that a checkpoint was saved from: by its settings, and by its data.
+-- Whether a training is the one that a checkpoint was saved from: by its settings, its data and its model.
 
+local Probe = require "grain.train.probe"
 local check = require "grain.check"
 local errors = require "grain.errors"
 local loaders = require "grain.data.loader"
 local setup = require "grain.train.setup"
 local tables = require "grain.tensor.tables"
 
-local LOADERS = { "data", "validation" }
 local ROUNDING = 1e-4 -- of data that another machine has prepared
-local OTHER_SAMPLES =
-   "'%s' has other samples than before; if they are drawn or split at random, call grain.seed first"
+local OTHER_SAMPLES = "'%s' has other samples than before, or another transform (if samples are drawn "
+   .. "or split at random, call grain.seed first)"
 
---- By optimizer, the settings with which its latest training began, and those that it left behind.
----@type table<grain.Optimizer, { first: string, last: string }>
+--- By optimizer, how its latest training went: the settings with which it began and those that it left
+--- behind, its probe, and, weakly, its loaders.
+---@type table<grain.Optimizer, { first: string, last: string, probe: grain.Probe, loaders: table }>
 local earlier = setmetatable({}, { __mode = "k" })
 
 ---@class grain.Continuity
 ---@field first string the settings when the training began, in whichever process
 ---@field marks table<string, grain.Tensor> of each loader's samples
----@field saved? { last: string, marks: table<string, grain.Tensor> } in the checkpoint that was loaded
+---@field probe grain.Probe
 local Continuity = {}
 Continuity.__index = Continuity
 
@@ -26,10 +27,10 @@ Continuity.__index = Continuity
 ---@return grain.Continuity
 function Continuity.new(t)
    local marks = {}
-   for _, option in ipairs(LOADERS) do
+   for _, option in ipairs(Probe.LOADERS) do
       marks[option] = tables.to_tensor(loaders.mark(t.given[option]), "float64"):keep()
    end
-   return setmetatable({ first = setup.describe(t), marks = marks }, Continuity)
+   return setmetatable({ first = setup.describe(t), marks = marks, probe = Probe.new(t) }, Continuity)
 end
 
 --- For a checkpoint.
@@ -39,50 +40,108 @@ function Continuity:pack(t)
    return { first_settings = self.first, last_settings = setup.describe(t), marks = self.marks }
 end
 
---- A copy that goes on from a checkpoint. Each setting must be as it was when the training began or, if
---- the same objects are trained again, as schedules and callbacks have left it.
 ---@param t grain.Training
----@param stored grain.Stored
----@return grain.Continuity
-function Continuity:unpack(t, stored)
-   local first, last =
-      stored:value("first_settings", check.string()), stored:value("last_settings", check.string())
-   local run, marks = earlier[t.given.optimizer], {}
-   local name, was, is =
-      setup.difference(self.first, first, last, run and run.first == first and run.last or last)
-   if name then
-      errors.raise("%s was %s, and is now %s", name, was, is)
-   end
-   for _, option in ipairs(stored:has("marks") and LOADERS or {}) do
-      marks[option] = stored:part("marks"):value(option, check.tensor())
-   end
-   return setmetatable(
-      { first = first, marks = self.marks, saved = { last = last, marks = marks } },
-      Continuity
-   )
+---@return table
+local function loaders_of(t)
+   return setmetatable({ data = t.given.scripts_loader, validation = t.given.validation }, { __mode = "v" })
 end
 
 --- Notes how a training has left its settings, which may be later than any checkpoint of it.
 ---@param t grain.Training
 function Continuity:leave(t)
-   earlier[t.given.optimizer] = { first = self.first, last = setup.describe(t) }
+   earlier[t.given.optimizer] =
+      { first = self.first, last = setup.describe(t), probe = self.probe, loaders = loaders_of(t) }
 end
 
---- Once a checkpoint is loaded: why the training will go on otherwise than it would have.
+--- Raises for a change, unless the script has allowed it.
 ---@param t grain.Training
----@return string[]
-function Continuity:doubts(t)
-   local saved = assert(self.saved)
-   local name, was, is = setup.difference(setup.describe(t), saved.last)
-   local doubts = { name and ("%s had become %s, and is now %s"):format(name, was, is) }
-   for _, option in ipairs(LOADERS) do
-      local old, own = saved.marks[option], self.marks[option]
-      local is_comparable = old and old:numel() == own:numel()
-      if is_comparable and not own:allclose(old:flatten(), { rtol = ROUNDING, equal_nan = true }) then
-         doubts[#doubts + 1] = OTHER_SAMPLES:format(option)
+---@param part? string the entry of `allow_changes` that would allow it
+---@param format string
+---@param ... any
+function Continuity.refuse(t, part, format, ...)
+   if not t.given.allowed[part] then
+      local hint = part and ('. If you mean to change it, pass allow_changes = { "%s" }'):format(part)
+      errors.raise("%s%s", format:format(...), hint or "")
+   end
+end
+
+--- The entry of `allow_changes` that covers a setting, if any does.
+---@param name string
+---@return string?
+local function part_of(name)
+   if name == "the model" or name == "the loss" or name:find("^the layer ") then
+      return "model"
+   end
+   return name == "the number of validation batches" and "validation" or nil
+end
+
+--- Each setting must be as it was when the training began or, if the same objects are trained again, as
+--- schedules and callbacks have left it. A checkpoint restores what those do to the optimizer and to
+--- freezing, but not to a layer's options.
+---@param t grain.Training
+---@param first string
+---@param last string
+---@param left string by the latest training of these objects
+function Continuity:check_settings(t, first, last, left)
+   for _, change in ipairs(setup.differences(self.first, first, last, left)) do
+      Continuity.refuse(
+         t,
+         part_of(change.name),
+         "%s was %s, and is now %s",
+         change.name,
+         change.was,
+         change.is
+      )
+   end
+   local function unfrozen(settings)
+      return (settings:gsub(", frozen", ""))
+   end
+   for _, change in ipairs(setup.differences(unfrozen(self.first), unfrozen(last), unfrozen(left))) do
+      if part_of(change.name) == "model" then
+         Continuity.refuse(t, "model", "%s had become %s, and is now %s", change.name, change.was, change.is)
       end
    end
-   return doubts
+end
+
+--- Checks the settings in a checkpoint's part "fit".
+---@param t grain.Training
+---@param stored grain.Stored
+function Continuity:go_on_from(t, stored)
+   local first, last =
+      stored:value("first_settings", check.string()), stored:value("last_settings", check.string())
+   local run = earlier[t.given.optimizer]
+   run = run and run.first == first and run or nil
+   self:check_settings(t, first, last, run and run.last or last)
+   self.first = first
+   -- A loader that goes on from an earlier call of `fit` may have changed its state, as it would in one long
+   -- call.
+   for _, option in ipairs(run and Probe.LOADERS or {}) do
+      if rawequal(run.loaders[option], loaders_of(t)[option]) then
+         self.probe:inherit(option, run.probe)
+      end
+   end
+end
+
+--- Checks both loaders. Returns whether the training data is the same.
+---@param t grain.Training
+---@param stored grain.Stored the checkpoint's part "fit"
+---@param saved grain.SavedProbe? older checkpoints have none
+---@return boolean
+function Continuity:check_data(t, stored, saved)
+   local same = {}
+   for _, option in ipairs(Probe.LOADERS) do
+      local old, own =
+         stored:has("marks") and stored:part("marks"):value(option, check.tensor()), self.marks[option]
+      local has_same_marks = not old
+         or old:numel() ~= own:numel()
+         or own:allclose(old:flatten(), { rtol = ROUNDING, equal_nan = true })
+      same[option] = (not saved or self.probe:has_same_data(t, option, saved.records[option]))
+         and has_same_marks
+      if not same[option] then
+         Continuity.refuse(t, option, OTHER_SAMPLES, option)
+      end
+   end
+   return same.data
 end
 
 return Continuity

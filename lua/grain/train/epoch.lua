@@ -1,7 +1,9 @@
 -- One pass over a loader, adding up the loss and the metrics.
 
+local LossSum = require "grain.train.loss_sum"
 local errors = require "grain.errors"
-local step = require "grain.train.step"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local epoch = {}
 
@@ -26,6 +28,7 @@ end
 ---@field totals grain.Totals
 ---@field group integer how many batches `run` takes at once
 ---@field run grain.Update
+---@field reached? integer how many batches of the pass have been taken
 ---@field after fun(loss: number, extra: any, has_ended: boolean): any ends the pass by returning true
 
 ---@param pass grain.Pass
@@ -41,26 +44,22 @@ local function next_group(pass)
    return group[1] and group
 end
 
---- Runs the batches of a group of which this rank has a part. Returns the loss summed over the samples of
---- all ranks, how many those are, and the second result of `run`.
+--- Runs the batches of a group of which this rank has a part. Returns the loss of all ranks' parts, and the
+--- second result of `run`.
 ---@param pass grain.Pass
 ---@param group any[][]
----@return number, integer, any
+---@return grain.LossSum, any
 local function run_group(pass, group)
-   local all_weights, samples = pass.team:weigh(group)
-   local batches, weights, shares = {}, {}, {}
-   for i, batch in ipairs(group) do
-      if batch[1] ~= nil then
-         local at = #batches + 1
-         batches[at], weights[at], shares[at] = batch, all_weights[i], all_weights[i] / samples
-      end
+   local batches = {}
+   for _, batch in ipairs(group) do
+      batches[#batches + 1] = batch[1] ~= nil and batch or nil
    end
-   local loss, results, extra = 0, pass.run(batches, shares)
-   for i, result in ipairs(results) do
-      loss = loss + weights[i] * result[1]:item()
-      pass.totals:measure(result[2], result[3], step.samples(batches[i]))
+   local results, extra = pass.run(batches)
+   local loss = LossSum.of(results)
+   for _, result in ipairs(results) do
+      pass.totals:measure(result.output, result.target, result.samples)
    end
-   return pass.team:combine("sum", loss), samples, extra
+   return loss:over(pass.team), extra
 end
 
 --- Adds what is left of a pass to its totals.
@@ -68,10 +67,11 @@ end
 function epoch.run(pass)
    local totals = pass.totals
    for group in next_group, pass do
-      local loss, samples, extra = run_group(pass, group)
-      totals.batches, totals.samples = totals.batches + #group, totals.samples + samples
-      totals.loss = totals.loss + loss
-      if pass.after(loss / samples, extra, #group < pass.group) then
+      pass.reached = totals.batches + #group
+      local loss, extra = run_group(pass, group)
+      totals.batches = pass.reached
+      totals.loss:merge(loss)
+      if pass.after(loss:value(), extra, #group < pass.group) then
          break
       end
    end

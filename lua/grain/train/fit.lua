@@ -8,6 +8,8 @@ local autograd = require "grain.autograd"
 local entries = require "grain.entries"
 local epoch = require "grain.train.epoch"
 local errors = require "grain.errors"
+local finite = require "grain.train.finite"
+local freezing = require "grain.train.freezing"
 local handles = require "grain.ffi.handles"
 local history_of = require "grain.train.history"
 local members = require "grain.chain.members"
@@ -16,8 +18,11 @@ local open_log = require "grain.train.log"
 local options = require "grain.train.options"
 local printing = require "grain.printing"
 local random_state = require "grain.random_state"
+local require_later = require "grain.require_later"
 local signals = require "grain.ffi.signals"
 local step = require "grain.train.step"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local LOSS = { name = "loss", better = "min", is_number = true }
 local SIGNALS, URGENCY = { "INT", "TERM" }, { INT = 1, TERM = 2 }
@@ -25,10 +30,10 @@ local SIGNALS, URGENCY = { "INT", "TERM" }, { INT = 1, TERM = 2 }
 --- Runs in eval mode without gradients, and leaves each chain in the mode that it had.
 ---@param who string
 ---@param team grain.Team
----@param data grain.Loader
+---@param start fun(): (fun(): any[]?) starts the pass
 ---@param after fun(): any ends the pass by returning true
 ---@return table<string, any>
-local function validate(who, team, data, after)
+local function validate(who, team, start, after)
    local forward = step.forward(who, team.model, team.given)
    local pass = { who = who, team = team, totals = Totals.new(team.given.measures), group = 1, after = after }
    function pass.run(batches)
@@ -36,7 +41,7 @@ local function validate(who, team, data, after)
       return { batches[1] and forward(batches[1]) }
    end
    members.in_eval_mode(team.model, autograd.no_grad, function()
-      pass.batches = team:batches(data)
+      pass.batches = start()
       epoch.run(pass)
    end)
    return (team:row(pass.totals))
@@ -48,7 +53,11 @@ end
 ---@return table<string, any>
 local function evaluate(model, given)
    given = options.of_evaluate(model, given)
-   return (validate("evaluate", Team.alone(model, given), given.data, function() end))
+   local team = Team.alone(model, given)
+   local function start()
+      return (team:batches(given.data))
+   end
+   return (validate("evaluate", team, start, function() end))
 end
 
 ---@class grain.EpochUnderWay
@@ -69,14 +78,18 @@ end
 ---@field history table<string, any>[]
 ---@field pass? grain.EpochUnderWay
 ---@field steps integer updates so far, in all epochs
----@field continuity? grain.Continuity with a checkpoint
+---@field first_in_eval string which chains the script had put in eval mode
+---@field continuity? grain.Continuity with a checkpoint, as are the next three
+---@field not_finite? table<string, integer> what was so at the start
+---@field probed? table the probe, as the latest save packed it
+---@field unlock? function
 ---@field stopped? boolean
 ---@field signal? string one that ends the training, once the checkpoint is saved
 
 ---@param t grain.Training
 local function save(t)
    if t.given.checkpoint then
-      require("grain.train.checkpoint").save(t)
+      require_later("grain.train.checkpoint").save(t)
    end
 end
 
@@ -101,14 +114,7 @@ local function after_update(t, loss, norm, has_ended)
    local given, lr, totals = t.given, t.given.optimizer.lr, t.pass.totals
    t.steps, t.pass.trained = t.steps + 1, has_ended
    if loss ~= loss or math.abs(loss) == math.huge then
-      errors.raise(
-         "fit: the loss is %s at batch %d of epoch %d; check the data, lower the learning rate (now %g) "
-            .. "or set clip_norm. grain.detect_anomaly names the first op to give a NaN",
-         loss ~= loss and "NaN" or "infinite",
-         totals.batches,
-         #t.history + 1,
-         lr
-      )
+      finite.raise(t, "the loss", loss ~= loss, totals.batches)
    elseif given.interval == "step" then
       given.schedule:step()
    end
@@ -119,12 +125,20 @@ local function after_update(t, loss, norm, has_ended)
          { epoch = #t.history + 1, step = t.steps, loss = loss, lr = lr, grad_norm = norm and norm:item() }
       answer = given.on_step(report)
    end
-   t.progress:update(totals.batches, totals.samples, totals.loss / totals.samples)
+   t.progress:update(totals.batches, totals.loss:samples(), totals.loss:value())
    local is_last = ends(t, answer)
    if is_last or (given.checkpoint_every and t.steps % given.checkpoint_every == 0) then
       save(t)
    end
    return is_last
+end
+
+--- Starts a pass over the option "data" or "validation".
+---@param t grain.Training
+---@param option string
+---@return fun(): any[]?
+local function start_pass(t, option)
+   return t.continuity and t.continuity.probe:batches(t, option) or t.team:batches(t.given[option])
 end
 
 --- The batches that are left in the epoch. A loader that cannot give its place is taken back to it by
@@ -135,7 +149,7 @@ local function batches_left(t)
    local given, pass = t.given, t.pass --[[@as grain.EpochUnderWay]]
    if not pass.random then
       pass.random = given.checkpoint and not given.keeps_place and random_state.capture() or nil
-      return (t.team:batches(given.data))
+      return pass.totals.batches == 0 and start_pass(t, "data") or t.team:batches(given.data)
    end
    return (
       random_state.under(pass.random, function()
@@ -153,7 +167,10 @@ end
 ---@return table<string, any>
 local function run_validation(t)
    local before = t.given.checkpoint and random_state.capture()
-   local row = validate("fit", t.team, t.given.validation, function()
+   local function start()
+      return (start_pass(t, "validation"))
+   end
+   local row = validate("fit", t.team, start, function()
       return not t.stopped and ends(t)
    end)
    if t.signal then
@@ -170,9 +187,10 @@ local function run_epoch(t)
    local pass = t.pass or { totals = Totals.new(given.measures), started = native.seconds(), trained = false }
    t.pass = pass
    t.progress:start(("epoch %d/%d"):format(number, given.epochs), options.batches(given.data), pass.started)
-   t.model:train()
+   members.start_training(t.model)
    if not pass.trained then
-      epoch.run({
+      ---@type grain.Pass
+      local training = {
          who = "fit",
          team = t.team,
          batches = batches_left(t),
@@ -182,7 +200,11 @@ local function run_epoch(t)
          after = function(...)
             return (after_update(t, ...))
          end,
-      })
+      }
+      local ok, problem = pcall(epoch.run, training)
+      if not ok then
+         finite.propagate(t, problem, training.reached)
+      end
    end
    pass.trained = true
    t.team:share_buffers()
@@ -242,11 +264,16 @@ end
 ---@param t grain.Training
 local function resume(t)
    local given = t.given
-   if given.checkpoint and require("grain.train.checkpoint").resume(t) then
+   if given.checkpoint and require_later("grain.train.resume")(t) then
       local place = t.pass and ("batch %d of epoch %d"):format(t.pass.totals.batches, #t.history + 1)
       announce(t, "resuming from %s, after %s", given.checkpoint, place or ("epoch " .. #t.history))
-      for _, doubt in ipairs(t.continuity:doubts(t)) do
-         announce(t, "warning: %s", doubt)
+      if #t.history >= given.epochs or (t.stopping and t.stopping:reason(#t.history)) then
+         local remedy = #t.history >= given.epochs and "raise 'epochs' to go on, or " or ""
+         announce(
+            t,
+            "that training has already finished, so nothing is trained; %sname another checkpoint",
+            remedy
+         )
       end
    end
    options.check_schedule(given, #t.history, t.pass and t.pass.totals.batches or 0)
@@ -308,6 +335,7 @@ local function new_training(model, given)
       stopping = given.early_stopping and Stopping.new(model, given.early_stopping, better),
       history = {},
       steps = 0,
+      first_in_eval = freezing.in_eval(model),
    }
 end
 
@@ -316,8 +344,8 @@ end
 --- srun, the ranks share each batch.
 ---@param model grain.Chain
 ---@param given table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
---- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, log, on_step, on_epoch,
---- progress
+--- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes, log,
+--- on_step, on_epoch, progress
 ---@return table<string, any>[]
 local function fit(model, given)
    local t = new_training(model, options.of_fit(model, given))
@@ -326,6 +354,9 @@ local function fit(model, given)
       ok, problem = pcall(t.team.work, t.team, signals.deferring, run_epochs, t)
    else
       ok, problem = pcall(t.team.work, t.team, run_epochs, t)
+   end
+   if t.unlock then
+      t.unlock()
    end
    t.progress:clear()
    if t.continuity and t.steps > 0 then

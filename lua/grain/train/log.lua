@@ -4,6 +4,7 @@ local bytes = require "grain.ffi.bytes"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.errors"
 local paths = require "grain.paths"
+local require_later = require "grain.require_later"
 
 local WHO = "fit: cannot write the log"
 local CSV_EXTENSIONS = { csv = true, log = true, txt = true }
@@ -102,7 +103,7 @@ end
 
 ---@type grain.LogFormat
 local function as_events(folder, columns, started)
-   local events, tags = require "grain.train.events", {}
+   local events, tags = require_later("grain.train.events"), {}
    for _, column in ipairs(columns) do
       tags[#tags + 1] = column ~= "epoch" and column or nil
    end

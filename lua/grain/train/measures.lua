@@ -4,10 +4,13 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local loss_terms = require "grain.train.loss_terms"
 local members = require "grain.chain.members"
 local metrics = require "grain.train.metrics"
 local ops = require "grain.ops"
 local public = require "grain.metrics"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local RESERVED = { epoch = true, loss = true, seconds = true }
 
@@ -19,7 +22,8 @@ local RESERVED = { epoch = true, loss = true, seconds = true }
 ---@field kind? string the built-in metric that it is, with its...
 ---@field options? table
 
---- The mean per sample of what a function gives for each batch.
+--- The mean of what a function gives for each batch, which is weighted as a loss's first term would be: by
+--- its denominator if that is known, and otherwise by its samples. A loss op's sums are added up.
 ---@param name string
 ---@param fn function
 ---@return grain.Meter
@@ -27,15 +31,20 @@ local function mean_of(name, fn)
    local sum, total = 0, 0
    return {
       add = function(output, target, samples)
-         local value = fn(output, target)
-         value = handles.is_tensor(value) and value:numel() == 1 and value:item() or value
-         if type(value) ~= "number" then
+         local value = loss_terms.watching(fn, output, target)
+         local is_scalar = handles.is_tensor(value) and value:numel() == 1
+         if not is_scalar and type(value) ~= "number" then
             errors.raise("the metric '%s' must return one number, not %s", name, errors.describe(value))
          end
-         sum, total = sum + samples * value, total + samples
+         local terms = is_scalar and loss_terms.of(value, samples) or { { count = samples } }
+         local count = terms[1] and terms[1].count or 0
+         count, value =
+            handles.is_tensor(count) and count:item() or count, is_scalar and value:item() or value
+         sum = sum + (not terms[1] and value or count ~= 0 and count * value or 0)
+         total = total + count
       end,
       value = function()
-         return sum / total
+         return total ~= 0 and sum / total or sum
       end,
       write = function(put)
          put(sum)

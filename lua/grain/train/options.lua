@@ -18,6 +18,11 @@ local patience = check.rule("a number of epochs, or a table of options", functio
    return check.count().test(value) or check.is_plain(value)
 end)
 
+local PART = check.one_of({ "model", "data", "validation" })
+local changes = check.rule('a list of "model", "data" and "validation"', function(value)
+   return check.is_list_of(value, PART.test)
+end)
+
 local EVALUATE = {
    data = check.required(loader()),
    loss = check.callable(),
@@ -37,6 +42,7 @@ local FIT = check.merge(EVALUATE, {
    compile = check.boolean(false),
    checkpoint = check.path(),
    checkpoint_every = check.count(),
+   allow_changes = changes({}),
    log = check.path(),
    on_step = check.callable(),
    on_epoch = check.callable(),
@@ -110,7 +116,8 @@ function options.of_evaluate(model, given)
    return (parse("evaluate", model, given, EVALUATE))
 end
 
---- The options, `measures`, the schedule's `interval`, and whether the loader `keeps_place` in a file.
+--- The options, `measures`, the schedule's `interval`, whether the loader `keeps_place` in a file, the
+--- `scripts_loader` that `data` may be a copy of, and the set of changes that are `allowed`.
 ---@param model any
 ---@param given any
 ---@return table
@@ -123,7 +130,11 @@ function options.of_fit(model, given)
    end
    -- Validation or a callback may go over the same loader, and must not move the place that is saved.
    local own = given.checkpoint and loaders.fork(given.data)
-   given.data, given.keeps_place = own or given.data, own ~= nil
+   given.scripts_loader, given.data, given.keeps_place = given.data, own or given.data, own ~= nil
+   given.allowed = {}
+   for _, part in ipairs(given.allow_changes) do
+      given.allowed[part] = true
+   end
    given.interval = given.schedule and interval_of(given)
    return given
 end

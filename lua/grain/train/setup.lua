@@ -109,13 +109,13 @@ local function parse(text)
    return values
 end
 
---- The first setting that is in `now` as it is in none of the others: its name, its value in the first
---- of those, and its value now.
+--- The settings that are in `now` as they are in none of the others, each with its value in the first of
+--- those.
 ---@param now string
 ---@param ... string
----@return string? name, string? other, string? own
-function setup.difference(now, ...)
-   local wanted, others = parse(now), {}
+---@return { name: string, was: string, is: string }[]
+function setup.differences(now, ...)
+   local wanted, others, changes = parse(now), {}, {}
    for i, text in ipairs({ ... }) do
       others[i] = parse(text)
    end
@@ -126,9 +126,10 @@ function setup.difference(now, ...)
       end
       if not is_known then
          local unset = name:find("^the optimizer's ") and "the default" or "absent"
-         return name, others[1][name] or unset, wanted[name] or unset
+         changes[#changes + 1] = { name = name, was = others[1][name] or unset, is = wanted[name] or unset }
       end
    end
+   return changes
 end
 
 return setup

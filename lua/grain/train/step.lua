@@ -1,13 +1,20 @@
 -- What `fit` does with batches. These functions read no values and keep no state, so they can be compiled.
 
+local Accumulation = require "grain.train.accumulation"
+local LossSum = require "grain.train.loss_sum"
 local autocast = require("grain.autocast").autocast
 local autograd = require "grain.autograd"
 local check = require "grain.check"
 local clip = require "grain.optim.clip"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local loss_terms = require "grain.train.loss_terms"
+local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
+local require_later = require "grain.require_later"
 local tables = require "grain.tensor.tables"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local step = {}
 
@@ -31,21 +38,33 @@ function step.samples(batch)
    return search(batch) or 1
 end
 
---- The function from a batch to a list of its loss and, if there are metrics, the output and the target.
+---@class grain.BatchResult
+---@field loss grain.Tensor
+---@field terms grain.Term[]
+---@field samples integer
+---@field output any for the metrics, as is `target`
+---@field target any
+
+--- The function from a batch to its result.
 ---@param who string
 ---@param model grain.Chain
 ---@param given table the options
----@return fun(batch: any[]): any[]
-function step.forward(who, model, given)
+---@param keeps_output? boolean even without metrics
+---@return fun(batch: any[]): grain.BatchResult
+function step.forward(who, model, given, keeps_output)
+   -- The model is watched too, since its output may be a loss.
+   local function apply(batch)
+      local output = model(unpack(batch, 1, #batch - 1))
+      return given.loss(output, batch[#batch]), output
+   end
    local function forward(batch)
       local loss, output, target
       if given.step then
-         loss, output, target = given.step(unpack(batch))
+         loss, output, target = loss_terms.watching(given.step, unpack(batch))
       elseif #batch < 2 then
          errors.raise("%s: a batch needs inputs and a target, but has one field; use 'step' for that", who)
       else
-         output = model(unpack(batch, 1, #batch - 1))
-         loss = given.loss(output, batch[#batch])
+         loss, output = loss_terms.watching(apply, batch)
       end
       if not handles.is_tensor(loss) or loss:numel() ~= 1 then
          local found = handles.is_tensor(loss) and "one of shape " .. tables.shape_text(loss.shape)
@@ -54,12 +73,15 @@ function step.forward(who, model, given)
             who,
             found or errors.describe(loss)
          )
-      elseif not given.measures[1] then
-         return { loss }
-      elseif output == nil then
+      elseif given.measures[1] and output == nil then
          errors.raise("%s: for metrics, 'step' must return the model's output after the loss", who)
       end
-      return { loss, autograd.detach(output), autograd.detach(target or batch[#batch]) }
+      local samples = step.samples(batch)
+      local result = { loss = loss, terms = loss_terms.of(loss, samples), samples = samples }
+      if given.measures[1] or keeps_output then
+         result.output, result.target = autograd.detach(output), autograd.detach(target or batch[#batch])
+      end
+      return result
    end
    if not given.precision then
       return forward
@@ -69,92 +91,116 @@ function step.forward(who, model, given)
    end
 end
 
---- Makes one update from some batches, whose losses count by their shares. Returns what `forward` gave for
---- each, and the norm of the gradients if it clips them.
----@alias grain.Update fun(batches: any[][], shares: number[]): any[][], grain.Tensor?
+--- Makes one update from some batches. Returns their results, and the norm of the gradients if it clips them.
+---@alias grain.Update fun(batches: any[][]): grain.BatchResult[], grain.Tensor?
 
---- Computes the gradients anew. Returns what `forward` gave for each batch.
----@param forward fun(batch: any[]): any[]
+--- Frees a result from the graph, once backward has run.
+---@param result grain.BatchResult
+local function detach(result)
+   result.loss = result.loss:detach()
+   for _, term in ipairs(result.terms) do
+      term.value = result.terms[2] and term.value:detach() or nil
+   end
+end
+
+---@class grain.Sharing how a rank's gradients join the others'
+---@field sum fun(x: grain.Tensor) over the ranks, in place
+---@field before_last fun() is called just before the last backward pass
+
+--- Computes the gradients anew, as those of one batch made of all these, and of the other ranks'.
+---@param forward fun(batch: any[]): grain.BatchResult
 ---@param opt grain.Optimizer
 ---@param batches any[][]
----@param shares number[]|grain.Tensor what to multiply each one's loss by
----@param before_last? fun() is called just before the last backward pass
----@return any[][]
-function step.backpropagate(forward, opt, batches, shares, before_last)
-   local results = {}
+---@param sharing? grain.Sharing
+---@return grain.BatchResult[]
+function step.backpropagate(forward, opt, batches, sharing)
    opt:zero_grad()
+   if #batches == 1 and not sharing then
+      local result = forward(batches[1])
+      result.loss:backward()
+      detach(result)
+      return { result }
+   end
+   local results, accumulation = {}, Accumulation.new(optimizer.parameters(opt), #batches)
    for i, batch in ipairs(batches) do
       results[i] = forward(batch)
-      local loss, share = results[i][1], shares[i]
-      if share ~= 1 then
-         loss = loss * (handles.is_tensor(share) and share:to(loss.device) or share)
+      accumulation:count(results[i].terms, results[i].samples)
+      if i < #batches then
+         accumulation:add(results[i].loss, results[i].terms)
+         detach(results[i])
       end
-      if before_last and i == #batches then
-         before_last()
+   end
+   if sharing then
+      accumulation:count_ranks(sharing.sum)
+   end
+   local last = results[#batches]
+   if last then
+      accumulation:rescale()
+      if sharing then
+         sharing.before_last()
       end
-      loss:backward()
-      results[i][1] = results[i][1]:detach()
+      accumulation:weighted(last.loss, last.terms):backward()
+      detach(last)
    end
    return results
 end
 
---- Compiles a function of batches and their shares, if the options ask for that.
+--- Compiles a function of batches, if the options ask for that.
 ---@param model grain.Chain
 ---@param given table
 ---@param fn function
 ---@return function
 function step.compiled(model, given, fn)
-   local replay = given.compile and require("grain.compile").compile(fn)
+   local replay = given.compile and require_later("grain.compile").compile(fn)
    -- `compile` watches its arguments, but not what grain's own functions hold.
    return not replay and fn
-      or function(batches, shares)
-         return replay(batches, shares, model, given.step or given.loss)
+      or function(batches)
+         return replay(batches, model, given.step or given.loss)
       end
 end
 
----@param given table the options
----@param differentiate fun(batches: any[][], shares: number[]): any[][]
----@param whole_loss fun(loss: any): grain.Tensor from the part that these batches have in it
+---@param team grain.Team
+---@param differentiate fun(batches: any[][]): grain.BatchResult[]
 ---@return grain.Update
-function step.optimize(given, differentiate, whole_loss)
-   local opt = given.optimizer
+function step.optimize(team, differentiate)
+   local opt, clip_norm = team.given.optimizer, team.given.clip_norm
    local function clip_gradients()
-      return given.clip_norm and clip.clip_grad_norm(opt, given.clip_norm)
+      return clip_norm and clip.clip_grad_norm(opt, clip_norm)
    end
 
    if not optimizer.needs_closure(opt) then
-      return function(batches, shares)
-         local results, norm = differentiate(batches, shares), clip_gradients()
+      return function(batches)
+         local results = differentiate(batches)
+         -- Ranks must all raise or all go on, and only their gradients are the same.
+         for _, result in ipairs(team.size == 1 and results or {}) do
+            ops.check_loss(result.loss)
+         end
+         local norm = clip_gradients()
          opt:step()
          return results, norm
       end
    end
 
-   return function(batches, shares)
+   return function(batches)
       local first, first_norm
       opt:step(function()
-         local results = differentiate(batches, shares)
-         local loss, norm = 0, clip_gradients()
-         for i, result in ipairs(results) do
-            loss = result[1] * shares[i] + loss
-         end
+         local results, norm = differentiate(batches), clip_gradients()
          first, first_norm = first or results, first_norm or norm
-         return (whole_loss(loss))
+         return (ops.full({}, LossSum.of(results):over(team):value(), { dtype = "float64" }))
       end)
       return first, first_norm
    end
 end
 
 --- The update of one process.
----@param model grain.Chain
----@param given table the options
+---@param team grain.Team
 ---@return grain.Update
-function step.update(model, given)
-   local forward = step.forward("fit", model, given)
-   local function differentiate(batches, shares)
-      return (step.backpropagate(forward, given.optimizer, batches, shares))
+function step.update(team)
+   local forward, opt = step.forward("fit", team.model, team.given), team.given.optimizer
+   local function differentiate(batches)
+      return (step.backpropagate(forward, opt, batches))
    end
-   return (step.compiled(model, given, step.optimize(given, differentiate, autograd.detach)))
+   return (step.compiled(team.model, team.given, step.optimize(team, differentiate)))
 end
 
 return step

@@ -3,6 +3,7 @@
 
 local comm = require "grain.ffi.comm"
 local epoch = require "grain.train.epoch"
+local require_later = require "grain.require_later"
 local step = require "grain.train.step"
 
 --- Its first rank prints and saves.
@@ -24,7 +25,8 @@ end
 ---@param given table
 ---@return grain.Team
 function Team.gather(model, given)
-   return comm.size == 1 and Team.alone(model, given) or require("grain.distributed.team").new(model, given)
+   return comm.size == 1 and Team.alone(model, given)
+      or require_later("grain.distributed.team").new(model, given)
 end
 
 --- Calls `fn(...)`, within which the other methods may be used.
@@ -48,23 +50,9 @@ function Team.batches(_, data)
    return (epoch.batches(data:batches()))
 end
 
---- For each of some such batches, the number of samples that its loss stands for; and the samples that all
---- ranks have in them.
----@param _ grain.Team
----@param batches any[][]
----@return number[] weights, integer samples
-function Team.weigh(_, batches)
-   local weights, samples = {}, 0
-   for i, batch in ipairs(batches) do
-      weights[i] = step.samples(batch)
-      samples = samples + weights[i]
-   end
-   return weights, samples
-end
-
 ---@return grain.Update
 function Team:update()
-   return (step.update(self.model, self.given))
+   return (step.update(self))
 end
 
 --- The sum, or the maximum, of each number over the ranks.

@@ -1,15 +1,17 @@
--- What a pass over a loader has added up so far: its batches, samples and loss, and each metric. In a
+-- What a pass over a loader has added up so far: its batches, its loss, and each metric. In a
 -- parallel training the metrics are of this rank's samples, and the rest of all.
 
+local LossSum = require "grain.train.loss_sum"
 local autograd = require "grain.autograd"
 local errors = require "grain.errors"
 local native = require "grain.ffi.native"
 local tables = require "grain.tensor.tables"
 
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
 ---@class grain.Totals
 ---@field batches integer
----@field samples integer
----@field loss number summed over the samples
+---@field loss grain.LossSum
 ---@field measures grain.Measure[]
 ---@field meters grain.Meter[]
 local Totals = {}
@@ -22,7 +24,7 @@ function Totals.new(measures)
    for i, measure in ipairs(measures) do
       meters[i] = measure.start()
    end
-   return setmetatable({ batches = 0, samples = 0, loss = 0, measures = measures, meters = meters }, Totals)
+   return setmetatable({ batches = 0, loss = LossSum.new(), measures = measures, meters = meters }, Totals)
 end
 
 --- Adds one batch to the metrics.
@@ -35,10 +37,10 @@ function Totals:measure(output, target, samples)
    end
 end
 
---- The loss per sample and each metric, by name.
+--- The loss and each metric, by name.
 ---@return table<string, any>
 function Totals:row()
-   local row = { loss = self.loss / self.samples }
+   local row = { loss = self.loss:value() }
    for i, measure in ipairs(self.measures) do
       row[measure.name] = self.meters[i].value()
    end

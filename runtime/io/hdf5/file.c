@@ -249,7 +249,7 @@ void h5_disown_drafts(void) {
     for (h5_file *file = open_files; file; file = file->next) {
         if (!file->has_draft) continue;
         file->has_draft = false;
-        close(file->replacement.lock);
+        close(file->replacement.lock.file);
         int sink = memfd_create("draft", MFD_CLOEXEC);
         if (sink < 0) continue;
         H5Eset_auto2(H5E_DEFAULT, NULL, NULL);

@@ -1,0 +1,231 @@
+-- Watching every call that a traced function makes, through a debug hook.
+--
+-- That shows which Lua functions ran, so that only their variables need guarding. It also stops the call of
+-- a C function that a replay could not follow, whatever name the script knows that by.
+
+local bytecode = require "grain.compile.bytecode"
+local errors = require "grain.errors"
+local purity = require "grain.compile.purity"
+local require_later = require "grain.require_later"
+local signals = require "grain.ffi.signals"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
+local getinfo = debug.getinfo
+
+--- The level of the function that the hook was called for, from a method that `observe` calls.
+local EVENT = 5
+
+---@class grain.Monitor
+---@field called table<function, true> the Lua functions that have run
+---@field refusal? string what the function cannot do, and tried to
+---@field interruption? any an error for the hook to raise
+---@field failure? any why the hook has stopped watching
+---@field names table<any, string> the objects that are older than the call
+---@field finders table<function, true> the functions by which environments find globals
+---@field discover fun(value: any, name: string, keys?: any[]) takes what the function reaches by other ways
+---@field prototypes table<any, true> of the closures that the call may have made
+local Monitor = {}
+Monitor.__index = Monitor
+
+---@param reach grain.Reach
+---@param discover fun(value: any, name: string, keys?: any[])
+---@return grain.Monitor
+function Monitor.new(reach, discover)
+   return setmetatable(
+      { called = {}, names = reach.names, finders = reach.finders, discover = discover, prototypes = {} },
+      Monitor
+   )
+end
+
+--- Who wrote a Lua function, or what sort of C function it is.
+---@param fn function
+---@return "user"|"grain"|grain.Purity|"impure"
+local function kind_of(fn)
+   if bytecode.prototype(fn) then
+      return errors.is_ours(getinfo(fn, "S").source) and "grain" or "user"
+   end
+   return purity.of(fn) or "impure"
+end
+
+---@return boolean
+function Monitor:is_finding_global()
+   for level = 2, math.huge do
+      local frame = getinfo(level, "f")
+      if not frame or self.finders[frame.func] then
+         return frame ~= nil
+      end
+   end
+   return false
+end
+
+--- The first call of a Lua function. Its compiled code is dropped, since that runs no hooks.
+---@param fn function
+---@param is_users boolean
+function Monitor:meet(fn, is_users)
+   self.called[fn] = true
+   jit.flush(fn)
+   if not is_users then
+      return
+   end
+   for _, child in ipairs(bytecode.children(fn)) do
+      self.prototypes[child] = true
+   end
+   if not (self.names[fn] or self.prototypes[bytecode.prototype(fn)] or self:is_finding_global()) then
+      self.discover(fn, "a function")
+   end
+   local method = getinfo(EVENT, "n")
+   if method.namewhat == "method" and rawget(string, method.name) == fn then
+      self.discover(string, "string", { method.name })
+   end
+end
+
+local HINTS = { ["math.random"] = " (grain.rand draws afresh in each call)" }
+
+--- What calling an impure C function amounts to, in words.
+---@param fn function
+---@param argument any its first
+---@return string
+function Monitor:action_of(fn, argument)
+   if purity.touches_cdata(fn) then
+      return ("use the C data '%s'"):format(self.names[argument] or tostring(argument))
+   end
+   local known, variable = purity.library_name(fn), self.names[fn] or getinfo(EVENT + 1, "n").name
+   local alias = known and variable and variable ~= known and (" as '%s'"):format(variable)
+   return ("call %s%s%s"):format(
+      known or ("the C function '%s'"):format(variable or "?"),
+      alias or "",
+      HINTS[known] or ""
+   )
+end
+
+--- A call of a C function that is not simply pure. Returns what is wrong with it, if anything.
+---@param fn function
+---@param kind grain.Purity|"impure"
+---@param is_users boolean whether the script's own code makes the call
+---@return string?
+function Monitor:objection(fn, kind, is_users)
+   local _, argument = debug.getlocal(EVENT, 1)
+   if kind == "require" then
+      -- Loading happens only once, so it is done here, where no hook sees it.
+      if type(argument) == "string" then
+         local ok, problem = pcall(require_later, argument)
+         self.discover(package.loaded, "package.loaded", { argument })
+         self.interruption = not ok and problem or nil
+      end
+   elseif kind == "iterator" then
+      return self.names[fn] and ("advance the iterator or coroutine '%s'"):format(self.names[fn])
+   elseif kind == "coroutine" then
+      return is_users and self.names[argument] and ("use the coroutine '%s'"):format(self.names[argument])
+         or nil
+   elseif
+      kind == "impure"
+      or (is_users and (kind == "internal" or argument == "count" or argument == "isrunning"))
+   then
+      return (self:action_of(fn, argument))
+   end
+end
+
+--- The hook. A tail call leaves no frame of its caller, so `running` remembers whose code ran last.
+---@param previous any the hook before this one, which Ctrl-C needs
+---@return function
+function Monitor:hook(previous)
+   local running, called = "grain", self.called
+   local kinds = setmetatable({}, {
+      __index = function(known, fn)
+         known[fn] = kind_of(fn)
+         return known[fn]
+      end,
+   })
+   local function owner_of_caller()
+      for level = EVENT + 1, math.huge do
+         local frame = getinfo(level, "f")
+         local kind = frame and kinds[frame.func] or "user" -- the body of a coroutine has no caller
+         if kind == "user" or kind == "grain" then
+            return kind
+         end
+      end
+   end
+   local function observe(event)
+      if event == "return" then
+         running = owner_of_caller()
+         return
+      end
+      local fn = getinfo(EVENT - 1, "f").func
+      local kind, before = kinds[fn], running
+      if kind == "user" or kind == "grain" then
+         running = kind
+         if not called[fn] then
+            self:meet(fn, kind == "user")
+         end
+         return
+      end
+      running = owner_of_caller()
+      local is_users = before == "user" or running == "user"
+      local action = kind ~= "pure"
+         and (is_users or kind ~= "internal")
+         and self:objection(fn, kind, is_users)
+      self.refusal = self.refusal or action or nil
+      return action
+   end
+   -- The hook's own failure, as for lack of memory, is raised later: now it could cut short grain's cleanup.
+   return function(event)
+      if event ~= "call" and event ~= "return" then
+         if type(previous) == "function" then
+            return previous(event) -- a tail call, so that it finds the same frames
+         end
+      elseif not self.failure then
+         local ok, outcome = pcall(observe, event)
+         local interruption = self.interruption
+         self.failure, self.interruption = not ok and outcome or nil, nil
+         errors.propagate(not interruption, interruption)
+         if ok and outcome then
+            self:refuse()
+         end
+      end
+   end
+end
+
+--- Raises if the function has tried what it cannot do, even if it caught that error.
+function Monitor:refuse()
+   errors.propagate(not self.failure, self.failure)
+   if self.refusal then
+      errors.raise(
+         "compile: a compiled function cannot %s, since its Lua code runs only once; do that outside, "
+            .. "and pass what changes as an argument",
+         self.refusal
+      )
+   end
+end
+
+--- Calls `fn(...)`, which is the tracer's own work, without the hook.
+---@param _ grain.Monitor
+---@param fn function
+---@param ... any
+function Monitor.aside(_, fn, ...)
+   local hook, events, count = debug.gethook()
+   debug.sethook()
+   local ok, problem = pcall(fn, ...)
+   debug.sethook(hook, events, count)
+   errors.propagate(ok, problem)
+end
+
+--- Calls `fn(...)` under the hook, with the JIT paused.
+---@param fn function
+---@param ... any
+---@return any ...
+function Monitor:run(fn, ...)
+   local was_on = jit.status()
+   local function finish(...)
+      if was_on then
+         jit.on()
+      end
+      self:refuse()
+      return errors.propagate(...)
+   end
+   local hook = self:hook((debug.gethook()))
+   jit.off()
+   return finish(pcall(signals.with_hook, hook, "cr", fn, ...))
+end
+
+return Monitor

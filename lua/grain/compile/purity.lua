@@ -1,0 +1,99 @@
+-- Which C functions a compiled function may call.
+--
+-- A replay runs no Lua, so it can stand for a call only if each C function in it depended on nothing but
+-- its arguments, and changed nothing but Lua's own tables.
+-- Only those of Lua's own that are listed here are known to.
+
+local entries = require "grain.entries"
+local introspection = require "grain.ffi.introspection"
+local iteration = require "grain.iteration"
+local next = require "grain.next"
+local util = require "jit.util"
+
+local purity = {}
+
+---@alias grain.Purity
+---| "pure"
+---| "internal" # grain's own code may call it, for work that does not depend on the result
+---| "iterator" # has state, which is harmless if the call made it
+---| "coroutine" # likewise for its first argument
+---| "collector"
+---| "require"
+
+---@type table<function, grain.Purity>
+local kinds = {}
+
+---@param kind grain.Purity?
+---@param functions table
+---@param names? string the keys to take; all by default
+local function declare(kind, functions, names)
+   for key, fn in entries(functions) do
+      if
+         type(fn) == "function"
+         and (not names or (" " .. names .. " "):find(" " .. tostring(key) .. " ", 1, true))
+      then
+         kinds[fn] = kind
+      end
+   end
+end
+
+for _, library in ipairs({ coroutine, debug, jit, introspection.library, introspection.namespace_methods }) do
+   declare("internal", library)
+end
+for _, library in ipairs({ bit, math, string, table, introspection.cdata_methods }) do
+   declare("pure", library)
+end
+declare("internal", introspection.cdata_methods, "__index __newindex __call")
+declare(nil, math, "random randomseed")
+declare("pure", { assert, error, getmetatable, ipairs, (ipairs({})), next, pcall, rawequal })
+declare("pure", { rawget, rawset, select, setmetatable, tonumber, tostring, type, unpack, xpcall })
+declare("pure", { debug.traceback, coroutine.create, coroutine.wrap, coroutine.yield, rawget(_G, "rawlen") })
+declare("pure", { require "table.new", require "table.clear" })
+declare("pure", { iteration.built_in_next, iteration.built_in_pairs })
+declare("coroutine", coroutine, "resume status")
+declare("collector", { collectgarbage })
+declare("require", { require })
+
+--- Each of these is a new function, but all of a sort have one number.
+local ITERATORS =
+   { [util.funcinfo(string.gmatch("", "")).ffid] = true, [util.funcinfo(coroutine.wrap(print)).ffid] = true }
+
+---@param fn function written in C
+---@return grain.Purity?
+function purity.of(fn)
+   local number = util.funcinfo(fn).ffid
+   if ITERATORS[number] then
+      return "iterator"
+   end
+   -- A script may have put any C function in one of Lua's libraries, but only the built-in ones have numbers.
+   return (number or fn == next or fn == require) and kinds[fn] or nil
+end
+
+--- Whether a C function is one by which Lua reads, writes or calls a cdata, its first argument.
+---@param fn function
+---@return boolean
+function purity.touches_cdata(fn)
+   for _, methods in ipairs({ introspection.cdata_methods, introspection.namespace_methods }) do
+      if fn == methods.__index or fn == methods.__newindex or fn == methods.__call then
+         return true
+      end
+   end
+   return false
+end
+
+--- The name of a C function in the library that has it, such as "os.clock".
+---@param fn function
+---@return string?
+function purity.library_name(fn)
+   local found
+   for library, members in entries(package.loaded) do
+      for key, value in entries(type(members) == "table" and members or {}) do
+         if rawequal(value, fn) and (not found or library ~= "_G") then
+            found = library == "_G" and tostring(key) or ("%s.%s"):format(tostring(library), tostring(key))
+         end
+      end
+   end
+   return found
+end
+
+return purity

@@ -1,0 +1,95 @@
+-- The Lua functions behind the autograd nodes of custom ops, and when they are freed.
+--
+-- A node is in C and knows its backward function only by a token, so a table here keeps the function alive
+-- until C has freed the node. But the function's context may lead to a tensor whose graph has that very
+-- node, and the collector cannot see such a cycle. So for the time of a full collection, each function is
+-- held by the tensors that lead to its node instead of by the table.
+
+local C = require "grain.ffi.library"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local ffi = require "ffi"
+local handles = require "grain.ffi.handles"
+local next = require "grain.next"
+
+local state = handles.state
+
+local custom_nodes = {}
+
+--- The backward passes that are paused at a custom op. They lead to nodes too, unseen.
+custom_nodes.walks = setmetatable({}, { __mode = "k" })
+
+--- The functions by token, twice: all of them, and those that are kept alive from here.
+---@type table<number, function>, table<number, function>
+local functions, kept = setmetatable({}, { __mode = "v" }), {}
+
+--- Lets go of the functions whose nodes C has freed.
+local function drop_freed()
+   local token = C.grb_forgotten_token(state)
+   while token ~= 0 do
+      functions[token], kept[token] = nil, nil
+      token = C.grb_forgotten_token(state)
+   end
+end
+
+---@param token number
+---@param backward function
+function custom_nodes.add(token, backward)
+   functions[token], kept[token] = backward, backward
+   drop_freed()
+end
+
+---@param token number
+---@return function
+function custom_nodes.backward_of(token)
+   return functions[token]
+end
+
+--- Whether there are any, whose tensors may be waiting for a full collection.
+---@return boolean
+function custom_nodes.exist()
+   return next(kept) ~= nil
+end
+
+--- Moves each function from `kept` to the handles that lead to its node.
+local function entrust_to_handles()
+   ---@type any
+   local count = ffi.new("int[1]")
+   local links, held = ffi.gc(C.grb_custom_links(state, count), C.grb_free_links), {}
+   for i = 0, count[0] - 1 do
+      local link = links[i]
+      held[link.slot], held[link.other_slot] = held[link.slot] or {}, held[link.other_slot] or {}
+      table.insert(held[link.slot], functions[link.token] or held[link.other_slot])
+   end
+   for slot, list in entries(held) do
+      rawset(handles.in_slot(slot) or {}, "_backward_functions", list)
+   end
+   for i = 0, count[0] - 1 do
+      kept[links[i].token] = nil
+   end
+end
+
+--- Takes back those that have survived.
+local function take_back()
+   for token, backward in entries(functions) do
+      kept[token] = backward
+   end
+   for slot = 1, state.slots do
+      rawset(handles.in_slot(slot) or {}, "_backward_functions", nil)
+   end
+end
+
+handles.around_collection = function(collect)
+   drop_freed()
+   if next(kept) == nil or next(custom_nodes.walks) then
+      return collect()
+   end
+   local ok, problem = pcall(entrust_to_handles)
+   if ok then
+      collect()
+   end
+   take_back()
+   errors.propagate(ok, problem)
+end
+
+return custom_nodes

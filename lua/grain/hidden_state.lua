@@ -1,0 +1,29 @@
+-- Private state for grain's objects, which goes when its object does.
+--
+-- LuaJIT's weak-keyed tables keep their values alive. State that leads back to its object, as an
+-- optimizer's does through a model that holds the optimizer, would then never be freed. So the table here
+-- is weak in its values too, and the object holds its own state, inside a closure where code that walks or
+-- copies tables does not find it.
+
+local hidden_state = {}
+
+--- The key of that closure in an object.
+hidden_state.KEY = function() end
+
+--- A table from objects to their states. Read it as any other, but write it with `attach`.
+---@return table
+function hidden_state.table()
+   return setmetatable({}, { __mode = "kv" })
+end
+
+---@param states table
+---@param object table
+---@param state table
+function hidden_state.attach(states, object, state)
+   rawset(object, hidden_state.KEY, function()
+      return state
+   end)
+   states[object] = state
+end
+
+return hidden_state

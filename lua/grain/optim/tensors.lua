@@ -1,0 +1,150 @@
+-- The tensors that an optimizer keeps: making them, and keeping them on the devices of the parameters.
+--
+-- A parameter gets its state at its first update, so one that is frozen or unused costs no memory.
+
+local entries = require "grain.entries"
+local handles = require "grain.ffi.handles"
+local native = require "grain.ffi.native"
+local ops = require "grain.ops"
+local plans = require "grain.ffi.plans"
+local tables = require "grain.tensor.tables"
+
+local tensors = {}
+
+--- State has at least single precision.
+---@param parameter grain.Tensor
+---@return string
+function tensors.dtype_for(parameter)
+   return parameter.dtype == "float64" and "float64" or "float32"
+end
+
+--- The names of the tensors that updating a parameter takes, besides "steps", in the order of the op's
+--- operands. A half-precision parameter has a float32 "master" copy, which keeps the small updates.
+---@param kind grain.OptimizerKind
+---@param parameter grain.Tensor
+---@return string[]
+function tensors.fields_for(kind, parameter)
+   local fields = { unpack(kind.states or {}) }
+   fields[#fields + 1] = parameter.dtype:find("float16") and "master" or nil
+   return fields
+end
+
+---@param x grain.Tensor
+---@param device string
+local function move(x, device)
+   if x.device ~= device then
+      native.replace_data(x, x:to(device))
+   end
+end
+
+--- A parameter and its tensors as the op takes them, or nil if it lacks some.
+---@param kind grain.OptimizerKind
+---@param parameter grain.Tensor
+---@param own table<string, grain.Tensor>
+---@return grain.Tensor[]?
+local function operands_of(kind, parameter, own)
+   local operands = { parameter, own.steps }
+   for _, field in ipairs(tensors.fields_for(kind, parameter)) do
+      if not own[field] then
+         return nil
+      end
+      operands[#operands + 1] = own[field]
+   end
+   return operands
+end
+
+--- Moves each parameter's state to it, and lists the operands of one update for each device.
+--- Every tensor keeps its identity, since a compiled step may hold it.
+---@param kind grain.OptimizerKind
+---@param group grain.Group
+function tensors.arrange(kind, group)
+   local updates, waiting, on_device = {}, {}, {}
+   for i, parameter in ipairs(group.parameters) do
+      local device, own = parameter.device, group.states[i]
+      own.master = parameter.dtype:find("float16") and own.master or nil
+      for _, x in entries(own) do
+         move(x, device)
+      end
+      if not on_device[device] then
+         group.settings[device] = group.settings[device]
+            or tables.to_tensor(group.values, "float64"):to(device):keep()
+         on_device[device] = {}
+         updates[#updates + 1] = { settings = group.settings[device], tensors = on_device[device] }
+      end
+      local list, operands = on_device[device], operands_of(kind, parameter, own)
+      table.move(operands or {}, 1, #(operands or {}), #list + 1, list)
+      waiting[#waiting + 1] = not operands and i or nil
+   end
+   group.updates, group.waiting = updates, waiting
+end
+
+--- Gives each parameter of a new group its count of steps.
+---@param kind grain.OptimizerKind
+---@param group grain.Group
+function tensors.start(kind, group)
+   group.states = {}
+   for i, parameter in ipairs(group.parameters) do
+      group.states[i] =
+         { steps = ops.zeros({}, { dtype = "float64", device = parameter:keep().device }):keep() }
+   end
+   tensors.arrange(kind, group)
+end
+
+--- The positions of the parameters that this step will update, and that lack state.
+---@param kind grain.OptimizerKind
+---@param group grain.Group
+---@return integer[]?
+function tensors.lacking(kind, group)
+   local lacking
+   for _, i in ipairs(group.waiting) do
+      local parameter = group.parameters[i]
+      if parameter.requires_grad and (kind.minimize or parameter.grad) then
+         lacking = lacking or {}
+         lacking[#lacking + 1] = i
+      end
+   end
+   return lacking
+end
+
+--- Makes their state. Later calls of a compiled step must find it rather than make it again.
+---@param kind grain.OptimizerKind
+---@param group grain.Group
+---@param positions integer[]
+---@param initial number
+function tensors.provide(kind, group, positions, initial)
+   plans.outside_trace(function()
+      for _, i in ipairs(positions) do
+         local parameter, own = group.parameters[i], group.states[i]
+         for _, field in ipairs(tensors.fields_for(kind, parameter)) do
+            own[field] = own[field]
+               or ops.full_like(parameter, initial, { dtype = tensors.dtype_for(parameter) })
+         end
+      end
+      tensors.arrange(kind, group)
+   end)
+end
+
+--- Gives a group the numbers that its update reads.
+---@param group grain.Group
+---@param values number[]
+function tensors.set(group, values)
+   group.values = values
+   for _, settings in entries(group.settings) do
+      settings:copy_(tables.to_tensor(values, "float64"))
+   end
+end
+
+--- Moves the tensors among what an optimizer with a closure remembers.
+---@param memory table
+---@param device string
+function tensors.move_memory(memory, device)
+   for key, value in entries(memory) do
+      if handles.is_tensor(value) then
+         move(value, device)
+      elseif type(key) == "number" then
+         tensors.move_memory(value, device)
+      end
+   end
+end
+
+return tensors

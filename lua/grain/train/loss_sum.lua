@@ -1,0 +1,93 @@
+-- The loss of several batches, as if they were one: each term's mean over its own denominator.
+--
+-- A term that only some batches have counts by their share of the samples.
+
+local handles = require "grain.ffi.handles"
+local loss_terms = require "grain.train.loss_terms"
+
+--- A list of numbers, so that ranks can add theirs up and a checkpoint can hold it: the samples; the sum of
+--- the losses that just add up; and for each slot its terms times their counts, those counts, and their
+--- samples.
+---@class grain.LossSum
+---@field [integer] number
+local LossSum = {}
+LossSum.__index = LossSum
+
+local SAMPLES, PLAIN_SUM = 1, 2
+LossSum.LENGTH = PLAIN_SUM + 3 * loss_terms.MOST
+
+local ZEROS = {}
+for i = 1, LossSum.LENGTH do
+   ZEROS[i] = 0
+end
+
+---@param numbers? number[]
+---@return grain.LossSum
+function LossSum.new(numbers)
+   return setmetatable({ unpack(numbers or ZEROS) }, LossSum)
+end
+
+---@param value number|grain.Tensor
+---@return number
+local function number_of(value)
+   return handles.is_tensor(value) and value:item() or value --[[@as number]]
+end
+
+--- Adds a batch's loss, from its terms.
+---@param loss number|grain.Tensor
+---@param terms grain.Term[] one without a value is the whole loss
+---@param samples integer
+function LossSum:add(loss, terms, samples)
+   self[SAMPLES] = self[SAMPLES] + samples
+   if not terms[1] then
+      self[PLAIN_SUM] = self[PLAIN_SUM] + number_of(loss)
+   end
+   for _, term in ipairs(terms) do
+      local value, count, at = number_of(term.value or loss), number_of(term.count), 3 * term.slot
+      self[at] = self[at] + (count ~= 0 and value * count or 0)
+      self[at + 1], self[at + 2] = self[at + 1] + count, self[at + 2] + samples
+   end
+end
+
+---@param other grain.LossSum
+function LossSum:merge(other)
+   for i, number in ipairs(other) do
+      self[i] = self[i] + number
+   end
+end
+
+--- The sum of all ranks'.
+---@param team grain.Team
+---@return grain.LossSum
+function LossSum:over(team)
+   return team.size == 1 and self or LossSum.new({ team:combine("sum", unpack(self)) })
+end
+
+---@return integer
+function LossSum:samples()
+   return self[SAMPLES]
+end
+
+---@return number
+function LossSum:value()
+   local loss = self[PLAIN_SUM]
+   for at = 3, LossSum.LENGTH, 3 do
+      if self[at + 1] ~= 0 then
+         loss = loss + self[at] / self[at + 1] * (self[at + 2] / self[SAMPLES])
+      end
+   end
+   return loss
+end
+
+--- The losses of the results of `step.forward`.
+---@param results grain.BatchResult[]
+---@return grain.LossSum
+function LossSum.of(results)
+   local self = LossSum.new()
+   for _, result in ipairs(results) do
+      self:add(result.loss, result.terms, result.samples)
+   end
+   return self
+end
+
+return LossSum

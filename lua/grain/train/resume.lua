@@ -1,0 +1,141 @@
+-- Taking up a training from its checkpoint, once that is known to be the same training's.
+
+local Continuity = require "grain.train.continuity"
+local Probe = require "grain.train.probe"
+local checkpoint = require "grain.train.checkpoint"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local files = require "grain.files"
+local finite = require "grain.train.finite"
+local handles = require "grain.ffi.handles"
+local hdf5 = require "grain.ffi.hdf5"
+local locks = require "grain.ffi.locks"
+local members = require "grain.chain.members"
+local optimizer = require "grain.optim.optimizer"
+local unison = require "grain.distributed.unison"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
+local NO_SUCH_FILE = 2
+
+--- A message of grain's without the place in the script and the words that `load` or `save` adds.
+---@param problem any
+---@param path string
+---@return string
+local function reason_in(problem, path)
+   local text = tostring(problem)
+   local _, last = text:find(path .. ": ", 1, true)
+   return last and text:sub(last + 1) or errors.reason(text)
+end
+
+--- Two trainings would replace each other's work. The holder may be a coroutine that was abandoned.
+---@param path string
+---@return function unlock
+local function lock(path)
+   local unlock = locks.try(path)
+   if not unlock then
+      handles.collect()
+   end
+   return unlock
+      or locks.try(path)
+      or errors.raise("another training is using it; wait for that to end, or name another checkpoint")
+end
+
+--- Locks the checkpoint. A folder, a format or a read-only file that will not take it is an error now, rather
+--- than an epoch later.
+---@param t grain.Training
+local function claim(t)
+   local path = t.given.checkpoint
+   local trial = path:gsub("[^/]*$", ".trial.%0", 1)
+   local ok, problem = pcall(unison.alone, function()
+      t.unlock = lock(path)
+      hdf5.create(trial, path):close() -- begins to replace the file itself, and gives up
+      files.save({ fit = { first_settings = "" } }, trial)
+   end)
+   if not ok then
+      errors.raise("fit: cannot save a checkpoint as %s: %s", path, reason_in(problem, trial))
+   end
+   os.remove(trial)
+end
+
+--- A file that cannot be read exists too, and must not be replaced.
+---@param path string
+---@return boolean
+local function exists(path)
+   local file, _, code = io.open(path)
+   if file then
+      file:close()
+   end
+   return code ~= NO_SUCH_FILE
+end
+
+--- Calls `fn`, and gives the weights back their values if it raises.
+---@param t grain.Training
+---@param fn fun()
+local function undoing_on_error(t, fn)
+   local copies = {}
+   for _, list in ipairs({
+      members.tensors(t.model),
+      optimizer.parameters_outside(t.given.optimizer, t.model),
+   }) do
+      for _, x in ipairs(list) do
+         copies[x] = x.device == "cpu" and x:detach():clone() or x:detach():to("cpu")
+      end
+   end
+   local ok, problem = pcall(fn)
+   for x, copy in entries(ok and {} or copies) do
+      x:detach():copy_(copy:to(x.device))
+   end
+   errors.propagate(ok, problem)
+end
+
+--- Raises, and changes nothing, unless the checkpoint is this training's.
+---@param t grain.Training
+local function check_and_load(t)
+   local continuity = t.continuity --[[@as grain.Continuity]]
+   local fit, pass = checkpoint.peek(t)
+   local saved = pass:has("probe") and Probe.read(pass:part("probe")) or nil
+   local has_same_data = continuity:check_data(t, fit, saved)
+   if not (saved and saved.result and has_same_data) or t.given.allowed.model then
+      return checkpoint.load(t, true)
+   end
+   undoing_on_error(t, function()
+      checkpoint.load_weights(t)
+      if not continuity.probe:has_same_result(t, saved) then
+         local what = t.given.step and "the model or the step function" or "the model or the loss"
+         Continuity.refuse(t, "model", "with the saved weights, %s gives another result than before", what)
+      end
+      checkpoint.load(t, false)
+   end)
+end
+
+--- Takes up the training from its checkpoint, if that exists. Returns whether it does.
+---@param t grain.Training
+---@return boolean
+return function(t)
+   local path = t.given.checkpoint
+   t.continuity = Continuity.new(t)
+   if t.team.rank == 0 then
+      claim(t)
+   end
+   local seen = t.team:combine("sum", exists(path) and 1 or 0)
+   if seen > 0 and seen < t.team.size then
+      errors.raise(
+         "fit: only %d of %d ranks see %s; put it on a file system that they share",
+         seen,
+         t.team.size,
+         path
+      )
+   elseif seen > 0 then
+      local ok, problem = pcall(check_and_load, t)
+      if not ok then
+         errors.raise(
+            "fit: cannot resume from %s: %s. To start afresh, name another checkpoint or remove this one",
+            path,
+            (reason_in(problem, path):gsub("^fit: ", ""):gsub("^pass: ", "")) -- parts that no user knows
+         )
+      end
+   end
+   t.not_finite = finite.survey(t)
+   return seen > 0
+end
