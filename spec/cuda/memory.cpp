@@ -117,9 +117,18 @@ void emulation::expose_memory(int device, bool exposed) {
         pkey_set(key_of(device), exposed ? 0 : PKEY_DISABLE_ACCESS);
         return;
     }
-    for (const auto &[data, a] : allocations)
-        if (a.place == device)
-            mprotect(data, mapped_bytes(a.bytes), exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
+    /* Without protection keys this runs at every wait, so neighbours share one call. */
+    char *begin = nullptr, *end = nullptr;
+    auto protect = [&] {
+        if (begin)
+            mprotect(begin, (size_t)(end - begin), exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
+    };
+    for (const auto &[data, a] : allocations) {
+        if (a.place != device) continue;
+        if (data != end) protect(), begin = data;
+        end = data + mapped_bytes(a.bytes);
+    }
+    protect();
 }
 
 bool emulated_is_device(const void *data, size_t bytes) {

@@ -112,6 +112,7 @@ GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
     const float *x = all.x;
     gr_moments *moments = (gr_moments *)k->out[1]->data + s.moment;
     float means[MOST_WIDTH], scales[MOST_WIDTH], shifts[MOST_WIDTH];
+    gr_score score = {0};
     double sums[MOST_WIDTH] = {0};
     for (int64_t i = 0; i < s.width; i++) means[i] = x[(i - i % s.size) * (last ? 1 : s.positions)];
     SUM_EACH(sums, HERE(x) - ITS(means));
@@ -120,14 +121,14 @@ GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
     for (int64_t i = 0; i < s.width; i++) means[i] = (float)(means[i] + sums[i]), sums[i] = 0;
     SUM_EACH(sums, (HERE(x) - ITS(means)) * (HERE(x) - ITS(means)));
     pool_groups(s, sums);
-    for (int64_t first = 0; first < s.width; first += s.size) {
-        gr_moments *m = &moments[first / s.size];
-        m->variance = gr_variance_around(m->mean, sums[first]);
-        gr_score score = gr_score_of(*m, all.eps);
-        for (int64_t i = first; i < first + s.size; i++) {
-            scales[i] = score.factor * all.weight[i];
-            shifts[i] = all.bias[i] + (isfinite(all.weight[i]) ? score.shift * all.weight[i] : 0);
+    for (int64_t i = 0; i < s.width; i++) {
+        if (i % s.size == 0) {
+            gr_moments *m = &moments[i / s.size];
+            m->variance = gr_variance_around(m->mean, sums[i]);
+            score = gr_score_of(*m, all.eps);
         }
+        scales[i] = score.factor * all.weight[i];
+        shifts[i] = all.bias[i] + (isfinite(all.weight[i]) ? score.shift * all.weight[i] : 0);
     }
     SET_EACH(all.out, (HERE(x) - ITS(means)) * ITS(scales) + ITS(shifts));
     for (int64_t i = 0; i < s.width; i += s.size, moments++) {

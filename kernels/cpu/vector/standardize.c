@@ -56,14 +56,12 @@ static gr_plan prepare(const gr_launch *k) {
 
 static const float *floats_of(const gr_view *x) { return x ? x->data : NULL; }
 
-/* `in` starts at x, which the weight follows. `moments` are measured ones, or NULL. */
-static job job_of(const gr_launch *k, const gr_view *const *in, const gr_view *moments) {
+/* `in` starts at x, which the weight follows. */
+static job job_of(const gr_launch *k, const gr_view *const *in) {
     const gr_standardize_attrs *a = k->attrs;
     int64_t vectors = gr_ceil_div(in[0]->shape[1], LANES);
     return (job){.x = in[0]->data,
                  .weight = floats_of(in[1]),
-                 .means = moments ? moments->data : NULL,
-                 .variances = moments ? (double *)moments->data + moments->shape[1] : NULL,
                  .out = k->out[0]->data,
                  .rows = in[0]->shape[0],
                  .width = in[0]->shape[1],
@@ -74,6 +72,13 @@ static job job_of(const gr_launch *k, const gr_view *const *in, const gr_view *m
                  .epilogue = gr_epilogue_of(k),
                  .lines = k->workspace,
                  .totals = k->workspace ? (totals *)((line *)k->workspace + vectors) : NULL};
+}
+
+static job measuring_job(const gr_launch *k, const gr_view *const *in, const gr_view *moments) {
+    job j = job_of(k, in);
+    j.means = moments->data;
+    j.variances = j.means + moments->shape[1];
+    return j;
 }
 
 static void in_parallel(const gr_launch *k, job *j, void (*task)(void *job, gr_part part)) {
@@ -271,9 +276,8 @@ GR_INLINE double mean_distance(const float *x, int64_t width, float origin, bool
 
 static gr_population row_at(const job *j, int64_t row) {
     int64_t at = row * j->width;
-    return (gr_population){
-        1,         0,       j->width,    1,          j->x + at, j->g ? j->g + at : NULL,
-        j->weight, j->bias, j->out + at, j->centred, j->eps};
+    return (gr_population){1,         0,       j->width,    1,          j->x + at, NULL,
+                           j->weight, j->bias, j->out + at, j->centred, j->eps};
 }
 
 static __attribute__((noinline)) void extreme_row(const job *j, int64_t row) {
@@ -340,6 +344,7 @@ static __attribute__((noinline)) void extreme_block_grad(const job *j, gr_range 
                                                          totals *sums) {
     for (int64_t row = rows.begin; row < rows.end; row++) {
         gr_population p = row_at(j, row);
+        p.g = j->g + row * j->width;
         gr_differentiate_wide(&p, moments_at(j, row), NULL, NULL);
         double factor = 1 / sqrt(j->variances[row] + j->eps);
         for (int64_t c = 0; c < j->width; c++) {
@@ -370,7 +375,7 @@ static bool by_columns(const gr_launch *k) {
 }
 
 static void standardize(const gr_launch *k) {
-    job j = job_of(k, k->in, k->out[1]);
+    job j = measuring_job(k, k->in, k->out[1]);
     j.bias = floats_of(k->in[2]);
     if (by_columns(k)) {
         measure_columns(k, &j);
@@ -383,7 +388,7 @@ static void standardize(const gr_launch *k) {
 }
 
 static void standardize_with(const gr_launch *k) {
-    job j = job_of(k, k->in, NULL);
+    job j = job_of(k, k->in);
     j.bias = floats_of(k->in[2]);
     const float *means = k->in[3]->data, *variances = means + j.width;
     for (int64_t c = 0, left = j.width; left > 0; c += LANES, left -= LANES)
@@ -394,7 +399,7 @@ static void standardize_with(const gr_launch *k) {
 }
 
 static void standardize_grad(const gr_launch *k) {
-    job j = job_of(k, k->in + 1, k->in[3]);
+    job j = measuring_job(k, k->in + 1, k->in[3]);
     j.g = k->in[0]->data;
     j.weight_grad = k->out[1]->data;
     j.bias_grad = k->out[2]->data;
