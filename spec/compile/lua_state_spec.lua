@@ -370,7 +370,7 @@ describe("a trace", function()
       local handles, native = require "grain.ffi.handles", require "grain.ffi.native"
       local plans = require "grain.ffi.plans"
       for _, place in ipairs({
-         { handles, "set_thrifty" },
+         { handles, "set_tracing" },
          { handles, "results" },
          { native, "spare" },
          { plans, "declare" },

@@ -92,20 +92,19 @@ mpi.describe("a parallel fit", function()
       local results = mpi.results(
          2,
          [[
-         local steps, path = 0, os.tmpname()
+         local steps, traces, plans = 0, 0, require "grain.ffi.plans"
+         local begin = plans.begin
          local model, options = require("spec.support.resumable").make({ compile = true })
-         function options.loss(...)
-            local file = io.open(path, "a")
-            file:write("x")
-            file:close()
-            return grain.cross_entropy(...)
+         function plans.begin(...)
+            traces = traces + 1
+            return begin(...)
          end
          function options.on_step() steps = steps + 1 end
          grain.fit(model, options)
-         return { steps, #io.open(path):read("*a"), os.remove(path) }
+         return { steps, traces }
       ]]
       )
-      assert.same({ { 12, 2, true }, { 12, 2, true } }, results)
+      assert.same({ { 12, 2 }, { 12, 2 } }, results)
    end)
 
    it("runs an unchanged script, with only the first rank printing and saving", function()

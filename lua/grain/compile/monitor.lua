@@ -199,11 +199,13 @@ function Monitor:refuse()
 end
 
 --- Calls `fn(...)`, which is the tracer's own work, without the hook.
----@param _ grain.Monitor
 ---@param fn function
 ---@param ... any
-function Monitor.aside(_, fn, ...)
+function Monitor.aside(fn, ...)
    local hook, events, count = debug.gethook()
+   if type(hook) ~= "function" then
+      return fn(...)
+   end
    debug.sethook()
    local ok, problem = pcall(fn, ...)
    debug.sethook(hook, events, count)

@@ -53,7 +53,7 @@ end
 ---@return grain.ChainWatcher
 function Tracing:chain_watcher()
    local function uses(value, name)
-      self.monitor:aside(self.add_root, self, value, name or "a chain")
+      Monitor.aside(self.add_root, self, value, name or "a chain")
    end
    return {
       called = uses,
@@ -160,13 +160,13 @@ return function(fn, arguments)
 
    local ok, fresh = pcall(scope.strict, function()
       members.watcher = tracing:chain_watcher()
-      handles.set_thrifty(true)
+      handles.set_tracing(Monitor.aside)
       return tracing:record(plan, fn, given)
    end)
    -- Nothing that could fail comes before the trace has ended.
    members.watcher = nil
    plan.program = plans.finish(ok)
-   handles.set_thrifty(false)
+   handles.set_tracing(nil)
    errors.propagate(ok, fresh)
    tracing:guard(plan)
    return (structure.fill(plan.results, fresh, 0)), plan

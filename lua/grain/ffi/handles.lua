@@ -39,6 +39,11 @@ local USUAL_ALLOWANCE = 32 * MB
 --- How far tensor bytes may grow before a collection, on a small heap.
 local allowance = USUAL_ALLOWANCE
 
+---@param full boolean whether a full collection has just ended
+local function pace(full)
+   C.grb_swept(state, full, math.max(allowance, 2 * heap_bytes()))
+end
+
 ---@param full boolean
 local function sweep(full)
    canary[1] = {}
@@ -47,7 +52,7 @@ local function sweep(full)
          C.grb_drop(state, slot)
       end
    end
-   C.grb_swept(state, full, math.max(allowance, 2 * heap_bytes()))
+   pace(full)
 end
 
 --- Calls `collect()`, having arranged for cycles that pass through C to be collected too.
@@ -65,10 +70,21 @@ local function collect_garbage()
    end
 end
 
---- Frees every tensor that Lua can no longer reach.
-function handles.collect()
+local function collect_and_sweep()
    handles.around_collection(collect_garbage)
    sweep(true)
+end
+
+--- During a trace, runs a function out of the tracer's sight.
+---@type fun(fn: function)?
+local untraced
+
+--- Frees every tensor that Lua can no longer reach.
+function handles.collect()
+   if untraced then
+      return untraced(collect_and_sweep)
+   end
+   collect_and_sweep()
 end
 
 --- When memory has run out. The JIT's traces keep the closures that they were compiled for, and all that
@@ -78,11 +94,12 @@ function handles.collect_all()
    handles.collect()
 end
 
---- While thrifty, collects more often, to hold down the peak of a call that runs only once.
----@param thrifty boolean
-function handles.set_thrifty(thrifty)
-   allowance = thrifty and 2 * MB or USUAL_ALLOWANCE
-   sweep(false)
+--- A trace runs only once, so its peak is held down by collecting more often. Those collections go through
+--- `aside`, and there are no other sweeps.
+---@param aside? fun(fn: function) nil when the trace has ended
+function handles.set_tracing(aside)
+   untraced, allowance = aside, aside and 2 * MB or USUAL_ALLOWANCE
+   pace(false)
 end
 
 ---@type function?
@@ -101,7 +118,7 @@ function handles.safe_point()
    end
    if state.collection_due then
       handles.collect()
-   elseif not canary[1] then
+   elseif not (canary[1] or untraced) then
       sweep(false)
    end
 end

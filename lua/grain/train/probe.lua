@@ -200,14 +200,14 @@ end
 
 --- Whether the model, which has the checkpoint's weights, gives the checkpoint's result.
 ---@param t grain.Training
----@param saved grain.SavedProbe with a result
+---@param saved grain.SavedProbe
 ---@return boolean
 function Probe:has_same_result(t, saved)
    local result, arithmetic = self:result(t), arithmetic_of(t)
    local tolerance = (arithmetic == "half" or saved.arithmetic == "half") and TOLERANCE.half
       or (arithmetic == "cuda" or saved.arithmetic == "cuda") and TOLERANCE.other_device
       or TOLERANCE.result
-   return result ~= nil and digest.agree(saved.result, result, tolerance, SMALLEST_RESULT)
+   return result ~= nil and saved.result ~= nil and digest.agree(saved.result, result, tolerance, SMALLEST_RESULT)
 end
 
 return Probe

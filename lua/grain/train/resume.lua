@@ -96,12 +96,16 @@ local function check_and_load(t)
    local fit, pass = checkpoint.peek(t)
    local saved = pass:has("probe") and Probe.read(pass:part("probe")) or nil
    local has_same_data = continuity:check_data(t, fit, saved)
-   if not (saved and saved.result and has_same_data) or t.given.allowed.model then
+   -- The checkpoint has the first rank's buffers, so only that rank's result can come out the same.
+   local function on_first_rank(condition)
+      return t.team:combine("max", t.team.rank == 0 and condition and 1 or 0) == 1
+   end
+   if not on_first_rank(saved and saved.result and has_same_data and not t.given.allowed.model) then
       return checkpoint.load(t, true)
    end
    undoing_on_error(t, function()
       checkpoint.load_weights(t)
-      if not continuity.probe:has_same_result(t, saved) then
+      if on_first_rank(not continuity.probe:has_same_result(t, saved)) then
          local what = t.given.step and "the model or the step function" or "the model or the loss"
          Continuity.refuse(t, "model", "with the saved weights, %s gives another result than before", what)
       end
