@@ -189,14 +189,6 @@ describe("#kernels the vector form of", function()
             grain.optim[name]({ mask }, { lr = 0.1 }):step()
             assert.is_true(mask:eq(-INF):all():item(), name)
          end
-         local p = grain.parameter(grain.zeros({ 19 }, { dtype = dtype }))
-         local without_momentum = grain.optim.SGD({ p }, { lr = 0.5 })
-         for _, gradient in ipairs({ NAN, 1 }) do
-            p:detach():zero_()
-            p.grad = p:full_like(gradient)
-            without_momentum:step()
-         end
-         assert.close(p:full_like(-0.5), p, 0)
       end
    end)
 

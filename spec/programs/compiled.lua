@@ -1,7 +1,7 @@
 -- A plan traced on a program's inputs must, on other inputs, give the values that an eager call gives.
 
-local ffi = require "ffi"
 local grain = require "grain"
+local plans = require "grain.ffi.plans"
 local records = require "spec.programs.records"
 local statements = require "spec.programs.statements"
 
@@ -42,14 +42,16 @@ end
 --- Returns a difference, if there is one; then whether the second call was a replay that gave results.
 return function(program, steps, inputs, names)
    local eager, finished = as_function(steps, inputs, names), false
-   local traces = ffi.new("int[1]") -- where the guards of `compile` do not look
-   local compiled = grain.compile(function(...)
-      traces[0] = traces[0] + 1
-      return eager(...)
-   end)
+   local compiled, begin, traces = grain.compile(eager), plans.begin, 0
+   local function counting(...)
+      traces = traces + 1
+      return begin(...)
+   end
    for places = 0, 1 do
       local ok, expected = pcall(eager, rolled(program, inputs, places))
+      plans.begin = counting
       local compiled_ok, found = pcall(compiled, rolled(program, inputs, places))
+      plans.begin = begin
       if ok ~= compiled_ok then
          return ("only the %s call raises: %s"):format(ok and "compiled" or "eager", ok and found or expected)
       end
@@ -60,5 +62,5 @@ return function(program, steps, inputs, names)
       end
       finished = ok
    end
-   return nil, finished and traces[0] == 1
+   return nil, finished and traces == 1
 end

@@ -41,8 +41,7 @@ end
 --- Runs a step, and returns a list of its results.
 function statements.execute(step, scope)
    local source = step.op == "x[key] = value" and step.code or "return " .. step.code
-   step.chunk = step.chunk or assert(loadstring(source))
-   return { setfenv(step.chunk, scope)() }
+   return { assert(load(source, source, "t", scope))() }
 end
 
 --- The records of the variables that a step makes.

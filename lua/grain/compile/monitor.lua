@@ -24,6 +24,7 @@ local EVENT = 5
 ---@field names table<any, string> the objects that are older than the call
 ---@field finders table<function, true> the functions by which environments find globals
 ---@field discover fun(value: any, name: string, keys?: any[]) takes what the function reaches by other ways
+---@field environments table<table, true> those that the call has given to functions
 ---@field prototypes table<any, true> of the closures that the call may have made
 local Monitor = {}
 Monitor.__index = Monitor
@@ -33,7 +34,14 @@ Monitor.__index = Monitor
 ---@return grain.Monitor
 function Monitor.new(reach, discover)
    return setmetatable(
-      { called = {}, names = reach.names, finders = reach.finders, discover = discover, prototypes = {} },
+      {
+         called = {},
+         names = reach.names,
+         finders = reach.finders,
+         discover = discover,
+         prototypes = {},
+         environments = {},
+      },
       Monitor
    )
 end
@@ -71,7 +79,8 @@ function Monitor:meet(fn, is_users)
    for _, child in ipairs(bytecode.children(fn)) do
       self.prototypes[child] = true
    end
-   if not (self.names[fn] or self.prototypes[bytecode.prototype(fn)] or self:is_finding_global()) then
+   local is_new = self.prototypes[bytecode.prototype(fn)] or self.environments[getfenv(fn)]
+   if not (self.names[fn] or is_new or self:is_finding_global()) then
       self.discover(fn, "a function")
    end
    local method = getinfo(EVENT, "n")
@@ -113,6 +122,10 @@ function Monitor:objection(fn, kind, is_users)
          self.discover(package.loaded, "package.loaded", { argument })
          self.interruption = not ok and problem or nil
       end
+   elseif kind == "loader" then
+      -- If the environment is older than the call, it has been reached whole already.
+      local _, environment = debug.getlocal(EVENT, fn == setfenv and 2 or 4)
+      self.environments[type(environment) == "table" and environment or {}] = true
    elseif kind == "iterator" then
       return self.names[fn] and ("advance the iterator or coroutine '%s'"):format(self.names[fn])
    elseif kind == "coroutine" then
@@ -198,18 +211,27 @@ function Monitor:refuse()
    end
 end
 
---- Calls `fn(...)`, which is the tracer's own work, without the hook.
+---@param hook function
+---@param events string
+---@param count integer
+---@param ... any what pcall returned
+---@return any ...
+local function rehook(hook, events, count, ...)
+   debug.sethook(hook, events, count)
+   return errors.propagate(...)
+end
+
+--- Calls `fn(...)`, which runs none of the script's code, without the hook.
 ---@param fn function
 ---@param ... any
+---@return any ...
 function Monitor.aside(fn, ...)
    local hook, events, count = debug.gethook()
    if type(hook) ~= "function" then
       return fn(...)
    end
    debug.sethook()
-   local ok, problem = pcall(fn, ...)
-   debug.sethook(hook, events, count)
-   errors.propagate(ok, problem)
+   return rehook(hook, events, count, pcall(fn, ...))
 end
 
 --- Calls `fn(...)` under the hook, with the JIT paused.

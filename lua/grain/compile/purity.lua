@@ -17,6 +17,7 @@ local purity = {}
 ---| "internal" # grain's own code may call it, for work that does not depend on the result
 ---| "iterator" # has state, which is harmless if the call made it
 ---| "coroutine" # likewise for its first argument
+---| "loader" # gives a function an environment
 ---| "collector"
 ---| "require"
 
@@ -51,6 +52,7 @@ declare("pure", { debug.traceback, coroutine.create, coroutine.wrap, coroutine.y
 declare("pure", { require "table.new", require "table.clear" })
 declare("pure", { iteration.built_in_next, iteration.built_in_pairs })
 declare("coroutine", coroutine, "resume status")
+declare("loader", { load, loadstring, setfenv })
 declare("collector", { collectgarbage })
 declare("require", { require })
 
@@ -81,19 +83,19 @@ function purity.touches_cdata(fn)
    return false
 end
 
---- The name of a C function in the library that has it, such as "os.clock".
+local LIBRARIES = { "math", "os", "io", "debug", "coroutine", "ffi", "jit", "_G" }
+
+--- The name of a function in one of Lua's libraries, such as "os.clock".
 ---@param fn function
 ---@return string?
 function purity.library_name(fn)
-   local found
-   for library, members in entries(package.loaded) do
-      for key, value in entries(type(members) == "table" and members or {}) do
-         if rawequal(value, fn) and (not found or library ~= "_G") then
-            found = library == "_G" and tostring(key) or ("%s.%s"):format(tostring(library), tostring(key))
+   for _, library in ipairs(LIBRARIES) do
+      for key, value in entries(package.loaded[library] or {}) do
+         if rawequal(value, fn) then
+            return library == "_G" and tostring(key) or library .. "." .. tostring(key)
          end
       end
    end
-   return found
 end
 
 return purity

@@ -75,14 +75,14 @@ local function collect_and_sweep()
    sweep(true)
 end
 
---- During a trace, runs a function out of the tracer's sight.
----@type fun(fn: function)?
-local untraced
+--- During a trace, calls a function of grain's out of the sight of the tracer's hook, which is slow.
+---@type (fun(fn: function, ...: any): ...)?
+handles.aside = nil
 
 --- Frees every tensor that Lua can no longer reach.
 function handles.collect()
-   if untraced then
-      return untraced(collect_and_sweep)
+   if handles.aside then
+      return handles.aside(collect_and_sweep)
    end
    collect_and_sweep()
 end
@@ -96,9 +96,9 @@ end
 
 --- A trace runs only once, so its peak is held down by collecting more often. Those collections go through
 --- `aside`, and there are no other sweeps.
----@param aside? fun(fn: function) nil when the trace has ended
+---@param aside? function nil when the trace has ended
 function handles.set_tracing(aside)
-   untraced, allowance = aside, aside and 2 * MB or USUAL_ALLOWANCE
+   handles.aside, allowance = aside, aside and 2 * MB or USUAL_ALLOWANCE
    pace(false)
 end
 
@@ -118,7 +118,7 @@ function handles.safe_point()
    end
    if state.collection_due then
       handles.collect()
-   elseif not (canary[1] or untraced) then
+   elseif not (canary[1] or handles.aside) then
       sweep(false)
    end
 end

@@ -171,11 +171,7 @@ end
 ---@return fun(...): ...
 local function wrap(name, op, in_place)
    invoke.descriptors[name] = op
-   local function run(...)
-      local observer = invoke.observer
-      if observer then
-         return observer(name, run, ...)
-      end
+   local function call(...)
       handles.safe_point()
       local count = put_all(...)
       count = handles.fence(C.grb_invoke(state, op, in_place, args, count, values))
@@ -189,6 +185,14 @@ local function wrap(name, op, in_place)
          return recover(name, in_place, ...)
       end
       return unpack(handles.results(count), 1, count)
+   end
+   local function run(...)
+      if invoke.observer then
+         return invoke.observer(name, run, ...)
+      elseif handles.aside then
+         return handles.aside(call, ...)
+      end
+      return call(...)
    end
    return run
 end
