@@ -16,6 +16,15 @@ GR_INLINE void look_ahead(const float *x, square s, int first, int64_t c) {
         __builtin_prefetch(x + i * s.down + j * s.across, 0, 2);
 }
 
+/* Most squares lie wholly inside their image. Saying so with constants spares a test for each
+ * pixel. */
+GR_INLINE bool is_inner(const square *s, int side) {
+    return (s->rows & s->columns) == (1U << side) - 1;
+}
+GR_INLINE square as_inner(const square *s) {
+    return (square){s->corner, s->down, s->across, ~0U, ~0U};
+}
+
 /* ---- To the points ---- */
 
 GR_INLINE void to_points(axis_fn *along, int side, const float *x, square s, int64_t left,
@@ -26,7 +35,8 @@ GR_INLINE void to_points(axis_fn *along, int side, const float *x, square s, int
 }
 
 APART void whole_patch(const float *x, const square *s, float *to) {
-    to_points(patch_to_points, PATCH, x, *s, LANES, to);
+    if (is_inner(s, PATCH)) to_points(patch_to_points, PATCH, x, as_inner(s), LANES, to);
+    else to_points(patch_to_points, PATCH, x, *s, LANES, to);
 }
 APART void ragged_patch(const float *x, const square *s, int64_t left, float *to) {
     to_points(patch_to_points, PATCH, x, *s, left, to);
@@ -95,7 +105,12 @@ GR_INLINE int from_points(const float *from, result r, square s, int64_t c, int6
 }
 
 APART int whole_result(const float *from, const result *r, const square *s, int64_t c) {
-    return from_points(from, *r, *s, c, LANES);
+    if (!is_inner(s, TILE)) return from_points(from, *r, *s, c, LANES);
+    const float *addend = r->epilogue.addend, *gate = r->epilogue.gate;
+    if (addend && gate && !r->epilogue.relu)
+        return from_points(from, (result){r->y, r->bias, {addend, gate}}, as_inner(s), c, LANES);
+    if (addend || gate || r->epilogue.relu) return from_points(from, *r, as_inner(s), c, LANES);
+    return from_points(from, (result){r->y, r->bias}, as_inner(s), c, LANES);
 }
 APART int ragged_result(const float *from, const result *r, const square *s, int64_t c,
                         int64_t left) {
