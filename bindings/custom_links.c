@@ -27,7 +27,8 @@ static void reach(search *s, gr_node *node, int slot) {
     *added = node;
     node->step = (size_t)slot;
     if (node->op == &gr_op_custom)
-        add_link(s, (grb_graph_link){slot, 0, (double)((const gr_custom_attrs *)node->attrs)->token});
+        add_link(s,
+                 (grb_graph_link){slot, 0, (double)((const gr_custom_attrs *)node->attrs)->token});
 }
 
 grb_graph_link *grb_custom_links(grb_state *state, int *count) {

@@ -11,4 +11,4 @@ local library = jit.version:find("^LuaJIT 2%.1%.0%-beta")
    and package.searchpath("grain.libgrain", package.cpath)
 local has_next = library and package.loadlib(library, "grb_lua_has_next")
 
-return has_next and has_next(true) and package.loadlib(library, "grb_lua_next") or built_in
+return has_next and has_next(true) and package.loadlib(library --[[@as string]], "grb_lua_next") or built_in

@@ -171,15 +171,12 @@ describe("schedules on one optimizer", function()
    it("resume a cosine from a file without the rates", function()
       local path, opt = system.folder() .. "/cosine.h5", sgd()
       local options = { T_max = 5, warmup = 1 }
-      grain.save(
-         {
-            kind = "CosineAnnealingLR",
-            options = options,
-            count = 2,
-            memory = { length = 5, peaks = { 1, 1 } },
-         },
-         path
-      )
+      grain.save({
+         kind = "CosineAnnealingLR",
+         options = options,
+         count = 2,
+         memory = { length = 5, peaks = { 1, 1 } },
+      }, path)
       local cosine = optim.CosineAnnealingLR(opt, options)
       grain.load(path, { into = cosine })
       assert.close({ 0.853553, 0.5 }, rates(opt, 1, cosine), 1e-5)

@@ -336,9 +336,8 @@ function members.start_training(root)
 end
 
 --- Puts a model that has just been loaded in eval mode, which `fit` may end even inside another model.
----@generic T: grain.Chain
----@param model T
----@return T
+---@param model grain.Chain
+---@return grain.Chain
 function members.for_inference(model)
    members.state(model:eval()).stays_in_eval = nil
    return model

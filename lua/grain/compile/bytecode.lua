@@ -77,7 +77,7 @@ function bytecode.reads(code, reads)
       elseif opcode == SET_GLOBAL then
          table.insert(reads.globals, { util.funck(code, -1 - operand) })
       elseif opcode == GET_UPVALUE then
-         local name = util.funcuvname(code, operand)
+         local name = util.funcuvname(code, operand) or ""
          reads.upvalues[name] = reads.upvalues[name] or {}
          table.insert(reads.upvalues[name], path_from(code, position, name))
       end

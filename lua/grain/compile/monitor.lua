@@ -33,17 +33,14 @@ Monitor.__index = Monitor
 ---@param discover fun(value: any, name: string, keys?: any[])
 ---@return grain.Monitor
 function Monitor.new(reach, discover)
-   return setmetatable(
-      {
-         called = {},
-         names = reach.names,
-         finders = reach.finders,
-         discover = discover,
-         prototypes = {},
-         environments = {},
-      },
-      Monitor
-   )
+   return setmetatable({
+      called = {},
+      names = reach.names,
+      finders = reach.finders,
+      discover = discover,
+      prototypes = {},
+      environments = {},
+   }, Monitor)
 end
 
 --- Who wrote a Lua function, or what sort of C function it is.

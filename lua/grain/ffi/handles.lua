@@ -56,14 +56,12 @@ local function sweep(full)
 end
 
 --- Calls `collect()`, having arranged for cycles that pass through C to be collected too.
----@type fun(collect: fun())
-handles.around_collection = function(collect)
-   collect()
-end
+---@type fun(collect: fun())?
+handles.around_collection = nil
 
 --- A full collection restarts a collector that the host has stopped.
 local function collect_garbage()
-   local was_running = collectgarbage("isrunning")
+   local was_running = collectgarbage("isrunning" --[[@as any]])
    collectgarbage()
    if not was_running then
       collectgarbage("stop")
@@ -71,7 +69,11 @@ local function collect_garbage()
 end
 
 local function collect_and_sweep()
-   handles.around_collection(collect_garbage)
+   if handles.around_collection then
+      handles.around_collection(collect_garbage)
+   else
+      collect_garbage()
+   end
    sweep(true)
 end
 

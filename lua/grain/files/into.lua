@@ -10,7 +10,6 @@ local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
 local persist = require "grain.chain.persist"
 local plain = require "grain.files.plain"
-local require_later = require "grain.require_later"
 local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold

@@ -49,11 +49,19 @@ local function nonzero(count)
    return count == 0 and 1 or count
 end
 
+--- Moves or converts a scalar that is a tensor.
+---@param scalar any
+---@param target string a device or a dtype
+---@return grain.Scalar
+local function to(scalar, target)
+   return is_tensor(scalar) and scalar:to(target) or scalar
+end
+
 ---@param x grain.Tensor
 ---@param factor grain.Scalar
 ---@return grain.Tensor
 local function times(x, factor)
-   return factor == 1 and x or x * (is_tensor(factor) and factor:to(x.device) or factor)
+   return factor == 1 and x or x * to(factor, x.device)
 end
 
 --- Counts a batch.
@@ -62,7 +70,7 @@ end
 function Accumulation:count(terms, samples)
    self.samples = self.samples + samples
    for _, term in ipairs(terms) do
-      term.count = is_tensor(term.count) and term.count:to("float64") or term.count
+      term.count = to(term.count, "float64")
       -- A batch like the first has a provisional weight of 1 / batches, which suits any dtype.
       local slot = self.slots[term.slot]
          or { count = 0, samples = 0, unit = self.batches * nonzero(term.count) }
@@ -117,7 +125,7 @@ function Accumulation:count_ranks(sum)
    local all = ops.zeros(#counts, like)
    for i, count in ipairs(counts) do
       if count ~= 0 then
-         all[i] = is_tensor(count) and count:to(like.device) or count
+         all[i] = to(count, like.device)
       end
    end
    sum(all)
@@ -134,6 +142,20 @@ function Accumulation:weight_in(slot)
    return slot.samples / nonzero(self.samples) / nonzero(slot.count)
 end
 
+--- Adds a term's gradients, which gathered apart, to the parameters' with their final weight.
+---@param slot grain.TermTotals
+function Accumulation:join(slot)
+   local factor = slot.unit * self:weight_in(slot)
+   for _, parameter in ipairs(self.parameters) do
+      local part = slot.grads[parameter] and times(slot.grads[parameter], factor):to(parameter.dtype)
+      if part and parameter.grad then
+         parameter.grad:add_(part)
+      elseif part then
+         parameter.grad = part
+      end
+   end
+end
+
 --- Gives the gradients so far their final weights.
 function Accumulation:rescale()
    local main = self.slots[self.main]
@@ -141,19 +163,12 @@ function Accumulation:rescale()
    for _, parameter in ipairs(factor ~= 1 and self.parameters or {}) do
       local grad = parameter.requires_grad and parameter.grad
       if grad then
-         grad:mul_(is_tensor(factor) and factor:to(grad.device) or factor)
+         grad:mul_(to(factor, grad.device))
       end
    end
    for i = 1, loss_terms.MOST do
-      local slot = self.slots[i]
-      factor = slot and slot.grads and slot.unit * self:weight_in(slot)
-      for _, parameter in ipairs(factor and self.parameters or {}) do
-         local part = slot.grads[parameter] and times(slot.grads[parameter], factor):to(parameter.dtype)
-         if part and parameter.grad then
-            parameter.grad:add_(part)
-         elseif part then
-            parameter.grad = part
-         end
+      if self.slots[i] and self.slots[i].grads then
+         self:join(self.slots[i])
       end
    end
 end

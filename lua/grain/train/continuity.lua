@@ -110,12 +110,12 @@ function Continuity:go_on_from(t, stored)
    local first, last =
       stored:value("first_settings", check.string()), stored:value("last_settings", check.string())
    local run = earlier[t.given.optimizer]
-   run = run and run.first == first and run or nil
-   self:check_settings(t, first, last, run and run.last or last)
+   local is_same_run = run and run.first == first
+   self:check_settings(t, first, last, is_same_run and run.last or last)
    self.first = first
    -- A loader that goes on from an earlier call of `fit` may have changed its state, as it would in one long
    -- call.
-   for _, option in ipairs(run and Probe.LOADERS or {}) do
+   for _, option in ipairs(is_same_run and Probe.LOADERS or {}) do
       if rawequal(run.loaders[option], loaders_of(t)[option]) then
          self.probe:inherit(option, run.probe)
       end

@@ -27,10 +27,10 @@ function LossSum.new(numbers)
    return setmetatable({ unpack(numbers or ZEROS) }, LossSum)
 end
 
----@param value number|grain.Tensor
+---@param value any a number or a tensor
 ---@return number
 local function number_of(value)
-   return handles.is_tensor(value) and value:item() or value --[[@as number]]
+   return handles.is_tensor(value) and value:item() or value
 end
 
 --- Adds a batch's loss, from its terms.

@@ -261,7 +261,7 @@ jit.off(loss_terms.watching) -- a trace would keep the script's closure alive, a
 ---@return number|grain.Tensor
 local function count_of(note)
    if not note.labels then
-      local count = note.count
+      local count = note.count --[[@as any]]
       return is_tensor(count) and count:reshape({}) or count
    end
    local counted = note.labels:ne(note.ignore_index)

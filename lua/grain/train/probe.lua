@@ -91,16 +91,18 @@ end
 ---@param option string
 ---@return fun(): any[]?
 function Probe:batches(t, option)
-   local random = not self.records[option].batch and random_state.capture()
+   if self.records[option].batch then
+      return (t.team:batches(t.given[option]))
+   end
+   local random = random_state.capture()
    local batches = t.team:batches(t.given[option])
-   return not random and batches
-      or function()
-         local batch = batches()
-         if not self.records[option].batch then
-            self:record(option, random, batch)
-         end
-         return batch
+   return function()
+      local batch = batches()
+      if not self.records[option].batch then
+         self:record(option, random, batch)
       end
+      return batch
+   end
 end
 
 --- Whether a loader gives what a checkpoint's record says. It takes the loader's first batch to find out.
@@ -200,14 +202,19 @@ end
 
 --- Whether the model, which has the checkpoint's weights, gives the checkpoint's result.
 ---@param t grain.Training
----@param saved grain.SavedProbe
+---@param saved grain.SavedProbe?
 ---@return boolean
 function Probe:has_same_result(t, saved)
    local result, arithmetic = self:result(t), arithmetic_of(t)
+   if not (result and saved and saved.result) then
+      return false
+   end
    local tolerance = (arithmetic == "half" or saved.arithmetic == "half") and TOLERANCE.half
       or (arithmetic == "cuda" or saved.arithmetic == "cuda") and TOLERANCE.other_device
       or TOLERANCE.result
-   return result ~= nil and saved.result ~= nil and digest.agree(saved.result, result, tolerance, SMALLEST_RESULT)
+   return result ~= nil
+      and saved.result ~= nil
+      and digest.agree(saved.result, result, tolerance, SMALLEST_RESULT)
 end
 
 return Probe

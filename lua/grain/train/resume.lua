@@ -35,10 +35,12 @@ local function lock(path)
    local unlock = locks.try(path)
    if not unlock then
       handles.collect()
+      unlock = locks.try(path)
    end
-   return unlock
-      or locks.try(path)
-      or errors.raise("another training is using it; wait for that to end, or name another checkpoint")
+   if not unlock then
+      errors.raise("another training is using it; wait for that to end, or name another checkpoint")
+   end
+   return unlock --[[@as function]]
 end
 
 --- Locks the checkpoint. A folder, a format or a read-only file that will not take it is an error now, rather
