@@ -61,7 +61,8 @@ handles.around_collection = nil
 
 --- A full collection restarts a collector that the host has stopped.
 local function collect_garbage()
-   local was_running = collectgarbage("isrunning" --[[@as any]])
+   ---@diagnostic disable-next-line: param-type-mismatch
+   local was_running = collectgarbage("isrunning")
    collectgarbage()
    if not was_running then
       collectgarbage("stop")

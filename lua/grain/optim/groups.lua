@@ -16,7 +16,7 @@ local groups = {}
 ---@field lr_scale number
 ---@field values number[] what the update op reads...
 ---@field settings table<string, grain.Tensor> ...as a tensor on each device
----@field states table<string, grain.Tensor?>[] for each parameter, its count of steps and its states
+---@field states table<string, grain.Tensor>[] for each parameter, its count of steps and its states
 ---@field waiting integer[] the positions of the parameters that have no state yet
 ---@field updates { settings: grain.Tensor, tensors: grain.Tensor[] }[] the op's operands, for each device
 ---@field places any[] holder, key and value, in turn, for each member of the source

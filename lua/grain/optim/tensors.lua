@@ -61,7 +61,9 @@ function tensors.arrange(kind, group)
    local updates, waiting, on_device = {}, {}, {}
    for i, parameter in ipairs(group.parameters) do
       local device, own = parameter.device, group.states[i]
-      own.master = parameter.dtype:find("float16") and own.master or nil
+      if not parameter.dtype:find("float16") then
+         own.master = nil
+      end
       for _, x in entries(own) do
          move(x, device)
       end

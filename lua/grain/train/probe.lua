@@ -212,9 +212,7 @@ function Probe:has_same_result(t, saved)
    local tolerance = (arithmetic == "half" or saved.arithmetic == "half") and TOLERANCE.half
       or (arithmetic == "cuda" or saved.arithmetic == "cuda") and TOLERANCE.other_device
       or TOLERANCE.result
-   return result ~= nil
-      and saved.result ~= nil
-      and digest.agree(saved.result, result, tolerance, SMALLEST_RESULT)
+   return digest.agree(saved.result, result, tolerance, SMALLEST_RESULT)
 end
 
 return Probe
