@@ -58,6 +58,21 @@ it("perplexity is the geometric mean of 1 / probability", function()
    assert.close(4, metrics.perplexity(logits, tensor({ 0, 1, -100 })))
 end)
 
+it("perplexity takes probabilities that were rounded", function()
+   local rounded = tensor({ { 0.333, 0.333, 0.333 }, { 0.9, 0.05, 0.05 } })
+   assert.close((0.333 * 0.9) ^ -0.5, metrics.perplexity(rounded, tensor({ 0, 0 })), 1e-5)
+end)
+
+it("perplexity is not misled by a batch of logits that look like probabilities", function()
+   local logits = tensor({ { 2, -1 }, { 0.25, 0.75 } })
+   local result = grain.evaluate(grain.chain.Identity(), {
+      data = grain.data.loader({ logits, tensor({ 0, 0 }) }, { batch_size = 1 }),
+      loss = grain.cross_entropy,
+      metrics = { "perplexity" },
+   })
+   assert.close(math.sqrt((1 + math.exp(-3)) * (1 + math.exp(0.5))), result.perplexity, 1e-5)
+end)
+
 describe("precision, recall and f1", function()
    local function all(output, target, options)
       return {

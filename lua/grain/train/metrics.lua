@@ -89,7 +89,8 @@ kinds.perplexity = check.merge(MEAN, {
    end,
    add = function(tally, p)
       local options = { ignore_index = p.options.ignore_index, reduction = "none" }
-      local logs = predictions.log_probabilities(p, p.scores.dtype == "float64" and "float64" or "float32")
+      local dtype = p.scores.dtype == "float64" and "float64" or "float32"
+      local logs = predictions.log_probabilities(p, dtype, tally)
       local losses = native.values(ops.nll_loss(logs, p.labels, options))
       predictions.each(p, function(_, i)
          add_to_mean(tally, losses[i])
@@ -166,7 +167,7 @@ kinds.auc = {
       if p.form == "indices" then
          errors.raise("auc: this needs scores, not predicted classes of %s", scores.dtype)
       elseif p.form == "classes" then
-         width, first, scores = p.classes, 0, predictions.log_probabilities(p, "float64")
+         width, first, scores = p.classes, 0, predictions.log_probabilities(p, "float64", tally)
       end
       local values = native.values(scores)
       for column = 1, width do

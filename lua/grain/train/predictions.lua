@@ -66,13 +66,16 @@ function predictions.one_hot_axis(x, axis)
    end
 end
 
---- Whether each row has no negative number, and adds up to 1 as nearly as its dtype allows.
+--- How far from 1 probabilities may add up. Whatever their dtype is now, they may have been computed in half
+--- precision, or written to a file with a few digits.
+local ROUNDING = 1e-2
+
+--- Whether each row has no negative number, and adds up to 1.
 ---@param x grain.Tensor
 ---@param axis integer
 ---@return grain.Tensor
 local function are_probabilities(x, axis)
-   local rounding = x.dtype:find("float16") and 1e-2 or 1e-5
-   return (x:to("float32"):sum(axis) - 1):abs():lt(rounding):logical_and(x:min(axis):ge(0))
+   return (x:to("float32"):sum(axis) - 1):abs():lt(ROUNDING):logical_and(x:min(axis):ge(0))
 end
 
 --- Like `read`, for labels that give each class a probability. The likeliest is the class, and a row of
@@ -162,13 +165,16 @@ function predictions.rows(p)
 end
 
 --- Their log-probabilities, whether they are logits or probabilities. The second are not normalised again,
---- which would break their ties.
+--- which would break their ties. A small batch of logits may look like probabilities by chance, so the tally
+--- remembers that it has seen logits.
 ---@param p grain.Predictions
 ---@param dtype string
+---@param tally table
 ---@return grain.Tensor
-function predictions.log_probabilities(p, dtype)
+function predictions.log_probabilities(p, dtype, tally)
    local rows = predictions.rows(p)
-   return are_probabilities(rows, 2):all():item() and rows:to(dtype):log() or rows:to(dtype):log_softmax(2)
+   tally.has_logits = tally.has_logits or not are_probabilities(rows, 2):all():item()
+   return tally.has_logits and rows:to(dtype):log_softmax(2) or rows:to(dtype):log()
 end
 
 return predictions
