@@ -2,11 +2,12 @@
 #include "runtime/ops/origin.h"
 
 extern const gr_op gr_op_clone, gr_op_contiguous, gr_op_copy_, gr_op_detach, gr_op_to;
+extern const gr_op gr_op_masked_fill;
 extern const gr_op gr_op_movedim, gr_op_permute, gr_op_t, gr_op_transpose;
 
 static bool keeps_places(const gr_op *op) {
     return op->elementwise || op == &gr_op_clone || op == &gr_op_contiguous || op == &gr_op_copy_ ||
-           op == &gr_op_detach || op == &gr_op_to;
+           op == &gr_op_detach || op == &gr_op_to || op == &gr_op_masked_fill;
 }
 
 static bool transposes(const gr_op *op) {

@@ -75,6 +75,7 @@ describe("read_csv gives the clean file's result for", function()
       ["UTF-16LE"] = through("iconv -f UTF-8 -t UTF-16LE", marked),
       ["UTF-16BE"] = through("iconv -f UTF-8 -t UTF-16BE", marked),
       ["UTF-32"] = through("iconv -f UTF-8 -t UTF-32LE", marked),
+      ["UTF-32BE"] = through("iconv -f UTF-8 -t UTF-32BE", marked),
       gzip = through("gzip", CLEAN),
       ["joined gzip files"] = through("gzip", CLEAN:sub(1, 20)) .. through("gzip", CLEAN:sub(21)),
    }) do

@@ -241,6 +241,12 @@ describe("images as a file format", function()
       assert.raises("'image' must be a tensor", grain.save, { references.photo }, path)
    end)
 
+   it("do not save HDF5 under the name of an image format that is only read", function()
+      local path = system.write(system.folder() .. "/scan.tif", "the original")
+      assert.raises("must end in .png, .jpg or .jpeg", grain.save, references.photo, path)
+      assert.equal("the original", system.read(path))
+   end)
+
    samples.it("load other tools' files", function()
       local function sample(name)
          return grain.load(samples.path("images/" .. name))

@@ -113,6 +113,40 @@ describe("weights", function()
       assert_right("square", saved(ours, "safetensors"))
    end)
 
+   it("keep their layout through pruning", function()
+      local pruned = map(parameters_of(trained("square")), function(x)
+         return x:masked_fill(x:abs():lt(1e-9), 0)
+      end)
+      assert_right("square", saved(pruned, "safetensors"))
+   end)
+
+   it("do not count as converted because a neighbour was transposed", function()
+      local function new_model()
+         local model = grain.Chain()
+         model.embed, model.hidden = chain.Embedding(5, 3), chain.Linear(3, 3)
+         model.head = chain.Linear(3, 5, { bias = false })
+         return model
+      end
+      local model, copy = new_model(), new_model()
+      local tied = parameters_of(model)
+      tied["head.weight"] = model.embed.weight:t()
+      copy:load(saved(tied, "safetensors"))
+      assert.close(
+         { model.hidden.weight, model.embed.weight:t() },
+         { copy.hidden.weight, copy.head.weight },
+         0
+      )
+
+      local converted = parameters_of(model)
+      converted["hidden.weight"], converted["head.weight"] = model.hidden.weight:t(), model.head.weight:t()
+      copy:load(saved(converted, "safetensors"))
+      assert.close({ model.hidden.weight, model.head.weight }, { copy.hidden.weight, copy.head.weight }, 0)
+
+      local square = parameters_of(trained("square"))
+      square.extra = square.weight:t()
+      assert.raises("fits both", assert_right, "square", saved(square, "safetensors"), { strict = false })
+   end)
+
    it("that were rearranged take the one layout that fits, and raise if both do", function()
       local function stacked(x)
          return grain.stack({ x, x }):mean(1)

@@ -15,7 +15,7 @@ local format = {
 ---@param head string
 ---@return boolean
 function format.recognises(head)
-   if head:find("^\31\139") or head:find("^\255\254") or head:find("^\254\255") then
+   if head:find("^\31\139") or head:find("^\255\254") or head:find("^%z?%z?\254\255") then
       return true
    elseif head:find("^%z?[ -~]%z[ -~]%z") then
       head = head:gsub("%z", "")

@@ -6,7 +6,8 @@ local native_images = require "grain.ffi.images"
 
 local image = {
    name = "image",
-   extensions = { ".png", ".jpg", ".jpeg" },
+   -- Also those that are only read, so that `save` refuses them rather than put HDF5 in an image's place.
+   extensions = { ".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff" },
    layout = "grain",
    recognises = native_images.recognises,
    read = images.read_image,

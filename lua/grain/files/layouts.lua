@@ -52,26 +52,29 @@ end
 ---@field layout? "grain"|"torch" the user's
 ---@field default_layout "grain"|"torch" the format's
 
---- Whether a table has tensors from outside the format's layout, and whether the script transposed one.
+--- Whether a table has tensors from outside the format's layout, whether the script transposed one of them,
+--- and whether it left a matrix among them as it was.
 ---@param holder table
 ---@param default "grain"|"torch"
----@return boolean is_mixed, boolean is_converted
+---@return boolean is_mixed, boolean is_converted, boolean has_untouched
 local function survey(holder, default)
-   local is_mixed, is_converted = false, false
+   local is_mixed, is_converted, has_untouched = false, false, false
    for _, x in entries(holder) do
       if handles.is_tensor(x) then
          local layout, change = origin_of(x)
          is_mixed = is_mixed or (layout or default) ~= default
          is_converted = is_converted or (layout == OTHER[default] and change == "transposed")
+         has_untouched = has_untouched or (layout == OTHER[default] and not change and x.ndim == 2)
       end
    end
-   return is_mixed, is_converted
+   return is_mixed, is_converted, has_untouched
 end
 
 --- Adds to `records` what a file is to say of each tensor in a table that is being saved.
 ---
---- A script that has transposed weights towards the format's layout has converted the table itself. A
---- tensor that it built in another way has that layout, unless its sources or neighbours are not.
+--- A script that has transposed every matrix towards the format's layout has converted the table itself. If
+--- it left one alone, that may be an embedding or an unconverted weight, which only a chain can tell.
+--- A tensor that it built in another way has the format's layout, unless its sources or neighbours do not.
 ---@param who string
 ---@param holder table
 ---@param options grain.LayoutOptions
@@ -79,11 +82,13 @@ end
 function layouts.record(who, holder, options, records)
    local stated = options.layout
    local wanted = stated or options.default_layout
-   local is_mixed, is_converted = survey(holder, wanted)
+   local is_mixed, is_converted, has_untouched = survey(holder, wanted)
    for key, x in entries(holder) do
       if handles.is_tensor(x) then
          local layout, change = origin_of(x)
-         if is_converted or (change == "transposed" and layout == wanted) then
+         if is_converted and has_untouched then
+            layout = "unknown"
+         elseif is_converted or (change == "transposed" and layout == wanted) then
             layout = nil
          elseif stated and layout == OTHER[stated] and not change and x.ndim >= 2 then
             local message = '%s: %s has the layout "%s", and only a chain can convert it to "%s": '
