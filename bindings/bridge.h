@@ -36,10 +36,7 @@ void grb_drop(grb_state *state, int slot);
 void grb_swept(grb_state *state, bool full, double allowance);
 
 /* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
-void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope,
-                   double read_only_before);
-/* The present moment, for `read_only_before`. */
-double grb_moment(void);
+void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope);
 double grb_scope_open(grb_state *state);
 /* Frees the handles of a scope, but passes those that were spared to the one now among the modes.
  */
@@ -145,6 +142,8 @@ int grb_trace_begin(grb_state *state, const double *arguments, int count);
 int grb_trace_results(grb_state *state, const double *results, int count);
 void grb_trace_suspend(bool suspended);
 gr_program *grb_trace_end(bool keep);
+void grb_journal_begin(void);
+void grb_journal_undo(void);
 void grb_free_program(gr_program *program);
 int grb_replay(grb_state *state, gr_program *program, const double *arguments, int count,
                bool rehearsal);

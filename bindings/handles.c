@@ -194,17 +194,13 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results) {
 
 /* ---- Modes and scopes ---- */
 
-void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope,
-                   double read_only_before) {
+void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope) {
     table *t = table_of(state);
     t->context.records = grad;
     t->context.detects_anomalies = anomaly;
     t->context.autocast = autocast;
-    t->context.read_only_before = (uint64_t)read_only_before;
     t->scope = scope;
 }
-
-double grb_moment(void) { return (double)gr_next_storage_serial(); }
 
 double grb_scope_open(grb_state *state) { return ++table_of(state)->latest_scope; }
 

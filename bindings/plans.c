@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "bindings/handles.h"
+#include "runtime/core/journal.h"
 #include "runtime/graph/plan.h"
 #include "runtime/graph/trace.h"
 
@@ -30,6 +31,9 @@ gr_program *grb_trace_end(bool keep) {
     gr_pool_end(mark);
     return program;
 }
+
+void grb_journal_begin(void) { gr_journal_begin(); }
+void grb_journal_undo(void) { gr_journal_undo(); }
 
 void grb_free_program(gr_program *program) { gr_program_free(program); }
 

@@ -14,8 +14,7 @@ typedef struct gr_stream_position {
 typedef struct gr_context {
     bool records, detects_anomalies;
     gr_dtype autocast;
-    uint64_t read_only_before; /* writing to a storage with a lower serial is an error */
-    int origin;                /* see gr_set_origin */
+    int origin; /* see gr_set_origin */
 
     bool seeded;
     gr_tensor *generators[GR_DEVICE_COUNT];

@@ -64,7 +64,8 @@ typedef enum gr_grad_kind { GR_NO_GRAD, GR_LEAF, GR_RECORDED } gr_grad_kind;
 typedef struct gr_port {
     gr_operand operand; /* GR_ABSENT for a gradient that there was not */
     gr_grad_kind grad;
-    int twin; /* of an argument: the first with the same node */
+    int twin;       /* of an argument: the first with the same node */
+    uint8_t origin; /* as runtime/ops/origin.h describes */
 } gr_port;
 
 /* A leaf whose gradient the call reads or changes. Positions are in the trace. */

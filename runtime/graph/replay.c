@@ -6,6 +6,7 @@
 #include "runtime/ops/autocast.h"
 #include "runtime/ops/launch.h"
 #include "runtime/ops/ops.h"
+#include "runtime/ops/origin.h"
 #include "runtime/ops/profile.h"
 
 static gr_buffer *outer(gr_program *p, int i) { return &p->buffers.at[p->outer.at[i]]; }
@@ -151,7 +152,17 @@ static gr_tensors make_results(gr_program *p, gr_tensors arguments) {
         reuse_gradient(p, &p->leaves.at[i], node_of(&p->leaves.at[i], arguments)->grad);
     allocate_outputs(p);
     gr_tensors results = gr_list(gr_failed() ? 0 : p->results.count);
-    for (int i = 0; i < results.count; i++) results.at[i] = tensor_at(p, &p->results.at[i]);
+    /* A plan does not know which results come from an argument whose origin is new. */
+    int news = 0;
+    for (int i = 0; i < arguments.count; i++) {
+        int origin = arguments.at[i]->origin;
+        if ((origin ^ p->arguments.at[i].origin) & ~GR_IN_CHAIN)
+            news |= (origin & (GR_FROM_GRAIN | GR_FROM_TORCH)) | GR_REARRANGED;
+    }
+    for (int i = 0; i < results.count; i++) {
+        results.at[i] = tensor_at(p, &p->results.at[i]);
+        if (!gr_failed()) results.at[i]->origin = (uint8_t)(p->results.at[i].origin | news);
+    }
     return results;
 }
 

@@ -10,6 +10,7 @@
 #include "runtime/graph/plan.h"
 #include "runtime/ops/autocast.h"
 #include "runtime/ops/ops.h"
+#include "runtime/ops/origin.h"
 
 static _Thread_local struct {
     gr_program *program;
@@ -78,7 +79,8 @@ static gr_operand operand_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
 }
 
 static gr_port port_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
-    return (gr_port){operand_of(x, kind_if_old), x ? gr_grad_kind_of(x) : GR_NO_GRAD, 0};
+    return (gr_port){operand_of(x, kind_if_old), x ? gr_grad_kind_of(x) : GR_NO_GRAD, 0,
+                     x ? x->origin : 0};
 }
 
 void gr_trace_capture(gr_tensor *x, bool with_data) {
@@ -198,6 +200,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
         if (gr_failed()) break;
         gr_set_node(alias, x->node, x->output);
         alias->requires_grad = x->requires_grad;
+        alias->origin = x->origin;
         *node = x->node;
         *port = port_of(x, GR_BOUND);
         port->twin = gr_first_twin(arguments, i);
@@ -215,6 +218,7 @@ gr_tensors gr_trace_results(gr_tensors results) {
         if (!gr_failed() && gr_predates_trace(x->storage)) x = gr_clone(x);
         gr_port *port = gr_failed() ? NULL : GR_APPEND(p->results);
         if (!port) break;
+        x->origin = results.at[i]->origin & ~GR_IN_CHAIN;
         *port = port_of(x, GR_CAPTURED);
         outlive_call(p, port);
         if (results.at[i]->requires_grad) {

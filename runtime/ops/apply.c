@@ -7,8 +7,8 @@
 #include "kernels/cpu/float_mode.h"
 #include "runtime/autograd/anomaly.h"
 #include "runtime/autograd/node.h"
-#include "runtime/core/context.h"
 #include "runtime/core/interrupt.h"
+#include "runtime/core/journal.h"
 #include "runtime/core/layout.h"
 #include "runtime/core/pool.h"
 #include "runtime/ops/autocast.h"
@@ -107,15 +107,9 @@ static bool shares_storage(const gr_tensor *x, gr_tensors others) {
     return false;
 }
 
-/* Random streams, whose serial is 0, always are. */
-static bool is_writable(const gr_storage *storage) {
-    return GR_REQUIRE(!storage->serial || storage->serial >= gr_current_context()->read_only_before,
-                      "this tensor is read-only for now");
-}
-
 static void compute(gr_call *c, gr_prepared *prepared) {
     for (int i = 0; i < c->n_out; i++) {
-        if (c->out[i]->storage && !is_writable(c->out[i]->storage)) return;
+        if (c->out[i]->storage) gr_journal_save(c->out[i]->storage);
         has_written |= c->out[i]->storage != NULL;
         if (c->out[i]->storage) c->out[i]->storage->version++;
         else gr_allocate(c->out[i]);

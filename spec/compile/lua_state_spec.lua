@@ -91,6 +91,14 @@ local FOLLOWED = {
          end)
       end
    end,
+   ["a string buffer"] = function()
+      local buffer = require("string.buffer").new():put(1)
+      return function(y)
+         return y * tonumber(("%s"):format(buffer))
+      end, function()
+         buffer:put(2)
+      end
+   end,
    ["globals, in an environment of its own"] = function()
       local outer = { k = 1 }
       local fn = load("return ... * k", "=fn", "t", setmetatable({}, { __index = outer }))
@@ -185,6 +193,18 @@ describe("compile follows", function()
          for i = 1, 4 do
             state.steps, unused = i, i
             note(step(x, "used"))
+         end
+      end)
+   end)
+
+   it("only the tables in a chain that it reads", function()
+      same_as_eager(1, function(wrap, note)
+         local model = chain.Linear(1, 1)
+         model.vocabulary = {}
+         local step = wrap(model)
+         for i = 1, 3 do
+            model.vocabulary[i] = "word"
+            note(step(x))
          end
       end)
    end)

@@ -71,3 +71,15 @@ describe("a compiled residual block", function()
       assert.matches("convolve_input_grad + relu_grad", tostring(step), 1, true)
    end)
 end)
+
+describe("weights that a compiled function has computed", function()
+   it("keep their layout in another format", function()
+      local model, copy, x = chain.Linear(3, 3), chain.Linear(3, 3), grain.randn(2, 3)
+      local double, path = grain.compile(grain.add), system.folder() .. "/model.safetensors"
+      for _ = 1, 2 do
+         grain.save({ weight = double(model.weight, model.weight), bias = model.bias * 2 }, path)
+         copy:load(path)
+         assert.close(model(x) * 2, copy(x), 1e-5)
+      end
+   end)
+end)

@@ -1,7 +1,7 @@
 /* Emulated device memory, pinned memory, and copies between them.
  *
  * Each device's pages carry a protection key, which a thread can turn on and off without a system
- * call. Where the processor has no keys, mprotect does the same more slowly. */
+ * call. Where the processor has no keys, mprotect does the same in time proportional to the number of blocks. So once there are many, they are hidden from the host only after a share of the waits. */
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +25,13 @@ struct allocation {
 
 std::map<char *, allocation> &allocations = *new std::map<char *, allocation>;
 size_t in_use[MOST_DEVICES];
+
+/* Without keys: whether a device's blocks are open to the host, and for how many waits so far. */
+constexpr size_t BLOCKS_PER_WAIT = 32;
+struct {
+    bool exposed;
+    size_t waits;
+} exposure[MOST_DEVICES];
 
 size_t capacity() { return (size_t)setting("GRAIN_EMULATED_MEGABYTES", 4096) << 20; }
 size_t mapped_bytes(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE + PAGE; }
@@ -97,7 +104,7 @@ cudaError_t allocate(void **result, size_t bytes, int place) {
     if (place != PINNED) {
         memset(data, 0xff, std::min<size_t>(bytes, MOST_SOILED_BYTES));
         if (key_of(place) > 0) pkey_mprotect(data, size, PROT_READ | PROT_WRITE, key_of(place));
-        else mprotect(data, size, PROT_NONE);
+        else if (!exposure[place].exposed) mprotect(data, size, PROT_NONE);
         in_use[place] += bytes;
     }
     allocations[data] = {bytes, place};
@@ -117,7 +124,11 @@ void emulation::expose_memory(int device, bool exposed) {
         pkey_set(key_of(device), exposed ? 0 : PKEY_DISABLE_ACCESS);
         return;
     }
-    /* Without protection keys this runs at every wait, so neighbours share one call. */
+    auto &now = exposure[device];
+    if (exposed == now.exposed || (!exposed && now.waits++ < allocations.size() / BLOCKS_PER_WAIT))
+        return;
+    now = {exposed, 0};
+    /* Neighbours share one call. */
     char *begin = nullptr, *end = nullptr;
     auto protect = [&] {
         if (begin)

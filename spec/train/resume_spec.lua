@@ -73,6 +73,31 @@ local CHANGES = {
       end
       return "model"
    end,
+   ["noise that only training has"] = function(k, _, model)
+      model[3] = function(x)
+         return model.training and x + grain.randn(x.shape) * k or x
+      end
+      return "model"
+   end,
+   ["a loss that needs gradients and writes to a tensor"] = function(k, options)
+      local total = grain.zeros({})
+      options.validation = nil
+      function options.loss(output, target)
+         local loss = grain.cross_entropy(output, target)
+         total:add_(loss:detach())
+         return loss + k * grain.grad(loss, output, { create_graph = true }):square():sum()
+      end
+      return "model"
+   end,
+   ["a model whose loss cannot be tried"] = function(k, options, model)
+      function options.loss(...)
+         return os.clock() and grain.cross_entropy(...)
+      end
+      model[3] = function(x)
+         return x:tanh() * k
+      end
+      return "model"
+   end,
    ["a layer's option"] = function(k, _, model)
       model[4].p = 0.1 * k
       return "model"
@@ -188,6 +213,38 @@ describe("resuming", function()
          os.remove(path)
          assert.same(train(nil), train(path))
          assert.equal(0, train(path)[2])
+      end
+   end)
+
+   it("does not disturb a step that takes from a loader, a coroutine or an iterator", function()
+      for _, make_source in ipairs({
+         function()
+            return loader({ grain.arange(40) / 40 }):batches()
+         end,
+         function()
+            return coroutine.wrap(function()
+               for i = 1, 40 do
+                  coroutine.yield(i / 40)
+               end
+            end)
+         end,
+         function()
+            local digits = ("0123456789"):rep(4):gmatch("%d")
+            return function()
+               return digits() / 10
+            end
+         end,
+      }) do
+         local function train(checkpoint)
+            local source, model, options = make_source(), make(2)
+            options.checkpoint, options.loss, options.validation = checkpoint, nil, nil
+            function options.step(x, y)
+               return grain.cross_entropy(model(x + source()), y)
+            end
+            return outcome(model, options)
+         end
+         os.remove(path)
+         assert.same(train(nil), train(path))
       end
    end)
 

@@ -44,6 +44,36 @@ local LOSSES = {
          return -(0 + cross_entropy(output, target)) * -0.5 / 2 + 1
       end)
    end,
+   ["multiples of sums, by an op and by hand, and a penalty"] = function(output, target)
+      local penalty = weight:square():sum()
+      return 0.5 * cross_entropy(output, target, { reduction = "sum" })
+         - output:square():sum() * 0.1
+         + penalty
+   end,
+   ["sums that are divided together"] = function(output, target)
+      return (cross_entropy(output, target, { reduction = "none" }):sum() + output:abs():sum())
+         / target:size(1)
+   end,
+   ["a sum over a count that is kept from 0"] = function(output, target)
+      return cross_entropy(output, target, { reduction = "sum" }) / target:ge(0):sum():clamp(1)
+   end,
+   ["elements that were divided before their sum"] = function(output)
+      return (output:square() / output:size(1)):sum()
+   end,
+   ["terms that are combined in place"] = function(output, target)
+      return cross_entropy(output, target):mul_(2):add_(output:square():mean()):sub_(1)
+   end,
+   ["a stack of twenty heads"] = function(output, target)
+      local heads = {}
+      for i = 1, 20 do
+         heads[i] = grain.cross_entropy(output:flatten(1, 2) * i, target:flatten())
+      end
+      return grain.stack(heads):mean()
+   end,
+   ["two means whose counts are equal in some batches"] = function(output, target)
+      local chosen = output[target:ne(2):logical_or(grain.arange(3):eq(0))]
+      return chosen:square():sum(2):mean() + output:abs():sum(3):mean()
+   end,
    ["a sum over a mask"] = function(output, target)
       local mask = target:ge(0)
       return (output[{ {}, {}, 1 }]:square() * mask):sum() / mask:sum():clamp(1e-30)
@@ -67,7 +97,9 @@ for name, loss in pairs(LOSSES) do
 
       it("accumulating gives the gradient and the loss of one batch, compiled or not", function()
          for _, size in ipairs({ 1, 2, 3, 7 }) do
-            for _, compile in ipairs({ false, true }) do
+            for _, compile in
+               ipairs({ false, not name:find("^two means") }) --[[ a selection cannot be compiled ]]
+            do
                local model = new_model()
                local history = grain.fit(model, {
                   data = loader({ inputs, labels }, { batch_size = size }),
@@ -117,6 +149,16 @@ describe("a mean", function()
          return output:square():mean(1):mean()
       end
       assert.close(loss(new_model()(inputs)), evaluate(5, loss).loss, 1e-5)
+   end)
+
+   it("is found inside a compiled step", function()
+      local model = new_model()
+      local step = grain.compile(function(x, y)
+         return cross_entropy(model(x), y)
+      end)
+      local expected = grain.no_grad(step, inputs, labels)
+      local data = loader({ inputs, labels }, { batch_size = 2 })
+      assert.close(expected, grain.evaluate(model, { data = data, step = step }).loss, 1e-5)
    end)
 
    it("is weighted likewise as a metric", function()

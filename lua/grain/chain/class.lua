@@ -129,6 +129,9 @@ return function(name, parent)
       local state = state_of(self)
       local value = state.fields[key]
       if value ~= nil then
+         if members.watcher and type(value) == "table" then
+            members.watcher.reads(self, key, value)
+         end
          return state.transposed and state.transposed[key] and transposed.view(value) or value
       elseif key == "training" then
          if members.watcher then

@@ -32,6 +32,7 @@ local STATE = {}
 ---@class grain.ChainWatcher
 ---@field called fun(chain: grain.Chain) a chain is called, or its mode is read
 ---@field assigned fun(chain: grain.Chain, key: any, value: any)
+---@field reads fun(chain: grain.Chain, key: any, value: table)
 ---@field uses fun(value: any, name: string) a custom op is being applied
 
 ---@type grain.ChainWatcher?
@@ -185,6 +186,9 @@ function members.search(root, visit)
          if is_tensor(member) then
             visit(member, prefix .. key, holder, key, transposed and transposed[key])
          elseif (all_chains[member] or check.is_plain(member)) and not inside[member] then
+            if state and members.watcher then
+               members.watcher.reads(value, key, member)
+            end
             if visit(member, prefix .. key, holder, key) ~= true then
                enter(member, prefix .. key .. ".", depth + 1)
             end

@@ -20,6 +20,7 @@ local EVENT = 5
 ---@field called table<function, true> the Lua functions that have run
 ---@field refusal? string what the function cannot do, and tried to
 ---@field interruption? any an error for the hook to raise
+---@field allows_random? boolean since the caller puts math.random's state back
 ---@field failure? any why the hook has stopped watching
 ---@field names table<any, string> the objects that are older than the call
 ---@field finders table<function, true> the functions by which environments find globals
@@ -112,7 +113,9 @@ end
 ---@return string?
 function Monitor:objection(fn, kind, is_users)
    local _, argument = debug.getlocal(EVENT, 1)
-   if kind == "require" then
+   if self.allows_random and purity.is_random(fn) then
+      return nil
+   elseif kind == "require" then
       -- Loading happens only once, so it is done here, where no hook sees it.
       if type(argument) == "string" then
          local ok, problem = pcall(require_later, argument)
@@ -222,7 +225,7 @@ end
 ---@param fn function
 ---@param ... any
 ---@return any ...
-function Monitor.aside(fn, ...)
+function Monitor.without_hook(fn, ...)
    local hook, events, count = debug.gethook()
    if type(hook) ~= "function" then
       return fn(...)

@@ -71,6 +71,14 @@ function purity.of(fn)
    return (number or fn == next or fn == require) and kinds[fn] or nil
 end
 
+local random = math.random
+
+---@param fn function
+---@return boolean
+function purity.is_random(fn)
+   return fn == random
+end
+
 --- Whether a C function is one by which Lua reads, writes or calls a cdata, its first argument.
 ---@param fn function
 ---@return boolean

@@ -23,6 +23,7 @@ local LONGEST_INHERITANCE = 100 -- as in LuaJIT
 ---@field keys table<grain.Tensor, string> the tensors that are keys of a table, and its name
 ---@field called? table<function, true> if given, only these functions are entered
 ---@field finders table<function, true> the `__index` functions of environments
+---@field is_told_of_reads? boolean so that a table in a chain's field, which may be large, can wait until then
 ---@field queue any[] the objects that are yet to be entered
 ---@field recorded table<table, table<any, true>> the single entries in the snapshot
 local Reach = {}
@@ -157,6 +158,24 @@ function Reach:follow(value, name, keys, first)
    self:enqueue(value, name)
 end
 
+---@param environment table
+---@param name string
+---@return any
+local function index(environment, name)
+   return environment[name]
+end
+
+--- A global's value; nil if a strict environment raises for it.
+---@param environment table
+---@param name string
+---@return any
+local function find_global(environment, name)
+   local ok, value = pcall(index, environment, name)
+   if ok then
+      return value
+   end
+end
+
 --- Records how a global is found, and returns it. A test runner or a sandbox may find globals by a
 --- function, which could reach the whole Lua state. So that function is not entered, but asked each time.
 ---@param environment table
@@ -170,9 +189,9 @@ function Reach:global(environment, name)
    end
    self.finders[finder] = true
    if self:is_unrecorded(environment, name) then
-      self.snapshot:add_global(environment, name)
+      self.snapshot:add_computed(name, find_global, environment, name)
    end
-   return (Snapshot.find_global(environment, name))
+   return (find_global(environment, name))
 end
 
 ---@param fn function
@@ -187,9 +206,9 @@ function Reach:enter_function(fn, name)
       return
    end
    local reads, environment = bytecode.reads(fn), getfenv(fn)
-   for index = 1, debug.getinfo(fn, "u").nups do
-      local variable, value = debug.getupvalue(fn, index)
-      table.insert(self.snapshot.upvalues, { fn = fn, index = index, name = variable, value = value })
+   for position = 1, debug.getinfo(fn, "u").nups do
+      local variable, value = debug.getupvalue(fn, position)
+      table.insert(self.snapshot.upvalues, { fn = fn, index = position, name = variable, value = value })
       for _, path in ipairs(reads.upvalues[variable] or {}) do
          self:follow(value, variable, path, 2)
       end
@@ -214,7 +233,9 @@ function Reach:enter_chain(chain)
       self.snapshot:add_table(state.fields, name) -- so that it can be restored
    end
    for key, value in entries(state.fields) do
-      self:enqueue(value, name_of(name, key))
+      if not self.is_told_of_reads or type(value) ~= "table" or members.is_chain(value) then
+         self:enqueue(value, name_of(name, key))
+      end
    end
    for _, hook in ipairs(state.hooks or {}) do
       self:enqueue(hook.fn, name .. "'s hook")
@@ -263,7 +284,9 @@ end
 function Reach:enter_object(object, name)
    local meta = debug.getmetatable(object)
    local kind = meta and tostring(rawget(meta, "__name"))
-   if members.is_chain(object) then
+   if getmetatable(object) == "buffer" then -- LuaJIT's, which string.format reads without a call
+      self.snapshot:add_computed(name, tostring, object)
+   elseif members.is_chain(object) then
       self:enter_chain(object)
    elseif kind == "compiled function" then
       self:enqueue(meta.source(object), name)

@@ -10,7 +10,7 @@ local same = structure.same
 ---@class grain.Snapshot
 ---@field upvalues { fn: function, index: integer, name: string, value: any }[]
 ---@field environments { fn: function, name: string, value: table }[]
----@field globals { environment: table, name: string, value: any }[] those that a function finds
+---@field computed { name: string, find: function, holder: any, key: any, value: any }[]
 ---@field metatables { holder: any, name: string, value: table? }[]
 ---@field entries { holder: table, key: any, name: string, value: any }[]
 ---@field tables { holder: table, name: string, copy: table, count: integer }[] with all their entries
@@ -24,7 +24,7 @@ function Snapshot.new()
    local lists = {
       upvalues = {},
       environments = {},
-      globals = {},
+      computed = {},
       metatables = {},
       entries = {},
       tables = {},
@@ -70,30 +70,15 @@ function Snapshot:add_table(holder, name)
    table.insert(self.tables, { holder = holder, name = name, copy = copy, count = count })
 end
 
----@param environment table
+--- Records a value that only a function can find.
 ---@param name string
----@return any
-local function index(environment, name)
-   return environment[name]
-end
-
---- A global's value; nil if a strict environment raises for it.
----@param environment table
----@param name string
----@return any
-function Snapshot.find_global(environment, name)
-   local ok, value = pcall(index, environment, name)
-   if ok then
-      return value
-   end
-end
-
----@param environment table
----@param name string
-function Snapshot:add_global(environment, name)
+---@param find fun(holder: any, key: any): any
+---@param holder any
+---@param key? any
+function Snapshot:add_computed(name, find, holder, key)
    table.insert(
-      self.globals,
-      { environment = environment, name = name, value = Snapshot.find_global(environment, name) }
+      self.computed,
+      { name = name, find = find, holder = holder, key = key, value = find(holder, key) }
    )
 end
 
@@ -147,8 +132,8 @@ function Snapshot:changed(with_modes)
          return record.name
       end
    end
-   for _, record in ipairs(self.globals) do
-      if not same(record.value, Snapshot.find_global(record.environment, record.name)) then
+   for _, record in ipairs(self.computed) do
+      if not same(record.value, record.find(record.holder, record.key)) then
          return record.name
       end
    end

@@ -2,6 +2,7 @@
 
 local Monitor = require "grain.compile.monitor"
 local Reach = require "grain.compile.reach"
+local Snapshot = require "grain.compile.snapshot"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
@@ -26,13 +27,16 @@ jit.off(true, true) -- a trace would keep this module's closures alive, and the 
 ---@class grain.Tracing
 ---@field reach grain.Reach what the function could read or change
 ---@field roots { value: any, name: string, keys?: any[] }[] where that search started
+---@field read table<table, true> the values of chains' fields that it has read
+---@field made table<grain.Chain, true>
 ---@field monitor grain.Monitor
 local Tracing = {}
 Tracing.__index = Tracing
 
 ---@return grain.Tracing
 local function new_tracing()
-   local self = setmetatable({ reach = Reach.new(), roots = {} }, Tracing)
+   local self = setmetatable({ reach = Reach.new(), roots = {}, read = {}, made = {} }, Tracing)
+   self.reach.is_told_of_reads = true
    self.monitor = Monitor.new(self.reach, function(value, name, keys)
       self:add_root(value, name, keys)
    end)
@@ -53,14 +57,27 @@ end
 ---@return grain.ChainWatcher
 function Tracing:chain_watcher()
    local function uses(value, name)
-      Monitor.aside(self.add_root, self, value, name or "a chain")
+      Monitor.without_hook(self.add_root, self, value, name or "a chain")
    end
    return {
       called = uses,
       uses = uses,
+      reads = function(chain, key, value)
+         if not (self.read[value] or self.made[chain] or handles.is_tensor(value)) then
+            self.read[value] = true
+            uses(chain)
+            Monitor.without_hook(
+               self.add_root,
+               self,
+               value,
+               Snapshot.name_of(getmetatable(chain).__name, key),
+               {}
+            )
+         end
+      end,
       assigned = function(chain)
-         if next(members.state(chain).fields) == nil then
-            self.reach.names[chain] = self.reach.names[chain] or "a chain"
+         if next(members.state(chain).fields) == nil and not self.reach.names[chain] then
+            self.reach.names[chain], self.made[chain] = "a chain", true
          end
          uses(chain)
       end,
@@ -138,6 +155,7 @@ end
 ---@param plan grain.Plan
 function Tracing:guard(plan)
    local read = Reach.new(self.monitor.called)
+   read.is_told_of_reads = true
    for _, root in ipairs(self.roots) do
       read:add(root.value, root.name, root.keys)
    end
@@ -160,7 +178,7 @@ return function(fn, arguments)
 
    local ok, fresh = pcall(scope.strict, function()
       members.watcher = tracing:chain_watcher()
-      handles.set_tracing(Monitor.aside)
+      handles.set_tracing(Monitor.without_hook)
       return tracing:record(plan, fn, given)
    end)
    -- Nothing that could fail comes before the trace has ended.

@@ -131,13 +131,13 @@ end
 ---@param seat grain.Seat
 ---@return fun(): any[]?
 local function start(self, seat)
-   plans.forbid("take batches from a loader")
+   plans.forbid_effect("take batches from a loader")
    local state = states[self]
    local place, device = state.resumes and state.place or { made = 0 }, state.options.device
    local make = maker(state, place, order_of(state, place):keep(), self:size(), seat)
    state.place, state.resumes = place, false
    return function()
-      plans.forbid("take batches from a loader")
+      plans.forbid_effect("take batches from a loader")
       local batch = place.waiting and send(state, place.waiting) or make()
       place.waiting = nil
       if not batch then

@@ -80,12 +80,12 @@ end
 
 --- During a trace, calls a function of grain's out of the sight of the tracer's hook, which is slow.
 ---@type (fun(fn: function, ...: any): ...)?
-handles.aside = nil
+handles.without_hook = nil
 
 --- Frees every tensor that Lua can no longer reach.
 function handles.collect()
-   if handles.aside then
-      return handles.aside(collect_and_sweep)
+   if handles.without_hook then
+      return handles.without_hook(collect_and_sweep)
    end
    collect_and_sweep()
 end
@@ -98,10 +98,10 @@ function handles.collect_all()
 end
 
 --- A trace runs only once, so its peak is held down by collecting more often. Those collections go through
---- `aside`, and there are no other sweeps.
----@param aside? function nil when the trace has ended
-function handles.set_tracing(aside)
-   handles.aside, allowance = aside, aside and 2 * MB or USUAL_ALLOWANCE
+--- `without_hook`, and there are no other sweeps.
+---@param without_hook? function nil when the trace has ended
+function handles.set_tracing(without_hook)
+   handles.without_hook, allowance = without_hook, without_hook and 2 * MB or USUAL_ALLOWANCE
    pace(false)
 end
 
@@ -121,7 +121,7 @@ function handles.safe_point()
    end
    if state.collection_due then
       handles.collect()
-   elseif not (canary[1] or handles.aside) then
+   elseif not (canary[1] or handles.without_hook) then
       sweep(false)
    end
 end

@@ -13,7 +13,7 @@ local next = require "grain.next"
 ---@class grain.invoke
 ---@field on_refusal? fun(name: string, ...): table? may answer, with a list, a call that C refused
 ---@field observer? fun(name: string, run: function, ...): ... takes every call; `run` makes it, once unset
----@field listener? fun(name: string, result: grain.Tensor, ...) hears of each call that gave one tensor
+---@field listener? fun(name: string, result: grain.Tensor, ...) hears of each result of each call
 ---@field apply_to_symbols? fun(chain: any, ...): ... calls a chain whose input is a symbol
 ---@field descriptors table<string, ffi.cdata*> the op of each name
 ---@overload fun(define: fun(name: string, fn: function, doc: string?))
@@ -141,6 +141,19 @@ local function put_all(...)
    return count > 0 and put_last(count - 1, (select(count, ...))) or 0
 end
 
+--- The results of a call that has just succeeded.
+---@param name string
+---@param count integer
+---@param ... any its arguments
+---@return any ...
+local function deliver(name, count, ...)
+   local results = handles.results(count)
+   for i = 1, invoke.listener and count or 0 do
+      invoke.listener(name, results[i], ...)
+   end
+   return unpack(results, 1, count)
+end
+
 --- When memory runs out, collects and tries once more. Symbols, which C refuses, come this way too.
 ---@param name string
 ---@param in_place boolean
@@ -158,11 +171,7 @@ local function recover(name, in_place, ...)
    handles.collect_all()
    local count = put_all(...)
    count = handles.check(C.grb_invoke(state, invoke.descriptors[name], in_place, args, count, values))
-   local results = handles.results(count)
-   if count == 1 and invoke.listener then
-      invoke.listener(name, results[1], ...)
-   end
-   return unpack(results, 1, count)
+   return deliver(name, count, ...)
 end
 
 ---@param name string
@@ -184,13 +193,13 @@ local function wrap(name, op, in_place)
       elseif count < 0 then
          return recover(name, in_place, ...)
       end
-      return unpack(handles.results(count), 1, count)
+      return deliver(name, count, ...)
    end
    local function run(...)
       if invoke.observer then
          return invoke.observer(name, run, ...)
-      elseif handles.aside then
-         return handles.aside(call, ...)
+      elseif handles.without_hook then
+         return handles.without_hook(call, ...)
       end
       return call(...)
    end

@@ -12,13 +12,12 @@ local next = require "grain.next"
 
 local modes = {}
 
----@alias grain.ModeName "grad"|"anomaly"|"autocast"|"scope"|"read_only_before"
+---@alias grain.ModeName "grad"|"anomaly"|"autocast"|"scope"|"eager"
 
 local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.GR_BFLOAT16 }
 
---- The main coroutine's modes. A scope is known by its number. No op may write to a tensor that is older
---- than the moment `read_only_before`.
-local main = { grad = true, anomaly = false, autocast = false, scope = 0, read_only_before = 0 }
+--- The main coroutine's modes. A scope is known by its number. While "eager", compiled functions just run.
+local main = { grad = true, anomaly = false, autocast = false, scope = 0, eager = false }
 
 --- Those that each other coroutine has set, how many calls deep, and its turn: when it was last seen to
 --- run, or infinity if it has been seen suspended since. That orders those that wait for one another.
@@ -76,14 +75,7 @@ local function settle()
    watching = watching and next(owned) ~= nil
    handles.at_each_safe_point(watching and settle or nil)
    local now = in_force()
-   C.grb_set_modes(
-      handles.state,
-      now.grad,
-      now.anomaly,
-      DTYPES[now.autocast],
-      now.scope,
-      now.read_only_before
-   )
+   C.grb_set_modes(handles.state, now.grad, now.anomaly, DTYPES[now.autocast], now.scope)
 end
 
 ---@param name grain.ModeName
@@ -144,14 +136,6 @@ end
 ---@return any ...
 function modes.with(name, value, fn, ...)
    return errors.propagate(modes.try(name, value, fn, ...))
-end
-
---- Calls `fn(...)` such that its ops can write only to the tensors that it makes itself.
----@param fn function
----@param ... any
----@return any ...
-function modes.read_only(fn, ...)
-   return modes.with("read_only_before", C.grb_moment(), fn, ...)
 end
 
 return modes

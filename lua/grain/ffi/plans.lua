@@ -13,16 +13,41 @@ local end_trace, has_failed, clear_error = C.grb_trace_end, C.gr_failed, C.gr_cl
 
 local plans = {}
 
---- False inside a trace, and while looking for NaNs: a compiled function then just runs.
+--- False inside a trace, while looking for NaNs, and where ops must be seen: a compiled function then just
+--- runs.
 ---@return boolean
 function plans.may_compile()
-   return not (C.grb_is_tracing() or modes.get("anomaly"))
+   return not (C.grb_is_tracing() or modes.get("anomaly") or modes.get("eager"))
 end
 
 --- Raises, while tracing, that a compiled function cannot do this.
 ---@param action string
 function plans.forbid(action)
    check(C.grb_untraced(action))
+end
+
+local is_trial = false
+
+--- As `forbid`, for an action whose effect a trial run could not undo either.
+---@param action string
+function plans.forbid_effect(action)
+   if is_trial then
+      errors.raise("a trial run cannot %s", action)
+   end
+   plans.forbid(action)
+end
+
+--- As `pcall(fn)`, which must not yield; but then undoes all that its ops wrote to older tensors.
+---@param fn function
+---@return boolean ok, any result
+function plans.trial(fn)
+   local undo = C.grb_journal_undo
+   C.grb_journal_begin()
+   is_trial = true
+   local ok, result = modes.try("eager", true, fn)
+   is_trial = false
+   undo()
+   return ok, result
 end
 
 --- Call this just inside a new scope. Returns the tensors to use in place of the arguments.

@@ -151,7 +151,7 @@ end
 ---@param lr_scales? number[] likewise
 ---@return fun()
 local function prepare_options(state, options, overrides, lr_scales)
-   plans.forbid("set an optimizer's options")
+   plans.forbid_effect("set an optimizer's options")
    local settings = {}
    for i, group in ipairs(state.groups) do
       local own = options_of(group, options, overrides and overrides[i], lr_scales and lr_scales[i])

@@ -97,7 +97,7 @@ local methods = {}
 ---@param measure? number|grain.Tensor for ReduceLROnPlateau
 function methods:step(measure)
    local state = states[check.argument("step", "self", self, schedule.SCHEDULE)]
-   plans.forbid("step a schedule")
+   plans.forbid_effect("step a schedule")
    if state.kind.interval == "loss" then
       ---@cast measure any
       measure = check.tensor().test(measure) and measure:item() or measure

@@ -2,8 +2,8 @@
 --
 -- A term's weight in a batch is its count there, over its count in all of them. That total is known only
 -- after the last forward pass. So earlier batches are weighted provisionally, and their gradients are
--- rescaled just before the last backward pass. Terms have different totals, so all but the first gather apart
--- until then.
+-- rescaled just before the last backward pass. Terms have different totals, so all but the first accumulate
+-- in separate buffers until then.
 --
 -- Counts may be tensors, which are never read, so all this can be compiled and needs no wait for a GPU.
 
@@ -21,7 +21,8 @@ local is_tensor = handles.is_tensor
 ---@field count grain.Scalar
 ---@field samples grain.Scalar of the batches that have the term
 ---@field unit grain.Scalar the count that has a provisional weight of 1
----@field grads? table<grain.Tensor, grain.Tensor> by parameter, if they gather apart
+---@field is_sum? boolean whether batches just add up
+---@field grads? table<grain.Tensor, grain.Tensor> by parameter, if they accumulate in separate buffers
 
 ---@class grain.Accumulation
 ---@field parameters grain.Tensor[]
@@ -71,16 +72,22 @@ function Accumulation:count(terms, samples)
    self.samples = self.samples + samples
    for _, term in ipairs(terms) do
       term.count = to(term.count, "float64")
+      local is_sum = term.slot == loss_terms.SUM_SLOT
       -- A batch like the first has a provisional weight of 1 / batches, which suits any dtype.
       local slot = self.slots[term.slot]
-         or { count = 0, samples = 0, unit = self.batches * nonzero(term.count) }
+         or {
+            count = 0,
+            samples = 0,
+            unit = is_sum and 1 or self.batches * nonzero(term.count),
+            is_sum = is_sum,
+         }
       self.slots[term.slot], slot.count, slot.samples = slot, slot.count + term.count, slot.samples + samples
    end
 end
 
 ---@param slot grain.TermTotals
 ---@param value grain.Tensor
-function Accumulation:gather_apart(slot, value)
+function Accumulation:accumulate_separately(slot, value)
    local trained = {}
    for _, parameter in ipairs(self.parameters) do
       trained[#trained + 1] = parameter.requires_grad and parameter or nil
@@ -96,7 +103,7 @@ end
 ---@param loss grain.Tensor
 ---@param terms grain.Term[]
 function Accumulation:add(loss, terms)
-   local main = not terms[1] and loss or nil
+   local main
    for _, term in ipairs(terms) do
       if term.value.requires_grad or not loss.requires_grad then
          local slot = self.slots[term.slot]
@@ -105,7 +112,7 @@ function Accumulation:add(loss, terms)
          if term.slot == self.main then
             main = weighted
          else
-            self:gather_apart(slot, weighted)
+            self:accumulate_separately(slot, weighted)
          end
       end
    end
@@ -118,7 +125,7 @@ end
 ---@param sum fun(x: grain.Tensor) over the ranks, in place
 function Accumulation:count_ranks(sum)
    local like, counts = { dtype = "float64", device = self.parameters[1].device }, { self.samples }
-   for i = 1, loss_terms.MOST do
+   for i = 1, loss_terms.SLOTS do
       local slot = self.slots[i] or { count = 0, samples = 0 }
       counts[2 * i], counts[2 * i + 1] = slot.count, slot.samples
    end
@@ -139,10 +146,10 @@ end
 ---@param slot grain.TermTotals
 ---@return grain.Scalar
 function Accumulation:weight_in(slot)
-   return slot.samples / nonzero(self.samples) / nonzero(slot.count)
+   return slot.is_sum and 1 or slot.samples / nonzero(self.samples) / nonzero(slot.count)
 end
 
---- Adds a term's gradients, which gathered apart, to the parameters' with their final weight.
+--- Adds a term's gradients, which accumulated separately, to the parameters' with their final weight.
 ---@param slot grain.TermTotals
 function Accumulation:join(slot)
    local factor = slot.unit * self:weight_in(slot)
@@ -166,7 +173,7 @@ function Accumulation:rescale()
          grad:mul_(to(factor, grad.device))
       end
    end
-   for i = 1, loss_terms.MOST do
+   for i = 1, loss_terms.SLOTS do
       if self.slots[i] and self.slots[i].grads then
          self:join(self.slots[i])
       end
@@ -174,16 +181,15 @@ function Accumulation:rescale()
 end
 
 --- The last batch's loss with its final weights.
----@param loss grain.Tensor
 ---@param terms grain.Term[]
 ---@return grain.Tensor
-function Accumulation:weighted(loss, terms)
+function Accumulation:weighted(terms)
    local total
    for _, term in ipairs(terms) do
       local part = times(term.value, term.count * self:weight_in(self.slots[term.slot]))
       total = total and total + part or part
    end
-   return total or loss
+   return total
 end
 
 return Accumulation

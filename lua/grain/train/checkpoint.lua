@@ -149,7 +149,7 @@ local function read_loss(sums)
       )
    end
    local loss, samples = LossSum.new(), sums:value("samples", check.whole())
-   loss:add(sums:number("loss") / samples, { { count = samples, slot = loss_terms.MOST } }, samples)
+   loss:add(sums:number("loss") / samples, { { count = samples, slot = loss_terms.SAMPLE_SLOT } }, samples)
    return loss
 end
 

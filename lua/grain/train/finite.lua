@@ -72,7 +72,7 @@ function finite.survey(t)
 end
 
 --- Raises rather than let a checkpoint be replaced. What was not finite from the start, such as a mask, is
---- meant.
+--- intentional, and allowed.
 ---@param t grain.Training
 function finite.check_before_saving(t)
    local counts = finite.survey(t)

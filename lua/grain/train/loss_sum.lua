@@ -5,16 +5,15 @@
 local handles = require "grain.ffi.handles"
 local loss_terms = require "grain.train.loss_terms"
 
---- A list of numbers, so that ranks can add theirs up and a checkpoint can hold it: the samples; the sum of
---- the losses that just add up; and for each slot its terms times their counts, those counts, and their
---- samples.
+--- A list of numbers, so that ranks can add theirs up and a checkpoint can hold it: the samples; and for each
+--- slot its terms times their counts, those counts, and their samples.
 ---@class grain.LossSum
 ---@field [integer] number
 local LossSum = {}
 LossSum.__index = LossSum
 
-local SAMPLES, PLAIN_SUM = 1, 2
-LossSum.LENGTH = PLAIN_SUM + 3 * loss_terms.MOST
+local SAMPLES, SUMS = 1, 3 * loss_terms.SUM_SLOT - 1
+LossSum.LENGTH = SAMPLES + 3 * loss_terms.SLOTS
 
 local ZEROS = {}
 for i = 1, LossSum.LENGTH do
@@ -39,11 +38,8 @@ end
 ---@param samples integer
 function LossSum:add(loss, terms, samples)
    self[SAMPLES] = self[SAMPLES] + samples
-   if not terms[1] then
-      self[PLAIN_SUM] = self[PLAIN_SUM] + number_of(loss)
-   end
    for _, term in ipairs(terms) do
-      local value, count, at = number_of(term.value or loss), number_of(term.count), 3 * term.slot
+      local value, count, at = number_of(term.value or loss), number_of(term.count), 3 * term.slot - 1
       self[at] = self[at] + (count ~= 0 and value * count or 0)
       self[at + 1], self[at + 2] = self[at + 1] + count, self[at + 2] + samples
    end
@@ -70,8 +66,8 @@ end
 
 ---@return number
 function LossSum:value()
-   local loss = self[PLAIN_SUM]
-   for at = 3, LossSum.LENGTH, 3 do
+   local loss = self[SUMS]
+   for at = 2, SUMS - 1, 3 do
       if self[at + 1] ~= 0 then
          loss = loss + self[at] / self[at + 1] * (self[at + 2] / self[SAMPLES])
       end

@@ -4,6 +4,7 @@ local check = require "grain.check"
 local entries = require "grain.entries"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local loss_notes = require "grain.train.loss_notes"
 local loss_terms = require "grain.train.loss_terms"
 local members = require "grain.chain.members"
 local metrics = require "grain.train.metrics"
@@ -23,7 +24,7 @@ local RESERVED = { epoch = true, loss = true, seconds = true }
 ---@field options? table
 
 --- The mean of what a function gives for each batch, which is weighted as a loss's first term would be: by
---- its denominator if that is known, and otherwise by its samples. A loss op's sums are added up.
+--- its denominator if that is known, and otherwise by its samples. Sums are added up.
 ---@param name string
 ---@param fn function
 ---@return grain.Meter
@@ -31,17 +32,15 @@ local function mean_of(name, fn)
    local sum, total = 0, 0
    return {
       add = function(output, target, samples)
-         local value = loss_terms.watching(fn, output, target)
+         local value = loss_notes.watching(fn, { output, target })
          local is_scalar = handles.is_tensor(value) and value:numel() == 1
          if not is_scalar and type(value) ~= "number" then
             errors.raise("the metric '%s' must return one number, not %s", name, errors.describe(value))
          end
-         local terms = is_scalar and loss_terms.of(value, samples) or { { count = samples } }
-         local count = terms[1] and terms[1].count or 0
-         count, value =
-            handles.is_tensor(count) and count:item() or count, is_scalar and value:item() or value
-         sum = sum + (not terms[1] and value or count ~= 0 and count * value or 0)
-         total = total + count
+         local term = is_scalar and loss_terms.of(value, samples)[1] or { count = samples }
+         local count = handles.is_tensor(term.count) and term.count:item() or term.count
+         sum = sum + (count ~= 0 and count * (is_scalar and value:item() or value) or 0)
+         total = total + (term.slot == loss_terms.SUM_SLOT and 0 or count)
       end,
       value = function()
          return total ~= 0 and sum / total or sum

@@ -4,8 +4,7 @@
 -- with, a digest of it, and a digest of what the saved weights make of it. Resuming draws the batch again and
 -- runs the model again. The batch itself is not stored, since it may be large or private.
 
-local Reach = require "grain.compile.reach"
-local autograd = require "grain.autograd"
+local autocast = require("grain.autocast").autocast
 local check = require "grain.check"
 local digest = require "grain.train.digest"
 local entries = require "grain.entries"
@@ -13,9 +12,9 @@ local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
 local loaders = require "grain.data.loader"
 local members = require "grain.chain.members"
-local modes = require "grain.ffi.modes"
 local random_state = require "grain.random_state"
 local step = require "grain.train.step"
+local trial = require "grain.train.trial"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -33,7 +32,8 @@ local SMALLEST_RESULT = 0.1
 ---@class grain.Probe
 ---@field records table<string, grain.DataRecord> for "data" and "validation"
 ---@field batch? any[] a copy of the first training batch
----@field is_repeatable? boolean whether the model gives the same for it each time, once that is known
+---@field changes_lua table<string, boolean> for each way that has worked, whether the script's functions do
+---@field first_way integer the first that has not failed
 local Probe = {}
 Probe.__index = Probe
 
@@ -47,7 +47,7 @@ function Probe.new(t)
       local tensors = loaders.tensors_of(t.given[option])
       records[option] = { tensors = tensors and digest.of(tensors) }
    end
-   return setmetatable({ records = records }, Probe)
+   return setmetatable({ records = records, changes_lua = {}, first_way = 1 }, Probe)
 end
 
 --- A step may write into its batch.
@@ -126,36 +126,51 @@ function Probe:has_same_data(t, option, saved)
       and not (saved.batch and own.batch and not digest.agree(saved.batch, own.batch, TOLERANCE.batch))
 end
 
---- The loss and the output for the probe, in eval mode and full precision.
+--- The ways to run the model, from the one that shows the most. A training takes the first that works.
+local WAYS = { "training", "eval", "model alone" }
+
+--- What the model makes of the probe, in full precision.
 ---@param t grain.Training
----@return grain.Digest
-function Probe:evaluate(t)
-   local forward = step.forward("fit", t.model, check.merge(t.given, { precision = "float32" }), true)
-   local result = random_state.under(self.records.data.random, modes.read_only, function()
-      return members.in_eval_mode(t.model, autograd.no_grad, forward, copy_of(self.batch, {}))
-   end)
-   return digest.of({ result.loss, result.output })
+---@param way string
+---@return any
+function Probe:run(t, way)
+   local batch = copy_of(self.batch, {})
+   for _, chain in ipairs((members.chains(t.model))) do
+      members.state(chain).training = way == "training"
+   end
+   if way == "model alone" then
+      return autocast(false, t.model, unpack(batch, 1, math.max(#batch - 1, 1)))
+   end
+   local result = step.forward("fit", t.model, check.merge(t.given, { precision = "float32" }), true)(batch)
+   return { result.loss, result.output }
 end
 
---- A digest of what the model makes of the probe. It is nil where the script's functions cannot be tried: if
---- they need gradients, write to tensors, or give something else each time. The training must go on as if
---- they had not run, so whatever they change in Lua is put back.
+--- A digest of that, or nil if this way does not work. The first time, it must give the same twice in a row:
+--- a step that carries state from batch to batch would not have that state after resuming.
 ---@param t grain.Training
+---@param way string
 ---@return grain.Digest?
-function Probe:result(t)
-   if not self.batch or self.is_repeatable == false then
+function Probe:result(t, way)
+   local is_first, results = self.changes_lua[way] == nil, {}
+   local function run()
+      random_state.restore(self.records.data.random)
+      return { self:run(t, way) }
+   end
+   local roots = (is_first or self.changes_lua[way]) and { t.model, t.given.step or t.given.loss } or nil
+   local before = random_state.capture()
+   local ok, both, changed = pcall(trial, t.model, roots, function()
+      return { run(), is_first and run() or nil }
+   end)
+   random_state.restore(before)
+   errors.propagate(ok, both)
+   for i, result in ipairs(both or {}) do
+      results[i] = digest.of(result)
+   end
+   if not results[1] or (results[2] and not digest.agree(results[1], results[2], TOLERANCE.result)) then
       return nil
    end
-   local reach = Reach.new()
-   reach:add({ t.model, t.given.step or t.given.loss }, "")
-   local ok, result = pcall(function()
-      local first = self:evaluate(t)
-      self.is_repeatable = self.is_repeatable or digest.agree(first, self:evaluate(t), TOLERANCE.result)
-      return first
-   end)
-   reach.snapshot:restore()
-   errors.propagate(ok or not errors.is_interruption(result), result)
-   return ok and self.is_repeatable and result or nil
+   self.changes_lua[way] = self.changes_lua[way] or changed
+   return results[1]
 end
 
 --- How the model's results are rounded: its device, or "half".
@@ -175,19 +190,31 @@ end
 ---@class grain.SavedProbe
 ---@field records table<string, grain.DataRecord>
 ---@field result? grain.Digest
+---@field way? string
 ---@field arithmetic? string
 
 --- For a checkpoint.
 ---@param t grain.Training
 ---@return table
 function Probe:pack(t)
-   return { records = self.records, result = self:result(t), arithmetic = arithmetic_of(t) }
+   local result
+   while self.batch and WAYS[self.first_way] and not result do
+      result = self:result(t, WAYS[self.first_way])
+      self.first_way = self.first_way + (result and 0 or 1)
+   end
+   return {
+      records = self.records,
+      result = result,
+      way = WAYS[self.first_way],
+      arithmetic = arithmetic_of(t),
+   }
 end
 
 ---@param stored grain.Stored
 ---@return grain.SavedProbe
 function Probe.read(stored)
    local saved = { records = {}, result = digest.read(stored, "result") }
+   saved.way = saved.result and stored:value("way", check.one_of(WAYS))
    saved.arithmetic = stored:value("arithmetic", check.string())
    for _, option in ipairs(Probe.LOADERS) do
       local part = stored:part("records"):part(option)
@@ -205,7 +232,7 @@ end
 ---@param saved grain.SavedProbe?
 ---@return boolean
 function Probe:has_same_result(t, saved)
-   local result, arithmetic = self:result(t), arithmetic_of(t)
+   local result, arithmetic = self.batch and self:result(t, saved and saved.way or WAYS[1]), arithmetic_of(t)
    if not (result and saved and saved.result) then
       return false
    end

@@ -17,6 +17,8 @@ local unison = require "grain.distributed.unison"
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local NO_SUCH_FILE = 2
+local OTHER_RESULT = "with the saved weights, %s gives another result than before (it has been changed, or it "
+   .. "reads a variable that a callback had set, which a checkpoint does not hold)"
 
 --- A message of grain's without the place in the script and the words that `load` or `save` adds.
 ---@param problem any
@@ -109,7 +111,7 @@ local function check_and_load(t)
       checkpoint.load_weights(t)
       if on_first_rank(not continuity.probe:has_same_result(t, saved)) then
          local what = t.given.step and "the model or the step function" or "the model or the loss"
-         Continuity.refuse(t, "model", "with the saved weights, %s gives another result than before", what)
+         Continuity.refuse(t, "model", OTHER_RESULT, what)
       end
       checkpoint.load(t, false)
    end)

@@ -8,6 +8,7 @@ local check = require "grain.check"
 local clip = require "grain.optim.clip"
 local errors = require "grain.errors"
 local handles = require "grain.ffi.handles"
+local loss_notes = require "grain.train.loss_notes"
 local loss_terms = require "grain.train.loss_terms"
 local ops = require "grain.ops"
 local optimizer = require "grain.optim.optimizer"
@@ -53,18 +54,19 @@ end
 ---@return fun(batch: any[]): grain.BatchResult
 function step.forward(who, model, given, keeps_output)
    -- The model is watched too, since its output may be a loss.
-   local function apply(batch)
+   local function apply(...)
+      local batch = { ... }
       local output = model(unpack(batch, 1, #batch - 1))
       return given.loss(output, batch[#batch]), output
    end
    local function forward(batch)
       local loss, output, target
       if given.step then
-         loss, output, target = loss_terms.watching(given.step, unpack(batch))
+         loss, output, target = loss_notes.watching(given.step, batch)
       elseif #batch < 2 then
          errors.raise("%s: a batch needs inputs and a target, but has one field; use 'step' for that", who)
       else
-         loss, output = loss_terms.watching(apply, batch)
+         loss, output = loss_notes.watching(apply, batch)
       end
       if not handles.is_tensor(loss) or loss:numel() ~= 1 then
          local found = handles.is_tensor(loss) and "one of shape " .. tables.shape_text(loss.shape)
@@ -139,7 +141,7 @@ function step.backpropagate(forward, opt, batches, sharing)
       if sharing then
          sharing.before_last()
       end
-      accumulation:weighted(last.loss, last.terms):backward()
+      accumulation:weighted(last.terms):backward()
       detach(last)
    end
    return results

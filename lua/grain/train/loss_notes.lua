@@ -1,0 +1,329 @@
+-- Watching the ops of a loss, to learn what it is a mean over.
+--
+-- The loss may come from any function of the script's. Each mean or sum is noted on its result as the op
+-- runs, and sums and multiples of those keep the notes. A tensor also carries whether it has an element for
+-- each item of the batch, since a sum over the batch's items differs from one over weights or classes.
+
+local check = require "grain.check"
+local entries = require "grain.entries"
+local errors = require "grain.errors"
+local handles = require "grain.ffi.handles"
+local invoke = require "grain.ffi.invoke"
+local modes = require "grain.ffi.modes"
+local ops = require "grain.ops"
+
+local is_tensor = handles.is_tensor
+
+local loss_notes = {}
+
+local USUAL_IGNORE_INDEX = -100
+
+--- One term of a tensor of one element. With no field but `value`, it is a mean over the samples.
+---@class grain.LossNote
+---@field value grain.Tensor
+---@field count? number|grain.Tensor its denominator...
+---@field labels? grain.Tensor ...or else the labels that count, each by its class's weight
+---@field weight? grain.Tensor
+---@field ignore_index? number
+---@field source? any terms with the same one have the same denominator in every batch
+---@field sum_over? "items"|"unknown" it has not been divided
+
+---@param x any
+---@return grain.LossNote[]?
+local function notes_on(x)
+   return is_tensor(x) and rawget(x, "_terms") or nil
+end
+loss_notes.on = notes_on
+
+---@param x grain.Tensor
+---@param note table
+local function annotate(x, note)
+   note.value = x
+   rawset(x, "_terms", { note })
+end
+
+-- Items ----------------------------------------------------------------------------------------
+
+--- A tensor has an element or a row for each item of the batch; or it has, but was divided by their number.
+local PER_ITEM, AVERAGED = 1, 2
+
+---@param x any a tensor, or a list of them
+---@return integer level, any tensor
+local function items_of(x)
+   x = check.is_plain(x) and x[1] or x
+   return is_tensor(x) and rawget(x, "_items") or 0, x
+end
+
+---@param axes any
+---@param x grain.Tensor
+---@return boolean
+local function includes_first_axis(axes, x)
+   for _, axis in ipairs(type(axes) == "table" and axes or { axes }) do
+      if axis == 1 or axis == -x.ndim then
+         return true
+      end
+   end
+   return false
+end
+
+--- A result keeps the items if it keeps the first axis, or all the elements.
+---@param name string
+---@param y grain.Tensor
+---@param a any
+---@param b any
+local function pass_on_items(name, y, a, b)
+   local level, x = items_of(a)
+   if items_of(b) > level then
+      level, x = items_of(b)
+   end
+   if level == 0 or y.ndim == 0 or ((name == "mean" or name == "sum") and includes_first_axis(b, x)) then
+      return
+   end
+   local is_selection = name == "index_by" or name == "masked_select"
+   if is_selection or y:size(1) == x:size(1) or y:numel() == x:numel() then
+      local is_average = name == "div" and (is_tensor(b) and b.ndim == 0 or b == y:size(1) or b == y:numel())
+      rawset(y, "_items", is_average and AVERAGED or level)
+   end
+end
+
+-- Means and sums -------------------------------------------------------------------------------
+
+--- What each op's call says about its result `y`, which has one element.
+---@type table<string, fun(y: grain.Tensor, ...: any)>
+local rules = {}
+
+---@param names string
+---@param describe fun(options: table, ...: any): table the note for a mean
+local function define_losses(names, describe)
+   for name in names:gmatch("%S+") do
+      rules[name] = function(y, ...)
+         local last = select(select("#", ...), ...)
+         local options = check.is_plain(last) and last or {}
+         if options.reduction == "sum" then
+            annotate(y, { sum_over = "items" })
+         elseif options.reduction ~= "none" then
+            annotate(y, is_tensor((...)) and describe(options, ...) or {})
+         end
+      end
+   end
+end
+
+define_losses(
+   "mse_loss l1_loss huber_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits kl_div "
+      .. "hinge_embedding_loss margin_ranking_loss",
+   function(options, x)
+      if options.reduction == "batchmean" then
+         return { count = x.shape[1] }
+      end
+      return { count = x:numel(), source = x }
+   end
+)
+
+define_losses("cosine_embedding_loss multi_margin_loss", function(options, x)
+   return { count = x:numel() / x:size(options.axis or -1) }
+end)
+
+define_losses("ctc_loss", function()
+   return {}
+end)
+
+define_losses("cross_entropy nll_loss", function(options, scores, labels, weight)
+   labels = is_tensor(labels) and labels or options.labels
+   if labels.ndim == scores.ndim then -- probabilities
+      return { count = scores:numel() / scores:size(options.axis or -1) }
+   end
+   return {
+      labels = labels,
+      weight = is_tensor(weight) and weight or options.weight,
+      ignore_index = options.ignore_index or USUAL_IGNORE_INDEX,
+      source = rawget(labels, "_reshaped_from") or labels,
+   }
+end)
+
+--- The sum of the losses that a tensor stacks, with their notes.
+---@param x any
+---@return grain.Tensor?
+local function total_of_stack(x)
+   local total
+   for _, part in ipairs(is_tensor(x) and rawget(x, "_stacked") or {}) do
+      total = total and total + part or part
+   end
+   return total
+end
+
+--- Notes that `y` has the value of `x`.
+function rules.clone(y, x)
+   local notes = notes_on(x)
+   if notes and not rawequal(x, y) then
+      rawset(y, "_terms", notes[2] and notes or { check.merge(notes[1], { value = y }) })
+   end
+end
+rules.to, rules.reshape, rules.view, rules.squeeze = rules.clone, rules.clone, rules.clone, rules.clone
+
+function rules.mean(y, x)
+   local total = total_of_stack(x)
+   if total or notes_on(x) then
+      rules.clone(y, total and total / x:numel() or x)
+   elseif items_of(x) == PER_ITEM then
+      annotate(y, { count = x:numel(), source = x })
+   end
+end
+
+function rules.sum(y, x)
+   local total = total_of_stack(x) or (notes_on(x) and x)
+   if total then
+      rules.clone(y, total)
+   elseif items_of(x) ~= AVERAGED then
+      annotate(y, { sum_over = items_of(x) == PER_ITEM and "items" or "unknown" })
+   end
+end
+
+--- A count is often kept from being 0. What it was before is the real one.
+function rules.clamp(y, x, least, most)
+   rawset(y, "_unclamped", most == nil and type(least) == "number" and least <= 1 and x or nil)
+end
+rules.maximum = rules.clamp
+
+-- Arithmetic on those --------------------------------------------------------------------------
+
+--- Notes that `y` is a linear function of `x`.
+---@param y grain.Tensor
+---@param x any
+---@param apply fun(term: grain.Tensor): grain.Tensor
+local function scale(y, x, apply)
+   local notes, scaled = notes_on(x), {}
+   for i, note in ipairs(notes or {}) do
+      scaled[i] = check.merge(note, { value = notes and notes[2] and apply(note.value) or y })
+   end
+   rawset(y, "_terms", notes and scaled)
+end
+
+function rules.neg(y, x)
+   scale(y, x, ops.neg)
+end
+
+function rules.mul(y, a, b)
+   local factor = notes_on(a) and b or a
+   scale(y, not notes_on(factor) and (notes_on(a) and a or b), function(term)
+      return term * factor
+   end)
+end
+
+--- Whether all of a tensor's terms are sums, and whether one is over the batch's items.
+---@param x any
+---@return boolean, boolean
+local function is_sum(x)
+   local all, over_items = notes_on(x) ~= nil, false
+   for _, note in ipairs(notes_on(x) or {}) do
+      all, over_items = all and note.sum_over ~= nil, over_items or note.sum_over == "items"
+   end
+   return all, over_items
+end
+
+--- A sum that is divided is a mean, and the divisor is its count.
+function rules.div(y, x, divisor)
+   local all_sums, has_sum_over_items = is_sum(x)
+   local is_count = is_tensor(divisor) and not divisor.requires_grad
+   if all_sums and (is_count or (has_sum_over_items and type(divisor) == "number")) then
+      annotate(
+         y,
+         {
+            count = is_count and rawget(divisor, "_unclamped") or divisor,
+            source = is_count and divisor or nil,
+         }
+      )
+   else
+      scale(y, not (has_sum_over_items or (notes_on(divisor) and not is_count)) and x, function(term)
+         return term / divisor
+      end)
+   end
+end
+
+---@param y grain.Tensor
+---@param a any
+---@param b any
+---@param sign fun(term: grain.Tensor): grain.Tensor for the terms of `b`
+local function join(y, a, b, sign)
+   if b == 0 or (a == 0 and sign == ops.clone) then
+      return rules.clone(y, b == 0 and a or b)
+   end
+   local joined = {}
+   for side, x in ipairs((notes_on(a) or notes_on(b)) and { a, b } or {}) do
+      for _, note in ipairs(notes_on(x) or { { value = is_tensor(x) and x or ops.full_like(y, x) } }) do
+         joined[#joined + 1] = check.merge(note, { value = side == 2 and sign(note.value) or note.value })
+      end
+   end
+   rawset(y, "_terms", joined[1] and joined)
+end
+
+for name, sign in entries({ add = ops.clone, sub = ops.neg }) do
+   rules[name] = function(y, a, b, options)
+      return options == nil and join(y, a, b, sign)
+   end
+   -- The old value is gone, so it is worked out again.
+   rules[name .. "_"] = function(y, _, b, options)
+      local notes = notes_on(y)
+      rawset(y, "_terms", nil)
+      if options == nil and (notes or notes_on(b)) and not rawequal(y, b) then
+         local old = y - (is_tensor(b) and sign(b) or (name == "add" and b or -b))
+         rawset(old, "_terms", notes and (notes[2] and notes or { check.merge(notes[1], { value = old }) }))
+         join(y, old, b, sign)
+      end
+   end
+end
+rules.mul_, rules.div_, rules.neg_ = rules.mul, rules.div, rules.neg
+
+-- Watching -------------------------------------------------------------------------------------
+
+local RESHAPES = { flatten = true, reshape = true, view = true }
+
+---@param name string
+---@param y grain.Tensor?
+---@param ... any
+local function listen(name, y, ...)
+   local a, b = ...
+   if not y then
+      return
+   end
+   pass_on_items(name, y, a, b)
+   if rules[name] and y:numel() == 1 then
+      rules[name](y, ...)
+   elseif name == "stack" and check.is_plain(a) and #a == y:numel() then
+      rawset(y, "_stacked", check.merge(a))
+   elseif RESHAPES[name] and is_tensor(a) and not a.dtype:find("float") then
+      rawset(y, "_reshaped_from", rawget(a, "_reshaped_from") or a)
+   elseif rawequal(y, a) and name:byte(-1) == ("_"):byte() then
+      rawset(y, "_terms", nil) -- written in place
+   end
+end
+
+--- How many calls are watching. Coroutines may end theirs in any order.
+local watchers = 0
+
+---@param ... any what pcall returned
+---@return any ...
+local function stop_watching(...)
+   watchers = watchers - 1
+   invoke.listener = watchers > 0 and listen or nil
+   return errors.propagate(...)
+end
+
+--- Calls `fn` with the fields of a batch, to compute a loss. A replay runs no ops to watch, so compiled
+--- functions run eagerly meanwhile.
+---@param fn function
+---@param batch any[]
+---@return any ...
+function loss_notes.watching(fn, batch)
+   for _, field in ipairs(batch) do
+      for _, x in entries(check.is_plain(field) and not field[1] and field or { field }) do
+         if is_tensor(x) and x.ndim > 0 then
+            rawset(x, "_items", PER_ITEM)
+         end
+      end
+   end
+   watchers, invoke.listener = watchers + 1, listen
+   return stop_watching(modes.try("eager", true, fn, unpack(batch)))
+end
+jit.off(loss_notes.watching) -- a trace would keep the script's closure alive, and the model that it holds
+
+return loss_notes

@@ -1,0 +1,60 @@
+-- Running the script's own functions once more, such that the training goes on as if they had not run.
+--
+-- What they write to tensors and to Lua's variables is undone. They are stopped before anything that could
+-- not be, such as printing, or taking the next item from an iterator.
+
+local Monitor = require "grain.compile.monitor"
+local Reach = require "grain.compile.reach"
+local errors = require "grain.errors"
+local handles = require "grain.ffi.handles"
+local members = require "grain.chain.members"
+local plans = require "grain.ffi.plans"
+local unbroken = require "grain.unbroken"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
+--- In place of a search of the Lua state: takes every iterator and coroutine to be older than the call.
+local UNSEARCHED = {
+   finders = {},
+   names = setmetatable({}, {
+      __index = function()
+         return "?"
+      end,
+   }),
+}
+
+--- Returns the result of `fn`, or nil if it raised or was stopped; and whether it changed the Lua state.
+---@param model grain.Chain whose modes `fn` may change
+---@param roots? table all that leads to the Lua state that `fn` may change; nil if it is known to change none
+---@param fn function
+---@return any result, boolean changed
+return function(model, roots, fn)
+   local reach, modes = roots and Reach.new(), {}
+   if reach then
+      reach:add(roots, "")
+   end
+   local monitor = Monitor.new(reach or UNSEARCHED, function(...)
+      return reach and reach:add(...)
+   end)
+   monitor.allows_random = true
+   local chains = members.chains(model)
+   for i, chain in ipairs(chains) do
+      local state = members.state(chain)
+      modes[i] = { state.training, state.wants_training, state.stays_in_eval }
+   end
+   local ok, result = plans.trial(function()
+      handles.set_tracing(Monitor.without_hook)
+      return monitor:run(unbroken, "fit", fn)
+   end)
+   handles.set_tracing(nil)
+   for i, chain in ipairs(chains) do
+      local state = members.state(chain)
+      state.training, state.wants_training, state.stays_in_eval = unpack(modes[i], 1, 3)
+   end
+   local changed = reach ~= nil and reach.snapshot:changed(false) ~= nil
+   if reach and changed then
+      reach.snapshot:restore()
+   end
+   errors.propagate(ok or not errors.is_interruption(result), result)
+   return ok and result or nil, changed
+end
