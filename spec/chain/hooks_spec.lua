@@ -79,6 +79,7 @@ describe("what a tracer sees of a chain:", function()
    it("calls, reads of the mode, and assignments before they are made", function()
       local model, log = chain.Sequential({ chain.Dropout(0.5) }), {}
       members.watcher = {
+         reads = function() end,
          called = function(layer)
             log[#log + 1] = getmetatable(layer).__name
          end,

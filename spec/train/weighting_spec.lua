@@ -63,6 +63,9 @@ local LOSSES = {
    ["terms that are combined in place"] = function(output, target)
       return cross_entropy(output, target):mul_(2):add_(output:square():mean()):sub_(1)
    end,
+   ["a mean of each sample's sum"] = function(output)
+      return output:flatten(2):square():sum(2):mean()
+   end,
    ["a stack of twenty heads"] = function(output, target)
       local heads = {}
       for i = 1, 20 do

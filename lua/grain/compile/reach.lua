@@ -23,7 +23,7 @@ local LONGEST_INHERITANCE = 100 -- as in LuaJIT
 ---@field keys table<grain.Tensor, string> the tensors that are keys of a table, and its name
 ---@field called? table<function, true> if given, only these functions are entered
 ---@field finders table<function, true> the `__index` functions of environments
----@field is_told_of_reads? boolean so that a table in a chain's field, which may be large, can wait until then
+---@field is_told_of_reads? boolean so that a chain's tables, which may be large, can wait until then
 ---@field queue any[] the objects that are yet to be entered
 ---@field recorded table<table, table<any, true>> the single entries in the snapshot
 local Reach = {}

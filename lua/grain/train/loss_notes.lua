@@ -160,20 +160,20 @@ function rules.clone(y, x)
 end
 rules.to, rules.reshape, rules.view, rules.squeeze = rules.clone, rules.clone, rules.clone, rules.clone
 
-function rules.mean(y, x)
+function rules.mean(y, x, axes)
    local total = total_of_stack(x)
    if total or notes_on(x) then
       rules.clone(y, total and total / x:numel() or x)
-   elseif items_of(x) == PER_ITEM then
+   elseif items_of(x) == PER_ITEM and (y.ndim == 0 or includes_first_axis(axes, x)) then
       annotate(y, { count = x:numel(), source = x })
    end
 end
 
-function rules.sum(y, x)
+function rules.sum(y, x, axes)
    local total = total_of_stack(x) or (notes_on(x) and x)
    if total then
       rules.clone(y, total)
-   elseif items_of(x) ~= AVERAGED then
+   elseif items_of(x) ~= AVERAGED and (y.ndim == 0 or includes_first_axis(axes, x)) then
       annotate(y, { sum_over = items_of(x) == PER_ITEM and "items" or "unknown" })
    end
 end
@@ -225,13 +225,10 @@ function rules.div(y, x, divisor)
    local all_sums, has_sum_over_items = is_sum(x)
    local is_count = is_tensor(divisor) and not divisor.requires_grad
    if all_sums and (is_count or (has_sum_over_items and type(divisor) == "number")) then
-      annotate(
-         y,
-         {
-            count = is_count and rawget(divisor, "_unclamped") or divisor,
-            source = is_count and divisor or nil,
-         }
-      )
+      annotate(y, {
+         count = is_count and rawget(divisor, "_unclamped") or divisor,
+         source = is_count and divisor or nil,
+      })
    else
       scale(y, not (has_sum_over_items or (notes_on(divisor) and not is_count)) and x, function(term)
          return term / divisor

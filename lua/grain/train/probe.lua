@@ -132,17 +132,18 @@ local WAYS = { "training", "eval", "model alone" }
 --- What the model makes of the probe, in full precision.
 ---@param t grain.Training
 ---@param way string
----@return any
+---@return any results, grain.Tensor[]? buffers
 function Probe:run(t, way)
    local batch = copy_of(self.batch, {})
    for _, chain in ipairs((members.chains(t.model))) do
       members.state(chain).training = way == "training"
    end
    if way == "model alone" then
-      return autocast(false, t.model, unpack(batch, 1, math.max(#batch - 1, 1)))
+      return { autocast(false, t.model, unpack(batch, 1, math.max(#batch - 1, 1))) }
    end
    local result = step.forward("fit", t.model, check.merge(t.given, { precision = "float32" }), true)(batch)
-   return { result.loss, result.output }
+   -- Batch norm hides a change of scale from the output, but not from its running statistics.
+   return { result.loss, result.output }, copy_of(t.model:buffers(), {})
 end
 
 --- A digest of that, or nil if this way does not work. The first time, it must give the same twice in a row:
@@ -151,7 +152,7 @@ end
 ---@param way string
 ---@return grain.Digest?
 function Probe:result(t, way)
-   local is_first, results = self.changes_lua[way] == nil, {}
+   local is_first = self.changes_lua[way] == nil
    local function run()
       random_state.restore(self.records.data.random)
       return { self:run(t, way) }
@@ -163,14 +164,14 @@ function Probe:result(t, way)
    end)
    random_state.restore(before)
    errors.propagate(ok, both)
-   for i, result in ipairs(both or {}) do
-      results[i] = digest.of(result)
-   end
-   if not results[1] or (results[2] and not digest.agree(results[1], results[2], TOLERANCE.result)) then
+   if
+      not both
+      or (both[2] and not digest.agree(digest.of(both[1][1]), digest.of(both[2][1]), TOLERANCE.result))
+   then
       return nil
    end
    self.changes_lua[way] = self.changes_lua[way] or changed
-   return results[1]
+   return (digest.of(both[1]))
 end
 
 --- How the model's results are rounded: its device, or "half".

@@ -17,8 +17,8 @@ local unison = require "grain.distributed.unison"
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 local NO_SUCH_FILE = 2
-local OTHER_RESULT = "with the saved weights, %s gives another result than before (it has been changed, or it "
-   .. "reads a variable that a callback had set, which a checkpoint does not hold)"
+local OTHER_RESULT = "with the saved weights, %s gives another result than before (it has been changed, "
+   .. "or it reads a variable that a callback had set, which a checkpoint does not hold)"
 
 --- A message of grain's without the place in the script and the words that `load` or `save` adds.
 ---@param problem any
