@@ -160,13 +160,18 @@ function Probe:result(t, way)
    local roots = (is_first or self.changes_lua[way]) and { t.model, t.given.step or t.given.loss } or nil
    local before = random_state.capture()
    local ok, both, changed = pcall(trial, t.model, roots, function()
-      return { run(), is_first and run() or nil }
+      local buffers = copy_of(t.model:buffers(), {})
+      local first = run()
+      for i, buffer in ipairs(is_first and t.model:buffers() or {}) do
+         buffer:detach():copy_(buffers[i])
+      end
+      return { first, is_first and run() or nil }
    end)
    random_state.restore(before)
    errors.propagate(ok, both)
    if
       not both
-      or (both[2] and not digest.agree(digest.of(both[1][1]), digest.of(both[2][1]), TOLERANCE.result))
+      or (both[2] and not digest.agree(digest.of(both[1]), digest.of(both[2]), TOLERANCE.result))
    then
       return nil
    end
