@@ -3,7 +3,6 @@
 
 local C = require "grain.ffi.library"
 local check = require "grain.check"
-local entries = require "grain.entries"
 local errors = require "grain.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
@@ -15,9 +14,10 @@ local next = require "grain.next"
 ---@field observer? fun(name: string, run: function, ...): ... takes every call; `run` makes it, once unset
 ---@field listener? fun(name: string, result: grain.Tensor, ...) hears of each result of each call
 ---@field apply_to_symbols? fun(chain: any, ...): ... calls a chain whose input is a symbol
+---@field own_lists table<table, true> grain's, which need no slow search for keys beyond their length
 ---@field descriptors table<string, ffi.cdata*> the op of each name
 ---@overload fun(define: fun(name: string, fn: function, doc: string?))
-local invoke = { descriptors = {} }
+local invoke = { descriptors = {}, own_lists = setmetatable({}, { __mode = "k" }) }
 
 --- grain.symbol replaces this when it loads; until then there are no symbols.
 ---@param _ any
@@ -62,7 +62,10 @@ local function put_list(arg, list)
          return "a list holding " .. errors.describe(item)
       end
    end
-   local further = next(list, count > 0 and count or nil)
+   local further
+   if not invoke.own_lists[list] then
+      further = next(list, count > 0 and count or nil)
+   end
    if further ~= nil and not check.is_list(list) then
       return type(further) == "number" and "a list with gaps" or "a table with named fields"
    end
@@ -103,17 +106,20 @@ end
 ---@param value any
 ---@return integer
 local function put_last(index, value)
-   if type(value) ~= "table" or getmetatable(value) or value[1] ~= nil or not next(value) then
+   local name, option
+   if type(value) == "table" and not getmetatable(value) and value[1] == nil then
+      name, option = next(value)
+   end
+   if name == nil then
       put(index, value)
       return index + 1
    end
-   for name, option in entries(value) do
-      if index < MOST_ARGS then -- so many hold an unknown one anyway
-         local word = tostring(name)
-         descriptions[-index - 1] = word:find("\0", 1, true) and errors.describe(word) or word
-         put(index, option, descriptions[-index - 1])
-         index = index + 1
-      end
+   while name ~= nil and index < MOST_ARGS do -- so many hold an unknown one anyway
+      local word = tostring(name)
+      descriptions[-index - 1] = word:find("\0", 1, true) and errors.describe(word) or word
+      put(index, option, descriptions[-index - 1])
+      index = index + 1
+      name, option = next(value, name)
    end
    return index
 end

@@ -8,6 +8,7 @@ local errors = require "grain.errors"
 local groups = require "grain.optim.groups"
 local handles = require "grain.ffi.handles"
 local hidden_state = require "grain.hidden_state"
+local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
@@ -354,6 +355,7 @@ function optimizer.define(kind)
          tensors.start(kind, group)
          table.move(group.parameters, 1, #group.parameters, #state.parameters + 1, state.parameters)
       end
+      invoke.own_lists[state.parameters] = true
       local self = setmetatable({}, meta)
       hidden_state.attach(states, self, state)
       return self

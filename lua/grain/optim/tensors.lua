@@ -4,6 +4,7 @@
 
 local entries = require "grain.entries"
 local handles = require "grain.ffi.handles"
+local invoke = require "grain.ffi.invoke"
 local native = require "grain.ffi.native"
 local ops = require "grain.ops"
 local plans = require "grain.ffi.plans"
@@ -71,6 +72,7 @@ function tensors.arrange(kind, group)
          group.settings[device] = group.settings[device]
             or tables.to_tensor(group.values, "float64"):to(device):keep()
          on_device[device] = {}
+         invoke.own_lists[on_device[device]] = true
          updates[#updates + 1] = { settings = group.settings[device], tensors = on_device[device] }
       end
       local list, operands = on_device[device], operands_of(kind, parameter, own)
