@@ -1,7 +1,9 @@
 /* Emulated device memory, pinned memory, and copies between them.
  *
  * Each device's pages carry a protection key, which a thread can turn on and off without a system
- * call. Where the processor has no keys, mprotect does the same in time proportional to the number of blocks. So once there are many, they are hidden from the host only after a share of the waits. */
+ * call. Where the processor has no keys, mprotect does the same in time proportional to the number
+ * of blocks. So once there are many, they are hidden from the host only after a share of the waits.
+ */
 #include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <string.h>
