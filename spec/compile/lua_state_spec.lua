@@ -375,6 +375,7 @@ end)
 describe("a trace", function()
    it("leaves the host's hook and JIT as they were", function()
       local output = system.run(system.lua([[
+         jit.on()
          local function hook() end
          debug.sethook(hook, "", 1000)
          grain.compile(grain.neg)(grain.ones(1))

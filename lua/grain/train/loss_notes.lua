@@ -255,7 +255,9 @@ end
 
 for name, sign in entries({ add = ops.clone, sub = ops.neg }) do
    rules[name] = function(y, a, b, options)
-      return options == nil and join(y, a, b, sign)
+      if options == nil then
+         join(y, a, b, sign)
+      end
    end
    -- The old value is gone, so it is worked out again.
    rules[name .. "_"] = function(y, _, b, options)

@@ -139,7 +139,8 @@ function Probe:run(t, way)
       members.state(chain).training = way == "training"
    end
    if way == "model alone" then
-      return { autocast(false, t.model, unpack(batch, 1, math.max(#batch - 1, 1))) }
+      local model = t.model --[[@as function]]
+      return { autocast(false, model, unpack(batch, 1, math.max(#batch - 1, 1))) }
    end
    local result = step.forward("fit", t.model, check.merge(t.given, { precision = "float32" }), true)(batch)
    -- Batch norm hides a change of scale from the output, but not from its running statistics.

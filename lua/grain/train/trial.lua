@@ -34,7 +34,9 @@ return function(model, roots, fn)
       reach:add(roots, "")
    end
    local monitor = Monitor.new(reach or UNSEARCHED, function(...)
-      return reach and reach:add(...)
+      if reach then
+         reach:add(...)
+      end
    end)
    monitor.allows_random = true
    local chains = members.chains(model)
