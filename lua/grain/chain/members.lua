@@ -173,6 +173,7 @@ end
 ---@param root table
 ---@param visit fun(value: any, name: string, holder: table, key: any, is_transposed: boolean?): boolean?
 function members.search(root, visit)
+   jit.off(visit) -- a trace would keep this closure alive, and the model that it holds
    local inside = {}
    local function enter(value, prefix, depth)
       if depth > DEEPEST then

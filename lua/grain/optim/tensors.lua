@@ -127,6 +127,7 @@ function tensors.provide(kind, group, positions, initial)
       tensors.arrange(kind, group)
    end)
 end
+jit.off(tensors.provide, true) -- a trace would keep its closure alive, and so the parameters
 
 --- Gives a group the numbers that its update reads.
 ---@param group grain.Group
