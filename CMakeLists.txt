@@ -75,7 +75,10 @@ endfunction()
 
 # ---- libgrain ----
 
-sources_in(sources kernels/cpu runtime/* bindings)
+include(cmake/sources.cmake)
+find_library_sources(sources ${PROJECT_SOURCE_DIR})
+sources_in(scalar_kernels kernels/cpu)
+list(APPEND sources ${scalar_kernels})
 add_library(grain SHARED ${sources})
 add_library(grain::grain ALIAS grain)
 target_link_libraries(grain PRIVATE ${SLEEF_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
@@ -111,8 +114,9 @@ install(TARGETS grain EXPORT grain DESTINATION ${LIBDIR}/grain INCLUDES DESTINAT
 
 # ---- Modules, loaded at first use ----
 
-function(add_module name folder)
-  sources_in(files ${folder})
+# A module's sources are those beside its module.cmake, which calls this.
+function(add_module name)
+  sources_in(files ${module_folder})
   add_library(grain_${name} MODULE ${files})
   target_link_libraries(grain_${name} PRIVATE grain ${ARGN})
   target_link_options(grain_${name} PRIVATE LINKER:-z,defs)
@@ -120,11 +124,12 @@ function(add_module name folder)
 endfunction()
 
 # Each module's folder says what it needs. One whose libraries are missing leaves itself out.
-file(GLOB modules CONFIGURE_DEPENDS runtime/*/*/module.cmake)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS runtime/module.cmake)
 foreach(module ${modules})
+  get_filename_component(module_folder ${module} DIRECTORY)
   include(${module})
-  get_filename_component(folder ${module} DIRECTORY)
-  get_filename_component(name ${folder} NAME)
+  string(REGEX REPLACE "/module$" "" named_folder ${module_folder})
+  get_filename_component(name ${named_folder} NAME)
   if(NOT TARGET grain_${name})
     message(STATUS "grain: building without the ${name} module; docs/install.md names its libraries")
     file(REMOVE ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgrain_${name}.so) # from an earlier build
@@ -139,9 +144,9 @@ endif()
 
 set(declarations ${PROJECT_BINARY_DIR}/grain/ffi/declarations.lua)
 # Every header of the bindings but handles.h is for the FFI. The others use bridge.h's types.
-file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} bindings/*.h)
-list(REMOVE_ITEM headers bindings/bridge.h bindings/handles.h)
-list(PREPEND headers runtime/include/grain.h runtime/io/json.h bindings/bridge.h)
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} bindings/*/*.h)
+list(REMOVE_ITEM headers bindings/tensor/handles.h)
+list(PREPEND headers runtime/include/grain.h runtime/io/json/json.h bindings/bridge.h)
 list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/grain/ffi)
 add_custom_command(OUTPUT ${declarations} DEPENDS bindings/declare.lua ${headers}

@@ -80,7 +80,7 @@ int grb_describe(grb_state *state, double id, grb_tensor_info *info);
 double grb_first_element(grb_state *state, double id);
 /* 1 if some of its elements may share memory, and otherwise 0. */
 int grb_overlaps_itself(grb_state *state, double id);
-/* The bits of runtime/ops/origin.h. */
+/* The bits of runtime/dispatch/origin.h. */
 int grb_origin(grb_state *state, double id);
 int grb_set_origin(grb_state *state, double id, int origin);
 int grb_from_values(grb_state *state, const double *values, const double *shape, int rank,

@@ -5,7 +5,7 @@ set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-re
 add_compile_options(${sanitizers})
 add_link_options(${sanitizers})
 # The micro-kernel is many times slower with its sums on the stack, so only its operands are checked.
-set_property(SOURCE kernels/cpu/tiled/panel.c PROPERTY COMPILE_OPTIONS
+set_property(SOURCE kernels/cpu/tiled/micro_kernel.c PROPERTY COMPILE_OPTIONS
              -O2 -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0)
 # AVX-512's kernels have the same sources as AVX2's, and would nearly double the time to build.
 set(GRAIN_AVX512 OFF CACHE BOOL "")

@@ -53,7 +53,7 @@ describe("the grain command", function()
 
    it("has a line in `grain info` for each module", function()
       local source = system.read("lua/grain/info.lua")
-      for name in system.run("cat runtime/*/*/module.cmake"):gmatch("add_module%((%S+)") do
+      for name in system.run("cat $(find runtime -name module.cmake)"):gmatch("add_module%((%w+)") do
          assert.matches('{ "' .. name .. '", ', source, 1, true)
       end
    end)

@@ -19,8 +19,8 @@ local LAYERS = {
 
 --- The headers that lower layers may include all the same, and from where.
 local EXCEPTIONS = {
-   ["runtime/graph/trace.h"] = "^runtime/", -- the hooks by which a trace learns what the call does
-   ["runtime/autograd/node.h"] = "^runtime/core/tensor%.c$", -- a tensor releases its node
+   ["runtime/plan/trace.h"] = "^runtime/", -- the hooks by which a trace learns what the call does
+   ["runtime/dispatch/node.h"] = "^runtime/core/tensor%.c$", -- a tensor releases its node
 }
 
 local function layer_of(path)
@@ -68,10 +68,10 @@ describe("the layers", function()
 
    it("have rules that refuse", function()
       assert.is_false(may_include("kernels/cpu/loop.c", "runtime/core/error.h"))
-      assert.is_false(may_include("kernels/cpu/loop.c", "runtime/graph/trace.h"))
-      assert.is_false(may_include("runtime/core/storage.c", "runtime/autograd/node.h"))
-      assert.is_false(may_include("runtime/ops/apply.c", "runtime/graph/plan.h"))
-      assert.is_false(may_include("runtime/io/csv.c", "bindings/handles.h"))
+      assert.is_false(may_include("kernels/cpu/loop.c", "runtime/plan/trace.h"))
+      assert.is_false(may_include("runtime/core/storage.c", "runtime/dispatch/node.h"))
+      assert.is_false(may_include("runtime/dispatch/apply.c", "runtime/plan/plan.h"))
+      assert.is_false(may_include("runtime/io/csv/csv.c", "bindings/tensor/handles.h"))
       assert.is_false(may_require("lua/grain/fit.lua", "ffi"))
    end)
 end)

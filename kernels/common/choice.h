@@ -7,7 +7,7 @@
 #ifndef GRAIN_CHOICE_H
 #define GRAIN_CHOICE_H
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 
 typedef struct gr_choice_attrs {
     int64_t num_samples; /* the draws for each row */

@@ -15,7 +15,7 @@
 
 #include <math.h>
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 
 enum { GR_CTC_MOVES = 3 };
 

@@ -12,8 +12,8 @@
 #include <tgmath.h>
 #endif
 
-#include "kernels/common/anywhere.h"
 #include "kernels/common/constants.h"
+#include "kernels/common/host_device.h"
 
 /* By squaring. A negative power is 1 / base^n, rounded towards zero. */
 GR_ANYWHERE int64_t gr_integer_power(int64_t base, int64_t exponent) {

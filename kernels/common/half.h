@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "kernels/common/anywhere.h"
+#include "kernels/common/host_device.h"
 
 GR_ANYWHERE uint32_t gr_float_bits(float value) {
     uint32_t bits;

@@ -1,10 +1,10 @@
 /* The optimizers' formulas, shared by all back ends. Each is param = kept param - rate step.
- * runtime/ops/optimizers.c writes them again with ops, and is their oracle. */
+ * runtime/ops/optim/optimizers.c writes them again with ops, and is their oracle. */
 #ifndef GRAIN_OPTIMIZERS_H
 #define GRAIN_OPTIMIZERS_H
 
-#include "kernels/adaptive.h"
-#include "kernels/attrs.h"
+#include "kernels/attrs/attrs.h"
+#include "kernels/attrs/optimizers.h"
 #include "kernels/common/formulas.h"
 
 /* The type of an element: any float in C++, and float in C. */

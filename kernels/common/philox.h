@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "kernels/common/anywhere.h"
+#include "kernels/common/host_device.h"
 
 typedef struct gr_random_block {
     uint32_t word[4];

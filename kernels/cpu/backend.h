@@ -2,7 +2,7 @@
 #ifndef GRAIN_CPU_BACKEND_H
 #define GRAIN_CPU_BACKEND_H
 
-#include "kernels/attrs.h"
+#include "kernels/attrs/attrs.h"
 
 extern const gr_backend gr_cpu_backend;
 const char *gr_cpu_instruction_set(void);

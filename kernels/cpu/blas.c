@@ -8,9 +8,9 @@
 #include <sched.h>
 #include <string.h>
 
+#include "kernels/cpu/address_space.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/matrices.h"
-#include "kernels/cpu/room.h"
 
 enum { MOST_BUFFERS = 64 };
 

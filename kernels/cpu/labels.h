@@ -2,7 +2,7 @@
 #ifndef GRAIN_CPU_LABELS_H
 #define GRAIN_CPU_LABELS_H
 
-#include "kernels/attrs.h"
+#include "kernels/attrs/attrs.h"
 
 /* How many of the contiguous labels are not ignored; or -1, after a fault. */
 static inline int64_t gr_count_labels(const gr_launch *k, const gr_view *labels) {

@@ -2,7 +2,7 @@
 #ifndef GRAIN_CPU_PARALLEL_H
 #define GRAIN_CPU_PARALLEL_H
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 
 #define GR_MAX_THREADS 256
 

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 
 typedef struct gr_moments {
     double mean, variance;

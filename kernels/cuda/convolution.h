@@ -2,7 +2,7 @@
 #ifndef GRAIN_CUDA_CONVOLUTION_H
 #define GRAIN_CUDA_CONVOLUTION_H
 
-#include "kernels/attrs.h"
+#include "kernels/attrs/attrs.h"
 
 #ifdef __cplusplus
 extern "C" {

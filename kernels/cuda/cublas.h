@@ -2,7 +2,7 @@
 #ifndef GRAIN_CUDA_CUBLAS_H
 #define GRAIN_CUDA_CUBLAS_H
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 
 #ifdef __cplusplus
 extern "C" {

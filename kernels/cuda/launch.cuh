@@ -8,7 +8,7 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include "kernels/attrs.h"
+#include "kernels/attrs/attrs.h"
 #include "kernels/common/half.h"
 #include "kernels/cuda/module.h"
 

@@ -1,6 +1,6 @@
 /* The LSTM's cell and its gradient, in float32. A thread takes one unit of one sample. */
+#include "kernels/attrs/lstm_cell.h"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/lstm_cell.h"
 
 namespace {
 

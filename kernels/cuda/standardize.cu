@@ -3,8 +3,8 @@
  * The arithmetic is in float64, so no square overflows, and every sum is of distances from a nearby
  * value, so a large mean costs no accuracy. Columns are summed in pieces that only the shape
  * decides, without atomics, so every run gives the same. */
+#include "kernels/attrs/standardize.h"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/standardize.h"
 
 namespace {
 

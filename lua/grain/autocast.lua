@@ -1,4 +1,4 @@
--- Mixed precision. runtime/ops/autocast.c says which op runs in which dtype.
+-- Mixed precision. runtime/dispatch/autocast.c says which op runs in which dtype.
 
 local check = require "grain.check"
 local modes = require "grain.ffi.modes"

@@ -3,8 +3,8 @@
 
 #include <stdatomic.h>
 
-#include "runtime/autograd/node.h"
 #include "runtime/core/pool.h"
+#include "runtime/dispatch/node.h"
 
 const gr_op gr_op_custom = {
     .name = "a custom op", .attrs_size = sizeof(gr_custom_attrs), .saves = GR_ALL_IN};

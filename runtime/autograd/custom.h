@@ -4,7 +4,7 @@
 #define GRAIN_CUSTOM_H
 
 #include "runtime/core/context.h"
-#include "runtime/ops/op.h"
+#include "runtime/dispatch/op.h"
 
 /* The node's inputs are the op's, without data, and then the tensors that it saved. */
 typedef struct gr_custom_attrs {

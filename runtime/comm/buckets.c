@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "runtime/autograd/backward.h"
-#include "runtime/autograd/node.h"
 #include "runtime/comm/collectives.h"
 #include "runtime/comm/world.h"
+#include "runtime/dispatch/node.h"
 #include "runtime/ops/ops.h"
 
 /* A bucket closes once it holds this much. The first is small, so that sending starts early. */

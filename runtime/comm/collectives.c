@@ -6,8 +6,8 @@
 #include "kernels/cpu/backend.h"
 #include "runtime/comm/world.h"
 #include "runtime/core/gpu.h"
-#include "runtime/core/launcher.h"
 #include "runtime/ops/ops.h"
+#include "runtime/platform/mpi_environment.h"
 
 typedef enum timing { AT_ONCE, LATER, ONLY_POLL } timing;
 

@@ -7,8 +7,8 @@
 #include "kernels/cpu/parallel.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
-#include "runtime/core/launcher.h"
 #include "runtime/core/module.h"
+#include "runtime/platform/mpi_environment.h"
 
 static struct {
     const gr_mpi *mpi;

@@ -7,7 +7,7 @@
 #include "kernels/cpu/parallel.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
-#include "runtime/core/launcher.h"
+#include "runtime/platform/mpi_environment.h"
 
 const gr_backend *gr_backend_of(gr_device device) {
     if (device == GR_CPU) return &gr_cpu_backend;

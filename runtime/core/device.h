@@ -2,7 +2,7 @@
 #ifndef GRAIN_DEVICE_H
 #define GRAIN_DEVICE_H
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 
 /* Tensors on GR_META have shapes and dtypes but no data, so ops on them only infer. */
 #define GR_META ((gr_device)(GR_LAST_CUDA + 1))

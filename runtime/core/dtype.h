@@ -2,7 +2,7 @@
 #ifndef GRAIN_DTYPE_H
 #define GRAIN_DTYPE_H
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 
 extern const char *const gr_dtype_names[]; /* ends with NULL */
 

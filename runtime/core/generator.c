@@ -9,9 +9,9 @@
 #include "runtime/core/device.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
-#include "runtime/core/launcher.h"
 #include "runtime/core/tensor.h"
-#include "runtime/graph/trace.h"
+#include "runtime/plan/trace.h"
+#include "runtime/platform/mpi_environment.h"
 
 typedef gr_stream_position position;
 

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernels/cpu/room.h"
+#include "kernels/cpu/address_space.h"
 #include "runtime/core/error.h"
 #include "runtime/core/storage.h"
 

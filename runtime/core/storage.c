@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "kernels/cpu/room.h"
+#include "kernels/cpu/address_space.h"
 #include "runtime/core/device.h"
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"

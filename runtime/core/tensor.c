@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/autograd/node.h"
 #include "runtime/core/device.h"
 #include "runtime/core/layout.h"
 #include "runtime/core/pool.h"
-#include "runtime/graph/trace.h"
+#include "runtime/dispatch/node.h"
+#include "runtime/plan/trace.h"
 
 /* Every count of elements is exact as a Lua number, and no count of bytes overflows. */
 #define MOST_ELEMENTS 0x1p53

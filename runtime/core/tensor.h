@@ -2,7 +2,7 @@
 #ifndef GRAIN_TENSOR_H
 #define GRAIN_TENSOR_H
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 #include "runtime/core/storage.h"
 
 #define GR_IMMORTAL (-1)
@@ -25,7 +25,7 @@ struct gr_tensor {
     double number; /* where `data` points when is_number */
     bool is_view;
     bool requires_grad;
-    uint8_t origin;   /* of its values: see runtime/ops/origin.h */
+    uint8_t origin;   /* of its values: see runtime/dispatch/origin.h */
     int output;       /* which of the node's outputs this is */
     gr_node *node;    /* the op that made it, or a leaf's place for its gradient */
     uint64_t rebinds; /* the storage's count when this view was taken */

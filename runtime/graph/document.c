@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/ops/invoke.h"
+#include "runtime/dispatch/invoke.h"
 #include "runtime/ops/ops.h"
 
 enum { FORMAT_VERSION = 1 };

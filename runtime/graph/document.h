@@ -2,8 +2,8 @@
 #ifndef GRAIN_DOCUMENT_H
 #define GRAIN_DOCUMENT_H
 
-#include "runtime/io/json.h"
-#include "runtime/ops/op.h"
+#include "runtime/dispatch/op.h"
+#include "runtime/io/json/json.h"
 
 /* A tree that passed gr_document_check, for gr_json_free; a null value on failure. */
 gr_json gr_document_parse(const char *text, size_t length);

@@ -2,7 +2,7 @@
 #ifndef GRAIN_MODEL_H
 #define GRAIN_MODEL_H
 
-#include "runtime/io/json.h"
+#include "runtime/io/json/json.h"
 
 const gr_json *gr_model_document(const gr_model *model);
 /* The stored value of each node, or NULL. */

@@ -7,7 +7,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 #include "runtime/core/pool.h"
 #include "runtime/io/stream.h"
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "runtime/core/error.h"
-#include "runtime/core/interrupt.h"
+#include "runtime/platform/interrupt.h"
 
 /* Bytes in the pool, followed by one more that their owner may write. */
 typedef struct gr_span {

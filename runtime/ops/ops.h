@@ -2,11 +2,11 @@
 #ifndef GRAIN_OPS_H
 #define GRAIN_OPS_H
 
-#include "kernels/attrs.h"
+#include "kernels/attrs/attrs.h"
 #include "runtime/core/dtype.h"
 #include "runtime/core/layout.h"
 #include "runtime/core/pool.h"
-#include "runtime/ops/apply.h"
+#include "runtime/dispatch/apply.h"
 
 enum { GR_MOST_RESULTS = 7000 }; /* of one call, as a Lua function cannot return many more */
 

@@ -12,7 +12,7 @@ typedef enum gr_edit_event {
     GR_END_OF_INPUT
 } gr_edit_event;
 
-/* What the module offers. bindings/terminal.h describes the functions. */
+/* What the module offers. bindings/system/terminal.h describes the functions. */
 typedef struct gr_editor {
     bool (*open)(void);
     void (*remember)(const char *entry);

@@ -9,7 +9,7 @@
 
 #include <type_traits>
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 #include "spec/cuda/emulation.h"
 
 #undef __shared__

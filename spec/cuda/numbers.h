@@ -3,7 +3,7 @@
 #define GRAIN_EMULATION_NUMBERS_H
 
 #include "kernels/common/half.h"
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 #include "spec/cuda/emulation.h"
 
 namespace emulation {

@@ -3,9 +3,9 @@
  * A block of queries meets all the keys that it may see, and no others. Its scores lie keys x
  * queries, a query to a lane, so softmax runs down the vectors and never across one. The
  * micro-kernel reads that matrix either way round, so nothing is transposed back. */
+#include "kernels/attrs/sequence.h"
 #include "kernels/cpu/matrices.h"
-#include "kernels/cpu/tiled/packed.h"
-#include "kernels/sequence_attrs.h"
+#include "kernels/cpu/tiled/packed_gemm.h"
 
 enum { Q, K, V, GRAD };
 

@@ -1,6 +1,6 @@
 /* Convolution and its input's gradient: by Winograd's method where that suits, or as sweeps. */
-#include "kernels/cpu/tiled/panel.h"
-#include "kernels/cpu/tiled/sweep.h"
+#include "kernels/cpu/tiled/implicit_gemm.h"
+#include "kernels/cpu/tiled/micro_kernel.h"
 #include "kernels/cpu/tiled/winograd.h"
 
 /* The workspace holds the packed weights, two tables of int64 offsets, and the frame. */

@@ -5,7 +5,7 @@
  * sums, which are then added in order. */
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/image.h"
-#include "kernels/cpu/tiled/panel.h"
+#include "kernels/cpu/tiled/micro_kernel.h"
 #include "kernels/cpu/tiled/winograd.h"
 
 enum { PIXELS = 192, DEPTHWISE_PIXELS = 16 }; /* the depth of one product */

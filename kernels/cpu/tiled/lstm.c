@@ -6,9 +6,9 @@
  *
  * In the sequences, a step's rows lie far apart and usually in one set of the cache. So each step
  * also leaves a compact copy of what the next one will multiply. */
+#include "kernels/attrs/sequence.h"
 #include "kernels/cpu/matrices.h"
-#include "kernels/cpu/tiled/packed.h"
-#include "kernels/sequence_attrs.h"
+#include "kernels/cpu/tiled/packed_gemm.h"
 
 enum { STEP_ROWS = 48, FEWEST_ROWS = 12 };
 

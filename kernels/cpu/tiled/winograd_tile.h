@@ -8,7 +8,7 @@
 #ifndef GRAIN_CPU_WINOGRAD_TILE_H
 #define GRAIN_CPU_WINOGRAD_TILE_H
 
-#include "kernels/cpu/tiled/panel.h"
+#include "kernels/cpu/tiled/micro_kernel.h"
 
 enum { TAPS = 3, TILE = 4, PATCH = 6, POINTS = PATCH * PATCH };
 

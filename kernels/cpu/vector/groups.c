@@ -1,5 +1,5 @@
-/* Group norm, with channels first or last. kernels/groups.h describes the operands. */
-#include "kernels/groups.h"
+/* Group norm, with channels first or last. kernels/attrs/groups.h describes the operands. */
+#include "kernels/attrs/groups.h"
 
 #include "kernels/cpu/standardize_wide.h"
 #include "kernels/cpu/vector/vec.h"

@@ -4,7 +4,7 @@
  * float to double after a few terms. Columns are summed in pieces that only the shape decides, so
  * the thread count changes no result. A row or a column whose variance proves too large or too
  * small for float32 is done again in float64. */
-#include "kernels/standardize.h"
+#include "kernels/attrs/standardize.h"
 #include "kernels/cpu/standardize_wide.h"
 #include "kernels/cpu/vector/epilogue.h"
 

@@ -372,7 +372,7 @@ function meta.__tostring(self)
    return table.concat(lines, "\n")
 end
 
---- A frame of the tensors that runtime/io/csv.h describes.
+--- A frame of the tensors that runtime/io/csv/csv.h describes.
 ---@param cells grain.Tensor
 ---@param lines grain.Tensor
 ---@param kinds grain.Tensor

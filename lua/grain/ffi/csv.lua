@@ -13,7 +13,7 @@ local CHOICES = { [true] = 1, [false] = 2, missing = 1, skip = 2 }
 --- What C is reading. Compiled code may drop a local that it no longer uses.
 local in_use = {}
 
---- The tensors that runtime/io/csv.h describes.
+--- The tensors that runtime/io/csv/csv.h describes.
 ---@param who string
 ---@param path string
 ---@param given table the checked options of `read_csv`, with `drop` sorted

@@ -140,7 +140,7 @@ end
 
 -- Torch7 ---------------------------------------------------------------------------------------
 
---- The kinds of runtime/io/t7.h, in order.
+--- The kinds of runtime/io/t7/t7.h, in order.
 local T7_KINDS = { [0] = "nil", "boolean", "number", "string", "tensor", "table", "function", "repeat" }
 
 --- It is no closure, since a trace would keep one alive, with the file's tensors.

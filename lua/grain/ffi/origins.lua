@@ -1,4 +1,4 @@
--- Where a tensor's values came from, which ops pass on. runtime/ops/origin.h gives the rules.
+-- Where a tensor's values came from, which ops pass on. runtime/dispatch/origin.h gives the rules.
 
 local C = require "grain.ffi.library"
 local bit = require "bit"

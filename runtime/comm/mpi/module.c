@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "kernels/kernel.h"
+#include "kernels/common/kernel.h"
 #include "runtime/comm/mpi/pmix.h"
 #include "runtime/comm/mpi/session.h"
 #include "runtime/comm/transport.h"

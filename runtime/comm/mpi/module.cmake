@@ -1,6 +1,6 @@
 find_package(MPI COMPONENTS C QUIET)
 if(MPI_C_FOUND)
-  add_module(mpi runtime/comm/mpi MPI::MPI_C Threads::Threads ${CMAKE_DL_LIBS})
+  add_module(mpi MPI::MPI_C Threads::Threads ${CMAKE_DL_LIBS})
   # Only the header: the module uses the library that MPI loads.
   find_path(PMIX_INCLUDE pmix.h HINTS ${MPI_C_INCLUDE_DIRS} PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2/include)
   if(PMIX_INCLUDE)

@@ -1,6 +1,6 @@
 find_library(EDIT_LIBRARY edit)
 find_path(EDIT_INCLUDE histedit.h)
 if(EDIT_LIBRARY AND EDIT_INCLUDE)
-  add_module(editor runtime/terminal/editor ${EDIT_LIBRARY})
+  add_module(editor ${EDIT_LIBRARY})
   target_include_directories(grain_editor SYSTEM PRIVATE ${EDIT_INCLUDE})
 endif()

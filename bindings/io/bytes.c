@@ -1,0 +1,30 @@
+/* Whole files as plain bytes, for Lua. */
+#include "bindings/io/bytes.h"
+
+#include "bindings/tensor/handles.h"
+#include "runtime/io/net/download.h"
+#include "runtime/io/stream.h"
+#include "runtime/plan/trace.h"
+
+int grb_read_bytes(grb_state *state, const char *path) {
+    size_t mark = grb_begin(state);
+    gr_source source;
+    gr_tensor *x = gr_poison();
+    if (gr_untraced("use files") && gr_open_source(&source, path)) {
+        x = gr_take_tensor(&source, GR_INTS(source.size), (gr_encoding){GR_UINT8}, GR_CPU);
+        gr_close_source(&source);
+    }
+    return grb_end(state, mark, GR_TENSORS(x));
+}
+
+int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
+                    bool make_folders) {
+    size_t mark = grb_begin(state);
+    gr_sink sink;
+    if (make_folders) gr_make_folders(path);
+    if (gr_open_sink(&sink, path, length)) {
+        gr_put(&sink, bytes, (int64_t)length);
+        gr_close_sink(&sink);
+    }
+    return grb_end(state, mark, GRB_NOTHING);
+}

@@ -1,0 +1,29 @@
+/* What downloads and their cache call through the FFI. bridge.h gives the conventions. It is not
+ * public. */
+#ifndef GRAIN_DOWNLOADS_H
+#define GRAIN_DOWNLOADS_H
+
+#include "bindings/bridge.h"
+
+#pragma GCC visibility push(default)
+
+typedef struct gr_download gr_download;
+
+typedef struct grb_response {
+    double received, expected;
+    int status;
+    const char *headers;
+} grb_response;
+
+/* These follow runtime/io/net/download.h. `digest` is "sha256", "sha256 unzipped" or "git". */
+gr_download *grb_download_begin(const char *url, const char *token, int patience, const char *path,
+                                const char *checksum, const char *digest);
+bool grb_download_advance(gr_download *download, grb_response *response);
+int grb_download_end(gr_download *download);
+
+/* Makes `path` a symbolic link, written as `link`, to `file`; or failing that, moves `file` there.
+ * It creates the folders that `path` lies in. */
+int grb_link(const char *path, const char *link, const char *file);
+
+#pragma GCC visibility pop
+#endif

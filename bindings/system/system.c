@@ -1,0 +1,26 @@
+/* The small things that Lua's own library lacks. */
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "bindings/tensor/handles.h"
+#include "kernels/cpu/clock.h"
+
+int grb_seed(grb_state *state, double seed) {
+    size_t mark = grb_begin(state);
+    gr_seed((uint64_t)(int64_t)seed);
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+double grb_seconds(void) { return gr_now(); }
+
+int grb_terminal_width(void) {
+    struct winsize size;
+    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;
+    return size.ws_col ? size.ws_col : 80;
+}
+
+const char *grb_nearest(const char *wrong, const char **candidates, int count) {
+    gr_suggestion nearest = {.wrong = wrong};
+    for (int i = 0; i < count; i++) gr_suggest(&nearest, candidates[i]);
+    return nearest.best;
+}

@@ -1,0 +1,86 @@
+/* Gradients, for Lua. */
+#include "bindings/tensor/handles.h"
+#include "runtime/autograd/backward.h"
+#include "runtime/dispatch/apply.h"
+#include "runtime/dispatch/node.h"
+
+int grb_set_requires_grad(grb_state *state, double id, bool on) {
+    size_t mark = grb_begin(state);
+    gr_set_requires_grad(grb_tensor(state, id), on);
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+int grb_grad(grb_state *state, double id) {
+    size_t mark = grb_begin(state);
+    gr_tensor *grad = gr_grad(grb_tensor(state, id));
+    return grb_end(state, mark, GR_TENSORS(grad));
+}
+
+int grb_set_grad(grb_state *state, double id, double grad) {
+    size_t mark = grb_begin(state);
+    gr_tensor *x = grb_tensor(state, id), *value = grb_optional(state, grad);
+    if (!gr_failed()) gr_set_grad(x, value);
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+int grb_zero_grads(grb_state *state, const double *ids, int count) {
+    size_t mark = grb_begin(state);
+    for (int i = 0; i < count; i++) gr_zero_grad(grb_tensor(state, ids[i]));
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+static gr_tensors optional_tensors(grb_state *state, const double *ids, int count) {
+    gr_tensors list = gr_list(count);
+    for (int i = 0; i < list.count; i++) list.at[i] = grb_optional(state, ids[i]);
+    return list;
+}
+
+static int go_on(grb_state *state, size_t mark, const char *name, gr_walk *walk, grb_pause *pause) {
+    const gr_custom_attrs *custom = walk ? gr_walk_run(walk) : NULL;
+    gr_tensors results = custom ? gr_walk_question(walk)
+                         : walk ? gr_walk_results(walk)
+                                : GRB_NOTHING;
+    gr_leave(name, "");
+    int count = grb_end(state, mark, results);
+    *pause = (grb_pause){0};
+    if (custom && count >= 0)
+        *pause = (grb_pause){walk, (double)custom->token, custom->inputs, custom->outputs};
+    else gr_walk_end(walk);
+    return count;
+}
+
+int grb_backward(grb_state *state, const double *outputs, const double *grads, int n_outputs,
+                 const double *targets, int n_targets, bool retain_graph, bool create_graph,
+                 grb_pause *pause) {
+    size_t mark = grb_begin(state);
+    gr_enter();
+    gr_walk_request request = {grb_tensors(state, outputs, n_outputs),
+                               optional_tensors(state, grads, n_outputs),
+                               grb_tensors(state, targets, n_targets), retain_graph, create_graph};
+    return go_on(state, mark, n_targets ? "grad" : "backward",
+                 gr_failed() ? NULL : gr_walk_begin(&request), pause);
+}
+
+int grb_resume(grb_state *state, gr_walk *walk, const double *grads, int count, grb_pause *pause) {
+    size_t mark = grb_begin(state);
+    gr_enter();
+    gr_walk_answer(walk, optional_tensors(state, grads, count));
+    return go_on(state, mark, "backward", walk, pause);
+}
+
+void grb_abandon(gr_walk *walk) { gr_walk_end(walk); }
+
+int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
+                      int n_outputs, const double *saved, int n_saved, grb_pause *pause) {
+    size_t mark = grb_begin(state);
+    int64_t token = 0;
+    gr_tensors results = gr_record_custom(grb_tensors(state, inputs, n_inputs),
+                                          grb_tensors(state, outputs, n_outputs),
+                                          grb_tensors(state, saved, n_saved), &token);
+    pause->token = (double)token;
+    return grb_end(state, mark, results);
+}
+
+double grb_forgotten_token(grb_state *state) {
+    return (double)gr_custom_next_forgotten(grb_context(state));
+}

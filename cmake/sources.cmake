@@ -1,0 +1,11 @@
+# The C files of libgrain outside kernels/: all of runtime/ and bindings/, but for the loadable modules.
+function(find_library_sources variable root)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${root}/runtime/*.c ${root}/bindings/*.c)
+  file(GLOB_RECURSE modules CONFIGURE_DEPENDS ${root}/runtime/module.cmake)
+  foreach(module ${modules})
+    get_filename_component(folder ${module} DIRECTORY)
+    file(GLOB_RECURSE own ${folder}/*.c)
+    list(REMOVE_ITEM files ${own})
+  endforeach()
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()

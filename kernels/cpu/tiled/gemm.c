@@ -1,0 +1,236 @@
+/* The float32 matrix product: blocking for the caches, and sharing among threads. */
+#include "kernels/cpu/tiled/gemm.h"
+
+#include "kernels/cpu/tiled/skinny_gemm.h"
+
+/* There are two ways to block. A is read where it lies, against a packed block of B that fills half
+ * of a small second-level cache. Or a copy of a block of A lies in that cache, and serves a much
+ * wider block of B. */
+enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512, BLOCK_ROWS = 96 };
+enum { WIDE_COLUMNS = 1024, WIDE_DEPTH = 256 };
+
+enum { FINEST_ROWS = 384, FINEST_COLUMNS = 64, FINEST_DEPTH = 256 };
+
+/* What a part's workspace holds, so that the next cell need not pack it again. */
+typedef struct held {
+    _Alignas(64) const float *block;
+    int64_t depth, width;
+} held;
+
+typedef struct job {
+    const gr_launch *k;
+    gr_matrices m;
+    int parts;
+    int row_parts, column_parts, depth_parts; /* these cut each product into cells */
+    int64_t depth, width;                     /* of a block */
+    int64_t b_space, part_space; /* in floats: for packed B, and with a copy of A after it */
+    bool copies_a;
+} job;
+
+/* Part of one product, and where its sums go. */
+typedef struct cell {
+    gr_range rows, columns, depths;
+    const float *a, *b;
+    float *c;
+    held *held;
+} cell;
+
+/* Copies rows of a transposed A, so that each tile's elements lie together in the order of use. */
+static void copy_strips(float *copy, const float *a, int64_t stride, int64_t rows, int64_t depth) {
+    enum { RUN = 8 }; /* whole cache lines are written at a time */
+    for (int64_t first = 0; first < depth; first += RUN) {
+        int64_t end = gr_min(depth, first + RUN), row = 0;
+        for (; row + TILE_ROWS <= rows; row += TILE_ROWS) {
+            for (int64_t d = first; d < end; d++) {
+                const float *from = a + d * stride + row;
+                /* Too far for the hardware to guess. */
+                __builtin_prefetch(from + 2L * RUN * stride, 0, 2);
+                memcpy(copy + row * depth + d * TILE_ROWS, from, TILE_ROWS * sizeof(float));
+            }
+        }
+        for (int64_t d = first; d < end; d++)
+            for (int64_t i = row; i < rows; i++)
+                copy[row * depth + d * TILE_ROWS + i - row] = a[d * stride + i];
+    }
+}
+
+/* A fresh copy of A is the one to pass through the first-level cache, while a panel stays there. */
+static void multiply_by_panels(const gr_panel *p) {
+    for (int64_t first = 0; first < p->columns; first += PANEL) {
+        gr_panel one = *p;
+        one.columns = gr_min(PANEL, p->columns - first);
+        one.b += first * p->depth;
+        one.c += first;
+        one.bias = p->bias ? p->bias + first : NULL;
+        one.epilogue = gr_epilogue_from(p->epilogue, first);
+        gr_multiply_panel(&one);
+    }
+}
+
+/* All the cell's rows against the block of B that starts at this depth and column. */
+static void multiply_block(const job *j, const cell *c, gr_panel p, int64_t d, int64_t column) {
+    const gr_matrices *m = &j->m;
+    float *space = (float *)(c->held + 1), *copy = space + j->b_space;
+    held block = {c->b + d * m->b_row + column * m->b_column, p.depth, p.columns};
+    if (block.block != c->held->block || block.depth != c->held->depth ||
+        block.width != c->held->width)
+        gr_pack(space, block.block, m->b_row, m->b_column, p.depth, p.columns);
+    *c->held = block;
+
+    int64_t a_rows[BLOCK_ROWS], c_rows[BLOCK_ROWS];
+    for (int64_t i = 0; i < gr_min(BLOCK_ROWS, m->rows); i++) {
+        a_rows[i] = !j->copies_a ? i * m->a_row : (i - i % TILE_ROWS) * p.depth + i % TILE_ROWS;
+        c_rows[i] = i * m->columns;
+    }
+    p.a_rows = a_rows;
+    p.c_rows = c_rows;
+    p.b = space;
+    bool finishes = j->depth_parts == 1 && d + p.depth == m->depth;
+    if (finishes && j->k->in[2]) p.bias = (const float *)j->k->in[2]->data + column;
+    for (int64_t row = c->rows.begin; row < c->rows.end && !gr_abandoned(j->k); row += BLOCK_ROWS) {
+        const float *a = c->a + row * m->a_row + d * m->a_column;
+        p.rows = gr_min(BLOCK_ROWS, c->rows.end - row);
+        if (j->copies_a) copy_strips(copy, a, m->a_column, p.rows, p.depth);
+        p.a = j->copies_a ? copy : a;
+        p.c = c->c + row * m->columns + column;
+        if (finishes) gr_set_epilogue(&p, j->k);
+        (j->copies_a ? multiply_by_panels : gr_multiply_panel)(&p);
+    }
+}
+
+static void multiply(const job *j, const cell *c) {
+    int64_t a_depths[BLOCK_DEPTH];
+    for (int64_t d = 0; d < j->depth; d++)
+        a_depths[d] = d * (j->copies_a ? TILE_ROWS : j->m.a_column);
+    for (int64_t column = c->columns.begin; column < c->columns.end; column += j->width) {
+        int64_t d = c->depths.begin;
+        do { /* at least once, since a product of no depth still writes its zeros */
+            gr_panel p = {.columns = gr_min(j->width, c->columns.end - column),
+                          .depth = gr_min(j->depth, c->depths.end - d),
+                          .a_depths = a_depths,
+                          .accumulate = d > c->depths.begin,
+                          .pairs = j->k->dtype == GR_BFLOAT16};
+            multiply_block(j, c, p, d, column);
+            d += j->depth;
+        } while (d < c->depths.end && !gr_abandoned(j->k));
+    }
+}
+
+static held *space_of(const job *j, int part) {
+    return (held *)((float *)j->k->workspace + part * j->part_space);
+}
+
+/* The first layer of sums is the result itself, and the others follow the parts' spaces. */
+static float *layer_at(const job *j, int layer) {
+    if (layer == 0) return j->k->out[0]->data;
+    return (float *)space_of(j, j->parts) + (layer - 1) * gr_count(j->k->out[0]);
+}
+
+static gr_range next_share(int64_t *item, int parts, int64_t count, int64_t unit) {
+    gr_part part = {(int)(*item % parts), parts};
+    *item /= parts;
+    return gr_share(count, unit, part);
+}
+
+static void multiply_cell(void *context, int64_t item, int part) {
+    const job *j = context;
+    const gr_launch *k = j->k;
+    cell c = {.held = space_of(j, part)};
+    c.columns = next_share(&item, j->column_parts, j->m.columns, PANEL);
+    c.rows = next_share(&item, j->row_parts, j->m.rows, 2);
+    c.c = layer_at(j, (int)(item % j->depth_parts));
+    c.depths = next_share(&item, j->depth_parts, j->m.depth, 8);
+    c.a = (const float *)k->in[0]->data + gr_batch_offset(k->in[0], k->out[0], item);
+    c.b = (const float *)k->in[1]->data + gr_batch_offset(k->in[1], k->out[0], item);
+    c.c += item * j->m.rows * j->m.columns;
+    multiply(j, &c);
+}
+
+static void add_layers(void *context, gr_part part) {
+    const job *j = context;
+    int64_t columns = j->m.columns, size = gr_count(j->k->out[0]);
+    const float *others = layer_at(j, 1);
+    gr_float_mode flushing = gr_enter_float_mode(false);
+    for (gr_range rows = gr_share(size / columns, 1, part); rows.begin < rows.end; rows.begin++) {
+        float *sums = layer_at(j, 0) + rows.begin * columns;
+        for (int layer = 0; layer < j->depth_parts - 1; layer++)
+            for (int64_t i = 0; i < columns; i++)
+                sums[i] += others[layer * size + rows.begin * columns + i];
+        gr_finish_run(j->k, sums, j->k->in[2] ? j->k->in[2]->data : NULL, rows.begin * columns,
+                      columns);
+    }
+    gr_set_float_mode(flushing);
+}
+
+/* Picks the grid whose largest cell costs least. Packing a column of B, or reading a row of A,
+ * costs about as much as 16 rows, or columns, of arithmetic; adding up layers, 64 of depth. */
+static void choose_grid(job *j, int cells) {
+    const gr_matrices *m = &j->m;
+    double least = INFINITY;
+    for (int layers = 1; layers <= gr_max(1, gr_min(cells, m->depth / FINEST_DEPTH)); layers++) {
+        int64_t depth = gr_ceil_div(m->depth, layers) + (layers > 1 ? 64 : 0);
+        for (int across = 1; across <= cells / layers; across++) {
+            int down = cells / layers / across;
+            int64_t columns = gr_ceil_div(gr_ceil_div(m->columns, PANEL), across) * PANEL;
+            double cost =
+                (double)((gr_ceil_div(m->rows, down) + 16) * (columns + 16)) * (double)depth;
+            if (cost >= least) continue;
+            least = cost;
+            j->row_parts = down;
+            j->column_parts = across;
+            j->depth_parts = layers;
+        }
+    }
+    /* Finer cells let the parts even out their times, and cost little if they stay large. */
+    int64_t finest_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : FINEST_COLUMNS;
+    j->column_parts *=
+        (int)gr_max(1, gr_min(GR_FINER, m->columns / j->column_parts / finest_columns));
+    j->row_parts *= (int)gr_max(1, gr_min(GR_FINER, m->rows / j->row_parts / FINEST_ROWS));
+}
+
+static job plan(const gr_launch *k) {
+    job j = {k, gr_matrices_of(k), .row_parts = 1, .column_parts = 1, .depth_parts = 1};
+    const gr_matrices *m = &j.m;
+    j.parts = gr_product_parts(k, (double)m->batches * (double)(m->rows + 16) *
+                                      (double)gr_panel_width(m->columns) * (double)m->depth);
+    if (j.parts > 1 && m->batches % j.parts != 0 && m->batches < 4L * j.parts)
+        choose_grid(&j, j.parts);
+    /* A transposed A steps a whole row at each d, and long rows collide in the cache. */
+    int64_t width = gr_ceil_div(gr_ceil_div(m->columns, PANEL), j.column_parts) * PANEL;
+    j.copies_a = m->a_column > 64 && m->a_row == 1 && width > PANEL;
+    j.width = gr_min(width, j.copies_a ? WIDE_COLUMNS : BLOCK_COLUMNS);
+    int64_t deepest = j.copies_a ? WIDE_DEPTH : gr_min(BLOCK_DEPTH, BLOCK_FLOATS / j.width / 8 * 8);
+    int64_t depth = gr_max(1, gr_ceil_div(m->depth, j.depth_parts));
+    j.depth = gr_round_up(gr_ceil_div(depth, gr_ceil_div(depth, deepest)), 8);
+    j.b_space = j.depth * j.width;
+    j.part_space = (int64_t)(sizeof(held) / sizeof(float)) + j.b_space +
+                   (j.copies_a ? j.depth * BLOCK_ROWS : 0);
+    return j;
+}
+
+int64_t gr_blocked_space(const gr_launch *k) {
+    job j = plan(k);
+    return j.parts * j.part_space + (j.depth_parts - 1) * gr_count(k->out[0]);
+}
+
+void gr_blocked_product(const gr_launch *k) {
+    job j = plan(k);
+    for (int part = 0; part < j.parts; part++) *space_of(&j, part) = (held){0};
+    int64_t cells = j.m.batches * j.row_parts * j.column_parts * j.depth_parts;
+    gr_parallel_items(j.parts, cells, multiply_cell, &j);
+    if (j.depth_parts > 1)
+        gr_parallel(gr_parts(k, j.depth_parts * gr_count(k->out[0])), add_layers, &j);
+}
+
+static gr_plan prepare(const gr_launch *k) {
+    int64_t floats = gr_is_thin(k) ? gr_thin_space(k) : gr_blocked_space(k);
+    return (gr_plan){.workspace = (size_t)floats * sizeof(float)};
+}
+
+static void product(const gr_launch *k) {
+    (gr_is_thin(k) ? gr_thin_product : gr_blocked_product)(k);
+}
+
+GR_KERNELS_WITH_ADD(product, product, prepare, .tuned = true, .flushes = true);
+GR_KERNELS_WITH_RELU(product, product, prepare, .flushes = true);
+GR_KERNELS_WITH_GATE(product, product, prepare, .flushes = true);

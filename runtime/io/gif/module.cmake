@@ -1,4 +1,0 @@
-find_package(GIF 5.1)
-if(GIF_FOUND)
-  add_module(gif runtime/io/gif GIF::GIF)
-endif()

@@ -1,0 +1,19 @@
+/* Tensors in and out of HDF5 datasets, through the module. */
+#ifndef GRAIN_CHECKPOINT_H
+#define GRAIN_CHECKPOINT_H
+
+#include "runtime/io/hdf5/module/module.h"
+
+/* The module, which is loaded at first use; NULL on failure. */
+const gr_hdf5 *gr_hdf5_load(void);
+
+/* These lie between the module's `enter` and `leave`. */
+
+/* Returns the dataset, still open; NULL on failure. */
+gr_h5_object *gr_h5_add_tensor(gr_h5_object *group, const char *name, gr_tensor *x);
+/* A region of an object that holds numbers, or all of it for NULL. */
+gr_tensor *gr_h5_read_tensor(gr_h5_object *object, const gr_region *region);
+/* Overwrites `x`, which has the same shape, in any dtype and layout and on any device. */
+void gr_h5_read_into(gr_h5_object *object, gr_tensor *x);
+
+#endif

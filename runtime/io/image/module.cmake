@@ -1,5 +1,0 @@
-find_package(PNG 1.6.32)
-find_package(JPEG)
-if(PNG_FOUND AND JPEG_FOUND)
-  add_module(image runtime/io/image PNG::PNG JPEG::JPEG)
-endif()

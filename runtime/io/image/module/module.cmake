@@ -1,0 +1,5 @@
+find_package(PNG 1.6.32)
+find_package(JPEG)
+if(PNG_FOUND AND JPEG_FOUND)
+  add_module(image PNG::PNG JPEG::JPEG)
+endif()

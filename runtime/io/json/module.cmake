@@ -1,2 +1,0 @@
-add_module(json runtime/io/json ${JANSSON_LIBRARY} m)
-target_include_directories(grain_json SYSTEM PRIVATE ${JANSSON_INCLUDE})

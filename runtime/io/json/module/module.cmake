@@ -1,0 +1,2 @@
+add_module(json ${JANSSON_LIBRARY} m)
+target_include_directories(grain_json SYSTEM PRIVATE ${JANSSON_INCLUDE})

@@ -1,5 +1,0 @@
-find_package(CURL 7.66)
-find_package(OpenSSL COMPONENTS Crypto)
-if(CURL_FOUND AND OpenSSL_FOUND)
-  add_module(net runtime/io/net CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)
-endif()

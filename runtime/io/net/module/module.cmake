@@ -1,0 +1,5 @@
+find_package(CURL 7.66)
+find_package(OpenSSL COMPONENTS Crypto)
+if(CURL_FOUND AND OpenSSL_FOUND)
+  add_module(net CURL::libcurl OpenSSL::Crypto ZLIB::ZLIB)
+endif()

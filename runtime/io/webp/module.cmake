@@ -1,7 +1,0 @@
-find_path(WEBP_INCLUDE webp/demux.h)
-find_library(WEBP_LIBRARY webp)
-find_library(WEBP_DEMUX_LIBRARY webpdemux)
-if(WEBP_INCLUDE AND WEBP_LIBRARY AND WEBP_DEMUX_LIBRARY)
-  add_module(webp runtime/io/webp ${WEBP_DEMUX_LIBRARY} ${WEBP_LIBRARY})
-  target_include_directories(grain_webp SYSTEM PRIVATE ${WEBP_INCLUDE})
-endif()

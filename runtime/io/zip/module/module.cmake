@@ -1,0 +1,6 @@
+find_library(ZIP_LIBRARY zip)
+find_path(ZIP_INCLUDE zip.h)
+if(ZIP_LIBRARY AND ZIP_INCLUDE)
+  add_module(zip ${ZIP_LIBRARY})
+  target_include_directories(grain_zip SYSTEM PRIVATE ${ZIP_INCLUDE})
+endif()

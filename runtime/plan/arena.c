@@ -1,0 +1,156 @@
+/* Laying the temporaries out in one arena for each device by their lifetimes, and readying each
+ * launch. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/core/pool.h"
+#include "runtime/plan/plan.h"
+
+enum { CPU_ALIGNMENT = 64, GPU_ALIGNMENT = 256 };
+
+typedef struct gap {
+    size_t start, end;
+} gap;
+
+/* The gaps are in order of address, and never touch. */
+typedef struct arena {
+    GR_VECTOR(gap) gaps;
+    size_t size;
+} arena;
+
+static size_t room_for(const gr_buffer *b) {
+    return (size_t)gr_round_up(gr_max((int64_t)b->bytes, 1),
+                               b->device == GR_CPU ? CPU_ALIGNMENT : GPU_ALIGNMENT);
+}
+
+static void remove_gap(arena *a, int i) {
+    memmove(a->gaps.at + i, a->gaps.at + i + 1, (size_t)(--a->gaps.count - i) * sizeof(gap));
+}
+
+/* The tightest gap; failing that, the end. */
+static size_t take(arena *a, size_t bytes) {
+    int best = -1, last = a->gaps.count - 1;
+    for (int i = 0; i <= last; i++) {
+        size_t room = a->gaps.at[i].end - a->gaps.at[i].start;
+        if (room >= bytes && (best < 0 || room < a->gaps.at[best].end - a->gaps.at[best].start))
+            best = i;
+    }
+    if (best < 0 && last >= 0 && a->gaps.at[last].end == a->size) {
+        best = last;
+        a->size = a->gaps.at[last].end = a->gaps.at[last].start + bytes;
+    }
+    if (best < 0) return (a->size += bytes) - bytes;
+    size_t start = a->gaps.at[best].start;
+    if ((a->gaps.at[best].start += bytes) == a->gaps.at[best].end) remove_gap(a, best);
+    return start;
+}
+
+static void give_back(arena *a, gap freed) {
+    int i = 0;
+    while (i < a->gaps.count && a->gaps.at[i].end < freed.start) i++;
+    for (; i < a->gaps.count && a->gaps.at[i].start <= freed.end; remove_gap(a, i)) {
+        if (a->gaps.at[i].start < freed.start) freed.start = a->gaps.at[i].start;
+        if (a->gaps.at[i].end > freed.end) freed.end = a->gaps.at[i].end;
+    }
+    if (!GR_APPEND(a->gaps)) return;
+    memmove(a->gaps.at + i + 1, a->gaps.at + i, (size_t)(a->gaps.count - 1 - i) * sizeof(gap));
+    a->gaps.at[i] = freed;
+}
+
+/* Whether step i is the last to read its input j, and reads that buffer in no other way. */
+static bool uses_up(const gr_program *p, int i, int j) {
+    const gr_step *step = &p->steps.at[i];
+    const gr_operand *in = &step->operands[j];
+    if (!gr_covers_buffer(p, in)) return false;
+    for (int k = 0; k < step->launch.n_in; k++)
+        if (step->operands[k].buffer == in->buffer && !gr_same_elements(&step->operands[k], in))
+            return false;
+    const gr_buffer *b = &p->buffers.at[in->buffer];
+    return b->kind == GR_TEMPORARY && b->first < i && b->last == i;
+}
+
+/* An elementwise step may write over an input that it uses up. */
+static gr_buffer *donor(gr_program *p, int i) {
+    const gr_step *step = &p->steps.at[i];
+    const gr_operand *out = &step->operands[step->launch.n_in];
+    if (!step->op->elementwise || !gr_covers_buffer(p, out)) return NULL;
+    for (int j = 0; j < step->launch.n_in; j++)
+        if (uses_up(p, i, j) && gr_same_layout(&step->operands[j].view, &out->view))
+            return &p->buffers.at[step->operands[j].buffer];
+    return NULL;
+}
+
+/* The temporary that is a step's operand j, or after the last of those its workspace; or NULL. */
+static gr_buffer *temporary(gr_program *p, const gr_step *step, int j) {
+    int buffer = j < gr_operand_count(step) ? step->operands[j].buffer : step->workspace;
+    return buffer >= 0 && p->buffers.at[buffer].kind == GR_TEMPORARY ? &p->buffers.at[buffer]
+                                                                     : NULL;
+}
+
+static void lay_out(gr_program *p, arena *arenas) {
+    for (int i = 0; i < p->steps.count; i++) {
+        const gr_step *step = &p->steps.at[i];
+        gr_buffer *giver = donor(p, i), *b;
+        for (int j = 0; j <= gr_operand_count(step); j++) {
+            if (!(b = temporary(p, step, j)) || b->first != i || b->live) continue;
+            bool inherits = giver && j == step->launch.n_in;
+            b->place = inherits ? giver->place : take(&arenas[b->device], room_for(b));
+            b->live = true;
+            if (inherits) giver->live = false;
+            p->unshared += room_for(b);
+        }
+        for (int j = 0; j <= gr_operand_count(step); j++) {
+            if (!(b = temporary(p, step, j)) || b->last != i || !b->live) continue;
+            give_back(&arenas[b->device], (gap){b->place, b->place + room_for(b)});
+            b->live = false;
+        }
+    }
+}
+
+static void ready(gr_program *p, gr_step *step) {
+    const gr_view **views = calloc((size_t)gr_operand_count(step) + 1, sizeof(gr_view *));
+    if (!views) {
+        gr_fail_memory(sizeof(gr_view *));
+        return;
+    }
+    step->launch.in = views;
+    step->launch.out = views + step->launch.n_in;
+    step->launch.workspace = step->workspace >= 0 ? p->buffers.at[step->workspace].data : NULL;
+    for (int j = 0; j < gr_operand_count(step); j++) {
+        gr_operand *operand = &step->operands[j], **moving;
+        views[j] = operand->buffer == GR_ABSENT ? NULL : &operand->view;
+        if (operand->buffer == GR_A_NUMBER) operand->view.data = &operand->number;
+        if (operand->buffer < 0) continue;
+        const gr_buffer *b = &p->buffers.at[operand->buffer];
+        if (b->kind == GR_TEMPORARY) operand->view.data = b->data + operand->offset;
+        else if ((moving = GR_APPEND(p->moving))) *moving = operand;
+    }
+}
+
+/* Each device that a step uses gets an arena, if only an empty one. */
+static void make_arenas(gr_program *p, const arena *arenas) {
+    for (int i = 0, made = 0; i < p->buffers.count && !gr_failed(); i++) {
+        gr_buffer *b = &p->buffers.at[i];
+        if (!b->used) continue;
+        if (!p->arenas[b->device]) {
+            /* The eager call's blocks would otherwise stay cached beside what replaces them. */
+            gr_release_cached(b->device, arenas[b->device].size);
+            p->arenas[b->device] = gr_storage_new(arenas[b->device].size, b->device);
+            p->device = made++ ? GR_NO_DEVICE : b->device;
+        }
+        if (b->kind == GR_TEMPORARY && p->arenas[b->device])
+            b->data = (char *)p->arenas[b->device]->data + b->place;
+    }
+}
+
+void gr_place_buffers(gr_program *p) {
+    arena arenas[GR_DEVICE_COUNT] = {0};
+    lay_out(p, arenas);
+    make_arenas(p, arenas);
+    for (int i = 0; i < GR_DEVICE_COUNT; i++) free(arenas[i].gaps.at);
+    for (int i = 0; i < p->steps.count && !gr_failed(); i++) ready(p, &p->steps.at[i]);
+    for (int i = 0; i < p->buffers.count; i++) {
+        int *outer = p->buffers.at[i].kind == GR_TEMPORARY ? NULL : GR_APPEND(p->outer);
+        if (outer) *outer = i;
+    }
+}

@@ -1,0 +1,159 @@
+/* Joining neighbouring elementwise steps of one shape into an `elementwise_chain`. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/attrs/fused_elementwise.h"
+#include "runtime/ops/ops.h"
+#include "runtime/plan/plan.h"
+
+enum {
+    SLAB = 4096, /* elements: a few slabs fit the first-level cache */
+    LARGEST_SLAB = 65536,
+    WORTHWHILE = 4 * SLAB /* smaller tensors stay in the cache anyway */
+};
+
+static const gr_op chain_op = {.name = "elementwise_chain"};
+
+static const gr_operand *output_of(const gr_step *step) {
+    return &step->operands[step->launch.n_in];
+}
+
+/* A link gets no attributes; the copy kernel reads none of its own. */
+static bool is_link(const gr_step *step) {
+    return step->op->elementwise && !step->fused && step->launch.n_in < GR_LINK_OPERANDS &&
+           step->workspace < 0 &&
+           (step->op->attrs_size == 0 || strcmp(step->op->name, "copy") == 0) &&
+           gr_count(&output_of(step)->view) >= WORTHWHILE;
+}
+
+/* Slab by slab equals step by step only if each written buffer is always seen the same way. */
+static bool can_follow(const gr_step *earlier, const gr_step *later) {
+    const gr_operand *first = output_of(earlier), *second = output_of(later);
+    for (int j = 0; j < gr_operand_count(later); j++)
+        if (later->operands[j].buffer == first->buffer &&
+            !gr_same_elements(&later->operands[j], first))
+            return false;
+    for (int j = 0; j < gr_operand_count(earlier); j++)
+        if (earlier->operands[j].buffer == second->buffer &&
+            !gr_same_elements(&earlier->operands[j], second))
+            return false;
+    return earlier->device == later->device &&
+           gr_same_shape(&(gr_tensor){.view = first->view}, &(gr_tensor){.view = second->view});
+}
+
+static int chain_length(const gr_program *p, int first) {
+    int count = 0;
+    for (; count < GR_MOST_LINKS && first + count < p->steps.count &&
+           is_link(&p->steps.at[first + count]);
+         count++)
+        for (int i = 0; i <= count; i++)
+            if (!can_follow(&p->steps.at[first + i], &p->steps.at[first + count])) return count;
+    return count;
+}
+
+/* Gives an operand the axes of `model` in its memory order, without those of size 1. */
+static void align(gr_view *view, const gr_view *model, gr_ints order) {
+    gr_view aligned = {.dtype = view->dtype};
+    for (int i = 0; i < order.count && gr_count(view) > 1; i++) {
+        int axis = (int)order.at[i] - (model->rank - view->rank);
+        if (model->shape[order.at[i]] == 1) continue;
+        aligned.shape[aligned.rank] = model->shape[order.at[i]];
+        aligned.stride[aligned.rank++] =
+            axis >= 0 && view->shape[axis] > 1 ? view->stride[axis] : 0;
+    }
+    *view = aligned;
+}
+
+/* Joins the first two axes for as long as every operand allows, so that slabs can be thin. */
+static void join_outer_axes(gr_operand *operands, int count) {
+    while (operands[count - 1].view.rank > 1) {
+        for (int i = 0; i < count; i++) {
+            const gr_view *view = &operands[i].view;
+            if (view->rank > 0 && view->stride[0] != view->stride[1] * view->shape[1]) return;
+        }
+        for (int i = 0; i < count; i++) {
+            gr_view *view = &operands[i].view;
+            if (view->rank == 0) continue;
+            view->shape[1] *= view->shape[0];
+            view->rank--;
+            for (int axis = 0; axis < view->rank; axis++) {
+                view->shape[axis] = view->shape[axis + 1];
+                view->stride[axis] = view->stride[axis + 1];
+            }
+        }
+    }
+}
+
+/* A temporary that lives only within the chain needs just a slab. */
+static void assign_slabs(const gr_program *p, gr_chain_attrs *a, gr_operand *operands, int first) {
+    int owners[GR_MOST_LINKS];
+    for (int i = 0; i < a->count; i++) {
+        gr_link *link = &a->links[i];
+        for (int j = 0; j <= link->n_in; j++, operands++) {
+            const gr_buffer *b = operands->buffer >= 0 ? &p->buffers.at[operands->buffer] : NULL;
+            int slab = 0;
+            while (slab < a->slabs && owners[slab] != operands->buffer) slab++;
+            if (slab == a->slabs && j == link->n_in && b && b->kind == GR_TEMPORARY &&
+                b->first == first + i && b->last < first + a->count &&
+                gr_is_contiguous(&(gr_tensor){.view = operands->view}))
+                owners[a->slabs++] = operands->buffer;
+            link->slab[j] = slab < a->slabs ? slab : -1;
+            if (slab < a->slabs) operands->buffer = GR_A_SLAB;
+        }
+    }
+}
+
+/* The launch's inputs are all the operands; its outputs repeat those that it writes to memory. */
+static void fuse(gr_program *p, int first, int length) {
+    gr_step *steps = p->steps.at + first;
+    gr_device device = steps->device;
+    gr_step chain = {&chain_op,     steps->caller,          steps->position,
+                     steps->launch, .workspace = GR_ABSENT, .device = device};
+    gr_chain_attrs *a = calloc(1, sizeof *a);
+    chain.launch.attrs = a;
+    chain.launch.kernel = gr_backend_of(device)->find(chain_op.name, steps->launch.dtype);
+    chain.operands = calloc((size_t)length * (GR_LINK_OPERANDS + 1), sizeof(gr_operand));
+    if (!a || !chain.operands || !chain.launch.kernel) return gr_drop_step(&chain);
+
+    const gr_view *model = &output_of(steps)->view;
+    gr_ints order = gr_order_of(&(gr_tensor){.view = *model});
+    int count = 0;
+    for (; a->count < length; a->count++) {
+        const gr_step *step = &steps[a->count];
+        a->links[a->count] =
+            (gr_link){step->launch.kernel, step->launch.dtype, step->launch.n_in, {0}};
+        for (int j = 0; j < gr_operand_count(step); j++) {
+            chain.operands[count] = step->operands[j];
+            align(&chain.operands[count++].view, model, order);
+        }
+    }
+    join_outer_axes(chain.operands, count);
+    const gr_view *last = &chain.operands[count - 1].view;
+    int64_t row = gr_product_of(last->shape + 1, last->rank - 1);
+    if (row > LARGEST_SLAB) return gr_drop_step(&chain);
+    a->rows = gr_max(1, SLAB / row);
+    a->slab_bytes = (size_t)gr_round_up(a->rows * row * gr_dtype_size(GR_FLOAT64), 64);
+    assign_slabs(p, a, chain.operands, first);
+
+    chain.launch.n_in = count;
+    chain.launch.n_out = 0;
+    for (int i = 0, at = 0; i < length; at += a->links[i++].n_in + 1) {
+        const gr_operand *out = &chain.operands[at + a->links[i].n_in];
+        if (out->buffer >= 0) chain.operands[count + chain.launch.n_out++] = *out;
+    }
+    size_t workspace = (size_t)chain.launch.threads * (size_t)a->slabs * a->slab_bytes;
+    chain.workspace = gr_add_buffer(p, (gr_buffer){.bytes = workspace, .device = device});
+    for (int i = 1; i < length; i++) gr_note_fusion(steps, steps[i].op->name);
+    chain.fused = steps->fused;
+    steps->fused = NULL;
+    for (int i = 0; i < length; i++) gr_drop_step(&steps[i]);
+    *steps = chain;
+}
+
+void gr_fuse_chains(gr_program *p) {
+    for (int first = 0, length; first < p->steps.count; first += length ? length : 1) {
+        length = chain_length(p, first);
+        if (length > 1) fuse(p, first, length);
+    }
+    gr_close_gaps(p);
+}

@@ -1,0 +1,179 @@
+/* A plan: one call of a function as a flat list of kernel launches on views of buffers.
+ *
+ * trace.c records it, the passes rewrite it, plan_arena.c gives it memory, and replay.c runs it,
+ * with replay_gpu.c where it uses a GPU. */
+#ifndef GRAIN_PLAN_H
+#define GRAIN_PLAN_H
+
+#include "runtime/dispatch/op.h"
+
+typedef enum gr_buffer_kind {
+    GR_TEMPORARY, /* lives in the arena */
+    GR_OUTPUT,    /* outlives the call, as a result or a gradient, so each call has its own */
+    GR_CAPTURED,  /* older than the trace: a parameter, a setting, a constant */
+    GR_BOUND      /* found anew by each call: an argument, or a gradient that it adds to */
+} gr_buffer_kind;
+
+/* What was one storage while tracing. */
+typedef struct gr_buffer {
+    gr_buffer_kind kind;
+    gr_storage *storage; /* retained; but for a captured or pinned one, only during a call */
+    char *data;          /* where the operands' offsets count from */
+    size_t bytes;        /* as far as any view reaches */
+    gr_device device;
+    gr_dtype dtype;
+    uint64_t stamp; /* a captured storage's count of rebinds when the trace ended */
+    bool pinned;    /* bound, but also captured: so it must be this very storage */
+
+    /* Counted by gr_close_gaps: */
+    int first, last; /* steps */
+    bool used, written;
+    size_t place; /* in the arena */
+    bool live;    /* while the arena is laid out */
+
+    /* Outside the arena, in a plan that is a CUDA graph: */
+    size_t start, end; /* the bytes that launches touch */
+    char *seen_at;     /* `data` in the previous call */
+    gr_storage *fixed; /* once that has changed: what the graph uses in its place */
+} gr_buffer;
+
+/* In place of a buffer. */
+enum { GR_A_NUMBER = -1, GR_ABSENT = -2, GR_A_SLAB = -3 };
+
+typedef struct gr_operand {
+    gr_view view;
+    int buffer;
+    int64_t offset; /* in bytes */
+    double number;
+} gr_operand;
+
+typedef struct gr_step {
+    const gr_op *op;
+    const char *caller; /* the op that the user called, for errors */
+    int position;       /* in the trace, before any pass */
+    gr_launch launch;   /* owns its attributes */
+    gr_operand *operands;
+    int workspace; /* a buffer, or GR_ABSENT */
+    char *fused;   /* the ops that a pass joined into this step, or NULL */
+    gr_device device;
+} gr_step;
+
+typedef enum gr_grad_kind { GR_NO_GRAD, GR_LEAF, GR_RECORDED } gr_grad_kind;
+
+/* A tensor that crosses the edge of the plan: an argument, a result, or a leaf's gradient. */
+typedef struct gr_port {
+    gr_operand operand; /* GR_ABSENT for a gradient that there was not */
+    gr_grad_kind grad;
+    int twin;       /* of an argument: the first with the same node */
+    uint8_t origin; /* as runtime/dispatch/origin.h describes */
+} gr_port;
+
+/* A leaf whose gradient the call reads or changes. Positions are in the trace. */
+typedef struct gr_leaf {
+    gr_node *node; /* retained; NULL for an argument's */
+    int argument;
+    bool reads; /* what it had at the start matters */
+    gr_port entry, exit;
+    int cleared_at, settled_at; /* when its first gradient went, or -1; and its last change */
+} gr_leaf;
+
+typedef struct gr_held {
+    gr_tensor *tensor; /* retained */
+    gr_view view;      /* as it was */
+    bool requires_before, requires_after;
+} gr_held;
+
+#define GR_VECTOR(type)                                                                            \
+    struct {                                                                                       \
+        type *at;                                                                                  \
+        size_t capacity;                                                                           \
+        int count;                                                                                 \
+    }
+
+/* Adds a zeroed item and gives its address, or NULL on failure. */
+#define GR_APPEND(vector)                                                                          \
+    gr_append(&(vector).at, &(vector).capacity, &(vector).count, sizeof *(vector).at)
+void *gr_append(void *items, size_t *capacity, int *count, size_t size);
+
+typedef struct gr_program {
+    GR_VECTOR(gr_buffer) buffers;
+    GR_VECTOR(gr_step) steps;
+    GR_VECTOR(gr_port) arguments, results;
+    GR_VECTOR(gr_leaf) leaves;
+    GR_VECTOR(gr_held) held;
+    GR_VECTOR(int) outer;           /* the buffers outside the arena... */
+    GR_VECTOR(gr_operand *) moving; /* ...and the operands on them */
+    gr_storage *arenas[GR_DEVICE_COUNT];
+    gr_device device; /* of every buffer that a step uses, or GR_NO_DEVICE if they differ */
+    void *graph;      /* the CUDA graph, once there is one */
+    bool replayed, uncapturable;
+    gr_node *dead_end; /* stands behind the results that had a graph, and refuses backward */
+    bool grad_enabled, tf32;
+    gr_dtype autocast;
+    int threads;
+    int traced, pruned; /* counts of steps */
+    size_t unshared;    /* the bytes that the temporaries would take without the arena */
+} gr_program;
+
+static inline int gr_operand_count(const gr_step *step) {
+    return step->launch.n_in + step->launch.n_out;
+}
+
+/* ---- plan.c ---- */
+
+int gr_add_buffer(gr_program *p, gr_buffer buffer);
+gr_grad_kind gr_grad_kind_of(const gr_tensor *x);
+/* The first of the tensors to have the same node as tensor i. */
+int gr_first_twin(gr_tensors list, int i);
+bool gr_same_layout(const gr_view *a, const gr_view *b);
+/* Whether two operands are the same elements of the same buffer, in the same arrangement. */
+bool gr_same_elements(const gr_operand *a, const gr_operand *b);
+/* Whether an operand is each element of its buffer exactly once. */
+bool gr_covers_buffer(const gr_program *p, const gr_operand *operand);
+/* Frees a step's memory and marks it as gone; gr_close_gaps then removes all such. */
+void gr_drop_step(gr_step *step);
+void gr_close_gaps(gr_program *p);
+/* Adds a name to the step's list of fused ops. */
+void gr_note_fusion(gr_step *step, const char *name);
+void gr_program_free(gr_program *p);
+
+/* ---- held.c ---- */
+
+void gr_hold(gr_program *p, gr_tensor *x);
+void gr_note_held_flags(gr_program *p);
+bool gr_held_unchanged(const gr_program *p);
+void gr_set_held_flags(const gr_program *p);
+void gr_release_held(gr_program *p);
+
+/* ---- The passes, in order. Each keeps every value that outlives the call. ---- */
+
+void gr_prune(gr_program *p);
+void gr_fuse_epilogues(gr_program *p);
+void gr_fuse_chains(gr_program *p);
+void gr_place_buffers(gr_program *p);
+
+/* ---- replay.c ---- */
+
+/* Returns false, having changed nothing, if the call differs from the traced one. A rehearsal also
+ * changes nothing: it works on copies, and adds to the results what gr_program_effects lists. */
+bool gr_replay(gr_program *p, gr_tensors arguments, bool rehearsal, gr_tensors *results);
+/* All else that a call with these arguments may change, as it is now. */
+gr_tensors gr_program_effects(gr_program *p, gr_tensors arguments);
+
+/* ---- replay_gpu.c ---- */
+
+/* These queue the steps of a plan that is not wholly on the CPU, once its buffers are bound. The
+ * first returns the step that failed or met a fault on the CPU, or NULL. */
+const gr_step *gr_launch_each(gr_program *p, gr_fault *fault);
+/* False if it launched nothing, and gr_launch_each must. */
+bool gr_launch_graph(gr_program *p);
+void gr_free_graph(gr_program *p);
+/* Waits for each GPU that the plan uses. */
+void gr_synchronize_all(const gr_program *p);
+
+/* ---- plan_text.c ---- */
+
+/* The caller frees it. NULL on failure. */
+char *gr_program_text(const gr_program *p);
+
+#endif
