@@ -22,10 +22,12 @@ int grb_trace_results(grb_state *state, const double *results, int count) {
     return grb_end(state, mark, gr_trace_results(grb_tensors(state, results, count)));
 }
 
-void grb_trace_suspend(bool suspended) { gr_trace_suspend(suspended); }
+void grb_trace_suspend(bool suspended) {
+    gr_current_trace()->is_suspended = suspended && gr_current_trace()->tracer;
+}
 
 gr_program *grb_trace_end(bool keep) {
-    gr_trace_suspend(false);
+    grb_trace_suspend(false);
     size_t mark = gr_pool_begin();
     gr_program *program = gr_tracing() ? gr_trace_end(keep) : NULL;
     gr_pool_end(mark);

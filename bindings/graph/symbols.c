@@ -9,6 +9,8 @@
 #include "runtime/dispatch/node.h"
 #include "runtime/graph/document.h"
 #include "runtime/graph/model.h"
+#include "runtime/io/json/json.h"
+#include "runtime/io/model/model_file.h"
 
 bool grb_op_param(const gr_op *op, int index, grb_param_info *info) {
     const gr_param *param = &op->params[index];

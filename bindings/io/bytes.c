@@ -2,9 +2,9 @@
 #include "bindings/io/bytes.h"
 
 #include "bindings/tensor/handles.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/net/download.h"
 #include "runtime/io/stream.h"
-#include "runtime/plan/trace.h"
 
 int grb_read_bytes(grb_state *state, const char *path) {
     size_t mark = grb_begin(state);

@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "bindings/tensor/handles.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/gzip_tar.h"
-#include "runtime/plan/trace.h"
 
 bool grb_looks_like_idx(const char *head, int size) {
     return gr_looks_like_idx(head, (size_t)size);

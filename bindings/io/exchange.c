@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "bindings/tensor/handles.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/exchange.h"
 #include "runtime/io/stream.h"
 #include "runtime/io/t7/t7.h"
-#include "runtime/plan/trace.h"
 
 static const struct {
     gr_named_tensors (*read)(const char *path, gr_request request);

@@ -2,10 +2,10 @@
 #include <stdlib.h>
 
 #include "bindings/tensor/handles.h"
+#include "runtime/core/tracing.h"
 #include "runtime/dispatch/origin.h"
 #include "runtime/io/replace.h"
 #include "runtime/io/stream.h"
-#include "runtime/plan/trace.h"
 
 int grb_origin(grb_state *state, double id) {
     const gr_tensor *x = grb_properties(state, id);

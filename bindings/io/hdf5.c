@@ -2,8 +2,8 @@
 #include "bindings/io/hdf5.h"
 
 #include "bindings/tensor/handles.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/hdf5/named_tensors.h"
-#include "runtime/plan/trace.h"
 
 /* A caller that has an object knows that the module is there. */
 static const gr_hdf5 *enter(void) {

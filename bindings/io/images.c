@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "bindings/tensor/handles.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/image/image.h"
-#include "runtime/plan/trace.h"
 
 static gr_image read_image(const char *path, gr_image_reading how) {
     gr_untraced("use files");

@@ -3,8 +3,8 @@
 
 #include "bindings/tensor/handles.h"
 #include "runtime/core/printable.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/text.h"
-#include "runtime/plan/trace.h"
 
 int grb_read_text(grb_state *state, const char *path, const char *encoding, double most_bytes,
                   const char **text) {

@@ -2,7 +2,7 @@
 #include "bindings/tensor/handles.h"
 #include "runtime/core/device.h"
 #include "runtime/core/gpu.h"
-#include "runtime/plan/trace.h"
+#include "runtime/core/tracing.h"
 
 int grb_describe_gpu(const char *device, grb_gpu_info *info) {
     info->device = gr_device_named(device);

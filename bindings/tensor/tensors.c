@@ -3,10 +3,10 @@
 
 #include "bindings/tensor/handles.h"
 #include "runtime/core/layout.h"
+#include "runtime/core/tracing.h"
 #include "runtime/dispatch/invoke.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/ops.h"
-#include "runtime/plan/trace.h"
 
 int grb_describe(grb_state *state, double id, grb_tensor_info *info) {
     const gr_tensor *x = grb_properties(state, id);

@@ -4,13 +4,6 @@
 #include "runtime/core/context.h"
 #include "runtime/ops/ops.h"
 
-bool gr_set_anomaly_mode(bool on) {
-    gr_context *context = gr_current_context();
-    bool was = context->detects_anomalies;
-    context->detects_anomalies = on;
-    return was;
-}
-
 static bool any_nan(gr_tensors list) {
     for (int i = 0; i < list.count && !gr_failed(); i++) {
         gr_tensor *x = list.at[i];
@@ -27,3 +20,5 @@ void gr_anomaly_end(bool watching, gr_tensors results, gr_tensors inputs) {
                 any_nan(inputs) ? ", as an input does" : ", but no input does");
     gr_set_anomaly_mode(true);
 }
+
+__attribute__((constructor)) static void watch_ops(void) { gr_check_for_anomaly = gr_anomaly_end; }

@@ -2,10 +2,7 @@
 #ifndef GRAIN_ANOMALY_H
 #define GRAIN_ANOMALY_H
 
-#include "grain.h"
-
-/* Returns the previous setting. */
-bool gr_set_anomaly_mode(bool on);
+#include "runtime/core/context.h"
 
 /* Put these around a computation; only the outermost is checked, since an op may make a NaN and
  * mask it again. The first returns the argument for the second. */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "runtime/autograd/anomaly.h"
+#include "runtime/core/tracing.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/ops.h"
-#include "runtime/plan/trace.h"
 
 typedef struct step {
     gr_node *node;

@@ -6,15 +6,18 @@
 #include "runtime/core/pool.h"
 #include "runtime/dispatch/node.h"
 
-const gr_op gr_op_custom = {
-    .name = "a custom op", .attrs_size = sizeof(gr_custom_attrs), .saves = GR_ALL_IN};
-
-void gr_custom_forget(const gr_custom_attrs *attrs) {
+static void forget(const void *node_attrs) {
+    const gr_custom_attrs *attrs = node_attrs;
     gr_context *c = attrs->owner;
     if (!c->has_ended &&
         gr_reserve(&c->forgotten, &c->forgotten_capacity, c->forgotten_count + 1, sizeof(int64_t)))
         c->forgotten[c->forgotten_count++] = attrs->token;
 }
+
+const gr_op gr_op_custom = {.name = "a custom op",
+                            .attrs_size = sizeof(gr_custom_attrs),
+                            .on_free = forget,
+                            .saves = GR_ALL_IN};
 
 int64_t gr_custom_next_forgotten(gr_context *c) {
     return c->forgotten_count ? c->forgotten[--c->forgotten_count] : 0;

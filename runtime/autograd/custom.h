@@ -18,7 +18,6 @@ extern const gr_op gr_op_custom;
 /* Returns aliases of `outputs` that depend on `inputs`. `token` stays 0 if nothing is recorded. */
 gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors saved,
                             int64_t *token);
-void gr_custom_forget(const gr_custom_attrs *attrs);
 /* A token of this context whose node has since been freed, or 0. */
 int64_t gr_custom_next_forgotten(gr_context *context);
 

@@ -38,3 +38,10 @@ __attribute__((constructor)) static void make_exit_key(void) {
 void gr_tidy_at_thread_exit(void) {
     if (has_exit_key) pthread_setspecific(exit_key, &contexts.own);
 }
+
+bool gr_set_anomaly_mode(bool on) {
+    gr_context *context = gr_current_context();
+    bool was = context->detects_anomalies;
+    context->detects_anomalies = on;
+    return was;
+}

@@ -39,6 +39,9 @@ void gr_lend_context(gr_context *context);
 /* Frees what it holds. Nodes and plans may still point to it. */
 void gr_end_context(gr_context *context);
 
+/* Returns the previous setting. */
+bool gr_set_anomaly_mode(bool on);
+
 /* Has the thread free its pool and its own context when it exits. */
 void gr_tidy_at_thread_exit(void);
 

@@ -13,4 +13,7 @@ const gr_backend *gr_backend_of(gr_device device);
 /* Fails and returns GR_NO_DEVICE for a name that is unknown or unavailable. */
 gr_device gr_device_named(const char *name);
 
+/* Fails with the message for what a kernel found wrong with its data (fault.c). */
+void gr_report_fault(const gr_fault *fault);
+
 #endif

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "runtime/core/error.h"
-#include "runtime/dispatch/launch.h"
+#include "runtime/core/gpu.h"
 
 static void report_index(const gr_fault *fault) {
     long long position = gr_shown(fault->position), limit = fault->limit;
@@ -56,4 +56,12 @@ void gr_report_fault(const gr_fault *fault) {
     case GR_NOT_CONVERGED: report_matrix(fault); break;
     default: report_index(fault);
     }
+}
+
+void gr_synchronize(gr_device device) {
+    if (gr_failed() || !gr_is_gpu(device)) return;
+    gr_fault fault = gr_gpu_wait(device);
+    if (fault.kind == GR_NO_FAULT) return;
+    gr_report_fault(&fault);
+    gr_error_context("an earlier op on %s", gr_device_name(device));
 }

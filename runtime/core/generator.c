@@ -10,7 +10,7 @@
 #include "runtime/core/error.h"
 #include "runtime/core/gpu.h"
 #include "runtime/core/tensor.h"
-#include "runtime/plan/trace.h"
+#include "runtime/core/tracing.h"
 #include "runtime/platform/mpi_environment.h"
 
 typedef gr_stream_position position;

@@ -7,11 +7,12 @@
 #include "runtime/core/device.h"
 #include "runtime/core/layout.h"
 #include "runtime/core/pool.h"
-#include "runtime/dispatch/node.h"
-#include "runtime/plan/trace.h"
+#include "runtime/core/tracing.h"
 
 /* Every count of elements is exact as a Lua number, and no count of bytes overflows. */
 #define MOST_ELEMENTS 0x1p53
+
+void (*gr_release_node)(struct gr_node *node);
 
 static gr_tensor *new_tensor(const gr_view *view, gr_device device) {
     if (gr_failed()) return gr_poison();
@@ -59,23 +60,13 @@ void gr_allocate(gr_tensor *x) {
     if (gr_failed()) return;
     x->storage = gr_storage_new((size_t)(gr_numel(x) * gr_dtype_size(x->dtype)), x->device);
     if (x->storage) x->data = x->storage->data;
-    if (x->storage && gr_trace_is_suspended()) x->storage->serial = 1;
+    if (x->storage && gr_current_trace()->is_suspended) x->storage->serial = 1;
 }
 
 gr_tensor *gr_empty(gr_ints shape, gr_dtype dtype, gr_device device) {
     gr_tensor *x = gr_describe(shape, dtype, device);
     gr_allocate(x);
     return gr_failed() ? gr_poison() : x;
-}
-
-gr_tensor *gr_from_data(const void *data, gr_ints shape, gr_dtype dtype) {
-    gr_tensor *x = gr_empty(shape, dtype, GR_CPU);
-    if (!gr_failed() && gr_numel(x) > 0)
-        memcpy(x->data, data, (size_t)(gr_numel(x) * gr_dtype_size(dtype)));
-    if (gr_failed() || !gr_tracing()) return x;
-    /* No launch wrote these values, so the trace keeps them as a constant, and copies that. */
-    x->storage->serial = 0;
-    return gr_clone(x);
 }
 
 gr_tensor *gr_number(double value) {
@@ -102,7 +93,7 @@ gr_tensor *gr_retain(gr_tensor *x) {
 void gr_release(gr_tensor *x) {
     if (!x || x->refs == GR_IMMORTAL || --x->refs > 0) return;
     gr_storage_release(x->storage);
-    gr_node_release(x->node);
+    if (x->node) gr_release_node(x->node);
     free(x);
 }
 

@@ -51,4 +51,7 @@ static inline int64_t gr_size(const gr_tensor *x, int axis) {
     return axis >= 0 && axis < x->rank ? x->shape[axis] : 1;
 }
 
+/* How a tensor lets go of its autograd node. The dispatcher sets this when the library loads. */
+extern void (*gr_release_node)(struct gr_node *node);
+
 #endif

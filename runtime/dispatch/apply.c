@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "kernels/cpu/float_mode.h"
-#include "runtime/autograd/anomaly.h"
+#include "runtime/core/context.h"
 #include "runtime/core/journal.h"
 #include "runtime/core/layout.h"
 #include "runtime/core/pool.h"
@@ -20,6 +20,8 @@ typedef struct frame {
     gr_tensor *in[GR_FEW_OPERANDS], *out[GR_FEW_OPERANDS];
     alignas(max_align_t) char attrs[GR_MAX_ATTRS_SIZE];
 } frame;
+
+void (*gr_check_for_anomaly)(bool watching, gr_tensors results, gr_tensors inputs);
 
 static _Thread_local int depth;
 static _Thread_local gr_float_mode host_mode;
@@ -149,7 +151,7 @@ static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_
                    GR_NO_DEVICE, GR_NO_DTYPE, target, false};
     if (gr_failed()) return;
     gr_enter();
-    bool watching = gr_anomaly_begin(), first = !outermost;
+    bool watching = gr_set_anomaly_mode(false), first = !outermost;
     if (first) outermost = op->name, has_written = false;
     if (first && gr_take_interrupt()) gr_report_fault(&(gr_fault){GR_INTERRUPTED});
     if (in.count > GR_FEW_OPERANDS) c->in = gr_list(in.count).at;
@@ -168,7 +170,7 @@ static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_
     /* A view of a temporary is nobody's view: its holder may write to it. */
     if (!gr_failed() && c->n_out == 1 && c->out[0]->is_view && !shares_storage(c->out[0], in))
         c->out[0]->is_view = false;
-    gr_anomaly_end(watching, (gr_tensors){c->n_out, c->out}, in);
+    if (watching) gr_check_for_anomaly(watching, (gr_tensors){c->n_out, c->out}, in);
     if (first) outermost = NULL;
     gr_leave(op->name, "");
 }

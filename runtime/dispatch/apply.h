@@ -16,6 +16,9 @@ gr_tensor *gr_apply_into(gr_tensor *target, const gr_op *op, const void *attrs, 
 /* Replaces the first input with the op's result, by the rules for gradients through writes. */
 gr_tensor *gr_apply_in_place(const gr_op *op, const void *attrs, gr_tensors in);
 
+/* Is called after each outermost op in anomaly mode. runtime/autograd/anomaly.c sets it. */
+extern void (*gr_check_for_anomaly)(bool watching, gr_tensors results, gr_tensors inputs);
+
 /* Errors carry the name of the outermost op. Between these two, that is the caller's business. */
 void gr_enter(void);
 void gr_leave(const char *name, const char *suffix);

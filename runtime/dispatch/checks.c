@@ -1,7 +1,7 @@
 /* The checks that many ops share. */
 #include <math.h>
 
-#include "runtime/ops/ops.h"
+#include "runtime/dispatch/operands.h"
 
 bool gr_check_axis(int *axis, int rank) {
     int axes = rank ? rank : 1;

@@ -1,10 +1,9 @@
-/* Copies: into another dtype, another memory order, another tensor, or out to the host. */
-#include <math.h>
+/* The one primitive that the dispatcher itself needs: a copy into another dtype, order or tensor.
+ */
 #include <string.h>
 
-#include "runtime/dispatch/node.h"
-#include "runtime/ops/ops.h"
-#include "runtime/plan/trace.h"
+#include "runtime/core/tracing.h"
+#include "runtime/dispatch/operands.h"
 
 typedef struct copy_attrs {
     gr_dtype dtype;
@@ -52,51 +51,12 @@ gr_tensor *gr_channels_last(gr_tensor *x) {
 }
 gr_tensor *gr_detach(gr_tensor *x) { return gr_alias(x); }
 
-static void clone_decompose(gr_call *c) { gr_return(c, gr_clone(c->in[0])); }
-static void contiguous_decompose(gr_call *c) { gr_return(c, gr_contiguous(c->in[0])); }
-static void detach_decompose(gr_call *c) { gr_return(c, gr_detach(c->in[0])); }
-
-GR_OP(clone, .doc = "A copy with its own memory.", GR_PARAMS(GR_INPUT(x, TENSOR)),
-      .decompose = clone_decompose);
-GR_OP(contiguous, .doc = "The tensor itself if it is row-major in memory, or else a copy that is.",
-      GR_PARAMS(GR_INPUT(x, TENSOR)), .decompose = contiguous_decompose);
-GR_OP(detach, .doc = "The same memory, outside the autograd graph.", GR_PARAMS(GR_INPUT(x, TENSOR)),
-      .decompose = detach_decompose);
-
-/* It travels in the narrower of the two dtypes. */
-static void to_decompose(gr_call *c) {
-    gr_new_attrs a = gr_new_settings(c);
-    gr_tensor *x = c->in[0];
-    if (gr_dtype_size(a.dtype) < gr_dtype_size(x->dtype)) x = gr_cast(x, a.dtype);
-    gr_return(c, gr_cast(gr_to_device(x, a.device), a.dtype));
-}
-
-GR_OP(to, .doc = "The tensor in another dtype or on another device; itself if it is there already.",
-      GR_PARAMS(GR_INPUT(x, TENSOR), GR_OPTION(gr_new_attrs, dtype, DTYPE, .fallback = GR_NO_DTYPE),
-                GR_OPTION(gr_new_attrs, device, DEVICE, .fallback = GR_NO_DEVICE)),
-      .attrs_size = sizeof(gr_new_attrs), .decompose = to_decompose);
-
-void gr_read(gr_tensor *x, void *data, gr_dtype dtype) {
-    if (gr_failed() || !gr_untraced("read a tensor's values") ||
-        !GR_REQUIRE(x->data, "this tensor has no values to read"))
-        return;
-    size_t mark = gr_pool_begin();
-    if (x->device != GR_CPU) {
-        gr_enter(); /* the caller did not ask for `to` */
-        x = gr_to_device(gr_detach(x), GR_CPU);
-        gr_leave(NULL, "");
-    }
-    if (x->dtype != dtype || !gr_is_contiguous(x))
-        x = gr_copy_in_order(gr_detach(x), dtype, gr_row_major_order(x->rank));
+gr_tensor *gr_from_data(const void *data, gr_ints shape, gr_dtype dtype) {
+    gr_tensor *x = gr_empty(shape, dtype, GR_CPU);
     if (!gr_failed() && gr_numel(x) > 0)
-        memcpy(data, x->data, (size_t)(gr_numel(x) * gr_dtype_size(dtype)));
-    gr_pool_end(mark);
-}
-
-double gr_item(gr_tensor *x) {
-    double value = NAN;
-    if (GR_REQUIRE(gr_numel(x) == 1, "item: a tensor of shape %s is not one number",
-                   gr_shape_text(x)))
-        gr_read(x, &value, GR_FLOAT64);
-    return value;
+        memcpy(x->data, data, (size_t)(gr_numel(x) * gr_dtype_size(dtype)));
+    if (gr_failed() || !gr_tracing()) return x;
+    /* No launch wrote these values, so the trace keeps them as a constant, and copies that. */
+    x->storage->serial = 0;
+    return gr_clone(x);
 }

@@ -5,8 +5,8 @@
 #include "kernels/cpu/float_mode.h"
 #include "runtime/core/gpu.h"
 #include "runtime/core/pool.h"
+#include "runtime/core/tracing.h"
 #include "runtime/dispatch/profile.h"
-#include "runtime/plan/trace.h"
 
 static bool refuse(const gr_call *c, const char *reason) {
     const char *problem = gr_backend_of(c->device)->problem();
@@ -93,7 +93,7 @@ void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
         if (!workspace) return;
         launch->workspace = workspace->data;
     }
-    gr_trace_launch(c, prepared);
+    if (gr_tracing()) gr_active_tracer()->on_launch(c, prepared);
     gr_fault fault = {GR_NO_FAULT, 0, 0, 0};
     launch->fault = &fault;
     if (!gr_failed()) {
@@ -103,12 +103,4 @@ void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
     launch->fault = NULL;
     gr_storage_release(workspace);
     if (fault.kind != GR_NO_FAULT) gr_report_fault(&fault);
-}
-
-void gr_synchronize(gr_device device) {
-    if (gr_failed() || !gr_is_gpu(device)) return;
-    gr_fault fault = gr_gpu_wait(device);
-    if (fault.kind == GR_NO_FAULT) return;
-    gr_report_fault(&fault);
-    gr_error_context("an earlier op on %s", gr_device_name(device));
 }

@@ -2,6 +2,7 @@
 #ifndef GRAIN_LAUNCH_H
 #define GRAIN_LAUNCH_H
 
+#include "runtime/core/device.h"
 #include "runtime/dispatch/op.h"
 
 typedef struct gr_prepared {
@@ -18,7 +19,6 @@ void gr_launch_run(const gr_call *c, gr_prepared *prepared);
 /* Runs or queues a launch that is ready, eagerly or in a plan. The launch's `fault` tells of bad
  * data on the CPU, or of an interruption. */
 void gr_perform(const gr_op *op, gr_device device, gr_launch *launch);
-void gr_report_fault(const gr_fault *fault);
 
 /* Whether a launch has written to a storage that is older than the thread's last watch. A call that
  * fails after that cannot be tried again. */

@@ -5,10 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/autograd/custom.h"
 #include "runtime/core/context.h"
-#include "runtime/ops/ops.h"
-#include "runtime/plan/trace.h"
+#include "runtime/core/tracing.h"
+#include "runtime/dispatch/operands.h"
 
 static _Thread_local int64_t live;
 static atomic_uint_fast64_t recorded;
@@ -70,13 +69,21 @@ void gr_node_release(gr_node *node) {
             source->next_dead = next;
             next = source;
         }
-        if (node->op == &gr_op_custom) gr_custom_forget(node->attrs);
+        if (node->op && node->op->on_free) node->op->on_free(node->attrs);
         gr_node_spend(node);
         gr_release(node->grad);
         free(node);
         live--;
         node = next;
     }
+}
+
+__attribute__((constructor)) static void release_with_tensors(void) {
+    gr_release_node = gr_node_release;
+}
+
+void gr_trace_leaf(gr_node *leaf, gr_grad_event event) {
+    if (gr_tracing()) gr_active_tracer()->on_gradient(leaf, event);
 }
 
 void gr_node_spend(gr_node *node) {
@@ -161,7 +168,7 @@ bool gr_node_check(const gr_node *node) {
         return gr_fail("gradients do not pass through a compiled function; call backward inside "
                        "it, or detach its result"),
                false;
-    if (gr_node_predates_trace(node))
+    if (gr_tracing() && node->op && node->sequence <= gr_current_trace()->last_node)
         return gr_untraced("take gradients through ops that ran before the call");
     if (node->spent)
         return gr_fail("the values that %s saved were freed by an earlier backward; detach what "

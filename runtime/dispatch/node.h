@@ -2,6 +2,7 @@
 #ifndef GRAIN_NODE_H
 #define GRAIN_NODE_H
 
+#include "runtime/core/tracing.h"
 #include "runtime/dispatch/op.h"
 
 /* An operand as the node remembers it. This is not a tensor, so the graph has no cycles. */
@@ -61,6 +62,8 @@ uint64_t gr_last_node_sequence(void);
 /* How many more nodes this thread has made than freed. A garbage collector cannot see them. */
 int64_t gr_live_nodes(void);
 
+/* Tells any trace what is happening to a leaf's gradient. */
+void gr_trace_leaf(gr_node *leaf, gr_grad_event event);
 /* Replaces a leaf's gradient with a copy of `grad`, or with none. */
 void gr_set_grad(gr_tensor *x, gr_tensor *grad);
 

@@ -122,6 +122,22 @@ typedef struct gr_vjp {
 
 /* ---- The descriptor ---- */
 
+/* The dtype of an op's floating-point inputs under autocast. It is PyTorch's for CUDA, on every
+ * device. */
+typedef enum gr_autocast_policy {
+    GR_FOLLOWS_INPUTS,
+    GR_LOW_PRECISION, /* for sums of products, which tensor cores speed up */
+    GR_FULL_PRECISION /* for what needs float32's digits or its range */
+} gr_autocast_policy;
+
+/* What an op that is not elementwise does to the places of its input's elements; see origin.h. */
+typedef enum gr_movement {
+    GR_REARRANGES,
+    GR_KEEPS_PLACES,
+    GR_PERMUTES_AXES,
+    GR_OVERWRITES /* its first input, with the second */
+} gr_movement;
+
 /* An op computes its outputs in one of four ways:
  *
  *   primitive   `infer`, and a kernel or `fill`
@@ -145,6 +161,11 @@ struct gr_op {
     /* The floating-point operations of a launch by the textbook method, for profiles. */
     double (*arithmetic)(const gr_launch *k);
 
+    /* Is given the attributes of an autograd node that is being freed. */
+    void (*on_free)(const void *attrs);
+
+    gr_autocast_policy autocast;
+    gr_movement moves;
     uint32_t saves;        /* the values that `vjp` reads... */
     uint32_t saves_for[3]; /* ...and those it reads only for the gradient of input i */
     int hidden;            /* how many of the last outputs exist only for `vjp` */

@@ -304,10 +304,3 @@ void gr_document_check(const gr_json *document) {
     }
     gr_pool_end(whole);
 }
-
-gr_json gr_document_parse(const char *text, size_t length) {
-    gr_json document = gr_json_parse(text, length);
-    if (!gr_failed()) gr_document_check(&document);
-    if (gr_failed()) gr_json_free(&document);
-    return document;
-}

@@ -1,12 +1,10 @@
-/* A symbol's JSON, which docs/symbols.md specifies: the one parser and validator. */
+/* A symbol's JSON, which docs/symbols.md specifies: the one validator. */
 #ifndef GRAIN_DOCUMENT_H
 #define GRAIN_DOCUMENT_H
 
+#include "runtime/core/json_tree.h"
 #include "runtime/dispatch/op.h"
-#include "runtime/io/json/json.h"
 
-/* A tree that passed gr_document_check, for gr_json_free; a null value on failure. */
-gr_json gr_document_parse(const char *text, size_t length);
 /* Fails unless every node names an allowed op, with arguments that fit it, from earlier nodes. */
 void gr_document_check(const gr_json *document);
 

@@ -1,4 +1,4 @@
-/* Loading and running the files that grain.export writes. */
+/* Running an exported model: a graph, and the weights of its variables. */
 #include "runtime/graph/model.h"
 
 #include <stdlib.h>
@@ -31,25 +31,15 @@ static int place_of(const gr_model *model, const gr_json *reference) {
 
 /* ---- Loading ---- */
 
-static gr_tensor *dataset(gr_named_tensors content, const char *prefix, const char *name) {
-    size_t skip = strlen(prefix);
-    for (int i = 0; i < content.count; i++)
-        if (strncmp(content.names[i], prefix, skip) == 0 &&
-            strcmp(content.names[i] + skip, name) == 0)
-            return content.tensors[i];
+/* A weight is stored under a dot and its name. The search starts after the last one found, as the
+ * next is often near. */
+static gr_tensor *find_weight(gr_named_tensors content, const char *name, int *position) {
+    for (int tried = 0; tried < content.count; tried++) {
+        *position = (*position + 1) % content.count;
+        const char *stored = content.names[*position];
+        if (stored[0] == '.' && strcmp(stored + 1, name) == 0) return content.tensors[*position];
+    }
     return NULL;
-}
-
-static bool read_document(gr_model *model, gr_tensor *bytes) {
-    if (!bytes || bytes->dtype != GR_UINT8)
-        return gr_fail("it holds no graph; grain.export writes such a file"), false;
-    char *text = gr_scratch((size_t)gr_numel(bytes), 1);
-    gr_read(bytes, text, GR_UINT8);
-    model->document = gr_document_parse(text, (size_t)gr_numel(bytes));
-    model->nodes = gr_json_field(&model->document, "nodes");
-    model->inputs = gr_json_field(&model->document, "inputs");
-    model->outputs = gr_json_field(&model->document, "outputs");
-    return !gr_failed() && GR_REQUIRE(model->inputs, "its graph lists no \"inputs\"");
 }
 
 static bool is_input(const gr_model *model, int node) {
@@ -59,14 +49,14 @@ static bool is_input(const gr_model *model, int node) {
 }
 
 static void find_weights(gr_model *model, gr_named_tensors content) {
-    for (int i = 0; i < model->nodes->count && !gr_failed(); i++) {
+    for (int i = 0, position = 0; i < model->nodes->count && !gr_failed(); i++) {
         const gr_json *node = &model->nodes->items[i];
         const char *name = gr_text_at(node, "name");
         if (is_op(node, "constant") || is_op(node, "grad") || is_op(node, "custom"))
             gr_fail("an exported model cannot hold a %s node", gr_text_at(node, "op"));
         if (gr_json_field(node, "follows")) gr_fail("an exported model has no training mode");
         if (!is_op(node, "variable") || is_input(model, i)) continue;
-        const gr_tensor *x = model->weights[i] = gr_retain(dataset(content, ".", name));
+        const gr_tensor *x = model->weights[i] = gr_retain(find_weight(content, name, &position));
         gr_ints shape = gr_shape_at(node, "shape");
         if (GR_REQUIRE(x, "it lacks the values of '%s'", name) && !gr_has_shape(x, shape))
             gr_fail("'%s' has shape %s, but the graph says %s", name, gr_shape_text(x),
@@ -88,7 +78,7 @@ static void *zeroed(int64_t count, size_t size) {
     return block;
 }
 
-static void plan(gr_model *model) {
+static void count_results(gr_model *model) {
     const gr_json *nodes = model->nodes;
     int64_t total = 0;
     if (!(model->first = zeroed(nodes->count, sizeof(int)))) return;
@@ -100,17 +90,18 @@ static void plan(gr_model *model) {
     count_uses(model, model->outputs);
 }
 
-gr_model *gr_model_load(const char *path) {
-    size_t mark = gr_pool_begin();
-    gr_named_tensors content = gr_load(path);
+gr_model *gr_model_new(gr_json document, gr_named_tensors content) {
     gr_model *model = gr_failed() ? NULL : zeroed(0, sizeof *model);
-    if (model && read_document(model, dataset(content, "", "graph")) &&
+    if (!model) return gr_json_free(&document), NULL;
+    model->document = document;
+    model->nodes = gr_json_field(&model->document, "nodes");
+    model->inputs = gr_json_field(&model->document, "inputs");
+    model->outputs = gr_json_field(&model->document, "outputs");
+    if (GR_REQUIRE(model->inputs, "its graph lists no \"inputs\"") &&
         (model->weights = zeroed(model->nodes->count, sizeof(gr_tensor *)))) {
         find_weights(model, content);
-        plan(model);
+        count_results(model);
     }
-    if (model) gr_error_context("import: %s", path);
-    gr_pool_end(mark);
     if (!gr_failed()) return model;
     gr_model_free(model);
     return NULL;

@@ -1,7 +1,6 @@
 /* Recording launches, and all that crosses the edge of the call. */
 #include "runtime/plan/trace.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,53 +13,23 @@
 
 static _Thread_local struct {
     gr_program *program;
-    uint64_t first_storage; /* the serial of the first one made in this trace, and its name */
-    uint64_t last_node;
-    gr_program *suspended; /* in place of `program` */
-    bool has_gaps;         /* something failed while recording, though the call may have gone on */
-    char refused[128]; /* the first action to be refused, in case the function caught the error */
+    bool has_gaps; /* something failed while recording, though the call may have gone on */
     GR_VECTOR(gr_node *) argument_nodes;
 } trace;
 
-bool gr_tracing(void) { return trace.program != NULL; }
-
-void gr_trace_suspend(bool suspended) {
-    gr_program *p = trace.program ? trace.program : trace.suspended;
-    trace.program = suspended ? NULL : p;
-    trace.suspended = suspended ? p : NULL;
-}
-
-bool gr_trace_is_suspended(void) { return trace.suspended != NULL; }
-
 void gr_trace_error(void) { trace.has_gaps |= gr_tracing(); }
-
-bool gr_untraced(const char *action) {
-    if (trace.program && !trace.refused[0])
-        snprintf(trace.refused, sizeof trace.refused, "%s", action);
-    return GR_REQUIRE(
-        !trace.program,
-        "a compiled function cannot %s, since its Lua code runs only once; do that outside, "
-        "and pass what changes as an argument",
-        action);
-}
-
-bool gr_predates_trace(const gr_storage *storage) {
-    return trace.program && storage->serial < trace.first_storage;
-}
-bool gr_node_predates_trace(const gr_node *node) {
-    return trace.program && node->op && node->sequence <= trace.last_node;
-}
 
 static void note_gaps(void) { trace.has_gaps |= gr_failed_for_memory(); }
 
 /* A trace retains no storage that it made, and so takes no more memory than an eager call. */
 static int buffer_of(gr_storage *storage, gr_buffer_kind kind_if_old) {
-    if (storage->trace != trace.first_storage) {
+    uint64_t name = gr_current_trace()->first_storage;
+    if (storage->trace != name) {
         bool old = gr_predates_trace(storage);
         gr_buffer buffer = {old ? kind_if_old : GR_TEMPORARY, old ? storage : NULL,
                             .device = storage->device};
         storage->buffer = gr_add_buffer(trace.program, buffer);
-        storage->trace = trace.first_storage;
+        storage->trace = name;
     }
     return storage->buffer;
 }
@@ -85,7 +54,7 @@ static gr_port port_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
 
 void gr_trace_capture(gr_tensor *x, bool with_data) {
     gr_program *p = trace.program;
-    if (!p) return;
+    if (!gr_tracing()) return;
     gr_hold(p, x);
     int buffer = with_data && x->storage ? buffer_of(x->storage, GR_CAPTURED) : GR_ABSENT;
     if (buffer >= 0) p->buffers.at[buffer].pinned = p->buffers.at[buffer].kind == GR_BOUND;
@@ -118,8 +87,7 @@ static void add_step(gr_program *p, const gr_call *c, const gr_prepared *prepare
             gr_add_buffer(p, (gr_buffer){.bytes = prepared->plan.workspace, .device = c->device});
 }
 
-void gr_trace_launch(const gr_call *c, const gr_prepared *prepared) {
-    if (!trace.program) return;
+static void on_launch(const gr_call *c, const gr_prepared *prepared) {
     add_step(trace.program, c, prepared);
     note_gaps();
 }
@@ -142,14 +110,14 @@ static gr_leaf *meet_leaf(gr_program *p, gr_node *node, bool reads) {
     return leaf;
 }
 
-void gr_trace_leaf(gr_node *node, gr_touch touch) {
+static void on_gradient(gr_node *node, gr_grad_event event) {
     gr_program *p = trace.program;
-    if (!p || node->op) return;
-    gr_leaf *leaf = meet_leaf(p, node, touch != GR_CLEARS_GRAD);
+    if (node->op) return;
+    gr_leaf *leaf = meet_leaf(p, node, event != GR_CLEARS_GRAD);
     note_gaps();
-    if (!leaf || touch == GR_READS_GRAD) return;
+    if (!leaf || event == GR_READS_GRAD) return;
     leaf->settled_at = p->steps.count;
-    if (touch == GR_CLEARS_GRAD && leaf->cleared_at < 0) leaf->cleared_at = p->steps.count;
+    if (event == GR_CLEARS_GRAD && leaf->cleared_at < 0) leaf->cleared_at = p->steps.count;
 }
 
 static void outlive_call(gr_program *p, const gr_port *port) {
@@ -190,8 +158,9 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
     p->threads = gr_threads();
     p->tf32 = gr_uses_tf32();
     trace.program = p;
-    trace.first_storage = gr_next_storage_serial();
-    trace.last_node = gr_last_node_sequence();
+    static const gr_tracer tracer = {on_launch, on_gradient};
+    *gr_current_trace() = (gr_trace_state){&tracer, .first_storage = gr_next_storage_serial(),
+                                           .last_node = gr_last_node_sequence()};
     for (int i = 0; i < arguments.count; i++) {
         const gr_tensor *x = arguments.at[i];
         gr_tensor *alias = aliases.at[i] = gr_alias(x);
@@ -212,7 +181,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
 gr_tensors gr_trace_results(gr_tensors results) {
     gr_program *p = trace.program;
     gr_tensors fresh = gr_list(results.count);
-    if (trace.refused[0]) gr_untraced(trace.refused);
+    if (gr_current_trace()->refused[0]) gr_untraced(gr_current_trace()->refused);
     for (int i = 0; i < fresh.count && !gr_failed(); i++) {
         gr_tensor *x = gr_detach(results.at[i]);
         if (!gr_failed() && gr_predates_trace(x->storage)) x = gr_clone(x);
@@ -238,6 +207,7 @@ gr_program *gr_trace_end(bool keep) {
     gr_note_held_flags(p);
     free(trace.argument_nodes.at);
     memset(&trace, 0, sizeof trace);
+    *gr_current_trace() = (gr_trace_state){0};
     p->traced = p->steps.count;
     for (int i = 0; i < p->buffers.count; i++) {
         gr_buffer *b = &p->buffers.at[i];

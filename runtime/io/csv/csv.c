@@ -7,8 +7,8 @@
 
 #include "runtime/core/pool.h"
 #include "runtime/core/tensor.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/csv/table.h"
-#include "runtime/plan/trace.h"
 
 /* ---- Rows ---- */
 

@@ -7,8 +7,8 @@
 #include "runtime/core/layout.h"
 #include "runtime/core/module.h"
 #include "runtime/core/pool.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/stream.h"
-#include "runtime/plan/trace.h"
 
 enum { SLAB_BYTES = 8 << 20 };
 

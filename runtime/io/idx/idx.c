@@ -3,8 +3,8 @@
 #include <zlib.h>
 
 #include "runtime/core/tensor.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/gzip_tar.h"
-#include "runtime/plan/trace.h"
 
 enum { MAGIC_BYTES = 4 };
 

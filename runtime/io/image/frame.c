@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "kernels/cpu/parallel.h"
+#include "runtime/core/tracing.h"
 #include "runtime/io/image/image.h"
 #include "runtime/ops/ops.h"
-#include "runtime/plan/trace.h"
 
 enum { WEIGHT_BITS = 22, HALF = 1 << (WEIGHT_BITS - 1), ROWS_AT_ONCE = 4, COLUMNS_AT_ONCE = 256 };
 

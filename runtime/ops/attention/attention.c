@@ -183,7 +183,8 @@ GR_OP(scaled_dot_product_attention,
                           .fallback = NOT_CAUSAL),
                 GR_OPTION(options, scale, NUMBER, .fallback = NAN),
                 GR_OPTION(options, dropout, NUMBER)),
-      .attrs_size = sizeof(options), .decompose = attention_decompose);
+      .attrs_size = sizeof(options), .decompose = attention_decompose,
+      .autocast = GR_LOW_PRECISION);
 
 /* ---- For MultiHeadAttention: time x (heads * width) as heads x time x width ---- */
 

@@ -236,9 +236,10 @@ static void conv_transpose(gr_call *c, int rank) {
         GR_OPTION(conv_attrs, flip, BOOL), GR_OPTION(conv_attrs, channels_last, BOOL)
 
 GR_SPATIAL_OPS(conv, "Convolves batch x channels x space with outputs x channels/groups x kernel.",
-               GR_PARAMS(CONV_PARAMS), .attrs_size = sizeof(conv_attrs));
+               GR_PARAMS(CONV_PARAMS), .attrs_size = sizeof(conv_attrs),
+               .autocast = GR_LOW_PRECISION);
 GR_SPATIAL_OPS(
     conv_transpose,
     "The adjoint of conv, which enlarges. The weight is channels x outputs/groups x kernel.",
     GR_PARAMS(CONV_PARAMS, GR_OPTION(conv_attrs, output_padding, INTS)),
-    .attrs_size = sizeof(conv_attrs));
+    .attrs_size = sizeof(conv_attrs), .autocast = GR_LOW_PRECISION);

@@ -80,7 +80,8 @@ static gr_tensor *softplus_slope(gr_tensor *x, const gr_constants *k) {
 GR_ONE_PASS_GRADIENT(softplus, sizeof(gr_constants), softplus_slope(x, c->attrs));
 GR_OP(softplus, .doc = "log(1 + exp(beta x)) / beta; x itself where beta x is above the threshold.",
       GR_WITH_CONSTANTS(GR_CONSTANT(beta, p, 1), GR_CONSTANT(threshold, q, 20)),
-      .infer = softplus_infer, .vjp = softplus_vjp, .saves = GR_IN(0));
+      .infer = softplus_infer, .vjp = softplus_vjp, .saves = GR_IN(0),
+      .autocast = GR_FULL_PRECISION);
 
 gr_tensor *gr_softplus(gr_tensor *x, double beta, double threshold) {
     return GR_APPLY(softplus, (&(gr_constants){beta, threshold}), x);

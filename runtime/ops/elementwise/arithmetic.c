@@ -90,7 +90,7 @@ GR_BINARY(div, float, .doc = "a / b, in floating point.", .vjp = div_vjp, .saves
 
 static void reciprocal_decompose(gr_call *c) { gr_return(c, gr_div(gr_number(1), c->in[0])); }
 GR_OP(reciprocal, .doc = "1 / x.", GR_PARAMS(GR_INPUT(x, TENSOR)),
-      .decompose = reciprocal_decompose, .in_place = true);
+      .decompose = reciprocal_decompose, .in_place = true, .autocast = GR_FULL_PRECISION);
 
 static void gr_infer_remainder(gr_call *c) {
     gr_tensor *b = c->in[1];

@@ -98,7 +98,7 @@ static void masked_fill_decompose(gr_call *c) {
 }
 GR_OP(masked_fill, .doc = "x with `value` wherever the mask holds.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_INPUT(mask, TENSOR), GR_INPUT(value, OPERAND)),
-      .decompose = masked_fill_decompose, .in_place = true);
+      .decompose = masked_fill_decompose, .in_place = true, .moves = GR_KEEPS_PLACES);
 
 /* A missing bound is infinite, but does not make an integer result floating-point. */
 static void clamp_infer(gr_call *c) {

@@ -13,29 +13,36 @@ static void rsqrt_vjp(gr_vjp *v) {
     gr_tensor *y = v->out[0];
     v->grad_in[0] = gr_mul(gr_mul(gr_scale(v->grad_out[0], -0.5), y), gr_square(y));
 }
-GR_UNARY(rsqrt, float, .doc = "1 / sqrt(x).", .vjp = rsqrt_vjp, .saves = GR_OUT(0));
+GR_UNARY(rsqrt, float, .doc = "1 / sqrt(x).", .vjp = rsqrt_vjp, .saves = GR_OUT(0),
+         .autocast = GR_FULL_PRECISION);
 
 static void exp_vjp(gr_vjp *v) { v->grad_in[0] = gr_mul(v->grad_out[0], v->out[0]); }
-GR_UNARY(exp, float, .doc = "e to the power x.", .vjp = exp_vjp, .saves = GR_OUT(0));
+GR_UNARY(exp, float, .doc = "e to the power x.", .vjp = exp_vjp, .saves = GR_OUT(0),
+         .autocast = GR_FULL_PRECISION);
 
 static void expm1_vjp(gr_vjp *v) { v->grad_in[0] = gr_mul(v->grad_out[0], gr_exp(v->in[0])); }
-GR_UNARY(expm1, float, .doc = "exp(x) - 1, accurate near 0.", .vjp = expm1_vjp, .saves = GR_IN(0));
+GR_UNARY(expm1, float, .doc = "exp(x) - 1, accurate near 0.", .vjp = expm1_vjp, .saves = GR_IN(0),
+         .autocast = GR_FULL_PRECISION);
 
 static void log_vjp(gr_vjp *v) { v->grad_in[0] = gr_div(v->grad_out[0], v->in[0]); }
-GR_UNARY(log, float, .doc = "The natural logarithm.", .vjp = log_vjp, .saves = GR_IN(0));
+GR_UNARY(log, float, .doc = "The natural logarithm.", .vjp = log_vjp, .saves = GR_IN(0),
+         .autocast = GR_FULL_PRECISION);
 
 static void log1p_vjp(gr_vjp *v) { v->grad_in[0] = gr_div(v->grad_out[0], gr_shift(v->in[0], 1)); }
-GR_UNARY(log1p, float, .doc = "log(1 + x), accurate near 0.", .vjp = log1p_vjp, .saves = GR_IN(0));
+GR_UNARY(log1p, float, .doc = "log(1 + x), accurate near 0.", .vjp = log1p_vjp, .saves = GR_IN(0),
+         .autocast = GR_FULL_PRECISION);
 
 static void log2_vjp(gr_vjp *v) {
     v->grad_in[0] = gr_div(gr_scale(v->grad_out[0], M_LOG2E), v->in[0]);
 }
-GR_UNARY(log2, float, .doc = "The logarithm to base 2.", .vjp = log2_vjp, .saves = GR_IN(0));
+GR_UNARY(log2, float, .doc = "The logarithm to base 2.", .vjp = log2_vjp, .saves = GR_IN(0),
+         .autocast = GR_FULL_PRECISION);
 
 static void log10_vjp(gr_vjp *v) {
     v->grad_in[0] = gr_div(gr_scale(v->grad_out[0], M_LOG10E), v->in[0]);
 }
-GR_UNARY(log10, float, .doc = "The logarithm to base 10.", .vjp = log10_vjp, .saves = GR_IN(0));
+GR_UNARY(log10, float, .doc = "The logarithm to base 10.", .vjp = log10_vjp, .saves = GR_IN(0),
+         .autocast = GR_FULL_PRECISION);
 
 static void erf_vjp(gr_vjp *v) {
     v->grad_in[0] =
@@ -78,4 +85,4 @@ gr_tensor *gr_pow(gr_tensor *a, gr_tensor *b) {
 
 static void pow_decompose(gr_call *c) { gr_return(c, gr_pow(c->in[0], c->in[1])); }
 GR_OP(pow, .doc = "a to the power b.", GR_PARAMS(GR_INPUT(a, OPERAND), GR_INPUT(b, OPERAND)),
-      .decompose = pow_decompose, .in_place = true);
+      .decompose = pow_decompose, .in_place = true, .autocast = GR_FULL_PRECISION);

@@ -72,7 +72,8 @@ static gr_tensor *prelu(gr_tensor *x, gr_tensor *weight) {
 static void prelu_decompose(gr_call *c) { gr_return(c, prelu(c->in[0], c->in[1])); }
 GR_OP(prelu,
       .doc = "leaky_relu with learnt slopes: one, or one for each channel on the second axis.",
-      GR_PARAMS(GR_INPUT(x, TENSOR), GR_INPUT(weight, TENSOR)), .decompose = prelu_decompose);
+      GR_PARAMS(GR_INPUT(x, TENSOR), GR_INPUT(weight, TENSOR)), .decompose = prelu_decompose,
+      .autocast = GR_LOW_PRECISION);
 
 static gr_tensor *rrelu(gr_tensor *x, double lower, double upper, bool training) {
     if (!gr_check_float(x, "the input") ||

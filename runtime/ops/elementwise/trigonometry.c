@@ -3,12 +3,12 @@
 #include "runtime/ops/norm/magnitude.h"
 
 /* An op whose derivative is `slope`, an expression in its input x. */
-#define FUNCTION(id, text, slope)                                                                  \
+#define FUNCTION(id, text, slope, ...)                                                             \
     static void id##_vjp(gr_vjp *v) {                                                              \
         gr_tensor *x = v->in[0];                                                                   \
         v->grad_in[0] = gr_mul(v->grad_out[0], slope);                                             \
     }                                                                                              \
-    GR_UNARY(id, float, .doc = (text), .vjp = id##_vjp, .saves = GR_IN(0))
+    GR_UNARY(id, float, .doc = (text), .vjp = id##_vjp, .saves = GR_IN(0), __VA_ARGS__)
 
 static gr_tensor *inverse(gr_tensor *x) { return gr_div(gr_number(1), x); }
 /* 1 - x^2, without the cancellation near 1. */
@@ -22,12 +22,13 @@ static gr_tensor *inverse_hypot(gr_tensor *x) {
 
 FUNCTION(sin, "The sine of an angle in radians.", gr_cos(x));
 FUNCTION(cos, "The cosine of an angle in radians.", gr_neg(gr_sin(x)));
-FUNCTION(tan, "The tangent of an angle in radians.", inverse(gr_square(gr_cos(x))));
-FUNCTION(asin, "The inverse sine.", gr_rsqrt(gap(x)));
-FUNCTION(acos, "The inverse cosine.", gr_neg(gr_rsqrt(gap(x))));
+FUNCTION(tan, "The tangent of an angle in radians.", inverse(gr_square(gr_cos(x))),
+         .autocast = GR_FULL_PRECISION);
+FUNCTION(asin, "The inverse sine.", gr_rsqrt(gap(x)), .autocast = GR_FULL_PRECISION);
+FUNCTION(acos, "The inverse cosine.", gr_neg(gr_rsqrt(gap(x))), .autocast = GR_FULL_PRECISION);
 FUNCTION(atan, "The inverse tangent.", inverse(gr_shift(gr_square(x), 1)));
-FUNCTION(sinh, "The hyperbolic sine.", gr_cosh(x));
-FUNCTION(cosh, "The hyperbolic cosine.", gr_sinh(x));
+FUNCTION(sinh, "The hyperbolic sine.", gr_cosh(x), .autocast = GR_FULL_PRECISION);
+FUNCTION(cosh, "The hyperbolic cosine.", gr_sinh(x), .autocast = GR_FULL_PRECISION);
 FUNCTION(asinh, "The inverse hyperbolic sine.", inverse_hypot(x));
 FUNCTION(acosh, "The inverse hyperbolic cosine.",
          gr_mul(gr_rsqrt(gr_shift(x, -1)), gr_rsqrt(gr_shift(x, 1))));

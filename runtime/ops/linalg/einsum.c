@@ -254,4 +254,4 @@ static void einsum_decompose(gr_call *c) {
 
 GR_OP(einsum, .doc = "Sums of products, in Einstein's notation: einsum(\"ij,jk->ik\", a, b).",
       GR_PARAMS(GR_INPUT(equation, TEXT), GR_INPUT(operands, TENSORS, .spread = true)),
-      .attrs_size = sizeof(gr_text), .decompose = einsum_decompose);
+      .attrs_size = sizeof(gr_text), .decompose = einsum_decompose, .autocast = GR_LOW_PRECISION);

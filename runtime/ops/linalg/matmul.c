@@ -87,7 +87,8 @@ static void matmul_decompose(gr_call *c) {
 }
 
 GR_OP(matmul, .doc = "The matrix product. Leading axes are batches, and broadcast.",
-      GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, TENSOR)), .decompose = matmul_decompose);
+      GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, TENSOR)), .decompose = matmul_decompose,
+      .autocast = GR_LOW_PRECISION);
 
 gr_tensor *gr_matmul(gr_tensor *a, gr_tensor *b) { return GR_APPLY(matmul, NULL, a, b); }
 
@@ -128,14 +129,15 @@ static void outer_decompose(gr_call *c) {
         gr_return(c, gr_mul(gr_unsqueeze(c->in[0], 1), c->in[1]));
 }
 
-#define PRODUCT(id, text)                                                                          \
-    GR_OP(id, .doc = (text), GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, TENSOR)),                  \
-          .decompose = id##_decompose)
-PRODUCT(dot, "The inner product of two vectors.");
-PRODUCT(mv, "A matrix times a vector.");
-PRODUCT(mm, "The product of two matrices.");
-PRODUCT(bmm, "The products of two equally long batches of matrices.");
-PRODUCT(outer, "The matrix of each element of one vector times each of another.");
+#define PRODUCT(id, text, policy)                                                                  \
+    GR_OP(id, .doc = (text), .autocast = (policy),                                                 \
+          GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, TENSOR)), .decompose = id##_decompose)
+PRODUCT(dot, "The inner product of two vectors.", GR_FOLLOWS_INPUTS);
+PRODUCT(mv, "A matrix times a vector.", GR_LOW_PRECISION);
+PRODUCT(mm, "The product of two matrices.", GR_LOW_PRECISION);
+PRODUCT(bmm, "The products of two equally long batches of matrices.", GR_LOW_PRECISION);
+PRODUCT(outer, "The matrix of each element of one vector times each of another.",
+        GR_FOLLOWS_INPUTS);
 
 /* ---- linear ---- */
 
@@ -157,7 +159,7 @@ static void linear_decompose(gr_call *c) {
 GR_OP(linear, .doc = "x W + b over the last axis. The weight is inputs x outputs.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_INPUT(weight, TENSOR),
                 GR_INPUT(bias, TENSOR, .optional = true)),
-      .decompose = linear_decompose);
+      .decompose = linear_decompose, .autocast = GR_LOW_PRECISION);
 
 gr_tensor *gr_linear(gr_tensor *x, gr_tensor *weight, gr_tensor *bias) {
     return GR_APPLY(linear, NULL, x, weight, bias);

@@ -215,7 +215,7 @@ static void multi_margin_loss_decompose(gr_call *c) {
 }
 
 #define CLASS_LOSS(id, text, scores, ...)                                                          \
-    GR_OP(id, .doc = (text),                                                                       \
+    GR_OP(id, .doc = (text), .autocast = GR_FULL_PRECISION,                                        \
           GR_PARAMS(GR_INPUT(scores, TENSOR), GR_INPUT(labels, TENSOR), __VA_ARGS__,               \
                     GR_OPTION(class_loss_attrs, axis, AXIS, .fallback = GR_NO_AXIS),               \
                     GR_REDUCTION(class_loss_attrs)),                                               \

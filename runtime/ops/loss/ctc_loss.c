@@ -163,4 +163,5 @@ GR_OP(ctc_loss,
                 GR_INPUT(input_lengths, TENSOR), GR_INPUT(target_lengths, TENSOR),
                 GR_ATTR(ctc_attrs, blank, INT, .optional = true), GR_REDUCTION(ctc_attrs),
                 GR_OPTION(ctc_attrs, zero_infinity, BOOL)),
-      .attrs_size = sizeof(ctc_attrs), .decompose = ctc_loss_decompose);
+      .attrs_size = sizeof(ctc_attrs), .decompose = ctc_loss_decompose,
+      .autocast = GR_FULL_PRECISION);

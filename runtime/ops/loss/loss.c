@@ -57,7 +57,7 @@ static void element_by_element(gr_call *c, gr_tensor *(*loss)(pair)) {
 
 #define LOSS(id, loss, text, prediction, ...)                                                      \
     static void id##_decompose(gr_call *c) { element_by_element(c, loss); }                        \
-    GR_OP(id, .doc = (text),                                                                       \
+    GR_OP(id, .doc = (text), .autocast = GR_FULL_PRECISION,                                        \
           GR_PARAMS(GR_INPUT(prediction, TENSOR), GR_INPUT(target, TENSOR), __VA_ARGS__),          \
           .attrs_size = sizeof(loss_attrs), .decompose = id##_decompose)
 

@@ -29,7 +29,7 @@ static void return_loss(gr_call *c, gr_tensor *losses) {
 static double margin_of(const gr_call *c) { return ((const margin_attrs *)c->attrs)->margin; }
 
 #define MARGIN_LOSS(id, text, usual_margin, ...)                                                   \
-    GR_OP(id, .doc = (text),                                                                       \
+    GR_OP(id, .doc = (text), .autocast = GR_FULL_PRECISION,                                        \
           GR_PARAMS(                                                                               \
               __VA_ARGS__, GR_INPUT(target, TENSOR),                                               \
               GR_ATTR(margin_attrs, margin, NUMBER, .optional = true, .fallback = (usual_margin)), \
@@ -99,7 +99,8 @@ GR_OP(cosine_similarity,
       GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, TENSOR),
                 GR_ATTR(cosine_attrs, axis, AXIS, .optional = true, .fallback = 1),
                 GR_ATTR(cosine_attrs, eps, NUMBER, .optional = true, .fallback = USUAL_EPS)),
-      .attrs_size = sizeof(cosine_attrs), .decompose = cosine_similarity_decompose);
+      .attrs_size = sizeof(cosine_attrs), .decompose = cosine_similarity_decompose,
+      .autocast = GR_FULL_PRECISION);
 
 static void cosine_embedding_loss_decompose(gr_call *c) {
     if (!gr_check_pair(c->in[0], c->in[1], "the second one")) return;

@@ -119,4 +119,4 @@ static void norm_decompose(gr_call *c) {
 
 GR_OP(norm, .doc = "The vector p-norm over some axes, or all. Its gradient at zero is zero.",
       GR_PARAMS(GR_REDUCE_PARAMS, GR_OPTION(norm_attrs, p, NUMBER, .fallback = 2)),
-      .attrs_size = sizeof(norm_attrs), .decompose = norm_decompose);
+      .attrs_size = sizeof(norm_attrs), .decompose = norm_decompose, .autocast = GR_FULL_PRECISION);

@@ -80,10 +80,10 @@ static void rms_norm_decompose(gr_call *c) {
 
 GR_OP(layer_norm, .doc = "Gives the last axes mean 0 and variance 1, then a weight and a bias.",
       GR_PARAMS(LAST_AXES, OPTIONAL(bias), SETTING(eps, 1e-5)), .attrs_size = sizeof(norm_attrs),
-      .decompose = layer_norm_decompose);
+      .decompose = layer_norm_decompose, .autocast = GR_FULL_PRECISION);
 GR_OP(rms_norm, .doc = "Divides the last axes by their root mean square, then applies a weight.",
       GR_PARAMS(LAST_AXES, SETTING(eps, NAN)), .attrs_size = sizeof(norm_attrs),
-      .decompose = rms_norm_decompose);
+      .decompose = rms_norm_decompose, .autocast = GR_FULL_PRECISION);
 
 /* ---- By channel ---- */
 
@@ -137,7 +137,8 @@ GR_OP(group_norm, .doc = "Gives each sample's groups of channels mean 0 and vari
       GR_PARAMS(GR_INPUT(x, TENSOR),
                 GR_INPUT(num_groups, INT, .offset = offsetof(norm_attrs, groups)), OPTIONAL(weight),
                 OPTIONAL(bias), SETTING(eps, 1e-5)),
-      .attrs_size = sizeof(norm_attrs), .decompose = group_norm_decompose);
+      .attrs_size = sizeof(norm_attrs), .decompose = group_norm_decompose,
+      .autocast = GR_FULL_PRECISION);
 
 /* ---- With running statistics ---- */
 

@@ -31,7 +31,8 @@ GR_OP(normalize,
                 GR_ATTR(normalize_attrs, p, NUMBER, .optional = true, .fallback = 2),
                 GR_ATTR(normalize_attrs, axis, AXES, .optional = true),
                 GR_OPTION(normalize_attrs, eps, NUMBER, .fallback = 1e-12)),
-      .attrs_size = sizeof(normalize_attrs), .decompose = normalize_decompose);
+      .attrs_size = sizeof(normalize_attrs), .decompose = normalize_decompose,
+      .autocast = GR_FULL_PRECISION);
 
 typedef struct response_attrs {
     int64_t size;

@@ -99,7 +99,8 @@ static void sum_vjp(gr_vjp *v) {
 GR_OP(sum, .doc = "The sum over some axes, or all. Mode \"precise\" adds in compensated float64.",
       GR_PARAMS(GR_REDUCE_PARAMS,
                 GR_OPTION(gr_reduce_attrs, mode, CHOICE, GR_CHOICES("fast", "precise"))),
-      .attrs_size = sizeof(gr_reduce_attrs), .infer = sum_infer, .fill = sum_fill, .vjp = sum_vjp);
+      .attrs_size = sizeof(gr_reduce_attrs), .infer = sum_infer, .fill = sum_fill, .vjp = sum_vjp,
+      .autocast = GR_FULL_PRECISION);
 
 gr_tensor *gr_sum(gr_tensor *x, gr_ints axes, bool keepdim) {
     return GR_APPLY(sum, (&(gr_reduce_attrs){.axis = axes, .keepdim = keepdim}), x);
@@ -154,7 +155,7 @@ static void prod_vjp(gr_vjp *v) {
 
 GR_OP(prod, .doc = "The product over some axes, or all.", GR_PARAMS(GR_REDUCE_PARAMS),
       .attrs_size = sizeof(gr_reduce_attrs), .infer = sum_infer, .fill = prod_fill, .vjp = prod_vjp,
-      .saves = GR_IN(0));
+      .saves = GR_IN(0), .autocast = GR_FULL_PRECISION);
 
 /* ---- Extremes. A NaN beats every number. ---- */
 

@@ -78,6 +78,7 @@ static void cumprod_decompose(gr_call *c) {
 #define RUNNING                                                                                    \
     GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(gr_axis_attrs, axis, AXIS)),                            \
         .attrs_size = sizeof(gr_axis_attrs)
-GR_OP(cumsum, .doc = "The running sums along an axis.", RUNNING, .decompose = cumsum_decompose);
+GR_OP(cumsum, .doc = "The running sums along an axis.", RUNNING, .decompose = cumsum_decompose,
+      .autocast = GR_FULL_PRECISION);
 GR_OP(cumprod, .doc = "The running products along an axis.", RUNNING,
-      .decompose = cumprod_decompose);
+      .decompose = cumprod_decompose, .autocast = GR_FULL_PRECISION);

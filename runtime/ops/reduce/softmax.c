@@ -72,7 +72,7 @@ static void log_softmax_grad_decompose(gr_call *c) {
     static void id##_vjp(gr_vjp *v) {                                                              \
         v->grad_in[0] = GR_APPLY(id##_grad, v->attrs, v->grad_out[0], v->out[0]);                  \
     }                                                                                              \
-    GR_OP(id, .doc = (text),                                                                       \
+    GR_OP(id, .doc = (text), .autocast = GR_FULL_PRECISION,                                        \
           GR_PARAMS(GR_INPUT(x, TENSOR),                                                           \
                     GR_ATTR(gr_axis_attrs, axis, AXIS, .optional = true, .fallback = -1)),         \
           .attrs_size = sizeof(gr_axis_attrs), .infer = softmax_infer,                             \

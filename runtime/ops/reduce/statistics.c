@@ -89,7 +89,7 @@ static void logsumexp_decompose(gr_call *c) {
 #define PLAIN GR_PARAMS(GR_REDUCE_PARAMS), .attrs_size = sizeof(gr_reduce_attrs)
 
 GR_OP(logsumexp, .doc = "log(sum(exp(x))) over some axes, or all, without overflow.", PLAIN,
-      .decompose = logsumexp_decompose);
+      .decompose = logsumexp_decompose, .autocast = GR_FULL_PRECISION);
 
 /* ---- Truth ---- */
 

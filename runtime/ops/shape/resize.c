@@ -1,7 +1,7 @@
 /* The one op that changes the shape of an existing tensor. */
+#include "runtime/core/tracing.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/ops.h"
-#include "runtime/plan/trace.h"
 
 /* The tensor moves to new storage, so views and saved values keep the old one as it was. */
 static void resize_decompose(gr_call *c) {

@@ -162,7 +162,8 @@ static void permute_vjp(gr_vjp *v) {
 
 GR_OP(permute, .doc = "A view with the axes in the given order.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(axes_attrs, axes, AXES, .spread = true)),
-      .attrs_size = sizeof(axes_attrs), .infer = permute_infer, .vjp = permute_vjp);
+      .attrs_size = sizeof(axes_attrs), .infer = permute_infer, .vjp = permute_vjp,
+      .moves = GR_PERMUTES_AXES);
 
 gr_tensor *gr_permute(gr_tensor *x, gr_ints order) {
     bool moves = order.count != x->rank;
@@ -200,7 +201,8 @@ static void transpose_decompose(gr_call *c) {
 
 GR_OP(transpose, .doc = "A view with two axes swapped.",
       GR_PARAMS(GR_INPUT(x, TENSOR), NAMED_AXIS(axis1, first, ), NAMED_AXIS(axis2, second, )),
-      .attrs_size = sizeof(pair_attrs), .decompose = transpose_decompose);
+      .attrs_size = sizeof(pair_attrs), .decompose = transpose_decompose,
+      .moves = GR_PERMUTES_AXES);
 
 typedef struct move_attrs {
     gr_ints source, destination;
@@ -230,7 +232,7 @@ static void movedim_decompose(gr_call *c) {
 GR_OP(movedim, .doc = "A view with some axes moved to new places, and the others in their order.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(move_attrs, source, AXES),
                 GR_ATTR(move_attrs, destination, AXES)),
-      .attrs_size = sizeof(move_attrs), .decompose = movedim_decompose);
+      .attrs_size = sizeof(move_attrs), .decompose = movedim_decompose, .moves = GR_PERMUTES_AXES);
 
 static void t_decompose(gr_call *c) {
     if (GR_REQUIRE(c->in[0]->rank <= 2, "shape %s is not a matrix; use transpose",
@@ -239,7 +241,7 @@ static void t_decompose(gr_call *c) {
 }
 
 GR_OP(t, .doc = "The transpose of a matrix, as a view.", GR_PARAMS(GR_INPUT(x, TENSOR)),
-      .decompose = t_decompose);
+      .decompose = t_decompose, .moves = GR_PERMUTES_AXES);
 
 /* ---- expand ---- */
 

@@ -1,0 +1,29 @@
+/* A JSON value as a tree of plain values. runtime/io/json parses and writes the text. */
+#ifndef GRAIN_JSON_TREE_H
+#define GRAIN_JSON_TREE_H
+
+#include "grain.h"
+
+typedef enum gr_json_kind {
+    GR_JSON_NULL,
+    GR_JSON_BOOL,
+    GR_JSON_NUMBER,
+    GR_JSON_TEXT,
+    GR_JSON_LIST,
+    GR_JSON_RECORD
+} gr_json_kind;
+
+typedef struct gr_json {
+    gr_json_kind kind;
+    int count;       /* of `items` */
+    const char *key; /* of a record's item */
+    const char *text;
+    double number; /* GR_JSON_BOOL too */
+    struct gr_json *items;
+} gr_json;
+
+void gr_json_free(gr_json *tree);
+/* NULL unless `record` is one and has that key. */
+const gr_json *gr_json_field(const gr_json *record, const char *key);
+
+#endif
