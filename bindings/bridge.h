@@ -132,7 +132,7 @@ void grb_free_links(grb_graph_link *links);
 
 /* ---- Plans (plans.c) ---- */
 
-typedef struct gr_program gr_program;
+typedef struct gr_plan gr_plan;
 
 enum { GRB_MISMATCH = -2 }; /* from grb_replay: the plan does not fit the call */
 
@@ -141,15 +141,15 @@ int grb_untraced(const char *action);
 int grb_trace_begin(grb_state *state, const double *arguments, int count);
 int grb_trace_results(grb_state *state, const double *results, int count);
 void grb_trace_suspend(bool suspended);
-gr_program *grb_trace_end(bool keep);
+gr_plan *grb_trace_end(bool keep);
 void grb_journal_begin(void);
 void grb_journal_undo(void);
-void grb_free_program(gr_program *program);
-int grb_replay(grb_state *state, gr_program *program, const double *arguments, int count,
+void grb_free_plan(gr_plan *program);
+int grb_replay(grb_state *state, gr_plan *program, const double *arguments, int count,
                bool rehearsal);
-int grb_program_effects(grb_state *state, gr_program *program, const double *arguments, int count);
+int grb_plan_effects(grb_state *state, gr_plan *program, const double *arguments, int count);
 /* The text goes to grb_free_text. NULL without memory. */
-char *grb_explain(const gr_program *program);
+char *grb_explain(const gr_plan *program);
 void grb_free_text(char *text);
 
 /* ---- Files (files.c) ---- */

@@ -26,10 +26,10 @@ void grb_trace_suspend(bool suspended) {
     gr_current_trace()->is_suspended = suspended && gr_current_trace()->tracer;
 }
 
-gr_program *grb_trace_end(bool keep) {
+gr_plan *grb_trace_end(bool keep) {
     grb_trace_suspend(false);
     size_t mark = gr_pool_begin();
-    gr_program *program = gr_tracing() ? gr_trace_end(keep) : NULL;
+    gr_plan *program = gr_tracing() ? gr_trace_end(keep) : NULL;
     gr_pool_end(mark);
     return program;
 }
@@ -37,9 +37,9 @@ gr_program *grb_trace_end(bool keep) {
 void grb_journal_begin(void) { gr_journal_begin(); }
 void grb_journal_undo(void) { gr_journal_undo(); }
 
-void grb_free_program(gr_program *program) { gr_program_free(program); }
+void grb_free_plan(gr_plan *program) { gr_plan_free(program); }
 
-int grb_replay(grb_state *state, gr_program *program, const double *arguments, int count,
+int grb_replay(grb_state *state, gr_plan *program, const double *arguments, int count,
                bool rehearsal) {
     size_t mark = grb_begin(state);
     gr_tensors given = grb_tensors(state, arguments, count), results = GRB_NOTHING;
@@ -48,12 +48,12 @@ int grb_replay(grb_state *state, gr_program *program, const double *arguments, i
     return matched ? status : GRB_MISMATCH;
 }
 
-int grb_program_effects(grb_state *state, gr_program *program, const double *arguments, int count) {
+int grb_plan_effects(grb_state *state, gr_plan *program, const double *arguments, int count) {
     size_t mark = grb_begin(state);
     gr_tensors given = grb_tensors(state, arguments, count);
-    return grb_end(state, mark, gr_failed() ? GRB_NOTHING : gr_program_effects(program, given));
+    return grb_end(state, mark, gr_failed() ? GRB_NOTHING : gr_plan_effects(program, given));
 }
 
-char *grb_explain(const gr_program *program) { return gr_program_text(program); }
+char *grb_explain(const gr_plan *program) { return gr_plan_text(program); }
 
 void grb_free_text(char *text) { free(text); }

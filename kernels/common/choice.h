@@ -18,12 +18,12 @@ static inline int64_t gr_categories(const gr_launch *k) {
     return k->in[0]->shape[k->in[0]->rank - 1];
 }
 
-GR_ANYWHERE void gr_add_up(double *tree, int64_t node) {
+GR_HOST_DEVICE void gr_add_up(double *tree, int64_t node) {
     tree[node] = tree[2 * node] + tree[2 * node + 1];
 }
 
 /* However the sums were rounded, this never enters a branch that weighs nothing. */
-GR_ANYWHERE int64_t gr_choose(const double *tree, int64_t count, double draw) {
+GR_HOST_DEVICE int64_t gr_choose(const double *tree, int64_t count, double draw) {
     int64_t node = 1;
     for (double rest = draw * tree[1]; node < count;) {
         node *= 2;
@@ -32,7 +32,7 @@ GR_ANYWHERE int64_t gr_choose(const double *tree, int64_t count, double draw) {
     return node - count;
 }
 
-GR_ANYWHERE void gr_remove_choice(double *tree, int64_t count, int64_t choice) {
+GR_HOST_DEVICE void gr_remove_choice(double *tree, int64_t count, int64_t choice) {
     tree[count + choice] = 0;
     for (int64_t node = (count + choice) / 2; node > 0; node /= 2) gr_add_up(tree, node);
 }

@@ -42,7 +42,7 @@ static inline gr_trellis gr_trellis_of(const gr_launch *k) {
 }
 
 /* The largest term is left out of the sum, so that the others keep their digits beside it. */
-GR_ANYWHERE double gr_log_sum_exp(const double *terms, int count) {
+GR_HOST_DEVICE double gr_log_sum_exp(const double *terms, int count) {
     int top = 0;
     for (int i = 1; i < count; i++) top = terms[i] > terms[top] || isnan(terms[i]) ? i : top;
     if (!isfinite(terms[top])) return terms[top];
@@ -52,7 +52,7 @@ GR_ANYWHERE double gr_log_sum_exp(const double *terms, int count) {
 }
 
 /* Writes a[t][s] for one sample, whose earlier steps are complete. */
-GR_ANYWHERE void gr_ctc_forward_at(const gr_trellis *z, int64_t t, int64_t sample, int64_t s) {
+GR_HOST_DEVICE void gr_ctc_forward_at(const gr_trellis *z, int64_t t, int64_t sample, int64_t s) {
     int64_t step = z->samples * z->states, place = sample * z->states + s, at = t * step + place;
     int moves = (int)gr_min(GR_CTC_MOVES, s + 1);
     double paths[GR_CTC_MOVES] = {0};
@@ -64,8 +64,8 @@ GR_ANYWHERE void gr_ctc_forward_at(const gr_trellis *z, int64_t t, int64_t sampl
 }
 
 /* Writes y at state s of one sample, in the step that follows the `done` complete ones. */
-GR_ANYWHERE void gr_ctc_flow_at(const gr_trellis *z, bool backwards, int64_t done, int64_t sample,
-                                int64_t s) {
+GR_HOST_DEVICE void gr_ctc_flow_at(const gr_trellis *z, bool backwards, int64_t done,
+                                   int64_t sample, int64_t s) {
     int64_t step = z->samples * z->states, t = backwards ? z->time - 1 - done : done;
     int64_t at = t * step + sample * z->states + s;
     int64_t moves = done == 0 ? 0 : gr_min(GR_CTC_MOVES, backwards ? z->states - s : s + 1);

@@ -16,7 +16,7 @@
 #include "kernels/common/host_device.h"
 
 /* By squaring. A negative power is 1 / base^n, rounded towards zero. */
-GR_ANYWHERE int64_t gr_integer_power(int64_t base, int64_t exponent) {
+GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
     uint64_t result = 1, factor = (uint64_t)base;
     for (; exponent; exponent >>= 1, factor *= factor)

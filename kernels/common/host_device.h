@@ -1,11 +1,11 @@
 /* Marks a small function that both host code and CUDA device code may call. */
-#ifndef GRAIN_ANYWHERE_H
-#define GRAIN_ANYWHERE_H
+#ifndef GRAIN_HOST_DEVICE_H
+#define GRAIN_HOST_DEVICE_H
 
 #ifdef __CUDACC__
-#define GR_ANYWHERE static inline __host__ __device__
+#define GR_HOST_DEVICE static inline __host__ __device__
 #else
-#define GR_ANYWHERE static inline
+#define GR_HOST_DEVICE static inline
 #endif
 
 #endif

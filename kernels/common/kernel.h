@@ -61,18 +61,18 @@ typedef struct gr_launch {
     const int *abandon; /* or NULL; once it is nonzero, nobody will read the outputs */
 } gr_launch;
 
-typedef struct gr_plan {
+typedef struct gr_kernel_needs {
     size_t workspace;
     const char *refusal; /* why the kernel cannot serve this launch; the op then decomposes */
-} gr_plan;
+} gr_kernel_needs;
 
 struct gr_kernel {
     const char *op;
     unsigned dtypes;
     void (*run)(const gr_launch *k);
-    gr_plan (*prepare)(const gr_launch *k); /* optional; sees layouts but no data */
-    const void *data;                       /* for kernels that share one `run` */
-    bool tuned;                             /* wins over another kernel for the same op and dtype */
+    gr_kernel_needs (*prepare)(const gr_launch *k); /* optional; sees layouts but no data */
+    const void *data;                               /* for kernels that share one `run` */
+    bool tuned; /* wins over another kernel for the same op and dtype */
     /* In float32 on the CPU, it takes denormals as zero. They cost a hundred cycles each on many
      * processors, and training is full of them. Only for products, convolutions and optimizers. */
     bool flushes;
@@ -92,31 +92,33 @@ typedef struct gr_backend {
 #define GR_FLOATS (GR_ANY_DTYPE & ~GR_INTEGERS)
 #define GR_WIDE_FLOATS (GR_ONLY(GR_FLOAT32) | GR_ONLY(GR_FLOAT64))
 
-GR_ANYWHERE bool gr_is_float(gr_dtype dtype) { return dtype >= GR_FLOAT16; }
-GR_ANYWHERE bool gr_is_half(gr_dtype dtype) { return dtype == GR_FLOAT16 || dtype == GR_BFLOAT16; }
+GR_HOST_DEVICE bool gr_is_float(gr_dtype dtype) { return dtype >= GR_FLOAT16; }
+GR_HOST_DEVICE bool gr_is_half(gr_dtype dtype) {
+    return dtype == GR_FLOAT16 || dtype == GR_BFLOAT16;
+}
 
-GR_ANYWHERE int64_t gr_dtype_size(gr_dtype dtype) {
+GR_HOST_DEVICE int64_t gr_dtype_size(gr_dtype dtype) {
     static const int8_t sizes[GR_DTYPE_COUNT] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8};
     return sizes[dtype];
 }
 
 /* Arithmetic runs in one of three types; the other dtypes convert on the way in and out. */
-GR_ANYWHERE gr_dtype gr_compute_dtype(gr_dtype dtype) {
+GR_HOST_DEVICE gr_dtype gr_compute_dtype(gr_dtype dtype) {
     return !gr_is_float(dtype) ? GR_INT64 : dtype == GR_FLOAT64 ? GR_FLOAT64 : GR_FLOAT32;
 }
 
-GR_ANYWHERE int64_t gr_min(int64_t a, int64_t b) { return a < b ? a : b; }
-GR_ANYWHERE int64_t gr_max(int64_t a, int64_t b) { return a > b ? a : b; }
-GR_ANYWHERE int64_t gr_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-GR_ANYWHERE int64_t gr_round_up(int64_t a, int64_t b) { return gr_ceil_div(a, b) * b; }
+GR_HOST_DEVICE int64_t gr_min(int64_t a, int64_t b) { return a < b ? a : b; }
+GR_HOST_DEVICE int64_t gr_max(int64_t a, int64_t b) { return a > b ? a : b; }
+GR_HOST_DEVICE int64_t gr_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+GR_HOST_DEVICE int64_t gr_round_up(int64_t a, int64_t b) { return gr_ceil_div(a, b) * b; }
 
-GR_ANYWHERE int64_t gr_product_of(const int64_t *sizes, int count) {
+GR_HOST_DEVICE int64_t gr_product_of(const int64_t *sizes, int count) {
     int64_t product = 1;
     for (int i = 0; i < count; i++) product *= sizes[i];
     return product;
 }
 
-GR_ANYWHERE int64_t gr_count(const gr_view *x) { return gr_product_of(x->shape, x->rank); }
+GR_HOST_DEVICE int64_t gr_count(const gr_view *x) { return gr_product_of(x->shape, x->rank); }
 
 /* A kernel whose time grows faster than its operands asks this now and then, and may return. */
 static inline bool gr_abandoned(const gr_launch *k) {

@@ -9,10 +9,10 @@
 
 /* The type of an element: any float in C++, and float in C. */
 #ifdef __cplusplus
-#define GR_ON_ELEMENTS template <class gr_element> GR_ANYWHERE
+#define GR_ON_ELEMENTS template <class gr_element> GR_HOST_DEVICE
 #else
 typedef float gr_element;
-#define GR_ON_ELEMENTS GR_ANYWHERE __attribute__((always_inline))
+#define GR_ON_ELEMENTS GR_HOST_DEVICE __attribute__((always_inline))
 #endif
 
 typedef enum gr_optimizer {
@@ -27,7 +27,7 @@ typedef enum gr_optimizer {
 
 enum { GR_MOST_STATES = 3 };
 
-GR_ANYWHERE int gr_states_of(gr_optimizer o) {
+GR_HOST_DEVICE int gr_states_of(gr_optimizer o) {
     return o == GR_RMSPROP || o == GR_AMSGRAD ? 3 : o == GR_SGD || o == GR_ADAGRAD ? 1 : 2;
 }
 
@@ -47,7 +47,7 @@ enum {
 };
 
 /* Works out the factors `f` from the settings `s`. `steps` counts this step too. */
-GR_ANYWHERE void gr_find_factors(gr_optimizer o, const double *s, double steps, double *f) {
+GR_HOST_DEVICE void gr_find_factors(gr_optimizer o, const double *s, double steps, double *f) {
     for (int i = 0; i < GR_FACTORS; i++) f[i] = i == GR_KEPT;
     if (o == GR_SGD) {
         f[GR_RATE] = s[GR_SGD_LR];

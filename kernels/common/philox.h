@@ -13,7 +13,7 @@ typedef struct gr_random_block {
     uint32_t word[4];
 } gr_random_block;
 
-GR_ANYWHERE gr_random_block gr_philox(uint64_t seed, uint64_t draw, uint64_t block) {
+GR_HOST_DEVICE gr_random_block gr_philox(uint64_t seed, uint64_t draw, uint64_t block) {
     uint32_t key0 = (uint32_t)seed, key1 = (uint32_t)(seed >> 32);
     uint32_t w0 = (uint32_t)block, w1 = (uint32_t)(block >> 32);
     uint32_t w2 = (uint32_t)draw, w3 = (uint32_t)(draw >> 32);
@@ -34,15 +34,15 @@ GR_ANYWHERE gr_random_block gr_philox(uint64_t seed, uint64_t draw, uint64_t blo
 }
 
 /* Uniform in [0, 1), on a grid of 2^-bits so that a dtype with that precision never rounds to 1. */
-GR_ANYWHERE float gr_unit_float(uint32_t word, int bits) {
+GR_HOST_DEVICE float gr_unit_float(uint32_t word, int bits) {
     return (float)(int32_t)(word >> (32 - bits)) / (float)(1 << bits);
 }
 
-GR_ANYWHERE uint64_t gr_join_words(const uint32_t *words) {
+GR_HOST_DEVICE uint64_t gr_join_words(const uint32_t *words) {
     return (uint64_t)words[0] << 32 | words[1];
 }
 
-GR_ANYWHERE double gr_unit_double(const uint32_t *words) {
+GR_HOST_DEVICE double gr_unit_double(const uint32_t *words) {
     return (double)(gr_join_words(words) >> 11) * 0x1p-53;
 }
 

@@ -168,13 +168,13 @@ static int parts_of(const gr_launch *k) {
     return gr_product_parts(k, (double)gr_count(k->out[0]) * (double)gr_matrices_of(k).depth);
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     gr_matrices m = gr_matrices_of(k);
-    if (k->dtype == GR_INT64) return (gr_plan){0};
+    if (k->dtype == GR_INT64) return (gr_kernel_needs){0};
     int64_t largest = m.rows | m.columns | m.depth | m.a_row | m.a_column | m.b_row | m.b_column;
     if (largest > INT_MAX)
-        return (gr_plan){.refusal = "OpenBLAS takes no size or stride of 2^31 or more"};
-    return (gr_plan){.refusal = gr_blas_problem(parts_of(k))};
+        return (gr_kernel_needs){.refusal = "OpenBLAS takes no size or stride of 2^31 or more"};
+    return (gr_kernel_needs){.refusal = gr_blas_problem(parts_of(k))};
 }
 
 static void product(const gr_launch *k) {

@@ -5,8 +5,8 @@
 
 #include "kernels/cpu/backend.h"
 
-static gr_plan plan_tree(const gr_launch *k) {
-    return (gr_plan){.workspace = 2 * (size_t)gr_categories(k) * sizeof(double)};
+static gr_kernel_needs plan_tree(const gr_launch *k) {
+    return (gr_kernel_needs){.workspace = 2 * (size_t)gr_categories(k) * sizeof(double)};
 }
 
 static void weighted_choice(const gr_launch *k) {

@@ -222,20 +222,20 @@ static size_t run_batches(const gr_launch *k, int64_t batches) {
 }
 
 /* LAPACK counts in ints, and its work arrays may be several times as large as a matrix. */
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     const char *problem = gr_blas_problem(1);
-    if (problem) return (gr_plan){.refusal = problem};
+    if (problem) return (gr_kernel_needs){.refusal = problem};
     if (!gr_blas_function("dgesdd_"))
-        return (gr_plan){.refusal = "this OpenBLAS was built without LAPACK"};
+        return (gr_kernel_needs){.refusal = "this OpenBLAS was built without LAPACK"};
     for (int i = 0; i < k->n_in + k->n_out; i++) {
         const gr_view *x = i < k->n_in ? k->in[i] : k->out[i - k->n_in];
         if (x->rank < k->in[0]->rank) continue;
         int64_t rows = gr_max(x->shape[x->rank - 2], 1), columns = gr_max(x->shape[x->rank - 1], 1);
         if (rows * columns > INT_MAX / 8 || gr_max(rows, columns) > INT_MAX / 64)
-            return (gr_plan){.refusal =
-                                 "LAPACK takes no matrix of 2^28 elements, or with a side of 2^25"};
+            return (gr_kernel_needs){
+                .refusal = "LAPACK takes no matrix of 2^28 elements, or with a side of 2^25"};
     }
-    return (gr_plan){.workspace = run_batches(k, 0)};
+    return (gr_kernel_needs){.workspace = run_batches(k, 0)};
 }
 
 static void run(const gr_launch *k) {

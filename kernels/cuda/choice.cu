@@ -32,7 +32,7 @@ __global__ void choose_in_rows(gr_choice_attrs a, const double *weights, const d
 int64_t rows_of(const gr_launch *k) { return gr_count(k->in[0]) / gr_categories(k); }
 int64_t trees_for(const gr_launch *k) { return gr_min(rows_of(k), MOST_TREES); }
 
-gr_plan prepare(const gr_launch *k) {
+gr_kernel_needs prepare(const gr_launch *k) {
     return {(size_t)(2 * gr_categories(k) * trees_for(k)) * sizeof(double), nullptr};
 }
 

@@ -57,9 +57,9 @@ job job_of(const gr_launch *k, gr_conv_part result) {
     return j;
 }
 
-template <gr_conv_part result> gr_plan prepare(const gr_launch *k) {
+template <gr_conv_part result> gr_kernel_needs prepare(const gr_launch *k) {
     job j = job_of(k, result);
-    gr_plan plan = gr_cudnn_prepare(&j.convolution);
+    gr_kernel_needs plan = gr_cudnn_prepare(&j.convolution);
     plan.workspace += j.places[GR_CONV_PARTS] + PLACE_ALIGNMENT;
     return plan;
 }

@@ -64,15 +64,15 @@ static const plans *plans_for(library *l, const gr_convolution *c) {
     return p;
 }
 
-gr_plan gr_cudnn_prepare(const gr_convolution *c) {
+gr_kernel_needs gr_cudnn_prepare(const gr_convolution *c) {
     library *l = &libraries[gr_cuda_entered()];
     cudnnHandle_t handle = l->handle;
     if (!handle && !succeeded("cudnnCreate", cudnnCreate(&handle)))
-        return (gr_plan){.refusal = "cuDNN could not start"};
+        return (gr_kernel_needs){.refusal = "cuDNN could not start"};
     l->handle = handle;
     const plans *p = plans_for(l, c);
-    if (!p) return (gr_plan){.refusal = "out of memory"};
-    return (gr_plan){gr_max(p->strict.workspace, p->fast.workspace), p->strict.refusal};
+    if (!p) return (gr_kernel_needs){.refusal = "out of memory"};
+    return (gr_kernel_needs){gr_max(p->strict.workspace, p->fast.workspace), p->strict.refusal};
 }
 
 void gr_cudnn_convolve(const gr_convolution *c, void *const *data, void *workspace, void *stream) {

@@ -21,7 +21,7 @@ typedef struct gr_convolution {
     gr_conv_attrs attrs;
 } gr_convolution;
 
-gr_plan gr_cudnn_prepare(const gr_convolution *c);
+gr_kernel_needs gr_cudnn_prepare(const gr_convolution *c);
 /* `data` is indexed by gr_conv_part. */
 void gr_cudnn_convolve(const gr_convolution *c, void *const *data, void *workspace, void *stream);
 

@@ -225,11 +225,11 @@ bool gr_cublas_product(const gr_launch *k, const void *bias, bool relu) {
     return true;
 }
 
-gr_plan gr_cublas_prepare(void) {
+gr_kernel_needs gr_cublas_prepare(void) {
     library *l = &libraries[gr_cuda_entered()];
     cublasLtHandle_t handle = l->handle;
     if (!handle && !CALL(cublasLtCreate, &handle))
-        return (gr_plan){.refusal = "cuBLASLt could not start"};
+        return (gr_kernel_needs){.refusal = "cuBLASLt could not start"};
     l->handle = handle;
-    return (gr_plan){.workspace = WORKSPACE + WORKSPACE_ALIGNMENT};
+    return (gr_kernel_needs){.workspace = WORKSPACE + WORKSPACE_ALIGNMENT};
 }

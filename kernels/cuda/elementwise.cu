@@ -163,7 +163,7 @@ void run(const gr_launch *k) {
 }
 
 /* add and sub may come with scales as further inputs, and then they decompose. */
-gr_plan only_unscaled(const gr_launch *k) {
+gr_kernel_needs only_unscaled(const gr_launch *k) {
     return {0, k->n_in > MOST_INPUTS ? "there are too many operands" : nullptr};
 }
 

@@ -82,8 +82,8 @@ void tiled_product(const gr_launch *k, bool relu) {
     else GR_LAUNCH(multiply_tiles<double>, grid, TILE * TILE, 0, k, p, down, across);
 }
 
-gr_plan prepare(const gr_launch *k) {
-    return gr_is_float(k->dtype) ? gr_cublas_prepare() : gr_plan{};
+gr_kernel_needs prepare(const gr_launch *k) {
+    return gr_is_float(k->dtype) ? gr_cublas_prepare() : gr_kernel_needs{};
 }
 
 /* The library's epilogue may read the bias in 16-byte vectors, and has no preference to stop it. It

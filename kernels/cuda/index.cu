@@ -176,7 +176,7 @@ gr_view stored(const gr_launch *k) {
     return index;
 }
 
-gr_plan plan_scatter(const gr_launch *k) {
+gr_kernel_needs plan_scatter(const gr_launch *k) {
     gr_view index = stored(k);
     return gr_plan_sort(gr_count(&index));
 }

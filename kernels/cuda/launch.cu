@@ -10,7 +10,7 @@ extern "C" {
 static const gr_cuda_kernel *kernels;
 
 gr_cuda_kernel::gr_cuda_kernel(const char *op, unsigned dtypes, void (*run)(const gr_launch *),
-                               gr_plan (*prepare)(const gr_launch *), const void *data)
+                               gr_kernel_needs (*prepare)(const gr_launch *), const void *data)
     : kernel{op, dtypes, run, prepare, data}, next(kernels) {
     kernels = this;
 }

@@ -20,7 +20,8 @@ struct gr_cuda_kernel {
     gr_kernel kernel;
     const gr_cuda_kernel *next;
     gr_cuda_kernel(const char *op, unsigned dtypes, void (*run)(const gr_launch *),
-                   gr_plan (*prepare)(const gr_launch *) = nullptr, const void *data = nullptr);
+                   gr_kernel_needs (*prepare)(const gr_launch *) = nullptr,
+                   const void *data = nullptr);
 };
 
 /* GR_CUDA_KERNEL(op, dtypes, run[, prepare[, data]]). `tag` tells apart several for one op. */
@@ -72,7 +73,7 @@ GR_DEVICE void gr_raise(gr_fault *fault, gr_fault_kind kind, double value, int64
 /* ---- Elements of any dtype, as float, double or int64_t ---- */
 
 /* Converts as the CPU does: a float saturates into int64, and narrower integers then wrap. */
-template <class To, class From> GR_ANYWHERE To gr_convert(From value) {
+template <class To, class From> GR_HOST_DEVICE To gr_convert(From value) {
     if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>)
         return (To)gr_to_int64(value);
     else return (To)value;

@@ -10,7 +10,7 @@ namespace {
 /* The operands of an element: its gradient, the parameter, and its states. */
 enum { GRAD, PARAM, STATE, MOST_OPERANDS = STATE + GR_MOST_STATES };
 
-GR_ANYWHERE int operands_of(gr_optimizer rule) { return STATE + gr_states_of(rule); }
+GR_HOST_DEVICE int operands_of(gr_optimizer rule) { return STATE + gr_states_of(rule); }
 
 template <class T> struct factors { T at[GR_FACTORS]; };
 
@@ -147,7 +147,7 @@ template <gr_optimizer rule> void update(const gr_launch *k) {
         update_group(k, rule, k->in + i, (int)gr_min(GROUP, (k->n_in - i) / width));
 }
 
-gr_plan prepare(const gr_launch *) { return {GROUP * sizeof(factors<double>), nullptr}; }
+gr_kernel_needs prepare(const gr_launch *) { return {GROUP * sizeof(factors<double>), nullptr}; }
 
 } // namespace
 

@@ -111,7 +111,7 @@ __global__ void unpool(pooling p, const void *g, void *winners, void *out, int64
 }
 
 /* Positions along an axis, and the numbers of taps, must fit an int with room to spare. */
-gr_plan prepare(const gr_launch *k) {
+gr_kernel_needs prepare(const gr_launch *k) {
     const auto *w = (const gr_window *)k->attrs;
     double taps = 1, reach = 0;
     for (int i = 0; i < w->rank; i++) {

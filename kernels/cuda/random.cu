@@ -126,7 +126,7 @@ void integers(const gr_launch *k) {
     finish_draw(k);
 }
 
-gr_plan plan_permutation(const gr_launch *k) { return gr_plan_sort(gr_count(k->out[0])); }
+gr_kernel_needs plan_permutation(const gr_launch *k) { return gr_plan_sort(gr_count(k->out[0])); }
 
 void permutation(const gr_launch *k) {
     if (int64_t count = gr_count(k->out[0])) {

@@ -123,7 +123,7 @@ gr_lines lines_of(const gr_launch *k) {
 
 constexpr size_t LARGEST_STATE = 16;
 
-gr_plan prepare(const gr_launch *k) {
+gr_kernel_needs prepare(const gr_launch *k) {
     gr_lines l = lines_of(k);
     return {l.pieces > 1 ? (size_t)(l.outer * l.pieces * l.inner) * LARGEST_STATE : 0, nullptr};
 }

@@ -72,7 +72,7 @@ gr_lines lines_of(const gr_launch *k) {
     return gr_share_lines(shape[0], shape[1], shape[2], !k->in[1]);
 }
 
-gr_plan prepare(const gr_launch *k) {
+gr_kernel_needs prepare(const gr_launch *k) {
     gr_lines l = lines_of(k);
     return {l.pieces > 1 ? (size_t)(l.outer * l.inner * l.pieces) * sizeof(double) : 0, nullptr};
 }

@@ -56,7 +56,7 @@ template <bool logarithm> void softmax(const gr_launch *k) {
               logarithm);
 }
 
-gr_plan only_last_axis(const gr_launch *k) {
+gr_kernel_needs only_last_axis(const gr_launch *k) {
     int axis = ((const gr_axis_attrs *)k->attrs)->axis;
     return {0, axis == k->in[0]->rank - 1 ? nullptr : "the axis is not the last"};
 }
@@ -110,7 +110,7 @@ void reduce_into(const gr_launch *k, const batch &b, const float *losses, void *
     GR_LAUNCH(reduce_losses, 1, l.threads, 0, k, l, b, losses, (float *)out);
 }
 
-gr_plan plan_losses(const gr_launch *k) {
+gr_kernel_needs plan_losses(const gr_launch *k) {
     return {(size_t)gr_count(k->in[1]) * sizeof(float), nullptr};
 }
 
@@ -143,7 +143,7 @@ __global__ void row_gradients(gr_lines l, batch b, const float *g, const float *
     }
 }
 
-gr_plan plan_share(const gr_launch *k) {
+gr_kernel_needs plan_share(const gr_launch *k) {
     bool mean = ((const gr_label_attrs *)k->attrs)->reduction == GR_REDUCE_MEAN;
     return {mean ? sizeof(float) : 0, nullptr};
 }

@@ -76,7 +76,7 @@ __global__ void take_indices(int64_t *out, const gr_keyed *items, int64_t count,
     }
 }
 
-gr_plan prepare(const gr_launch *k) { return gr_plan_sort(gr_count(k->in[0])); }
+gr_kernel_needs prepare(const gr_launch *k) { return gr_plan_sort(gr_count(k->in[0])); }
 
 void sort_middle(const gr_launch *k) {
     const auto *a = (const gr_sort_attrs *)k->attrs;

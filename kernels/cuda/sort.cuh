@@ -23,7 +23,7 @@ GR_DEVICE int64_t gr_items_before(const gr_keyed *sorted, int64_t count, gr_keye
 }
 
 /* The workspace in which to sort that many items. */
-static inline gr_plan gr_plan_sort(int64_t items) {
+static inline gr_kernel_needs gr_plan_sort(int64_t items) {
     return {2 * (size_t)items * sizeof(gr_keyed), nullptr};
 }
 

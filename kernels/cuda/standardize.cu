@@ -218,7 +218,7 @@ void write_columns(const gr_launch *k, const job &p) {
     GR_LAUNCH(finish_columns, dim3((unsigned)t.strips, t.pieces), GR_BLOCK, 0, k, p, t);
 }
 
-gr_plan prepare(const gr_launch *k) {
+gr_kernel_needs prepare(const gr_launch *k) {
     const gr_view *x = k->in[0];
     if (gr_count(x) == 0) return {0, "the matrix is empty"};
     if (tiling_of(x).strips > INT32_MAX) return {0, "the matrix is too wide for one grid"};

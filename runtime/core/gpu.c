@@ -83,9 +83,9 @@ static bool enter_for(gr_device device, gr_launch *launch) {
     return true;
 }
 
-gr_plan gr_gpu_prepare(gr_device device, gr_launch *launch) {
-    if (!enter_for(device, launch)) return (gr_plan){0};
-    gr_plan plan = launch->kernel->prepare(launch);
+gr_kernel_needs gr_gpu_prepare(gr_device device, gr_launch *launch) {
+    if (!enter_for(device, launch)) return (gr_kernel_needs){0};
+    gr_kernel_needs plan = launch->kernel->prepare(launch);
     gr_gpu_leave(device);
     return plan;
 }

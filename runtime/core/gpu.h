@@ -22,7 +22,7 @@ void gr_gpu_leave(gr_device device);
 void *gr_gpu_allocate(gr_device device, size_t bytes);
 void gr_gpu_free(gr_device device, void *block, size_t bytes);
 
-gr_plan gr_gpu_prepare(gr_device device, gr_launch *launch);
+gr_kernel_needs gr_gpu_prepare(gr_device device, gr_launch *launch);
 /* Queues a kernel. Its fault, if it has one, comes with the next wait. */
 void gr_gpu_launch(gr_device device, gr_launch *launch);
 /* Waits for all that was queued, and takes the fault that it left. */

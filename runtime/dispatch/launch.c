@@ -18,9 +18,9 @@ static bool refuse(const gr_call *c, const char *reason) {
     return false;
 }
 
-static gr_plan plan_for(gr_device device, gr_launch *launch) {
+static gr_kernel_needs plan_for(gr_device device, gr_launch *launch) {
     if (gr_is_gpu(device)) return gr_gpu_prepare(device, launch);
-    gr_plan plan = launch->kernel->prepare(launch);
+    gr_kernel_needs plan = launch->kernel->prepare(launch);
     if (plan.refusal != gr_blas_lacks_room) return plan;
     gr_release_cached(GR_CPU, SIZE_MAX);
     plan = launch->kernel->prepare(launch);
@@ -44,7 +44,7 @@ bool gr_launch_prepare(gr_call *c, gr_prepared *prepared) {
     prepared->launch = (gr_launch){kernel,   views,    views + c->n_in, c->n_in,
                                    c->n_out, c->dtype, gr_threads(),    .attrs = c->attrs};
 
-    prepared->plan = (gr_plan){0};
+    prepared->plan = (gr_kernel_needs){0};
     if (kernel->prepare && gr_launch_has_work(&prepared->launch))
         prepared->plan = plan_for(c->device, &prepared->launch);
     return !prepared->plan.refusal || refuse(c, prepared->plan.refusal);

@@ -7,7 +7,7 @@
 
 typedef struct gr_prepared {
     gr_launch launch;
-    gr_plan plan;
+    gr_kernel_needs plan;
     const gr_view *views[2 * GR_FEW_OPERANDS];
 } gr_prepared;
 

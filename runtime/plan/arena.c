@@ -58,7 +58,7 @@ static void give_back(arena *a, gap freed) {
 }
 
 /* Whether step i is the last to read its input j, and reads that buffer in no other way. */
-static bool uses_up(const gr_program *p, int i, int j) {
+static bool uses_up(const gr_plan *p, int i, int j) {
     const gr_step *step = &p->steps.at[i];
     const gr_operand *in = &step->operands[j];
     if (!gr_covers_buffer(p, in)) return false;
@@ -70,7 +70,7 @@ static bool uses_up(const gr_program *p, int i, int j) {
 }
 
 /* An elementwise step may write over an input that it uses up. */
-static gr_buffer *donor(gr_program *p, int i) {
+static gr_buffer *donor(gr_plan *p, int i) {
     const gr_step *step = &p->steps.at[i];
     const gr_operand *out = &step->operands[step->launch.n_in];
     if (!step->op->elementwise || !gr_covers_buffer(p, out)) return NULL;
@@ -81,13 +81,13 @@ static gr_buffer *donor(gr_program *p, int i) {
 }
 
 /* The temporary that is a step's operand j, or after the last of those its workspace; or NULL. */
-static gr_buffer *temporary(gr_program *p, const gr_step *step, int j) {
+static gr_buffer *temporary(gr_plan *p, const gr_step *step, int j) {
     int buffer = j < gr_operand_count(step) ? step->operands[j].buffer : step->workspace;
     return buffer >= 0 && p->buffers.at[buffer].kind == GR_TEMPORARY ? &p->buffers.at[buffer]
                                                                      : NULL;
 }
 
-static void lay_out(gr_program *p, arena *arenas) {
+static void lay_out(gr_plan *p, arena *arenas) {
     for (int i = 0; i < p->steps.count; i++) {
         const gr_step *step = &p->steps.at[i];
         gr_buffer *giver = donor(p, i), *b;
@@ -107,7 +107,7 @@ static void lay_out(gr_program *p, arena *arenas) {
     }
 }
 
-static void ready(gr_program *p, gr_step *step) {
+static void ready(gr_plan *p, gr_step *step) {
     const gr_view **views = calloc((size_t)gr_operand_count(step) + 1, sizeof(gr_view *));
     if (!views) {
         gr_fail_memory(sizeof(gr_view *));
@@ -128,7 +128,7 @@ static void ready(gr_program *p, gr_step *step) {
 }
 
 /* Each device that a step uses gets an arena, if only an empty one. */
-static void make_arenas(gr_program *p, const arena *arenas) {
+static void make_arenas(gr_plan *p, const arena *arenas) {
     for (int i = 0, made = 0; i < p->buffers.count && !gr_failed(); i++) {
         gr_buffer *b = &p->buffers.at[i];
         if (!b->used) continue;
@@ -143,7 +143,7 @@ static void make_arenas(gr_program *p, const arena *arenas) {
     }
 }
 
-void gr_place_buffers(gr_program *p) {
+void gr_place_buffers(gr_plan *p) {
     arena arenas[GR_DEVICE_COUNT] = {0};
     lay_out(p, arenas);
     make_arenas(p, arenas);

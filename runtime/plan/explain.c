@@ -19,7 +19,7 @@ static void print_step(FILE *out, const gr_step *step, int number) {
     fputc('\n', out);
 }
 
-static void print_manner(FILE *out, const gr_program *p) {
+static void print_manner(FILE *out, const gr_plan *p) {
     if (p->device == GR_CPU) return;
     if (p->device == GR_NO_DEVICE) fputs("; launch by launch, since it mixes devices", out);
     else
@@ -29,7 +29,7 @@ static void print_manner(FILE *out, const gr_program *p) {
                                   : "not yet captured");
 }
 
-char *gr_program_text(const gr_program *p) {
+char *gr_plan_text(const gr_plan *p) {
     char *text = NULL;
     size_t length;
     FILE *out = open_memstream(&text, &length);

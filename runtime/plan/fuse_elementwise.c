@@ -41,7 +41,7 @@ static bool can_follow(const gr_step *earlier, const gr_step *later) {
            gr_same_shape(&(gr_tensor){.view = first->view}, &(gr_tensor){.view = second->view});
 }
 
-static int chain_length(const gr_program *p, int first) {
+static int chain_length(const gr_plan *p, int first) {
     int count = 0;
     for (; count < GR_MOST_LINKS && first + count < p->steps.count &&
            is_link(&p->steps.at[first + count]);
@@ -85,7 +85,7 @@ static void join_outer_axes(gr_operand *operands, int count) {
 }
 
 /* A temporary that lives only within the chain needs just a slab. */
-static void assign_slabs(const gr_program *p, gr_chain_attrs *a, gr_operand *operands, int first) {
+static void assign_slabs(const gr_plan *p, gr_chain_attrs *a, gr_operand *operands, int first) {
     int owners[GR_MOST_LINKS];
     for (int i = 0; i < a->count; i++) {
         gr_link *link = &a->links[i];
@@ -104,7 +104,7 @@ static void assign_slabs(const gr_program *p, gr_chain_attrs *a, gr_operand *ope
 }
 
 /* The launch's inputs are all the operands; its outputs repeat those that it writes to memory. */
-static void fuse(gr_program *p, int first, int length) {
+static void fuse(gr_plan *p, int first, int length) {
     gr_step *steps = p->steps.at + first;
     gr_device device = steps->device;
     gr_step chain = {&chain_op,     steps->caller,          steps->position,
@@ -150,7 +150,7 @@ static void fuse(gr_program *p, int first, int length) {
     *steps = chain;
 }
 
-void gr_fuse_chains(gr_program *p) {
+void gr_fuse_chains(gr_plan *p) {
     for (int first = 0, length; first < p->steps.count; first += length ? length : 1) {
         length = chain_length(p, first);
         if (length > 1) fuse(p, first, length);

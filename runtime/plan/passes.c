@@ -11,7 +11,7 @@ static bool is_op(const gr_step *step, const char *name) {
 }
 
 /* A step stays if anything needs what it writes, or if it could raise, as it would eagerly. */
-void gr_prune(gr_program *p) {
+void gr_prune(gr_plan *p) {
     bool *needed = gr_scratch((size_t)p->buffers.count, sizeof(bool));
     for (int i = p->steps.count - 1; i >= 0 && needed; i--) {
         gr_step *step = &p->steps.at[i];
@@ -30,7 +30,7 @@ void gr_prune(gr_program *p) {
 }
 
 /* Whether a step from `first` up to `end` writes the buffer. */
-static bool written_between(const gr_program *p, int buffer, int first, int end) {
+static bool written_between(const gr_plan *p, int buffer, int first, int end) {
     for (const gr_step *step = p->steps.at + first; step < p->steps.at + end; step++)
         for (int j = step->launch.n_in; j < gr_operand_count(step); j++)
             if (step->operands[j].buffer == buffer) return true;
@@ -38,7 +38,7 @@ static bool written_between(const gr_program *p, int buffer, int first, int end)
 }
 
 /* The first step soon after step i to use the buffer, or -1. */
-static int next_use(const gr_program *p, int buffer, int i) {
+static int next_use(const gr_plan *p, int buffer, int i) {
     enum { FARTHEST = 64 };
     for (int next = i + 1; next < p->steps.count && next <= i + FARTHEST; next++)
         for (int j = 0; j < gr_operand_count(&p->steps.at[next]); j++)
@@ -48,7 +48,7 @@ static int next_use(const gr_program *p, int buffer, int i) {
 
 /* The elementwise step that consumes the first output of step i, in place or into a new buffer of
  * the same layout, and could run right after it. Sets `which` to the place of that input. */
-static gr_step *follower(gr_program *p, int i, int *which) {
+static gr_step *follower(gr_plan *p, int i, int *which) {
     const gr_operand *made = &p->steps.at[i].operands[p->steps.at[i].launch.n_in];
     const gr_buffer *middle = &p->buffers.at[made->buffer];
     int next = middle->kind == GR_TEMPORARY && gr_covers_buffer(p, made)
@@ -94,7 +94,7 @@ static bool take_bias(gr_step *step, gr_step *add, int which) {
 
 /* A back end offers an epilogue as a kernel named after both ops: "convolve_then_relu". It takes
  * the workspace of the plain kernel, and the follower's other inputs after its own. */
-static bool take_epilogue(gr_program *p, gr_step *step, const gr_step *follower, int which) {
+static bool take_epilogue(gr_plan *p, gr_step *step, const gr_step *follower, int which) {
     char name[128];
     snprintf(name, sizeof name, "%s_then_%s", step->launch.kernel->op, follower->op->name);
     int n_in = step->launch.n_in, count = gr_operand_count(step);
@@ -118,7 +118,7 @@ static bool take_epilogue(gr_program *p, gr_step *step, const gr_step *follower,
     return true;
 }
 
-void gr_fuse_epilogues(gr_program *p) {
+void gr_fuse_epilogues(gr_plan *p) {
     for (int i = 0; i < p->steps.count; i++) {
         gr_step *step = &p->steps.at[i], *after;
         int which;

@@ -13,7 +13,7 @@ void *gr_append(void *items, size_t *capacity, int *count, size_t size) {
     return memset(*(char **)items + (size_t)(*count)++ * size, 0, size);
 }
 
-int gr_add_buffer(gr_program *p, gr_buffer buffer) {
+int gr_add_buffer(gr_plan *p, gr_buffer buffer) {
     gr_buffer *added = GR_APPEND(p->buffers);
     if (!added) return GR_ABSENT;
     *added = buffer;
@@ -21,7 +21,7 @@ int gr_add_buffer(gr_program *p, gr_buffer buffer) {
     return p->buffers.count - 1;
 }
 
-static void count_use(gr_program *p, int buffer, int step, bool writes) {
+static void count_use(gr_plan *p, int buffer, int step, bool writes) {
     if (buffer < 0) return;
     gr_buffer *b = &p->buffers.at[buffer];
     if (!b->used) b->first = step;
@@ -30,7 +30,7 @@ static void count_use(gr_program *p, int buffer, int step, bool writes) {
     b->written |= writes;
 }
 
-static void count_uses(gr_program *p) {
+static void count_uses(gr_plan *p) {
     for (int i = 0; i < p->buffers.count; i++)
         p->buffers.at[i].used = p->buffers.at[i].written = false;
     for (int i = 0; i < p->steps.count; i++) {
@@ -63,7 +63,7 @@ bool gr_same_elements(const gr_operand *a, const gr_operand *b) {
     return a->buffer == b->buffer && a->offset == b->offset && gr_same_layout(&a->view, &b->view);
 }
 
-bool gr_covers_buffer(const gr_program *p, const gr_operand *operand) {
+bool gr_covers_buffer(const gr_plan *p, const gr_operand *operand) {
     const gr_view *view = &operand->view;
     return operand->buffer >= 0 &&
            (size_t)(gr_count(view) * gr_dtype_size(view->dtype)) ==
@@ -79,7 +79,7 @@ void gr_drop_step(gr_step *step) {
     *step = (gr_step){.workspace = GR_ABSENT};
 }
 
-void gr_close_gaps(gr_program *p) {
+void gr_close_gaps(gr_plan *p) {
     int kept = 0;
     for (int i = 0; i < p->steps.count; i++)
         if (p->steps.at[i].op) p->steps.at[kept++] = p->steps.at[i];
@@ -96,7 +96,7 @@ void gr_note_fusion(gr_step *step, const char *name) {
     step->fused = longer;
 }
 
-void gr_program_free(gr_program *p) {
+void gr_plan_free(gr_plan *p) {
     if (!p) return;
     for (int i = 0; i < p->steps.count; i++) gr_drop_step(&p->steps.at[i]);
     gr_free_graph(p);
@@ -107,7 +107,7 @@ void gr_program_free(gr_program *p) {
     for (int i = 0; i < p->leaves.count; i++) gr_node_release(p->leaves.at[i].node);
     for (int i = 0; i < GR_DEVICE_COUNT; i++) gr_storage_release(p->arenas[i]);
     gr_node_release(p->dead_end);
-    gr_release_held(p);
+    gr_release_captures(p);
     free(p->steps.at);
     free(p->buffers.at);
     free(p->arguments.at);

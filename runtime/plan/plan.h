@@ -77,11 +77,11 @@ typedef struct gr_leaf {
     int cleared_at, settled_at; /* when its first gradient went, or -1; and its last change */
 } gr_leaf;
 
-typedef struct gr_held {
+typedef struct gr_captured {
     gr_tensor *tensor; /* retained */
     gr_view view;      /* as it was */
     bool requires_before, requires_after;
-} gr_held;
+} gr_captured;
 
 #define GR_VECTOR(type)                                                                            \
     struct {                                                                                       \
@@ -95,12 +95,12 @@ typedef struct gr_held {
     gr_append(&(vector).at, &(vector).capacity, &(vector).count, sizeof *(vector).at)
 void *gr_append(void *items, size_t *capacity, int *count, size_t size);
 
-typedef struct gr_program {
+typedef struct gr_plan {
     GR_VECTOR(gr_buffer) buffers;
     GR_VECTOR(gr_step) steps;
     GR_VECTOR(gr_port) arguments, results;
     GR_VECTOR(gr_leaf) leaves;
-    GR_VECTOR(gr_held) held;
+    GR_VECTOR(gr_captured) captures;
     GR_VECTOR(int) outer;           /* the buffers outside the arena... */
     GR_VECTOR(gr_operand *) moving; /* ...and the operands on them */
     gr_storage *arenas[GR_DEVICE_COUNT];
@@ -113,7 +113,7 @@ typedef struct gr_program {
     int threads;
     int traced, pruned; /* counts of steps */
     size_t unshared;    /* the bytes that the temporaries would take without the arena */
-} gr_program;
+} gr_plan;
 
 static inline int gr_operand_count(const gr_step *step) {
     return step->launch.n_in + step->launch.n_out;
@@ -121,7 +121,7 @@ static inline int gr_operand_count(const gr_step *step) {
 
 /* ---- plan.c ---- */
 
-int gr_add_buffer(gr_program *p, gr_buffer buffer);
+int gr_add_buffer(gr_plan *p, gr_buffer buffer);
 gr_grad_kind gr_grad_kind_of(const gr_tensor *x);
 /* The first of the tensors to have the same node as tensor i. */
 int gr_first_twin(gr_tensors list, int i);
@@ -129,51 +129,51 @@ bool gr_same_layout(const gr_view *a, const gr_view *b);
 /* Whether two operands are the same elements of the same buffer, in the same arrangement. */
 bool gr_same_elements(const gr_operand *a, const gr_operand *b);
 /* Whether an operand is each element of its buffer exactly once. */
-bool gr_covers_buffer(const gr_program *p, const gr_operand *operand);
+bool gr_covers_buffer(const gr_plan *p, const gr_operand *operand);
 /* Frees a step's memory and marks it as gone; gr_close_gaps then removes all such. */
 void gr_drop_step(gr_step *step);
-void gr_close_gaps(gr_program *p);
+void gr_close_gaps(gr_plan *p);
 /* Adds a name to the step's list of fused ops. */
 void gr_note_fusion(gr_step *step, const char *name);
-void gr_program_free(gr_program *p);
+void gr_plan_free(gr_plan *p);
 
-/* ---- held.c ---- */
+/* ---- captures.c ---- */
 
-void gr_hold(gr_program *p, gr_tensor *x);
-void gr_note_held_flags(gr_program *p);
-bool gr_held_unchanged(const gr_program *p);
-void gr_set_held_flags(const gr_program *p);
-void gr_release_held(gr_program *p);
+void gr_capture(gr_plan *p, gr_tensor *x);
+void gr_note_captured_flags(gr_plan *p);
+bool gr_captures_unchanged(const gr_plan *p);
+void gr_set_captured_flags(const gr_plan *p);
+void gr_release_captures(gr_plan *p);
 
 /* ---- The passes, in order. Each keeps every value that outlives the call. ---- */
 
-void gr_prune(gr_program *p);
-void gr_fuse_epilogues(gr_program *p);
-void gr_fuse_chains(gr_program *p);
-void gr_place_buffers(gr_program *p);
+void gr_prune(gr_plan *p);
+void gr_fuse_epilogues(gr_plan *p);
+void gr_fuse_chains(gr_plan *p);
+void gr_place_buffers(gr_plan *p);
 
 /* ---- replay.c ---- */
 
 /* Returns false, having changed nothing, if the call differs from the traced one. A rehearsal also
- * changes nothing: it works on copies, and adds to the results what gr_program_effects lists. */
-bool gr_replay(gr_program *p, gr_tensors arguments, bool rehearsal, gr_tensors *results);
+ * changes nothing: it works on copies, and adds to the results what gr_plan_effects lists. */
+bool gr_replay(gr_plan *p, gr_tensors arguments, bool rehearsal, gr_tensors *results);
 /* All else that a call with these arguments may change, as it is now. */
-gr_tensors gr_program_effects(gr_program *p, gr_tensors arguments);
+gr_tensors gr_plan_effects(gr_plan *p, gr_tensors arguments);
 
 /* ---- replay_gpu.c ---- */
 
 /* These queue the steps of a plan that is not wholly on the CPU, once its buffers are bound. The
  * first returns the step that failed or met a fault on the CPU, or NULL. */
-const gr_step *gr_launch_each(gr_program *p, gr_fault *fault);
+const gr_step *gr_launch_each(gr_plan *p, gr_fault *fault);
 /* False if it launched nothing, and gr_launch_each must. */
-bool gr_launch_graph(gr_program *p);
-void gr_free_graph(gr_program *p);
+bool gr_launch_graph(gr_plan *p);
+void gr_free_graph(gr_plan *p);
 /* Waits for each GPU that the plan uses. */
-void gr_synchronize_all(const gr_program *p);
+void gr_synchronize_all(const gr_plan *p);
 
 /* ---- plan_text.c ---- */
 
 /* The caller frees it. NULL on failure. */
-char *gr_program_text(const gr_program *p);
+char *gr_plan_text(const gr_plan *p);
 
 #endif

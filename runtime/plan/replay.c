@@ -9,7 +9,7 @@
 #include "runtime/ops/ops.h"
 #include "runtime/plan/plan.h"
 
-static gr_buffer *outer(gr_program *p, int i) { return &p->buffers.at[p->outer.at[i]]; }
+static gr_buffer *outer(gr_plan *p, int i) { return &p->buffers.at[p->outer.at[i]]; }
 
 static gr_node *node_of(const gr_leaf *leaf, gr_tensors arguments) {
     return leaf->node ? leaf->node : arguments.at[leaf->argument]->node;
@@ -18,7 +18,7 @@ static gr_node *node_of(const gr_leaf *leaf, gr_tensors arguments) {
 /* ---- Guards ---- */
 
 /* A tensor may lie anywhere in any storage, but those that shared one must share one alike. */
-static bool bind(gr_program *p, const gr_port *port, const gr_tensor *x) {
+static bool bind(gr_plan *p, const gr_port *port, const gr_tensor *x) {
     if (!x || port->operand.buffer < 0) return !x && port->operand.buffer < 0;
     gr_buffer *b = &p->buffers.at[port->operand.buffer];
     if (x->device != b->device || !gr_same_layout(&x->view, &port->operand.view)) return false;
@@ -32,7 +32,7 @@ static bool bind(gr_program *p, const gr_port *port, const gr_tensor *x) {
     return true;
 }
 
-static bool matches(gr_program *p, gr_tensors arguments) {
+static bool matches(gr_plan *p, gr_tensors arguments) {
     if (p->grad_enabled != gr_grad_enabled() || p->autocast != gr_autocast() ||
         p->threads != gr_threads() || p->tf32 != gr_uses_tf32() ||
         arguments.count != p->arguments.count)
@@ -42,7 +42,7 @@ static bool matches(gr_program *p, gr_tensors arguments) {
         if (b->storage && b->stamp != b->storage->rebinds) return false;
         if (b->storage) b->data = b->storage->data;
     }
-    if (!gr_held_unchanged(p)) return false;
+    if (!gr_captures_unchanged(p)) return false;
     for (int i = 0; i < arguments.count; i++) {
         const gr_port *port = &p->arguments.at[i];
         if (port->grad != gr_grad_kind_of(arguments.at[i]) ||
@@ -61,7 +61,7 @@ static bool matches(gr_program *p, gr_tensors arguments) {
     return true;
 }
 
-static void unbind(gr_program *p) {
+static void unbind(gr_plan *p) {
     for (int i = 0; i < p->outer.count; i++) {
         gr_buffer *b = outer(p, i);
         if (b->kind == GR_CAPTURED || b->pinned) continue;
@@ -73,7 +73,7 @@ static void unbind(gr_program *p) {
 /* ---- Outputs ---- */
 
 /* A gradient that the call discards unread, and that nobody else holds, takes the new one. */
-static void reuse_gradient(gr_program *p, const gr_leaf *leaf, const gr_tensor *old) {
+static void reuse_gradient(gr_plan *p, const gr_leaf *leaf, const gr_tensor *old) {
     gr_buffer *b =
         leaf->exit.operand.buffer >= 0 ? &p->buffers.at[leaf->exit.operand.buffer] : NULL;
     if (!b || b->kind != GR_OUTPUT || b->storage || !b->used || !old || !gr_is_sole_owner(old) ||
@@ -83,7 +83,7 @@ static void reuse_gradient(gr_program *p, const gr_leaf *leaf, const gr_tensor *
         b->storage = gr_storage_retain(old->storage);
 }
 
-static void allocate_outputs(gr_program *p) {
+static void allocate_outputs(gr_plan *p) {
     for (int i = 0; i < p->outer.count && !gr_failed(); i++) {
         gr_buffer *b = outer(p, i);
         if (b->kind != GR_OUTPUT) continue;
@@ -100,7 +100,7 @@ static gr_tensor *tensor_on(gr_storage *storage, const gr_view *view, int64_t of
     return x;
 }
 
-static gr_tensor *tensor_at(const gr_program *p, const gr_port *port) {
+static gr_tensor *tensor_at(const gr_plan *p, const gr_port *port) {
     if (port->operand.buffer < 0) return NULL;
     const gr_buffer *b = &p->buffers.at[port->operand.buffer];
     gr_tensor *x = tensor_on(b->storage, &port->operand.view,
@@ -110,7 +110,7 @@ static gr_tensor *tensor_at(const gr_program *p, const gr_port *port) {
 }
 
 /* Leaves each gradient as it was when the trace had made `reached` launches. */
-static void settle_gradients(gr_program *p, gr_tensors arguments, int reached) {
+static void settle_gradients(gr_plan *p, gr_tensors arguments, int reached) {
     for (int i = 0; i < p->leaves.count; i++) {
         const gr_leaf *leaf = &p->leaves.at[i];
         gr_node *node = node_of(leaf, arguments);
@@ -131,7 +131,7 @@ static void settle_gradients(gr_program *p, gr_tensors arguments, int reached) {
 /* ---- Launching ---- */
 
 /* Returns the step that met a fault, or NULL. A GPU's fault comes only when it is waited for. */
-static const gr_step *launch_all(gr_program *p, gr_fault *fault) {
+static const gr_step *launch_all(gr_plan *p, gr_fault *fault) {
     for (int i = 0; i < p->moving.count; i++) {
         gr_operand *operand = p->moving.at[i];
         operand->view.data = p->buffers.at[operand->buffer].data + operand->offset;
@@ -147,7 +147,7 @@ static const gr_step *launch_all(gr_program *p, gr_fault *fault) {
 }
 
 /* Takes memory for the results before the first launch, so that lacking it changes nothing. */
-static gr_tensors make_results(gr_program *p, gr_tensors arguments) {
+static gr_tensors make_results(gr_plan *p, gr_tensors arguments) {
     for (int i = 0; i < p->leaves.count; i++)
         reuse_gradient(p, &p->leaves.at[i], node_of(&p->leaves.at[i], arguments)->grad);
     allocate_outputs(p);
@@ -166,7 +166,7 @@ static gr_tensors make_results(gr_program *p, gr_tensors arguments) {
     return results;
 }
 
-static void perform(gr_program *p, gr_tensors arguments) {
+static void perform(gr_plan *p, gr_tensors arguments) {
     if (gr_take_interrupt()) gr_report_fault(&(gr_fault){GR_INTERRUPTED});
     if (gr_failed()) return;
     gr_fault fault = {0};
@@ -186,7 +186,7 @@ static void perform(gr_program *p, gr_tensors arguments) {
 /* ---- Rehearsing ---- */
 
 /* The storages that a call writes and did not make, as vectors; then the leaves' gradients. */
-gr_tensors gr_program_effects(gr_program *p, gr_tensors arguments) {
+gr_tensors gr_plan_effects(gr_plan *p, gr_tensors arguments) {
     gr_tensors effects = gr_list(p->outer.count + p->leaves.count);
     for (int i = 0; i < p->outer.count && effects.at; i++) {
         const gr_buffer *b = outer(p, i);
@@ -206,8 +206,8 @@ gr_tensors gr_program_effects(gr_program *p, gr_tensors arguments) {
     return effects;
 }
 
-static gr_tensors rehearse(gr_program *p, gr_tensors arguments) {
-    gr_tensors effects = gr_program_effects(p, arguments),
+static gr_tensors rehearse(gr_plan *p, gr_tensors arguments) {
+    gr_tensors effects = gr_plan_effects(p, arguments),
                all = gr_list(p->results.count + effects.count);
     gr_storage **real = gr_scratch((size_t)p->outer.count, sizeof(gr_storage *));
     if (!real) return GR_NO_INPUTS;
@@ -239,7 +239,7 @@ static gr_tensors rehearse(gr_program *p, gr_tensors arguments) {
     return all;
 }
 
-bool gr_replay(gr_program *p, gr_tensors arguments, bool rehearsal, gr_tensors *results) {
+bool gr_replay(gr_plan *p, gr_tensors arguments, bool rehearsal, gr_tensors *results) {
     bool matched = matches(p, arguments);
     if (matched && rehearsal) {
         *results = rehearse(p, arguments);
@@ -247,7 +247,7 @@ bool gr_replay(gr_program *p, gr_tensors arguments, bool rehearsal, gr_tensors *
         *results = make_results(p, arguments);
         perform(p, arguments);
         if (gr_failed()) *results = GR_NO_INPUTS;
-        else gr_set_held_flags(p);
+        else gr_set_captured_flags(p);
     }
     unbind(p);
     return matched;

@@ -11,7 +11,7 @@
 
 enum { ALIGNMENT = 256 }; /* a stand-in keeps the offsets of its operands, modulo this */
 
-const gr_step *gr_launch_each(gr_program *p, gr_fault *fault) {
+const gr_step *gr_launch_each(gr_plan *p, gr_fault *fault) {
     for (int i = 0; i < p->steps.count; i++) {
         gr_step *step = &p->steps.at[i];
         step->launch.fault = fault;
@@ -21,7 +21,7 @@ const gr_step *gr_launch_each(gr_program *p, gr_fault *fault) {
     return NULL;
 }
 
-void gr_synchronize_all(const gr_program *p) {
+void gr_synchronize_all(const gr_plan *p) {
     for (gr_device device = GR_CUDA; device <= GR_LAST_CUDA; device++)
         if (p->arenas[device]) gr_synchronize(device);
 }
@@ -29,7 +29,7 @@ void gr_synchronize_all(const gr_program *p) {
 /* ---- Stand-ins ---- */
 
 /* An argument may be a small part of a large storage, so only what launches touch is copied. */
-static void measure_spans(gr_program *p) {
+static void measure_spans(gr_plan *p) {
     for (int i = 0; i < p->moving.count; i++) {
         const gr_operand *operand = p->moving.at[i];
         int64_t bytes = gr_reach(&operand->view) * gr_dtype_size(operand->view.dtype);
@@ -46,7 +46,7 @@ static char *in_graph(const gr_buffer *b) {
     return b->fixed ? (char *)b->fixed->data + b->start % ALIGNMENT : b->data + b->start;
 }
 
-static void follow_moves(gr_program *p) {
+static void follow_moves(gr_plan *p) {
     for (int i = 0; i < p->outer.count && !gr_failed(); i++) {
         gr_buffer *b = &p->buffers.at[p->outer.at[i]];
         if (b->fixed || b->end == 0) continue;
@@ -58,7 +58,7 @@ static void follow_moves(gr_program *p) {
     }
 }
 
-static void copy_through(const gr_program *p, bool inwards) {
+static void copy_through(const gr_plan *p, bool inwards) {
     for (int i = 0; i < p->outer.count; i++) {
         const gr_buffer *b = &p->buffers.at[p->outer.at[i]];
         if (!b->fixed || (inwards ? b->kind == GR_OUTPUT : !b->written)) continue;
@@ -70,13 +70,13 @@ static void copy_through(const gr_program *p, bool inwards) {
 /* ---- The graph ---- */
 
 static void run_steps(void *program) {
-    const gr_program *p = program;
+    const gr_plan *p = program;
     for (int i = 0; i < p->steps.count; i++)
         p->steps.at[i].launch.kernel->run(&p->steps.at[i].launch);
 }
 
 /* Why a capture failed is dropped: if the launches are to blame, they will say so one by one. */
-static void capture(gr_program *p) {
+static void capture(gr_plan *p) {
     for (int i = 0; i < p->moving.count; i++) {
         gr_operand *operand = p->moving.at[i];
         const gr_buffer *b = &p->buffers.at[operand->buffer];
@@ -93,7 +93,7 @@ static void capture(gr_program *p) {
     gr_cuda_table()->leave();
 }
 
-bool gr_launch_graph(gr_program *p) {
+bool gr_launch_graph(gr_plan *p) {
     if (p->uncapturable) return false;
     if (!p->replayed) measure_spans(p);
     follow_moves(p);
@@ -112,7 +112,7 @@ bool gr_launch_graph(gr_program *p) {
     return true;
 }
 
-void gr_free_graph(gr_program *p) {
+void gr_free_graph(gr_plan *p) {
     if (!p->graph) return;
     const gr_cuda *cuda = gr_cuda_table();
     if (cuda->enter(p->device - GR_CUDA)) cuda->free_graph(p->graph);

@@ -12,7 +12,7 @@
 #include "runtime/plan/plan.h"
 
 static _Thread_local struct {
-    gr_program *program;
+    gr_plan *program;
     bool has_gaps; /* something failed while recording, though the call may have gone on */
     GR_VECTOR(gr_node *) argument_nodes;
 } trace;
@@ -53,15 +53,15 @@ static gr_port port_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
 }
 
 void gr_trace_capture(gr_tensor *x, bool with_data) {
-    gr_program *p = trace.program;
+    gr_plan *p = trace.program;
     if (!gr_tracing()) return;
-    gr_hold(p, x);
+    gr_capture(p, x);
     int buffer = with_data && x->storage ? buffer_of(x->storage, GR_CAPTURED) : GR_ABSENT;
     if (buffer >= 0) p->buffers.at[buffer].pinned = p->buffers.at[buffer].kind == GR_BOUND;
     note_gaps();
 }
 
-static void add_step(gr_program *p, const gr_call *c, const gr_prepared *prepared) {
+static void add_step(gr_plan *p, const gr_call *c, const gr_prepared *prepared) {
     gr_step *step = GR_APPEND(p->steps);
     if (!step) return;
     void *attrs = malloc(c->op->attrs_size + 1);
@@ -94,7 +94,7 @@ static void on_launch(const gr_call *c, const gr_prepared *prepared) {
 
 /* ---- Gradients ---- */
 
-static gr_leaf *meet_leaf(gr_program *p, gr_node *node, bool reads) {
+static gr_leaf *meet_leaf(gr_plan *p, gr_node *node, bool reads) {
     for (int i = p->leaves.count - 1; i >= 0; i--)
         if (p->leaves.at[i].node == node) return &p->leaves.at[i];
     gr_leaf *leaf = GR_APPEND(p->leaves);
@@ -111,7 +111,7 @@ static gr_leaf *meet_leaf(gr_program *p, gr_node *node, bool reads) {
 }
 
 static void on_gradient(gr_node *node, gr_grad_event event) {
-    gr_program *p = trace.program;
+    gr_plan *p = trace.program;
     if (node->op) return;
     gr_leaf *leaf = meet_leaf(p, node, event != GR_CLEARS_GRAD);
     note_gaps();
@@ -120,14 +120,14 @@ static void on_gradient(gr_node *node, gr_grad_event event) {
     if (event == GR_CLEARS_GRAD && leaf->cleared_at < 0) leaf->cleared_at = p->steps.count;
 }
 
-static void outlive_call(gr_program *p, const gr_port *port) {
+static void outlive_call(gr_plan *p, const gr_port *port) {
     int buffer = port->operand.buffer;
     if (buffer >= 0 && p->buffers.at[buffer].kind == GR_TEMPORARY)
         p->buffers.at[buffer].kind = GR_OUTPUT;
 }
 
 /* Forgets the leaves that died with the call, and notes what the others are left with. */
-static void settle_leaves(gr_program *p) {
+static void settle_leaves(gr_plan *p) {
     int kept = 0;
     for (int i = 0; i < p->leaves.count; i++) {
         gr_leaf leaf = p->leaves.at[i];
@@ -151,7 +151,7 @@ static void settle_leaves(gr_program *p) {
 
 gr_tensors gr_trace_begin(gr_tensors arguments) {
     gr_tensors aliases = gr_list(arguments.count);
-    gr_program *p = gr_failed() ? NULL : calloc(1, sizeof *p);
+    gr_plan *p = gr_failed() ? NULL : calloc(1, sizeof *p);
     if (!p) return gr_fail_memory(sizeof *p), GR_NO_INPUTS;
     p->grad_enabled = gr_grad_enabled();
     p->autocast = gr_autocast();
@@ -179,7 +179,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
 }
 
 gr_tensors gr_trace_results(gr_tensors results) {
-    gr_program *p = trace.program;
+    gr_plan *p = trace.program;
     gr_tensors fresh = gr_list(results.count);
     if (gr_current_trace()->refused[0]) gr_untraced(gr_current_trace()->refused);
     for (int i = 0; i < fresh.count && !gr_failed(); i++) {
@@ -200,11 +200,11 @@ gr_tensors gr_trace_results(gr_tensors results) {
     return fresh;
 }
 
-gr_program *gr_trace_end(bool keep) {
-    gr_program *p = trace.program;
+gr_plan *gr_trace_end(bool keep) {
+    gr_plan *p = trace.program;
     keep = keep && !trace.has_gaps;
     if (keep) settle_leaves(p);
-    gr_note_held_flags(p);
+    gr_note_captured_flags(p);
     free(trace.argument_nodes.at);
     memset(&trace, 0, sizeof trace);
     *gr_current_trace() = (gr_trace_state){0};
@@ -216,11 +216,11 @@ gr_program *gr_trace_end(bool keep) {
         gr_storage_release(b->storage);
         b->storage = NULL;
     }
-    static void (*const passes[])(gr_program *) = {gr_prune, gr_fuse_epilogues, gr_fuse_chains,
-                                                   gr_place_buffers};
+    static void (*const passes[])(gr_plan *) = {gr_prune, gr_fuse_epilogues, gr_fuse_chains,
+                                                gr_place_buffers};
     for (size_t i = 0; i < sizeof passes / sizeof *passes && keep && !gr_failed(); i++)
         passes[i](p);
     if (keep && !gr_failed()) return p;
-    gr_program_free(p);
+    gr_plan_free(p);
     return NULL;
 }

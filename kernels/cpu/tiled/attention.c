@@ -232,14 +232,14 @@ static job plan(const gr_launch *k) {
     return j;
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     for (int i = 0; i < k->n_in; i++)
-        if (gr_count(k->in[i]) == 0) return (gr_plan){.refusal = "an input is empty"};
+        if (gr_count(k->in[i]) == 0) return (gr_kernel_needs){.refusal = "an input is empty"};
     job j = plan(k);
     /* An expanded input can be longer than any memory. */
     if ((double)j.keys * (double)(j.width + j.value_width + j.block) > 0x1p48)
-        return (gr_plan){.refusal = "there are too many keys"};
-    return (gr_plan){.workspace = (size_t)(j.parts * j.part_space) * sizeof(float)};
+        return (gr_kernel_needs){.refusal = "there are too many keys"};
+    return (gr_kernel_needs){.workspace = (size_t)(j.parts * j.part_space) * sizeof(float)};
 }
 
 static void attend(const gr_launch *k) {

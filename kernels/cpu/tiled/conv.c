@@ -11,9 +11,9 @@ static int64_t floats_before_frame(const gr_launch *k, int64_t *packed) {
     return gr_round_up(*packed + 2 * taps * (1 + k->in[0]->shape[1]), LANES);
 }
 
-static gr_plan plan_sweep(const gr_launch *k, gr_frame frame, bool reversed) {
+static gr_kernel_needs plan_sweep(const gr_launch *k, gr_frame frame, bool reversed) {
     int64_t packed;
-    if (gr_count(k->in[1]) == 0) return (gr_plan){.refusal = "there are no weights"};
+    if (gr_count(k->in[1]) == 0) return (gr_kernel_needs){.refusal = "there are no weights"};
     gr_winograd w;
     double space = gr_winograd_suits(&w, k, k->in[1], reversed) ? (double)gr_winograd_space(&w) : 0;
     return gr_plan_floats(fmax(space, (double)floats_before_frame(k, &packed) + frame.floats));
@@ -44,7 +44,7 @@ static const gr_window *window_of(const gr_launch *k) {
 
 /* ---- (x, weight, bias) to y ---- */
 
-static gr_plan prepare_convolve(const gr_launch *k) {
+static gr_kernel_needs prepare_convolve(const gr_launch *k) {
     return plan_sweep(k, gr_frame_for(k->in[0], window_of(k)), false);
 }
 
@@ -128,7 +128,7 @@ static bool all_finite(const gr_view *weight) {
     return !wild;
 }
 
-static gr_plan prepare_input_grad(const gr_launch *k) {
+static gr_kernel_needs prepare_input_grad(const gr_launch *k) {
     return plan_sweep(k, frame_for_gradient(k), true);
 }
 

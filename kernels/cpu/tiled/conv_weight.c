@@ -164,9 +164,9 @@ static int64_t floats_before_tables(const job *j) {
 /* Two offsets for each row, of two floats each. */
 static int64_t floats_in_tables(const job *j) { return gr_round_up(4 * j->rows, LANES); }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     job j = plan(k);
-    if (k->in[0]->shape[0] == 0) return (gr_plan){.refusal = "the batch is empty"};
+    if (k->in[0]->shape[0] == 0) return (gr_kernel_needs){.refusal = "the batch is empty"};
     gr_winograd w;
     double space =
         gr_winograd_suits(&w, k, k->out[0], false) ? (double)gr_winograd_weight_space(&w) : 0;

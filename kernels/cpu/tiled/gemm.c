@@ -222,9 +222,9 @@ void gr_blocked_product(const gr_launch *k) {
         gr_parallel(gr_parts(k, j.depth_parts * gr_count(k->out[0])), add_layers, &j);
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     int64_t floats = gr_is_thin(k) ? gr_thin_space(k) : gr_blocked_space(k);
-    return (gr_plan){.workspace = (size_t)floats * sizeof(float)};
+    return (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)};
 }
 
 static void product(const gr_launch *k) {

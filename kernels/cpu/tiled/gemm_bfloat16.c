@@ -105,11 +105,11 @@ static int64_t describe(job *j, const gr_launch *k) {
     return gr_round_up(gr_count(&j->sums), LANES);
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     job j;
     int64_t floats = describe(&j, k);
     floats += j.operands[0].space + j.operands[1].space + gr_blocked_space(&j.inner);
-    return (gr_plan){.workspace = (size_t)floats * sizeof(float)};
+    return (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)};
 }
 
 static void product(const gr_launch *k) {

@@ -49,9 +49,9 @@ static inline bool gr_is_depthwise(int64_t groups, int64_t channels, int64_t col
 }
 
 /* A plan for a workspace of this many floats, or a refusal if it is beyond reason. */
-static inline gr_plan gr_plan_floats(double floats) {
-    return floats < 0x1p40 ? (gr_plan){.workspace = (size_t)floats * sizeof(float)}
-                           : (gr_plan){.refusal = "the padded input is too large"};
+static inline gr_kernel_needs gr_plan_floats(double floats) {
+    return floats < 0x1p40 ? (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)}
+                           : (gr_kernel_needs){.refusal = "the padded input is too large"};
 }
 
 #endif

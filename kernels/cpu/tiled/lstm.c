@@ -106,11 +106,11 @@ static job job_for(const gr_launch *k) {
     return (job){k, shape[0], shape[1], k->out[1]->shape[k->out[1]->rank - 1]};
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     job j = job_for(k);
     int64_t floats = gr_packed_size(GR_LSTM_GATES * j.units, j.units) +
                      COMPACT_MATRICES * j.batch * compact_width(&j);
-    return (gr_plan){(size_t)floats * sizeof(float)};
+    return (gr_kernel_needs){(size_t)floats * sizeof(float)};
 }
 
 /* ---- Forward ---- */
@@ -231,8 +231,9 @@ static void finish_backward(const job *j, tile at, int64_t row) {
     }
 }
 
-static gr_plan prepare_backward(const gr_launch *k) {
-    if (k->in[GR_BACK_GRAD_GATES]) return (gr_plan){.refusal = "this is a second derivative"};
+static gr_kernel_needs prepare_backward(const gr_launch *k) {
+    if (k->in[GR_BACK_GRAD_GATES])
+        return (gr_kernel_needs){.refusal = "this is a second derivative"};
     return prepare(k);
 }
 

@@ -100,8 +100,9 @@ static void map(const gr_launch *k) {
 }
 
 /* add and sub may come with scales as further inputs, and then they decompose. */
-static gr_plan only_unscaled(const gr_launch *k) {
-    return (gr_plan){.refusal = k->n_in >= GR_LOOP_OPERANDS ? "there are too many operands" : NULL};
+static gr_kernel_needs only_unscaled(const gr_launch *k) {
+    return (gr_kernel_needs){.refusal = k->n_in >= GR_LOOP_OPERANDS ? "there are too many operands"
+                                                                    : NULL};
 }
 
 /* ---- The formulas as loops, which vectorise unless they call the maths library ---- */

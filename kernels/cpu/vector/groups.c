@@ -193,8 +193,9 @@ static void each_strip(const gr_launch *k) {
                       (void *)k);
 }
 
-static gr_plan only_narrow(const gr_launch *k) {
-    return (gr_plan){.refusal = k->in[0]->shape[3] > MOST_WIDTH ? "a group is too wide" : NULL};
+static gr_kernel_needs only_narrow(const gr_launch *k) {
+    return (gr_kernel_needs){.refusal =
+                                 k->in[0]->shape[3] > MOST_WIDTH ? "a group is too wide" : NULL};
 }
 
 GR_CPU_KERNEL(standardize_groups, GR_ONLY(GR_FLOAT32), each_strip, only_narrow);

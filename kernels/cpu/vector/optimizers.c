@@ -58,12 +58,12 @@ static bool is_dense_float32(const gr_view *x) {
     return x->dtype == GR_FLOAT32;
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     const optimizer *o = k->kernel->data;
     for (int i = 1; i < k->n_in; i++)
         if ((i - 1) % width_of(o) != GR_UPDATE_STEPS && !is_dense_float32(k->in[i]))
-            return (gr_plan){.refusal = "not all dense float32"};
-    return (gr_plan){0};
+            return (gr_kernel_needs){.refusal = "not all dense float32"};
+    return (gr_kernel_needs){0};
 }
 
 static void update(const gr_launch *k) {

@@ -156,12 +156,12 @@ static void grad_part(void *launch, gr_part part) {
     else each_window(k, part, true, add_back);
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     const gr_window *w = k->attrs;
     double count = 1;
     for (int i = 0; i < w->rank; i++) count *= (double)w->size[i];
-    return (gr_plan){.refusal =
-                         w->rank > AXES || count > MOST_TAPS ? "the window is too large" : NULL};
+    return (gr_kernel_needs){
+        .refusal = w->rank > AXES || count > MOST_TAPS ? "the window is too large" : NULL};
 }
 
 static int parts_for(const gr_launch *k) {
@@ -199,9 +199,9 @@ static void adaptive_part(void *launch, gr_part part) {
     }
 }
 
-static gr_plan prepare_adaptive(const gr_launch *k) {
+static gr_kernel_needs prepare_adaptive(const gr_launch *k) {
     bool is_long = k->in[0]->shape[1] / k->out[0]->shape[1] > MOST_TAPS; /* for one running sum */
-    return (gr_plan){.refusal = is_long ? "the window is too large" : NULL};
+    return (gr_kernel_needs){.refusal = is_long ? "the window is too large" : NULL};
 }
 
 static void adaptive_mean(const gr_launch *k) {

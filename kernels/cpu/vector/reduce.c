@@ -228,10 +228,10 @@ static job plan(const gr_launch *k) {
     return j;
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     job j = plan(k);
     int64_t kept = j.pieces > 1 ? 2 * j.outer * j.pieces * j.inner : 0;
-    return (gr_plan){.workspace = (size_t)kept * sizeof(double)};
+    return (gr_kernel_needs){.workspace = (size_t)kept * sizeof(double)};
 }
 
 static void reduce_middle(const gr_launch *k) {

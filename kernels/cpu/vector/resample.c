@@ -38,9 +38,10 @@ static void resample(const gr_launch *k) {
     gr_parallel(gr_parts(k, 2 * gr_count(k->out[0])), resample_part, (void *)k);
 }
 
-static gr_plan linear_or_cubic(const gr_launch *k) {
+static gr_kernel_needs linear_or_cubic(const gr_launch *k) {
     int64_t taps = k->in[1]->shape[0];
-    return (gr_plan){.refusal = taps == 2 || taps == MOST_TAPS ? NULL : "it takes 2 or 4 taps"};
+    return (gr_kernel_needs){.refusal =
+                                 taps == 2 || taps == MOST_TAPS ? NULL : "it takes 2 or 4 taps"};
 }
 
 GR_CPU_KERNEL(resample, GR_ONLY(GR_FLOAT32), resample, linear_or_cubic);

@@ -186,14 +186,14 @@ GR_INLINE void along_axis(bool logarithm, const gr_launch *k, gr_part part) {
     }
 }
 
-static gr_plan only_alike(const gr_launch *k) {
+static gr_kernel_needs only_alike(const gr_launch *k) {
     const gr_view *y = k->out[0];
     bool alike = y->rank > 0;
     for (int i = 0; i < k->n_in; i++)
         for (int axis = 0; axis < y->rank; axis++)
             alike &= k->in[i]->dtype == y->dtype &&
                      (y->shape[axis] == 1 || k->in[i]->stride[axis] == y->stride[axis]);
-    return (gr_plan){.refusal = alike ? NULL : "the operands are not dense in one order"};
+    return (gr_kernel_needs){.refusal = alike ? NULL : "the operands are not dense in one order"};
 }
 
 static void softmax_part(void *k, gr_part part) { along_axis(false, k, part); }

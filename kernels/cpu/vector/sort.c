@@ -162,8 +162,9 @@ static int parts_for(const gr_launch *k) {
     return (int)gr_min(gr_parts(k, 8 * gr_count(x)), x->shape[0] * x->shape[2]);
 }
 
-static gr_plan prepare(const gr_launch *k) {
-    return (gr_plan){.workspace = (size_t)(parts_for(k) * items_per_part(k)) * sizeof(item)};
+static gr_kernel_needs prepare(const gr_launch *k) {
+    return (gr_kernel_needs){.workspace =
+                                 (size_t)(parts_for(k) * items_per_part(k)) * sizeof(item)};
 }
 
 static void sort_middle(const gr_launch *k) { gr_parallel(parts_for(k), sort_part, (void *)k); }

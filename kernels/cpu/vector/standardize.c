@@ -46,12 +46,12 @@ static int64_t pieces_of(const gr_view *x) {
     return gr_min(MOST_PIECES, gr_min(worthwhile, gr_ceil_div(x->shape[0], BLOCK)));
 }
 
-static gr_plan prepare(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     const gr_view *x = k->in[0];
-    if (gr_count(x) == 0) return (gr_plan){.refusal = "the matrix is empty"};
+    if (gr_count(x) == 0) return (gr_kernel_needs){.refusal = "the matrix is empty"};
     bool sums_columns = k->n_out == 3 || ((const gr_standardize_attrs *)k->attrs)->axis == 0;
     size_t each = sums_columns ? sizeof(line) + (size_t)pieces_of(x) * sizeof(totals) : 0;
-    return (gr_plan){.workspace = (size_t)gr_ceil_div(x->shape[1], LANES) * each};
+    return (gr_kernel_needs){.workspace = (size_t)gr_ceil_div(x->shape[1], LANES) * each};
 }
 
 static const float *floats_of(const gr_view *x) { return x ? x->data : NULL; }

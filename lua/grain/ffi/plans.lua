@@ -80,7 +80,7 @@ end
 function plans.finish(keep)
    local program = end_trace(keep)
    if program ~= nil then
-      return ffi.gc(program, C.grb_free_program)
+      return ffi.gc(program, C.grb_free_plan)
    elseif has_failed() then
       clear_error()
    end
@@ -88,7 +88,7 @@ end
 
 ---@param program ffi.cdata*
 function plans.free(program)
-   C.grb_free_program(ffi.gc(program, nil))
+   C.grb_free_plan(ffi.gc(program, nil))
 end
 
 --- Returns the results; or nil, having changed nothing, if the plan does not fit this call.
@@ -107,7 +107,7 @@ end
 ---@param arguments grain.Tensor[]
 ---@return grain.Tensor[], integer
 function plans.effects(program, arguments)
-   local count = check(C.grb_program_effects(state, program, ids(arguments), #arguments))
+   local count = check(C.grb_plan_effects(state, program, ids(arguments), #arguments))
    return handles.results(count), count
 end
 

@@ -96,8 +96,8 @@ static void gr_infer_remainder(gr_call *c) {
     gr_tensor *b = c->in[1];
     gr_infer_numeric(c);
     if (gr_failed() || gr_is_float(c->dtype) || gr_numel(c->out[0]) == 0) return;
-    gr_check_within(b->is_number ? gr_number(b->number != 0) : gr_cast(b, GR_BOOL), 1, 1,
-                    "the divisor of an integer must be nonzero");
+    gr_check_range(b->is_number ? gr_number(b->number != 0) : gr_cast(b, GR_BOOL), 1, 1,
+                   "the divisor of an integer must be nonzero");
 }
 
 /* d/db = -floor(a / b), found from the remainder: a / b may round up to a whole number. */

@@ -11,7 +11,7 @@ static void within_infer(gr_call *c) {
 /* Gives true, or faults at an element outside the range. */
 GR_OP(within, .attrs_size = sizeof(gr_range_attrs), .infer = within_infer);
 
-bool gr_check_within(gr_tensor *x, double low, double high, const char *rule) {
+bool gr_check_range(gr_tensor *x, double low, double high, const char *rule) {
     gr_range_attrs range = {low, high, (intptr_t)rule};
     if (!x->is_number) GR_APPLY(within, &range, gr_detach(x));
     else if (!(x->number >= low && x->number <= high))

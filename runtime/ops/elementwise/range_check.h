@@ -6,6 +6,6 @@
 
 /* Fails on a NaN or a value outside low..high, with "<rule>, not <value> (at position <n>)".
  * `x` may be a number. `rule` must be a string literal, since the failure may come later. */
-bool gr_check_within(gr_tensor *x, double low, double high, const char *rule);
+bool gr_check_range(gr_tensor *x, double low, double high, const char *rule);
 
 #endif

@@ -145,7 +145,7 @@ static gr_tensor *nll(const batch *b) {
 
 static gr_tensor *cross_entropy(const batch *b) {
     double smoothing = b->options->label_smoothing;
-    if (!gr_check_within(gr_number(smoothing), 0, 1, "'label_smoothing' must be from 0 to 1"))
+    if (!gr_check_range(gr_number(smoothing), 0, 1, "'label_smoothing' must be from 0 to 1"))
         return gr_poison();
     if (b->labels->rank == 2) return soft_cross_entropy(b);
     if (b->weight || smoothing > 0) return weighted_nll(b, gr_log_softmax(b->scores, 1));
@@ -189,7 +189,7 @@ static void over_rows(gr_call *c, gr_tensor *(*loss)(const batch *), bool soft) 
         !GR_REQUIRE(!weight || gr_has_shape(weight, GR_INTS(classes)),
                     "'weight' must hold one number for each of the %lld classes, not shape %s",
                     (long long)classes, gr_shape_text(weight)) ||
-        (soft && !gr_check_within(labels, 0, INFINITY, "soft labels must be at least 0")))
+        (soft && !gr_check_range(labels, 0, INFINITY, "soft labels must be at least 0")))
         return;
     scores = gr_rows(gr_widen(scores));
     labels = soft ? gr_cast(gr_rows(gr_move_axis(labels, axis, -1)), scores->dtype)

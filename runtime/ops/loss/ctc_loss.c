@@ -65,8 +65,8 @@ static gr_tensor *inside(gr_tensor *lengths, int64_t count) {
 /* Targets that lie end to end, as rows of `width`. What follows each in its row is arbitrary. */
 static gr_tensor *unjoined(gr_tensor *targets, gr_tensor *lengths, int64_t width) {
     int64_t batch = gr_numel(lengths), total = gr_numel(targets);
-    gr_check_within(gr_sum(lengths, GR_ALL_AXES, false), (double)total, (double)total,
-                    "target lengths must add up to the length of the joined targets");
+    gr_check_range(gr_sum(lengths, GR_ALL_AXES, false), (double)total, (double)total,
+                   "target lengths must add up to the length of the joined targets");
     gr_tensor *earlier = inside(gr_iota(batch, targets->device), batch);
     gr_tensor *starts = gr_sum(gr_only_where(earlier, lengths), GR_INTS(1), true);
     gr_tensor *places = gr_add(starts, gr_iota(width, targets->device));
@@ -79,9 +79,9 @@ static gr_tensor *states_of(gr_tensor *targets, gr_tensor *lengths, int64_t blan
     int64_t batch = gr_size(targets, 0), width = gr_size(targets, 1);
     gr_tensor *used = inside(lengths, width), *filler = gr_number((double)blank);
     gr_tensor *labels = gr_where(used, gr_as_indices(gr_only_where(used, targets)), filler);
-    gr_check_within(labels, 0, (double)classes - 1, "each target must be a class, counted from 0");
-    gr_check_within(gr_sum(gr_logical_and(used, gr_eq(labels, filler)), GR_INTS(1), false), 0, 0,
-                    "a target must hold no blanks");
+    gr_check_range(labels, 0, (double)classes - 1, "each target must be a class, counted from 0");
+    gr_check_range(gr_sum(gr_logical_and(used, gr_eq(labels, filler)), GR_INTS(1), false), 0, 0,
+                   "a target must hold no blanks");
     gr_tensor *pairs = gr_stack(GR_TENSORS(labels, gr_constant_like(labels, (double)blank)), 2);
     gr_tensor *first = gr_full(GR_INTS(batch, 1), (double)blank, GR_INT64, targets->device);
     return gr_cat(GR_TENSORS(first, gr_reshape(pairs, GR_INTS(batch, 2 * width))), 1);
@@ -117,7 +117,7 @@ static gr_tensor *lengths_from(const gr_call *c, int input, int64_t batch, int64
     if (lengths->rank > 1 || gr_numel(lengths) != batch)
         return gr_fail("'%s' must hold one length for each of the %lld samples, not shape %s",
                        c->op->params[input].name, (long long)batch, gr_shape_text(lengths));
-    gr_check_within(lengths, 0, (double)most, rule);
+    gr_check_range(lengths, 0, (double)most, rule);
     return gr_reshape(gr_as_indices(lengths), GR_INTS(batch));
 }
 

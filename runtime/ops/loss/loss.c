@@ -115,8 +115,8 @@ static void log_loss_vjp(gr_vjp *v) {
 GR_BINARY(log_loss, float, .vjp = log_loss_vjp, .saves = GR_ALL_IN);
 
 static gr_tensor *binary(pair p) {
-    gr_check_within(p.x, 0, 1, "probabilities must be from 0 to 1");
-    gr_check_within(p.target, 0, 1, "targets must be from 0 to 1");
+    gr_check_range(p.x, 0, 1, "probabilities must be from 0 to 1");
+    gr_check_range(p.target, 0, 1, "targets must be from 0 to 1");
     return gr_log_loss(p.x, p.target);
 }
 LOSS(binary_cross_entropy, binary, "Minus the log-probability of yes-or-no targets.", probs,
@@ -150,7 +150,7 @@ GR_OP(logistic_loss, .infer = gr_infer_float, .decompose = logistic_decompose, .
       .saves = GR_ALL_IN, .elementwise = true);
 
 static gr_tensor *binary_from_logits(pair p) {
-    gr_check_within(p.target, 0, 1, "targets must be from 0 to 1");
+    gr_check_range(p.target, 0, 1, "targets must be from 0 to 1");
     return p.pos_weight
                ? weighted_logistic(p.x, gr_mul(p.target, p.pos_weight), gr_one_minus(p.target))
                : GR_APPLY(logistic_loss, NULL, p.x, p.target);
@@ -168,7 +168,7 @@ static gr_tensor *divergence(pair p) {
         log_t = gr_only_where(gr_ne(t, gr_number(-INFINITY)), t);
         t = gr_exp(t);
     } else {
-        gr_check_within(t, 0, INFINITY, "without log_target, targets must be at least 0");
+        gr_check_range(t, 0, INFINITY, "without log_target, targets must be at least 0");
         log_t = gr_log(gr_where(gr_eq(t, gr_number(0)), gr_number(1), t));
     }
     return gr_sub(gr_number(0), gr_times_log(t, gr_sub(p.x, log_t)));

@@ -12,8 +12,8 @@ typedef struct margin_attrs {
 /* Where the target is 1. Targets of 0 and 1, a common slip, would train on something else. */
 static gr_tensor *alike(gr_tensor *target) {
     gr_tensor *signs = gr_cast(gr_detach(target), GR_FLOAT32);
-    gr_check_within(signs, -1, 1, "targets must be 1 or -1");
-    gr_check_within(gr_abs(signs), 1, 1, "targets must be 1 or -1");
+    gr_check_range(signs, -1, 1, "targets must be 1 or -1");
+    gr_check_range(gr_abs(signs), 1, 1, "targets must be 1 or -1");
     return gr_gt(signs, gr_number(0));
 }
 
@@ -88,7 +88,7 @@ typedef struct cosine_attrs {
 
 static void cosine_similarity_decompose(gr_call *c) {
     const cosine_attrs *a = c->attrs;
-    if (!gr_check_within(gr_number(a->eps), 0, DBL_MAX, "'eps' must be finite and at least 0"))
+    if (!gr_check_range(gr_number(a->eps), 0, DBL_MAX, "'eps' must be finite and at least 0"))
         return;
     gr_dtype dtype = gr_as_float(gr_common_dtype((gr_tensors){2, c->in}));
     gr_return(c, gr_cast(cosine(c->in[0], c->in[1], a->axis, a->eps), dtype));

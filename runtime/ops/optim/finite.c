@@ -41,7 +41,7 @@ GR_OP(check_gradients, GR_PARAMS(GR_INPUT(parameters, TENSORS)),
       .decompose = check_gradients_decompose, .spans_devices = true);
 
 static void check_loss_decompose(gr_call *c) {
-    gr_check_within(gr_reshape(c->in[0], GR_SCALAR), -DBL_MAX, DBL_MAX, "the loss must be finite");
+    gr_check_range(gr_reshape(c->in[0], GR_SCALAR), -DBL_MAX, DBL_MAX, "the loss must be finite");
 }
 
 GR_OP(check_loss, GR_PARAMS(GR_INPUT(loss, TENSOR)), .decompose = check_loss_decompose);

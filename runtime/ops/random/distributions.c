@@ -14,7 +14,7 @@ static double largest(gr_dtype dtype) { return dtype == GR_FLOAT64 ? DBL_MAX : F
 static gr_tensor *uniform(gr_tensor *low, gr_tensor *high, gr_new_attrs a) {
     gr_tensor *width = low->is_number && high->is_number ? gr_number(high->number - low->number)
                                                          : gr_sub(gr_widen(high), gr_widen(low));
-    gr_check_within(width, 0, largest(a.dtype), "high - low must be finite and at least 0");
+    gr_check_range(width, 0, largest(a.dtype), "high - low must be finite and at least 0");
     gr_tensor *units = gr_rand(a.shape, gr_compute_dtype(a.dtype), a.device);
     gr_tensor *x = gr_cast(gr_add(gr_mul(units, width), low), a.dtype);
     /* Rounding can reach the upper bound, which is not part of the range. */
@@ -22,7 +22,7 @@ static gr_tensor *uniform(gr_tensor *low, gr_tensor *high, gr_new_attrs a) {
 }
 
 static gr_tensor *normal(gr_tensor *mean, gr_tensor *std, gr_new_attrs a) {
-    gr_check_within(std, 0, largest(a.dtype), "'std' must be finite and at least 0");
+    gr_check_range(std, 0, largest(a.dtype), "'std' must be finite and at least 0");
     return gr_cast(
         gr_add(gr_mul(gr_randn(a.shape, gr_compute_dtype(a.dtype), a.device), std), mean), a.dtype);
 }
@@ -74,7 +74,7 @@ DISTRIBUTION(normal, mean, std, "normal random numbers of a mean and a standard 
 /* The draws are float64, since float32 ones are 0 once in 2^24, and then below any probability. */
 static gr_tensor *coins(const gr_tensor *model, gr_tensor *p) {
     if (!gr_check_broadcast(p, gr_shape(model)) ||
-        !gr_check_within(p, 0, 1, "probabilities must be from 0 to 1"))
+        !gr_check_range(p, 0, 1, "probabilities must be from 0 to 1"))
         return gr_poison();
     return gr_lt(gr_rand(gr_shape(model), GR_FLOAT64, model->device), p);
 }
@@ -114,19 +114,19 @@ static void multinomial_decompose(gr_call *c) {
         !GR_REQUIRE(a->replacement || a->num_samples <= gr_size(weights, -1),
                     "cannot draw %lld of %lld categories without replacement",
                     (long long)a->num_samples, (long long)gr_size(weights, -1)) ||
-        !gr_check_within(weights, 0, DBL_MAX, "weights must be finite and at least 0"))
+        !gr_check_range(weights, 0, DBL_MAX, "weights must be finite and at least 0"))
         return;
     gr_ints shape = gr_shape(weights), last = GR_INTS(-1);
     shape.at[shape.count - 1] = a->num_samples;
     weights = gr_cast(gr_detach(weights), GR_FLOAT64);
     /* With a largest weight of 1, no sum overflows. */
     weights = gr_div(weights, gr_maximum(gr_largest(weights, last, true), gr_number(DBL_MIN)));
-    gr_check_within(gr_sum(gr_gt(weights, gr_number(0)), last, false),
-                    a->replacement ? 1 : (double)a->num_samples, DBL_MAX,
-                    a->replacement || a->num_samples == 1
-                        ? "each row's count of weights above 0 must be at least 1"
-                        : "without replacement, each row's count of weights above 0 must be at "
-                          "least 'num_samples'");
+    gr_check_range(gr_sum(gr_gt(weights, gr_number(0)), last, false),
+                   a->replacement ? 1 : (double)a->num_samples, DBL_MAX,
+                   a->replacement || a->num_samples == 1
+                       ? "each row's count of weights above 0 must be at least 1"
+                       : "without replacement, each row's count of weights above 0 must be at "
+                         "least 'num_samples'");
     gr_return(c, GR_APPLY(weighted_choice, a, weights, gr_rand(shape, GR_FLOAT64, c->device)));
 }
 
