@@ -1,7 +1,7 @@
 std = "luajit"
 max_line_length = 110
 self = false
--- lua/grain/next.lua says why.
+-- lua/grain/core/next.lua says why.
 files["lua"] = { not_globals = { "next", "pairs" } }
 files["spec"] = { std = "+busted" }
 -- The op table keeps one row to a line.

@@ -154,7 +154,8 @@ add_custom_command(OUTPUT ${declarations} DEPENDS bindings/declare.lua ${headers
 add_custom_target(declarations ALL DEPENDS ${declarations})
 install(DIRECTORY lua/ DESTINATION ${LUADIR})
 install(FILES ${declarations} DESTINATION ${LUADIR}/grain/ffi)
-install(DIRECTORY definitions docs DESTINATION ${LUADIR}/grain) # for editors, and for ?name
+install(DIRECTORY docs/definitions DESTINATION ${LUADIR}/grain) # for editors
+install(DIRECTORY docs DESTINATION ${LUADIR}/grain PATTERN definitions EXCLUDE) # for ?name
 
 # ---- For C programs ----
 

@@ -4,11 +4,11 @@ if not jit then
    error("grain needs LuaJIT: run your script with `grain` or `luajit`, not " .. _VERSION, 0)
 end
 
-local entries = require "grain.entries"
-local lazy = require "grain.lazy"
+local entries = require "grain.core.entries"
+local lazy = require "grain.core.lazy"
 local native = require "grain.ffi.native"
-local ops = require "grain.ops"
-local tensor = require "grain.tensor"
+local ops = require "grain.tensor.ops"
+local tensor = require "grain.tensor.tensor"
 
 ---@class grain
 ---@field [string] any the ops, which come from the runtime's registry
@@ -30,8 +30,8 @@ end
 
 -- `detach` replaces the op of that name, and takes tables too.
 local members = {
-   ["grain.autocast"] = { "autocast" },
-   ["grain.autograd"] = {
+   ["grain.autograd.autocast"] = { "autocast" },
+   ["grain.autograd.autograd"] = {
       "detach",
       "detect_anomaly",
       "enable_grad",
@@ -39,19 +39,19 @@ local members = {
       "no_grad",
       "set_detect_anomaly",
    },
-   ["grain.compile"] = { "compile" },
-   ["grain.custom_op"] = { "custom_op" },
+   ["grain.compile.compile"] = { "compile" },
+   ["grain.autograd.custom_op"] = { "custom_op" },
    ["grain.chain.base"] = { "Chain" },
    ["grain.chain.members"] = { "buffer", "parameter" },
-   ["grain.compare"] = { "allclose", "equal" },
+   ["grain.tensor.compare"] = { "allclose", "equal" },
    ["grain.symbol.export"] = { "export", "import" },
-   ["grain.files"] = { "deserialize", "inspect", "load", "save", "serialize" },
-   ["grain.flags"] = { "options" },
-   ["grain.profile"] = { "profile" },
-   ["grain.random_state"] = { "random_state" },
-   ["grain.gradcheck"] = { "gradcheck" },
-   ["grain.scope"] = { "scope" },
-   ["grain.settings"] = { "instruction_set", "memory", "seed", "set_threads", "threads" },
+   ["grain.files.files"] = { "deserialize", "inspect", "load", "save", "serialize" },
+   ["grain.cli.flags"] = { "options" },
+   ["grain.compile.profile"] = { "profile" },
+   ["grain.tensor.random_state"] = { "random_state" },
+   ["grain.chain.gradcheck"] = { "gradcheck" },
+   ["grain.tensor.scope"] = { "scope" },
+   ["grain.tensor.settings"] = { "instruction_set", "memory", "seed", "set_threads", "threads" },
    ["grain.train.fit"] = { "evaluate", "fit" },
 }
 

@@ -25,7 +25,7 @@ describe("the grain command", function()
          ["inspect"] = "inspect needs one file",
          ["info all"] = "info takes no arguments",
       }
-      for arguments, message in require "grain.entries"(mistakes) do
+      for arguments, message in require "grain.core.entries"(mistakes) do
          local output, status = grain(arguments)
          assert.matches("^grain: " .. message .. "\nusage:", output)
          assert.equal(2, status)
@@ -52,7 +52,7 @@ describe("the grain command", function()
    end)
 
    it("has a line in `grain info` for each module", function()
-      local source = system.read("lua/grain/info.lua")
+      local source = system.read("lua/grain/cli/info.lua")
       for name in system.run("cat $(find runtime -name module.cmake)"):gmatch("add_module%((%w+)") do
          assert.matches('{ "' .. name .. '", ', source, 1, true)
       end

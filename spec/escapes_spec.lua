@@ -1,8 +1,8 @@
 -- Text from a file cannot steer the terminal, and a NUL never cuts a string short.
 
 local grain = require "grain"
-local printing = require "grain.printing"
-local show = require "grain.repl.show"
+local printing = require "grain.core.printing"
+local show = require "grain.cli.repl.show"
 local system = require "spec.support.system"
 
 local folder = system.folder()

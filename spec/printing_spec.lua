@@ -1,5 +1,5 @@
 local grain = require "grain"
-local printing = require "grain.printing"
+local printing = require "grain.core.printing"
 local text = require "grain.plot.text"
 
 describe("the width of text", function()

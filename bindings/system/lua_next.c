@@ -1,4 +1,4 @@
-/* Lua's `next` as a plain C function, which the JIT cannot compile. lua/grain/next.lua says why.
+/* Lua's `next` as a plain C function, which the JIT cannot compile. lua/grain/core/next.lua says why.
  *
  * These two are Lua C functions, for package.loadlib. The host's API is looked up, since libgrain
  * also runs where there is no Lua. */

@@ -1,6 +1,6 @@
 -- `grain.chain`: the built-in layers.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 
 return check.merge(
    require "grain.chain.activations",

@@ -1,6 +1,6 @@
 -- `grain.cuda`: which GPUs there are, waiting for them, and their memory.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
 local plans = require "grain.ffi.plans"

@@ -1,6 +1,6 @@
 -- `grain.data`: loaders, file readers and data sets.
 
-return require("grain.lazy")({}, {
+return require("grain.core.lazy")({}, {
    submodules = { transforms = "grain.data.transforms" },
    members = {
       ["grain.data.bytes"] = { "read_bytes" },
@@ -12,8 +12,8 @@ return require("grain.lazy")({}, {
       ["grain.data.loader"] = { "loader" },
       ["grain.data.mnist"] = { "fashion_mnist", "mnist" },
       ["grain.data.split"] = { "split" },
-      ["grain.data.stream"] = { "stream" },
+      ["grain.files.stream"] = { "stream" },
       ["grain.data.text"] = { "printable", "read_text" },
-      ["grain.data.vocabulary"] = { "Vocabulary" },
+      ["grain.text.vocabulary"] = { "Vocabulary" },
    },
 })

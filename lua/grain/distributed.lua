@@ -1,13 +1,13 @@
 -- `grain.distributed`: the ranks of a job that mpirun or srun has started, for loops written by hand.
 -- Every rank must make the same calls in the same order. Without a launcher there is one rank.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local comm = require "grain.ffi.comm"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 
 -- A script that knows of ranks decides for itself which of them print and save.
-require("grain.distributed.unison").leave()
+require("grain.files.rank_zero").leave()
 
 local distributed = {}
 

@@ -1,9 +1,9 @@
 -- `grain.init`: ways to set a parameter's first values. Each fills a tensor in place and returns it.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
-local ops = require "grain.ops"
-local require_later = require "grain.require_later"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local ops = require "grain.tensor.ops"
+local require_later = require "grain.core.require_later"
 local tables = require "grain.tensor.tables"
 
 local init = {}

@@ -1,9 +1,9 @@
 -- `grain.metrics`: accuracy, top_k, perplexity, precision, recall, f1, auc and confusion_matrix.
 -- Each takes a model's output, the labels and a table of options.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local metrics = require "grain.train.metrics"
 
 ---@type table<string, fun(output: grain.Tensor, labels: grain.Tensor, options?: any, more?: table): any>

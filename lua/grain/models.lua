@@ -1,6 +1,6 @@
 -- `grain.models`: well-known networks, and their pretrained weights.
 
-return require "grain.lazy"({}, {
+return require "grain.core.lazy"({}, {
    submodules = {},
    members = {
       ["grain.models.gpt2"] = { "GPT2" },

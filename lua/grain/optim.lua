@@ -1,6 +1,6 @@
 -- `grain.optim`: optimizers, clipping and schedules.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 
 return check.merge(
    require "grain.optim.adam",

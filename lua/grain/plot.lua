@@ -1,12 +1,12 @@
 -- `grain.plot`: figures that print in a terminal and save as SVG.
 
 local chart = require "grain.plot.chart"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local new_figure = require "grain.plot.figure"
-local next = require "grain.next"
-local require_later = require "grain.require_later"
+local next = require "grain.core.next"
+local require_later = require "grain.core.require_later"
 local series = require "grain.plot.series"
 local tables = require "grain.tensor.tables"
 

@@ -1,8 +1,8 @@
 -- `grain.torch7`: turning the nn modules of a .t7 file into chains.
 
-local check = require "grain.check"
-local compare = require "grain.compare"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local compare = require "grain.tensor.compare"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"

@@ -7,7 +7,7 @@
 void gr_capture(gr_plan *p, gr_tensor *x) {
     for (int i = p->captures.count - 1; i >= 0; i--)
         if (p->captures.at[i].tensor == x) return;
-    gr_captured *capture = GR_APPEND(p->held);
+    gr_captured *capture = GR_APPEND(p->captures);
     if (capture)
         *capture = (gr_captured){gr_retain(x), x->view, x->requires_grad, x->requires_grad};
 }

@@ -22,7 +22,7 @@ function Model:forward(x)
 end
 
 local function add_tensors(holder, list)
-   for _, item in require "grain.entries"(holder) do
+   for _, item in require "grain.core.entries"(holder) do
       if grain.is_tensor(item) then
          list[#list + 1] = item
       elseif type(item) == "table" then

@@ -1,5 +1,5 @@
 local actions = require "spec.allocation.actions"
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local system = require "spec.support.system"
 
 local function run(variables, script, name)

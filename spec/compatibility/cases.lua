@@ -3,7 +3,7 @@
 --
 -- A release's file stays as it is, so a case may be added but never changed.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 local system = require "spec.support.system"
 local chain, optim, symbol = grain.chain, grain.optim, grain.symbol

@@ -1,9 +1,9 @@
 -- What each release stored still opens, and means what it meant.
 
 local cases = require "spec.compatibility.cases"
-local check = require "grain.check"
+local check = require "grain.core.check"
 local grain = require "grain"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local system = require "spec.support.system"
 
 local RELEASES = "spec/compatibility/releases/"
@@ -45,7 +45,7 @@ describe("this release", function()
          export[i] = string.char(byte)
       end
       local graphs = table.concat(export) .. stored.symbol.bytes
-      for op in system.read("reference/promised.txt"):gmatch("\nop ([%w_]+)%f[\n]") do
+      for op in system.read("scripts/reference_generator/promised.txt"):gmatch("\nop ([%w_]+)%f[\n]") do
          assert(ops.documented[op] or graphs:find(('"op": "%s"'):format(op)), op .. " is in no case")
       end
    end)

@@ -2,7 +2,7 @@
 -- scripts/grain spec/compatibility/write.lua
 
 local cases = require "spec.compatibility.cases"
-local check = require "grain.check"
+local check = require "grain.core.check"
 local grain = require "grain"
 
 local path = ("spec/compatibility/releases/%s.h5"):format(grain.version)

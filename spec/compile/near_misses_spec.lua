@@ -1,6 +1,6 @@
 -- Programs that miss, by one condition, what a pass may rewrite or what a replay may reuse.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 local same_as_eager = require "spec.support.same_as_eager"
 

@@ -1,10 +1,10 @@
 -- The CUDA kernels that are not elementwise, products or norms, against the CPU's, on ragged shapes
 -- that span several blocks.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local gpu = require "spec.support.gpu"
 local grain = require "grain"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 if not gpu.wanted then
    return

@@ -1,6 +1,6 @@
 -- Products, convolutions and norms on CUDA against the CPU, at random ragged shapes and layouts.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local gpu = require "spec.support.gpu"
 local grain = require "grain"
 

@@ -1,6 +1,6 @@
 -- The emulation catches the faults that planted.cu commits.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local system = require "spec.support.system"
 
 local function commit(fault)

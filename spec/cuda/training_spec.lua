@@ -1,6 +1,6 @@
 -- Short training runs on CUDA: eager steps follow the CPU's, and compiled steps the eager ones.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local gpu = require "spec.support.gpu"
 local grain = require "grain"
 

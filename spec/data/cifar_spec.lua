@@ -41,7 +41,7 @@ end
 local function ten(prepare, changes)
    return prepare(
       "cifar-10-batches-bin",
-      require("grain.check").merge(TEN, changes),
+      require("grain.core.check").merge(TEN, changes),
       "cifar-10-binary.tar.gz"
    )
 end

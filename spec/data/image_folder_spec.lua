@@ -208,7 +208,7 @@ describe("image_folder", function()
    end)
 
    local function tree_of(contents)
-      return tree(require("grain.check").names(contents), contents)
+      return tree(require("grain.core.check").names(contents), contents)
    end
 
    it("serves every format, named or not, with all its bits, in one batch", function()

@@ -1,7 +1,7 @@
 -- Trainings without noise, which one process and any number of ranks should carry out alike.
 
 local grain = require "grain"
-local merge = require("grain.check").merge
+local merge = require("grain.core.check").merge
 
 local chain, loader, optim = grain.chain, grain.data.loader, grain.optim
 
@@ -180,7 +180,7 @@ function CASES.stopped_by_one_rank()
       }
 end
 
-cases.names = require("grain.check").names(CASES)
+cases.names = require("grain.core.check").names(CASES)
 
 --- The weights and the history of a case, as one vector. Ranks after the first start from other weights.
 function cases.run(name)
@@ -202,7 +202,7 @@ function cases.run(name)
    local parts = { model:flat_parameters():to("float64"), grain.rand(1, { dtype = "float64" }) }
    for _, row in ipairs(history) do
       row.seconds = nil
-      for _, column in ipairs(require("grain.check").names(row)) do
+      for _, column in ipairs(require("grain.core.check").names(row)) do
          local value = row[column]
          parts[#parts + 1] = grain.tensor(
             type(value) == "number" and { value } or value.counts:flatten(),

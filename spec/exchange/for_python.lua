@@ -1,6 +1,6 @@
 -- Writes, into the folder that it is given, the files that `fixtures.py check` reads.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 
 local folder, inputs, outputs = arg[1], grain.load("spec/exchange/fixtures/outputs.npz"), {}

@@ -77,7 +77,7 @@ return function()
       listed = Listed(),
       tied = Tied(),
    }
-   for _, model in require "grain.entries"(models) do
+   for _, model in require "grain.core.entries"(models) do
       model:eval()
    end
    return models

@@ -33,7 +33,7 @@ function support.contents(value)
       return { value.dtype, value.shape, value:flatten():totable() }
    end
    local all = {}
-   for name, x in require "grain.entries"(value) do
+   for name, x in require "grain.core.entries"(value) do
       all[name] = support.contents(x)
    end
    return all

@@ -4,7 +4,7 @@ local support = require "spec.exchange.support"
 local to_chain = grain.torch7.to_chain
 
 local function nn(class, fields)
-   return require("grain.check").merge({ _class = "nn." .. class }, fields)
+   return require("grain.core.check").merge({ _class = "nn." .. class }, fields)
 end
 
 local function sequential(...)
@@ -164,7 +164,7 @@ describe("torch7.to_chain", function()
    it("names a field that is of the wrong kind", function()
       local weight = grain.ones(1, 1)
       for message, module in
-         require "grain.entries"({
+         require "grain.core.entries"({
             ["'paddingValue' must be"] = nn("LookupTable", { weight = weight, paddingValue = "a" }),
             ["'nInputPlane' must be"] = nn("SpatialConvolution", { weight = weight, kH = 1, kW = 1 }),
             ["'bias' must be"] = nn("Linear", { weight = weight, bias = 1 }),

@@ -1,4 +1,4 @@
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 local support = require "spec.exchange.support"
 

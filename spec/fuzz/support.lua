@@ -1,6 +1,6 @@
 -- What the targets share: seeds from files, and calls that must give a value or one of grain's errors.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 local system = require "spec.support.system"
 

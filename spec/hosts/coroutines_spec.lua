@@ -47,7 +47,7 @@ local function interleave(...)
    end
 end
 
-for name, mode in require "grain.entries"(MODES) do
+for name, mode in require "grain.core.entries"(MODES) do
    local enter, holds = unpack(mode)
 
    describe(name .. ", among coroutines,", function()

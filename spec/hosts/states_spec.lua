@@ -64,7 +64,7 @@ describe("Lua states", function()
             collectgarbage()
             own.memory()
             local count = 0
-            for _ in require "grain.entries"(contexts) do
+            for _ in require "grain.core.entries"(contexts) do
                count = count + 1
             end
             return count

@@ -2,7 +2,7 @@
 
 local grain = require "grain"
 local kernels = require "spec.support.kernels"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local agree, random = kernels.agree, math.random
 
 describe("#kernels sequences:", function()

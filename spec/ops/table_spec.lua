@@ -31,7 +31,7 @@ end
 
 it("the op table has a row for every op", function()
    local missing = {}
-   for name in pairs(require("grain.ops").documented) do
+   for name in pairs(require("grain.tensor.ops").documented) do
       missing[#missing + 1] = not (covered[name] or covered[name:gsub("_$", "")]) and name or nil
    end
    assert.same({}, missing)

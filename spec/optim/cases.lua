@@ -1,6 +1,6 @@
 -- The optimizers and schedules that are compared with PyTorch. A case is a class's name and its options,
 -- which mean the same in both unless `torch` gives a Python expression. After changing one, run
--- `scripts/references optim`.
+-- `scripts/expected-values optim`.
 
 local cases = {}
 
@@ -104,7 +104,7 @@ local function python(value)
    for i, item in ipairs(value) do
       parts[i] = python(item)
    end
-   for _, name in ipairs(require("grain.check").names(value)) do
+   for _, name in ipairs(require("grain.core.check").names(value)) do
       parts[#parts + 1] = name .. "=" .. python(value[name])
    end
    return (value[1] and "[%s]" or "dict(%s)"):format(table.concat(parts, ", "))
@@ -131,7 +131,7 @@ local file
 function cases.reference(case)
    file = file or require("grain").load("spec/optim/references.h5")
    local name = type(case) == "string" and case or cases.expression(case):gsub("[^%w=,]", "_")
-   return assert(file[name], "no reference; run scripts/references optim")
+   return assert(file[name], "no reference; run scripts/expected-values optim")
 end
 
 return cases

@@ -16,7 +16,7 @@ local function gap_from_torch(case, dtype, rows)
    local a, b = halves(cases.reference("start"), rows, dtype)
    local list, groups, worst = { grain.parameter(a), grain.parameter(b) }, {}, grain.zeros({})
    for i, overrides in ipairs(case.groups or {}) do
-      groups[i] = require("grain.check").merge(overrides, { params = list[i] })
+      groups[i] = require("grain.core.check").merge(overrides, { params = list[i] })
    end
    local opt = optim[case[1]](case.groups and groups or list, case[2])
    for step = 1, 10 do

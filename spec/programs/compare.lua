@@ -1,7 +1,7 @@
 -- Replays the programs on standard input, and prints each difference and what was compared.
 -- Given the count 1, it also lists the program.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local records = require "spec.programs.records"
 local replay = require "spec.programs.replay"
 local tables = require "grain.tensor.tables"

@@ -1,13 +1,13 @@
 -- Making a spoilt call, and finding what is wrong with its outcome.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local excepts = require "spec.property.exceptions"
 local ffi = require "ffi"
-local fields = require "grain.repl.fields"
+local fields = require "grain.cli.repl.fields"
 local grain = require "grain"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
-local pack = require "grain.pack"
+local pack = require "grain.core.pack"
 local spoils = require "spec.property.spoils"
 
 local is_tensor = grain.is_tensor

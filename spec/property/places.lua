@@ -4,7 +4,7 @@
 -- It may have a `valid` value, and the type that an op's schema or an option's rule has `declared`.
 -- `might_take` is a set of the groups of spoils. It `is_read` unless the function may ignore it.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local grain = require "grain"
 local spoils = require "spec.property.spoils"
 

@@ -1,10 +1,10 @@
 -- Subjects that each have one kind of fault, to prove that it would be found.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local grain = require "grain"
-local paths = require "grain.paths"
+local paths = require "grain.core.paths"
 local system = require "spec.support.system"
 
 ffi.cdef "void _exit(int status);"

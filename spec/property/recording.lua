@@ -3,8 +3,8 @@
 -- A call is { name, fn, args }. If it is to a metamethod, it has an `event` such as "__index", and a
 -- name such as "tensor.__index".
 
-local errors = require "grain.errors"
-local fixtures = require "reference.fixtures"
+local errors = require "grain.core.errors"
+local fixtures = require "scripts.reference_generator.fixtures"
 local grain = require "grain"
 
 local recording = {}

@@ -4,7 +4,7 @@
 local downloads = require "grain.ffi.downloads"
 local ffi = require "ffi"
 local grain = require "grain"
-local paths = require "grain.paths"
+local paths = require "grain.core.paths"
 local system = require "spec.support.system"
 
 ffi.cdef "int setitimer(int which, const long times[4], long previous[4]);"

@@ -3,7 +3,7 @@
 -- A spoil is a Lua expression. It may use `v`, the valid value; `t`, that or else the call's first
 -- tensor; `first`, that first tensor; and `self`, its first argument.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local grain = require "grain"
 
 local is_plain, is_tensor = check.is_plain, grain.is_tensor

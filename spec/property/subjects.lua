@@ -5,7 +5,7 @@
 -- must have that name, and work unless it `may_fail`. A function that grain has promised, and that has no
 -- example, is a subject with no calls, and so is reported.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local grain = require "grain"
 local more = require "spec.property.examples"
 local recording = require "spec.property.recording"
@@ -64,8 +64,8 @@ local function add_row(title, row, name)
 end
 
 return function(root)
-   for _, file in ipairs(system.list(root .. "/reference/entries")) do
-      for _, section in ipairs(dofile(root .. "/reference/entries/" .. file)) do
+   for _, file in ipairs(system.list(root .. "/scripts/reference_generator/entries")) do
+      for _, section in ipairs(dofile(root .. "/scripts/reference_generator/entries/" .. file)) do
          for _, word in ipairs(check.names(section.entries)) do
             add_entry(section, word)
          end
@@ -76,7 +76,7 @@ return function(root)
          add_example(title, more[title])
       end
    end
-   for line in io.lines(root .. "/reference/promised.txt") do
+   for line in io.lines(root .. "/scripts/reference_generator/promised.txt") do
       local name = line:gsub(": also a method$", "")
       if (name:find("^grain%.[%w_.]+$") or name:find("^%u%w*:[%w_]+$")) and not titles[name] then
          add_example(name, "", name)

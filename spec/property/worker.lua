@@ -3,8 +3,8 @@
 -- It appends each fault to the file `faults`. Before each trial it writes to `position` where it is, so
 -- that run.lua can name the call that ended it, and start another process from there.
 
-local describe = require "reference.describe"
-local errors = require "grain.errors"
+local describe = require "scripts.reference_generator.describe"
+local errors = require "grain.core.errors"
 local excepts = require "spec.property.exceptions"
 local judge = require "spec.property.judge"
 local sandbox = require "spec.property.sandbox"

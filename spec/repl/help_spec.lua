@@ -1,5 +1,5 @@
 local grain = require "grain"
-local help = require "grain.help"
+local help = require "grain.cli.help"
 local system = require "spec.support.system"
 
 local model = grain.chain.Sequential({ grain.chain.Linear(2, 2) })

@@ -144,7 +144,7 @@ end)
 
 describe("the prompt's scanner", function()
    it("calls open just the starts of a script that the compiler calls unfinished", function()
-      local scanner, text = require("grain.repl.scanner").new(), ""
+      local scanner, text = require("grain.cli.repl.scanner").new(), ""
       local script = [===[
 local a = { "}", '\'}', "\\", [ [[]}]] ] = 1 - -1, -- }
 } --[==[ ]] do
@@ -168,7 +168,7 @@ end)
 
 describe("a result", function()
    local function shown(value, width)
-      return require("grain.repl.show").value(value, function(_, text)
+      return require("grain.cli.repl.show").value(value, function(_, text)
          return text
       end, width or 80)
    end

@@ -17,17 +17,18 @@ describe("the reference", function()
             assert(count > 0, old)
             system.write(copy .. path, text)
          end
-         system.run("cp -r --parents lua reference runtime/include " .. copy)
-         os.remove(copy .. "reference/entries/tensors.lua")
-         os.remove(copy .. "reference/entries/chains.lua")
-         edit("reference/entries/shapes.lua", "m:sum%(2%)", "m:sum(3)")
+         system.run("cp -r --parents lua scripts/reference_generator runtime/include " .. copy)
+         os.remove(copy .. "scripts/reference_generator/entries/tensors.lua")
+         os.remove(copy .. "scripts/reference_generator/entries/chains.lua")
+         edit("scripts/reference_generator/entries/shapes.lua", "m:sum%(2%)", "m:sum(3)")
          edit("lua/grain/optim/sgd.lua", "1e%-3", "1e-2")
          edit("lua/grain/data/loader.lua", "drop_last = check", "drop_short = check")
-         edit("lua/grain/command.lua", "%-%-version", "--release")
-         edit("lua/grain/repl/input.lua", "GRAIN_HISTORY", "GRAIN_PAST")
+         edit("lua/grain/cli/command.lua", "%-%-version", "--release")
+         edit("lua/grain/cli/repl/input.lua", "GRAIN_HISTORY", "GRAIN_PAST")
          edit("runtime/include/grain.h", "gr_set_threads%(int", "gr_set_threads(long")
-         edit("reference/promised.txt", "op recur%(slot%)", "op recur(place)")
-         local command = 'cd %s && LUA_PATH="./?.lua;lua/?.lua;$LUA_PATH" luajit reference/main.lua . --check'
+         edit("scripts/reference_generator/promised.txt", "op recur%(slot%)", "op recur(place)")
+         local command =
+            'cd %s && LUA_PATH="./?.lua;lua/?.lua;$LUA_PATH" luajit scripts/reference_generator/main.lua . --check'
          output, status = system.run(command:format(copy))
       end)
 
@@ -78,7 +79,7 @@ grain.data.loader({ x }):batchez()
       end
       local folder, lines = system.folder(), {}
       system.write(folder .. "/train.lua", SCRIPT)
-      local settings = '{ "runtime.version": "LuaJIT", "workspace.library": ["%s/definitions"] }'
+      local settings = '{ "runtime.version": "LuaJIT", "workspace.library": ["%s/docs/definitions"] }'
       system.write(folder .. "/.luarc.json", settings:format(root))
       local command =
          "lua-language-server --check=@ --configpath=@/.luarc.json --logpath=@/.log --metapath=@/.meta"

@@ -63,7 +63,7 @@ Subject.__index = Subject
 
 --- `adapt` may wrap the function of the inputs, to run it some other way than eagerly.
 function harness.subject(row, references, device, adapt)
-   local op = row.call or grain[row[1]] or require("grain.ops")[row[1]]
+   local op = row.call or grain[row[1]] or require("grain.tensor.ops")[row[1]]
    local function apply(fn, inputs)
       local arguments = rows.arguments(row, function(_, number)
          return inputs[number]
@@ -134,7 +134,7 @@ end
 function Subject:against_torch(variant, dtype, layout, run)
    self.case = rows.case(self.row, variant)
    local expected, label = self.references[self.case.key], ("%s, %s %s"):format(variant, dtype, layout or "")
-   assert(expected ~= nil, "this row has no reference yet; run scripts/references")
+   assert(expected ~= nil, "this row has no reference yet; run scripts/expected-values")
    local inputs, leaves = self:inputs(self.case, dtype, LAYOUTS[layout])
    local ok, found = pcall(self.evaluate, self, inputs, leaves, run)
    if expected and not self.skip[variant] then

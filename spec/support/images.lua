@@ -5,7 +5,7 @@ local system = require "spec.support.system"
 local read = require("grain.files.safetensors").read
 
 local images = {
-   references = require("grain.check").merge(
+   references = require("grain.core.check").merge(
       read("spec/data/images.safetensors"),
       read("spec/data/image_formats.safetensors")
    ),
@@ -27,7 +27,7 @@ end
 --- Calls `visit` with each reference whose name matches, and the pattern's captures. Returns how many.
 function images.each(pattern, visit)
    local count = 0
-   for _, name in ipairs(require("grain.check").names(images.references)) do
+   for _, name in ipairs(require("grain.core.check").names(images.references)) do
       if name:find(pattern) then
          count = count + 1
          visit(images.references[name], name:match(pattern))

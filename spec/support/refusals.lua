@@ -1,7 +1,7 @@
 -- Makes a spec of each { message, arguments... }. The message starts with the name of the op.
 
 local assert = require "luassert"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 return function(it, cases)
    for _, case in ipairs(cases) do

@@ -1,7 +1,7 @@
 -- A training with everything that a checkpoint must cover, for this process or another.
 
 local grain = require "grain"
-local merge = require("grain.check").merge
+local merge = require("grain.core.check").merge
 local network = require("spec.support.small_model").network
 
 local resumable = {}

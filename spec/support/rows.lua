@@ -9,7 +9,7 @@
 --              differences of the gradient)
 --   elsewhere  in place of all that: the spec that covers an op with no fixed result
 --
--- After changing a row, run scripts/references to have PyTorch compute its results.
+-- After changing a row, run scripts/expected-values to have PyTorch compute its results.
 
 local system = require "spec.support.system"
 
@@ -60,7 +60,7 @@ function rows.arguments(row, replace)
          return value
       end
       local copy = {}
-      for _, key in ipairs(require("grain.check").names(value)) do
+      for _, key in ipairs(require("grain.core.check").names(value)) do
          copy[key] = fill(value[key])
       end
       for i = 1, table.maxn(value) do

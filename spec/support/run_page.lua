@@ -4,7 +4,7 @@
 -- A block after `<!-- needs: gpu -->` is only compiled. A line that ends in `--> text` must print that text,
 -- or start to; spacing does not count.
 
-local Session = require "grain.repl.session"
+local Session = require "grain.cli.repl.session"
 local grain = require "grain"
 local markdown = require "spec.support.markdown"
 

@@ -1,7 +1,7 @@
 -- One of every kind of value that a file can hold, and the comparison of two such values.
 
 local assert = require "luassert"
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 
 local values = {}

@@ -276,7 +276,7 @@ describe("a chain applied to a symbol", function()
 
    it("gives a frozen parameter no gradient", function()
       local run = chain.Linear(2, 2):freeze()(x):bind("cpu", { x = grain.ones(1, 2) })
-      assert.same({ "x" }, require("grain.check").names(run.grads))
+      assert.same({ "x" }, require("grain.core.check").names(run.grads))
    end)
 
    it("makes a symbol of an op on parameters alone", function()

@@ -1,7 +1,7 @@
 -- fit's checkpoints. The oracle is the same training without an interruption.
 
 local grain = require "grain"
-local merge = require("grain.check").merge
+local merge = require("grain.core.check").merge
 local resumable = require "spec.support.resumable"
 local system = require "spec.support.system"
 

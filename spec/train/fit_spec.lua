@@ -1,5 +1,5 @@
 local grain = require "grain"
-local merge = require("grain.check").merge
+local merge = require("grain.core.check").merge
 local plans = require "grain.ffi.plans"
 local system = require "spec.support.system"
 
@@ -62,7 +62,7 @@ describe("fit", function()
          end
       end
       assert.close(twin:parameters(), model:parameters(), 0)
-      assert.same({ "epoch", "loss", "seconds", "val_loss" }, require("grain.check").names(history[2]))
+      assert.same({ "epoch", "loss", "seconds", "val_loss" }, require("grain.core.check").names(history[2]))
       assert.close(
          { 2, total / 7, grain.mse_loss(twin(x), y) },
          { history[2].epoch, history[2].loss, history[2].val_loss }

@@ -1,7 +1,7 @@
 -- What resuming checks, and what may replace a checkpoint.
 
 local grain = require "grain"
-local merge = require("grain.check").merge
+local merge = require("grain.core.check").merge
 local resumable = require "spec.support.resumable"
 local system = require "spec.support.system"
 

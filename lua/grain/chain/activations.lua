@@ -1,10 +1,10 @@
 -- The activations as chains.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
+local check = require "grain.core.check"
 local members = require "grain.chain.members"
 local of_op = require "grain.chain.of_op"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local chains = {}
 

@@ -2,11 +2,11 @@
 
 local Chain = require("grain.chain.base").Chain
 local Linear = require("grain.chain.linear").Linear
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local initializer = require "grain.chain.initializer"
 local norms = require "grain.chain.norms"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local CAUSAL = check.rule('true, false or "bottom_right"', function(value)
    return type(value) == "boolean" or value == "bottom_right"

@@ -1,16 +1,16 @@
 -- Chain: the base class of every layer and model.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local class = require "grain.chain.class"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local flat = require "grain.chain.flat"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local persist = require "grain.chain.persist"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 
 local CHAIN = members.CHAIN
 

@@ -1,12 +1,12 @@
 -- Recurrent cells: the parameters of one layer in one direction, and a single step of it.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local init = require "grain.init"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local ACTIVATIONS = { "tanh", "sigmoid", "relu", "hard_sigmoid", "identity" }
 local FORGET_GATE = 2

@@ -1,11 +1,11 @@
 -- Classes of chains: making one, making its instances, and calling them.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 local transposed = require "grain.chain.transposed"
 
 local state_of = members.state

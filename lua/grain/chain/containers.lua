@@ -1,10 +1,10 @@
 -- Chains made of other chains, or of none.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 --- Chains and functions, each given the first result of the one before. `model[i]` is the i-th.
 ---@class grain.Sequential: grain.Chain

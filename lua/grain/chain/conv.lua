@@ -1,11 +1,11 @@
 -- Convolutional layers.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local weights = require "grain.chain.weights"
 
 local padding = check.rule('a whole number of at least 0, a list of them, "same" or "valid"', function(value)

@@ -1,8 +1,8 @@
 -- Dropout.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
-local ops = require "grain.ops"
+local check = require "grain.core.check"
+local ops = require "grain.tensor.ops"
 
 --- In training mode, zeroes each element with probability `p` and scales up the rest.
 ---@class grain.Dropout: grain.Chain

@@ -1,11 +1,11 @@
 -- The lookup table.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local OPTIONS = { padding_index = check.integer(), init = initializer.rule("normal") }
 

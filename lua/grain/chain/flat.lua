@@ -1,9 +1,9 @@
 -- All of a chain's parameters, or their gradients, as one vector.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
 local flat = {}

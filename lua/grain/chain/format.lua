@@ -1,12 +1,12 @@
 -- A chain as text: a tree of its layers, or a table of them.
 
-local autograd = require "grain.autograd"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
-local printing = require "grain.printing"
+local ops = require "grain.tensor.ops"
+local printing = require "grain.core.printing"
 local tables = require "grain.tensor.tables"
 
 local format = {}

@@ -1,8 +1,8 @@
 -- A layer's `init` options: checking one, and filling a parameter by it.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local init = require "grain.init"
 local native = require "grain.ffi.native"

@@ -1,9 +1,9 @@
 -- The fully connected layer.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
+local check = require "grain.core.check"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local weights = require "grain.chain.weights"
 
 --- An affine map of the last axis: `x W + b`.

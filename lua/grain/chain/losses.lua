@@ -1,8 +1,8 @@
 -- The losses as chains, which take the same tensors as their ops: `loss(prediction, target)`.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local of_op = require "grain.chain.of_op"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local chains = {}
 

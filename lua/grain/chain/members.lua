@@ -1,9 +1,9 @@
 -- What a chain holds: its mode, its hooks, its fields in order of assignment, and the parameters,
 -- buffers and chains among them.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local origins = require "grain.ffi.origins"
 

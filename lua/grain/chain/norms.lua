@@ -1,13 +1,13 @@
 -- Normalisation layers. Each weight starts as ones, and each bias as zeros.
 
 local Chain = require("grain.chain.base").Chain
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local init = require "grain.init"
 local members = require "grain.chain.members"
 local of_op = require "grain.chain.of_op"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local EPS = check.nonnegative(1e-5)
 

@@ -1,8 +1,8 @@
 -- Makes a class of chain from an op that has options but no parameters.
 
 local Chain = require("grain.chain.base").Chain
-local by_name = require "grain.positional"
-local check = require "grain.check"
+local by_name = require "grain.core.positional"
+local check = require "grain.core.check"
 local members = require "grain.chain.members"
 
 ---@class grain.OpLayer

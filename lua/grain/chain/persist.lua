@@ -1,11 +1,11 @@
 -- Moving a chain's parameters and buffers to and from files and other chains.
 
-local changes = require "grain.changes"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local transaction = require "grain.tensor.transaction"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 local tables = require "grain.tensor.tables"
 
 local persist = {}
@@ -64,7 +64,7 @@ end
 ---@param is_turned boolean whether just one of the names is a transposed tie
 ---@return boolean
 local function agree(first, second, is_turned)
-   local a, b = changes.in_memory(first), as_field(changes.in_memory(second), is_turned)
+   local a, b = transaction.in_memory(first), as_field(transaction.in_memory(second), is_turned)
    b = b:reshape(a.shape)
    return (a:eq(b) + a:ne(a) * b:ne(b)):all():item()
 end
@@ -115,7 +115,7 @@ function persist.prepare(who, chain, source, how)
       errors.raise("%s: %s", who, table.concat(faults, "; "))
    end
    for i, name in ipairs(taken) do
-      commits[i] = changes.prepare_copy(who .. ": " .. name, fields[name], source[name])
+      commits[i] = transaction.prepare_copy(who .. ": " .. name, fields[name], source[name])
    end
    return commits, missing, unexpected
 end
@@ -126,7 +126,11 @@ end
 ---@param path string
 ---@param options? table as for `grain.save`
 function persist.save(chain, path, options)
-   require_later("grain.files").save(check.argument("save", "self", chain, members.CHAIN), path, options)
+   require_later("grain.files.files").save(
+      check.argument("save", "self", chain, members.CHAIN),
+      path,
+      options
+   )
 end
 
 --- Reads them back, all or nothing. Returns the names that the file lacks and those that the chain
@@ -141,7 +145,8 @@ function persist.load(chain, path, options)
    if check.argument("load", "options", options, check.table({})).into ~= nil then
       errors.raise("load: a chain loads into itself; 'into' is an option of grain.load")
    end
-   local missing, unexpected = require_later("grain.files").load(path, check.merge({ into = chain }, options))
+   local missing, unexpected =
+      require_later("grain.files.files").load(path, check.merge({ into = chain }, options))
    return missing, unexpected
 end
 
@@ -152,7 +157,7 @@ end
 function persist.copy(chain, other)
    local source = persist.named(check.argument("copy_", "other", other, members.CHAIN), true)
    check.argument("copy_", "self", chain, members.CHAIN)
-   changes.commit((persist.prepare("copy_: the other chain", chain, source, { strict = true })))
+   transaction.commit((persist.prepare("copy_: the other chain", chain, source, { strict = true })))
    return chain
 end
 

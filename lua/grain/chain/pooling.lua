@@ -1,8 +1,8 @@
 -- Pooling layers. Each takes its rank from its input, batch x channels x space, unless its name gives it.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local of_op = require "grain.chain.of_op"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local layers = {}
 

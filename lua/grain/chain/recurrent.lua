@@ -2,9 +2,9 @@
 
 local Chain = require("grain.chain.base").Chain
 local cells = require "grain.chain.cells"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local ops = require "grain.ops"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local ops = require "grain.tensor.ops"
 
 local OPTIONS =
    { layers = check.layers(1), bidirectional = check.boolean(false), dropout = check.fraction(0) }

@@ -1,8 +1,8 @@
 -- Layers that only change a shape.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local of_op = require "grain.chain.of_op"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 return {
    -- Keeps the batch axis unless told otherwise.

@@ -1,8 +1,8 @@
 -- Layers that resize images or compare them.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local of_op = require "grain.chain.of_op"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local is_factor = check.positive().test
 local FACTORS = check.rule("a number above 0, or a list of them", function(value)

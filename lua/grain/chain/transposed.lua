@@ -3,7 +3,7 @@
 -- The tied field holds the parameter itself, and makes a view at each read: a stored one would carry
 -- a stale graph, and would stay behind when `to` replaces the parameter's memory.
 
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local transposed = {}
 

@@ -1,8 +1,8 @@
 -- Making two fields share one parameter.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 local tables = require "grain.tensor.tables"
 local transposed = require "grain.chain.transposed"

@@ -1,10 +1,10 @@
 -- The weight and optional bias that Linear and Conv share.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local init = require "grain.init"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local weights = {}
 

@@ -4,9 +4,9 @@
 -- a C function that a replay could not follow, whatever name the script knows that by.
 
 local bytecode = require "grain.compile.bytecode"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local purity = require "grain.compile.purity"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 local signals = require "grain.ffi.signals"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold

@@ -4,10 +4,10 @@
 -- its arguments, and changed nothing but Lua's own tables.
 -- Only those of Lua's own that are listed here are known to.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local introspection = require "grain.ffi.introspection"
-local iteration = require "grain.iteration"
-local next = require "grain.next"
+local iteration = require "grain.cli.iteration"
+local next = require "grain.core.next"
 local util = require "jit.util"
 
 local purity = {}

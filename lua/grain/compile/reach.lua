@@ -6,10 +6,10 @@
 
 local Snapshot = require "grain.compile.snapshot"
 local bytecode = require "grain.compile.bytecode"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local hidden_state = require "grain.hidden_state"
+local hidden_state = require "grain.core.hidden_state"
 local members = require "grain.chain.members"
 
 local name_of = Snapshot.name_of

@@ -1,8 +1,8 @@
 -- A record of some Lua state, which can tell whether that has changed, and can put it back.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local members = require "grain.chain.members"
-local next = require "grain.next"
+local next = require "grain.core.next"
 local structure = require "grain.compile.structure"
 
 local same = structure.same

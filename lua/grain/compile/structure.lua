@@ -1,8 +1,8 @@
 -- Arguments and results as a pattern, which is fixed, and the tensors that fill it.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 
 local is_tensor, is_plain = handles.is_tensor, check.is_plain

@@ -3,15 +3,15 @@
 local Monitor = require "grain.compile.monitor"
 local Reach = require "grain.compile.reach"
 local Snapshot = require "grain.compile.snapshot"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
-local next = require "grain.next"
-local pack = require "grain.pack"
+local next = require "grain.core.next"
+local pack = require "grain.core.pack"
 local plans = require "grain.ffi.plans"
-local scope = require "grain.scope"
+local scope = require "grain.tensor.scope"
 local structure = require "grain.compile.structure"
-local unbroken = require "grain.unbroken"
+local no_yield = require "grain.core.no_yield"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -117,7 +117,7 @@ function Tracing:record(plan, fn, given)
       flags[i] = x.requires_grad
    end
    local copy = structure.fill(plan.arguments, aliases, 0)
-   local results = pack(self.monitor:run(unbroken, "compile", fn, unpack(copy, 1, copy.n)))
+   local results = pack(self.monitor:run(no_yield, "compile", fn, unpack(copy, 1, copy.n)))
    local changed = self.reach.snapshot:changed(false)
       or (not structure.match(plan.arguments, copy, after) and "an argument")
    for i, x in ipairs(after) do

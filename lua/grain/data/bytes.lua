@@ -1,7 +1,7 @@
 -- A file as its bytes.
 
 local bytes = require "grain.ffi.bytes"
-local check = require "grain.check"
+local check = require "grain.core.check"
 
 --- Reads a file of any size as a uint8 vector, without passing it through Lua's heap.
 ---@param path string

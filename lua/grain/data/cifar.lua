@@ -2,11 +2,11 @@
 --
 -- A file is a run of records: one or two labels, then 3 x 32 x 32 bytes.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local data_sets = require "grain.ffi.data_sets"
-local errors = require "grain.errors"
-local ops = require "grain.ops"
-local paths = require "grain.paths"
+local errors = require "grain.core.errors"
+local ops = require "grain.tensor.ops"
+local paths = require "grain.core.paths"
 local published = require "grain.data.published"
 
 local PUBLISHER = { url = "https://www.cs.toronto.edu/~kriz", cache = "cifar", digest = "sha256" }

@@ -1,9 +1,9 @@
 -- CSV, TSV and their relatives.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local new_frame = require "grain.data.frame"
 local reader = require "grain.ffi.csv"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 
 local csv = {}
 

@@ -6,11 +6,11 @@
 --   ahead(indices)   optional: hears which batch comes next, just after the one before it is made. It is
 --                    only a hint: a pass's first batch comes unannounced, and a pass may be abandoned.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 local whole_numbers = require "grain.data.whole_numbers"
 

@@ -1,15 +1,15 @@
 -- A table of named columns, of numbers or text. All of it lives in tensors, so Lua's heap holds only what
 -- is asked for: a text cell is the index of a string, and each distinct string is stored once.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
-local next = require "grain.next"
-local ops = require "grain.ops"
-local printing = require "grain.printing"
+local next = require "grain.core.next"
+local ops = require "grain.tensor.ops"
+local printing = require "grain.core.printing"
 local reader = require "grain.ffi.csv"
-local tensor = require "grain.tensor"
+local tensor = require "grain.tensor.tensor"
 local whole_numbers = require "grain.data.whole_numbers"
 
 local NAN = math.abs(0 / 0)

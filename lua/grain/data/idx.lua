@@ -1,6 +1,6 @@
 -- The IDX format.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local native = require "grain.ffi.native"
 
 --- Reads an IDX file, gzipped or not, as a tensor of its own dtype.

@@ -3,13 +3,13 @@
 -- Those threads do only what is the same every time. Anything random happens when the batch is taken, so
 -- the random stream is where a checkpoint expects it, however far ahead they were.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
-local hidden_state = require "grain.hidden_state"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local hidden_state = require "grain.core.hidden_state"
 local images = require "grain.ffi.images"
 local list_images = require "grain.data.image_listing"
 local native = require "grain.ffi.native"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local pixels = require "grain.data.pixels"
 local tables = require "grain.tensor.tables"
 

@@ -1,12 +1,12 @@
 -- Listing the images in a folder that has one folder for each class.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local data_sets = require "grain.ffi.data_sets"
-local errors = require "grain.errors"
-local extension_of = require("grain.paths").extension
+local errors = require "grain.core.errors"
+local extension_of = require("grain.core.paths").extension
 local images = require "grain.ffi.images"
 local pixels = require "grain.data.pixels"
-local printing = require "grain.printing"
+local printing = require "grain.core.printing"
 
 local OTHER_EXTENSIONS = "avif dcm exr heic heif j2k jp2 jxl pbm pgm pnm ppm psd qoi svg tga "
    .. "arw cr2 cr3 dng nef orf raf rw2"

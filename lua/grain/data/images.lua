@@ -1,9 +1,9 @@
 -- Reading and writing image files.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local images = require "grain.ffi.images"
-local paths = require "grain.paths"
+local paths = require "grain.core.paths"
 local pixels = require "grain.data.pixels"
 local tables = require "grain.tensor.tables"
 

@@ -1,15 +1,15 @@
 -- Serving a data set in batches.
 
-local Stored = require "grain.stored"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local Stored = require "grain.tensor.stored"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local hidden_state = require "grain.hidden_state"
+local hidden_state = require "grain.core.hidden_state"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
-local random_state = require "grain.random_state"
-local shares = require "grain.distributed.shares"
+local random_state = require "grain.tensor.random_state"
+local shard = require "grain.data.shard"
 local source_of = require "grain.data.dataset"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
@@ -75,7 +75,7 @@ local function maker(state, place, order, count, seat)
    local source, options = state.source, state.options
    local function indices()
       local first, full = place.made * options.batch_size, options.batch_size
-      local before, own = shares.of(seat, math.min(full, order:size(1) - first), full)
+      local before, own = shard.of(seat, math.min(full, order:size(1) - first), full)
       return own > 0 and order:narrow(1, first + before + 1, own) or nil
    end
    return function()

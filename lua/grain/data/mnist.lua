@@ -1,6 +1,6 @@
 -- MNIST (LeCun, Cortes and Burges), and Fashion-MNIST (Xiao, Rasul and Vollgraf), which has its form.
 
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
 local published = require "grain.data.published"
 local tables = require "grain.tensor.tables"

@@ -1,6 +1,6 @@
 -- What the readers and transforms agree on about images: their options, and the range of their values.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 
 local pixels = {}
 

@@ -1,10 +1,10 @@
 -- Finding the files of a published data set: in the user's folder, the system's, or a cache of downloads.
 
-local check = require "grain.check"
-local download = require "grain.download"
-local errors = require "grain.errors"
-local paths = require "grain.paths"
-local printing = require "grain.printing"
+local check = require "grain.core.check"
+local download = require "grain.data.download"
+local errors = require "grain.core.errors"
+local paths = require "grain.core.paths"
+local printing = require "grain.core.printing"
 
 local published = {}
 

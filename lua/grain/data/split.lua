@@ -1,9 +1,9 @@
 -- Dividing a data set in two, for training and validation.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local source_of = require "grain.data.dataset"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold

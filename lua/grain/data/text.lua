@@ -1,8 +1,8 @@
 -- Reading a text file, and showing text that came from one.
 
 local bytes = require "grain.ffi.bytes"
-local check = require "grain.check"
-local printing = require "grain.printing"
+local check = require "grain.core.check"
+local printing = require "grain.core.printing"
 
 local text = {}
 

@@ -3,10 +3,10 @@
 -- Each takes one image, channels x height x width, or a batch of them. The random ones treat each image
 -- of a batch apart, and draw from the CPU's stream wherever the images are.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local images = require "grain.ffi.images"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local pixels = require "grain.data.pixels"
 local tables = require "grain.tensor.tables"
 

@@ -1,7 +1,7 @@
 -- Whole files as bytes or as text, and the bytes of a number.
 
 local C = require "grain.ffi.library"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 

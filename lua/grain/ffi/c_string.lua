@@ -1,6 +1,6 @@
 -- The check on every string that C takes without its length, and would otherwise end at the first NUL.
 
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 
 --- Returns the string, or raises if it holds a NUL.
 ---@generic T: string?

@@ -6,11 +6,11 @@
 -- held by the tensors that lead to its node instead of by the table.
 
 local C = require "grain.ffi.library"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 local state = handles.state
 

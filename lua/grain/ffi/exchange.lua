@@ -2,12 +2,12 @@
 
 local C = require "grain.ffi.library"
 local c_string = require "grain.ffi.c_string"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 local exchange = {}
 

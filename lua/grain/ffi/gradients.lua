@@ -2,7 +2,7 @@
 
 local C = require "grain.ffi.library"
 local custom_nodes = require "grain.ffi.custom_nodes"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local modes = require "grain.ffi.modes"

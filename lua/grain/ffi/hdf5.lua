@@ -2,7 +2,7 @@
 
 local C = require "grain.ffi.library"
 local c_string = require "grain.ffi.c_string"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 

@@ -2,11 +2,11 @@
 -- op's schema.
 
 local C = require "grain.ffi.library"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 --- Calling it defines the ops. Its hooks are for grain.symbol, and the listener is for grain.train.
 ---@class grain.invoke

@@ -5,10 +5,10 @@
 -- every safe point works out anew which of them hold.
 
 local C = require "grain.ffi.library"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 local modes = {}
 

@@ -1,7 +1,7 @@
 -- Tracing a plan and replaying it.
 
 local C = require "grain.ffi.library"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local modes = require "grain.ffi.modes"

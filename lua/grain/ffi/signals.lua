@@ -4,7 +4,7 @@
 -- lines of grain's, which therefore always gets to undo `no_grad`, a scope or a trace.
 
 local C = require "grain.ffi.library"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 
 local signals = {}

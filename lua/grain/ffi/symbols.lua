@@ -2,12 +2,12 @@
 
 local C = require "grain.ffi.library"
 local c_string = require "grain.ffi.c_string"
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local json = require "grain.ffi.json"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 local state, id, check = handles.state, handles.id, handles.check
 

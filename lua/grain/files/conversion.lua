@@ -1,12 +1,12 @@
 -- Bringing a file's tensors to a chain's names and layout, each from the layout that it has.
 
-local changes = require "grain.changes"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local transaction = require "grain.tensor.transaction"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local layouts = require "grain.files.layouts"
-local next = require "grain.next"
+local next = require "grain.core.next"
 local persist = require "grain.chain.persist"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 local tables = require "grain.tensor.tables"
 
 ---@alias grain.Offered table<string, grain.Tensor|grain.Unread>
@@ -18,7 +18,7 @@ local tables = require "grain.tensor.tables"
 local function from_torch(who, chain, offered)
    local state = {}
    for name, value in entries(offered) do
-      state[name] = changes.in_memory(value)
+      state[name] = transaction.in_memory(value)
    end
    return (require_later("grain.files.torch_layout").from_torch(who, chain, state))
 end
@@ -51,7 +51,7 @@ local function infer_layout(who, chain, offered)
    end
    local first
    for name, value in entries(offered) do
-      if as_grain > 0 and own[name] and not rawequal(converted[name], changes.in_memory(value)) then
+      if as_grain > 0 and own[name] and not rawequal(converted[name], transaction.in_memory(value)) then
          first = first and first < name and first or name
       end
    end

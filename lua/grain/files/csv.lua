@@ -1,7 +1,7 @@
 -- CSV and TSV, for `load` and `inspect`: a table from each column's name to its numbers or its strings.
 
 local csv = require "grain.data.csv"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 
 local format = {
    name = "CSV",

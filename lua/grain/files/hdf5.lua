@@ -1,7 +1,7 @@
 -- HDF5: grain's own format, which holds any value that can be saved, and other tools' files.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local library = require "grain.ffi.hdf5"
 local read = require "grain.files.hdf5.read"
 local write = require "grain.files.hdf5.write"

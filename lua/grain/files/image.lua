@@ -1,6 +1,6 @@
 -- Images as a file format: one tensor of uint8, or of floats if the file has more bits.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local images = require "grain.data.images"
 local native_images = require "grain.ffi.images"
 

@@ -1,10 +1,10 @@
 -- Loading into chains, tensors and other objects, all or nothing: everything is checked, then changed.
 
-local changes = require "grain.changes"
-local check = require "grain.check"
+local transaction = require "grain.tensor.transaction"
+local check = require "grain.core.check"
 local convert = require "grain.files.conversion"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
@@ -173,7 +173,7 @@ function Filling:tensor(x, stored, name)
          .. 'load into the chain, or take it as it is with layout = "grain"'
       errors.raise(message, self:place(name))
    end
-   self:later(changes.prepare_copy(self:place(name), x:detach(), stored))
+   self:later(transaction.prepare_copy(self:place(name), x:detach(), stored))
    self:later(function()
       layouts.mark(x, layout)
    end)
@@ -251,7 +251,7 @@ function into.fill(who, target, stored, options)
    local filling =
       { who = who, options = options, commits = {}, missing = {}, unexpected = {}, seen = {}, depth = 0 }
    setmetatable(filling, Filling):any(target, stored, "")
-   changes.commit(filling.commits)
+   transaction.commit(filling.commits)
    return filling.missing, filling.unexpected
 end
 

@@ -4,8 +4,8 @@
 -- that is loaded into a plain table keeps its values and remembers its layout, the next file records
 -- that, and the chain that finally takes it converts it.
 
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local origins = require "grain.ffi.origins"
 local transposed = require "grain.chain.transposed"

@@ -1,6 +1,6 @@
 -- What `grain.inspect` returns, and how it prints.
 
-local printing = require "grain.printing"
+local printing = require "grain.core.printing"
 local tables = require "grain.tensor.tables"
 
 local printable, width_of = printing.printable, printing.width

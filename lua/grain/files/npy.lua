@@ -1,6 +1,6 @@
 -- NumPy's .npy format: one tensor. An array of records is read as a table of its fields.
 
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local exchange = require "grain.ffi.exchange"
 local handles = require "grain.ffi.handles"
 

@@ -1,7 +1,7 @@
 -- NumPy's .npz format: a flat table of named tensors, in a zip archive.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local exchange = require "grain.ffi.exchange"
 local layouts = require "grain.files.layouts"
 

@@ -1,6 +1,6 @@
 -- PyTorch's .pt files and other Python pickles, which are recognised only to say how to convert them.
 
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 
 local pickle = { name = "pickle", extensions = { ".pt", ".pth", ".pkl" }, layout = "torch" }
 

@@ -1,13 +1,13 @@
 -- Reducing what a user saves to what a format writes: tensors, numbers, strings, booleans and tables.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
 local persist = require "grain.chain.persist"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

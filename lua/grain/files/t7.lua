@@ -3,13 +3,13 @@
 -- An object becomes a plain table of its fields, with its class's name as `_class`. A function's code
 -- never leaves the parser: it becomes `{ _class = "function" }`.
 
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local exchange = require "grain.ffi.exchange"
 local handles = require "grain.ffi.handles"
-local next = require "grain.next"
+local next = require "grain.core.next"
 local plain = require "grain.files.plain"
-local printing = require "grain.printing"
+local printing = require "grain.core.printing"
 
 local t7 = { name = "Torch7", extensions = { ".t7" }, layout = "grain" }
 

@@ -3,11 +3,11 @@
 -- What changes depends on the class of the chain that holds a tensor, never on the tensor's shape.
 -- The recurrent gates are in PyTorch's order already.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local attention = require "grain.chain.attention"
 local conv = require "grain.chain.conv"

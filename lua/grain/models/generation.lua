@@ -1,11 +1,11 @@
 -- Continuing sequences with a language model, a token at a time.
 
-local autograd = require "grain.autograd"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local MODEL = check.rule("a language model", function(value)
    return members.is_chain(value) and value.config and value.new_cache

@@ -1,7 +1,7 @@
 -- GPT-2 (Radford and others, 2019), with the names that its checkpoints give its parts and settings.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local grain = require "grain"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"

@@ -7,13 +7,13 @@
 --                        refs/REVISION            the commit that a branch or a tag last named
 
 local bytes = require "grain.ffi.bytes"
-local check = require "grain.check"
-local download = require "grain.download"
+local check = require "grain.core.check"
+local download = require "grain.data.download"
 local downloads = require "grain.ffi.downloads"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local json = require "grain.ffi.json"
-local paths = require "grain.paths"
-local printing = require "grain.printing"
+local paths = require "grain.core.paths"
+local printing = require "grain.core.printing"
 
 local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
 local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }

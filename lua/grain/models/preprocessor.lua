@@ -1,6 +1,6 @@
 -- Preparing images as a timm model's config.json says that it expects them.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local hub = require "grain.models.hub"
 local transforms = require "grain.data.transforms"
 

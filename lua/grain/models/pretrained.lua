@@ -1,12 +1,12 @@
 -- Building a model from a published config.json, and filling it from model.safetensors.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local hub = require "grain.models.hub"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 local safetensors = require "grain.files.safetensors"
 local tables = require "grain.tensor.tables"
 

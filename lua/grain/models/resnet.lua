@@ -1,6 +1,6 @@
 -- ResNet (He, Zhang, Ren and Sun, 2015), with the names that torchvision and timm give its parts.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local grain = require "grain"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"

@@ -1,13 +1,13 @@
 -- GPT-2's tokenizer: text is cut into words, and each word's bytes merge into tokens.
 
 local byte_pairs = require "grain.models.byte_pairs"
-local check = require "grain.check"
-local entries = require "grain.entries"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local hub = require "grain.models.hub"
 local native = require "grain.ffi.native"
 local regex = require "grain.ffi.regex"
 local tokenizer_files = require "grain.models.tokenizer_files"
-local vocabulary = require "grain.data.vocabulary"
+local vocabulary = require "grain.text.vocabulary"
 
 -- Unicode's white space is spelt out, as PCRE2's \s also takes U+180E.
 local WORD = ([['s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^_\p{L}\p{N}]+|[_]+(?![^_])|[_]+]]):gsub(

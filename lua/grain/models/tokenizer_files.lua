@@ -1,8 +1,8 @@
 -- Reading a byte-level BPE tokenizer's files: tokenizer.json, or vocab.json with merges.txt.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 
 local END_OF_TEXT = "<|endoftext|>"
 

@@ -1,8 +1,8 @@
 -- Adam and Adamax (Kingma and Ba, 2015); AdamW, whose weight decay bypasses the running averages; and
 -- AMSGrad (Reddi, Kale and Kumar, 2018).
 
-local check = require "grain.check"
-local ops = require "grain.ops"
+local check = require "grain.core.check"
+local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 
 local betas = check.rule("two numbers from 0 to below 1", function(value)

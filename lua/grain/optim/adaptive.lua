@@ -1,7 +1,7 @@
 -- The optimizers that divide each gradient by a measure of its past size, without Adam's corrections.
 
-local check = require "grain.check"
-local ops = require "grain.ops"
+local check = require "grain.core.check"
+local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 
 -- Duchi, Hazan and Singer, 2011.

@@ -1,7 +1,7 @@
 -- The schedules that follow a curve from the optimizer's initial rate, or from one of their own.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local optimizer = require "grain.optim.optimizer"
 local schedule = require "grain.optim.schedule"
 

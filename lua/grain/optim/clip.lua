@@ -1,8 +1,8 @@
 -- Clipping gradients in place. Neither function reads a value, so both can be compiled.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local groups = require "grain.optim.groups"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 
 local clip = {}

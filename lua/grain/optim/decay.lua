@@ -1,6 +1,6 @@
 -- The schedules that multiply the current rate now and then, and so combine with each other.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local schedule = require "grain.optim.schedule"
 
 ---@param state grain.ScheduleState

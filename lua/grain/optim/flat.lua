@@ -1,7 +1,7 @@
 -- The parameters that LBFGS trains, as one vector of at least single precision. Frozen ones are left out.
 
-local entries = require "grain.entries"
-local ops = require "grain.ops"
+local entries = require "grain.core.entries"
+local ops = require "grain.tensor.ops"
 local tensors = require "grain.optim.tensors"
 
 ---@class grain.FlatParameters

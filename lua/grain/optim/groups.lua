@@ -1,11 +1,11 @@
 -- Which parameters an optimizer trains, in which groups, and whether they are still the model's.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 local groups = {}
 

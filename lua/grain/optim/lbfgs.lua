@@ -1,9 +1,9 @@
 -- Limited-memory BFGS (Nocedal, 1980), on all the parameters as one vector. It reads values.
 
 local Flat = require "grain.optim.flat"
-local autograd = require "grain.autograd"
-local check = require "grain.check"
-local ops = require "grain.ops"
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 local wolfe = require "grain.optim.wolfe"
 

@@ -1,19 +1,19 @@
 -- What all optimizers share. Settings and state live in tensors, which one op updates in place.
 
-local Stored = require "grain.stored"
-local autograd = require "grain.autograd"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local Stored = require "grain.tensor.stored"
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local groups = require "grain.optim.groups"
 local handles = require "grain.ffi.handles"
-local hidden_state = require "grain.hidden_state"
+local hidden_state = require "grain.core.hidden_state"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 local tensors = require "grain.optim.tensors"
 
 local optimizer = {}
@@ -195,13 +195,13 @@ end
 --- Writes the options and the state, as `grain.save` does.
 ---@param path string
 function methods:save(path)
-   require_later("grain.files").save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
+   require_later("grain.files.files").save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
 end
 
 --- Reads them back, onto the devices of the parameters; or raises and changes nothing.
 ---@param path string
 function methods:load(path)
-   require_later("grain.files").load(
+   require_later("grain.files.files").load(
       path,
       { into = check.argument("load", "self", self, optimizer.OPTIMIZER) }
    )

@@ -9,10 +9,10 @@
 --   memory                   for LBFGS: move, gradient, scale, and pairs of move, change and curvature;
 --                            and `trained`, the positions of the parameters in those, unless all are
 
-local Stored = require "grain.stored"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local Stored = require "grain.tensor.stored"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local tensors = require "grain.optim.tensors"
 
 local persist = {}

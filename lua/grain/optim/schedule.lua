@@ -1,11 +1,11 @@
 -- What all schedules share. A schedule assigns an optimizer's options, so it works on compiled steps too.
 
-local Stored = require "grain.stored"
-local by_name = require "grain.positional"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
-local hidden_state = require "grain.hidden_state"
+local Stored = require "grain.tensor.stored"
+local by_name = require "grain.core.positional"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
+local hidden_state = require "grain.core.hidden_state"
 local optimizer = require "grain.optim.optimizer"
 local plans = require "grain.ffi.plans"
 

@@ -1,8 +1,8 @@
 -- Stochastic gradient descent, with momentum, Nesterov's variant and L2 weight decay.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
-local ops = require "grain.ops"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 
 local SGD = optimizer.define({

@@ -2,11 +2,11 @@
 --
 -- A parameter gets its state at its first update, so one that is frozen or unused costs no memory.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local native = require "grain.ffi.native"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
 local tables = require "grain.tensor.tables"
 

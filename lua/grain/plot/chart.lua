@@ -1,7 +1,7 @@
 -- Panels with two axes: lines, scattered points and histograms.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
 local series = require "grain.plot.series"
 local text = require "grain.plot.text"

@@ -1,8 +1,8 @@
 -- The figure of a training's history.
 
 local chart = require "grain.plot.chart"
-local check = require "grain.check"
-local entries = require "grain.entries"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local new_figure = require "grain.plot.figure"
 local series = require "grain.plot.series"
 

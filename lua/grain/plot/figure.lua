@@ -2,10 +2,10 @@
 
 local Svg = require "grain.plot.svg"
 local bytes = require "grain.ffi.bytes"
-local check = require "grain.check"
-local errors = require "grain.errors"
-local paths = require "grain.paths"
-local terminal = require "grain.terminal"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local paths = require "grain.core.paths"
+local terminal = require "grain.core.terminal"
 local text = require "grain.plot.text"
 
 --- Heights are wishes: a panel takes what its content needs.

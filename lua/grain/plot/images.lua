@@ -1,11 +1,11 @@
 -- The panel of a grid of images.
 
 local Svg = require "grain.plot.svg"
-local check = require "grain.check"
+local check = require "grain.core.check"
 local codecs = require "grain.ffi.images"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local series = require "grain.plot.series"
 local tables = require "grain.tensor.tables"
 local text = require "grain.plot.text"

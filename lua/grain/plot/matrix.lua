@@ -2,7 +2,7 @@
 -- clearly as a common one.
 
 local Svg = require "grain.plot.svg"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local tables = require "grain.tensor.tables"
 local text = require "grain.plot.text"
 

@@ -1,11 +1,11 @@
 -- Series of points: taking them from tensors and lists, and thinning them to what a picture can show.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
 local tables = require "grain.tensor.tables"
-local tensor = require "grain.tensor"
+local tensor = require "grain.tensor.tensor"
 local text = require "grain.plot.text"
 
 local floor = math.floor

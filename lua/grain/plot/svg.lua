@@ -1,6 +1,6 @@
 -- Writing SVG. Every string passes through `escape`, so no label can become markup.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 
 local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
 

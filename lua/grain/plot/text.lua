@@ -1,6 +1,6 @@
 -- Text for figures: making any string safe to show, fitting it to a width, and colouring it.
 
-local printing = require "grain.printing"
+local printing = require "grain.core.printing"
 
 local text = { width = printing.width }
 

@@ -1,7 +1,7 @@
 -- The rules for a node's name and attributes, all of which must survive JSON.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 
 local attributes = {}
 

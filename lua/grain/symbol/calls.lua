@@ -1,11 +1,11 @@
 -- Turning a call of an op into the arguments of a node, for symbols and for export.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local graph = require "grain.symbol.graph"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
-local next = require "grain.next"
+local next = require "grain.core.next"
 local symbols = require "grain.ffi.symbols"
 
 local calls = {}

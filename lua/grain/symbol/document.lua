@@ -1,9 +1,9 @@
 -- Between programs and the tables of their JSON. C parses, validates and writes that.
 
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local graph = require "grain.symbol.graph"
 local native = require "grain.ffi.native"
-local next = require "grain.next"
+local next = require "grain.core.next"
 local symbols = require "grain.ffi.symbols"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold

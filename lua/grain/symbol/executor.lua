@@ -4,14 +4,14 @@
 -- `backward` hands them over. Where it cannot, `backward` repeats the forward pass from the random
 -- state and the auxiliaries that it started with, and then discards its effects on both.
 
-local autograd = require "grain.autograd"
-local check = require "grain.check"
-local compile = require("grain.compile").compile
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local compile = require("grain.compile.compile").compile
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local next = require "grain.next"
-local ops = require "grain.ops"
+local next = require "grain.core.next"
+local ops = require "grain.tensor.ops"
 local replay = require "grain.symbol.replay"
 local shapes = require "grain.symbol.shapes"
 local symbols = require "grain.ffi.symbols"

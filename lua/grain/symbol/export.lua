@@ -1,11 +1,11 @@
 -- A model's graph and weights in one file, which runs without the model's source.
 
 local Chain = require("grain.chain.base").Chain
-local autograd = require "grain.autograd"
-local check = require "grain.check"
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
 local document = require "grain.symbol.document"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local keys = require "grain.files.hdf5.keys"
@@ -14,7 +14,7 @@ local native = require "grain.ffi.native"
 local record = require "grain.symbol.recorder"
 local replay = require "grain.symbol.replay"
 local symbols = require "grain.ffi.symbols"
-local unbroken = require "grain.unbroken"
+local no_yield = require "grain.core.no_yield"
 
 local EXAMPLES = check.rule("a tensor or a list of tensors", function(value)
    return handles.is_tensor(value) or (check.is_list_of(value, handles.is_tensor) and #value > 0)
@@ -31,7 +31,7 @@ local function export(model, example_input, path)
    local examples = handles.is_tensor(example_input) and { example_input } or example_input
    local root = members.is_chain(model) and model or Chain()
    local program, inputs =
-      unbroken("export", members.in_eval_mode, root, autograd.no_grad, record, model, examples)
+      no_yield("export", members.in_eval_mode, root, autograd.no_grad, record, model, examples)
    local names, tensors = { "graph" }, {}
    for i, node in ipairs(program.nodes) do
       if node.value then

@@ -1,19 +1,19 @@
 -- Symbols, and how every op comes to accept them: C refuses one, and the call becomes a node.
 
 local calls = require "grain.symbol.calls"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
 local modes = require "grain.ffi.modes"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local subscript = require "grain.tensor.subscript"
 local symbols = require "grain.ffi.symbols"
 local transposed = require "grain.chain.transposed"
-local unbroken = require "grain.unbroken"
+local no_yield = require "grain.core.no_yield"
 
 local is_tensor = handles.is_tensor
 
@@ -231,7 +231,7 @@ function expression.apply(chain, ...)
    check.argument("apply", "chain", chain, check.callable())
    local previous = invoke.observer
    invoke.observer = defer_members
-   return finish(previous, pcall(unbroken, "apply", chain, ...))
+   return finish(previous, pcall(no_yield, "apply", chain, ...))
 end
 
 invoke.apply_to_symbols = expression.apply

@@ -1,8 +1,8 @@
 -- A program as text: a listing, or a graph for Graphviz.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local graph = require "grain.symbol.graph"
-local printing = require "grain.printing"
+local printing = require "grain.core.printing"
 local shapes = require "grain.symbol.shapes"
 
 local format = {}

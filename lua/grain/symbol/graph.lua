@@ -3,9 +3,9 @@
 -- Automatic names are given here, by a node's place in the program, so they depend on its structure
 -- alone. Nothing recurses over the graph.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local symbols = require "grain.ffi.symbols"
 
 local graph = {}

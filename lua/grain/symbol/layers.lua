@@ -3,12 +3,12 @@
 -- Each takes its inputs in order, or by name among the options, and makes any parameter left out.
 
 local attributes = require "grain.symbol.attributes"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local expression = require "grain.symbol.expression"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local layers = {}
 

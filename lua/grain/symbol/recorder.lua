@@ -5,15 +5,15 @@
 -- using a tensor that the runtime made other than by an op.
 
 local calls = require "grain.symbol.calls"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local native = require "grain.ffi.native"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local is_tensor = handles.is_tensor
 

@@ -1,11 +1,11 @@
 -- Running a program's nodes, in order, on tensors.
 
-local autograd = require "grain.autograd"
-local find_custom_op = require("grain.custom_op").find
-local errors = require "grain.errors"
+local autograd = require "grain.autograd.autograd"
+local find_custom_op = require("grain.autograd.custom_op").find
+local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local graph = require "grain.symbol.graph"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

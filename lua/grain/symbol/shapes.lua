@@ -1,10 +1,10 @@
 -- Inferring shapes, by replaying a program on tensors that have no data.
 
-local autograd = require "grain.autograd"
-local errors = require "grain.errors"
+local autograd = require "grain.autograd.autograd"
+local errors = require "grain.core.errors"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local replay = require "grain.symbol.replay"
 local rules = require "grain.symbol.rules"
 local symbols = require "grain.ffi.symbols"

@@ -1,7 +1,7 @@
 -- A tensor as text: aligned columns, the middle of a large one left out, then its shape and dtype.
 
-local autograd = require "grain.autograd"
-local ops = require "grain.ops"
+local autograd = require "grain.autograd.autograd"
+local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
 local EDGE, MOST_ELEMENTS, MOST_COLUMNS = 3, 1000, 12

@@ -4,13 +4,13 @@
 -- axis. An entry is a position, {} for all, { first, last } or { first, last, step }; one may be a
 -- tensor.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
-local next = require "grain.next"
-local ops = require "grain.ops"
-local require_later = require "grain.require_later"
+local next = require "grain.core.next"
+local ops = require "grain.tensor.ops"
+local require_later = require "grain.core.require_later"
 
 local is_tensor = handles.is_tensor
 

@@ -1,10 +1,10 @@
 -- Between tensors and nested Lua tables.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
-local next = require "grain.next"
+local next = require "grain.core.next"
 
 local tables = {}
 

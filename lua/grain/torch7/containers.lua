@@ -2,10 +2,10 @@
 
 local Chain = require("grain.chain.base").Chain
 local Sequential = require("grain.chain.containers").Sequential
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local fields = require "grain.torch7.fields"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local converters = {}
 

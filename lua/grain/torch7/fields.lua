@@ -1,7 +1,7 @@
 -- The fields of a module, checked, since a file may hold anything in them.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
 

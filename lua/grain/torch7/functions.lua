@@ -2,10 +2,10 @@
 
 local Chain = require("grain.chain.base").Chain
 local Dropout = require("grain.chain.dropout").Dropout
-local check = require "grain.check"
-local entries = require "grain.entries"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local fields = require "grain.torch7.fields"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
 local converters = {}

@@ -3,9 +3,9 @@
 -- Torch7 gives widths before heights. Older files lack the newer fields, so most have a fallback.
 
 local chain = require "grain.chain"
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local fields = require "grain.torch7.fields"
 
 local converters = {}

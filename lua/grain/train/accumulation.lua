@@ -7,11 +7,11 @@
 --
 -- Counts may be tensors, which are never read, so all this can be compiled and needs no wait for a GPU.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
 local loss_terms = require "grain.train.loss_terms"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local is_tensor = handles.is_tensor
 

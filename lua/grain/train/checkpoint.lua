@@ -10,22 +10,22 @@
 
 local Continuity = require "grain.train.continuity"
 local LossSum = require "grain.train.loss_sum"
-local Stored = require "grain.stored"
+local Stored = require "grain.tensor.stored"
 local Totals = require "grain.train.totals"
-local check = require "grain.check"
+local check = require "grain.core.check"
 local comm = require "grain.ffi.comm"
 local confusion = require "grain.train.confusion"
-local errors = require "grain.errors"
-local files = require "grain.files"
+local errors = require "grain.core.errors"
+local files = require "grain.files.files"
 local finite = require "grain.train.finite"
 local freezing = require "grain.train.freezing"
 local loss_terms = require "grain.train.loss_terms"
 local native = require "grain.ffi.native"
-local next = require "grain.next"
+local next = require "grain.core.next"
 local optimizer = require "grain.optim.optimizer"
-local random_state = require "grain.random_state"
+local random_state = require "grain.tensor.random_state"
 local tables = require "grain.tensor.tables"
-local unison = require "grain.distributed.unison"
+local rank_zero = require "grain.files.rank_zero"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -213,16 +213,16 @@ end
 
 ---@param t grain.Training
 function checkpoint.save(t)
-   local team, ranks = t.team, nil
+   local strategy, ranks = t.strategy, nil
    finite.check_before_saving(t)
    t.probed = t.continuity.probe:pack(t)
-   if team.size > 1 then
-      ranks = comm.gather_strings("fit", team.rank > 0 and files.serialize(own_parts(t)) or "")
+   if strategy.size > 1 then
+      ranks = comm.gather_strings("fit", strategy.rank > 0 and files.serialize(own_parts(t)) or "")
       table.remove(ranks, 1)
    end
-   if team.rank == 0 then
+   if strategy.rank == 0 then
       local parts = check.merge(own_parts(t), weight_parts(t), state_parts(t), { ranks = ranks })
-      unison.alone(files.save, parts, t.given.checkpoint)
+      rank_zero.alone(files.save, parts, t.given.checkpoint)
    end
 end
 
@@ -231,11 +231,11 @@ end
 ---@param common table
 ---@param own table
 local function load(t, common, own)
-   local is_first = t.team.rank == 0
+   local is_first = t.strategy.rank == 0
    local parts = check.merge(common, is_first and own or { ranks = {} })
    files.load(t.given.checkpoint, { into = parts })
    if not is_first then
-      files.deserialize(parts.ranks[t.team.rank], { into = own })
+      files.deserialize(parts.ranks[t.strategy.rank], { into = own })
    end
 end
 

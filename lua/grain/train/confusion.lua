@@ -1,11 +1,11 @@
 -- Counts of each pair of true and predicted class, and what follows from them.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
 local predictions = require "grain.train.predictions"
-local printing = require "grain.printing"
+local printing = require "grain.core.printing"
 
 local MOST_CLASSES = 10000
 

@@ -1,8 +1,8 @@
 -- Whether a training is the one that a checkpoint was saved from: by its settings, its data and its model.
 
 local Probe = require "grain.train.probe"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local loaders = require "grain.data.loader"
 local setup = require "grain.train.setup"
 local tables = require "grain.tensor.tables"

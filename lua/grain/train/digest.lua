@@ -4,9 +4,9 @@
 -- vector of mixed signs, which also notices a change of order. Rounding moves either by about the length
 -- times the relative error, so a tolerance is a share of the length.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local handles = require "grain.ffi.handles"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold

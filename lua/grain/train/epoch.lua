@@ -1,7 +1,7 @@
 -- One pass over a loader, adding up the loss and the metrics.
 
 local LossSum = require "grain.train.loss_sum"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -23,7 +23,7 @@ end
 
 ---@class grain.Pass
 ---@field who string
----@field team grain.Team
+---@field strategy grain.Strategy
 ---@field batches fun(): any[]?
 ---@field totals grain.Totals
 ---@field group integer how many batches `run` takes at once
@@ -59,7 +59,7 @@ local function run_group(pass, group)
    for _, result in ipairs(results) do
       pass.totals:measure(result.output, result.target, result.samples)
    end
-   return loss:over(pass.team), extra
+   return loss:over(pass.strategy), extra
 end
 
 --- Adds what is left of a pass to its totals.

@@ -1,7 +1,7 @@
 -- Errors for values that are not finite: in a loss, in a gradient, or in what a checkpoint would hold.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 local optimizer = require "grain.optim.optimizer"
 

@@ -2,12 +2,12 @@
 
 local Progress = require "grain.train.progress"
 local Stopping = require "grain.train.stopping"
-local Team = require "grain.train.team"
+local Strategy = require "grain.train.strategy"
 local Totals = require "grain.train.totals"
-local autograd = require "grain.autograd"
-local entries = require "grain.entries"
+local autograd = require "grain.autograd.autograd"
+local entries = require "grain.core.entries"
 local epoch = require "grain.train.epoch"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local finite = require "grain.train.finite"
 local freezing = require "grain.train.freezing"
 local handles = require "grain.ffi.handles"
@@ -16,9 +16,9 @@ local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local open_log = require "grain.train.log"
 local options = require "grain.train.options"
-local printing = require "grain.printing"
-local random_state = require "grain.random_state"
-local require_later = require "grain.require_later"
+local printing = require "grain.core.printing"
+local random_state = require "grain.tensor.random_state"
+local require_later = require "grain.core.require_later"
 local signals = require "grain.ffi.signals"
 local step = require "grain.train.step"
 
@@ -29,22 +29,28 @@ local SIGNALS, URGENCY = { "INT", "TERM" }, { INT = 1, TERM = 2 }
 
 --- Runs in eval mode without gradients, and leaves each chain in the mode that it had.
 ---@param who string
----@param team grain.Team
+---@param strategy grain.Strategy
 ---@param start fun(): (fun(): any[]?) starts the pass
 ---@param after fun(): any ends the pass by returning true
 ---@return table<string, any>
-local function validate(who, team, start, after)
-   local forward = step.forward(who, team.model, team.given)
-   local pass = { who = who, team = team, totals = Totals.new(team.given.measures), group = 1, after = after }
+local function validate(who, strategy, start, after)
+   local forward = step.forward(who, strategy.model, strategy.given)
+   local pass = {
+      who = who,
+      strategy = strategy,
+      totals = Totals.new(strategy.given.measures),
+      group = 1,
+      after = after,
+   }
    function pass.run(batches)
       handles.collect_if_cheap()
       return { batches[1] and forward(batches[1]) }
    end
-   members.in_eval_mode(team.model, autograd.no_grad, function()
+   members.in_eval_mode(strategy.model, autograd.no_grad, function()
       pass.batches = start()
       epoch.run(pass)
    end)
-   return (team:row(pass.totals))
+   return (strategy:row(pass.totals))
 end
 
 --- The loss and metrics of a model over a loader, as { loss = ..., accuracy = ... }.
@@ -53,11 +59,11 @@ end
 ---@return table<string, any>
 local function evaluate(model, given)
    given = options.of_evaluate(model, given)
-   local team = Team.alone(model, given)
+   local strategy = Strategy.alone(model, given)
    local function start()
-      return (team:batches(given.data))
+      return (strategy:batches(given.data))
    end
-   return (validate("evaluate", team, start, function() end))
+   return (validate("evaluate", strategy, start, function() end))
 end
 
 ---@class grain.EpochUnderWay
@@ -69,7 +75,7 @@ end
 ---@class grain.Training
 ---@field model grain.Chain
 ---@field given table the options
----@field team grain.Team
+---@field strategy grain.Strategy
 ---@field update grain.Update
 ---@field progress grain.Progress
 ---@field columns string[] of the history: the losses, and the metrics that are numbers...
@@ -99,7 +105,7 @@ end
 ---@return boolean
 local function ends(t, answer)
    local signal = t.given.checkpoint and signals.pending()
-   local stop, urgency = t.team:combine("max", answer == "stop" and 1 or 0, URGENCY[signal] or 0)
+   local stop, urgency = t.strategy:combine("max", answer == "stop" and 1 or 0, URGENCY[signal] or 0)
    t.stopped, t.signal = t.stopped or stop == 1, SIGNALS[urgency]
    return t.stopped or t.signal ~= nil
 end
@@ -138,7 +144,7 @@ end
 ---@param option string
 ---@return fun(): any[]?
 local function start_pass(t, option)
-   return t.continuity and t.continuity.probe:batches(t, option) or t.team:batches(t.given[option])
+   return t.continuity and t.continuity.probe:batches(t, option) or t.strategy:batches(t.given[option])
 end
 
 --- The batches that are left in the epoch. A loader that cannot give its place is taken back to it by
@@ -149,11 +155,11 @@ local function batches_left(t)
    local given, pass = t.given, t.pass --[[@as grain.EpochUnderWay]]
    if not pass.random then
       pass.random = given.checkpoint and not given.keeps_place and random_state.capture() or nil
-      return pass.totals.batches == 0 and start_pass(t, "data") or t.team:batches(given.data)
+      return pass.totals.batches == 0 and start_pass(t, "data") or t.strategy:batches(given.data)
    end
    return (
       random_state.under(pass.random, function()
-         local batches = t.team:batches(given.data)
+         local batches = t.strategy:batches(given.data)
          for _ = 1, pass.totals.batches do
             batches()
          end
@@ -170,7 +176,7 @@ local function run_validation(t)
    local function start()
       return (start_pass(t, "validation"))
    end
-   local row = validate("fit", t.team, start, function()
+   local row = validate("fit", t.strategy, start, function()
       return not t.stopped and ends(t)
    end)
    if t.signal then
@@ -192,7 +198,7 @@ local function run_epoch(t)
       ---@type grain.Pass
       local training = {
          who = "fit",
-         team = t.team,
+         strategy = t.strategy,
          batches = batches_left(t),
          totals = pass.totals,
          group = given.accumulate,
@@ -207,19 +213,19 @@ local function run_epoch(t)
       end
    end
    pass.trained = true
-   t.team:share_buffers()
+   t.strategy:share_buffers()
    local validated = given.validation and not t.signal and run_validation(t) or {}
    if t.signal then
       return nil
    end
-   local row = t.team:row(pass.totals)
+   local row = t.strategy:row(pass.totals)
    for name, value in entries(validated) do
       row["val_" .. name] = value
    end
    if given.interval == "epoch" then
       given.schedule:step(row.val_loss or row.loss)
    end
-   row.epoch, row.seconds, t.pass = number, t.team:combine("max", native.seconds() - pass.started), nil
+   row.epoch, row.seconds, t.pass = number, t.strategy:combine("max", native.seconds() - pass.started), nil
    return row
 end
 
@@ -241,7 +247,7 @@ local function after_epoch(t, row, log)
       end
       return given.on_epoch and given.on_epoch(row)
    end)
-   if ok or t.team.size == 1 then
+   if ok or t.strategy.size == 1 then
       ends(t, ok and answer)
       if is_whole then
          save(t)
@@ -255,7 +261,7 @@ end
 ---@param format string
 ---@param ... any
 local function announce(t, format, ...)
-   if t.team.rank == 0 then
+   if t.strategy.rank == 0 then
       t.progress:clear()
       printing.note(format, ...)
    end
@@ -281,11 +287,11 @@ end
 
 ---@param t grain.Training
 local function run_epochs(t)
-   t.team:agree(t)
+   t.strategy:agree(t)
    resume(t)
    local given, logged = t.given, { "epoch", unpack(t.columns) }
    logged[#logged + 1] = "seconds"
-   local log = given.log and t.team.rank == 0 and open_log(given.log, logged, t.history) or nil
+   local log = given.log and t.strategy.rank == 0 and open_log(given.log, logged, t.history) or nil
    while #t.history < given.epochs and not t.stopped and not t.signal do
       local reason = t.stopping and t.stopping:reason(#t.history)
       if reason then
@@ -323,13 +329,13 @@ end
 ---@return grain.Training
 local function new_training(model, given)
    local columns, better, matrices = columns_of(given)
-   local team = Team.gather(model, given)
+   local strategy = Strategy.gather(model, given)
    return {
       model = model,
       given = given,
-      team = team,
-      update = team:update(),
-      progress = Progress.new(given.progress and team.rank == 0),
+      strategy = strategy,
+      update = strategy:update(),
+      progress = Progress.new(given.progress and strategy.rank == 0),
       columns = columns,
       matrices = matrices,
       stopping = given.early_stopping and Stopping.new(model, given.early_stopping, better),
@@ -351,9 +357,9 @@ local function fit(model, given)
    local t = new_training(model, options.of_fit(model, given))
    local ok, problem
    if t.given.checkpoint then
-      ok, problem = pcall(t.team.work, t.team, signals.deferring, run_epochs, t)
+      ok, problem = pcall(t.strategy.work, t.strategy, signals.deferring, run_epochs, t)
    else
-      ok, problem = pcall(t.team.work, t.team, run_epochs, t)
+      ok, problem = pcall(t.strategy.work, t.strategy, run_epochs, t)
    end
    if t.unlock then
       t.unlock()
@@ -365,7 +371,7 @@ local function fit(model, given)
    errors.propagate(ok, problem)
    if t.signal then
       announce(t, "saved %s after step %d", t.given.checkpoint, t.steps)
-      t.team:combine("max", 0) -- the first rank to end takes the others with it
+      t.strategy:combine("max", 0) -- the first rank to end takes the others with it
    end
    signals.deliver(t.signal or (t.given.checkpoint and signals.pending()))
    return (history_of(t.history))

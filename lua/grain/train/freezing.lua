@@ -1,7 +1,7 @@
 -- What is frozen, or stays in eval mode, in a training.
 -- A callback may have changed that, and will not do so again after resuming.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local members = require "grain.chain.members"
 local optimizer = require "grain.optim.optimizer"
 

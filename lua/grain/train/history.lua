@@ -1,7 +1,7 @@
 -- What `fit` returns: a list with a row for each epoch, which can draw itself.
 
-local check = require "grain.check"
-local require_later = require "grain.require_later"
+local check = require "grain.core.check"
+local require_later = require "grain.core.require_later"
 
 ---@class grain.History
 ---@field [integer] table<string, any>

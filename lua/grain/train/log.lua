@@ -2,9 +2,9 @@
 
 local bytes = require "grain.ffi.bytes"
 local data_sets = require "grain.ffi.data_sets"
-local errors = require "grain.errors"
-local paths = require "grain.paths"
-local require_later = require "grain.require_later"
+local errors = require "grain.core.errors"
+local paths = require "grain.core.paths"
+local require_later = require "grain.core.require_later"
 
 local WHO = "fit: cannot write the log"
 local CSV_EXTENSIONS = { csv = true, log = true, txt = true }

@@ -4,13 +4,13 @@
 -- runs, and sums and multiples of those keep the notes. A tensor also carries whether it has an element for
 -- each item of the batch, since a sum over the batch's items differs from one over weights or classes.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 
 local is_tensor = handles.is_tensor
 

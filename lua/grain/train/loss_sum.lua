@@ -53,10 +53,10 @@ function LossSum:merge(other)
 end
 
 --- The sum of all ranks'.
----@param team grain.Team
+---@param strategy grain.Strategy
 ---@return grain.LossSum
-function LossSum:over(team)
-   return team.size == 1 and self or LossSum.new({ team:combine("sum", unpack(self)) })
+function LossSum:over(strategy)
+   return strategy.size == 1 and self or LossSum.new({ strategy:combine("sum", unpack(self)) })
 end
 
 ---@return integer

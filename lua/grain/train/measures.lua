@@ -1,14 +1,14 @@
 -- The `metrics` option of `fit` and `evaluate`: which metrics it names, and a meter for each.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local loss_notes = require "grain.train.loss_notes"
 local loss_terms = require "grain.train.loss_terms"
 local members = require "grain.chain.members"
 local metrics = require "grain.train.metrics"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local public = require "grain.metrics"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold

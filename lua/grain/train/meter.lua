@@ -4,8 +4,8 @@
 -- A batch of multi-label data may happen to look one-hot. So a meter keeps a tally for each reading that is
 -- still possible, and chooses when it is asked for its value, which then does not depend on the batches.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local predictions = require "grain.train.predictions"
 local tables = require "grain.tensor.tables"
 

@@ -1,12 +1,12 @@
 -- The built-in metrics. Each adds batches to a tally, so its value does not depend on their sizes.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local confusion = require "grain.train.confusion"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
 local new_meter = require "grain.train.meter"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local predictions = require "grain.train.predictions"
 
 ---@class grain.MetricKind

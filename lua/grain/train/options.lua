@@ -1,7 +1,7 @@
 -- Checking the options of `fit` and `evaluate`, before any work is done.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local loaders = require "grain.data.loader"
 local measures_of = require "grain.train.measures"
 local members = require "grain.chain.members"

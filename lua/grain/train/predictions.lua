@@ -1,6 +1,6 @@
 -- Reading a classifier's output and its labels, for metrics.
 
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
 local tables = require "grain.tensor.tables"
 

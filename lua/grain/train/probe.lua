@@ -4,15 +4,15 @@
 -- with, a digest of it, and a digest of what the saved weights make of it. Resuming draws the batch again and
 -- runs the model again. The batch itself is not stored, since it may be large or private.
 
-local autocast = require("grain.autocast").autocast
-local check = require "grain.check"
+local autocast = require("grain.autograd.autocast").autocast
+local check = require "grain.core.check"
 local digest = require "grain.train.digest"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local loaders = require "grain.data.loader"
 local members = require "grain.chain.members"
-local random_state = require "grain.random_state"
+local random_state = require "grain.tensor.random_state"
 local step = require "grain.train.step"
 local trial = require "grain.train.trial"
 
@@ -92,10 +92,10 @@ end
 ---@return fun(): any[]?
 function Probe:batches(t, option)
    if self.records[option].batch then
-      return (t.team:batches(t.given[option]))
+      return (t.strategy:batches(t.given[option]))
    end
    local random = random_state.capture()
-   local batches = t.team:batches(t.given[option])
+   local batches = t.strategy:batches(t.given[option])
    return function()
       local batch = batches()
       if not self.records[option].batch then
@@ -114,7 +114,7 @@ function Probe:has_same_data(t, option, saved)
    local own = self.records[option]
    if saved.random and not own.batch and t.given[option] then
       local batch = random_state.under(saved.random, function()
-         return t.team:batches(loaders.rewound(t.given[option]))()
+         return t.strategy:batches(loaders.rewound(t.given[option]))()
       end)
       self:record(option, saved.random, batch)
    end

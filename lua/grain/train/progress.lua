@@ -1,8 +1,8 @@
 -- Reporting training on standard error: a live bar on a terminal, and plain lines anywhere else.
 
 local native = require "grain.ffi.native"
-local printing = require "grain.printing"
-local terminal = require "grain.terminal"
+local printing = require "grain.core.printing"
+local terminal = require "grain.core.terminal"
 
 local SECONDS_BETWEEN_BARS, SECONDS_BETWEEN_LINES, BAR_WIDTH = 0.1, 30, 20
 local ERASE_LINE = terminal.ERASE_LINE

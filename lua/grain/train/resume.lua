@@ -3,16 +3,16 @@
 local Continuity = require "grain.train.continuity"
 local Probe = require "grain.train.probe"
 local checkpoint = require "grain.train.checkpoint"
-local entries = require "grain.entries"
-local errors = require "grain.errors"
-local files = require "grain.files"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
+local files = require "grain.files.files"
 local finite = require "grain.train.finite"
 local handles = require "grain.ffi.handles"
 local hdf5 = require "grain.ffi.hdf5"
 local locks = require "grain.ffi.locks"
 local members = require "grain.chain.members"
 local optimizer = require "grain.optim.optimizer"
-local unison = require "grain.distributed.unison"
+local rank_zero = require "grain.files.rank_zero"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -51,7 +51,7 @@ end
 local function claim(t)
    local path = t.given.checkpoint
    local trial = path:gsub("[^/]*$", ".trial.%0", 1)
-   local ok, problem = pcall(unison.alone, function()
+   local ok, problem = pcall(rank_zero.alone, function()
       t.unlock = lock(path)
       hdf5.create(trial, path):close() -- begins to replace the file itself, and gives up
       files.save({ fit = { first_settings = "" } }, trial)
@@ -102,7 +102,7 @@ local function check_and_load(t)
    local has_same_data = continuity:check_data(t, fit, saved)
    -- The checkpoint has the first rank's buffers, so only that rank's result can come out the same.
    local function on_first_rank(condition)
-      return t.team:combine("max", t.team.rank == 0 and condition and 1 or 0) == 1
+      return t.strategy:combine("max", t.strategy.rank == 0 and condition and 1 or 0) == 1
    end
    if not on_first_rank(saved and saved.result and has_same_data and not t.given.allowed.model) then
       return checkpoint.load(t, true)
@@ -123,15 +123,15 @@ end
 return function(t)
    local path = t.given.checkpoint
    t.continuity = Continuity.new(t)
-   if t.team.rank == 0 then
+   if t.strategy.rank == 0 then
       claim(t)
    end
-   local seen = t.team:combine("sum", exists(path) and 1 or 0)
-   if seen > 0 and seen < t.team.size then
+   local seen = t.strategy:combine("sum", exists(path) and 1 or 0)
+   if seen > 0 and seen < t.strategy.size then
       errors.raise(
          "fit: only %d of %d ranks see %s; put it on a file system that they share",
          seen,
-         t.team.size,
+         t.strategy.size,
          path
       )
    elseif seen > 0 then

@@ -4,9 +4,9 @@
 -- The text is stored in checkpoints, so a later release must write the same for the same training. That is
 -- why an option at its default is left out, and why a layer's `options` holds a new one only if it was given.
 
-local Stored = require "grain.stored"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local Stored = require "grain.tensor.stored"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local format = require "grain.chain.format"
 local freezing = require "grain.train.freezing"
 local members = require "grain.chain.members"
@@ -67,7 +67,7 @@ function setup.describe(t, more)
    for i, chain in ipairs(chains) do
       add(i == 1 and "the model" or "the layer " .. names[i], text_of(chain))
    end
-   add("the number of ranks", t.team.size)
+   add("the number of ranks", t.strategy.size)
    add("the loss", given.loss and text_of(given.loss) or "a step function")
    local schedule = schedules.state(given.schedule)
    add("the schedule", schedule and with_options(schedule.kind.name, schedule.options, schedule.kind.options))

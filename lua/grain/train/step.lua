@@ -2,17 +2,17 @@
 
 local Accumulation = require "grain.train.accumulation"
 local LossSum = require "grain.train.loss_sum"
-local autocast = require("grain.autocast").autocast
-local autograd = require "grain.autograd"
-local check = require "grain.check"
+local autocast = require("grain.autograd.autocast").autocast
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
 local clip = require "grain.optim.clip"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local loss_notes = require "grain.train.loss_notes"
 local loss_terms = require "grain.train.loss_terms"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
-local require_later = require "grain.require_later"
+local require_later = require "grain.core.require_later"
 local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
@@ -153,7 +153,7 @@ end
 ---@param fn function
 ---@return function
 function step.compiled(model, given, fn)
-   local replay = given.compile and require_later("grain.compile").compile(fn)
+   local replay = given.compile and require_later("grain.compile.compile").compile(fn)
    -- `compile` watches its arguments, but not what grain's own functions hold.
    return not replay and fn
       or function(batches)
@@ -161,11 +161,11 @@ function step.compiled(model, given, fn)
       end
 end
 
----@param team grain.Team
+---@param strategy grain.Strategy
 ---@param differentiate fun(batches: any[][]): grain.BatchResult[]
 ---@return grain.Update
-function step.optimize(team, differentiate)
-   local opt, clip_norm = team.given.optimizer, team.given.clip_norm
+function step.optimize(strategy, differentiate)
+   local opt, clip_norm = strategy.given.optimizer, strategy.given.clip_norm
    local function clip_gradients()
       return clip_norm and clip.clip_grad_norm(opt, clip_norm)
    end
@@ -174,7 +174,7 @@ function step.optimize(team, differentiate)
       return function(batches)
          local results = differentiate(batches)
          -- Ranks must all raise or all go on, and only their gradients are the same.
-         for _, result in ipairs(team.size == 1 and results or {}) do
+         for _, result in ipairs(strategy.size == 1 and results or {}) do
             ops.check_loss(result.loss)
          end
          local norm = clip_gradients()
@@ -188,21 +188,21 @@ function step.optimize(team, differentiate)
       opt:step(function()
          local results, norm = differentiate(batches), clip_gradients()
          first, first_norm = first or results, first_norm or norm
-         return (ops.full({}, LossSum.of(results):over(team):value(), { dtype = "float64" }))
+         return (ops.full({}, LossSum.of(results):over(strategy):value(), { dtype = "float64" }))
       end)
       return first, first_norm
    end
 end
 
 --- The update of one process.
----@param team grain.Team
+---@param strategy grain.Strategy
 ---@return grain.Update
-function step.update(team)
-   local forward, opt = step.forward("fit", team.model, team.given), team.given.optimizer
+function step.update(strategy)
+   local forward, opt = step.forward("fit", strategy.model, strategy.given), strategy.given.optimizer
    local function differentiate(batches)
       return (step.backpropagate(forward, opt, batches))
    end
-   return (step.compiled(team.model, team.given, step.optimize(team, differentiate)))
+   return (step.compiled(strategy.model, strategy.given, step.optimize(strategy, differentiate)))
 end
 
 return step

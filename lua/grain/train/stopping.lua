@@ -1,9 +1,9 @@
 -- Early stopping: watching one column of the history, and remembering the best weights.
 
-local Stored = require "grain.stored"
-local autograd = require "grain.autograd"
-local check = require "grain.check"
-local errors = require "grain.errors"
+local Stored = require "grain.tensor.stored"
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 
 local OPTIONS = {

@@ -2,8 +2,8 @@
 -- parallel training the metrics are of this rank's samples, and the rest of all.
 
 local LossSum = require "grain.train.loss_sum"
-local autograd = require "grain.autograd"
-local errors = require "grain.errors"
+local autograd = require "grain.autograd.autograd"
+local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
 local tables = require "grain.tensor.tables"
 

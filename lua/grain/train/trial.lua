@@ -5,11 +5,11 @@
 
 local Monitor = require "grain.compile.monitor"
 local Reach = require "grain.compile.reach"
-local errors = require "grain.errors"
+local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local plans = require "grain.ffi.plans"
-local unbroken = require "grain.unbroken"
+local no_yield = require "grain.core.no_yield"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -46,7 +46,7 @@ return function(model, roots, fn)
    end
    local ok, result = plans.trial(function()
       handles.set_tracing(Monitor.without_hook)
-      return monitor:run(unbroken, "fit", fn)
+      return monitor:run(no_yield, "fit", fn)
    end)
    handles.set_tracing(nil)
    for i, chain in ipairs(chains) do

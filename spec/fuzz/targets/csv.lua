@@ -1,6 +1,6 @@
 -- CSV and its relatives. The first two bytes each choose some options, and the rest is the file.
 
-local check = require "grain.check"
+local check = require "grain.core.check"
 local grain = require "grain"
 local mutations = require "spec.fuzz.mutations"
 local support = require "spec.fuzz.support"

@@ -1,6 +1,6 @@
 -- grain's layer over HDF5. An input is a recipe, from which hdf5_builder.c makes a file.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 local support = require "spec.fuzz.support"
 

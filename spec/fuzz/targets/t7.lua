@@ -1,6 +1,6 @@
 -- Torch7's files, and making chains of the modules in them.
 
-local entries = require "grain.entries"
+local entries = require "grain.core.entries"
 local grain = require "grain"
 local support = require "spec.fuzz.support"
 

@@ -1,10 +1,10 @@
 -- Reading HDF5 groups, datasets and attributes as tables, tensors and strings: grain's, or any tool's.
 
-local check = require "grain.check"
-local errors = require "grain.errors"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local keys = require "grain.files.hdf5.keys"
 local layouts = require "grain.files.layouts"
-local ops = require "grain.ops"
+local ops = require "grain.tensor.ops"
 local plain = require "grain.files.plain"
 local tables = require "grain.tensor.tables"
 

@@ -1,7 +1,7 @@
 -- Writing plain values as HDF5 groups and datasets. docs/formats.md specifies them.
 
-local check = require "grain.check"
-local entries = require "grain.entries"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local handles = require "grain.ffi.handles"
 local keys = require "grain.files.hdf5.keys"
 local plain = require "grain.files.plain"

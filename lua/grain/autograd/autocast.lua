@@ -1,0 +1,24 @@
+-- Mixed precision. runtime/dispatch/autocast.c says which op runs in which dtype.
+
+local check = require "grain.core.check"
+local modes = require "grain.ffi.modes"
+
+local CALLABLE = check.callable()
+
+local LOWER = check.rule('"bfloat16", "float16", or false for off', function(value)
+   return not value or value == "bfloat16" or value == "float16"
+end)()
+
+--- Calls `fn(...)` with products, convolutions and attention in `dtype`, and losses, softmax and
+--- sums in float32. With nil or false, calls it with neither.
+---@param dtype "bfloat16"|"float16"|false|nil
+---@param fn function
+---@param ... any
+---@return any ...
+local function autocast(dtype, fn, ...)
+   check.argument("autocast", "dtype", dtype or false, LOWER)
+   check.argument("autocast", "fn", fn, CALLABLE)
+   return modes.with("autocast", dtype or false, fn, ...)
+end
+
+return { autocast = autocast }

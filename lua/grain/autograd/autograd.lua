@@ -1,0 +1,127 @@
+-- Gradients beyond `backward`: returning them, and keeping things out of the graph.
+
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
+local gradients = require "grain.ffi.gradients"
+local handles = require "grain.ffi.handles"
+local invoke = require "grain.ffi.invoke"
+local modes = require "grain.ffi.modes"
+local ops = require "grain.tensor.ops"
+local plans = require "grain.ffi.plans"
+
+local is_tensor = handles.is_tensor
+
+local autograd = {}
+
+local CALLABLE, DEEPEST = check.callable(), 200
+
+--- Calls `fn(...)` with recording on or off.
+---@param on boolean
+---@param fn function
+---@param ... any
+---@return any ...
+function autograd.with_grad(on, fn, ...)
+   return modes.with("grad", on, fn, ...)
+end
+
+--- Calls `fn(...)` without recording anything for gradients.
+---@param fn function
+---@param ... any
+---@return any ...
+function autograd.no_grad(fn, ...)
+   return autograd.with_grad(false, check.argument("no_grad", "fn", fn, CALLABLE), ...)
+end
+
+--- Calls `fn(...)` with recording, even inside `no_grad` or a custom op.
+---@param fn function
+---@param ... any
+---@return any ...
+function autograd.enable_grad(fn, ...)
+   return autograd.with_grad(true, check.argument("enable_grad", "fn", fn, CALLABLE), ...)
+end
+
+--- Turns on or off the mode in which the first op or gradient to give a NaN raises. It is slow.
+---@param on boolean
+function autograd.set_detect_anomaly(on)
+   plans.forbid("call set_detect_anomaly")
+   modes.set("anomaly", check.argument("set_detect_anomaly", "on", on, check.boolean()))
+end
+
+--- Calls `fn(...)` in that mode.
+---@param fn function
+---@param ... any
+---@return any ...
+function autograd.detect_anomaly(fn, ...)
+   check.argument("detect_anomaly", "fn", fn, CALLABLE)
+   return modes.with("anomaly", true, fn, ...)
+end
+
+---@param value any
+---@param copies table<table, table>
+---@param depth integer
+---@return any
+local function detach(value, copies, depth)
+   if is_tensor(value) or invoke.is_symbol(value) then
+      return ops.detach(value)
+   elseif check.is_plain(value) and not copies[value] then
+      if depth > DEEPEST then
+         errors.raise("detach: the tables are nested more than %d deep", DEEPEST)
+      end
+      copies[value] = {}
+      for key, item in entries(value) do
+         copies[value][key] = detach(item, copies, depth + 1)
+      end
+   end
+   return copies[value] or value
+end
+
+--- A tensor outside the graph; or a copy of nested tables with each tensor so.
+---@generic T
+---@param value T
+---@return T
+function autograd.detach(value)
+   return (detach(value, {}, 1))
+end
+
+local TENSORS = check.rule("a tensor or a list of tensors", function(value)
+   return is_tensor(value) or (check.is_list_of(value, is_tensor) and #value > 0)
+end)()
+
+local GRAD = {
+   grad_outputs = TENSORS,
+   create_graph = check.boolean(false),
+   retain_graph = check.boolean(),
+   allow_unused = check.boolean(false),
+}
+
+---@param value any
+---@return grain.Tensor[]
+local function as_list(value)
+   return is_tensor(value) and { value } or value or {}
+end
+
+--- Returns the gradient of `outputs` for each of `inputs`, and leaves every `grad` field alone.
+---@param outputs grain.Tensor|grain.Tensor[]
+---@param inputs grain.Tensor|grain.Tensor[]
+---@param options? table grad_outputs, create_graph, retain_graph, allow_unused
+---@return grain.Tensor ...
+function autograd.grad(outputs, inputs, options)
+   local ys = as_list(check.argument("grad", "outputs", outputs, TENSORS))
+   local xs = as_list(check.argument("grad", "inputs", inputs, TENSORS))
+   local given = check.options("grad", options, GRAD)
+   local seeds = as_list(given.grad_outputs)
+   if #seeds > 0 and #seeds ~= #ys then
+      errors.raise("grad: there are %d outputs but %d grad_outputs", #ys, #seeds)
+   end
+   local retain_graph = given.retain_graph or (given.create_graph and given.retain_graph == nil)
+   local grads = gradients.backward(ys, seeds, xs, retain_graph, given.create_graph)
+   for i = 1, given.allow_unused and 0 or #xs do
+      if not grads[i] then
+         errors.raise("grad: the outputs do not depend on input %d; allow_unused = true gives nil for it", i)
+      end
+   end
+   return check.results("grad", grads, #xs)
+end
+
+return autograd

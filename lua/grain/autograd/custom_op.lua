@@ -1,0 +1,130 @@
+-- Ops whose forward and backward are written in Lua.
+
+local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local gradients = require "grain.ffi.gradients"
+local handles = require "grain.ffi.handles"
+local members = require "grain.chain.members"
+local pack = require "grain.core.pack"
+local tables = require "grain.tensor.tables"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
+local is_tensor = handles.is_tensor
+
+local DEFINITION = {
+   name = check.required(check.string()),
+   forward = check.required(check.callable()),
+   backward = check.required(check.callable()),
+}
+
+--- The latest op of each name, for symbols to find.
+---@type table<string, function>
+local by_name = {}
+
+--- The tensors that each context is saving, or has been given back.
+---@type table<table, grain.Tensor[]>
+local saved_by = setmetatable({}, { __mode = "k" })
+
+--- What `forward` and `backward` share. It may also hold any fields of the op's own.
+---@class grain.Context
+local Context = {}
+local context_meta = { __name = "context", __index = Context }
+
+--- Saves tensors for `backward`, which raises if one was changed in place meanwhile.
+---@param ... grain.Tensor
+function Context:save(...)
+   local saved = saved_by[self] or errors.raise("save: call it as ctx:save(x), inside forward")
+   for i = 1, select("#", ...) do
+      saved[#saved + 1] = check.argument("save", "each argument", (select(i, ...)), check.tensor())
+   end
+end
+
+---@return grain.Tensor ...
+function Context:saved()
+   return unpack(saved_by[self] or errors.raise("saved: call it as ctx:saved(), inside backward"))
+end
+
+--- The tensors among some values, and the position of each.
+---@param values table
+---@return grain.Tensor[], integer[]
+local function tensors_among(values)
+   local tensors, positions = {}, {}
+   for i = 1, values.n do
+      if is_tensor(values[i]) then
+         tensors[#tensors + 1], positions[#positions + 1] = values[i], i
+      end
+   end
+   return tensors, positions
+end
+
+--- Makes what the engine calls with the outputs' gradients and the saved tensors. It must not
+--- hold the inputs, whose memory may go before backward.
+---@param op table
+---@param ctx grain.Context
+---@param shapes string[]
+---@param positions integer[]
+---@return fun(grads: grain.Tensor[], saved: grain.Tensor[]): table
+local function answerer(op, ctx, shapes, positions)
+   return function(grads, saved)
+      saved_by[ctx] = saved
+      local returned, answers = { op.backward(ctx, unpack(grads)) }, {}
+      saved_by[ctx] = nil
+      for i, position in ipairs(positions) do
+         local grad = returned[position]
+         local found = is_tensor(grad) and "shape " .. tables.shape_text(grad.shape) or errors.describe(grad)
+         if grad ~= nil and found ~= "shape " .. shapes[i] then
+            errors.raise(
+               "%s: backward returned %s for argument %d, which has shape %s",
+               op.name,
+               found,
+               position,
+               shapes[i]
+            )
+         end
+         answers[i] = grad
+      end
+      return answers
+   end
+end
+
+--- Makes a differentiable function. `forward(ctx, ...)` runs without recording. `backward(ctx, ...)`
+--- takes a gradient for each tensor that forward returned, and returns one, or nil, for each argument.
+---@param definition { name: string, forward: function, backward: function }
+---@return function
+local function custom_op(definition)
+   local op = check.options("custom_op", definition, DEFINITION)
+   by_name[op.name] = function(...)
+      local ctx, saved, shapes = setmetatable({}, context_meta), {}, {}
+      saved_by[ctx], members.holders[ctx] = saved, true
+      if members.watcher then
+         members.watcher.uses(op, op.name)
+      end
+      local results = pack(autograd.with_grad(false, op.forward, ctx, ...))
+      saved_by[ctx] = nil
+      local inputs, positions = tensors_among(pack(...))
+      local outputs, places = tensors_among(results)
+      if #outputs == 0 then
+         errors.raise("%s: forward returned no tensor", op.name)
+      end
+      for i, x in ipairs(inputs) do
+         shapes[i] = tables.shape_text(x.shape)
+      end
+      for i, y in
+         ipairs(gradients.record_custom(inputs, outputs, saved, answerer(op, ctx, shapes, positions)))
+      do
+         results[places[i]] = y
+      end
+      return unpack(results, 1, results.n)
+   end
+   return by_name[op.name]
+end
+
+---@param name string
+---@return function?
+local function find(name)
+   return by_name[name]
+end
+
+return { custom_op = custom_op, find = find }

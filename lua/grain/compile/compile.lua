@@ -1,0 +1,181 @@
+-- `grain.compile`: trace a function once for each kind of call, then replay it in C.
+
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local plans = require "grain.ffi.plans"
+local printing = require "grain.core.printing"
+local structure = require "grain.compile.structure"
+local trace = require "grain.compile.trace"
+
+local MOST_PLANS, TRACES_BEFORE_WARNING = 8, 12
+local OPTIONS = { check = check.boolean(false) }
+local STATE, NONE = {}, {}
+
+---@class grain.CompiledState
+---@field fn function
+---@field checks boolean
+---@field plans grain.Plan[] the latest used first
+---@field traces integer
+---@field calls integer
+
+---@param found grain.Tensor?
+---@param expected grain.Tensor?
+---@return boolean
+local function agree(found, expected)
+   if not (found and expected) then
+      return found == expected
+   end
+   local tolerance = found.dtype:find("float16") and 1e-2 or found.dtype:find("float") and 1e-4 or 0
+   return table.concat(found.shape, "x") == table.concat(expected.shape, "x")
+      and found:allclose(expected, { rtol = tolerance, atol = tolerance / 10, equal_nan = true })
+end
+
+--- Traces the call anew, and raises unless it has the outcome that the plan's rehearsal had.
+---@param fn function
+---@param plan grain.Plan
+---@param arguments table
+---@param tensors grain.Tensor[]
+---@param rehearsed grain.Tensor[]
+---@return table
+local function verify(fn, plan, arguments, tensors, rehearsed)
+   local results, second = trace(fn, arguments)
+   if second.program then
+      plans.free(second.program)
+   end
+   local found, effects, count = {}, plans.effects(plan.program, tensors)
+   local fault = not structure.match(plan.results, results, found) and "its results are laid out otherwise"
+   for i = 1, #found + count do
+      if not fault and not agree(rehearsed[i], found[i] or effects[i - #found]) then
+         fault = found[i] and "a result differs" or "a gradient or a tensor that it writes differs"
+      end
+   end
+   if fault then
+      errors.raise(
+         "compile: the replay is not what the function does now (%s); "
+            .. "it must depend on something that compile cannot see",
+         fault
+      )
+   end
+   return results
+end
+
+---@param state grain.CompiledState
+---@param arguments table
+---@return table?
+local function replay(state, arguments)
+   for i, plan in ipairs(state.plans) do
+      local tensors = {}
+      local fits = structure.match(plan.arguments, arguments, tensors) and not plan.snapshot:changed(true)
+      for _, x in ipairs(plan.keys and tensors or NONE) do
+         fits = fits and not plan.keys[x]
+      end
+      local results = fits and plans.replay(plan.program, tensors, state.checks)
+      if results then
+         if i > 1 then
+            table.insert(state.plans, 1, table.remove(state.plans, i))
+         end
+         if state.checks then
+            return verify(state.fn, plan, arguments, tensors, results)
+         elseif plan.set_modes then
+            plan.set_modes()
+         end
+         return (structure.fill(plan.results, results, 0))
+      end
+   end
+end
+
+--- Warns once, when most calls are traces.
+---@param state grain.CompiledState
+---@param arguments table
+local function count_trace(state, arguments)
+   local latest = state.plans[1]
+   state.traces = state.traces + 1
+   if latest and state.traces >= TRACES_BEFORE_WARNING and 2 * state.traces > state.calls then
+      local changed = latest.snapshot:changed(true)
+      local cause = "the shapes, layouts or gradients of its tensors keep changing"
+      if changed then
+         cause = ("'%s' keeps changing"):format(changed)
+      elseif not structure.match(latest.arguments, arguments, {}) then
+         cause = "an argument that is not a tensor keeps changing"
+      end
+      printing.note(
+         "grain: a compiled function was traced %d times in %d calls, because %s. "
+            .. "Pass what changes as tensors of one shape.",
+         state.traces,
+         state.calls,
+         cause
+      )
+      state.traces = -math.huge
+   end
+end
+
+---@param state grain.CompiledState
+---@param arguments table
+---@return table
+local function retrace(state, arguments)
+   count_trace(state, arguments)
+   local results, plan = trace(state.fn, arguments)
+   if plan.program then
+      table.insert(state.plans, 1, plan)
+   end
+   if #state.plans > MOST_PLANS then
+      plans.free(table.remove(state.plans).program)
+   end
+   return results
+end
+
+---@class grain.Compiled
+---@overload fun(...): ...
+local Compiled = {}
+local meta = { __name = "compiled function", __index = Compiled }
+
+local COMPILED = check.rule("a compiled function", function(value)
+   return getmetatable(value) == meta
+end)()
+
+---@param self grain.Compiled
+---@return grain.CompiledState
+local function state_of(self)
+   return self[STATE] or errors.imitation(self)
+end
+
+function meta.__call(self, ...)
+   local state = state_of(self)
+   if not plans.may_compile() then
+      return state.fn(...)
+   end
+   state.calls = state.calls + 1
+   local arguments = { n = select("#", ...), ... }
+   local results = replay(state, arguments) or retrace(state, arguments)
+   return unpack(results, 1, results.n)
+end
+
+--- For finding what a function that calls this one can reach.
+---@param self grain.Compiled
+---@return function
+function meta.source(self)
+   return state_of(self).fn
+end
+
+function meta.__tostring(self)
+   local plan = state_of(self).plans[1]
+   return plan and plans.explain(plan.program):sub(1, -2)
+      or "a compiled function with no plan yet; call it first"
+end
+
+--- Prints the plan of the latest call: its kernels, fusions and arena. `tostring` gives the same text.
+function Compiled:explain()
+   print(check.argument("explain", "self", self, COMPILED))
+end
+
+--- Each call of the result has the effect of one call of `fn`, and returns fresh tensors.
+---@param fn function|grain.Chain
+---@param options? { check?: boolean } check compares each replay with a new trace
+---@return grain.Compiled
+local function compile(fn, options)
+   check.argument("compile", "fn", fn, check.callable())
+   local checks = check.options("compile", options, OPTIONS).check
+   return setmetatable({ [STATE] = { fn = fn, checks = checks, plans = {}, traces = 0, calls = 0 } }, meta)
+end
+
+return { compile = compile }

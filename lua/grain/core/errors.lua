@@ -1,0 +1,137 @@
+-- Raising an error at the user's line, with the path of the chain that was running.
+
+local printing = require "grain.core.printing"
+
+local errors = {}
+
+local DEEPEST_TRACED, LONGEST_DESCRIBED = 500, 40
+local OUR_FILES = debug.getinfo(1, "S").source:gsub("[/\\]core[/\\]errors%.lua$", "")
+
+-- Chains fill these in: the function that calls one, and how to name a nest of them.
+---@type function?
+errors.chain_call = nil
+---@type fun(nest: table[]): string
+errors.chain_path = nil
+
+--- Whether a function's source is one of grain's files.
+---@param source string
+---@return boolean
+function errors.is_ours(source)
+   local rest = source:sub(#OUR_FILES + 1)
+   return source:sub(1, #OUR_FILES) == OUR_FILES and (rest == ".lua" or rest:sub(1, 1) == "/")
+end
+
+--- Whether a function is written in Lua, and not by grain.
+---@param fn function
+---@return boolean
+function errors.is_users_function(fn)
+   local origin = debug.getinfo(fn, "S")
+   return origin.what ~= "C" and not errors.is_ours(origin.source)
+end
+
+--- Whether a frame of the stack is at a line of Lua that is not grain's.
+---@param frame debuginfo with its source and line
+---@return boolean
+function errors.is_users(frame)
+   return frame.currentline > 0 and not errors.is_ours(frame.source)
+end
+
+--- Raises a message that is safe to print as it is, and may have several lines.
+--- Reading the stack only now costs a running chain nothing, and nothing needs unwinding.
+---@param message string
+function errors.raise_verbatim(message)
+   local place, nest = nil, {}
+   for level = 2, math.huge do
+      local frame = debug.getinfo(level, "Slf")
+      if not frame then
+         break
+      elseif frame.func == errors.chain_call then
+         table.insert(nest, 1, (select(2, debug.getlocal(level, 1))))
+      elseif not place and errors.is_users(frame) then
+         place = ("%s:%d: "):format(frame.short_src, frame.currentline)
+      end
+   end
+   local path = nest[1] and errors.chain_path(nest) or ""
+   error(printing.printable((place or "") .. (path ~= "" and path .. ": " or "")) .. message, 0)
+end
+
+--- The message is one printable line, since it may quote a file.
+---@param format string
+---@param ... any
+function errors.raise(format, ...)
+   local message = format:format(...):gsub("\\\n", "\\n") -- which is how "%q" writes a newline
+   errors.raise_verbatim(printing.printable(message))
+end
+
+--- For `xpcall`: adds the calls that led to the error, leaving out grain's own. The result is printable,
+--- whoever raised it.
+---@param problem any
+---@return string
+function errors.with_trace(problem)
+   local lines = { tostring(problem) }
+   local previous = lines[1]:match("^(.-:%d+):")
+   for level = 2, DEEPEST_TRACED do
+      local frame = debug.getinfo(level, "Sl")
+      if not frame or #lines > 20 then
+         break
+      end
+      local place = ("%s:%d"):format(frame.short_src, frame.currentline)
+      if errors.is_users(frame) and place ~= previous then
+         lines[#lines + 1], previous = "   from " .. place, place
+      end
+   end
+   return (printing.printable_lines(table.concat(lines, "\n")))
+end
+
+--- Passes on what `pcall` returned: its results, or its error unchanged.
+---@param ok boolean
+---@param ... any
+---@return any ...
+function errors.propagate(ok, ...)
+   if not ok then
+      error((...), 0)
+   end
+   return ...
+end
+
+--- A caught error's message without its place, for raising within another.
+---@param problem any
+---@return string
+function errors.reason(problem)
+   return (tostring(problem):gsub("^[^\n]-:%d+: ", ""))
+end
+
+--- Whether a caught error is Ctrl-C, as grain or plain luajit words it.
+---@param problem any
+---@return boolean
+function errors.is_interruption(problem)
+   return tostring(problem):find("interrupted!?$") ~= nil
+end
+
+--- A value as a message names it: `2.5`, `"cuda"`, `a tensor`, `a Linear`.
+---@param value any
+---@return string
+function errors.describe(value)
+   local kind, meta = type(value), getmetatable(value)
+   if kind == "string" then
+      local literal, was_cut = printing.quoted(value, LONGEST_DESCRIBED)
+      return was_cut and literal:sub(1, -2) .. '..."' or literal
+   elseif kind == "nil" or kind == "number" or kind == "boolean" then
+      return tostring(value)
+   end
+   local name = type(meta) == "table" and rawget(meta, "__name")
+   name = type(name) == "string" and name or kind
+   return (name:find("^[AEIOUaeio]") and "an " or "a ") .. name
+end
+
+--- Raises for a table that has the metatable of one of grain's objects, but not its hidden state.
+---@param value table
+---@return any
+function errors.imitation(value)
+   errors.raise(
+      "this table only looks like %s; copying a table does not copy the object",
+      errors.describe(value)
+   )
+end
+
+return errors

@@ -1,0 +1,26 @@
+-- `require`, for the modules of grain's that load at first use.
+--
+-- Lua refuses a module for the rest of the process once its loading has failed, as it may for lack of
+-- memory or a Ctrl-C. This lets it, and those that it was loading, be tried again.
+
+local entries = require "grain.core.entries"
+
+---@param name string
+---@return any
+return function(name)
+   local module = package.loaded[name]
+   if type(module) == "table" or type(module) == "function" then
+      return module
+   end
+   local ok, result = pcall(require, name)
+   if ok then
+      return result
+   end
+   -- Each module of grain's is a table or a function. Anything else is Lua's mark of a failure.
+   for other, value in entries(package.loaded) do
+      if tostring(other):find("^grain%.") and type(value) ~= "table" and type(value) ~= "function" then
+         package.loaded[other] = nil
+      end
+   end
+   error(result, 0)
+end

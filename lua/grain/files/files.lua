@@ -1,0 +1,195 @@
+-- Saving, loading and listing files, in whichever format a path's extension or content calls for.
+
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
+local handles = require "grain.ffi.handles"
+local hdf5 = require "grain.files.hdf5"
+local into = require "grain.files.into"
+local layouts = require "grain.files.layouts"
+local listing = require "grain.files.listing"
+local native = require "grain.ffi.native"
+local plain = require "grain.files.plain"
+local require_later = require "grain.core.require_later"
+local rank_zero = require "grain.files.rank_zero"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
+local files = {}
+
+--- What a module in grain.files returns to be a format.
+---@class grain.Format
+---@field name string
+---@field extensions string[] in lower case, each with its dot
+---@field layout "grain"|"torch" that of a tensor for which a file records none
+---@field recognises fun(head: string): boolean from the first 4 KB or less
+---@field list fun(path: string): grain.ListedItem[]
+---@field read fun(path: string, options: table): any
+---@field write? fun(value: any, path: string, options: table, records: grain.Records) it gets no objects
+---@field read_options? table<string, grain.Rule> its own, which are all that `read` is given
+---@field write_options? table<string, grain.Rule>
+---@field borrow? function as `read`, but passes the value, with `grain.Unread` tensors, to a third argument
+
+--- A file has the first format that recognises it, so those with no signature come last. A pickle in a
+--- zip archive may mention a .npy file, so it comes before npz.
+local FORMATS = { "hdf5", "safetensors", "npy", "pickle", "npz", "t7", "image", "idx", "csv" }
+local HEAD_BYTES = 4096
+
+local LAYOUT = check.one_of({ "grain", "torch" })
+local SAVE = { layout = LAYOUT, rename = check.callable() }
+local LOAD = check.merge(SAVE, { into = into.TARGET, strict = check.boolean(true) })
+
+---@param test fun(format: grain.Format): any
+---@return grain.Format?
+local function find_format(test)
+   for _, name in ipairs(FORMATS) do
+      local format = require_later("grain.files." .. name)
+      if test(format) then
+         return format
+      end
+   end
+end
+
+---@param path string
+---@return grain.Format?
+local function format_by_extension(path)
+   local lower = path:lower()
+   return find_format(function(format)
+      for _, extension in ipairs(format.extensions) do
+         if lower:sub(-#extension) == extension then
+            return true
+         end
+      end
+   end)
+end
+
+---@param who string
+---@param path any
+---@return grain.Format
+local function format_by_content(who, path)
+   local head = native.read_head(who, check.argument(who, "path", path, check.path()), HEAD_BYTES)
+   if head == "" then
+      errors.raise("%s: %s: the file is empty", who, path)
+   end
+   local found = find_format(function(format)
+      return format.recognises(head)
+   end)
+   if not found then
+      errors.raise("%s: %s: it is damaged, or in no format that grain reads", who, path)
+   end
+   return found --[[@as grain.Format]]
+end
+
+--- Checks options, and parts those that every format takes from the format's own.
+---@param who string
+---@param given table?
+---@param rules table<string, grain.Rule>
+---@param format grain.Format
+---@param own_rules table<string, grain.Rule>?
+---@return table common, table own
+local function split_options(who, given, rules, format, own_rules)
+   local common, own = check.options(who, given, check.merge(rules, own_rules)), {}
+   for name in entries(own_rules or {}) do
+      own[name] = common[name]
+   end
+   common.default_layout = format.layout
+   return common, own
+end
+
+--- Writes a value to a file, which is replaced whole or not at all. The extension picks the format,
+--- and HDF5 is the default. Options: `layout` ("grain" or "torch"), and `rename`, for chains' tensors.
+---@param value any nil, a tensor, chain, optimizer, schedule, loader or random state, or tables of those
+---@param path string
+---@param options? { layout?: "grain"|"torch", rename?: fun(name: string): string|false|nil }
+function files.save(value, path, options)
+   local format = format_by_extension(check.argument("save", "path", path, check.path())) or hdf5
+   if not format.write then
+      errors.raise("save: %s: grain does not write such files; use .h5, .safetensors, .npz or .npy", path)
+   end
+   local common, own = split_options("save", options, SAVE, format, format.write_options)
+   rank_zero.save(path, function()
+      local reduced, records = plain.of("save: " .. path, value, common)
+      format.write(reduced, path, own, records)
+   end)
+end
+
+--- Gives every tensor in `value` the layout that the user says it has.
+---@param value any
+---@param layout "grain"|"torch"
+local function declare_layout(value, layout)
+   for _, holder in ipairs(plain.tables_in({ value })) do
+      for _, item in entries(holder) do
+         if handles.is_tensor(item) then
+            layouts.mark(item, layout)
+         end
+      end
+   end
+end
+
+---@param who string
+---@param format grain.Format
+---@param source any
+---@param common table
+---@param own table
+---@return any ...
+local function read(who, format, source, common, own)
+   if not common.into then
+      local value = plain.renamed(who, format.read(source, own), common.rename)
+      if common.layout then
+         declare_layout(value, common.layout)
+      end
+      return value
+   end
+   local function fill(stored)
+      return into.fill(who, common.into, stored, common)
+   end
+   if format.borrow then
+      return format.borrow(source, own, fill)
+   end
+   return fill(format.read(source, own))
+end
+
+--- Reads a file of any format as plain tables and tensors. With `into`, a chain, another object or a
+--- table of them, it fills that, all or nothing, and returns the missing and the unexpected names,
+--- which only `strict = false` allows. Other options: `layout` and `rename`; for HDF5, `name` reads
+--- one dataset or group, `slice` a part of that dataset, and `attributes = true` its attributes.
+---@param path string
+---@param options? table
+---@return any ...
+function files.load(path, options)
+   local format = format_by_content("load", path)
+   local common, own = split_options("load", options, LOAD, format, format.read_options)
+   return read("load: " .. path, format, path, common, own)
+end
+
+--- The string that `save` would write as an HDF5 file. Options: `layout` and `rename`.
+---@param value any
+---@param options? { layout?: "grain"|"torch", rename?: fun(name: string): string|false|nil }
+---@return string
+function files.serialize(value, options)
+   local common = split_options("serialize", options, SAVE, hdf5)
+   local reduced, records = plain.of("serialize", value, common)
+   return hdf5.write(reduced, nil, nil, records) --[[@as string]]
+end
+
+--- Reads what `serialize` gave, or the content of any HDF5 file, with the options of `load`.
+---@param bytes string
+---@param options? table
+---@return any ...
+function files.deserialize(bytes, options)
+   if not hdf5.recognises(check.argument("deserialize", "bytes", bytes, check.string())) then
+      errors.raise("deserialize: the string is damaged, or is not from grain.serialize")
+   end
+   local common, own = split_options("deserialize", options, LOAD, hdf5, hdf5.read_options)
+   return read("deserialize", hdf5, { bytes = bytes }, common, own)
+end
+
+--- The tensors and other values in a file: a list of `{ name, shape, dtype }` that prints as a table.
+---@param path string
+---@return grain.Listing
+function files.inspect(path)
+   local format = format_by_content("inspect", path)
+   return listing(path, format.name, format.list(path))
+end
+
+return files

@@ -1,0 +1,35 @@
+-- The runtime's settings and figures.
+
+local check = require "grain.core.check"
+local custom_nodes = require "grain.ffi.custom_nodes"
+local handles = require "grain.ffi.handles"
+local native = require "grain.ffi.native"
+local plans = require "grain.ffi.plans"
+
+local settings = { instruction_set = native.instruction_set, threads = native.threads }
+
+--- Seeds every device, and so the loaders, and `math.random`.
+---@param seed integer
+function settings.seed(seed)
+   native.seed(check.argument("seed", "seed", seed, check.integer()))
+   math.randomseed(seed)
+end
+
+---@param count integer
+function settings.set_threads(count)
+   plans.forbid("set the number of threads")
+   native.set_threads(check.argument("set_threads", "count", count, check.count()))
+end
+
+--- The bytes in tensors now, those kept for reuse, and the most ever in tensors.
+---@return { live_bytes: number, cached_bytes: number, peak_bytes: number }
+function settings.memory()
+   plans.forbid("call grain.memory")
+   if custom_nodes.exist() then
+      handles.collect()
+   end
+   handles.safe_point()
+   return native.memory()
+end
+
+return settings

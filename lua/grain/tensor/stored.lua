@@ -1,0 +1,160 @@
+-- Reading an object's saved state, which may be anything. Each method raises unless it finds what it wants.
+
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
+local tables = require "grain.tensor.tables"
+
+---@class grain.Stored
+---@field content table
+---@field prefix string the way to it, for messages: "groups.1."
+local Stored = {}
+Stored.__index = Stored
+
+---@param content any
+---@param what string such as "an optimizer"
+---@param mark string a field that only such a state has
+---@return grain.Stored
+function Stored.open(content, what, mark)
+   if not check.is_plain(content) or content[mark] == nil then
+      errors.raise("this is not the state of %s", what)
+   end
+   return setmetatable({ content = content, prefix = "" }, Stored)
+end
+
+---@param key string|integer
+---@return boolean
+function Stored:has(key)
+   return self.content[key] ~= nil
+end
+
+---@param key string|integer
+---@param rule grain.Rule
+---@return any
+function Stored:value(key, rule)
+   local value = self.content[key]
+   if value == nil then
+      errors.raise("it lacks %s%s", self.prefix, key)
+   elseif not rule.test(value) then
+      errors.raise("%s%s must be %s", self.prefix, key, rule.what)
+   end
+   return value
+end
+
+local NUMBER = check.rule("a number", function(value)
+   return type(value) == "number"
+end)()
+
+--- Any number: it may be infinite or NaN.
+---@param key string|integer
+---@return number
+function Stored:number(key)
+   return (self:value(key, NUMBER))
+end
+
+---@param key string|integer
+---@return grain.Stored
+function Stored:part(key)
+   return setmetatable(
+      { content = self:value(key, check.table()), prefix = self.prefix .. key .. "." },
+      Stored
+   )
+end
+
+--- A part that holds options. One that a later release added is missing from a file, and has its default.
+---@param key string
+---@param rules table<string, grain.Rule>
+---@return grain.Stored
+function Stored:options(key, rules)
+   local part = self:part(key)
+   local defaults = {}
+   for name, rule in entries(rules) do
+      defaults[name] = rule.default
+   end
+   part.content = check.merge(defaults, part.content)
+   return part
+end
+
+--- The parts in a list.
+---@param key string
+---@param count? integer how many there must be
+---@return grain.Stored[]
+function Stored:parts(key, count)
+   local list, parts = self:part(key), {}
+   if count and #list.content ~= count then
+      errors.raise("the number of %s%s is %d there but %d here", self.prefix, key, #list.content, count)
+   end
+   for i = 1, #list.content do
+      parts[i] = list:part(i)
+   end
+   return parts
+end
+
+--- A list of numbers, one for an optimizer and one for each of its groups. The result counts from 0.
+---@param key string
+---@param groups integer
+---@return table<integer, number>
+function Stored:slots(key, groups)
+   local list, slots = self:part(key), {}
+   for slot = 0, groups do
+      slots[slot] = list:value(slot + 1, check.nonnegative())
+   end
+   return slots
+end
+
+--- A tensor of a known shape, converted and kept.
+---@param key string|integer
+---@param like { shape: integer[], dtype: string, device: string }
+---@return grain.Tensor
+function Stored:tensor(key, like)
+   local x = self:value(key, check.tensor())
+   local found, wanted = tables.shape_text(x.shape), tables.shape_text(like.shape)
+   if found ~= wanted then
+      errors.raise("%s%s has shape %s there but %s here", self.prefix, key, found, wanted)
+   end
+   return (x:to(like.dtype, like.device):keep())
+end
+
+--- An option as it would be written, and the same in every process.
+---@param value any
+---@return string
+function Stored.text_of(value)
+   if check.is_callable(value) then
+      return "a function"
+   elseif not check.is_plain(value) then
+      return tostring(value)
+   end
+   local items = {}
+   for i, item in ipairs(value) do
+      items[i] = tostring(item)
+   end
+   return "{ " .. table.concat(items, ", ") .. " }"
+end
+
+--- The options that differ from their defaults: all that a record may hold, if it must equal a later
+--- release's, which may have more options.
+---@param options table<string, any>
+---@param rules table<string, grain.Rule>
+---@return table<string, any>
+function Stored.chosen(options, rules)
+   local chosen = {}
+   for name, value in entries(options) do
+      if Stored.text_of(value) ~= Stored.text_of(rules[name].default) then
+         chosen[name] = value
+      end
+   end
+   return chosen
+end
+
+--- Raises unless each of these settings was the same when the state was saved.
+---@param settings table<string, any>
+function Stored:expect(settings)
+   for _, name in ipairs(check.names(settings)) do
+      local found, wanted = Stored.text_of(self.content[name]), Stored.text_of(settings[name])
+      if found ~= wanted then
+         errors.raise("%s was %s, and is now %s", name, found, wanted)
+      end
+   end
+end
+
+return Stored

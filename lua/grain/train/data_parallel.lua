@@ -1,0 +1,201 @@
+-- The methods of grain.train.strategy for the ranks of a job, which each take a part of every batch.
+--
+-- All ranks must draw the same order of samples, but different noise. So each has generators of its own,
+-- and `random_state.shared` holds the position of those that they have in common, which is where one
+-- process would be.
+
+local Totals = require "grain.train.totals"
+local comm = require "grain.ffi.comm"
+local epoch = require "grain.train.epoch"
+local errors = require "grain.core.errors"
+local loaders = require "grain.data.loader"
+local members = require "grain.chain.members"
+local ops = require "grain.tensor.ops"
+local optimizer = require "grain.optim.optimizer"
+local options = require "grain.train.options"
+local random_state = require "grain.tensor.random_state"
+local settings = require "grain.tensor.settings"
+local setup = require "grain.train.setup"
+local shard = require "grain.data.shard"
+local step = require "grain.train.step"
+local rank_zero = require "grain.files.rank_zero"
+
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
+---@class grain.DataParallel: grain.Strategy
+---@field buckets? grain.Buckets
+---@field trained grain.Tensor[] the parameters that those hold
+local DataParallel = {}
+DataParallel.__index = DataParallel
+
+---@param model grain.Chain
+---@param given table
+---@return grain.DataParallel
+function DataParallel.new(model, given)
+   return setmetatable(
+      { rank = comm.rank, size = comm.size, model = model, given = given, trained = {} },
+      DataParallel
+   )
+end
+
+---@param tensors grain.Tensor[]
+local function broadcast(tensors)
+   for _, x in ipairs(tensors) do
+      comm.broadcast("fit", x, 0)
+   end
+end
+
+function DataParallel:share_buffers()
+   broadcast((members.tensors(self.model, "buffer")))
+end
+
+---@param self grain.DataParallel
+local function join(self)
+   local shared = random_state.capture()
+   shared.shared = nil
+   broadcast((members.tensors(self.model)))
+   broadcast(optimizer.parameters_outside(self.given.optimizer, self.model))
+   broadcast({ shared.streams, shared.math_random })
+   random_state.restore(shared)
+   settings.seed(ops.randint(0, 2 ^ 52, {}):item() + self.rank)
+   random_state.shared = shared
+   rank_zero.enter()
+end
+
+--- Afterwards the ranks draw alike again, as the rest of an unchanged script needs.
+function DataParallel:work(fn, ...)
+   local outer = random_state.shared
+   join(self)
+   local ok, problem = pcall(fn, ...)
+   random_state.restore(random_state.shared)
+   random_state.shared = outer
+   if self.buckets then
+      self.buckets:free()
+   end
+   errors.propagate(ok, type(problem) == "string" and ("rank %d: %s"):format(self.rank, problem) or problem)
+end
+
+--- Ranks with different settings would drift apart unnoticed, or fall out of step far from the cause.
+function DataParallel:agree(t)
+   local given = self.given
+   local all = comm.gather_strings(
+      "fit",
+      setup.describe(t, {
+         epochs = given.epochs,
+         checkpoint = given.checkpoint and "given",
+         checkpoint_every = given.checkpoint_every,
+         ["the number of batches"] = options.batches(given.data),
+      })
+   )
+   for rank = 1, self.size - 1 do
+      local change = setup.differences(all[rank + 1], all[1])[1]
+      if change then
+         errors.raise(
+            "fit: %s is %s on rank 0, but %s on rank %d; the ranks must train alike",
+            change.name,
+            change.was,
+            change.is,
+            rank
+         )
+      end
+   end
+end
+
+--- Calls `fn` with the generators that the ranks have in common.
+---@param fn function
+---@return any
+local function in_common(fn)
+   local result, after = random_state.under(random_state.shared, fn)
+   random_state.shared, after.shared = after, nil
+   return result
+end
+
+--- One of grain's loaders makes only this rank's samples. Any other makes whole batches on every rank.
+function DataParallel:batches(data)
+   local own = in_common(function()
+      return loaders.share(data, self)
+   end)
+   if own then
+      return own
+   end
+   local full
+   local whole = in_common(function()
+      return epoch.batches(data:batches())
+   end)
+   return function()
+      local batch = in_common(whole)
+      if not batch then
+         return nil
+      end
+      local count = step.samples(batch)
+      full = full or count
+      local before, taken = shard.of(self, count, full)
+      return taken > 0 and shard.cut(batch, count, before, taken) or {}
+   end
+end
+
+function DataParallel.combine(_, how, ...)
+   return unpack(comm.combine("fit", { ... }, how))
+end
+
+--- Every rank adds up the tallies in the same order, and so finds the same bits.
+function DataParallel:row(totals)
+   local own, all = totals:tallies(), Totals.new(totals.measures)
+   local longest = self:combine("max", own:numel())
+   local gathered =
+      comm.all_gather("fit", ops.cat({ own, ops.zeros(longest - own:numel(), { dtype = "float64" }) }, 1))
+   for i = 1, self.size do
+      all:absorb(gathered[i])
+   end
+   all.loss = totals.loss
+   return (all:row())
+end
+
+--- Makes new buckets, if a callback has frozen or unfrozen anything. Returns whether it did.
+---@param self grain.DataParallel
+---@return boolean
+local function renew_buckets(self)
+   local trained, same = {}, self.buckets ~= nil
+   for _, parameter in ipairs(optimizer.parameters(self.given.optimizer)) do
+      if parameter.requires_grad then
+         trained[#trained + 1] = parameter
+         same = same and self.trained[#trained] == parameter
+      end
+   end
+   if same and #trained == #self.trained then
+      return false
+   elseif self.buckets then
+      self.buckets:free()
+   end
+   self.trained, self.buckets = trained, comm.buckets(trained)
+   return true
+end
+
+--- Each rank's loss is weighted by its share of the whole, so the gradients need only be summed. Only what
+--- comes before the wait for that sum is compiled.
+function DataParallel:update()
+   local model, given = self.model, self.given
+   local forward, run = step.forward("fit", model, given), nil
+   ---@type grain.Sharing
+   local sharing = {
+      sum = function(x)
+         comm.all_reduce("fit", x, "sum")
+      end,
+      before_last = function()
+         self.buckets:watch()
+      end,
+   }
+   local function backpropagate(batches)
+      local results = step.backpropagate(forward, given.optimizer, batches, sharing)
+      self.buckets:flush()
+      return results
+   end
+   return step.optimize(self, function(batches)
+      run = renew_buckets(self) and step.compiled(model, given, backpropagate) or run
+      local results = (batches[1] and run or backpropagate)(batches)
+      self.buckets:finish()
+      return results
+   end)
+end
+
+return DataParallel

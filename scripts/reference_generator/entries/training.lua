@@ -1,0 +1,193 @@
+-- The training loop, optimizers, schedules and metrics.
+-- luacheck: no max line length
+
+local comments = require "scripts.reference_generator.comments"
+
+local function optimizer(name, text, options)
+   return {
+      ("local opt = optim.%s(model, { %s })"):format(name, options or "lr = 0.01"),
+      text = text,
+      args = {
+         "params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`",
+         "options? table",
+      },
+      returns = "grain.Optimizer",
+   }
+end
+
+local function of_schedule(constructor)
+   local args = { "opt grain.Optimizer" }
+   for _, name in ipairs(comments.upvalue(constructor, "kind").positional) do
+      args[#args + 1] = name .. "? any"
+   end
+   args[#args + 1] = "options? table"
+   return { args = args, by_name = true, returns = "grain.Schedule" }
+end
+
+local function of_metric()
+   return { args = { "output grain.Tensor", "labels grain.Tensor", "options? table" }, returns = "number" }
+end
+
+local BACKWARD = "model(batch):square():mean():backward()\n"
+
+return {
+   title = "Training",
+   holds = "`fit`, optimizers, schedules, metrics and several processes",
+   guide = "training.md",
+   {
+      title = "The loop",
+      of = "grain",
+      entries = {
+         fit = {
+            [[
+local history = grain.fit(model, {
+   data = loader, loss = grain.cross_entropy, optimizer = opt, metrics = { "accuracy" }, epochs = 2,
+   early_stopping = { patience = 3 },
+})
+print(history[2].loss, history[2].accuracy)]],
+            returns = "grain.History",
+            inner = { "early_stopping", who = "early_stopping" },
+         },
+         evaluate = 'grain.evaluate(model, { data = loader, loss = grain.cross_entropy, metrics = { "accuracy" } }).accuracy',
+      },
+   },
+   {
+      title = "Optimizers",
+      of = "grain.optim",
+      text = "Optimizers, clipping and schedules.",
+      entries = {
+         SGD = optimizer("SGD", "Gradient descent, with or without momentum.", "lr = 0.1, momentum = 0.9"),
+         Adam = optimizer("Adam", "Steps by running averages of the gradient and its square.", "lr = 1e-3"),
+         AdamW = optimizer(
+            "AdamW",
+            "Adam, with weight decay that bypasses the averages.",
+            "weight_decay = 0.1"
+         ),
+         Adamax = optimizer("Adamax", "Adam, with the largest recent gradient as the divisor."),
+         Adagrad = optimizer("Adagrad", "Divides each gradient by the root of the sum of its past squares."),
+         Adadelta = optimizer(
+            "Adadelta",
+            "Scales each gradient by the ratio of past steps to past gradients.",
+            "rho = 0.95"
+         ),
+         RMSprop = optimizer("RMSprop", "Divides each gradient by its running root mean square."),
+         LBFGS = optimizer("LBFGS", "A quasi-Newton method, whose `step` takes a closure.", "max_iter = 10"),
+         clip_grad_norm = BACKWARD .. "local norm = optim.clip_grad_norm(model, 1)",
+         clip_grad_value = BACKWARD .. "optim.clip_grad_value(model, 0.5)",
+      },
+   },
+   {
+      class = "Optimizer",
+      sample = "opt",
+      text = "What an optimizer's constructor gives. Its options are fields, which can be assigned.",
+      entries = {
+         zero_grad = "opt:zero_grad()",
+         step = "opt:zero_grad()\n" .. BACKWARD .. "opt:step();",
+         save = 'opt:save("optimizer.h5");',
+         load = {
+            'opt:save("optimizer.h5")\nopt:load("optimizer.h5");',
+            text = "Reads the options and state that `save` wrote; or raises and changes nothing.",
+         },
+      },
+   },
+   {
+      title = "Schedules",
+      of = "grain.optim",
+      common = of_schedule,
+      entries = {
+         StepLR = {
+            "local schedule = optim.StepLR(opt, 30, 0.1)",
+            text = "Multiplies the rate by `gamma` every `step_size` steps.",
+         },
+         MultiStepLR = {
+            "local schedule = optim.MultiStepLR(opt, { 30, 80 })",
+            text = "Multiplies the rate by `gamma` at each milestone.",
+         },
+         ExponentialLR = {
+            "local schedule = optim.ExponentialLR(opt, 0.95)",
+            text = "Multiplies the rate by `gamma` at every step.",
+         },
+         LinearLR = {
+            "local schedule = optim.LinearLR(opt, 0.1, 1, 5)",
+            text = "Takes the rate in a straight line from `start_factor` times itself to `end_factor` times, in `total_iters` steps.",
+         },
+         LambdaLR = {
+            "local schedule = optim.LambdaLR(opt, function(count) return 1 / (count + 1) end)",
+            text = "Sets the rate to its first value times `lr_lambda(count)`, where `count` is the steps so far, from 0.",
+         },
+         CosineAnnealingLR = {
+            "local schedule = optim.CosineAnnealingLR(opt, 100)",
+            text = "Lowers the rate to `eta_min` along half a cosine of `T_max` steps.",
+         },
+         OneCycleLR = {
+            "local schedule = optim.OneCycleLR(opt, 0.5, 1000)",
+            text = "Raises the rate to `max_lr`, then lowers it to almost nothing.",
+         },
+         ReduceLROnPlateau = {
+            "local schedule = optim.ReduceLROnPlateau(opt, { patience = 3 })",
+            text = "Multiplies the rate by `factor` when a measure stops improving.",
+         },
+      },
+   },
+   {
+      class = "Schedule",
+      sample = "optim.StepLR(opt, 1)",
+      text = "Sets an optimizer's learning rate as training goes on.",
+      entries = {
+         step = "optim.ExponentialLR(opt, 0.5):step()\nopt.lr",
+         get_last_lr = "optim.StepLR(opt, 30):get_last_lr()",
+      },
+   },
+   {
+      of = "grain.metrics",
+      text = "Measures of a model's output against labels. `fit` takes them by name.",
+      common = of_metric,
+      entries = {
+         accuracy = {
+            "grain.metrics.accuracy(logits, labels)",
+            text = "The share of predictions that are right.",
+         },
+         top_k = {
+            "grain.metrics.top_k(logits, labels, { k = 2 })",
+            text = "The share of labels that are among the `k` highest scores.",
+            args = { "output grain.Tensor", "labels grain.Tensor", "k? integer", "options? table" },
+            by_name = true,
+         },
+         perplexity = {
+            "grain.metrics.perplexity(logits, labels)",
+            text = "The exponential of the mean cross entropy.",
+         },
+         precision = {
+            "grain.metrics.precision(logits, labels)",
+            text = "The share of a class's predictions that are right.",
+         },
+         recall = {
+            "grain.metrics.recall(logits, labels)",
+            text = "The share of a class's samples that are found.",
+         },
+         f1 = {
+            'grain.metrics.f1(logits, labels, { average = "micro" })',
+            text = "The harmonic mean of precision and recall.",
+         },
+         auc = { "grain.metrics.auc(p, yes_no)", text = "The area under the ROC curve." },
+         confusion_matrix = {
+            "grain.metrics.confusion_matrix(logits, labels).counts",
+            text = "The count of each pair of true and predicted class. It prints as a table.",
+            returns = "grain.ConfusionMatrix",
+         },
+      },
+   },
+   {
+      of = "grain.distributed",
+      guide = "distributed.md",
+      text = "The ranks of a job that mpirun or srun has started. Without a launcher there is one.",
+      entries = {
+         rank = "grain.distributed.rank()",
+         size = "grain.distributed.size()",
+         all_reduce = 'grain.distributed.all_reduce(x, "mean")',
+         broadcast = { "grain.distributed.broadcast(model);", rows = { src = { text = "a rank, from 0" } } },
+         all_gather = "#grain.distributed.all_gather(x)",
+         barrier = "grain.distributed.barrier()",
+      },
+   },
+}
