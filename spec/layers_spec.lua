@@ -1,53 +1,88 @@
--- Calls go one way through the layers: the sources' includes and requires, against docs/architecture.md.
+-- Each layer uses only itself and those below it: by include, by call and by require.
 
 local system = require "spec.support.system"
 
---- From the lowest. A file may include from its own layer and those before it. Applying an op records it,
---- and gradients are ops, so those two folders are one layer.
-local LAYERS = {
+--- From the lowest, as docs/architecture.md has them.
+local C_LAYERS = {
    { "runtime/include/" },
-   { "kernels/common/", "kernels/[^/]*$" },
+   { "kernels/attrs/", "kernels/common/" },
    { "kernels/cpu/" },
    { "kernels/cuda/" },
+   { "runtime/platform/" },
    { "runtime/core/" },
-   { "runtime/ops/", "runtime/autograd/" },
-   { "runtime/io/", "runtime/terminal/" },
+   { "runtime/dispatch/" },
+   { "runtime/ops/" },
+   { "runtime/autograd/" },
+   { "runtime/plan/" },
    { "runtime/graph/" },
+   { "runtime/io/" },
    { "runtime/comm/" },
+   { "runtime/terminal/" },
    { "bindings/" },
 }
 
---- The headers that lower layers may include all the same, and from where.
-local EXCEPTIONS = {
-   ["runtime/plan/trace.h"] = "^runtime/", -- the hooks by which a trace learns what the call does
-   ["runtime/dispatch/node.h"] = "^runtime/core/tensor%.c$", -- a tensor releases its node
+--- A package is a folder of lua/grain with the file of its name, if there is one. "grain" is lua/grain.lua.
+local LUA_LAYERS = {
+   { "core", "ffi" },
+   { "tensor" },
+   { "autograd" },
+   { "linalg" },
+   { "init" },
+   { "cuda" },
+   { "chain" },
+   { "optim" },
+   { "text" },
+   { "data" },
+   { "files" },
+   { "torch7" },
+   { "compile" },
+   { "symbol" },
+   { "plot" },
+   { "train" },
+   { "metrics" },
+   { "distributed" },
+   { "models" },
+   { "grain" },
+   { "cli" },
 }
 
-local function layer_of(path)
-   for layer, folders in ipairs(LAYERS) do
-      for _, folder in ipairs(folders) do
-         if path:find("^" .. folder) then
-            return layer
+local function position(layers, name, is_in)
+   for height, parts in ipairs(layers) do
+      for _, part in ipairs(parts) do
+         if is_in(name, part) then
+            return height
          end
       end
    end
-   error(path .. " lies in no layer")
+   error(name .. " lies in no layer")
 end
 
-local function may_include(path, header)
-   header = header == "grain.h" and "runtime/include/grain.h" or header
-   return layer_of(header) <= layer_of(path) or path:find(EXCEPTIONS[header] or "^$") ~= nil
+local function c_layer(path)
+   return position(C_LAYERS, path == "grain.h" and "runtime/include/grain.h" or path, function(name, folder)
+      return name:sub(1, #folder) == folder
+   end)
+end
+
+local function lua_layer(module)
+   return position(LUA_LAYERS, module:match("^grain%.([^.]+)") or module, rawequal)
+end
+
+local function may_use(path, other)
+   return c_layer(other) <= c_layer(path)
 end
 
 local function may_require(path, module)
-   local touches_c = module == "ffi" or module == "grain.ffi.library" or module == "grain.ffi.declarations"
-   return not touches_c or path:find("^lua/grain/ffi/") ~= nil
+   if module == "ffi" or module == "grain.ffi.library" or module == "grain.ffi.declarations" then
+      return path:find("^lua/grain/ffi/") ~= nil
+   end
+   local own = path:match("^lua/(.*)%.lua$")
+   return not (own and module:find("^grain")) or lua_layer(module) <= lua_layer((own:gsub("/", ".")))
 end
 
 --- Each name that `pattern` captures in the files under `folders`, and that its file may not use.
 local function breaches(folders, pattern, allowed)
    local found, seen = {}, 0
-   for path in system.run("find " .. folders .. " -type f"):gmatch("[^\n]+") do
+   for path in system.run("find " .. folders .. " -type f ! -name topics.lua"):gmatch("[^\n]+") do
       for name in system.read(path):gmatch(pattern) do
          seen = seen + 1
          found[#found + 1] = not allowed(path, name) and path .. " uses " .. name or nil
@@ -57,21 +92,45 @@ local function breaches(folders, pattern, allowed)
    return found
 end
 
+local function exists(path)
+   local file = io.open(path)
+   return file and file:close()
+end
+
 describe("the layers", function()
    it("have no include that points up", function()
-      assert.same({}, breaches("kernels runtime bindings", '#%s*include%s*"(.-)"', may_include))
+      assert.same({}, breaches("kernels runtime bindings", '#%s*include%s*"(.-)"', may_use))
    end)
 
-   it("leave the FFI to lua/grain/ffi", function()
-      assert.same({}, breaches("lua bin examples", "require[%s(,]*[\"']([%w_.]+)[\"']", may_require))
+   it("have no call that points up, as the linker sees them", function()
+      local objects = (os.getenv("GRAIN_BUILD") or "build") .. "/CMakeFiles/grain.dir"
+      local listing = system.run(("cd %s && nm -gA $(find * -name '*.o')"):format(system.quote(objects)))
+      local definers, uses, found = {}, {}, {}
+      for source, kind, name in listing:gmatch("([^\n:]+)%.o:[%x ]* (%a) (gr%w*_[%w_]+)") do
+         if kind == "U" and exists(source) then
+            uses[#uses + 1] = { source, name }
+         elseif exists(source) then
+            definers[name] = source
+         end
+      end
+      for _, use in ipairs(uses) do
+         local source, name = unpack(use)
+         found[#found + 1] = not may_use(source, definers[name] or source) and source .. " calls " .. name or nil
+      end
+      assert.is_true(#uses > 1000)
+      assert.same({}, found)
+   end)
+
+   it("have no require that points up, and leave the FFI to lua/grain/ffi", function()
+      assert.same({}, breaches("lua bin examples", "require[_later]*[%s(,]*[\"']([%w_.]+)[\"']", may_require))
    end)
 
    it("have rules that refuse", function()
-      assert.is_false(may_include("kernels/cpu/loop.c", "runtime/core/error.h"))
-      assert.is_false(may_include("kernels/cpu/loop.c", "runtime/plan/trace.h"))
-      assert.is_false(may_include("runtime/core/storage.c", "runtime/dispatch/node.h"))
-      assert.is_false(may_include("runtime/dispatch/apply.c", "runtime/plan/plan.h"))
-      assert.is_false(may_include("runtime/io/csv/csv.c", "bindings/tensor/handles.h"))
-      assert.is_false(may_require("lua/grain/fit.lua", "ffi"))
+      assert.is_false(may_use("kernels/cpu/loop.c", "runtime/core/error.h"))
+      assert.is_false(may_use("runtime/core/storage.c", "runtime/dispatch/node.h"))
+      assert.is_false(may_use("runtime/dispatch/apply.c", "runtime/plan/trace.h"))
+      assert.is_false(may_use("runtime/io/csv/csv.c", "bindings/tensor/handles.h"))
+      assert.is_false(may_require("lua/grain/train/fit.lua", "ffi"))
+      assert.is_false(may_require("lua/grain/chain/base.lua", "grain.files.files"))
    end)
 end)
