@@ -62,6 +62,6 @@ return function(pages)
       outputs[("docs/reference/%s.md"):format(page.name)] = page_text(page)
       index[#index + 1] = ("| [%s](%s.md) | %s |"):format(page.title, page.name, page.holds)
    end
-   outputs["docs/scripts/reference_generator/README.md"] = table.concat(index, "\n") .. "\n"
+   outputs["docs/reference/README.md"] = table.concat(index, "\n") .. "\n"
    return outputs
 end

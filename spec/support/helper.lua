@@ -9,7 +9,7 @@ for name in ("chain data optim compile custom_op init fit scope gradcheck allclo
 end
 
 -- Otherwise `assert.same` could pass over keys.
-local iteration = require "grain.cli.iteration"
+local iteration = require "grain.tensor.iteration"
 _G.next, _G.pairs = iteration.next, iteration.pairs
 
 local function flatten(value, out)

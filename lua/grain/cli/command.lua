@@ -2,7 +2,7 @@
 
 local errors = require "grain.core.errors"
 local grain = require "grain"
-local iteration = require "grain.cli.iteration"
+local iteration = require "grain.tensor.iteration"
 local printing = require "grain.core.printing"
 local signals = require "grain.ffi.signals"
 

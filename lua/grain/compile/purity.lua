@@ -6,7 +6,7 @@
 
 local entries = require "grain.core.entries"
 local introspection = require "grain.ffi.introspection"
-local iteration = require "grain.cli.iteration"
+local iteration = require "grain.tensor.iteration"
 local next = require "grain.core.next"
 local util = require "jit.util"
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "kernels/attrs/sequence.h"
-#include "runtime/dispatch/kernel_dtype.h"
+#include "runtime/ops/kernel_dtype.h"
 
 enum { Q, K, V, MASK, GRAD = MASK };
 

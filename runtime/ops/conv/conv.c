@@ -1,6 +1,6 @@
 /* Convolution. The forward op and its two gradients are one bilinear form with a different operand
  * left out, so the gradient of each is made of the other two. */
-#include "runtime/dispatch/kernel_dtype.h"
+#include "runtime/ops/kernel_dtype.h"
 #include "runtime/ops/conv/window.h"
 
 extern const gr_op gr_op_convolve, gr_op_convolve_input_grad, gr_op_convolve_weight_grad;

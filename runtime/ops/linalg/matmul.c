@@ -1,5 +1,5 @@
 /* Matrix products. */
-#include "runtime/dispatch/kernel_dtype.h"
+#include "runtime/ops/kernel_dtype.h"
 
 /* Kernels read a matrix in place if it is dense along its rows or its columns, as BLAS requires. */
 static gr_tensor *as_matrices(gr_tensor *x) {
