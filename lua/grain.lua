@@ -9,6 +9,7 @@ local lazy = require "grain.core.lazy"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local tensor = require "grain.tensor.tensor"
+local upcalls = require "grain.core.upcalls"
 
 ---@class grain
 ---@field [string] any the ops, which come from the runtime's registry
@@ -54,5 +55,7 @@ local members = {
    ["grain.tensor.settings"] = { "instruction_set", "memory", "seed", "set_threads", "threads" },
    ["grain.train.fit"] = { "evaluate", "fit" },
 }
+
+upcalls.namespace = grain
 
 return lazy(grain, { submodules = submodules, members = members })

@@ -115,7 +115,8 @@ describe("the layers", function()
       end
       for _, use in ipairs(uses) do
          local source, name = unpack(use)
-         found[#found + 1] = not may_use(source, definers[name] or source) and source .. " calls " .. name or nil
+         found[#found + 1] = not may_use(source, definers[name] or source) and source .. " calls " .. name
+            or nil
       end
       assert.is_true(#uses > 1000)
       assert.same({}, found)
@@ -123,6 +124,7 @@ describe("the layers", function()
 
    it("have no require that points up, and leave the FFI to lua/grain/ffi", function()
       assert.same({}, breaches("lua bin examples", "require[_later]*[%s(,]*[\"']([%w_.]+)[\"']", may_require))
+      assert.same({}, breaches("lua/grain.lua", '%["(grain%.[%w_.]+)"%]', may_require))
    end)
 
    it("have rules that refuse", function()

@@ -1,7 +1,7 @@
 -- Asking for a GPU where there is no module, no driver or no device.
 
-local grain = require "grain"
 local gpu = require "spec.support.gpu"
+local grain = require "grain"
 local system = require "spec.support.system"
 
 local ASK = [[

@@ -1,7 +1,7 @@
 -- Compiled functions and bound symbols on a GPU, against eager calls.
 
-local grain = require "grain"
 local gpu = require "spec.support.gpu"
+local grain = require "grain"
 
 if not gpu.wanted then
    return

@@ -1,7 +1,7 @@
 -- Training on a GPU, against the same script on the CPU; and files that move between the two.
 
-local grain = require "grain"
 local gpu = require "spec.support.gpu"
+local grain = require "grain"
 local system = require "spec.support.system"
 local optim = grain.optim
 

@@ -1,7 +1,7 @@
 -- Tensors on a GPU: moving them, random numbers, memory and errors.
 
-local grain = require "grain"
 local gpu = require "spec.support.gpu"
+local grain = require "grain"
 local system = require "spec.support.system"
 
 if not gpu.wanted then

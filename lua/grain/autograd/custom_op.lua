@@ -5,9 +5,10 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
-local members = require "grain.chain.members"
 local pack = require "grain.core.pack"
+local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
+local upcalls = require "grain.core.upcalls"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -97,9 +98,9 @@ local function custom_op(definition)
    local op = check.options("custom_op", definition, DEFINITION)
    by_name[op.name] = function(...)
       local ctx, saved, shapes = setmetatable({}, context_meta), {}, {}
-      saved_by[ctx], members.holders[ctx] = saved, true
-      if members.watcher then
-         members.watcher.uses(op, op.name)
+      saved_by[ctx], scopes.holders[ctx] = saved, true
+      if upcalls.tracer then
+         upcalls.tracer.uses(op, op.name)
       end
       local results = pack(autograd.with_grad(false, op.forward, ctx, ...))
       saved_by[ctx] = nil

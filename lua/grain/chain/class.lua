@@ -7,6 +7,7 @@ local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
 local require_later = require "grain.core.require_later"
 local transposed = require "grain.chain.transposed"
+local upcalls = require "grain.core.upcalls"
 
 local state_of = members.state
 
@@ -39,8 +40,8 @@ local function call(self, ...)
    if invoke.is_symbol((...)) and not invoke.observer then
       return invoke.apply_to_symbols(self, ...)
    end
-   if members.watcher then
-      members.watcher.called(self)
+   if upcalls.tracer then
+      upcalls.tracer.called(self)
    end
    local hooks = state_of(self).hooks
    if hooks then
@@ -75,8 +76,8 @@ end
 ---@param key any
 ---@param value any
 local function assign(self, key, value)
-   if members.watcher then
-      members.watcher.assigned(self, key, value)
+   if upcalls.tracer then
+      upcalls.tracer.assigned(self, key, value)
    end
    local state, who = state_of(self), getmetatable(self).__name
    if key == "training" then
@@ -129,13 +130,13 @@ return function(name, parent)
       local state = state_of(self)
       local value = state.fields[key]
       if value ~= nil then
-         if members.watcher and type(value) == "table" then
-            members.watcher.reads(self, key, value)
+         if upcalls.tracer and type(value) == "table" then
+            upcalls.tracer.reads(self, key, value)
          end
          return state.transposed and state.transposed[key] and transposed.view(value) or value
       elseif key == "training" then
-         if members.watcher then
-            members.watcher.called(self)
+         if upcalls.tracer then
+            upcalls.tracer.called(self)
          end
          return state.training
       end

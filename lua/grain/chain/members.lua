@@ -6,6 +6,8 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local origins = require "grain.ffi.origins"
+local scopes = require "grain.tensor.scope"
+local upcalls = require "grain.core.upcalls"
 
 local is_tensor = handles.is_tensor
 
@@ -27,20 +29,6 @@ local STATE = {}
 ---@field stays_in_eval? true the script put this very chain in eval mode, so `fit` leaves it there
 ---@field hooks? { fn: function }[] replaced rather than changed, since a hook may remove itself
 ---@field version integer rises at each change to what a call does, other than of mode or of tensors' values
-
---- What a tracer must know of. It hears of an assignment before it is made.
----@class grain.ChainWatcher
----@field called fun(chain: grain.Chain) a chain is called, or its mode is read
----@field assigned fun(chain: grain.Chain, key: any, value: any)
----@field reads fun(chain: grain.Chain, key: any, value: table)
----@field uses fun(value: any, name: string) a custom op is being applied
-
----@type grain.ChainWatcher?
-members.watcher = nil
-
---- Tables besides chains whose tensors outlive a scope, for as long as the table lives.
----@type table<table, true>
-members.holders = setmetatable({}, { __mode = "k" })
 
 ---@type table<grain.Tensor, "parameter"|"buffer">
 local roles = setmetatable({}, { __mode = "k" })
@@ -73,7 +61,7 @@ function members.new_chain(meta)
       version = 0,
    }
    local chain = setmetatable({ [STATE] = state }, meta)
-   all_chains[chain] = true
+   all_chains[chain], scopes.holders[state.fields] = true, true
    return chain
 end
 
@@ -105,18 +93,6 @@ end
 ---@return grain.ChainState
 function members.state(chain)
    return rawget(chain, STATE) or errors.imitation(chain)
-end
-
----@return table[]
-function members.lasting_tables()
-   local list = {}
-   for chain in entries(all_chains) do
-      list[#list + 1] = members.state(chain).fields
-   end
-   for holder in entries(members.holders) do
-      list[#list + 1] = holder
-   end
-   return list
 end
 
 ---@param x grain.Tensor
@@ -187,8 +163,8 @@ function members.search(root, visit)
          if is_tensor(member) then
             visit(member, prefix .. key, holder, key, transposed and transposed[key])
          elseif (all_chains[member] or check.is_plain(member)) and not inside[member] then
-            if state and members.watcher then
-               members.watcher.reads(value, key, member)
+            if state and upcalls.tracer then
+               upcalls.tracer.reads(value, key, member)
             end
             if visit(member, prefix .. key, holder, key) ~= true then
                enter(member, prefix .. key .. ".", depth + 1)

@@ -1,12 +1,12 @@
 -- Moving a chain's parameters and buffers to and from files and other chains.
 
-local transaction = require "grain.tensor.transaction"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
-local require_later = require "grain.core.require_later"
 local tables = require "grain.tensor.tables"
+local transaction = require "grain.tensor.transaction"
+local upcalls = require "grain.core.upcalls"
 
 local persist = {}
 
@@ -126,11 +126,7 @@ end
 ---@param path string
 ---@param options? table as for `grain.save`
 function persist.save(chain, path, options)
-   require_later("grain.files.files").save(
-      check.argument("save", "self", chain, members.CHAIN),
-      path,
-      options
-   )
+   upcalls.namespace.save(check.argument("save", "self", chain, members.CHAIN), path, options)
 end
 
 --- Reads them back, all or nothing. Returns the names that the file lacks and those that the chain
@@ -145,8 +141,7 @@ function persist.load(chain, path, options)
    if check.argument("load", "options", options, check.table({})).into ~= nil then
       errors.raise("load: a chain loads into itself; 'into' is an option of grain.load")
    end
-   local missing, unexpected =
-      require_later("grain.files.files").load(path, check.merge({ into = chain }, options))
+   local missing, unexpected = upcalls.namespace.load(path, check.merge({ into = chain }, options))
    return missing, unexpected
 end
 

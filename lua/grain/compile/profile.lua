@@ -3,9 +3,9 @@
 local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local no_yield = require "grain.core.no_yield"
 local paths = require "grain.core.paths"
 local profiles = require "grain.ffi.profiles"
-local no_yield = require "grain.core.no_yield"
 
 local OPTIONS = {
    trace = check.rule("a path, or false", function(value)

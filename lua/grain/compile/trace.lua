@@ -7,11 +7,12 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local next = require "grain.core.next"
+local no_yield = require "grain.core.no_yield"
 local pack = require "grain.core.pack"
 local plans = require "grain.ffi.plans"
 local scope = require "grain.tensor.scope"
 local structure = require "grain.compile.structure"
-local no_yield = require "grain.core.no_yield"
+local upcalls = require "grain.core.upcalls"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -54,7 +55,7 @@ function Tracing:add_root(value, name, keys)
 end
 
 --- Adds the chains and custom ops that the function turns out to use, except chains that it makes itself.
----@return grain.ChainWatcher
+---@return grain.Tracer
 function Tracing:chain_watcher()
    local function uses(value, name)
       Monitor.without_hook(self.add_root, self, value, name or "a chain")
@@ -177,12 +178,12 @@ return function(fn, arguments)
    check_not_keys(tracing.reach.keys, given)
 
    local ok, fresh = pcall(scope.strict, function()
-      members.watcher = tracing:chain_watcher()
+      upcalls.tracer = tracing:chain_watcher()
       handles.set_tracing(Monitor.without_hook)
       return tracing:record(plan, fn, given)
    end)
    -- Nothing that could fail comes before the trace has ended.
-   members.watcher = nil
+   upcalls.tracer = nil
    plan.program = plans.finish(ok)
    handles.set_tracing(nil)
    errors.propagate(ok, fresh)

@@ -9,8 +9,8 @@
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
+local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
 local whole_numbers = require "grain.data.whole_numbers"
 
@@ -43,7 +43,7 @@ end
 ---@return grain.Samples
 local function from_tensors(who, tensors)
    tensors = check.merge(tensors)
-   members.holders[tensors] = true
+   scopes.holders[tensors] = true
    for i, x in ipairs(tensors) do
       if x.ndim == 0 or x:size(1) ~= tensors[1]:size(1) then
          errors.raise(

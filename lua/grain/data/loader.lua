@@ -5,10 +5,10 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local hidden_state = require "grain.core.hidden_state"
-local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
 local random_state = require "grain.tensor.random_state"
+local scopes = require "grain.tensor.scope"
 local shard = require "grain.data.shard"
 local source_of = require "grain.data.dataset"
 
@@ -246,7 +246,7 @@ function meta.__state.prepare(self, content)
          made = part:value("made", check.whole()),
          waiting = part:has("waiting") and part:value("waiting", check.table()) or nil,
       }
-      members.holders[place] = true
+      scopes.holders[place] = true
    end
    return function()
       state.place, state.resumes = place, true

@@ -1,6 +1,5 @@
 -- Bringing a file's tensors to a chain's names and layout, each from the layout that it has.
 
-local transaction = require "grain.tensor.transaction"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local layouts = require "grain.files.layouts"
@@ -8,6 +7,7 @@ local next = require "grain.core.next"
 local persist = require "grain.chain.persist"
 local require_later = require "grain.core.require_later"
 local tables = require "grain.tensor.tables"
+local transaction = require "grain.tensor.transaction"
 
 ---@alias grain.Offered table<string, grain.Tensor|grain.Unread>
 

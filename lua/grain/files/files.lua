@@ -10,8 +10,8 @@ local layouts = require "grain.files.layouts"
 local listing = require "grain.files.listing"
 local native = require "grain.ffi.native"
 local plain = require "grain.files.plain"
-local require_later = require "grain.core.require_later"
 local rank_zero = require "grain.files.rank_zero"
+local require_later = require "grain.core.require_later"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

@@ -1,6 +1,5 @@
 -- Loading into chains, tensors and other objects, all or nothing: everything is checked, then changed.
 
-local transaction = require "grain.tensor.transaction"
 local check = require "grain.core.check"
 local convert = require "grain.files.conversion"
 local entries = require "grain.core.entries"
@@ -11,6 +10,7 @@ local members = require "grain.chain.members"
 local persist = require "grain.chain.persist"
 local plain = require "grain.files.plain"
 local tables = require "grain.tensor.tables"
+local transaction = require "grain.tensor.transaction"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

@@ -1,12 +1,14 @@
 -- GPT-2 (Radford and others, 2019), with the names that its checkpoints give its parts and settings.
 
+local Chain = require("grain.chain.base").Chain
+local chain = require "grain.chain"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local grain = require "grain"
+local handles = require "grain.ffi.handles"
+local init = require "grain.init"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-
-local chain = grain.chain
+local ops = require "grain.tensor.ops"
 
 ---@param inputs integer
 ---@param outputs integer
@@ -17,7 +19,7 @@ local function linear(inputs, outputs, config)
 end
 
 ---@class grain.GPT2Attention: grain.Chain
-local Attention = grain.Chain:extend("GPT2Attention")
+local Attention = Chain:extend("GPT2Attention")
 
 function Attention:init(config)
    self.heads, self.dropout = config.n_head, config.attn_pdrop
@@ -40,11 +42,11 @@ function Attention:forward(x, cache, seen)
       k, v = extend(cache.keys, seen, k), extend(cache.values, seen, v)
    end
    local options = { causal = "bottom_right", dropout = self.training and self.dropout or 0 }
-   return self.c_proj(grain.scaled_dot_product_attention(q, k, v, options):transpose(2, 3):flatten(3))
+   return self.c_proj(ops.scaled_dot_product_attention(q, k, v, options):transpose(2, 3):flatten(3))
 end
 
 ---@class grain.GPT2MLP: grain.Chain
-local MLP = grain.Chain:extend("GPT2MLP")
+local MLP = Chain:extend("GPT2MLP")
 
 function MLP:init(config)
    local hidden = config.n_inner or (4 * config.n_embd)
@@ -57,7 +59,7 @@ function MLP:forward(x)
 end
 
 ---@class grain.GPT2Block: grain.Chain
-local Block = grain.Chain:extend("GPT2Block")
+local Block = Chain:extend("GPT2Block")
 
 function Block:init(config)
    self.ln_1 = chain.LayerNorm(config.n_embd, { eps = config.layer_norm_epsilon })
@@ -85,7 +87,7 @@ local OPTIONS = {
    layer_norm_epsilon = check.positive(1e-5),
    eos_token_id = check.whole(),
    init = initializer.rule(function(x)
-      grain.init.normal(x, 0, 0.02)
+      init.normal(x, 0, 0.02)
    end),
 }
 local CACHE = check.rule("what new_cache made", function(value)
@@ -93,12 +95,12 @@ local CACHE = check.rule("what new_cache made", function(value)
 end)
 local CALL = { cache = CACHE(), last_only = check.boolean(false) }
 local IDS = check.rule("a tensor of batch x time, with at least one id", function(value)
-   return grain.is_tensor(value) and value.ndim == 2 and value:numel() > 0
+   return handles.is_tensor(value) and value.ndim == 2 and value:numel() > 0
 end)()
 
 --- A language model, from batch × time ids to batch × time × vocabulary scores for each next token.
 ---@class grain.GPT2: grain.Chain
-local GPT2 = grain.Chain:extend("GPT2")
+local GPT2 = Chain:extend("GPT2")
 
 --- The defaults are those of the smallest published model.
 ---@param config? table vocab_size, n_positions, n_embd, n_inner, n_layer, n_head, embd_pdrop, attn_pdrop,
@@ -132,7 +134,7 @@ function GPT2:new_cache(batch, capacity)
    local shape = { batch, config.n_head, capacity, config.n_embd / config.n_head }
    local like = { dtype = weight.dtype, device = weight.device }
    for i = 1, #self.h do
-      cache[i] = { keys = grain.zeros(shape, like), values = grain.zeros(shape, like) }
+      cache[i] = { keys = ops.zeros(shape, like), values = ops.zeros(shape, like) }
    end
    return cache
 end
@@ -159,7 +161,7 @@ function GPT2:forward(ids, options)
          cache.capacity
       )
    end
-   local x = self.drop(self.wte(ids) + self.wpe(grain.arange(seen, seen + time, { device = ids.device })))
+   local x = self.drop(self.wte(ids) + self.wpe(ops.arange(seen, seen + time, { device = ids.device })))
    for i, block in ipairs(self.h) do
       x = block(x, cache and cache[i], seen)
    end

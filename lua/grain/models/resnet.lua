@@ -1,11 +1,11 @@
 -- ResNet (He, Zhang, Ren and Sun, 2015), with the names that torchvision and timm give its parts.
 
+local Chain = require("grain.chain.base").Chain
+local chain = require "grain.chain"
 local check = require "grain.core.check"
-local grain = require "grain"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-
-local chain = grain.chain
+local ops = require "grain.tensor.ops"
 
 --- A convolution that keeps the size, but for its stride, and the norm that follows it.
 ---@param inputs integer
@@ -33,7 +33,7 @@ local function shortcut(inputs, outputs, stride, init)
 end
 
 ---@class grain.BasicBlock: grain.Chain
-local BasicBlock = grain.Chain:extend("BasicBlock")
+local BasicBlock = Chain:extend("BasicBlock")
 BasicBlock.expansion = 1
 
 function BasicBlock:init(inputs, width, stride, init)
@@ -49,7 +49,7 @@ function BasicBlock:forward(x)
 end
 
 ---@class grain.Bottleneck: grain.Chain
-local Bottleneck = grain.Chain:extend("Bottleneck")
+local Bottleneck = Chain:extend("Bottleneck")
 Bottleneck.expansion = 4
 
 function Bottleneck:init(inputs, width, stride, init)
@@ -85,7 +85,7 @@ local OPTIONS = { num_classes = check.count(), init = initializer.rule("he_norma
 
 --- A residual network, from batch × 3 × height × width to a score for each class.
 ---@class grain.ResNet: grain.Chain
-local ResNet = grain.Chain:extend("ResNet")
+local ResNet = Chain:extend("ResNet")
 
 ---@param depth integer 18, 34, 50, 101 or 152 for ImageNet; 20, 32 or 56 for CIFAR
 ---@param options? table num_classes (1000, or 10 for CIFAR), init
@@ -115,7 +115,7 @@ function ResNet:features(x)
    members.check_self("features", self, ResNet)
    x = self.maxpool(self.bn1(self.conv1(x)):relu())
    x = self.layer3(self.layer2(self.layer1(x)))
-   return grain.global_avg_pool(self.layer4 and self.layer4(x) or x)
+   return ops.global_avg_pool(self.layer4 and self.layer4(x) or x)
 end
 
 ---@param x grain.Tensor

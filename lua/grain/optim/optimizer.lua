@@ -15,6 +15,7 @@ local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
 local require_later = require "grain.core.require_later"
 local tensors = require "grain.optim.tensors"
+local upcalls = require "grain.core.upcalls"
 
 local optimizer = {}
 
@@ -195,16 +196,13 @@ end
 --- Writes the options and the state, as `grain.save` does.
 ---@param path string
 function methods:save(path)
-   require_later("grain.files.files").save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
+   upcalls.namespace.save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
 end
 
 --- Reads them back, onto the devices of the parameters; or raises and changes nothing.
 ---@param path string
 function methods:load(path)
-   require_later("grain.files.files").load(
-      path,
-      { into = check.argument("load", "self", self, optimizer.OPTIMIZER) }
-   )
+   upcalls.namespace.load(path, { into = check.argument("load", "self", self, optimizer.OPTIMIZER) })
 end
 
 --- Its options that differ from their defaults, and those of each group, under names that tell them apart.

@@ -11,10 +11,10 @@ local handles = require "grain.ffi.handles"
 local keys = require "grain.files.hdf5.keys"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
+local no_yield = require "grain.core.no_yield"
 local record = require "grain.symbol.recorder"
 local replay = require "grain.symbol.replay"
 local symbols = require "grain.ffi.symbols"
-local no_yield = require "grain.core.no_yield"
 
 local EXAMPLES = check.rule("a tensor or a list of tensors", function(value)
    return handles.is_tensor(value) or (check.is_list_of(value, handles.is_tensor) and #value > 0)

@@ -9,11 +9,11 @@ local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
 local modes = require "grain.ffi.modes"
+local no_yield = require "grain.core.no_yield"
 local ops = require "grain.tensor.ops"
 local subscript = require "grain.tensor.subscript"
 local symbols = require "grain.ffi.symbols"
 local transposed = require "grain.chain.transposed"
-local no_yield = require "grain.core.no_yield"
 
 local is_tensor = handles.is_tensor
 

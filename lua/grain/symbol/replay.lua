@@ -1,8 +1,8 @@
 -- Running a program's nodes, in order, on tensors.
 
 local autograd = require "grain.autograd.autograd"
-local find_custom_op = require("grain.autograd.custom_op").find
 local errors = require "grain.core.errors"
+local find_custom_op = require("grain.autograd.custom_op").find
 local gradients = require "grain.ffi.gradients"
 local graph = require "grain.symbol.graph"
 local ops = require "grain.tensor.ops"

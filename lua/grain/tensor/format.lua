@@ -1,6 +1,6 @@
 -- A tensor as text: aligned columns, the middle of a large one left out, then its shape and dtype.
 
-local autograd = require "grain.autograd.autograd"
+local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
@@ -105,7 +105,7 @@ end
 ---@return string
 return function(x)
    local facts = ("%s %s on %s"):format(tables.shape_text(x.shape), x.dtype, x.device)
-   local text = x:numel() == 0 and "[]" or autograd.no_grad(body, x)
+   local text = x:numel() == 0 and "[]" or modes.with("grad", false, body, x)
    return ("%s%s(%s%s)"):format(
       text,
       text:find("\n") and "\n" or "  ",

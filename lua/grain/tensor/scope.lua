@@ -4,11 +4,16 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local members = require "grain.chain.members"
 local modes = require "grain.ffi.modes"
 local native = require "grain.ffi.native"
 
 local CALLABLE = check.callable()
+
+local scopes = {}
+
+--- Tables whose tensors outlive a scope, for as long as the table lives. A chain's fields are one.
+---@type table<table, true>
+scopes.holders = setmetatable({}, { __mode = "k" })
 
 --- Spares a tensor, or notes a table to search.
 ---@param scope number
@@ -43,8 +48,10 @@ end
 ---@param ... any what pcall returned
 ---@return any ...
 local function close(scope, strict, ...)
-   local roots = strict and {} or members.lasting_tables()
-   roots[#roots + 1] = { ... }
+   local roots = { { ... } }
+   for holder in entries(strict and {} or scopes.holders) do
+      roots[#roots + 1] = holder
+   end
    spare_all(scope, roots)
    native.close_scope(scope)
    return errors.propagate(...)
@@ -58,8 +65,6 @@ local function run(strict, fn, ...)
    local scope = native.open_scope()
    return close(scope, strict, modes.try("scope", scope, fn, ...))
 end
-
-local scopes = {}
 
 --- Calls `fn(...)`, then frees the tensors that it made, except those that it returns, keeps or
 --- stores in a chain.

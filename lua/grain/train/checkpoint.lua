@@ -24,8 +24,8 @@ local native = require "grain.ffi.native"
 local next = require "grain.core.next"
 local optimizer = require "grain.optim.optimizer"
 local random_state = require "grain.tensor.random_state"
-local tables = require "grain.tensor.tables"
 local rank_zero = require "grain.files.rank_zero"
+local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

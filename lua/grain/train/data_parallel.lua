@@ -14,11 +14,11 @@ local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 local options = require "grain.train.options"
 local random_state = require "grain.tensor.random_state"
+local rank_zero = require "grain.files.rank_zero"
 local settings = require "grain.tensor.settings"
 local setup = require "grain.train.setup"
 local shard = require "grain.data.shard"
 local step = require "grain.train.step"
-local rank_zero = require "grain.files.rank_zero"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

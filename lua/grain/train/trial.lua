@@ -8,8 +8,8 @@ local Reach = require "grain.compile.reach"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
-local plans = require "grain.ffi.plans"
 local no_yield = require "grain.core.no_yield"
+local plans = require "grain.ffi.plans"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

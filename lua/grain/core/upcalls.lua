@@ -1,0 +1,14 @@
+-- What upper layers register, so that lower ones can reach them without requiring them.
+
+--- Hears what a function does with chains while `compile` traces it. An assignment is reported before it is
+--- made.
+---@class grain.Tracer
+---@field called fun(chain: grain.Chain) a chain is called, or its mode is read
+---@field assigned fun(chain: grain.Chain, key: any, value: any)
+---@field reads fun(chain: grain.Chain, key: any, value: table)
+---@field uses fun(value: any, name: string) a custom op is being applied
+
+---@class grain.Upcalls
+---@field tracer grain.Tracer?
+---@field namespace table `grain` itself, whose `save` and `load` serve the methods of those names
+return {}
