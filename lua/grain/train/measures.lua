@@ -7,7 +7,7 @@ local handles = require "grain.ffi.handles"
 local loss_notes = require "grain.train.loss_notes"
 local loss_terms = require "grain.train.loss_terms"
 local members = require "grain.chain.members"
-local metrics = require "grain.train.metrics"
+local metrics = require "grain.metrics.kinds"
 local ops = require "grain.tensor.ops"
 local public = require "grain.metrics"
 

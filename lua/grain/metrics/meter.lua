@@ -6,7 +6,7 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local predictions = require "grain.train.predictions"
+local predictions = require "grain.metrics.predictions"
 local tables = require "grain.tensor.tables"
 
 --- The metric over the batches so far.

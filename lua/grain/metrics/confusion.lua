@@ -4,7 +4,7 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
-local predictions = require "grain.train.predictions"
+local predictions = require "grain.metrics.predictions"
 local printing = require "grain.core.printing"
 
 local MOST_CLASSES = 10000

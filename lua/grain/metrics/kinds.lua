@@ -1,13 +1,13 @@
 -- The built-in metrics. Each adds batches to a tally, so its value does not depend on their sizes.
 
 local check = require "grain.core.check"
-local confusion = require "grain.train.confusion"
+local confusion = require "grain.metrics.confusion"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
-local new_meter = require "grain.train.meter"
+local new_meter = require "grain.metrics.meter"
 local ops = require "grain.tensor.ops"
-local predictions = require "grain.train.predictions"
+local predictions = require "grain.metrics.predictions"
 
 ---@class grain.MetricKind
 ---@field options table<string, grain.Rule>
