@@ -2,6 +2,7 @@ local chains = require "spec.support.chains"
 local grain = require "grain"
 local members = require "grain.chain.members"
 local system = require "spec.support.system"
+local upcalls = require "grain.core.upcalls"
 local chain, MLP = grain.chain, chains.MLP
 
 describe("on_forward", function()
@@ -73,12 +74,12 @@ end)
 
 describe("what a tracer sees of a chain:", function()
    after_each(function()
-      members.watcher = nil
+      upcalls.tracer = nil
    end)
 
    it("calls, reads of the mode, and assignments before they are made", function()
       local model, log = chain.Sequential({ chain.Dropout(0.5) }), {}
-      members.watcher = {
+      upcalls.tracer = {
          reads = function() end,
          called = function(layer)
             log[#log + 1] = getmetatable(layer).__name

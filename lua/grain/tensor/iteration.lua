@@ -1,4 +1,4 @@
--- The `pairs` and `next` that the `grain` command gives to scripts. `require "grain"` leaves a host's alone.
+-- The `pairs` and `next` that the `grain` command gives to scripts. A host that loads grain keeps its own.
 --
 -- They avoid the faults that grain.core.next describes. And they show a tensor as one entry that holds a clone,
 -- so that a deep copy of tables, which knows nothing of tensors, copies those too.
