@@ -35,17 +35,18 @@ static gr_tensors optional_tensors(grb_state *state, const double *ids, int coun
     return list;
 }
 
-static int go_on(grb_state *state, size_t mark, const char *name, gr_walk *walk, grb_pause *pause) {
-    const gr_custom_attrs *custom = walk ? gr_walk_run(walk) : NULL;
-    gr_tensors results = custom ? gr_walk_question(walk)
-                         : walk ? gr_walk_results(walk)
+static int go_on(grb_state *state, size_t mark, const char *name, gr_backward_pass *walk,
+                 grb_pause *pause) {
+    const gr_custom_attrs *custom = walk ? gr_backward_run(walk) : NULL;
+    gr_tensors results = custom ? gr_backward_custom_args(walk)
+                         : walk ? gr_backward_results(walk)
                                 : GRB_NOTHING;
     gr_leave(name, "");
     int count = grb_end(state, mark, results);
     *pause = (grb_pause){0};
     if (custom && count >= 0)
         *pause = (grb_pause){walk, (double)custom->token, custom->inputs, custom->outputs};
-    else gr_walk_end(walk);
+    else gr_backward_end(walk);
     return count;
 }
 
@@ -54,21 +55,22 @@ int grb_backward(grb_state *state, const double *outputs, const double *grads, i
                  grb_pause *pause) {
     size_t mark = grb_begin(state);
     gr_enter();
-    gr_walk_request request = {grb_tensors(state, outputs, n_outputs),
-                               optional_tensors(state, grads, n_outputs),
-                               grb_tensors(state, targets, n_targets), retain_graph, create_graph};
+    gr_backward_request request = {
+        grb_tensors(state, outputs, n_outputs), optional_tensors(state, grads, n_outputs),
+        grb_tensors(state, targets, n_targets), retain_graph, create_graph};
     return go_on(state, mark, n_targets ? "grad" : "backward",
-                 gr_failed() ? NULL : gr_walk_begin(&request), pause);
+                 gr_failed() ? NULL : gr_backward_begin(&request), pause);
 }
 
-int grb_resume(grb_state *state, gr_walk *walk, const double *grads, int count, grb_pause *pause) {
+int grb_resume(grb_state *state, gr_backward_pass *walk, const double *grads, int count,
+               grb_pause *pause) {
     size_t mark = grb_begin(state);
     gr_enter();
-    gr_walk_answer(walk, optional_tensors(state, grads, count));
+    gr_backward_resume(walk, optional_tensors(state, grads, count));
     return go_on(state, mark, "backward", walk, pause);
 }
 
-void grb_abandon(gr_walk *walk) { gr_walk_end(walk); }
+void grb_abandon(gr_backward_pass *walk) { gr_backward_end(walk); }
 
 int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause) {

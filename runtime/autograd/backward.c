@@ -1,4 +1,22 @@
-/* Backward visits nodes from the newest to the oldest, so each has all its gradients in time. */
+/* The backward engine: reverse-mode differentiation of the graph that forward ops recorded.
+ *
+ * Each recorded op left a node, with edges to the nodes that made its inputs. Its vjp (vector-
+ * Jacobian product) turns the gradients of its outputs into those of its inputs. A node may run
+ * only after every node that used its outputs. Nodes are numbered as they are made, so running
+ * them from the newest to the oldest is enough, and needs neither recursion nor a ready queue:
+ *
+ *      h = x * w    (1)        3: dy -> dh, da
+ *      a = relu(h)  (2)        2: da -> another dh, which is added to the first
+ *      y = h + a    (3)        1: dh -> dx, dw, which are added to the leaves' `grad`
+ *
+ * gr_backward_begin collects the reachable nodes, sorts them, prunes the edges that lead to no
+ * wanted gradient, and checks that no saved tensor was freed or overwritten. So those errors come
+ * before any gradient has changed. gr_backward_run then calls the vjps. After each, it releases
+ * the incoming gradients and, without `retain_graph`, what the node saved: memory falls as it goes.
+ *
+ * A vjp is written in ordinary ops. With `create_graph` those are recorded too, which gives higher
+ * derivatives. A custom op's gradient is Lua code, which C never calls: the pass returns to its
+ * caller there, and gr_backward_resume continues it. */
 #include "runtime/autograd/backward.h"
 
 #include <stdlib.h>
@@ -25,7 +43,7 @@ typedef struct watch {
 
 static _Thread_local watch next_watch;
 
-struct gr_walk {
+struct gr_backward_pass {
     step *steps;
     size_t count, capacity, next;
     gr_tensor **grads;
@@ -40,7 +58,7 @@ struct gr_walk {
 
 /* ---- Planning ---- */
 
-static void visit(gr_walk *w, gr_node *node) {
+static void visit(gr_backward_pass *w, gr_node *node) {
     if (!node || node->step || !gr_reserve(&w->steps, &w->capacity, w->count + 1, sizeof(step)))
         return;
     w->steps[w->count++] = (step){.node = gr_node_retain(node)};
@@ -52,7 +70,7 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-static void collect(gr_walk *w, const gr_walk_request *request) {
+static void collect(gr_backward_pass *w, const gr_backward_request *request) {
     for (int i = 0; i < request->outputs.count; i++) visit(w, request->outputs.at[i]->node);
     for (size_t i = 0; i < w->count; i++)
         for (int j = 0; j < w->steps[i].node->n_in; j++)
@@ -76,7 +94,7 @@ static void collect(gr_walk *w, const gr_walk_request *request) {
 }
 
 /* Keeps only the edges that lead to a target or an accumulating leaf. */
-static void prune(gr_walk *w, gr_tensors targets) {
+static void prune(gr_backward_pass *w, gr_tensors targets) {
     for (int i = 0; i < targets.count; i++) {
         const gr_tensor *target = targets.at[i];
         if (!target->node->step) continue;
@@ -105,12 +123,12 @@ void gr_watch_leaves(gr_leaf_watcher *watcher, void *context) {
     if (watcher || next_watch.context == context) next_watch = (watch){watcher, context};
 }
 
-static step *leaf_at(const gr_walk *w, const step *s, int input) {
+static step *leaf_at(const gr_backward_pass *w, const step *s, int input) {
     size_t place = w->edges[s->edges + (size_t)input];
     return place && !w->steps[place - 1].node->op ? &w->steps[place - 1] : NULL;
 }
 
-static void take_watch(gr_walk *w) {
+static void take_watch(gr_backward_pass *w) {
     w->watch = next_watch;
     next_watch = (watch){0};
     for (const step *s = w->steps; s < w->steps + w->count && w->watch.watcher; s++) {
@@ -121,7 +139,7 @@ static void take_watch(gr_walk *w) {
 }
 
 /* For a step that has run, or never will. */
-static void report_leaves(const gr_walk *w, const step *s) {
+static void report_leaves(const gr_backward_pass *w, const step *s) {
     size_t mark = gr_pool_begin();
     for (int i = 0; i < s->node->n_in && !gr_failed(); i++) {
         step *leaf = leaf_at(w, s, i);
@@ -173,7 +191,7 @@ static void accumulate(gr_node *leaf, gr_tensor *grad) {
 }
 
 /* Takes over the reference to `grad`. */
-static void deliver(gr_walk *w, size_t place, int output, gr_tensor *grad) {
+static void deliver(gr_backward_pass *w, size_t place, int output, gr_tensor *grad) {
     const step *s = &w->steps[place - 1];
     if (gr_failed()) gr_release(grad);
     else if (w->accumulates && !s->node->op) accumulate(s->node, grad);
@@ -189,7 +207,7 @@ static bool is_misplaced(const gr_tensor *grad, const gr_tensor *x) {
 
 /* ---- Running ---- */
 
-static void check_request(const gr_walk_request *request) {
+static void check_request(const gr_backward_request *request) {
     for (int i = 0; i < request->outputs.count; i++) {
         const gr_tensor *y = request->outputs.at[i], *grad = request->grads.at[i];
         if (!y->requires_grad)
@@ -210,10 +228,10 @@ static void check_request(const gr_walk_request *request) {
             gr_fail("input %lld does not require gradients", gr_shown(i));
 }
 
-gr_walk *gr_walk_begin(const gr_walk_request *request) {
+gr_backward_pass *gr_backward_begin(const gr_backward_request *request) {
     check_request(request);
     if (gr_failed()) return NULL;
-    gr_walk *w = calloc(1, sizeof *w);
+    gr_backward_pass *w = calloc(1, sizeof *w);
     if (!w) return gr_fail_memory(sizeof *w), NULL;
     w->n_targets = request->targets.count;
     w->accumulates = request->targets.count == 0;
@@ -232,12 +250,12 @@ gr_walk *gr_walk_begin(const gr_walk_request *request) {
     gr_set_grad_enabled(was_enabled);
     for (size_t i = 0; i < w->count; i++) w->steps[i].node->step = 0;
     if (!gr_failed()) return w;
-    gr_walk_end(w);
+    gr_backward_end(w);
     return NULL;
 }
 
 /* Calls the vjp, and leaves in `grad_in` a reference to each gradient that is needed. */
-static void differentiate(const gr_walk *w, const step *s, gr_tensor **grad_in) {
+static void differentiate(const gr_backward_pass *w, const step *s, gr_tensor **grad_in) {
     gr_node *node = s->node;
     int operands = node->n_in + node->n_out;
     gr_tensor **values = gr_scratch((size_t)operands, sizeof(gr_tensor *) + sizeof(bool));
@@ -265,13 +283,13 @@ static void differentiate(const gr_walk *w, const step *s, gr_tensor **grad_in) 
                    (gr_tensors){node->n_out, v.grad_out});
 }
 
-static bool is_due(const gr_walk *w, const step *s) {
+static bool is_due(const gr_backward_pass *w, const step *s) {
     bool reached = false;
     for (int i = 0; i < s->node->n_out; i++) reached |= w->grads[s->grads + (size_t)i] != NULL;
     return s->runs && reached && gr_node_check(s->node);
 }
 
-static void run_step(gr_walk *w, const step *s) {
+static void run_step(gr_backward_pass *w, const step *s) {
     gr_node *node = s->node;
     gr_tensor **grad_out = w->grads + s->grads;
     gr_tensors grad_in = gr_list(node->n_in);
@@ -292,7 +310,7 @@ static void run_step(gr_walk *w, const step *s) {
     if (gr_failed()) gr_error_context("the gradient of %s", node->op->name);
 }
 
-static void advance(gr_walk *w) {
+static void advance(gr_backward_pass *w) {
     bool was_enabled = gr_set_grad_enabled(w->create_graph);
     gr_dtype lower = gr_set_autocast(GR_NO_DTYPE); /* gradients follow what forward saved */
     size_t mark = gr_pool_begin();
@@ -302,7 +320,7 @@ static void advance(gr_walk *w) {
     gr_set_grad_enabled(was_enabled);
 }
 
-const gr_custom_attrs *gr_walk_run(gr_walk *w) {
+const gr_custom_attrs *gr_backward_run(gr_backward_pass *w) {
     while (w->next < w->count && !gr_failed()) {
         const step *s = &w->steps[w->next];
         if (!is_due(w, s)) w->next++;
@@ -315,7 +333,7 @@ const gr_custom_attrs *gr_walk_run(gr_walk *w) {
 
 static gr_tensor *shared(gr_tensor *grad) { return grad ? gr_pool_adopt(gr_retain(grad)) : NULL; }
 
-gr_tensors gr_walk_question(const gr_walk *w) {
+gr_tensors gr_backward_custom_args(const gr_backward_pass *w) {
     const step *s = &w->steps[w->next];
     int inputs = ((const gr_custom_attrs *)s->node->attrs)->inputs, outputs = s->node->n_out;
     gr_tensors given = gr_list(outputs + s->node->n_in - inputs);
@@ -329,20 +347,20 @@ gr_tensors gr_walk_question(const gr_walk *w) {
     return given;
 }
 
-void gr_walk_answer(gr_walk *w, gr_tensors grads) {
+void gr_backward_resume(gr_backward_pass *w, gr_tensors grads) {
     w->answer = grads;
     if (!gr_failed()) advance(w);
     w->answer = GR_NO_INPUTS;
 }
 
-gr_tensors gr_walk_results(const gr_walk *w) {
+gr_tensors gr_backward_results(const gr_backward_pass *w) {
     gr_tensors grads = gr_list(w->n_targets);
     for (int i = 0; i < grads.count; i++)
         grads.at[i] = w->results[i] ? shared(w->grads[w->results[i] - 1]) : NULL;
     return grads;
 }
 
-void gr_walk_end(gr_walk *w) {
+void gr_backward_end(gr_backward_pass *w) {
     if (!w) return;
     for (size_t i = 0; w->grads && i < w->n_grads; i++) gr_release(w->grads[i]);
     for (size_t i = 0; i < w->count; i++) gr_node_release(w->steps[i].node);
@@ -356,9 +374,10 @@ void gr_backward(gr_tensor *y, gr_tensor *grad) {
     if (gr_failed()) return;
     size_t mark = gr_pool_begin();
     gr_enter();
-    gr_walk *walk = gr_walk_begin(&(gr_walk_request){.outputs = {1, &y}, .grads = {1, &grad}});
-    if (walk && gr_walk_run(walk)) gr_fail("a custom op's gradient can be taken only from Lua");
-    gr_walk_end(walk);
+    gr_backward_pass *walk =
+        gr_backward_begin(&(gr_backward_request){.outputs = {1, &y}, .grads = {1, &grad}});
+    if (walk && gr_backward_run(walk)) gr_fail("a custom op's gradient can be taken only from Lua");
+    gr_backward_end(walk);
     gr_leave("backward", "");
     gr_pool_end(mark);
 }

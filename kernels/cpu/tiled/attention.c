@@ -1,8 +1,22 @@
-/* Float32 attention and its gradient, in memory that is linear in the length.
+/* Float32 attention, out = softmax(scale Q K^T) V, and its gradient.
  *
- * A block of queries meets all the keys that it may see, and no others. Its scores lie keys x
- * queries, a query to a lane, so softmax runs down the vectors and never across one. The
- * micro-kernel reads that matrix either way round, so nothing is transposed back. */
+ * The plain way stores a queries x keys matrix of scores for each head, and goes over it several
+ * times. Here a thread takes a block of 32 or 64 queries through all three steps, so only that
+ * block's scores exist. They stay in the cache, and memory is linear in the length:
+ *
+ *      S = K Q^T           P = softmax(scale S)       out = P^T V
+ *      keys x block        down each column           block x value width
+ *
+ * The scores are stored transposed, with one query in each SIMD lane. A query's maximum and sum
+ * then take only vertical vector operations, and no shuffles. The micro-kernel can read its left
+ * operand in either orientation, so P is never transposed back. A block holds the scores of all its
+ * keys at once, so unlike FlashAttention it needs no running rescale. With a causal mask it stops
+ * at the last key that it can see, which saves up to half of the work.
+ *
+ * The forward pass saves no P. The backward pass computes it again, at the cost of a fifth GEMM:
+ *
+ *      dP = V dOut^T     dS = scale P (dP - sum(P dP))     dV += P dOut   dK += dS Q   dQ = dS^T K
+ */
 #include "kernels/attrs/sequence.h"
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/packed_gemm.h"

@@ -15,7 +15,8 @@ static gr_kernel_needs plan_sweep(const gr_launch *k, gr_frame frame, bool rever
     int64_t packed;
     if (gr_count(k->in[1]) == 0) return (gr_kernel_needs){.refusal = "there are no weights"};
     gr_winograd w;
-    double space = gr_winograd_suits(&w, k, k->in[1], reversed) ? (double)gr_winograd_space(&w) : 0;
+    double space =
+        gr_winograd_applies(&w, k, k->in[1], reversed) ? (double)gr_winograd_space(&w) : 0;
     return gr_plan_floats(fmax(space, (double)floats_before_frame(k, &packed) + frame.floats));
 }
 
@@ -52,7 +53,7 @@ static void convolve(const gr_launch *k) {
     const gr_window *w = window_of(k);
     const float *bias = k->in[2] ? k->in[2]->data : NULL;
     gr_winograd fast;
-    bool suits = gr_winograd_suits(&fast, k, k->in[1], false);
+    bool suits = gr_winograd_applies(&fast, k, k->in[1], false);
     if (suits && gr_winograd_convolve(&fast, bias)) return;
     gr_frame frame = gr_frame_for(k->in[0], w);
     gr_sweep s = begin_sweep(k, &frame);
@@ -135,7 +136,7 @@ static gr_kernel_needs prepare_input_grad(const gr_launch *k) {
 static void input_grad(const gr_launch *k) {
     const gr_window *w = window_of(k);
     gr_winograd fast;
-    bool suits = gr_winograd_suits(&fast, k, k->in[1], true);
+    bool suits = gr_winograd_applies(&fast, k, k->in[1], true);
     if (suits && gr_winograd_convolve(&fast, NULL)) return;
     gr_frame frame = frame_for_gradient(k);
     gr_sweep common = begin_sweep(k, &frame);

@@ -169,7 +169,7 @@ static gr_kernel_needs prepare(const gr_launch *k) {
     if (k->in[0]->shape[0] == 0) return (gr_kernel_needs){.refusal = "the batch is empty"};
     gr_winograd w;
     double space =
-        gr_winograd_suits(&w, k, k->out[0], false) ? (double)gr_winograd_weight_space(&w) : 0;
+        gr_winograd_applies(&w, k, k->out[0], false) ? (double)gr_winograd_weight_space(&w) : 0;
     int64_t plain = floats_before_tables(&j) + floats_in_tables(&j);
     return gr_plan_floats(fmax(space, (double)plain + j.frame.floats));
 }
@@ -197,7 +197,7 @@ static void weight_grad(const gr_launch *k) {
     j.sums = k->workspace;
     gr_winograd fast;
     int layers;
-    if (gr_winograd_suits(&fast, k, k->out[0], false) && gr_winograd_weight_grad(&fast, &layers))
+    if (gr_winograd_applies(&fast, k, k->out[0], false) && gr_winograd_weight_grad(&fast, &layers))
         j.pixel_parts = layers;
     else sum_plainly(j);
     gr_parallel(gr_parts(k, 4 * j.sums_size), finish_part, &j);

@@ -1,8 +1,22 @@
-/* The float32 micro-kernel, under every product and convolution.
+/* The float32 micro-kernel: the inner loop of the blocked GEMM, convolution, attention and LSTM.
  *
- * It multiplies rows of A by panels of B: strips of PANEL columns, packed so that they stream
- * through the cache. A is read where it lies, through tables of offsets. So a row may be a row of a
- * matrix, a column of one, or the window of a pixel, and convolution needs no im2col buffer. */
+ * A plain C = A B loads two floats for each multiply-add, so it waits on memory. The micro-kernel
+ * keeps a whole tile of C in registers instead, and adds one outer product to it at each step `d`
+ * along the depth (the K of BLAS):
+ *
+ *                      B(d, ..)   [ vec ][ vec ]     loaded once, used by all 6 rows
+ *      broadcast A(0, d)   ->     [ sum ][ sum ]
+ *         ...                        ...             the tile: 6 rows x PANEL columns
+ *      broadcast A(5, d)   ->     [ sum ][ sum ]
+ *
+ * With AVX2 that is 12 vector multiply-adds for 8 loads; AVX-512 has 4 vectors to a row, and does
+ * 24 for 10. The sums are independent, which hides the latency of each. The bias and the epilogue
+ * (an add, a ReLU or its gradient) are applied before the tile is stored, so they cost no pass.
+ *
+ * The price is that B must be packed first: gr_pack copies it into panels of PANEL columns, each
+ * in the order in which the loop reads it. That pays once several rows of A reuse the panel. A is
+ * not packed, but read through tables of offsets. A "row" may thus be a row of a matrix, a column
+ * of one, or the window around a pixel, so convolution needs no im2col buffer. */
 #ifndef GRAIN_CPU_PANEL_H
 #define GRAIN_CPU_PANEL_H
 

@@ -15,7 +15,7 @@ static bool has_few_tiles(const gr_winograd *w) {
     return gr_tile_count(w) <= MOST_TILES && w->channels * w->columns >= MANY_FILTERS;
 }
 
-bool gr_winograd_suits(gr_winograd *w, const gr_launch *k, const gr_view *weight, bool reversed) {
+bool gr_winograd_applies(gr_winograd *w, const gr_launch *k, const gr_view *weight, bool reversed) {
     const gr_conv_attrs *a = k->attrs;
     const gr_window *window = &a->window;
     if (window->rank != 2 || a->groups != 1) return false;

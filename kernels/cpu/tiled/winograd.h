@@ -1,8 +1,22 @@
-/* Convolutions of 3x3 taps and stride 1, and their gradients, by Winograd's method.
+/* Convolution with 3x3 filters and stride 1, and its gradients, by Winograd's F(4x4, 3x3).
  *
- * It would spread a NaN, an infinity or the rounding of an outlier over a whole tile. Each function
- * mends what a few outliers spoil. Otherwise it returns false, and its caller does the work the
- * plain way. */
+ * A 4x4 tile of outputs depends on a 6x6 patch of inputs. Computed directly, it takes 16 x 9 = 144
+ * multiplications for each pair of an input and an output channel. Winograd's method transforms
+ * both operands to 36 "points", where convolution is elementwise, as it is after an FFT:
+ *
+ *      6x6 patch   --transform-->  36 points \
+ *                                             multiply  --transform back-->  4x4 tile
+ *      3x3 filter  --transform-->  36 points /
+ *
+ * The transforms are linear, so input channels are summed at the points. That makes 36 GEMMs of
+ * (tiles x channels) by (channels x columns), a quarter of the direct arithmetic; a "column" is an
+ * output channel. The transforms' cost grows with channels + columns, not with their product, so
+ * the method wins where there are many of both. gr_winograd_applies estimates the two costs.
+ *
+ * The price is accuracy. The transforms mix a whole patch, so a NaN, an infinity or the rounding
+ * error of an outlier reaches outputs that do not depend on it. Outputs near an outlier are found
+ * and recomputed directly (winograd_guard.h, winograd_audit.c). Where that cannot help, a function
+ * here returns false, and its caller runs the direct convolution instead. */
 #ifndef GRAIN_CPU_WINOGRAD_H
 #define GRAIN_CPU_WINOGRAD_H
 
@@ -17,8 +31,8 @@ typedef struct gr_winograd {
 } gr_winograd;
 
 /* Describes a launch. Returns whether the method fits it, and would be the faster. */
-#define gr_winograd_suits PER_ISA(gr_winograd_suits)
-bool gr_winograd_suits(gr_winograd *w, const gr_launch *k, const gr_view *weight, bool reversed);
+#define gr_winograd_applies PER_ISA(gr_winograd_applies)
+bool gr_winograd_applies(gr_winograd *w, const gr_launch *k, const gr_view *weight, bool reversed);
 
 /* For a launch of `convolve` or of its input's gradient: the floats of workspace, and the run. */
 #define gr_winograd_space PER_ISA(gr_winograd_space)
