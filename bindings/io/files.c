@@ -4,7 +4,7 @@
 #include "bindings/tensor/handles.h"
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/origin.h"
-#include "runtime/io/replace.h"
+#include "runtime/io/atomic_write.h"
 #include "runtime/io/stream.h"
 
 int grb_origin(grb_state *state, double id) {

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "runtime/core/error.h"
-#include "runtime/io/replace.h"
+#include "runtime/io/atomic_write.h"
 
 /* A copy in the pool, ended by a zero; NULL on failure. */
 char *gr_pooled_text(const char *text, size_t length);

@@ -4,8 +4,8 @@
  * full even for an input of one or three channels. Parts share out the pixels, each with its own
  * sums, which are then added in order. */
 #include "kernels/cpu/matrices.h"
-#include "kernels/cpu/tiled/image.h"
 #include "kernels/cpu/tiled/micro_kernel.h"
+#include "kernels/cpu/tiled/padding.h"
 #include "kernels/cpu/tiled/winograd.h"
 
 enum { PIXELS = 192, DEPTHWISE_PIXELS = 16 }; /* the depth of one product */

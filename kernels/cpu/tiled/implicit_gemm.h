@@ -3,7 +3,7 @@
 #ifndef GRAIN_CPU_SWEEP_H
 #define GRAIN_CPU_SWEEP_H
 
-#include "kernels/cpu/tiled/image.h"
+#include "kernels/cpu/tiled/padding.h"
 
 typedef struct gr_sweep {
     const gr_launch *k;

@@ -9,7 +9,7 @@
 
 #include <stdatomic.h>
 
-#include "kernels/cpu/tiled/winograd_walk.h"
+#include "kernels/cpu/tiled/winograd_geometry.h"
 
 /* A value is an outlier if it is this many times larger than all of a set that it shares a tile
  * with. One just below that costs them about five of their 24 bits. */

@@ -5,7 +5,7 @@
  * the thread count changes no result. A row or a column whose variance proves too large or too
  * small for float32 is done again in float64. */
 #include "kernels/attrs/standardize.h"
-#include "kernels/cpu/standardize_wide.h"
+#include "kernels/cpu/standardize_f64.h"
 #include "kernels/cpu/vector/epilogue.h"
 
 enum { BLOCK = 32, RUN = 64 * LANES, MOST_PIECES = 64, PASSES = 3 };

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "runtime/io/replace.h"
+#include "runtime/io/atomic_write.h"
 #include "runtime/ops/ops.h"
 
 #define READABLE "PNG, JPEG, WebP, GIF, BMP or TIFF"

@@ -8,7 +8,7 @@
 
 #include "runtime/core/error.h"
 #include "runtime/core/module.h"
-#include "runtime/io/replace.h"
+#include "runtime/io/atomic_write.h"
 
 struct gr_download {
     const gr_net *net;

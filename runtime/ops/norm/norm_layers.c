@@ -6,7 +6,7 @@
 #include "kernels/attrs/standardize.h"
 #include "runtime/ops/conv/window.h"
 #include "runtime/ops/elementwise/math_ops.h"
-#include "runtime/ops/norm/groups.h"
+#include "runtime/ops/norm/group_norm.h"
 #include "runtime/ops/optim/update.h"
 
 extern const gr_op gr_op_standardize, gr_op_standardize_with;

@@ -5,8 +5,8 @@
 #include <hdf5.h>
 #include <sys/stat.h>
 
+#include "runtime/io/atomic_write.h"
 #include "runtime/io/hdf5/module/module.h"
-#include "runtime/io/replace.h"
 
 #define GR_FORMAT_ATTRIBUTE "grain_format"
 #define GR_TAG_ATTRIBUTE "grain_type"

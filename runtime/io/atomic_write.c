@@ -2,7 +2,7 @@
  *
  * A draft's name follows from its target's, and its writer holds a lock on an empty file beside it.
  * So the next save takes over what a killed process left, and drafts never fill the disk. */
-#include "runtime/io/replace.h"
+#include "runtime/io/atomic_write.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
-/* Group norm, with channels first or last. kernels/attrs/groups.h describes the operands. */
-#include "kernels/attrs/groups.h"
+/* Group norm, with channels first or last. kernels/attrs/group_norm.h describes the operands. */
+#include "kernels/attrs/group_norm.h"
 
-#include "kernels/cpu/standardize_wide.h"
+#include "kernels/cpu/standardize_f64.h"
 #include "kernels/cpu/vector/vec.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* Standardising float32 values in float64, where neither their squares nor their sums can leave the
  * range. */
-#include "kernels/cpu/standardize_wide.h"
+#include "kernels/cpu/standardize_f64.h"
 
 #define EACH_CHANNEL for (int64_t channel = 0; channel < p->channels; channel++)
 #define EACH_POSITION                                                                              \

@@ -1,5 +1,5 @@
 /* Grids of offsets, and padded copies of images. */
-#include "kernels/cpu/tiled/image.h"
+#include "kernels/cpu/tiled/padding.h"
 
 void gr_grid_offsets(const gr_grid *grid, int64_t first, int64_t count, int64_t *offsets) {
     int64_t index[GR_MAX_SPATIAL + 1], offset = grid->start;

@@ -1,7 +1,7 @@
-/* The fused ops of group norm. kernels/attrs/groups.h describes their operands. */
-#include "runtime/ops/norm/groups.h"
+/* The fused ops of group norm. kernels/attrs/group_norm.h describes their operands. */
+#include "runtime/ops/norm/group_norm.h"
 
-#include "kernels/attrs/groups.h"
+#include "kernels/attrs/group_norm.h"
 #include "runtime/ops/norm/magnitude.h"
 
 static gr_tensor *group_mean(gr_tensor *x) { return gr_mean(x, GR_INTS(1, 3), true); }
