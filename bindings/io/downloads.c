@@ -12,7 +12,7 @@
 
 gr_download *grb_download_begin(const char *url, const char *token, int patience, const char *path,
                                 const char *checksum, const char *digest) {
-    gr_request request = {url, token, patience, path, checksum, GR_SHA256};
+    gr_download_request request = {url, token, patience, path, checksum, GR_SHA256};
     if (strcmp(digest, "sha256 unzipped") == 0) request.digest = GR_SHA256_UNZIPPED;
     if (strcmp(digest, "git") == 0) request.digest = GR_GIT_SHA1;
     return gr_download_begin(&request);

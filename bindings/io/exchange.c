@@ -10,7 +10,7 @@
 #include "runtime/io/t7/t7.h"
 
 static const struct {
-    gr_named_tensors (*read)(const char *path, gr_request request);
+    gr_named_tensors (*read)(const char *path, gr_read_request request);
     void (*write)(const char *path, gr_named_tensors content, const gr_note *notes);
 } FORMATS[] = {[GRB_SAFETENSORS] = {gr_read_safetensors, gr_write_safetensors},
                [GRB_NPY] = {gr_read_npy, gr_write_npy},
@@ -50,7 +50,7 @@ int grb_exchange_read(grb_state *state, grb_exchange_format format, const char *
     size_t mark = begin(state);
     gr_note *notes = NULL;
     gr_named_tensors content =
-        FORMATS[format].read(path, (gr_request){with_data ? GR_CPU : GR_META, only, &notes});
+        FORMATS[format].read(path, (gr_read_request){with_data ? GR_CPU : GR_META, only, &notes});
     for (int i = 0; i < content.count; i++) keep_text(content.names[i], strlen(content.names[i]));
     for (*note_count = 0; notes; notes = notes->next, ++*note_count) {
         keep_text(notes->key, strlen(notes->key));

@@ -49,7 +49,7 @@ static int leave_with_texts(gr_h5_texts texts, grb_h5_reply *reply) {
 
 static const gr_hdf5 *enter_for_new_file(void) {
     enum { ROOM = 16 << 20 }; /* for HDF5's caches and one slab */
-    if (!gr_make_room(ROOM)) gr_fail_memory(ROOM);
+    if (!gr_ensure_mappable(ROOM)) gr_fail_memory(ROOM);
     return !gr_failed() && gr_untraced("use files") ? enter() : NULL;
 }
 

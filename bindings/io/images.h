@@ -17,19 +17,19 @@ const char *grb_image_format(const char *path, bool *readable);
 /* A quality of 0 asks for PNG. */
 int grb_write_image(grb_state *state, double id, const char *path, int quality);
 
-/* A gr_framing. */
-typedef struct grb_framing {
+/* A gr_resize_crop. */
+typedef struct grb_resize_crop {
     double size[2], crop[2];
     bool bicubic;
-} grb_framing;
+} grb_resize_crop;
 
-int grb_frame_image(grb_state *state, double id, const grb_framing *framing);
+int grb_resize_image(grb_state *state, double id, const grb_resize_crop *framing);
 
 typedef struct gr_image_batch gr_image_batch;
 
 /* NULL on failure. */
 gr_image_batch *grb_start_images(const char **paths, int count, int channels,
-                                 const grb_framing *framing, int workers);
+                                 const grb_resize_crop *framing, int workers);
 int grb_finish_images(grb_state *state, gr_image_batch *batch);
 void grb_free_images(gr_image_batch *batch);
 

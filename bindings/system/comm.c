@@ -12,8 +12,8 @@
 #include "runtime/dispatch/apply.h"
 #include "runtime/platform/mpi_environment.h"
 
-int grb_rank(void) { return gr_launcher_placing().rank; }
-int grb_ranks(void) { return gr_launcher_placing().size; }
+int grb_rank(void) { return gr_read_mpi_env().rank; }
+int grb_ranks(void) { return gr_read_mpi_env().size; }
 
 /* Between these two, an error is not put down to the op that met it: Lua names the caller. */
 static size_t begin(grb_state *state) {
@@ -34,7 +34,7 @@ int grb_open_world(grb_state *state, bool divide_threads) {
 
 int grb_all_reduce(grb_state *state, double id, int combiner, bool averages) {
     size_t mark = begin(state);
-    gr_all_reduce(grb_tensor(state, id), (gr_combiner)combiner, averages);
+    gr_all_reduce(grb_tensor(state, id), (gr_reduce_op)combiner, averages);
     return end(state, mark, GRB_NOTHING);
 }
 

@@ -84,5 +84,5 @@ int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, cons
 }
 
 double grb_forgotten_token(grb_state *state) {
-    return (double)gr_custom_next_forgotten(grb_context(state));
+    return (double)gr_custom_next_freed(grb_context(state));
 }

@@ -18,7 +18,7 @@ static inline int64_t gr_categories(const gr_launch *k) {
     return k->in[0]->shape[k->in[0]->rank - 1];
 }
 
-GR_HOST_DEVICE void gr_add_up(double *tree, int64_t node) {
+GR_HOST_DEVICE void gr_sum_children(double *tree, int64_t node) {
     tree[node] = tree[2 * node] + tree[2 * node + 1];
 }
 
@@ -34,7 +34,7 @@ GR_HOST_DEVICE int64_t gr_choose(const double *tree, int64_t count, double draw)
 
 GR_HOST_DEVICE void gr_remove_choice(double *tree, int64_t count, int64_t choice) {
     tree[count + choice] = 0;
-    for (int64_t node = (count + choice) / 2; node > 0; node /= 2) gr_add_up(tree, node);
+    for (int64_t node = (count + choice) / 2; node > 0; node /= 2) gr_sum_children(tree, node);
 }
 
 #endif

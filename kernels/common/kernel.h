@@ -35,7 +35,7 @@ typedef enum gr_fault_kind {
     GR_SINGULAR,              /* pivot `value`, from 0, is zero */
     GR_NOT_POSITIVE_DEFINITE, /* from its leading minor of order `value` on */
     GR_NOT_CONVERGED,
-    GR_INTERRUPTED /* set by gr_abandoned */
+    GR_INTERRUPTED /* set by gr_interrupted */
 } gr_fault_kind;
 
 typedef struct gr_fault {
@@ -55,10 +55,10 @@ typedef struct gr_launch {
     gr_dtype dtype; /* the dtype that the kernel was chosen for */
     int threads;    /* how many CPU threads it may use; the same in `prepare` and `run` */
     const void *attrs;
-    void *workspace;    /* as many bytes as `prepare` asked for, aligned for any vector */
-    gr_fault *fault;    /* in the device's own memory */
-    void *stream;       /* on CUDA, the device's one stream; set in `prepare` too */
-    const int *abandon; /* or NULL; once it is nonzero, nobody will read the outputs */
+    void *workspace;      /* as many bytes as `prepare` asked for, aligned for any vector */
+    gr_fault *fault;      /* in the device's own memory */
+    void *stream;         /* on CUDA, the device's one stream; set in `prepare` too */
+    const int *interrupt; /* or NULL; once it is nonzero, nobody will read the outputs */
 } gr_launch;
 
 typedef struct gr_kernel_needs {
@@ -121,8 +121,8 @@ GR_HOST_DEVICE int64_t gr_product_of(const int64_t *sizes, int count) {
 GR_HOST_DEVICE int64_t gr_count(const gr_view *x) { return gr_product_of(x->shape, x->rank); }
 
 /* A kernel whose time grows faster than its operands asks this now and then, and may return. */
-static inline bool gr_abandoned(const gr_launch *k) {
-    if (!k->abandon || !__atomic_load_n(k->abandon, __ATOMIC_RELAXED)) return false;
+static inline bool gr_interrupted(const gr_launch *k) {
+    if (!k->interrupt || !__atomic_load_n(k->interrupt, __ATOMIC_RELAXED)) return false;
     __atomic_store_n(&k->fault->kind, GR_INTERRUPTED, __ATOMIC_RELAXED);
     return true;
 }

@@ -25,7 +25,7 @@ typedef enum gr_optimizer {
     GR_RMSPROP
 } gr_optimizer;
 
-enum { GR_MOST_STATES = 3 };
+enum { GR_MAX_STATES = 3 };
 
 GR_HOST_DEVICE int gr_states_of(gr_optimizer o) {
     return o == GR_RMSPROP || o == GR_AMSGRAD ? 3 : o == GR_SGD || o == GR_ADAGRAD ? 1 : 2;

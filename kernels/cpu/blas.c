@@ -12,9 +12,9 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/matrices.h"
 
-enum { MOST_BUFFERS = 64 };
+enum { MAX_BUFFERS = 64 };
 
-const char gr_blas_lacks_room[] = "OpenBLAS needs a buffer for each thread";
+const char gr_blas_no_memory[] = "OpenBLAS needs a buffer for each thread";
 
 static pthread_mutex_t readying = PTHREAD_MUTEX_INITIALIZER;
 static void *_Atomic library;
@@ -25,7 +25,7 @@ static int (*_Atomic openmp_limit)(void); /* these two are NULL unless it is bui
 static void (*set_openmp_limit)(int);
 
 /* LLVM's OpenMP moves a thread that is new to it onto the cores that it saw as it loaded: one. */
-int gr_blas_confine(void) {
+int gr_blas_single_thread(void) {
     if (!openmp_limit) return 1;
     cpu_set_t before, after;
     bool known = sched_getaffinity(0, sizeof before, &before) == 0;
@@ -58,7 +58,7 @@ static void load(void) {
     __typeof__(openblas_set_num_threads) *set_threads = dlsym(opened, "openblas_set_num_threads");
     set_openmp_limit = dlsym(opened, "omp_set_num_threads");
     if (set_openmp_limit) openmp_limit = dlsym(opened, "omp_get_max_threads");
-    int limit = gr_blas_confine();
+    int limit = gr_blas_single_thread();
     if (set_threads) set_threads(1);
     gr_blas_restore(limit);
     sgemm = dlsym(opened, "cblas_sgemm");
@@ -71,9 +71,9 @@ static void load(void) {
 static bool make_buffers(int count) {
     void *(*take)(int) = dlsym(library, "blas_memory_alloc");
     void (*give_back)(void *) = dlsym(library, "blas_memory_free");
-    void *taken[MOST_BUFFERS];
+    void *taken[MAX_BUFFERS];
     int made = take && give_back ? 0 : count;
-    while (made < count && (made < buffers || gr_has_room(GR_BLAS_BUFFER_BYTES)))
+    while (made < count && (made < buffers || gr_can_map(GR_BLAS_BUFFER_BYTES)))
         taken[made++] = take(0);
     for (int i = 0; i < made && take && give_back; i++) give_back(taken[i]);
     if (made > buffers) buffers = made;
@@ -81,16 +81,16 @@ static bool make_buffers(int count) {
 }
 
 const char *gr_blas_problem(int callers) {
-    callers = (int)gr_min(callers, MOST_BUFFERS);
+    callers = (int)gr_min(callers, MAX_BUFFERS);
     if (library && buffers >= callers) return NULL;
     gr_blas_enter();
     pthread_mutex_lock(&readying);
-    bool fits = library || gr_has_room(GR_ROOM_TO_LOAD);
+    bool fits = library || gr_can_map(GR_LIBRARY_BYTES);
     if (fits && !library) load();
     if (library) fits = make_buffers(callers);
     pthread_mutex_unlock(&readying);
     gr_blas_leave();
-    if (!fits) return gr_blas_lacks_room;
+    if (!fits) return gr_blas_no_memory;
     return library
                ? NULL
                : "OpenBLAS could not be loaded; install it (libopenblas-dev) and build grain again";
@@ -147,8 +147,8 @@ static void product_part(void *launch, gr_part part) {
     /* About a second's work at a time, so that it can be interrupted. */
     int64_t most =
         gr_max(192, (k->dtype == GR_INT64 ? 1L << 30 : 1L << 34) / m.columns / (m.depth + 1));
-    int limit = gr_blas_confine();
-    for (int64_t at = share.begin, rows; at < share.end && !gr_abandoned(k); at += rows) {
+    int limit = gr_blas_single_thread();
+    for (int64_t at = share.begin, rows; at < share.end && !gr_interrupted(k); at += rows) {
         int64_t batch = at / m.rows, row = at % m.rows;
         rows = gr_min(most, gr_min(m.rows - row, share.end - at));
         char *c = (char *)out->data + at * row_bytes;
@@ -165,7 +165,7 @@ static void product_part(void *launch, gr_part part) {
 }
 
 static int parts_of(const gr_launch *k) {
-    return gr_product_parts(k, (double)gr_count(k->out[0]) * (double)gr_matrices_of(k).depth);
+    return gr_gemm_parts(k, (double)gr_count(k->out[0]) * (double)gr_matrices_of(k).depth);
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {

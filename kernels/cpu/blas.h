@@ -5,7 +5,7 @@
 /* Readies it for so many callers at once, each on one thread. Returns NULL, or why it cannot. */
 const char *gr_blas_problem(int callers);
 /* That problem, when the process cannot map so much more. */
-extern const char gr_blas_lacks_room[];
+extern const char gr_blas_no_memory[];
 enum { GR_BLAS_BUFFER_BYTES = 130 << 20 };
 
 /* A function of OpenBLAS or its LAPACK, once it is ready; otherwise NULL. */
@@ -18,7 +18,7 @@ void gr_blas_leave(void);
 /* Each thread's calls go between these. An OpenMP build ignores its own count of threads, and
  * starts as many as OpenMP's limit for the calling thread. That limit is the host's, so it is put
  * back. */
-int gr_blas_confine(void);
+int gr_blas_single_thread(void);
 void gr_blas_restore(int limit);
 
 #endif

@@ -16,7 +16,7 @@ static void weighted_choice(const gr_launch *k) {
     double *tree = k->workspace;
     for (int64_t row = 0, rows = gr_count(k->in[0]) / count; row < rows; row++) {
         memcpy(tree + count, weights + row * count, (size_t)count * sizeof(double));
-        for (int64_t node = count - 1; node > 0; node--) gr_add_up(tree, node);
+        for (int64_t node = count - 1; node > 0; node--) gr_sum_children(tree, node);
         for (int64_t i = 0; i < a->num_samples; i++, out++) {
             *out = gr_choose(tree, count, *draw++);
             if (!a->replacement) gr_remove_choice(tree, count, *out);

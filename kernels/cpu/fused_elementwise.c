@@ -4,10 +4,10 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/parallel.h"
 
-static void run_link(const gr_link *link, const gr_view *const *operands, gr_range rows,
+static void run_link(const gr_fused_op *link, const gr_view *const *operands, gr_range rows,
                      char *slabs, size_t slab_bytes) {
-    gr_view views[GR_LINK_OPERANDS];
-    const gr_view *list[GR_LINK_OPERANDS];
+    gr_view views[GR_FUSED_OPERANDS];
+    const gr_view *list[GR_FUSED_OPERANDS];
     for (int i = 0; i <= link->n_in; i++) {
         gr_view *view = &views[i];
         list[i] = view;
@@ -25,7 +25,7 @@ static void run_link(const gr_link *link, const gr_view *const *operands, gr_ran
 
 static void chain_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
-    const gr_chain_attrs *a = k->attrs;
+    const gr_fused_attrs *a = k->attrs;
     char *slabs = (char *)k->workspace + (size_t)part.index * (size_t)a->slabs * a->slab_bytes;
     gr_range share = gr_share(k->in[k->n_in - 1]->shape[0], 1, part);
     for (int64_t row = share.begin; row < share.end; row += a->rows) {
@@ -37,7 +37,7 @@ static void chain_part(void *launch, gr_part part) {
 }
 
 static void chain(const gr_launch *k) {
-    const gr_chain_attrs *a = k->attrs;
+    const gr_fused_attrs *a = k->attrs;
     gr_parallel(gr_parts(k, a->count * gr_count(k->in[k->n_in - 1])), chain_part, (void *)k);
 }
 

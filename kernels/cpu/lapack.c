@@ -214,7 +214,7 @@ static size_t run_batches(const gr_launch *k, int64_t batches) {
     int m = rows_of(k->in[0]);
     job j = {k, batches, gr_dtype_size(k->dtype), m, columns_of(k->in[0]), (int)gr_max(m, 1)};
     gr_blas_enter();
-    int limit = gr_blas_confine();
+    int limit = gr_blas_single_thread();
     ((const routine *)k->kernel->data)->run(&j);
     gr_blas_restore(limit);
     gr_blas_leave();

@@ -43,7 +43,7 @@ static inline int64_t gr_batch_offset(const gr_view *x, const gr_view *out, int6
 }
 
 /* A multiply-add in a register tile takes about a sixteenth of the time of a pass over a float. */
-static inline int gr_product_parts(const gr_launch *k, double multiply_adds) {
+static inline int gr_gemm_parts(const gr_launch *k, double multiply_adds) {
     return gr_parts(k, multiply_adds < 0x1p60 ? (int64_t)multiply_adds / 16 : INT64_MAX);
 }
 

@@ -25,7 +25,7 @@ void gr_parallel_items(int parts, int64_t count, void (*task)(void *job, int64_t
                        void *job);
 
 /* How many items to give each part, where more of them cost little. */
-#define GR_FINER 4
+#define GR_ITEMS_PER_PART 4
 
 /* Work is counted roughly in passes over one float. Less than this is not worth a thread. */
 #define GR_PART_WORK (1 << 14)

@@ -7,12 +7,12 @@
     for (int64_t i = 0, at = channel * p->channel_step; i < p->positions;                          \
          i++, at += p->position_step)
 
-static double count_of(const gr_population *p) { return (double)(p->positions * p->channels); }
-static double weight_of(const gr_population *p, int64_t channel) {
+static double count_of(const gr_norm_group *p) { return (double)(p->positions * p->channels); }
+static double weight_of(const gr_norm_group *p, int64_t channel) {
     return p->weight ? p->weight[channel] : 1;
 }
 
-gr_moments gr_measure_wide(const gr_population *p) {
+gr_moments gr_moments_f64(const gr_norm_group *p) {
     double distances = 0, squares = 0;
     EACH_CHANNEL EACH_POSITION distances += (double)p->x[at] - p->x[0];
     double mean = p->centred ? p->x[0] + distances / count_of(p) : 0;
@@ -20,7 +20,7 @@ gr_moments gr_measure_wide(const gr_population *p) {
     return (gr_moments){mean, squares / count_of(p)};
 }
 
-void gr_standardize_wide(const gr_population *p, gr_moments m) {
+void gr_standardize_f64(const gr_norm_group *p, gr_moments m) {
     double factor = 1 / sqrt(m.variance + p->eps);
     EACH_CHANNEL {
         double slope = factor * weight_of(p, channel), bias = p->bias ? p->bias[channel] : 0;
@@ -29,8 +29,8 @@ void gr_standardize_wide(const gr_population *p, gr_moments m) {
 }
 
 /* With h = g weight and u the standardised x: (h - mean(h) - u mean(h u)) / deviation */
-void gr_differentiate_wide(const gr_population *p, gr_moments m, float *weight_grad,
-                           float *bias_grad) {
+void gr_standardize_grad_f64(const gr_norm_group *p, gr_moments m, float *weight_grad,
+                             float *bias_grad) {
     double factor = 1 / sqrt(m.variance + p->eps), level = 0, slope = 0;
     EACH_CHANNEL {
         double plain = 0, products = 0;

@@ -13,7 +13,7 @@ typedef struct gr_moments {
 
 /* Whether float32 has room for the squares of distances, and for the deviation's reciprocal. A
  * variance that was summed in float32 may be trusted if it passes. */
-static inline bool gr_suits_float32(double variance, double eps) {
+static inline bool gr_fits_float32(double variance, double eps) {
     return variance + eps > 0x1p-60 && variance + eps < 0x1p60;
 }
 
@@ -25,29 +25,29 @@ static inline double gr_variance_around(double mean, double mean_square) {
 
 /* A value's standard score is (x - mean) factor + shift. The shift makes up for the rounding of the
  * mean, which matters where that is far larger than the deviation. */
-typedef struct gr_score {
+typedef struct gr_zscore {
     float mean, factor, shift;
-} gr_score;
+} gr_zscore;
 
-static inline gr_score gr_score_of(gr_moments m, double eps) {
+static inline gr_zscore gr_zscore_of(gr_moments m, double eps) {
     float mean = (float)m.mean, factor = 1 / sqrtf((float)(m.variance + eps));
-    return (gr_score){mean, factor, (float)((mean - m.mean) * factor)};
+    return (gr_zscore){mean, factor, (float)((mean - m.mean) * factor)};
 }
 
 /* Values that share their moments. `g` and `out` lie as `x` does. The weight and the bias have a
  * number for each channel, or are NULL. */
-typedef struct gr_population {
+typedef struct gr_norm_group {
     int64_t positions, position_step, channels, channel_step;
     const float *x, *g, *weight, *bias;
     float *out;
     bool centred; /* if not, the mean counts as zero */
     double eps;
-} gr_population;
+} gr_norm_group;
 
-gr_moments gr_measure_wide(const gr_population *p);
-void gr_standardize_wide(const gr_population *p, gr_moments m);
+gr_moments gr_moments_f64(const gr_norm_group *p);
+void gr_standardize_f64(const gr_norm_group *p, gr_moments m);
 /* Writes the gradient of x, and each channel's of the weight and the bias unless those are NULL. */
-void gr_differentiate_wide(const gr_population *p, gr_moments m, float *weight_grad,
-                           float *bias_grad);
+void gr_standardize_grad_f64(const gr_norm_group *p, gr_moments m, float *weight_grad,
+                             float *bias_grad);
 
 #endif

@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr int64_t MOST_TREES = 512;
+constexpr int64_t MAX_TREES = 512;
 
 __global__ void choose_in_rows(gr_choice_attrs a, const double *weights, const double *draws,
                                int64_t *out, double *trees, int64_t rows, int64_t count) {
@@ -15,7 +15,7 @@ __global__ void choose_in_rows(gr_choice_attrs a, const double *weights, const d
         __syncthreads();
         for (int64_t end = count; end > 1; end = (end + 1) / 2) {
             for (int64_t node = (end + 1) / 2 + threadIdx.x; node < end; node += blockDim.x)
-                gr_add_up(tree, node);
+                gr_sum_children(tree, node);
             __syncthreads();
         }
         /* Without replacement each draw waits for the last, so one thread makes them all. */
@@ -30,7 +30,7 @@ __global__ void choose_in_rows(gr_choice_attrs a, const double *weights, const d
 }
 
 int64_t rows_of(const gr_launch *k) { return gr_count(k->in[0]) / gr_categories(k); }
-int64_t trees_for(const gr_launch *k) { return gr_min(rows_of(k), MOST_TREES); }
+int64_t trees_for(const gr_launch *k) { return gr_min(rows_of(k), MAX_TREES); }
 
 gr_kernel_needs prepare(const gr_launch *k) {
     return {(size_t)(2 * gr_categories(k) * trees_for(k)) * sizeof(double), nullptr};

@@ -10,7 +10,7 @@ template <class Bits>
 __global__ void transpose_each(Bits *to, const Bits *from, int64_t count, int64_t rows,
                                int64_t columns) {
     GR_GRID_LOOP(i, count) {
-        int64_t matrix = i, row = gr_split(matrix, rows), column = gr_split(matrix, columns);
+        int64_t matrix = i, row = gr_divmod(matrix, rows), column = gr_divmod(matrix, columns);
         to[i] = from[(matrix * rows + row) * columns + column];
     }
 }

@@ -20,7 +20,7 @@ typedef struct library {
     void *tree; /* of plans, for tsearch */
 } library;
 
-static library libraries[GR_MOST_GPUS];
+static library libraries[GR_MAX_GPUS];
 
 static bool succeeded(const char *call, cudnnStatus_t status) {
     return status == CUDNN_STATUS_SUCCESS || gr_cuda_failed(call, cudnnGetErrorString(status));

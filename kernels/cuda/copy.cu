@@ -7,7 +7,7 @@ enum { TO, FROM };
 enum { TILE = GR_WARP, TILE_ROWS = GR_BLOCK / TILE };
 
 template <class Unit>
-__global__ void move(const __grid_constant__ gr_walk walk, Unit *to, const Unit *from) {
+__global__ void move(const __grid_constant__ gr_indexer walk, Unit *to, const Unit *from) {
     GR_GRID_LOOP(i, walk.count) {
         int64_t at[2];
         gr_offsets(walk, i, at);
@@ -18,7 +18,7 @@ __global__ void move(const __grid_constant__ gr_walk walk, Unit *to, const Unit 
 /* Matrices whose target is dense along the rows, and whose source along the columns. The walk
  * counts the tiles of one along its first two axes, and the matrices along the others. */
 struct transposition {
-    gr_walk tiles;
+    gr_indexer tiles;
     int64_t rows, columns, to_stride, from_stride;
 };
 
@@ -31,8 +31,8 @@ __global__ void transpose(const __grid_constant__ transposition t, Unit *to, con
     for (int64_t i = blockIdx.x; i < t.tiles.count; i += gridDim.x) {
         int64_t at[2], rest = i;
         gr_offsets(t.tiles, i, at);
-        int64_t rows = gr_min(TILE, t.rows - TILE * gr_split(rest, t.tiles.size[0]));
-        int64_t columns = gr_min(TILE, t.columns - TILE * gr_split(rest, t.tiles.size[1]));
+        int64_t rows = gr_min(TILE, t.rows - TILE * gr_divmod(rest, t.tiles.size[0]));
+        int64_t columns = gr_min(TILE, t.columns - TILE * gr_divmod(rest, t.tiles.size[1]));
         for (int row = first; row < rows && lane < columns; row += TILE_ROWS)
             tile[row][lane] = from[at[FROM] + row * t.from_stride + lane];
         __syncthreads();
@@ -43,14 +43,14 @@ __global__ void transpose(const __grid_constant__ transposition t, Unit *to, con
 }
 
 /* False where the sides are dense along one axis, or the tiles would be mostly empty. */
-bool plan_transposition(const gr_walk &walk, transposition *t) {
+bool plan_transposition(const gr_indexer &walk, transposition *t) {
     int dense = walk.rank - 1;
     while (dense > 0 && walk.stride[dense][FROM] != 1) dense--;
     if (dense == 0 || walk.stride[0][TO] != 1 || walk.stride[0][FROM] <= 1 ||
         gr_min(walk.size[0], walk.size[dense]) < TILE / 2)
         return false;
     *t = {walk, walk.size[0], walk.size[dense], walk.stride[dense][TO], walk.stride[0][FROM]};
-    gr_walk &tiles = t->tiles;
+    gr_indexer &tiles = t->tiles;
     tiles.size[dense] = walk.size[1];
     tiles.size[0] = gr_ceil_div(t->rows, TILE);
     tiles.size[1] = gr_ceil_div(t->columns, TILE);
@@ -63,7 +63,7 @@ bool plan_transposition(const gr_walk &walk, transposition *t) {
     return true;
 }
 
-template <class Unit> void copy_as(const gr_launch *k, const gr_walk &walk) {
+template <class Unit> void copy_as(const gr_launch *k, const gr_indexer &walk) {
     Unit *to = (Unit *)k->out[0]->data;
     const Unit *from = (const Unit *)k->in[0]->data;
     transposition t;
@@ -75,10 +75,11 @@ template <class Unit> void copy_as(const gr_launch *k, const gr_walk &walk) {
 }
 
 /* Joins neighbouring elements into units of up to 16 bytes, and returns their size. */
-int64_t widen(const gr_launch *k, gr_walk *walk) {
+int64_t widen(const gr_launch *k, gr_indexer *walk) {
     int64_t size = gr_dtype_size(k->out[0]->dtype), count = sizeof(uint4) / size;
-    while (count > 1 && (walk->size[0] % count || !gr_is_packed(*walk, TO, k->out[0], count) ||
-                         !gr_is_packed(*walk, FROM, k->in[0], count)))
+    while (count > 1 &&
+           (walk->size[0] % count || !gr_is_vectorizable(*walk, TO, k->out[0], count) ||
+            !gr_is_vectorizable(*walk, FROM, k->in[0], count)))
         count /= 2;
     walk->size[0] /= count;
     walk->count /= count;
@@ -95,7 +96,7 @@ void copy(const gr_launch *k) {
         gr_convert_elements(k, narrow ? GR_FLOAT32 : gr_compute_dtype(from->dtype));
         return;
     }
-    gr_walk walk = gr_walk_over({k->out[0], from});
+    gr_indexer walk = gr_indexer_for({k->out[0], from});
     switch (widen(k, &walk)) {
     case 1: copy_as<uint8_t>(k, walk); break;
     case 2: copy_as<uint16_t>(k, walk); break;

@@ -11,7 +11,7 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cuda/module.h"
 
-enum { WORKSPACE = 32 << 20, WORKSPACE_ALIGNMENT = 256, MOST_BATCHES = 65535, REMEMBERED = 512 };
+enum { WORKSPACE = 32 << 20, WORKSPACE_ALIGNMENT = 256, MAX_BATCHES = 65535, REMEMBERED = 512 };
 enum { A, B, D, MATRICES };
 
 static atomic_bool tf32;
@@ -43,7 +43,7 @@ typedef struct library {
     choice choices[REMEMBERED];
 } library;
 
-static library libraries[GR_MOST_GPUS];
+static library libraries[GR_MAX_GPUS];
 
 static bool succeeded(const char *call, cublasStatus_t status) {
     return status == CUBLAS_STATUS_SUCCESS || gr_cuda_failed(call, cublasLtGetStatusString(status));
@@ -202,7 +202,7 @@ static problem problem_of(const gr_launch *k, bool bias, bool relu) {
 }
 
 /* The library takes one axis of batches, so any others are a loop of calls. */
-bool gr_cublas_product(const gr_launch *k, const void *bias, bool relu) {
+bool gr_cublas_gemm(const gr_launch *k, const void *bias, bool relu) {
     const gr_view *views[] = {[A] = k->in[1], [B] = k->in[0], [D] = k->out[0]};
     problem p = problem_of(k, bias != NULL, relu);
     batch_axis axes[GR_MAX_RANK];
@@ -219,7 +219,7 @@ bool gr_cublas_product(const gr_launch *k, const void *bias, bool relu) {
         for (int64_t axis = 0, rest = done; axis < count; rest /= axes[axis++].size)
             for (int i = 0; i < MATRICES; i++)
                 data[i] += rest % axes[axis].size * axes[axis].stride[i] * gr_dtype_size(k->dtype);
-        p.batches = gr_min(axes[0].size - done % axes[0].size, MOST_BATCHES);
+        p.batches = gr_min(axes[0].size - done % axes[0].size, MAX_BATCHES);
         if (!multiply(k, p, data, bias)) return false;
     }
     return true;

@@ -15,7 +15,7 @@ void gr_allow_tf32(bool allowed);
 /* Makes the library's handle, and asks for its workspace. */
 gr_kernel_needs gr_cublas_prepare(void);
 /* Runs a `product` launch with this epilogue. False if the library has no algorithm for it. */
-bool gr_cublas_product(const gr_launch *k, const void *bias, bool relu);
+bool gr_cublas_gemm(const gr_launch *k, const void *bias, bool relu);
 
 #ifdef __cplusplus
 }

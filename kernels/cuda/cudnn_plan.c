@@ -1,7 +1,7 @@
 /* Describing a convolution to cuDNN's graph interface, and choosing an engine for it. */
 #include "kernels/cuda/cudnn_plan.h"
 
-enum { MOST_AXES = 3, MOST_CANDIDATES = 128, MOST_WORKSPACE = 1 << 30 };
+enum { MAX_AXES = 3, MAX_CANDIDATES = 128, MAX_WORKSPACE = 1 << 30 };
 
 typedef cudnnBackendDescriptor_t descriptor;
 
@@ -62,7 +62,7 @@ static int64_t padding_after(const gr_window *w, int i) {
 
 static const char *refusal_of(const gr_convolution *c) {
     const gr_window *w = &c->attrs.window;
-    if (w->rank > MOST_AXES) return "cuDNN takes at most three spatial axes";
+    if (w->rank > MAX_AXES) return "cuDNN takes at most three spatial axes";
     if (c->batch == 0 || c->inputs == 0 || c->outputs == 0) return "cuDNN takes no empty tensor";
     for (int i = 0; i < w->rank; i++)
         if (padding_after(w, i) < 0) return "cuDNN cannot leave out the end of an input";
@@ -84,8 +84,8 @@ static descriptor describe_tensor(gr_descriptors *d, const gr_convolution *c, co
                                   gr_conv_part part) {
     const int64_t *space[] = {w->in, w->size, w->out};
     const int64_t channels[] = {c->inputs, c->inputs / c->attrs.groups, c->outputs};
-    int64_t sizes[2 + MOST_AXES] = {part == GR_CONV_W ? c->outputs : c->batch, channels[part]};
-    int64_t strides[2 + MOST_AXES] = {channels[part], 1};
+    int64_t sizes[2 + MAX_AXES] = {part == GR_CONV_W ? c->outputs : c->batch, channels[part]};
+    int64_t strides[2 + MAX_AXES] = {channels[part], 1};
     for (int i = w->rank - 1; i >= 0; i--) {
         sizes[2 + i] = space[part][i];
         strides[2 + i] = strides[0];
@@ -104,7 +104,7 @@ static descriptor describe_tensor(gr_descriptors *d, const gr_convolution *c, co
 static descriptor describe_window(gr_descriptors *d, const gr_window *w, gr_dtype dtype) {
     cudnnDataType_t type = type_of(gr_compute_dtype(dtype));
     cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
-    int64_t after[MOST_AXES];
+    int64_t after[MAX_AXES];
     for (int i = 0; i < w->rank; i++) after[i] = padding_after(w, i);
     begin(d, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
     set(d, CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type);
@@ -205,7 +205,7 @@ static bool try_config(gr_cudnn_plan *plan, gr_cudnn_target target, descriptor *
     set_part(d, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, *config);
     descriptor made = finish(d);
     get(d, made, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &plan->workspace);
-    if (!ok(d) || plan->workspace > MOST_WORKSPACE) {
+    if (!ok(d) || plan->workspace > MAX_WORKSPACE) {
         keep_only(d, kept);
         return false;
     }
@@ -224,15 +224,15 @@ static bool try_heuristic(gr_cudnn_plan *plan, gr_cudnn_target target, descripto
     set_part(&d, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
     set(&d, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
     if (!target.handle) set_part(&d, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, target.description);
-    descriptor heuristic = finish(&d), configs[MOST_CANDIDATES] = {0};
-    for (int i = 0; i < MOST_CANDIDATES && ok(&d); i++)
+    descriptor heuristic = finish(&d), configs[MAX_CANDIDATES] = {0};
+    for (int i = 0; i < MAX_CANDIDATES && ok(&d); i++)
         d.status = cudnnBackendCreateDescriptor(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, &configs[i]);
     int64_t count = get(&d, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                        MOST_CANDIDATES, (void *)configs);
+                        MAX_CANDIDATES, (void *)configs);
     bool found = false;
     for (int i = 0; i < count && !found; i++)
         found = is_acceptable(configs[i], tensor_cores) && try_config(plan, target, &configs[i]);
-    for (int i = 0; i < MOST_CANDIDATES; i++)
+    for (int i = 0; i < MAX_CANDIDATES; i++)
         if (configs[i]) cudnnBackendDestroyDescriptor(configs[i]);
     keep_only(&d, 0);
     return found;

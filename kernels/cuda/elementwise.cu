@@ -8,7 +8,7 @@
 
 namespace {
 
-enum { OUT, MOST_INPUTS = GR_WALK_OPERANDS - 1, PACK = 4 };
+enum { OUT, MAX_INPUTS = GR_INDEXER_OPERANDS - 1, PACK = 4 };
 
 /* clang-format off */
 #define FLOAT_FORMULAS(X) GR_COMMON_FORMULAS(X) GR_FLOAT_FORMULAS(X)
@@ -46,8 +46,8 @@ template <class T> struct operand {
 
 /* The first `packs` threads take PACK neighbouring elements each, and the others one. */
 template <class T> struct job {
-    gr_walk walk;
-    operand<T> operands[GR_WALK_OPERANDS];
+    gr_indexer walk;
+    operand<T> operands[GR_INDEXER_OPERANDS];
     int64_t packs;
     formula_id id;
     T p, q;
@@ -102,9 +102,9 @@ GR_DEVICE void store_pack(const operand<float> &x, int64_t offset, const pack<fl
 }
 
 GR_DEVICE void map_pack(const job<float> &j, const int64_t *at) {
-    pack<float> in[MOST_INPUTS], out;
+    pack<float> in[MAX_INPUTS], out;
 #pragma unroll
-    for (int i = 1; i <= MOST_INPUTS; i++)
+    for (int i = 1; i <= MAX_INPUTS; i++)
         in[i - 1] = load_pack(j.operands[i], at[i], j.walk.stride[0][i] == 0);
 #pragma unroll
     for (int i = 0; i < PACK; i++)
@@ -115,7 +115,7 @@ GR_DEVICE void map_pack(const job<float> &j, const int64_t *at) {
 template <class T> __global__ void map(const __grid_constant__ job<T> j) {
     int64_t in_packs = j.packs * (PACK - 1);
     GR_GRID_LOOP(i, j.walk.count - in_packs) {
-        int64_t at[GR_WALK_OPERANDS];
+        int64_t at[GR_INDEXER_OPERANDS];
         gr_offsets(j.walk, i < j.packs ? i * PACK : i + in_packs, at);
         if constexpr (std::is_same_v<T, float>)
             if (i < j.packs) {
@@ -129,16 +129,16 @@ template <class T> __global__ void map(const __grid_constant__ job<T> j) {
 }
 
 template <class T> void launch(const gr_launch *k, formula_id id, gr_constants constants) {
-    const gr_view *views[GR_WALK_OPERANDS] = {k->out[0]};
+    const gr_view *views[GR_INDEXER_OPERANDS] = {k->out[0]};
     for (int i = 0; i < k->n_in; i++) views[i + 1] = k->in[i];
-    job<T> j = {gr_walk_over(views, k->n_in + 1), {}, 0, id, (T)constants.p, (T)constants.q};
+    job<T> j = {gr_indexer_for(views, k->n_in + 1), {}, 0, id, (T)constants.p, (T)constants.q};
     bool packed = std::is_same_v<T, float> && (j.walk.rank == 1 || j.walk.size[0] % PACK == 0);
     for (int i = 0; i <= k->n_in; i++) {
         const gr_view *x = views[i];
         if (x->is_number) j.operands[i].number = gr_convert<T>(*(const double *)x->data);
         else j.operands[i] = {x->data, x->dtype};
         bool repeated = i != OUT && (x->is_number || j.walk.stride[0][i] == 0);
-        packed &= repeated || (has_packs(x->dtype) && gr_is_packed(j.walk, i, x, PACK));
+        packed &= repeated || (has_packs(x->dtype) && gr_is_vectorizable(j.walk, i, x, PACK));
     }
     j.packs = packed ? j.walk.count / PACK : 0;
     int64_t threads = j.walk.count - j.packs * (PACK - 1);
@@ -164,7 +164,7 @@ void run(const gr_launch *k) {
 
 /* add and sub may come with scales as further inputs, and then they decompose. */
 gr_kernel_needs only_unscaled(const gr_launch *k) {
-    return {0, k->n_in > MOST_INPUTS ? "there are too many operands" : nullptr};
+    return {0, k->n_in > MAX_INPUTS ? "there are too many operands" : nullptr};
 }
 
 } // namespace

@@ -10,7 +10,7 @@ static __global__ void gr_bias_and_relu(void *y, const void *bias, gr_dtype dtyp
     GR_GRID_LOOP(i, count) {
         int64_t row = i;
         T value = gr_load<T>(y, dtype, i);
-        if (bias) value += gr_load<T>(bias, dtype, gr_split(row, width));
+        if (bias) value += gr_load<T>(bias, dtype, gr_divmod(row, width));
         gr_store<T>(y, dtype, i, relu && value < 0 ? 0 : value);
     }
 }

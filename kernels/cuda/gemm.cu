@@ -13,7 +13,7 @@ struct matrix {
 };
 
 struct job {
-    gr_walk batches; /* of out, a and b */
+    gr_indexer batches; /* of out, a and b */
     matrix a, b;
     const void *bias;
     void *out;
@@ -30,7 +30,8 @@ template <class T> __global__ void multiply_tiles(job p, int64_t down, int64_t a
     int y = threadIdx.x / TILE, x = threadIdx.x % TILE;
     for (int64_t tile = blockIdx.x; tile < p.batches.count * down * across; tile += gridDim.x) {
         int64_t batch = tile, at[3];
-        int64_t column = gr_split(batch, across) * TILE + x, row = gr_split(batch, down) * TILE + y;
+        int64_t column = gr_divmod(batch, across) * TILE + x,
+                row = gr_divmod(batch, down) * TILE + y;
         gr_offsets(p.batches, batch, at);
         sum_type sum = 0;
         for (int64_t d = 0; d < p.depth; d += TILE) {
@@ -65,7 +66,7 @@ gr_view batches_of(const gr_view *x) {
 void tiled_product(const gr_launch *k, bool relu) {
     const gr_view *a = k->in[0], *b = k->in[1], *out = k->out[0];
     gr_view leading[] = {batches_of(out), batches_of(a), batches_of(b)};
-    job p = {gr_walk_over({&leading[0], &leading[1], &leading[2]}),
+    job p = {gr_indexer_for({&leading[0], &leading[1], &leading[2]}),
              matrix_of(a),
              matrix_of(b),
              k->in[2] ? k->in[2]->data : nullptr,
@@ -91,8 +92,8 @@ gr_kernel_needs prepare(const gr_launch *k) {
 template <bool relu> void product(const gr_launch *k) {
     const void *bias = k->in[2] ? k->in[2]->data : nullptr;
     bool is_float = gr_is_float(k->dtype), may_fuse = (bias || relu) && (uintptr_t)bias % 16 == 0;
-    if (is_float && may_fuse && gr_cublas_product(k, bias, relu)) return;
-    if (is_float && gr_cublas_product(k, nullptr, false)) gr_run_epilogue(k, relu);
+    if (is_float && may_fuse && gr_cublas_gemm(k, bias, relu)) return;
+    if (is_float && gr_cublas_gemm(k, nullptr, false)) gr_run_epilogue(k, relu);
     else tiled_product(k, relu);
 }
 

@@ -78,7 +78,7 @@ __device__ void move(void *to, int64_t at, const void *from, int64_t source, int
 
 enum { OUT, X, INDEX, POSITION };
 
-__global__ void fetch(gr_walk walk, indices index, const void *x, void *out, int64_t jump,
+__global__ void fetch(gr_indexer walk, indices index, const void *x, void *out, int64_t jump,
                       int size) {
     GR_GRID_LOOP(i, walk.count) {
         int64_t at[4];
@@ -89,7 +89,7 @@ __global__ void fetch(gr_walk walk, indices index, const void *x, void *out, int
 }
 
 /* Whether one index serves each run of `count` neighbours, and all such runs are aligned. */
-bool moves_runs(const gr_walk &walk, int64_t jump, int64_t count) {
+bool moves_runs(const gr_indexer &walk, int64_t jump, int64_t count) {
     const int64_t *inner = walk.stride[0];
     if (walk.rank == 0 || inner[OUT] != 1 || inner[X] != 1 || inner[INDEX] != 0) return false;
     int64_t steps = walk.size[0] | jump;
@@ -102,7 +102,7 @@ void gather(const gr_launch *k) {
     int axis = ((const gr_axis_attrs *)k->attrs)->axis;
     const gr_view *x = k->in[0], *index = k->in[1], *out = k->out[0];
     gr_view lines = across(x, index, axis), positions = numbering(index);
-    gr_walk walk = gr_walk_over({out, &lines, index, &positions});
+    gr_indexer walk = gr_indexer_for({out, &lines, index, &positions});
     int64_t jump = stride_along(x, axis), size = gr_dtype_size(x->dtype);
     int64_t together = (int64_t)sizeof(packet) / size;
     if (((uintptr_t)x->data | (uintptr_t)out->data) % sizeof(packet) == 0 &&
@@ -128,7 +128,7 @@ struct scattering {
 };
 
 /* Walks the positions, the index and the places of the items. */
-__global__ void list_indices(gr_walk walk, indices index, gr_keyed *items, int64_t length) {
+__global__ void list_indices(gr_indexer walk, indices index, gr_sort_item *items, int64_t length) {
     GR_GRID_LOOP(i, walk.count) {
         int64_t at[3];
         gr_offsets(walk, i, at);
@@ -137,7 +137,7 @@ __global__ void list_indices(gr_walk walk, indices index, gr_keyed *items, int64
 }
 
 template <class T>
-__device__ void add_run(const scattering &s, int64_t to, int64_t from, const gr_keyed *run,
+__device__ void add_run(const scattering &s, int64_t to, int64_t from, const gr_sort_item *run,
                         int64_t count) {
     T total = ((T *)s.target)[to];
 #pragma unroll 4
@@ -147,12 +147,12 @@ __device__ void add_run(const scattering &s, int64_t to, int64_t from, const gr_
 }
 
 /* The thread of the last of equal indices does the work of them all. */
-__global__ void deliver(gr_walk walk, scattering s, const gr_keyed *sorted) {
+__global__ void deliver(gr_indexer walk, scattering s, const gr_sort_item *sorted) {
     GR_GRID_LOOP(i, walk.count) {
         int64_t at[4];
         gr_offsets(walk, i, at);
-        const gr_keyed *item = sorted + at[1];
-        int64_t line = at[1], place = gr_split(line, s.length), key = item->key;
+        const gr_sort_item *item = sorted + at[1];
+        int64_t line = at[1], place = gr_divmod(line, s.length), key = item->key;
         if (key < 0 || (place + 1 < s.length && item[1].key == key)) continue;
         int64_t to = at[2] + key * s.target_jump, from = at[3];
         if (!s.add) {
@@ -178,7 +178,7 @@ gr_view stored(const gr_launch *k) {
 
 gr_kernel_needs plan_scatter(const gr_launch *k) {
     gr_view index = stored(k);
-    return gr_plan_sort(gr_count(&index));
+    return gr_sort_needs(gr_count(&index));
 }
 
 void scatter_into(const gr_launch *k) {
@@ -188,16 +188,16 @@ void scatter_into(const gr_launch *k) {
     int64_t length = size_along(index, a->axis);
     gr_view distinct = stored(k), positions = numbering(&distinct),
             places = numbering(&distinct, a->axis);
-    gr_walk walk = gr_walk_over({&positions, &distinct, &places});
+    gr_indexer walk = gr_indexer_for({&positions, &distinct, &places});
     GR_LAUNCH(list_indices, gr_blocks(walk.count), GR_BLOCK, 0, k, walk, indices_of(k, a->axis),
-              (gr_keyed *)k->workspace, length);
-    const gr_keyed *sorted = gr_sort_items(k, walk.count / length, length, length);
+              (gr_sort_item *)k->workspace, length);
+    const gr_sort_item *sorted = gr_sort_items(k, walk.count / length, length, length);
 
     gr_view row_major = *index, to = across(x, index, a->axis),
             from = across(source, index, a->axis);
     for (int i = 0; i < index->rank; i++)
         row_major.stride[i] = gr_product_of(index->shape + i + 1, index->rank - i - 1);
-    walk = gr_walk_over({&row_major, &places, &to, &from});
+    walk = gr_indexer_for({&row_major, &places, &to, &from});
     scattering s = {
         x->data, source->data, stride_along(x, a->axis),     stride_along(source, a->axis),
         length,  x->dtype,     (int)gr_dtype_size(x->dtype), a->add};

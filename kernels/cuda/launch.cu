@@ -21,11 +21,11 @@ const gr_kernel *gr_cuda_find(const char *op, gr_dtype dtype) {
     return nullptr;
 }
 
-gr_walk gr_walk_over(const gr_view *const *operands, int count) {
-    static_assert(GR_WALK_OPERANDS == GR_LOOP_OPERANDS);
+gr_indexer gr_indexer_for(const gr_view *const *operands, int count) {
+    static_assert(GR_INDEXER_OPERANDS == GR_LOOP_OPERANDS);
     gr_loop loop;
     gr_loop_over(&loop, operands, count);
-    gr_walk walk = {loop.rank, loop.count};
+    gr_indexer walk = {loop.rank, loop.count};
     for (int axis = 0; axis < loop.rank; axis++) {
         walk.size[axis] = loop.size[axis];
         for (int i = 0; i < count; i++)

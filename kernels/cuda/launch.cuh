@@ -30,7 +30,7 @@ struct gr_cuda_kernel {
 
 /* ---- Launches ---- */
 
-enum { GR_WARP = 32, GR_BLOCK = 256, GR_MOST_BLOCKS = 1 << 16 };
+enum { GR_WARP = 32, GR_BLOCK = 256, GR_MAX_BLOCKS = 1 << 16 };
 #define GR_ALL_LANES 0xffffffffU
 
 /* The host emulation brings its own two. Put a kernel whose name holds a comma in brackets. */
@@ -47,7 +47,7 @@ template <class T> GR_DEVICE T *gr_shared() {
 
 /* A grid for `count` items. It is never empty, and may be too small, so kernels loop over it. */
 static inline unsigned gr_blocks(int64_t count, int64_t per_block = GR_BLOCK) {
-    return (unsigned)gr_max(1, gr_min(gr_ceil_div(count, per_block), GR_MOST_BLOCKS));
+    return (unsigned)gr_max(1, gr_min(gr_ceil_div(count, per_block), GR_MAX_BLOCKS));
 }
 
 /* A block of whole warps, no larger than `count` items need. */
@@ -133,7 +133,7 @@ template <class T> GR_DEVICE T gr_block_sum(T value) {
 /* ---- Strided operands ---- */
 
 /* Returns index % size, and leaves index / size. A GPU divides much faster in 32 bits. */
-GR_DEVICE int64_t gr_split(int64_t &index, int64_t size) {
+GR_DEVICE int64_t gr_divmod(int64_t &index, int64_t size) {
     int64_t whole = index;
     index = (whole | size) >> 32 ? whole / size : (int64_t)((uint32_t)whole / (uint32_t)size);
     return whole - index * size;
@@ -143,31 +143,32 @@ GR_DEVICE int64_t gr_split(int64_t &index, int64_t size) {
 GR_DEVICE int64_t gr_offset(const gr_view &x, int64_t index) {
     int64_t offset = 0;
     for (int axis = x.rank - 1; axis >= 0; axis--)
-        offset += gr_split(index, x.shape[axis]) * x.stride[axis];
+        offset += gr_divmod(index, x.shape[axis]) * x.stride[axis];
     return offset;
 }
 
-enum { GR_WALK_OPERANDS = 4 };
+enum { GR_INDEXER_OPERANDS = 4 };
 
 /* Several operands walked together. Axis 0 is the innermost, and strides count elements. */
-struct gr_walk {
+struct gr_indexer {
     int rank;
-    int64_t count, size[GR_MAX_RANK], stride[GR_MAX_RANK][GR_WALK_OPERANDS];
+    int64_t count, size[GR_MAX_RANK], stride[GR_MAX_RANK][GR_INDEXER_OPERANDS];
 };
 
 /* Walks the shape of the first operand in its memory order, on as few axes as the layouts allow.
  * The others are aligned with it at their last axis, and broadcast. */
-gr_walk gr_walk_over(const gr_view *const *operands, int count);
-static inline gr_walk gr_walk_over(std::initializer_list<const gr_view *> operands) {
-    return gr_walk_over(operands.begin(), (int)operands.size());
+gr_indexer gr_indexer_for(const gr_view *const *operands, int count);
+static inline gr_indexer gr_indexer_for(std::initializer_list<const gr_view *> operands) {
+    return gr_indexer_for(operands.begin(), (int)operands.size());
 }
 
 /* The offsets of the first N operands at one of the walk's `count` places. */
-template <int N> GR_DEVICE void gr_offsets(const gr_walk &walk, int64_t index, int64_t (&at)[N]) {
+template <int N>
+GR_DEVICE void gr_offsets(const gr_indexer &walk, int64_t index, int64_t (&at)[N]) {
     for (int i = 0; i < N; i++) at[i] = 0;
 #pragma unroll 1
     for (int axis = 0; axis < walk.rank; axis++) {
-        int64_t place = axis + 1 < walk.rank ? gr_split(index, walk.size[axis]) : index;
+        int64_t place = axis + 1 < walk.rank ? gr_divmod(index, walk.size[axis]) : index;
         for (int i = 0; i < N; i++) at[i] += place * walk.stride[axis][i];
     }
 }

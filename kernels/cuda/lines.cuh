@@ -23,7 +23,7 @@ struct gr_lines {
     unsigned blocks;
 };
 
-static inline int gr_power_reaching(int64_t count, int most) {
+static inline int gr_next_power_of_two(int64_t count, int most) {
     int power = 1;
     while (power < count && power < most) power *= 2;
     return power;
@@ -31,8 +31,8 @@ static inline int gr_power_reaching(int64_t count, int most) {
 
 /* There must be a line, though it may be empty. */
 static inline gr_lines gr_share_lines(int64_t outer, int64_t length, int64_t inner, bool may_cut) {
-    int width = gr_power_reaching(inner, 32);
-    int lanes = gr_power_reaching(gr_ceil_div(length, GR_LINE_BATCH), GR_BLOCK / width);
+    int width = gr_next_power_of_two(inner, 32);
+    int lanes = gr_next_power_of_two(gr_ceil_div(length, GR_LINE_BATCH), GR_BLOCK / width);
     int64_t strips = gr_ceil_div(inner, width), worthwhile = length / (8 * GR_LINE_BATCH * lanes);
     int64_t pieces = may_cut ? gr_max(1, gr_min(worthwhile, GR_LINE_BLOCKS / (outer * strips))) : 1;
     int64_t threads = outer * pieces * strips * lanes * width;
@@ -49,7 +49,7 @@ static inline gr_lines gr_share_lines(int64_t outer, int64_t length, int64_t inn
 }
 
 /* A thread's share: its team takes the rows from `begin` up to `end` of one line. */
-struct gr_walker {
+struct gr_line_thread {
     int64_t outer, piece, column, begin, end;
     int64_t line;  /* outer * inner + column */
     int64_t first; /* the offset of the line's row 0 */
@@ -57,13 +57,13 @@ struct gr_walker {
     bool live; /* otherwise it has no rows, and only attends the barriers */
 };
 
-GR_DEVICE gr_walker gr_walker_of(const gr_lines &l) {
+GR_DEVICE gr_line_thread gr_line_thread_of(const gr_lines &l) {
     int thread = (int)threadIdx.x, team = l.width * l.lanes;
     int64_t task = (int64_t)blockIdx.x * (GR_BLOCK / team) + thread / team;
-    gr_walker w;
+    gr_line_thread w;
     w.lane = thread % team / l.width;
-    w.column = gr_split(task, l.strips) * l.width + thread % l.width;
-    w.piece = gr_split(task, l.pieces);
+    w.column = gr_divmod(task, l.strips) * l.width + thread % l.width;
+    w.piece = gr_divmod(task, l.pieces);
     w.outer = task;
     w.live = w.outer < l.outer && w.column < l.inner;
     w.line = w.outer * l.inner + w.column;
@@ -76,7 +76,7 @@ GR_DEVICE gr_walker gr_walker_of(const gr_lines &l) {
 /* Joins the values of a team, and gives each member the result. The whole block must call it, and
  * only once. */
 template <class T, class Join>
-GR_DEVICE T gr_team_join(const gr_lines &l, int lane, T value, Join join) {
+GR_DEVICE T gr_reduce_line(const gr_lines &l, int lane, T value, Join join) {
     __shared__ T values[GR_BLOCK];
     if (l.lanes == 1) return value;
     int thread = (int)threadIdx.x;

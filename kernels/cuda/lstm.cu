@@ -16,7 +16,7 @@ struct place {
 };
 
 __device__ place place_of(const cell &c, int64_t i) {
-    int64_t unit = gr_split(i, c.units), row = (i * c.time + c.step) * c.units;
+    int64_t unit = gr_divmod(i, c.units), row = (i * c.time + c.step) * c.units;
     return {i, unit, row + unit, GR_LSTM_GATES * row + unit};
 }
 

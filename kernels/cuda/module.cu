@@ -29,7 +29,7 @@ struct device_state {
     size_t bytes_in_use;
 };
 
-device_state devices[GR_MOST_GPUS];
+device_state devices[GR_MAX_GPUS];
 thread_local device_state *current;
 thread_local bool has_failed;
 thread_local char failure[512];
@@ -69,7 +69,7 @@ const census &found() {
     return once;
 }
 
-int device_count() { return static_cast<int>(gr_min(found().count, GR_MOST_GPUS)); }
+int device_count() { return static_cast<int>(gr_min(found().count, GR_MAX_GPUS)); }
 const char *problem() { return found().count ? nullptr : found().problem; }
 
 /* What a failed attempt made is kept for the next one. */

@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { GR_MOST_GPUS = 16 };
+enum { GR_MAX_GPUS = 16 };
 
 /* All work on a device goes down its one stream, in order. So a block that is freed may be handed
  * out again at once, although the kernels that used it have yet to run. */

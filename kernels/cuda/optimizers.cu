@@ -8,14 +8,14 @@
 namespace {
 
 /* The operands of an element: its gradient, the parameter, and its states. */
-enum { GRAD, PARAM, STATE, MOST_OPERANDS = STATE + GR_MOST_STATES };
+enum { GRAD, PARAM, STATE, MAX_OPERANDS = STATE + GR_MAX_STATES };
 
 GR_HOST_DEVICE int operands_of(gr_optimizer rule) { return STATE + gr_states_of(rule); }
 
 template <class T> struct factors { T at[GR_FACTORS]; };
 
 template <class T>
-GR_DEVICE void advance(gr_optimizer rule, const factors<T> &f, T (&x)[MOST_OPERANDS]) {
+GR_DEVICE void advance(gr_optimizer rule, const factors<T> &f, T (&x)[MAX_OPERANDS]) {
     x[PARAM] = gr_updated(rule, f.at, x[PARAM], x[GRAD], x + STATE);
 }
 
@@ -31,7 +31,7 @@ struct group {
     const gr_fault *fault;
     struct member {
         double *steps;
-        float *data[MOST_OPERANDS];
+        float *data[MAX_OPERANDS];
         int64_t size, first_block;
     } members[GROUP];
 };
@@ -47,19 +47,19 @@ template <int N> struct alignas(N * sizeof(float)) pack { float at[N]; };
 template <int N>
 GR_DEVICE void update_pack(gr_optimizer rule, const factors<float> &f, const group::member &m,
                            int64_t at) {
-    pack<N> packs[MOST_OPERANDS] = {};
+    pack<N> packs[MAX_OPERANDS] = {};
 #pragma unroll
-    for (int o = 0; o < MOST_OPERANDS; o++)
+    for (int o = 0; o < MAX_OPERANDS; o++)
         if (o < operands_of(rule)) packs[o] = *(pack<N> *)(m.data[o] + at);
 #pragma unroll
     for (int i = 0; i < N; i++) {
-        float x[MOST_OPERANDS];
-        for (int o = 0; o < MOST_OPERANDS; o++) x[o] = packs[o].at[i];
+        float x[MAX_OPERANDS];
+        for (int o = 0; o < MAX_OPERANDS; o++) x[o] = packs[o].at[i];
         advance(rule, f, x);
-        for (int o = 0; o < MOST_OPERANDS; o++) packs[o].at[i] = x[o];
+        for (int o = 0; o < MAX_OPERANDS; o++) packs[o].at[i] = x[o];
     }
 #pragma unroll
-    for (int o = PARAM; o < MOST_OPERANDS; o++)
+    for (int o = PARAM; o < MAX_OPERANDS; o++)
         if (o < operands_of(rule)) *(pack<N> *)(m.data[o] + at) = packs[o];
 }
 
@@ -81,14 +81,14 @@ __global__ void update_dense(group g) {
 }
 
 struct operands {
-    gr_view at[MOST_OPERANDS];
+    gr_view at[MAX_OPERANDS];
 };
 
 __global__ void update_any(gr_optimizer rule, operands views, int64_t count,
                            const factors<double> *found, const gr_fault *fault) {
     if (fault->kind != GR_NO_FAULT) return;
     GR_GRID_LOOP(i, count) {
-        double x[MOST_OPERANDS] = {};
+        double x[MAX_OPERANDS] = {};
 #pragma unroll 1
         for (int o = 0; o < operands_of(rule); o++)
             x[o] = gr_load<double>(views.at[o].data, views.at[o].dtype, gr_offset(views.at[o], i));
@@ -111,7 +111,7 @@ operands operands_in(gr_optimizer rule, const gr_view *const *t) {
 /* Whether all are float32 and fill their memory in one order. */
 bool is_dense(gr_optimizer rule, const operands &views) {
     for (int o = 0; o < operands_of(rule); o++) {
-        gr_walk walk = gr_walk_over({&views.at[PARAM], &views.at[o]});
+        gr_indexer walk = gr_indexer_for({&views.at[PARAM], &views.at[o]});
         bool in_step = walk.rank == 1 && walk.stride[0][0] == 1 && walk.stride[0][1] == 1;
         if (views.at[o].dtype != GR_FLOAT32 || (walk.count > 1 && !in_step)) return false;
     }

@@ -25,9 +25,9 @@ struct place {
 
 __device__ place place_of(const pooling &p, int64_t i, bool pooled) {
     place found;
-    found.pack = gr_split(i, p.packs);
+    found.pack = gr_divmod(i, p.packs);
     for (int a = AXES - 1; a >= 0; a--)
-        found.at[a] = (int)gr_split(i, pooled ? p.along[a].out : p.along[a].in);
+        found.at[a] = (int)gr_divmod(i, pooled ? p.along[a].out : p.along[a].in);
     found.image = i;
     return found;
 }

@@ -77,14 +77,14 @@ __device__ int64_t chosen_by(const uint64_t *generator, int64_t step) {
     return (int64_t)below(step + 1, gr_philox(generator[0], generator[1], step).word);
 }
 
-__global__ void list_choices(const uint64_t *generator, gr_keyed *choices, int64_t count) {
+__global__ void list_choices(const uint64_t *generator, gr_sort_item *choices, int64_t count) {
     GR_GRID_LOOP(step, count) choices[step] = {chosen_by(generator, step), step};
 }
 
-__global__ void follow_choices(const uint64_t *generator, const gr_keyed *sorted, int64_t *out,
+__global__ void follow_choices(const uint64_t *generator, const gr_sort_item *sorted, int64_t *out,
                                int64_t count) {
     GR_GRID_LOOP(i, count) {
-        gr_keyed asked = {i, count}; /* a place, before a step */
+        gr_sort_item asked = {i, count}; /* a place, before a step */
         int64_t last;
         while ((last = gr_items_before(sorted, count, asked) - 1) < 0 ||
                sorted[last].key != asked.key)
@@ -126,13 +126,13 @@ void integers(const gr_launch *k) {
     finish_draw(k);
 }
 
-gr_kernel_needs plan_permutation(const gr_launch *k) { return gr_plan_sort(gr_count(k->out[0])); }
+gr_kernel_needs plan_permutation(const gr_launch *k) { return gr_sort_needs(gr_count(k->out[0])); }
 
 void permutation(const gr_launch *k) {
     if (int64_t count = gr_count(k->out[0])) {
         GR_LAUNCH(list_choices, gr_blocks(count), GR_BLOCK, 0, k, generator_of(k),
-                  (gr_keyed *)k->workspace, count);
-        const gr_keyed *sorted = gr_sort_items(k, 1, count, count);
+                  (gr_sort_item *)k->workspace, count);
+        const gr_sort_item *sorted = gr_sort_items(k, 1, count, count);
         GR_LAUNCH(follow_choices, gr_blocks(count), GR_BLOCK, 0, k, generator_of(k), sorted,
                   (int64_t *)k->out[0]->data, count);
     }

@@ -85,8 +85,8 @@ template <class T> struct extreme : converting<T> {
 };
 
 template <class Fold>
-__device__ typename Fold::State fold_elements(const Fold &f, const gr_lines &l, const gr_walker &w,
-                                              const void *x) {
+__device__ typename Fold::State fold_elements(const Fold &f, const gr_lines &l,
+                                              const gr_line_thread &w, const void *x) {
     typename Fold::State state = f.none();
     int64_t row = w.begin + w.lane;
     for (; row + (GR_LINE_BATCH - 1) * l.lanes < w.end; row += GR_LINE_BATCH * l.lanes) {
@@ -106,11 +106,11 @@ template <class Fold>
 __global__ void fold(Fold f, gr_lines l, const void *x, typename Fold::State *partial, void *out,
                      gr_dtype dtype) {
     using State = typename Fold::State;
-    gr_walker w = gr_walker_of(l);
+    gr_line_thread w = gr_line_thread_of(l);
     State state = x ? fold_elements(f, l, w, x) : f.none();
     for (int64_t row = w.lane; !x && row < w.end; row += l.lanes)
         state = f.join(state, partial[w.first + row * l.inner]);
-    state = gr_team_join(l, w.lane, state, [&](State a, State b) { return f.join(a, b); });
+    state = gr_reduce_line(l, w.lane, state, [&](State a, State b) { return f.join(a, b); });
     if (!w.live || w.lane > 0) return;
     if (l.pieces == 1) gr_store(out, dtype, w.line, f.result(state));
     else partial[(w.outer * l.pieces + w.piece) * l.inner + w.column] = state;

@@ -20,7 +20,7 @@ struct operands {
     bool reverse;
 };
 
-__device__ int64_t offset_of(const operands &o, const gr_lines &l, const gr_walker &w,
+__device__ int64_t offset_of(const operands &o, const gr_lines &l, const gr_line_thread &w,
                              int64_t done) {
     return w.first + (o.reverse ? l.length - 1 - done : done) * l.inner;
 }
@@ -28,7 +28,7 @@ __device__ int64_t offset_of(const operands &o, const gr_lines &l, const gr_walk
 /* T is double, or uint64_t so that integers wrap. gr_load and gr_store know it as Stored. */
 template <class T, class Stored> __global__ void scan(operands o, gr_lines l, T *sums) {
     __shared__ affine<T> maps[GR_BLOCK];
-    gr_walker w = gr_walker_of(l);
+    gr_line_thread w = gr_line_thread_of(l);
     int thread = (int)threadIdx.x;
     T carried = 0;
     for (int64_t piece = 0; o.y && w.live && piece < w.piece; piece++)

@@ -21,7 +21,7 @@ __device__ normaliser joined(normaliser a, normaliser b) {
 }
 
 /* A masked row gets {0, 0}. */
-__device__ normaliser normalise(const gr_lines &l, const gr_walker &w, const void *x,
+__device__ normaliser normalise(const gr_lines &l, const gr_line_thread &w, const void *x,
                                 gr_dtype dtype) {
     normaliser n = {-INFINITY, 0};
     for (int64_t i = w.lane; i < w.end; i += GR_LINE_BATCH * l.lanes) {
@@ -32,7 +32,7 @@ __device__ normaliser normalise(const gr_lines &l, const gr_walker &w, const voi
         }
         for (float value : values) n = joined(n, {value, 0});
     }
-    n = gr_team_join(l, w.lane, n, [](normaliser a, normaliser b) { return joined(a, b); });
+    n = gr_reduce_line(l, w.lane, n, [](normaliser a, normaliser b) { return joined(a, b); });
     return {shift_for(n.peak), n.peak == INFINITY ? NAN : n.rest};
 }
 
@@ -41,7 +41,7 @@ gr_lines rows_of(const gr_view *x) {
 }
 
 __global__ void softmax_rows(gr_lines l, const void *x, void *y, gr_dtype dtype, bool logarithm) {
-    gr_walker w = gr_walker_of(l);
+    gr_line_thread w = gr_line_thread_of(l);
     normaliser n = normalise(l, w, x, dtype);
     float scale = 1 / (1 + n.rest), log_total = log1pf(n.rest);
     for (int64_t i = w.lane; i < w.end; i += l.lanes) {
@@ -77,7 +77,7 @@ batch batch_of(const gr_launch *k, int first) {
 
 __global__ void row_losses(gr_lines l, batch b, float *losses, normaliser *normalisers,
                            gr_fault *fault) {
-    gr_walker w = gr_walker_of(l);
+    gr_line_thread w = gr_line_thread_of(l);
     normaliser n = normalise(l, w, b.logits, GR_FLOAT32);
     if (!w.live || w.lane > 0) return;
     int64_t label = gr_class_of(b.a, b.labels, w.line, fault);
@@ -98,7 +98,7 @@ __global__ void reduce_losses(gr_lines l, batch b, const float *losses, float *o
         t.loss += losses ? losses[row] : 0;
         t.counted += b.labels[row] != b.a.ignore_index;
     }
-    t = gr_team_join(l, lane, t, [](tally x, tally y) {
+    t = gr_reduce_line(l, lane, t, [](tally x, tally y) {
         return tally{x.loss + y.loss, x.counted + y.counted};
     });
     int64_t divisor = b.a.reduction == GR_REDUCE_MEAN ? gr_max(t.counted, 1) : 1;
@@ -130,7 +130,7 @@ void softmax_loss(const gr_launch *k) {
 
 __global__ void row_gradients(gr_lines l, batch b, const float *g, const float *share,
                               const normaliser *normalisers, float *out, gr_fault *fault) {
-    gr_walker w = gr_walker_of(l);
+    gr_line_thread w = gr_line_thread_of(l);
     if (!w.live) return;
     int64_t label = gr_class_of(b.a, b.labels, w.line, fault);
     normaliser n = normalisers[w.line];

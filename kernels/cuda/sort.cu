@@ -12,19 +12,19 @@ namespace {
 constexpr int TILE = 1024;
 
 /* Moves item i of a line, whose runs are sorted as far as `wanted`, into a run twice as long. */
-__device__ void merge(const gr_keyed *from, gr_keyed *to, int64_t length, int64_t i, int64_t run,
-                      int64_t wanted) {
+__device__ void merge(const gr_sort_item *from, gr_sort_item *to, int64_t length, int64_t i,
+                      int64_t run, int64_t wanted) {
     int64_t within = i & (run - 1), other = (i - within) ^ run;
     if (within >= wanted) return;
     int64_t rivals = gr_min(gr_min(run, wanted), length - other);
-    gr_keyed item = from[i];
+    gr_sort_item item = from[i];
     if (rivals > 0) within += gr_items_before(from + other, rivals, item);
     to[(i & ~(2 * run - 1)) + within] = item;
 }
 
 /* A block takes one tile of a long line, or as many short lines as fit in one. */
-__global__ void sort_tiles(gr_keyed *items, int64_t lines, int64_t length) {
-    __shared__ gr_keyed buffers[2][TILE];
+__global__ void sort_tiles(gr_sort_item *items, int64_t lines, int64_t length) {
+    __shared__ gr_sort_item buffers[2][TILE];
     int64_t tiles = gr_ceil_div(length, TILE), together = gr_max(1, TILE / length);
     int64_t line = blockIdx.x / tiles * together, start = blockIdx.x % tiles * TILE;
     int size = (int)gr_min(TILE, length - start), side = 0;
@@ -42,10 +42,10 @@ __global__ void sort_tiles(gr_keyed *items, int64_t lines, int64_t length) {
     for (int i = threadIdx.x; i < count; i += blockDim.x) items[i] = buffers[side][i];
 }
 
-__global__ void merge_runs(const gr_keyed *from, gr_keyed *to, int64_t count, int64_t length,
-                           int64_t run, int64_t wanted) {
+__global__ void merge_runs(const gr_sort_item *from, gr_sort_item *to, int64_t count,
+                           int64_t length, int64_t run, int64_t wanted) {
     GR_GRID_LOOP(i, count) {
-        int64_t line = i, place = gr_split(line, length);
+        int64_t line = i, place = gr_divmod(line, length);
         merge(from + i - place, to + i - place, length, place, run, wanted);
     }
 }
@@ -59,32 +59,32 @@ __device__ int64_t key_at(const void *x, gr_dtype dtype, int64_t at) {
     return value != value ? INT64_MAX : value < 0 ? -bits : bits;
 }
 
-__global__ void make_items(gr_keyed *items, const void *x, gr_dtype dtype, int64_t count,
+__global__ void make_items(gr_sort_item *items, const void *x, gr_dtype dtype, int64_t count,
                            int64_t length, int64_t inner, bool descending) {
     GR_GRID_LOOP(i, count) {
-        int64_t outer = i, column = gr_split(outer, inner), row = gr_split(outer, length);
+        int64_t outer = i, column = gr_divmod(outer, inner), row = gr_divmod(outer, length);
         int64_t key = key_at(x, dtype, i);
         items[(outer * inner + column) * length + row] = {descending ? ~key : key, row};
     }
 }
 
-__global__ void take_indices(int64_t *out, const gr_keyed *items, int64_t count, int64_t length,
+__global__ void take_indices(int64_t *out, const gr_sort_item *items, int64_t count, int64_t length,
                              int64_t inner, int64_t wanted) {
     GR_GRID_LOOP(i, count) {
-        int64_t outer = i, column = gr_split(outer, inner), row = gr_split(outer, wanted);
+        int64_t outer = i, column = gr_divmod(outer, inner), row = gr_divmod(outer, wanted);
         out[i] = items[(outer * inner + column) * length + row].index;
     }
 }
 
-gr_kernel_needs prepare(const gr_launch *k) { return gr_plan_sort(gr_count(k->in[0])); }
+gr_kernel_needs prepare(const gr_launch *k) { return gr_sort_needs(gr_count(k->in[0])); }
 
 void sort_middle(const gr_launch *k) {
     const auto *a = (const gr_sort_attrs *)k->attrs;
     const gr_view *x = k->in[0];
     int64_t count = gr_count(x), length = x->shape[1], inner = x->shape[2];
-    GR_LAUNCH(make_items, gr_blocks(count), GR_BLOCK, 0, k, (gr_keyed *)k->workspace, x->data,
+    GR_LAUNCH(make_items, gr_blocks(count), GR_BLOCK, 0, k, (gr_sort_item *)k->workspace, x->data,
               x->dtype, count, length, inner, a->descending);
-    const gr_keyed *sorted = gr_sort_items(k, count / length, length, a->count);
+    const gr_sort_item *sorted = gr_sort_items(k, count / length, length, a->count);
     count = gr_count(k->out[0]);
     GR_LAUNCH(take_indices, gr_blocks(count), GR_BLOCK, 0, k, (int64_t *)k->out[0]->data, sorted,
               count, length, inner, a->count);
@@ -92,9 +92,10 @@ void sort_middle(const gr_launch *k) {
 
 } // namespace
 
-const gr_keyed *gr_sort_items(const gr_launch *k, int64_t lines, int64_t length, int64_t wanted) {
+const gr_sort_item *gr_sort_items(const gr_launch *k, int64_t lines, int64_t length,
+                                  int64_t wanted) {
     int64_t count = lines * length;
-    gr_keyed *items = (gr_keyed *)k->workspace, *spare = items + count;
+    gr_sort_item *items = (gr_sort_item *)k->workspace, *spare = items + count;
     int64_t blocks = gr_ceil_div(lines, gr_max(1, TILE / length)) * gr_ceil_div(length, TILE);
     if (length > 1)
         GR_LAUNCH(sort_tiles, (unsigned)blocks, (unsigned)gr_min(count, GR_BLOCK), 0, k, items,

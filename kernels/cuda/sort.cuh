@@ -5,16 +5,16 @@
 #include "kernels/cuda/launch.cuh"
 
 /* Items order by key and then by index, which differs within a line. */
-struct alignas(16) gr_keyed {
+struct alignas(16) gr_sort_item {
     int64_t key, index;
 };
 
 /* How many of the sorted items come before `item`. */
-GR_DEVICE int64_t gr_items_before(const gr_keyed *sorted, int64_t count, gr_keyed item) {
+GR_DEVICE int64_t gr_items_before(const gr_sort_item *sorted, int64_t count, gr_sort_item item) {
     int64_t low = 0;
     while (low < count) {
         int64_t middle = low + (count - low) / 2;
-        gr_keyed other = sorted[middle];
+        gr_sort_item other = sorted[middle];
         if (other.key < item.key || (other.key == item.key && other.index < item.index))
             low = middle + 1;
         else count = middle;
@@ -23,12 +23,13 @@ GR_DEVICE int64_t gr_items_before(const gr_keyed *sorted, int64_t count, gr_keye
 }
 
 /* The workspace in which to sort that many items. */
-static inline gr_kernel_needs gr_plan_sort(int64_t items) {
-    return {2 * (size_t)items * sizeof(gr_keyed), nullptr};
+static inline gr_kernel_needs gr_sort_needs(int64_t items) {
+    return {2 * (size_t)items * sizeof(gr_sort_item), nullptr};
 }
 
 /* Sorts each of the lines that start the workspace, as far as its `wanted` first items, and returns
  * where in the workspace they now lie. */
-const gr_keyed *gr_sort_items(const gr_launch *k, int64_t lines, int64_t length, int64_t wanted);
+const gr_sort_item *gr_sort_items(const gr_launch *k, int64_t lines, int64_t length,
+                                  int64_t wanted);
 
 #endif

@@ -19,7 +19,7 @@ const gr_op gr_op_custom = {.name = "a custom op",
                             .on_free = forget,
                             .saves = GR_ALL_IN};
 
-int64_t gr_custom_next_forgotten(gr_context *c) {
+int64_t gr_custom_next_freed(gr_context *c) {
     return c->forgotten_count ? c->forgotten[--c->forgotten_count] : 0;
 }
 

@@ -19,6 +19,6 @@ extern const gr_op gr_op_custom;
 gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors saved,
                             int64_t *token);
 /* A token of this context whose node has since been freed, or 0. */
-int64_t gr_custom_next_forgotten(gr_context *context);
+int64_t gr_custom_next_freed(gr_context *context);
 
 #endif

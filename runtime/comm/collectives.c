@@ -13,7 +13,7 @@ typedef enum timing { AT_ONCE, LATER, ONLY_POLL } timing;
 
 typedef struct collective_attrs {
     timing timing;
-    gr_message message; /* without its memory */
+    gr_collective message; /* without its memory */
     gr_device device;
     int ranks;
     char what[128];
@@ -39,8 +39,8 @@ GR_OP(collective, .attrs_size = sizeof(collective_attrs), .infer = collective_in
 
 static void communicate(const gr_launch *k) {
     const collective_attrs *a = k->attrs;
-    gr_message message = a->message;
-    if (a->timing != ONLY_POLL) gr_world_propose(a->what);
+    gr_collective message = a->message;
+    if (a->timing != ONLY_POLL) gr_world_check_order(a->what);
     if (a->timing == AT_ONCE) gr_world_wait();
     if (k->n_in) {
         message.data = k->in[0]->data;
@@ -55,34 +55,34 @@ static void communicate(const gr_launch *k) {
 GR_CPU_KERNEL_AS(communicate, collective, GR_ANY_DTYPE, communicate);
 
 /* `x` is dense, and `like` is the tensor that the caller knows. */
-static gr_tensor *send(const char *name, timing when, gr_message message, gr_tensor *x,
+static gr_tensor *send(const char *name, timing when, gr_collective message, gr_tensor *x,
                        const gr_tensor *like) {
     if (gr_failed() || !GR_REQUIRE(x->device != GR_META, "the tensor has no data"))
         return gr_poison();
     bool reduces = message.pattern == GR_ALL_REDUCE;
     message.dtype = reduces ? x->dtype : GR_UINT8;
     message.count = gr_numel(x) * (reduces ? 1 : gr_dtype_size(x->dtype));
-    collective_attrs a = {when, message, x->device, gr_launcher_placing().size, ""};
+    collective_attrs a = {when, message, x->device, gr_read_mpi_env().size, ""};
     snprintf(a.what, sizeof a.what, "%s of %s %s on %s", name, gr_dtype_name(like->dtype),
              gr_shape_text(like), gr_is_gpu(x->device) ? "a GPU" : "the CPU");
     return gr_apply(&gr_op_collective, &a, GR_TENSORS(x));
 }
 
-static bool is_alone(void) { return gr_launcher_placing().size == 1; }
+static bool is_alone(void) { return gr_read_mpi_env().size == 1; }
 
 static bool is_writable(const gr_tensor *x) {
     return !gr_failed() && GR_REQUIRE(!gr_overlaps_itself(x),
                                       "the tensor has elements that share memory; clone it first");
 }
 
-void gr_all_reduce(gr_tensor *x, gr_combiner combiner, bool averages) {
+void gr_all_reduce(gr_tensor *x, gr_reduce_op combiner, bool averages) {
     static const char *const names[] = {"the sum", "the product", "the minimum", "the maximum"};
     if (!is_writable(x) || (averages && !gr_check_float(x, "the tensor")) || is_alone()) return;
     x = gr_detach(x);
     gr_tensor *dense = gr_contiguous(gr_cast(x, gr_compute_dtype(x->dtype)));
-    send(averages ? "the mean" : names[combiner], AT_ONCE, (gr_message){GR_ALL_REDUCE, combiner},
+    send(averages ? "the mean" : names[combiner], AT_ONCE, (gr_collective){GR_ALL_REDUCE, combiner},
          dense, x);
-    if (averages) dense = gr_div(dense, gr_number(gr_launcher_placing().size));
+    if (averages) dense = gr_div(dense, gr_number(gr_read_mpi_env().size));
     if (dense != x) gr_write(x, dense);
 }
 
@@ -92,14 +92,14 @@ void gr_broadcast_from(gr_tensor *x, int root) {
     snprintf(name, sizeof name, "rank %d's broadcast", root);
     x = gr_detach(x);
     gr_tensor *dense = gr_contiguous(x);
-    send(name, AT_ONCE, (gr_message){GR_BROADCAST, .root = root}, dense, x);
+    send(name, AT_ONCE, (gr_collective){GR_BROADCAST, .root = root}, dense, x);
     if (dense != x) gr_write(x, dense);
 }
 
 gr_tensor *gr_all_gather(gr_tensor *x) {
     x = gr_contiguous(gr_detach(x));
     if (is_alone()) return gr_clone(gr_unsqueeze(x, 0));
-    return send("the gathering", AT_ONCE, (gr_message){GR_ALL_GATHER}, x, x);
+    return send("the gathering", AT_ONCE, (gr_collective){GR_ALL_GATHER}, x, x);
 }
 
 void gr_barrier(void) {
@@ -109,7 +109,7 @@ void gr_barrier(void) {
 }
 
 void gr_start_sum(gr_tensor *x) {
-    send("the sum of a bucket", LATER, (gr_message){GR_ALL_REDUCE, GR_BY_SUM}, x, x);
+    send("the sum of a bucket", LATER, (gr_collective){GR_ALL_REDUCE, GR_BY_SUM}, x, x);
 }
 
 void gr_poll_sums(void) {

@@ -6,7 +6,7 @@
 #include "runtime/comm/transport.h"
 
 /* These two write in place. `averages` divides a sum by the number of ranks. */
-void gr_all_reduce(gr_tensor *x, gr_combiner combiner, bool averages);
+void gr_all_reduce(gr_tensor *x, gr_reduce_op combiner, bool averages);
 void gr_broadcast_from(gr_tensor *x, int root);
 /* Every rank's `x`, along a new first axis. */
 gr_tensor *gr_all_gather(gr_tensor *x);

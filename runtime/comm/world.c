@@ -28,12 +28,12 @@ static int move_to(const cpu_set_t *cores) {
 
 /* Open MPI binds each of two ranks to a single core unless it is told otherwise, which would leave
  * the rest of the host idle. Such a binding is undone; one that was asked for is kept. */
-static void share_cores(const cpu_set_t *own, gr_neighbours neighbours) {
+static void share_cores(const cpu_set_t *own, gr_local_ranks neighbours) {
     cpu_set_t all;
     memset(&all, 0xff, sizeof all);
     int fair = (int)gr_max(1, move_to(&all) / neighbours.count);
     int bound = (int)gr_max(1, gr_min(fair, CPU_COUNT(own) / gr_max(1, neighbours.sharing)));
-    bool frees = bound < fair && gr_launcher_chose_cores(neighbours.bound_by_default);
+    bool frees = bound < fair && gr_has_default_binding(neighbours.bound_by_default);
     if (!frees) move_to(own);
     gr_set_threads(frees ? fair : bound);
 }
@@ -44,8 +44,8 @@ bool gr_world_open(bool divide_threads) {
     if (sched_getaffinity(0, sizeof own, &own) != 0) memset(&own, 0xff, sizeof own);
     world.mpi = gr_module("mpi", "MPI (libopenmpi-dev)");
     if (!world.mpi) return false;
-    gr_placing placing = gr_launcher_placing();
-    gr_neighbours neighbours = world.mpi->open(placing.rank, placing.size, &own);
+    gr_mpi_env placing = gr_read_mpi_env();
+    gr_local_ranks neighbours = world.mpi->open(placing.rank, placing.size, &own);
     if (!gr_failed() && divide_threads && !getenv("GRAIN_THREADS")) share_cores(&own, neighbours);
     return !gr_failed();
 }
@@ -54,10 +54,10 @@ bool gr_world_open(bool divide_threads) {
 
 static void open_nccl(gr_device device) {
     const gr_nccl *nccl = gr_module("nccl", "NCCL (libnccl-dev)");
-    gr_placing placing = gr_launcher_placing();
+    gr_mpi_env placing = gr_read_mpi_env();
     static char id[GR_NCCL_ID_BYTES];
     if (nccl && placing.rank == 0) nccl->make_id(id);
-    world.mpi->start(&(gr_message){GR_BROADCAST, .dtype = GR_UINT8, sizeof id, id});
+    world.mpi->start(&(gr_collective){GR_BROADCAST, .dtype = GR_UINT8, sizeof id, id});
     world.mpi->wait();
     if (!nccl || gr_failed()) return;
     nccl->open(id, placing.rank, placing.size, device - GR_CUDA);
@@ -66,7 +66,7 @@ static void open_nccl(gr_device device) {
     world.gpu = device;
 }
 
-static void start_on_gpu(const gr_message *message, gr_device device) {
+static void start_on_gpu(const gr_collective *message, gr_device device) {
     if (!world.nccl) open_nccl(device);
     if (!world.nccl ||
         !GR_REQUIRE(device == world.gpu, "a rank has one GPU, and this one's is %s, not %s",
@@ -81,9 +81,9 @@ static void start_on_gpu(const gr_message *message, gr_device device) {
 
 /* ---- Collectives ---- */
 
-void gr_world_propose(const char *what) { world.mpi->propose(gr_hash_text(0, what), what); }
+void gr_world_check_order(const char *what) { world.mpi->propose(gr_hash_text(0, what), what); }
 
-void gr_world_start(const gr_message *message, gr_device device) {
+void gr_world_start(const gr_collective *message, gr_device device) {
     if (gr_failed() || message->count == 0) return;
     if (gr_is_gpu(device)) start_on_gpu(message, device);
     else world.mpi->start(message);

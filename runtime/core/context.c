@@ -35,7 +35,7 @@ __attribute__((constructor)) static void make_exit_key(void) {
     has_exit_key = pthread_key_create(&exit_key, tidy) == 0;
 }
 
-void gr_tidy_at_thread_exit(void) {
+void gr_free_at_thread_exit(void) {
     if (has_exit_key) pthread_setspecific(exit_key, &contexts.own);
 }
 

@@ -43,6 +43,6 @@ void gr_end_context(gr_context *context);
 bool gr_set_anomaly_mode(bool on);
 
 /* Has the thread free its pool and its own context when it exits. */
-void gr_tidy_at_thread_exit(void);
+void gr_free_at_thread_exit(void);
 
 #endif

@@ -15,7 +15,7 @@ const gr_backend *gr_backend_of(gr_device device) {
 }
 
 const char *gr_device_name(gr_device device) {
-    static const char *const gpus[GR_MOST_GPUS] = {
+    static const char *const gpus[GR_MAX_GPUS] = {
         "cuda:0", "cuda:1", "cuda:2",  "cuda:3",  "cuda:4",  "cuda:5",  "cuda:6",  "cuda:7",
         "cuda:8", "cuda:9", "cuda:10", "cuda:11", "cuda:12", "cuda:13", "cuda:14", "cuda:15"};
     return gr_is_gpu(device) ? gpus[device - GR_CUDA] : device == GR_CPU ? "cpu" : "meta";
@@ -23,7 +23,7 @@ const char *gr_device_name(gr_device device) {
 
 /* What "cuda" means: the first GPU, or in a parallel job the one of this rank. */
 static gr_device own_gpu(void) {
-    int local_rank = gr_launcher_placing().local_rank;
+    int local_rank = gr_read_mpi_env().local_rank;
     return GR_CUDA + (local_rank ? local_rank % (int)gr_max(1, gr_cuda_device_count()) : 0);
 }
 

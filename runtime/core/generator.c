@@ -33,7 +33,7 @@ static void restart_all(uint64_t seed) {
 static void seed_once(void) {
     uint64_t seed;
     if (gr_current_context()->seeded) return;
-    if (!gr_launcher_seed(&seed) && getentropy(&seed, sizeof seed) != 0)
+    if (!gr_job_seed(&seed) && getentropy(&seed, sizeof seed) != 0)
         seed = (uint64_t)time(NULL) << 20 ^ (uint64_t)getpid();
     restart_all(seed);
 }

@@ -10,7 +10,7 @@
 #include "runtime/core/error.h"
 #include "runtime/core/module.h"
 
-_Static_assert(GR_LAST_CUDA - GR_CUDA + 1 == GR_MOST_GPUS, "one gr_device for each GPU");
+_Static_assert(GR_LAST_CUDA - GR_CUDA + 1 == GR_MAX_GPUS, "one gr_device for each GPU");
 
 static const gr_cuda *cuda;
 static char absence[768];

@@ -78,7 +78,7 @@ bool gr_overlaps_itself(const gr_tensor *x) {
     return false;
 }
 
-int64_t gr_reach(const gr_view *x) {
+int64_t gr_extent(const gr_view *x) {
     int64_t reach = 1;
     for (int i = 0; i < x->rank; i++) {
         if (x->shape[i] == 0) return 0;
@@ -88,10 +88,10 @@ int64_t gr_reach(const gr_view *x) {
 }
 
 static bool lies_before(const gr_tensor *a, const gr_tensor *b) {
-    return a->offset + gr_reach(&a->view) <= b->offset;
+    return a->offset + gr_extent(&a->view) <= b->offset;
 }
 
-bool gr_write_disturbs(const gr_tensor *target, const gr_tensor *source) {
+bool gr_write_clobbers(const gr_tensor *target, const gr_tensor *source) {
     if (target->storage != source->storage) return false;
     if (lies_before(target, source) || lies_before(source, target)) return false;
     if (target->offset != source->offset || !gr_same_shape(target, source)) return true;

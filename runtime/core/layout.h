@@ -16,11 +16,11 @@ bool gr_is_contiguous(const gr_tensor *x);
 bool gr_same_shape(const gr_tensor *a, const gr_tensor *b);
 bool gr_has_shape(const gr_tensor *x, gr_ints shape);
 /* How many elements of memory a view spans from its first on, gaps included. */
-int64_t gr_reach(const gr_view *x);
+int64_t gr_extent(const gr_view *x);
 /* Whether two elements of `x` may share a place in memory. */
 bool gr_overlaps_itself(const gr_tensor *x);
 /* Whether writing `target` element by element could change a part of `source` not yet read. */
-bool gr_write_disturbs(const gr_tensor *target, const gr_tensor *source);
+bool gr_write_clobbers(const gr_tensor *target, const gr_tensor *source);
 
 /* Widens `shape` to cover `x`. False, and no error, if they do not broadcast. */
 bool gr_broadcast(gr_ints *shape, const gr_tensor *x);

@@ -28,7 +28,7 @@ const void *gr_find_module(const char *name, const char **why) {
     *why = NULL;
     if (access(path, F_OK) != 0) return NULL;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
-    if (!library && !gr_make_room(GR_ROOM_TO_LOAD)) return *why = no_room, NULL;
+    if (!library && !gr_ensure_mappable(GR_LIBRARY_BYTES)) return *why = no_room, NULL;
     if (!library) library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const void *table = library ? dlsym(library, symbol) : NULL;
     if (!table) *why = dlerror();

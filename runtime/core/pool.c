@@ -30,7 +30,7 @@ bool gr_reserve(void *array, size_t *capacity, size_t needed, size_t size) {
 
 static bool push(entry item) {
     if (pool.count == pool.capacity) {
-        gr_tidy_at_thread_exit();
+        gr_free_at_thread_exit();
         if (!gr_reserve(&pool.entries, &pool.capacity, pool.count + 1, sizeof item)) return false;
     }
     pool.entries[pool.count++] = item;

@@ -196,10 +196,10 @@ void gr_release_cached(gr_device device, size_t bytes) {
     unlock();
 }
 
-bool gr_make_room(size_t bytes) {
-    if (gr_has_room(bytes)) return true;
+bool gr_ensure_mappable(size_t bytes) {
+    if (gr_can_map(bytes)) return true;
     gr_release_cached(GR_CPU, SIZE_MAX);
-    return gr_has_room(bytes);
+    return gr_can_map(bytes);
 }
 
 size_t gr_live_bytes(void) { return atomic_load_explicit(&live_everywhere, memory_order_relaxed); }

@@ -33,7 +33,7 @@ uint64_t gr_next_storage_serial(void);
 void gr_release_cached(gr_device device, size_t bytes);
 /* Whether a library could take so much of the host's memory, once the cache is emptied if need be.
  */
-bool gr_make_room(size_t bytes);
+bool gr_ensure_mappable(size_t bytes);
 
 /* The bytes in use on all devices together. Cheap enough to ask after every op. */
 size_t gr_live_bytes(void);

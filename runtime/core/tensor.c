@@ -10,7 +10,7 @@
 #include "runtime/core/tracing.h"
 
 /* Every count of elements is exact as a Lua number, and no count of bytes overflows. */
-#define MOST_ELEMENTS 0x1p53
+#define MAX_ELEMENTS 0x1p53
 
 void (*gr_release_node)(struct gr_node *node);
 
@@ -38,7 +38,7 @@ gr_tensor *gr_describe(gr_ints shape, gr_dtype dtype, gr_device device) {
     int64_t extent = 1;
     for (int i = shape.count - 1; i >= 0; i--) {
         if (shape.at[i] < 0) return gr_fail("shape %s has a negative size", gr_ints_text(shape));
-        if ((double)extent * (double)shape.at[i] >= MOST_ELEMENTS)
+        if ((double)extent * (double)shape.at[i] >= MAX_ELEMENTS)
             return gr_fail("shape %s is too large", gr_ints_text(shape));
         view.shape[i] = shape.at[i];
         view.stride[i] = extent;

@@ -116,7 +116,7 @@ static void compute(gr_call *c, gr_prepared *prepared) {
         if (c->out[i]->storage) c->out[i]->storage->version++;
         else gr_allocate(c->out[i]);
     }
-    prepared->launch.abandon = has_written ? NULL : &gr_interrupt_requested;
+    prepared->launch.interrupt = has_written ? NULL : &gr_interrupt_requested;
     if (gr_failed() || c->device == GR_META) return;
     if (c->op->fill) {
         bool was_enabled = gr_set_grad_enabled(false);

@@ -19,7 +19,7 @@ bool gr_use_target(gr_call *c, gr_ints shape, gr_dtype dtype) {
         if (!c->in[i]->is_number && c->in[i]->device != target->device)
             gr_fail("cannot write from device %s to %s", gr_device_name(c->in[i]->device),
                     gr_device_name(target->device));
-        else if (gr_write_disturbs(target, c->in[i])) c->in[i] = gr_clone(c->in[i]);
+        else if (gr_write_clobbers(target, c->in[i])) c->in[i] = gr_clone(c->in[i]);
     }
     gr_return(c, target);
     return true;

@@ -21,10 +21,10 @@ static bool refuse(const gr_call *c, const char *reason) {
 static gr_kernel_needs plan_for(gr_device device, gr_launch *launch) {
     if (gr_is_gpu(device)) return gr_gpu_prepare(device, launch);
     gr_kernel_needs plan = launch->kernel->prepare(launch);
-    if (plan.refusal != gr_blas_lacks_room) return plan;
+    if (plan.refusal != gr_blas_no_memory) return plan;
     gr_release_cached(GR_CPU, SIZE_MAX);
     plan = launch->kernel->prepare(launch);
-    if (plan.refusal != gr_blas_lacks_room) return plan;
+    if (plan.refusal != gr_blas_no_memory) return plan;
     gr_fail_memory(GR_BLAS_BUFFER_BYTES);
     gr_error_context("%s", plan.refusal);
     return plan;
@@ -44,10 +44,10 @@ bool gr_launch_prepare(gr_call *c, gr_prepared *prepared) {
     prepared->launch = (gr_launch){kernel,   views,    views + c->n_in, c->n_in,
                                    c->n_out, c->dtype, gr_threads(),    .attrs = c->attrs};
 
-    prepared->plan = (gr_kernel_needs){0};
+    prepared->needs = (gr_kernel_needs){0};
     if (kernel->prepare && gr_launch_has_work(&prepared->launch))
-        prepared->plan = plan_for(c->device, &prepared->launch);
-    return !prepared->plan.refusal || refuse(c, prepared->plan.refusal);
+        prepared->needs = plan_for(c->device, &prepared->launch);
+    return !prepared->needs.refusal || refuse(c, prepared->needs.refusal);
 }
 
 void gr_perform(const gr_op *op, gr_device device, gr_launch *launch) {
@@ -63,7 +63,7 @@ void gr_perform(const gr_op *op, gr_device device, gr_launch *launch) {
         gr_synchronize(device);
         gr_profile_launch(op, launch, start);
     }
-    if (launch->abandon && gr_take_interrupt()) fault->kind = GR_INTERRUPTED;
+    if (launch->interrupt && gr_take_interrupt()) fault->kind = GR_INTERRUPTED;
 }
 
 static _Thread_local struct {
@@ -88,8 +88,8 @@ void gr_launch_run(const gr_call *c, gr_prepared *prepared) {
     gr_launch *launch = &prepared->launch;
     if (!gr_launch_has_work(launch)) return;
     gr_storage *workspace = NULL;
-    if (prepared->plan.workspace) {
-        workspace = gr_storage_new(prepared->plan.workspace, c->device);
+    if (prepared->needs.workspace) {
+        workspace = gr_storage_new(prepared->needs.workspace, c->device);
         if (!workspace) return;
         launch->workspace = workspace->data;
     }

@@ -7,7 +7,7 @@
 
 typedef struct gr_prepared {
     gr_launch launch;
-    gr_kernel_needs plan;
+    gr_kernel_needs needs;
     const gr_view *views[2 * GR_FEW_OPERANDS];
 } gr_prepared;
 

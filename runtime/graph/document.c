@@ -219,7 +219,7 @@ static void check_call(checking *c, const gr_json *node, const char *op) {
     const gr_json *args = typed(node, "args", GR_JSON_RECORD, true);
     const gr_json *shapes = typed(node, "shapes", GR_JSON_RECORD, false);
     int results = gr_count_at(node, "results", 1);
-    if (results > GR_MOST_RESULTS) gr_fail("%d results are too many", results);
+    if (results > GR_MAX_RESULTS) gr_fail("%d results are too many", results);
     for (int i = 0; shapes && i < shapes->count; i++) shape_from(&shapes->items[i]);
     if (!args || gr_failed()) return;
     const char *follows = gr_text_at(node, "follows");

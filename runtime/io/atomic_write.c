@@ -15,7 +15,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-enum { MOST_LINKS = 40 };
+enum { MAX_LINKS = 40 };
 
 /* Up to and with the last slash. */
 static int folder_length(const char *path) {
@@ -68,7 +68,7 @@ static void follow_links(char path[PATH_MAX]) {
         int length = (int)readlink(path, link, sizeof link);
         if (length <= 0) return;
         int kept = link[0] == '/' ? 0 : folder_length(path);
-        if (GR_REQUIRE(count < MOST_LINKS && kept + length < PATH_MAX, "its links lead too far"))
+        if (GR_REQUIRE(count < MAX_LINKS && kept + length < PATH_MAX, "its links lead too far"))
             snprintf(path + kept, (size_t)(PATH_MAX - kept), "%.*s", length, link);
     }
 }
@@ -114,7 +114,7 @@ static double free_bytes(const char *path) {
     return (double)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * (double)disk.f_frsize;
 }
 
-bool gr_replace_expect(gr_replacement *r, double bytes) {
+bool gr_replace_check_space(gr_replacement *r, double bytes) {
     double room = free_bytes(r->draft);
     if (bytes <= room) return true;
     gr_fail("it needs at least %.0f bytes, and the disk has %.0f free: %s", bytes, room,

@@ -17,7 +17,7 @@ typedef struct gr_replacement {
  * read-only target. Through symbolic links, the target is the file that they name. */
 GR_FOR_MODULES bool gr_replace_begin(gr_replacement *r, const char *path);
 /* Whether the disk has room for a draft of this size. If not, it fails and removes the draft. */
-GR_FOR_MODULES bool gr_replace_expect(gr_replacement *r, double bytes);
+GR_FOR_MODULES bool gr_replace_check_space(gr_replacement *r, double bytes);
 /* Puts the draft in the target's place, with its permissions; or, if an error is pending, removes
  * it. */
 GR_FOR_MODULES void gr_replace_end(gr_replacement *r);

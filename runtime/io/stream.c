@@ -19,7 +19,7 @@ enum { BUFFER_BYTES = 1 << 14, THREAD_BYTES = 1 << 20, ENDED_EARLY = -1 };
 
 static const bool HOST_IS_BIG_ENDIAN = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
 
-char *gr_pooled_text(const char *text, size_t length) {
+char *gr_scratch_text(const char *text, size_t length) {
     char *copy = gr_scratch(length + 1, 1);
     return copy ? memcpy(copy, text, length) : NULL;
 }
@@ -32,7 +32,7 @@ gr_named_tensors gr_named_list(int count) {
 
 void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x) {
     int count = list->count;
-    const char *copy = gr_failed() ? NULL : gr_pooled_text(name, strlen(name));
+    const char *copy = gr_failed() ? NULL : gr_scratch_text(name, strlen(name));
     bool is_full = (count & (count - 1)) == 0; /* its room is a power of two */
     gr_named_tensors grown = copy && is_full ? gr_named_list(count ? 2 * count : 1) : *list;
     if (gr_failed()) return;
@@ -48,7 +48,8 @@ void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x) {
 void gr_add_note(gr_note **list, const char *key, const char *text) {
     gr_note *note = gr_failed() ? NULL : gr_scratch(1, sizeof *note);
     if (!note) return;
-    *note = (gr_note){gr_pooled_text(key, strlen(key)), gr_pooled_text(text, strlen(text)), *list};
+    *note =
+        (gr_note){gr_scratch_text(key, strlen(key)), gr_scratch_text(text, strlen(text)), *list};
     if (!gr_failed()) *list = note;
 }
 
@@ -211,7 +212,7 @@ double gr_content_bytes(gr_named_tensors content) {
 
 bool gr_open_sink(gr_sink *sink, const char *path, double least_bytes) {
     if (!gr_replace_begin(&sink->replacement, path) ||
-        !gr_replace_expect(&sink->replacement, least_bytes))
+        !gr_replace_check_space(&sink->replacement, least_bytes))
         return false;
     sink->file = fopen(sink->replacement.draft, "wbe");
     check_write(sink->file);

@@ -10,7 +10,7 @@
 #include "runtime/io/atomic_write.h"
 
 /* A copy in the pool, ended by a zero; NULL on failure. */
-char *gr_pooled_text(const char *text, size_t length);
+char *gr_scratch_text(const char *text, size_t length);
 /* Room for `count` names and tensors in the pool; for none on failure. */
 gr_named_tensors gr_named_list(int count);
 /* Adds `x` and a copy of its name to a list in the pool, which starts as zeroes. */

@@ -5,7 +5,7 @@
 #include "kernels/attrs/attrs.h"
 #include "runtime/dispatch/operands.h"
 
-enum { GR_MOST_RESULTS = 7000 }; /* of one call, as a Lua function cannot return many more */
+enum { GR_MAX_RESULTS = 7000 }; /* of one call, as a Lua function cannot return many more */
 
 /* Broadcasts the axes before the last two (matmul.c). */
 bool gr_check_batches(const gr_tensor *a, const gr_tensor *b, gr_ints *batch);

@@ -143,7 +143,7 @@ static void make_arenas(gr_plan *p, const arena *arenas) {
     }
 }
 
-void gr_place_buffers(gr_plan *p) {
+void gr_assign_memory(gr_plan *p) {
     arena arenas[GR_DEVICE_COUNT] = {0};
     lay_out(p, arenas);
     make_arenas(p, arenas);

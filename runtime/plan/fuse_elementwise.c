@@ -20,7 +20,7 @@ static const gr_operand *output_of(const gr_step *step) {
 
 /* A link gets no attributes; the copy kernel reads none of its own. */
 static bool is_link(const gr_step *step) {
-    return step->op->elementwise && !step->fused && step->launch.n_in < GR_LINK_OPERANDS &&
+    return step->op->elementwise && !step->fused && step->launch.n_in < GR_FUSED_OPERANDS &&
            step->workspace < 0 &&
            (step->op->attrs_size == 0 || strcmp(step->op->name, "copy") == 0) &&
            gr_count(&output_of(step)->view) >= WORTHWHILE;
@@ -43,7 +43,7 @@ static bool can_follow(const gr_step *earlier, const gr_step *later) {
 
 static int chain_length(const gr_plan *p, int first) {
     int count = 0;
-    for (; count < GR_MOST_LINKS && first + count < p->steps.count &&
+    for (; count < GR_MAX_FUSED_OPS && first + count < p->steps.count &&
            is_link(&p->steps.at[first + count]);
          count++)
         for (int i = 0; i <= count; i++)
@@ -85,10 +85,10 @@ static void join_outer_axes(gr_operand *operands, int count) {
 }
 
 /* A temporary that lives only within the chain needs just a slab. */
-static void assign_slabs(const gr_plan *p, gr_chain_attrs *a, gr_operand *operands, int first) {
-    int owners[GR_MOST_LINKS];
+static void assign_slabs(const gr_plan *p, gr_fused_attrs *a, gr_operand *operands, int first) {
+    int owners[GR_MAX_FUSED_OPS];
     for (int i = 0; i < a->count; i++) {
-        gr_link *link = &a->links[i];
+        gr_fused_op *link = &a->links[i];
         for (int j = 0; j <= link->n_in; j++, operands++) {
             const gr_buffer *b = operands->buffer >= 0 ? &p->buffers.at[operands->buffer] : NULL;
             int slab = 0;
@@ -109,10 +109,10 @@ static void fuse(gr_plan *p, int first, int length) {
     gr_device device = steps->device;
     gr_step chain = {&chain_op,     steps->caller,          steps->position,
                      steps->launch, .workspace = GR_ABSENT, .device = device};
-    gr_chain_attrs *a = calloc(1, sizeof *a);
+    gr_fused_attrs *a = calloc(1, sizeof *a);
     chain.launch.attrs = a;
     chain.launch.kernel = gr_backend_of(device)->find(chain_op.name, steps->launch.dtype);
-    chain.operands = calloc((size_t)length * (GR_LINK_OPERANDS + 1), sizeof(gr_operand));
+    chain.operands = calloc((size_t)length * (GR_FUSED_OPERANDS + 1), sizeof(gr_operand));
     if (!a || !chain.operands || !chain.launch.kernel) return gr_drop_step(&chain);
 
     const gr_view *model = &output_of(steps)->view;
@@ -121,7 +121,7 @@ static void fuse(gr_plan *p, int first, int length) {
     for (; a->count < length; a->count++) {
         const gr_step *step = &steps[a->count];
         a->links[a->count] =
-            (gr_link){step->launch.kernel, step->launch.dtype, step->launch.n_in, {0}};
+            (gr_fused_op){step->launch.kernel, step->launch.dtype, step->launch.n_in, {0}};
         for (int j = 0; j < gr_operand_count(step); j++) {
             chain.operands[count] = step->operands[j];
             align(&chain.operands[count++].view, model, order);
@@ -150,10 +150,10 @@ static void fuse(gr_plan *p, int first, int length) {
     *steps = chain;
 }
 
-void gr_fuse_chains(gr_plan *p) {
+void gr_fuse_elementwise(gr_plan *p) {
     for (int first = 0, length; first < p->steps.count; first += length ? length : 1) {
         length = chain_length(p, first);
         if (length > 1) fuse(p, first, length);
     }
-    gr_close_gaps(p);
+    gr_compact_steps(p);
 }

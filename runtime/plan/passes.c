@@ -26,7 +26,7 @@ void gr_prune(gr_plan *p) {
         gr_drop_step(step);
         p->pruned++;
     }
-    gr_close_gaps(p);
+    gr_compact_steps(p);
 }
 
 /* Whether a step from `first` up to `end` writes the buffer. */
@@ -126,5 +126,5 @@ void gr_fuse_epilogues(gr_plan *p) {
                (take_bias(step, after, which) || take_epilogue(p, step, after, which)))
             absorb(step, after);
     }
-    gr_close_gaps(p);
+    gr_compact_steps(p);
 }

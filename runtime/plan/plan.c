@@ -45,7 +45,7 @@ gr_grad_kind gr_grad_kind_of(const gr_tensor *x) {
     return !x->requires_grad ? GR_NO_GRAD : gr_is_leaf(x) ? GR_LEAF : GR_RECORDED;
 }
 
-int gr_first_twin(gr_tensors list, int i) {
+int gr_first_duplicate(gr_tensors list, int i) {
     int twin = gr_grad_kind_of(list.at[i]) == GR_LEAF ? 0 : i;
     while (list.at[twin]->node != list.at[i]->node) twin++;
     return twin;
@@ -79,7 +79,7 @@ void gr_drop_step(gr_step *step) {
     *step = (gr_step){.workspace = GR_ABSENT};
 }
 
-void gr_close_gaps(gr_plan *p) {
+void gr_compact_steps(gr_plan *p) {
     int kept = 0;
     for (int i = 0; i < p->steps.count; i++)
         if (p->steps.at[i].op) p->steps.at[kept++] = p->steps.at[i];

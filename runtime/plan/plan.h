@@ -25,7 +25,7 @@ typedef struct gr_buffer {
     uint64_t stamp; /* a captured storage's count of rebinds when the trace ended */
     bool pinned;    /* bound, but also captured: so it must be this very storage */
 
-    /* Counted by gr_close_gaps: */
+    /* Counted by gr_compact_steps: */
     int first, last; /* steps */
     bool used, written;
     size_t place; /* in the arena */
@@ -124,15 +124,15 @@ static inline int gr_operand_count(const gr_step *step) {
 int gr_add_buffer(gr_plan *p, gr_buffer buffer);
 gr_grad_kind gr_grad_kind_of(const gr_tensor *x);
 /* The first of the tensors to have the same node as tensor i. */
-int gr_first_twin(gr_tensors list, int i);
+int gr_first_duplicate(gr_tensors list, int i);
 bool gr_same_layout(const gr_view *a, const gr_view *b);
 /* Whether two operands are the same elements of the same buffer, in the same arrangement. */
 bool gr_same_elements(const gr_operand *a, const gr_operand *b);
 /* Whether an operand is each element of its buffer exactly once. */
 bool gr_covers_buffer(const gr_plan *p, const gr_operand *operand);
-/* Frees a step's memory and marks it as gone; gr_close_gaps then removes all such. */
+/* Frees a step's memory and marks it as gone; gr_compact_steps then removes all such. */
 void gr_drop_step(gr_step *step);
-void gr_close_gaps(gr_plan *p);
+void gr_compact_steps(gr_plan *p);
 /* Adds a name to the step's list of fused ops. */
 void gr_note_fusion(gr_step *step, const char *name);
 void gr_plan_free(gr_plan *p);
@@ -149,8 +149,8 @@ void gr_release_captures(gr_plan *p);
 
 void gr_prune(gr_plan *p);
 void gr_fuse_epilogues(gr_plan *p);
-void gr_fuse_chains(gr_plan *p);
-void gr_place_buffers(gr_plan *p);
+void gr_fuse_elementwise(gr_plan *p);
+void gr_assign_memory(gr_plan *p);
 
 /* ---- replay.c ---- */
 

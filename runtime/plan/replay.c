@@ -46,7 +46,7 @@ static bool matches(gr_plan *p, gr_tensors arguments) {
     for (int i = 0; i < arguments.count; i++) {
         const gr_port *port = &p->arguments.at[i];
         if (port->grad != gr_grad_kind_of(arguments.at[i]) ||
-            port->twin != gr_first_twin(arguments, i) || !bind(p, port, arguments.at[i]))
+            port->twin != gr_first_duplicate(arguments, i) || !bind(p, port, arguments.at[i]))
             return false;
     }
     for (int i = 0; i < p->leaves.count; i++) {

@@ -32,7 +32,7 @@ void gr_synchronize_all(const gr_plan *p) {
 static void measure_spans(gr_plan *p) {
     for (int i = 0; i < p->moving.count; i++) {
         const gr_operand *operand = p->moving.at[i];
-        int64_t bytes = gr_reach(&operand->view) * gr_dtype_size(operand->view.dtype);
+        int64_t bytes = gr_extent(&operand->view) * gr_dtype_size(operand->view.dtype);
         if (bytes == 0) continue;
         gr_buffer *b = &p->buffers.at[operand->buffer];
         size_t start = (size_t)operand->offset, end = start + (size_t)bytes;

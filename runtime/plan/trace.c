@@ -37,7 +37,7 @@ static int buffer_of(gr_storage *storage, gr_buffer_kind kind_if_old) {
 static gr_operand operand_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
     if (!x) return (gr_operand){.buffer = GR_ABSENT};
     if (x->is_number) return (gr_operand){x->view, GR_A_NUMBER, .number = x->number};
-    int64_t size = gr_dtype_size(x->dtype), reach = gr_reach(&x->view);
+    int64_t size = gr_dtype_size(x->dtype), reach = gr_extent(&x->view);
     gr_operand operand = {x->view, buffer_of(x->storage, kind_if_old), x->offset * size, 0};
     if (operand.buffer < 0) return operand;
     gr_buffer *buffer = &trace.program->buffers.at[operand.buffer];
@@ -82,9 +82,9 @@ static void add_step(gr_plan *p, const gr_call *c, const gr_prepared *prepared) 
     for (int i = 0; i < c->n_in; i++) step->operands[i] = operand_of(c->in[i], GR_CAPTURED);
     for (int i = 0; i < c->n_out; i++)
         step->operands[c->n_in + i] = operand_of(c->out[i], GR_CAPTURED);
-    if (prepared->plan.workspace)
+    if (prepared->needs.workspace)
         step->workspace =
-            gr_add_buffer(p, (gr_buffer){.bytes = prepared->plan.workspace, .device = c->device});
+            gr_add_buffer(p, (gr_buffer){.bytes = prepared->needs.workspace, .device = c->device});
 }
 
 static void on_launch(const gr_call *c, const gr_prepared *prepared) {
@@ -172,7 +172,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
         alias->origin = x->origin;
         *node = x->node;
         *port = port_of(x, GR_BOUND);
-        port->twin = gr_first_twin(arguments, i);
+        port->twin = gr_first_duplicate(arguments, i);
     }
     if (gr_failed()) gr_trace_end(false);
     return aliases;
@@ -216,8 +216,8 @@ gr_plan *gr_trace_end(bool keep) {
         gr_storage_release(b->storage);
         b->storage = NULL;
     }
-    static void (*const passes[])(gr_plan *) = {gr_prune, gr_fuse_epilogues, gr_fuse_chains,
-                                                gr_place_buffers};
+    static void (*const passes[])(gr_plan *) = {gr_prune, gr_fuse_epilogues, gr_fuse_elementwise,
+                                                gr_assign_memory};
     for (size_t i = 0; i < sizeof passes / sizeof *passes && keep && !gr_failed(); i++)
         passes[i](p);
     if (keep && !gr_failed()) return p;

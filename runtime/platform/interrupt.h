@@ -2,7 +2,7 @@
 #ifndef GRAIN_INTERRUPT_H
 #define GRAIN_INTERRUPT_H
 
-/* Nonzero while a request waits. Kernels poll it through `gr_launch.abandon`. */
+/* Nonzero while a request waits. Kernels poll it through `gr_launch.interrupt`. */
 extern int gr_interrupt_requested;
 
 #endif

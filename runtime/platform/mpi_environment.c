@@ -21,14 +21,14 @@ static int number_in(const char *variable) {
     return number >= 0 && number <= INT_MAX && end != text && !*end ? (int)number : -1;
 }
 
-gr_placing gr_launcher_placing(void) {
-    gr_placing placing = {0, 1, -1};
-    if (number_in("GRAIN_DISTRIBUTED") == 0) return (gr_placing){0, 1, 0};
+gr_mpi_env gr_read_mpi_env(void) {
+    gr_mpi_env placing = {0, 1, -1};
+    if (number_in("GRAIN_DISTRIBUTED") == 0) return (gr_mpi_env){0, 1, 0};
     bool found = false;
     for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
         int rank = number_in(launchers[i].rank), size = number_in(launchers[i].size);
         if (!found && rank >= 0 && rank < size) {
-            placing = (gr_placing){rank, size, -1};
+            placing = (gr_mpi_env){rank, size, -1};
             found = true;
         }
         /* With PMI-2, srun sets the second launcher's rank and size, but its own local rank. */
@@ -44,11 +44,11 @@ uint64_t gr_hash_text(uint64_t hash, const char *text) {
     return hash;
 }
 
-bool gr_launcher_seed(uint64_t *seed) {
+bool gr_job_seed(uint64_t *seed) {
     /* Under mpirun, Slurm's step differs between the first host and the others. */
     static const char *const open_mpi[] = {"PMIX_NAMESPACE", NULL};
     static const char *const slurm[] = {"SLURM_JOB_ID", "SLURM_STEP_ID", NULL};
-    if (gr_launcher_placing().size == 1) return false;
+    if (gr_read_mpi_env().size == 1) return false;
     *seed = 0;
     for (const char *const *name = getenv(*open_mpi) ? open_mpi : slurm; *name; name++) {
         const char *text = getenv(*name);
@@ -57,7 +57,7 @@ bool gr_launcher_seed(uint64_t *seed) {
     return true;
 }
 
-bool gr_launcher_chose_cores(bool by_default) {
+bool gr_has_default_binding(bool by_default) {
     static const char *const requests[] = {"OMPI_MCA_hwloc_base_binding_policy",
                                            "OMPI_MCA_rmaps_base_mapping_policy",
                                            "OMPI_MCA_hwloc_base_cpu_list",

@@ -110,15 +110,15 @@ static void score(const job *j, const block *b, matrix by_key, int by_query, flo
     matrix y = matrix_of(j->k->in[by_query], b->head, b->first);
     gr_packed packed = gr_pack_into(b->space, y.at, 1, y.row, y.columns, b->count);
     packed.columns = gr_panel_width(b->count); /* so that the spare lanes get values too */
-    gr_multiply_packed(&(gr_packed_product){b->keys, y.columns, by_key.at, by_key.row, 1, packed,
-                                            scores, j->block});
+    gr_multiply_packed(
+        &(gr_packed_gemm){b->keys, y.columns, by_key.at, by_key.row, 1, packed, scores, j->block});
 }
 
 /* The block's rows of the first result = scores^T (a packed row for each key) */
 static void mix_keys(const job *j, const block *b, const float *scores, gr_packed by_key) {
     matrix out = matrix_of(j->k->out[0], b->head, b->first);
     gr_multiply_packed(
-        &(gr_packed_product){b->count, b->keys, scores, 1, j->block, by_key, out.at, out.row});
+        &(gr_packed_gemm){b->count, b->keys, scores, 1, j->block, by_key, out.at, out.row});
 }
 
 /* sums += scores (the block's rows of the input `by_query`) */
@@ -126,8 +126,8 @@ static void mix_queries(const job *j, const block *b, const float *scores, int b
                         matrix sums) {
     gr_packed packed =
         pack_rows(b->space, matrix_of(j->k->in[by_query], b->head, b->first), b->count);
-    gr_multiply_packed(&(gr_packed_product){b->keys, b->count, scores, j->block, 1, packed, sums.at,
-                                            sums.row, true});
+    gr_multiply_packed(
+        &(gr_packed_gemm){b->keys, b->count, scores, j->block, 1, packed, sums.at, sums.row, true});
 }
 
 /* ---- Softmax ---- */
@@ -141,7 +141,7 @@ static void normalise(float *x, int64_t step, int64_t keys, int64_t diagonal, fl
         vec s = vec_load(x + i * step) * scale;
         if (i > diagonal) s = vec_where(vec_lanes_below(i - diagonal), never, s);
         vec_store(x + i * step, s);
-        peak = vec_raise(peak, s);
+        peak = vec_running_max(peak, s);
     }
     peak = vec_where(peak == never, (vec){0}, peak);
     for (int64_t i = 0; i < seen; i++) {
@@ -188,7 +188,7 @@ static void forward_share(void *context, int64_t item, int part) {
         pack_rows(space_of(j, part, PACKED), matrix_of(j->k->in[V], head, 0), j->keys);
     matrix keys = matrix_of(j->k->in[K], head, 0);
     if (first + step < j->queries) keys = compact_copy(j, space_of(j, part, KEYS), keys);
-    for (; first < j->queries && !gr_abandoned(j->k); first += step) {
+    for (; first < j->queries && !gr_interrupted(j->k); first += step) {
         block b = block_at(j, space_of(j, part, FORWARD_MATRICES), head, first);
         find_weights(j, &b, keys);
         mix_keys(j, &b, b.weights, values);
@@ -203,7 +203,7 @@ static void backward_head(void *context, int64_t head, int part) {
     matrix key_grads = compact_zeros(j, space_of(j, part, KEY_GRADS), j->width);
     matrix value_grads = compact_zeros(j, space_of(j, part, VALUE_GRADS), j->value_width);
     gr_packed packed_keys = pack_rows(space_of(j, part, PACKED), keys, j->keys);
-    for (int64_t first = 0; first < j->queries && !gr_abandoned(j->k); first += j->block) {
+    for (int64_t first = 0; first < j->queries && !gr_interrupted(j->k); first += j->block) {
         block b = block_at(j, space_of(j, part, BACKWARD_MATRICES), head, first);
         find_weights(j, &b, keys);
         score(j, &b, values, GRAD, b.grads);
@@ -233,7 +233,7 @@ static job plan(const gr_launch *k) {
     /* A narrow block wastes little above the diagonal; a wide one goes over the keys less. */
     j.block = gr_max(32, j.keys < 512 ? 0 : PANEL);
     double work = (double)j.heads * (double)(j.queries + LANES) * (double)j.keys * (double)widest;
-    j.parts = gr_product_parts(k, 2 * work);
+    j.parts = gr_gemm_parts(k, 2 * work);
     j.shares = backward || j.parts == 1
                    ? 1
                    : gr_min(gr_ceil_div(j.queries, j.block), gr_ceil_div(4L * j.parts, j.heads));

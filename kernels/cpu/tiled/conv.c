@@ -11,28 +11,28 @@ static int64_t floats_before_frame(const gr_launch *k, int64_t *packed) {
     return gr_round_up(*packed + 2 * taps * (1 + k->in[0]->shape[1]), LANES);
 }
 
-static gr_kernel_needs plan_sweep(const gr_launch *k, gr_frame frame, bool reversed) {
+static gr_kernel_needs plan_sweep(const gr_launch *k, gr_padded frame, bool reversed) {
     int64_t packed;
     if (gr_count(k->in[1]) == 0) return (gr_kernel_needs){.refusal = "there are no weights"};
     gr_winograd w;
     double space =
         gr_winograd_applies(&w, k, k->in[1], reversed) ? (double)gr_winograd_space(&w) : 0;
-    return gr_plan_floats(fmax(space, (double)floats_before_frame(k, &packed) + frame.floats));
+    return gr_needs_floats(fmax(space, (double)floats_before_frame(k, &packed) + frame.floats));
 }
 
-static gr_sweep begin_sweep(const gr_launch *k, gr_frame *frame) {
+static gr_implicit_gemm begin_sweep(const gr_launch *k, gr_padded *frame) {
     const gr_conv_attrs *a = k->attrs;
     int64_t packed;
     float *space = k->workspace;
-    gr_frame_fill(frame, k, space + floats_before_frame(k, &packed));
-    gr_sweep s = {k,
-                  frame->data,
-                  .groups = a->groups,
-                  .channels = k->in[0]->shape[1] / a->groups,
-                  .columns = k->out[0]->shape[1] / a->groups,
-                  .group_step = gr_count(k->in[1]) / a->groups,
-                  .packed = space,
-                  .places = (int64_t *)(space + packed)};
+    gr_fill_padded(frame, k, space + floats_before_frame(k, &packed));
+    gr_implicit_gemm s = {k,
+                          frame->data,
+                          .groups = a->groups,
+                          .channels = k->in[0]->shape[1] / a->groups,
+                          .columns = k->out[0]->shape[1] / a->groups,
+                          .group_step = gr_count(k->in[1]) / a->groups,
+                          .packed = space,
+                          .places = (int64_t *)(space + packed)};
     s.depths = s.places + gr_product_of(a->window.size, a->window.rank);
     gr_grid_add_axis(&s.from, k->out[0]->shape[0], frame->image_step);
     gr_grid_add_axis(&s.to, k->out[0]->shape[0], k->out[0]->stride[0]);
@@ -46,7 +46,7 @@ static const gr_window *window_of(const gr_launch *k) {
 /* ---- (x, weight, bias) to y ---- */
 
 static gr_kernel_needs prepare_convolve(const gr_launch *k) {
-    return plan_sweep(k, gr_frame_for(k->in[0], window_of(k)), false);
+    return plan_sweep(k, gr_padded_for(k->in[0], window_of(k)), false);
 }
 
 static void convolve(const gr_launch *k) {
@@ -55,8 +55,8 @@ static void convolve(const gr_launch *k) {
     gr_winograd fast;
     bool suits = gr_winograd_applies(&fast, k, k->in[1], false);
     if (suits && gr_winograd_convolve(&fast, bias)) return;
-    gr_frame frame = gr_frame_for(k->in[0], w);
-    gr_sweep s = begin_sweep(k, &frame);
+    gr_padded frame = gr_padded_for(k->in[0], w);
+    gr_implicit_gemm s = begin_sweep(k, &frame);
     s.bias = bias;
     s.forward = true;
     s.in_one_run = suits;
@@ -68,7 +68,7 @@ static void convolve(const gr_launch *k) {
         gr_grid_add_axis(&s.taps, w->size[i], w->dilation[i] * frame.step[i]);
     }
     gr_grid_add_axis(&s.weight_taps, s.channel_step, 1);
-    gr_run_sweep(&s);
+    gr_run_implicit_gemm(&s);
 }
 
 GR_KERNELS_WITH_ADD(convolve, convolve, prepare_convolve, .flushes = true);
@@ -85,18 +85,19 @@ static int64_t farthest_back(const gr_window *w, int i) {
     return (w->size[i] - 1) * w->dilation[i] / w->stride[i];
 }
 
-static gr_frame frame_for_gradient(const gr_launch *k) {
+static gr_padded frame_for_gradient(const gr_launch *k) {
     const gr_window *w = window_of(k);
     int64_t size[GR_MAX_SPATIAL] = {0}, before[GR_MAX_SPATIAL] = {0};
     for (int i = 0; i < w->rank; i++) {
         before[i] = farthest_back(w, i) - w->before[i] / w->stride[i];
         size[i] = before[i] + (w->in[i] - 1 + w->before[i]) / w->stride[i] + 1;
     }
-    return gr_frame_around(k->in[0], size, before);
+    return gr_padded_to(k->in[0], size, before);
 }
 
 /* Adds spatial axis i for the phase whose first input is `first`. */
-static void add_phase_axis(gr_sweep *s, const gr_frame *frame, int i, int64_t first, bool alone) {
+static void add_phase_axis(gr_implicit_gemm *s, const gr_padded *frame, int i, int64_t first,
+                           bool alone) {
     const gr_window *w = window_of(s->k);
     int64_t stride = w->stride[i], reach = first + w->before[i], spacing = 1, last = w->size[i] - 1;
     while (spacing < w->size[i] && spacing * w->dilation[i] % stride != 0) spacing++;
@@ -138,21 +139,21 @@ static void input_grad(const gr_launch *k) {
     gr_winograd fast;
     bool suits = gr_winograd_applies(&fast, k, k->in[1], true);
     if (suits && gr_winograd_convolve(&fast, NULL)) return;
-    gr_frame frame = frame_for_gradient(k);
-    gr_sweep common = begin_sweep(k, &frame);
+    gr_padded frame = frame_for_gradient(k);
+    gr_implicit_gemm common = begin_sweep(k, &frame);
     common.in_one_run = suits;
     common.column_step = gr_product_of(w->size, w->rank);
     common.channel_step = common.columns * common.column_step;
     int64_t phases[GR_MAX_SPATIAL] = {0};
     bool alone = frame.data != k->in[0]->data && !all_finite(k->in[1]);
     for (int i = 0; i < w->rank; i++) phases[i] = alone ? w->in[i] : gr_min(w->stride[i], w->in[i]);
-    for (int64_t phase = 0; phase < gr_product_of(phases, w->rank) && !gr_abandoned(k); phase++) {
-        gr_sweep s = common;
+    for (int64_t phase = 0; phase < gr_product_of(phases, w->rank) && !gr_interrupted(k); phase++) {
+        gr_implicit_gemm s = common;
         for (int64_t i = 0, rest = phase; i < w->rank; rest /= phases[i++])
             add_phase_axis(&s, &frame, (int)i, rest % phases[i], alone);
-        gr_run_sweep(&s);
+        gr_run_implicit_gemm(&s);
     }
 }
 
 GR_KERNELS_WITH_ADD(convolve_input_grad, input_grad, prepare_input_grad, .flushes = true);
-GR_KERNELS_WITH_GATE(convolve_input_grad, input_grad, prepare_input_grad, .flushes = true);
+GR_KERNELS_WITH_RELU_GRAD(convolve_input_grad, input_grad, prepare_input_grad, .flushes = true);

@@ -14,7 +14,7 @@ enum { RUN = 8, COPIED_ROWS = 48, COPY_SIZE = COPIED_ROWS * (PIXELS + 2) };
 
 typedef struct job {
     const gr_launch *k;
-    gr_frame frame;
+    gr_padded frame;
     gr_grid windows;                               /* where each starts in the frame */
     int64_t groups, taps, channels, columns, rows; /* the last three for one group */
     int parts, pixel_parts, row_parts;
@@ -26,7 +26,7 @@ typedef struct job {
 } job;
 
 /* Multiplies some rows from a compact copy, made of runs of channels. */
-static void multiply_copy(gr_panel p, float *copy) {
+static void multiply_copy(gr_micro_gemm p, float *copy) {
     int64_t a_rows[COPIED_ROWS], a_depths[PIXELS];
     for (int64_t d = 0; d < p.depth; d++) a_depths[d] = d * RUN;
     for (int64_t i = 0; i < p.rows; i++) a_rows[i] = (i - i % RUN) * (PIXELS + 2) + i % RUN;
@@ -35,20 +35,20 @@ static void multiply_copy(gr_panel p, float *copy) {
             memcpy(copy + a_rows[i] + d * RUN, p.a + p.a_rows[i] + p.a_depths[d],
                    RUN * sizeof(float));
     p.a = copy, p.a_rows = a_rows, p.a_depths = a_depths;
-    gr_multiply_panel(&p);
+    gr_micro_kernel(&p);
 }
 
-static void add_pixels(const job *j, gr_panel p, const float *g, float *sums, float *packed) {
+static void add_pixels(const job *j, gr_micro_gemm p, const float *g, float *sums, float *packed) {
     int64_t rows = p.rows, outputs = j->groups * j->columns;
     p.columns = j->columns;
     p.b = packed + COPY_SIZE;
-    for (int64_t group = 0; group < j->groups && !gr_abandoned(j->k); group++) {
+    for (int64_t group = 0; group < j->groups && !gr_interrupted(j->k); group++) {
         gr_pack(packed + COPY_SIZE, g + group * j->columns, outputs, 1, p.depth, j->columns);
         p.a = j->frame.data + group * j->channels;
         p.c = sums + group * j->columns;
-        if (!j->copies) gr_multiply_panel(&p);
+        if (!j->copies) gr_micro_kernel(&p);
         for (int64_t first = 0; j->copies && first < rows; first += COPIED_ROWS) {
-            gr_panel some = p;
+            gr_micro_gemm some = p;
             some.rows = gr_min(COPIED_ROWS, rows - first);
             some.a_rows += first, some.c_rows += first;
             multiply_copy(some, packed);
@@ -57,8 +57,8 @@ static void add_pixels(const job *j, gr_panel p, const float *g, float *sums, fl
 }
 
 /* For a depthwise convolution: `count` taps share each load of g. */
-GR_INLINE void add_taps(const job *j, const gr_panel *p, int64_t first, int count, const float *g,
-                        float *sums) {
+GR_INLINE void add_taps(const job *j, const gr_micro_gemm *p, int64_t first, int count,
+                        const float *g, float *sums) {
     EACH_VECTOR(0, j->groups, {
         vec totals[8] = {0};
         for (int64_t pixel = 0; pixel < p->depth; pixel++) {
@@ -75,7 +75,7 @@ GR_INLINE void add_taps(const job *j, const gr_panel *p, int64_t first, int coun
     });
 }
 
-static void add_depthwise(const job *j, const gr_panel *p, const float *g, float *sums) {
+static void add_depthwise(const job *j, const gr_micro_gemm *p, const float *g, float *sums) {
     int64_t tap = 0;
     for (; tap + 5 <= p->rows; tap += 5) add_taps(j, p, tap, 5, g, sums);
     if (p->rows - tap == 4) add_taps(j, p, tap, 4, g, sums);
@@ -90,10 +90,10 @@ static void sum_share(void *context, int64_t item, int part) {
                              (gr_part){(int)item % j->row_parts, j->row_parts});
     gr_range pixels = gr_share(gr_grid_count(&j->windows), 1, (gr_part){share, j->pixel_parts});
     int64_t a_depths[PIXELS], outputs = j->groups * j->columns;
-    gr_panel p = {.rows = rows.end - rows.begin,
-                  .a_rows = j->a_rows + rows.begin,
-                  .a_depths = a_depths,
-                  .c_rows = j->c_rows + rows.begin};
+    gr_micro_gemm p = {.rows = rows.end - rows.begin,
+                       .a_rows = j->a_rows + rows.begin,
+                       .a_depths = a_depths,
+                       .c_rows = j->c_rows + rows.begin};
     bool depthwise = gr_is_depthwise(j->groups, j->channels, j->columns);
     int64_t most = depthwise ? DEPTHWISE_PIXELS : PIXELS;
     float *sums = j->sums + share * j->sums_size;
@@ -130,7 +130,7 @@ static job plan(const gr_launch *k) {
     const gr_conv_attrs *a = k->attrs;
     const gr_window *w = &a->window;
     job j = {k,
-             gr_frame_for(k->in[1], w),
+             gr_padded_for(k->in[1], w),
              .groups = a->groups,
              .taps = gr_product_of(w->size, w->rank),
              .channels = k->out[0]->shape[1],
@@ -139,7 +139,7 @@ static job plan(const gr_launch *k) {
     for (int i = 0; i < w->rank; i++)
         gr_grid_add_axis(&j.windows, w->out[i], w->stride[i] * j.frame.step[i]);
     j.rows = j.taps * j.channels;
-    j.sums_size = gr_layer_size(k);
+    j.sums_size = gr_partial_size(k);
     j.packed_size = COPY_SIZE + PIXELS * gr_round_up(j.columns, PANEL);
     /* Windows that lie half a page apart, or any multiple of that, collide in the cache. */
     j.copies = j.channels % RUN == 0 && j.windows.step[w->rank] % 512 == 0 && j.columns > PANEL;
@@ -147,13 +147,14 @@ static job plan(const gr_launch *k) {
     /* Separate sums pay only for a part with many pixels; the threads beyond share out rows. */
     int64_t pixels = gr_grid_count(&j.windows);
     int parts =
-        gr_product_parts(k, (double)pixels * (double)j.sums_size * (j.columns < LANES ? 4 : 1));
+        gr_gemm_parts(k, (double)pixels * (double)j.sums_size * (j.columns < LANES ? 4 : 1));
     j.pixel_parts = (int)gr_max(1, gr_min(parts, pixels / (4L * PIXELS)));
     j.row_parts = parts / j.pixel_parts;
     j.parts = j.pixel_parts * j.row_parts;
     /* More shares than parts let them even out their times. */
     if (parts > 1)
-        j.pixel_parts *= (int)gr_max(1, gr_min(GR_FINER, pixels / j.pixel_parts / (4L * PIXELS)));
+        j.pixel_parts *=
+            (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, pixels / j.pixel_parts / (4L * PIXELS)));
     return j;
 }
 
@@ -171,7 +172,7 @@ static gr_kernel_needs prepare(const gr_launch *k) {
     double space =
         gr_winograd_applies(&w, k, k->out[0], false) ? (double)gr_winograd_weight_space(&w) : 0;
     int64_t plain = floats_before_tables(&j) + floats_in_tables(&j);
-    return gr_plan_floats(fmax(space, (double)plain + j.frame.floats));
+    return gr_needs_floats(fmax(space, (double)plain + j.frame.floats));
 }
 
 static void sum_plainly(job j) {
@@ -180,7 +181,7 @@ static void sum_plainly(job j) {
     j.packed = j.sums + j.pixel_parts * j.sums_size;
     j.a_rows = (int64_t *)(j.sums + floats_before_tables(&j));
     j.c_rows = j.a_rows + j.rows;
-    gr_frame_fill(&j.frame, k, (float *)j.a_rows + floats_in_tables(&j));
+    gr_fill_padded(&j.frame, k, (float *)j.a_rows + floats_in_tables(&j));
 
     gr_grid rows = {0};
     for (int i = 0; i < w->rank; i++)

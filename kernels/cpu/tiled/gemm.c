@@ -55,20 +55,21 @@ static void copy_strips(float *copy, const float *a, int64_t stride, int64_t row
 }
 
 /* A fresh copy of A is the one to pass through the first-level cache, while a panel stays there. */
-static void multiply_by_panels(const gr_panel *p) {
+static void multiply_by_panels(const gr_micro_gemm *p) {
     for (int64_t first = 0; first < p->columns; first += PANEL) {
-        gr_panel one = *p;
+        gr_micro_gemm one = *p;
         one.columns = gr_min(PANEL, p->columns - first);
         one.b += first * p->depth;
         one.c += first;
         one.bias = p->bias ? p->bias + first : NULL;
         one.epilogue = gr_epilogue_from(p->epilogue, first);
-        gr_multiply_panel(&one);
+        gr_micro_kernel(&one);
     }
 }
 
 /* All the cell's rows against the block of B that starts at this depth and column. */
-static void multiply_block(const job *j, const cell *c, gr_panel p, int64_t d, int64_t column) {
+static void multiply_block(const job *j, const cell *c, gr_micro_gemm p, int64_t d,
+                           int64_t column) {
     const gr_matrices *m = &j->m;
     float *space = (float *)(c->held + 1), *copy = space + j->b_space;
     held block = {c->b + d * m->b_row + column * m->b_column, p.depth, p.columns};
@@ -87,14 +88,15 @@ static void multiply_block(const job *j, const cell *c, gr_panel p, int64_t d, i
     p.b = space;
     bool finishes = j->depth_parts == 1 && d + p.depth == m->depth;
     if (finishes && j->k->in[2]) p.bias = (const float *)j->k->in[2]->data + column;
-    for (int64_t row = c->rows.begin; row < c->rows.end && !gr_abandoned(j->k); row += BLOCK_ROWS) {
+    for (int64_t row = c->rows.begin; row < c->rows.end && !gr_interrupted(j->k);
+         row += BLOCK_ROWS) {
         const float *a = c->a + row * m->a_row + d * m->a_column;
         p.rows = gr_min(BLOCK_ROWS, c->rows.end - row);
         if (j->copies_a) copy_strips(copy, a, m->a_column, p.rows, p.depth);
         p.a = j->copies_a ? copy : a;
         p.c = c->c + row * m->columns + column;
         if (finishes) gr_set_epilogue(&p, j->k);
-        (j->copies_a ? multiply_by_panels : gr_multiply_panel)(&p);
+        (j->copies_a ? multiply_by_panels : gr_micro_kernel)(&p);
     }
 }
 
@@ -105,14 +107,14 @@ static void multiply(const job *j, const cell *c) {
     for (int64_t column = c->columns.begin; column < c->columns.end; column += j->width) {
         int64_t d = c->depths.begin;
         do { /* at least once, since a product of no depth still writes its zeros */
-            gr_panel p = {.columns = gr_min(j->width, c->columns.end - column),
-                          .depth = gr_min(j->depth, c->depths.end - d),
-                          .a_depths = a_depths,
-                          .accumulate = d > c->depths.begin,
-                          .pairs = j->k->dtype == GR_BFLOAT16};
+            gr_micro_gemm p = {.columns = gr_min(j->width, c->columns.end - column),
+                               .depth = gr_min(j->depth, c->depths.end - d),
+                               .a_depths = a_depths,
+                               .accumulate = d > c->depths.begin,
+                               .pairs = j->k->dtype == GR_BFLOAT16};
             multiply_block(j, c, p, d, column);
             d += j->depth;
-        } while (d < c->depths.end && !gr_abandoned(j->k));
+        } while (d < c->depths.end && !gr_interrupted(j->k));
     }
 }
 
@@ -184,15 +186,15 @@ static void choose_grid(job *j, int cells) {
     /* Finer cells let the parts even out their times, and cost little if they stay large. */
     int64_t finest_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : FINEST_COLUMNS;
     j->column_parts *=
-        (int)gr_max(1, gr_min(GR_FINER, m->columns / j->column_parts / finest_columns));
-    j->row_parts *= (int)gr_max(1, gr_min(GR_FINER, m->rows / j->row_parts / FINEST_ROWS));
+        (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->columns / j->column_parts / finest_columns));
+    j->row_parts *= (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->rows / j->row_parts / FINEST_ROWS));
 }
 
 static job plan(const gr_launch *k) {
     job j = {k, gr_matrices_of(k), .row_parts = 1, .column_parts = 1, .depth_parts = 1};
     const gr_matrices *m = &j.m;
-    j.parts = gr_product_parts(k, (double)m->batches * (double)(m->rows + 16) *
-                                      (double)gr_panel_width(m->columns) * (double)m->depth);
+    j.parts = gr_gemm_parts(k, (double)m->batches * (double)(m->rows + 16) *
+                                   (double)gr_panel_width(m->columns) * (double)m->depth);
     if (j.parts > 1 && m->batches % j.parts != 0 && m->batches < 4L * j.parts)
         choose_grid(&j, j.parts);
     /* A transposed A steps a whole row at each d, and long rows collide in the cache. */
@@ -208,12 +210,12 @@ static job plan(const gr_launch *k) {
     return j;
 }
 
-int64_t gr_blocked_space(const gr_launch *k) {
+int64_t gr_blocked_gemm_space(const gr_launch *k) {
     job j = plan(k);
     return j.parts * j.part_space + (j.depth_parts - 1) * gr_count(k->out[0]);
 }
 
-void gr_blocked_product(const gr_launch *k) {
+void gr_blocked_gemm(const gr_launch *k) {
     job j = plan(k);
     for (int part = 0; part < j.parts; part++) *space_of(&j, part) = (held){0};
     int64_t cells = j.m.batches * j.row_parts * j.column_parts * j.depth_parts;
@@ -223,14 +225,12 @@ void gr_blocked_product(const gr_launch *k) {
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {
-    int64_t floats = gr_is_thin(k) ? gr_thin_space(k) : gr_blocked_space(k);
+    int64_t floats = gr_is_skinny(k) ? gr_skinny_gemm_space(k) : gr_blocked_gemm_space(k);
     return (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)};
 }
 
-static void product(const gr_launch *k) {
-    (gr_is_thin(k) ? gr_thin_product : gr_blocked_product)(k);
-}
+static void product(const gr_launch *k) { (gr_is_skinny(k) ? gr_skinny_gemm : gr_blocked_gemm)(k); }
 
 GR_KERNELS_WITH_ADD(product, product, prepare, .tuned = true, .flushes = true);
 GR_KERNELS_WITH_RELU(product, product, prepare, .flushes = true);
-GR_KERNELS_WITH_GATE(product, product, prepare, .flushes = true);
+GR_KERNELS_WITH_RELU_GRAD(product, product, prepare, .flushes = true);

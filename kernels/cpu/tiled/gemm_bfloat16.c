@@ -108,7 +108,7 @@ static int64_t describe(job *j, const gr_launch *k) {
 static gr_kernel_needs prepare(const gr_launch *k) {
     job j;
     int64_t floats = describe(&j, k);
-    floats += j.operands[0].space + j.operands[1].space + gr_blocked_space(&j.inner);
+    floats += j.operands[0].space + j.operands[1].space + gr_blocked_gemm_space(&j.inner);
     return (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)};
 }
 
@@ -122,7 +122,7 @@ static void product(const gr_launch *k) {
         gr_parallel(gr_parts(k, o->space), copy_part, o);
     }
     j.inner.workspace = space;
-    gr_blocked_product(&j.inner);
+    gr_blocked_gemm(&j.inner);
     gr_parallel(gr_parts(k, gr_count(&j.sums)), round_part, &j);
 }
 

@@ -10,7 +10,7 @@ enum {
     FEW_PIXELS = 384 /* for these, it is the pixels that pass over each panel of weights */
 };
 
-static int64_t packed_group_size(const gr_sweep *s) {
+static int64_t packed_group_size(const gr_implicit_gemm *s) {
     return gr_grid_count(&s->taps) * s->channels * gr_panel_width(s->columns);
 }
 
@@ -23,9 +23,11 @@ typedef struct strip {
     int64_t channel;
 } strip;
 
-static int64_t strips_of(const gr_sweep *s) { return s->groups * gr_ceil_div(s->columns, PANEL); }
+static int64_t strips_of(const gr_implicit_gemm *s) {
+    return s->groups * gr_ceil_div(s->columns, PANEL);
+}
 
-static strip strip_at(const gr_sweep *s, int64_t index) {
+static strip strip_at(const gr_implicit_gemm *s, int64_t index) {
     int64_t panels = gr_ceil_div(s->columns, PANEL), group = index / panels,
             first = index % panels * PANEL;
     return (strip){group, first, gr_min(PANEL, s->columns - first),
@@ -33,12 +35,12 @@ static strip strip_at(const gr_sweep *s, int64_t index) {
                        first * gr_grid_count(&s->taps) * s->channels};
 }
 
-static const float *weights_of(const gr_sweep *s, strip at) {
+static const float *weights_of(const gr_implicit_gemm *s, strip at) {
     return (const float *)s->k->in[1]->data + at.group * s->group_step + at.first * s->column_step +
            at.channel * s->channel_step;
 }
 
-static void gather_weights(const gr_sweep *s, strip at) {
+static void gather_weights(const gr_implicit_gemm *s, strip at) {
     int64_t taps = gr_grid_count(&s->taps), width = gr_panel_width(at.columns);
     for (int64_t channel = 0; channel < s->run; channel++) {
         for (int64_t tap = 0; tap < taps; tap++) {
@@ -51,7 +53,7 @@ static void gather_weights(const gr_sweep *s, strip at) {
 }
 
 /* Where each column's weights are one run, vectors transpose them a piece at a time. */
-static void transpose_weights(const gr_sweep *s, strip at) {
+static void transpose_weights(const gr_implicit_gemm *s, strip at) {
     enum { PIECE = 64 };
     _Alignas(vec) float piece[PIECE * PANEL];
     int64_t taps = s->channel_step, width = gr_panel_width(at.columns), channel = 0, tap = 0;
@@ -67,7 +69,7 @@ static void transpose_weights(const gr_sweep *s, strip at) {
     }
 }
 
-static void pack_strip(const gr_sweep *s, strip at) {
+static void pack_strip(const gr_implicit_gemm *s, strip at) {
     (s->forward ? transpose_weights : gather_weights)(s, at);
 }
 
@@ -76,41 +78,42 @@ typedef struct pixels {
     int64_t count, from[PIXELS], to[PIXELS];
 } pixels;
 
-static void find_pixels(const gr_sweep *s, int64_t first, pixels *some) {
-    some->count = gr_abandoned(s->k) ? 0 : gr_min(s->pixels, gr_grid_count(&s->to) - first);
+static void find_pixels(const gr_implicit_gemm *s, int64_t first, pixels *some) {
+    some->count = gr_interrupted(s->k) ? 0 : gr_min(s->pixels, gr_grid_count(&s->to) - first);
     gr_grid_offsets(&s->from, first, some->count, some->from);
     gr_grid_offsets(&s->to, first, some->count, some->to);
 }
 
-static void multiply_strip(const gr_sweep *s, strip at, const pixels *some) {
+static void multiply_strip(const gr_implicit_gemm *s, strip at, const pixels *some) {
     int64_t column = at.group * s->columns + at.first;
-    gr_panel p = {some->count,
-                  at.columns,
-                  gr_grid_count(&s->taps) * s->run,
-                  .a = s->source + at.group * s->channels + at.channel,
-                  .a_rows = some->from,
-                  .a_depths = s->depths,
-                  .b = at.packed,
-                  .c = (float *)s->k->out[0]->data + column,
-                  .c_rows = some->to,
-                  .accumulate = at.channel > 0};
+    gr_micro_gemm p = {some->count,
+                       at.columns,
+                       gr_grid_count(&s->taps) * s->run,
+                       .a = s->source + at.group * s->channels + at.channel,
+                       .a_rows = some->from,
+                       .a_depths = s->depths,
+                       .b = at.packed,
+                       .c = (float *)s->k->out[0]->data + column,
+                       .c_rows = some->to,
+                       .accumulate = at.channel > 0};
     if (at.channel + s->run == s->channels) {
         p.bias = s->bias ? s->bias + column : NULL;
         gr_set_epilogue(&p, s->k);
     }
-    gr_multiply_panel(&p);
+    gr_micro_kernel(&p);
 }
 
 /* ---- Depthwise ---- */
 
-static void pack_depthwise(const gr_sweep *s) {
+static void pack_depthwise(const gr_implicit_gemm *s) {
     const float *weight = s->k->in[1]->data;
     for (int64_t tap = 0; tap < gr_grid_count(&s->taps); tap++)
         for (int64_t c = 0; c < s->groups; c++)
             s->packed[tap * s->groups + c] = weight[c * s->group_step + s->places[tap]];
 }
 
-GR_INLINE void filter_pixels(const gr_sweep *s, const int64_t *from, const int64_t *to, int count) {
+GR_INLINE void filter_pixels(const gr_implicit_gemm *s, const int64_t *from, const int64_t *to,
+                             int count) {
     gr_epilogue epilogue = gr_epilogue_of(s->k);
     int64_t taps = gr_grid_count(&s->taps);
     float *y = s->k->out[0]->data;
@@ -128,7 +131,7 @@ GR_INLINE void filter_pixels(const gr_sweep *s, const int64_t *from, const int64
     });
 }
 
-static void filter_depthwise(const gr_sweep *s, const pixels *some) {
+static void filter_depthwise(const gr_implicit_gemm *s, const pixels *some) {
     int64_t i = 0;
     for (; i + 8 <= some->count; i += 8) filter_pixels(s, some->from + i, some->to + i, 8);
     for (; i < some->count; i++) filter_pixels(s, some->from + i, some->to + i, 1);
@@ -143,7 +146,7 @@ static void pack_item(void *s, int64_t item, int part) {
 
 static void pixels_item(void *context, int64_t item, int part) {
     (void)part;
-    const gr_sweep *s = context;
+    const gr_implicit_gemm *s = context;
     pixels some;
     find_pixels(s, item * s->pixels, &some);
     if (gr_is_depthwise(s->groups, s->channels, s->columns)) return filter_depthwise(s, &some);
@@ -153,7 +156,7 @@ static void pixels_item(void *context, int64_t item, int part) {
 
 /* Each part packs a run of channels at a time, into a place of its own that stays in its cache. */
 static void strip_item(void *context, int64_t item, int part) {
-    const gr_sweep *s = context;
+    const gr_implicit_gemm *s = context;
     strip at = strip_at(s, item);
     at.packed = strip_at(s, part).packed; /* there are more whole strips than parts */
     pixels some[FEW_PIXELS / PIXELS];
@@ -165,10 +168,10 @@ static void strip_item(void *context, int64_t item, int part) {
     }
 }
 
-void gr_run_sweep(gr_sweep *s) {
+void gr_run_implicit_gemm(gr_implicit_gemm *s) {
     int64_t taps = gr_grid_count(&s->taps), count = gr_grid_count(&s->to);
     int64_t weights = s->groups * packed_group_size(s);
-    int parts = gr_product_parts(s->k, (double)(count + 16) * (double)weights);
+    int parts = gr_gemm_parts(s->k, (double)(count + 16) * (double)weights);
     bool by_strips = count <= FEW_PIXELS && s->columns / PANEL >= 2L * parts;
     s->run = s->channels;
     while (by_strips && !s->in_one_run && s->run % 32 == 0 && taps * s->run > RUN_DEPTH)

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/tiled/padding.h"
 
-typedef struct gr_sweep {
+typedef struct gr_implicit_gemm {
     const gr_launch *k;
     const float *source, *bias;
     gr_grid from, to;          /* each result pixel's place in the source and in the result */
@@ -20,9 +20,9 @@ typedef struct gr_sweep {
     int64_t *depths, *places;
     int64_t run;    /* the channels in one product */
     int64_t pixels; /* in one item of work */
-} gr_sweep;
+} gr_implicit_gemm;
 
-#define gr_run_sweep PER_ISA(gr_run_sweep)
-void gr_run_sweep(gr_sweep *s);
+#define gr_run_implicit_gemm PER_ISA(gr_run_implicit_gemm)
+void gr_run_implicit_gemm(gr_implicit_gemm *s);
 
 #endif

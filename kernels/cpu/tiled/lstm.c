@@ -10,7 +10,7 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/packed_gemm.h"
 
-enum { STEP_ROWS = 48, FEWEST_ROWS = 12 };
+enum { STEP_ROWS = 48, MIN_ROWS = 12 };
 
 typedef struct job job;
 
@@ -58,7 +58,7 @@ static float *output(const job *j, int index) { return j->k->out[index]->data; }
 
 static void run_tiles(const job *j, int64_t step, gr_range rows, gr_range units) {
     int64_t panels = gr_ceil_div(count_of(units), PANEL);
-    for (; rows.begin < rows.end && !gr_abandoned(j->k); rows.begin += STEP_ROWS) {
+    for (; rows.begin < rows.end && !gr_interrupted(j->k); rows.begin += STEP_ROWS) {
         gr_range some = {rows.begin, gr_min(rows.begin + STEP_ROWS, rows.end)};
         /* To and fro, so that a step starts with the panels that the last one left in the cache. */
         for (int64_t i = 0; i < panels; i++)
@@ -92,9 +92,9 @@ static void units_part(void *context, gr_part part) {
 static void run_steps(job *j) {
     double step_work = (double)gr_max(j->batch, 4) * GR_LSTM_GATES * (double)(j->units * j->units);
     int64_t panels = gr_ceil_div(j->units, PANEL);
-    int by_units = (int)gr_min(panels, gr_product_parts(j->k, step_work));
-    int by_rows = gr_product_parts(j->k, step_work * (double)j->steps);
-    by_rows = (int)gr_max(1, gr_min(by_rows, j->batch / FEWEST_ROWS));
+    int by_units = (int)gr_min(panels, gr_gemm_parts(j->k, step_work));
+    int by_rows = gr_gemm_parts(j->k, step_work * (double)j->steps);
+    by_rows = (int)gr_max(1, gr_min(by_rows, j->batch / MIN_ROWS));
     gr_parallel(by_units, pack_part, j);
     if (by_rows >= by_units) gr_parallel(by_rows, rows_part, j);
     else
@@ -132,7 +132,7 @@ static void multiply_forward(const job *j, tile at) {
     const float *h =
         at.step ? compact_row(j, (at.step - 1) % 2, row) : input(j, GR_SCAN_H0) + row * n;
     for (int gate = 0; gate < GR_LSTM_GATES; gate++)
-        gr_multiply_packed(&(gr_packed_product){
+        gr_multiply_packed(&(gr_packed_gemm){
             count_of(at.rows), n, h, at.step ? compact_width(j) : n, 1,
             gate_weight(j, at.units, gate), compact_row(j, SUMS, row) + gate * n + at.units.begin,
             compact_width(j)});
@@ -192,7 +192,7 @@ static void multiply_backward(const job *j, tile at) {
     int64_t n = j->units, row = at.rows.begin;
     gr_packed weight = {panel_at(j, at.units.begin), GR_LSTM_GATES * n, count_of(at.units)};
     if (at.step > 0)
-        gr_multiply_packed(&(gr_packed_product){
+        gr_multiply_packed(&(gr_packed_gemm){
             count_of(at.rows), weight.depth, compact_row(j, (at.step - 1) % 2, row),
             compact_width(j), 1, weight, output(j, GRAD_H) + row * n + at.units.begin, n});
 }

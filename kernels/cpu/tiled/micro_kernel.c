@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/vector/transpose.h"
 
-enum { MOST_ROWS = 8 };
+enum { MAX_ROWS = 8 };
 
 /* c + a b for both bfloat16 halves of each lane. The instruction is named here, not through an
  * intrinsic, so that the compiler takes no licence to use that extension anywhere else. */
@@ -34,14 +34,14 @@ typedef struct tile {
 
 /* For a tile whose bare sums are stored. */
 static __attribute__((noinline, cold)) void
-finish_stored(const gr_panel *p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+finish_stored(const gr_micro_gemm *p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
     for (int64_t i = 0; i < rows; i++)
         gr_finish_stored(p->epilogue, p->c, p->bias ? p->bias + column : NULL,
                          p->c_rows[row + i] + column, columns);
 }
 
 /* `last` is how many columns the last vector holds. */
-GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PANEL_VECTORS]) {
+GR_INLINE void store_tile(const gr_micro_gemm *p, tile t, int64_t last, vec sums[][PANEL_VECTORS]) {
     float *c = p->c;
     const int64_t *c_rows = p->c_rows + t.row;
     gr_epilogue e = p->epilogue;
@@ -51,7 +51,7 @@ GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PA
         ivec minute = {0};
 #pragma GCC unroll 1
         for (int i = 0; i < t.rows; i++)
-            UNROLLED for (int64_t v = 0; v < t.vectors; v++) minute |= gr_find_minute(
+            UNROLLED for (int64_t v = 0; v < t.vectors; v++) minute |= gr_tiny_lanes(
                 e.addend + c_rows[i] + t.column + v * LANES, v < t.vectors - 1 ? LANES : last);
         if (__builtin_expect(true_lanes(minute) != 0, 0)) {
             EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
@@ -60,7 +60,7 @@ GR_INLINE void store_tile(const gr_panel *p, tile t, int64_t last, vec sums[][PA
     }
     if (p->bias) EACH_SUM(sums[i][v] += vec_load_upto(p->bias + t.column + v * LANES, left));
     if (e.addend) EACH_SUM(sums[i][v] += vec_load_upto(e.addend + at, left));
-    if (e.gate) EACH_SUM(sums[i][v] = vec_gated(sums[i][v], vec_load_upto(e.gate + at, left)));
+    if (e.gate) EACH_SUM(sums[i][v] = vec_relu_grad(sums[i][v], vec_load_upto(e.gate + at, left)));
     if (e.relu) EACH_SUM(sums[i][v] = vec_relu(sums[i][v]));
     EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
 }
@@ -78,9 +78,9 @@ GR_INLINE void multiply_step(tile t, const float **a, int64_t at, const float *b
     }
 }
 
-GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
-    vec sums[MOST_ROWS][PANEL_VECTORS];
-    const float *a[MOST_ROWS], *b = p->b + t.column * p->depth;
+GR_INLINE void multiply_tile(const gr_micro_gemm *p, tile t) {
+    vec sums[MAX_ROWS][PANEL_VECTORS];
+    const float *a[MAX_ROWS], *b = p->b + t.column * p->depth;
     UNROLLED for (int i = 0; i < t.rows; i++) {
         a[i] = p->a + p->a_rows[t.row + i];
         UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = (vec){0};
@@ -99,13 +99,13 @@ GR_INLINE void multiply_tile(const gr_panel *p, tile t) {
 }
 
 /* A few rows of A stay in the first-level cache while the panels pass them. */
-GR_INLINE void multiply_strip(const gr_panel *p, tile t, int rows, int64_t end) {
+GR_INLINE void multiply_strip(const gr_micro_gemm *p, tile t, int rows, int64_t end) {
     for (t.rows = rows; t.column < end; t.column += PANEL) multiply_tile(p, t);
 }
 
 /* A narrow panel takes taller tiles, to keep enough independent sums in flight. */
-GR_INLINE void multiply_rows(const gr_panel *p, gr_range columns, int vectors, bool pairs) {
-    int tall = vectors == PANEL_VECTORS ? TILE_ROWS : MOST_ROWS;
+GR_INLINE void multiply_rows(const gr_micro_gemm *p, gr_range columns, int vectors, bool pairs) {
+    int tall = vectors == PANEL_VECTORS ? TILE_ROWS : MAX_ROWS;
     int64_t rows = p->rows;
     tile t = {.column = columns.begin, .vectors = vectors, .pairs = pairs};
     /* Two tiles of 4 beat one of 6 and one of 2, whose few sums wait on each other. */
@@ -117,7 +117,7 @@ GR_INLINE void multiply_rows(const gr_panel *p, gr_range columns, int vectors, b
     else if (rows - t.row == 1) multiply_strip(p, t, 1, columns.end);
 }
 
-GR_INLINE void multiply_columns(const gr_panel *p, bool pairs) {
+GR_INLINE void multiply_columns(const gr_micro_gemm *p, bool pairs) {
     int64_t width = gr_panel_width(p->columns), narrow = width % PANEL;
     gr_range rest = {width - narrow, width};
     if (rest.begin > 0) multiply_rows(p, (gr_range){0, rest.begin}, PANEL_VECTORS, pairs);
@@ -128,36 +128,36 @@ GR_INLINE void multiply_columns(const gr_panel *p, bool pairs) {
 #endif
 }
 
-static __attribute__((noinline)) void multiply_panel(const gr_panel *p) {
+static __attribute__((noinline)) void multiply_panel(const gr_micro_gemm *p) {
     if (GR_ISA == GR_ISA_AVX512 && p->pairs) multiply_columns(p, true);
     else multiply_columns(p, false);
 }
 
 /* A plan may have made a separate add into the bias. */
-static __attribute__((noinline)) void multiply_with_bias(const gr_panel *p) {
+static __attribute__((noinline)) void multiply_with_bias(const gr_micro_gemm *p) {
     ivec minute = {0};
-    EACH_VECTOR(0, p->columns, minute |= gr_find_minute(p->bias + c, left));
+    EACH_VECTOR(0, p->columns, minute |= gr_tiny_lanes(p->bias + c, left));
     if (!true_lanes(minute)) return multiply_panel(p);
-    gr_panel bare = *p;
+    gr_micro_gemm bare = *p;
     bare.bias = NULL;
     bare.epilogue = (gr_epilogue){0};
     multiply_panel(&bare);
     finish_stored(p, 0, p->rows, 0, p->columns);
 }
 
-void gr_multiply_panel(const gr_panel *p) { (p->bias ? multiply_with_bias : multiply_panel)(p); }
+void gr_micro_kernel(const gr_micro_gemm *p) { (p->bias ? multiply_with_bias : multiply_panel)(p); }
 
 /* A few rows at a time across all panels, so that reading runs along the rows of b. */
 static void pack_rows(float *packed, const float *b, int64_t stride, int64_t depth,
                       int64_t columns) {
-    for (int64_t first = 0; first < depth; first += MOST_ROWS) {
+    for (int64_t first = 0; first < depth; first += MAX_ROWS) {
         for (int64_t j = 0; j < columns; j += PANEL) {
             int64_t left = columns - j, width = gr_panel_width(gr_min(left, PANEL));
-            for (int64_t d = first; d < gr_min(depth, first + MOST_ROWS); d++) {
+            for (int64_t d = first; d < gr_min(depth, first + MAX_ROWS); d++) {
                 float *to = packed + j * depth + d * width;
                 const float *from = b + d * stride + j;
                 /* Too far for the hardware to guess. */
-                __builtin_prefetch(from + 2L * MOST_ROWS * stride);
+                __builtin_prefetch(from + 2L * MAX_ROWS * stride);
                 if (left >= PANEL) memcpy(to, from, PANEL * sizeof(float));
                 else
                     for (int64_t i = 0; i < width; i += LANES)

@@ -33,7 +33,7 @@
 
 /* c[c_rows[i] + j] = bias[j] + the sum over d of a[a_rows[i] + a_depths[d]] * B(d, j), where `b`
  * holds B as gr_pack lays it out. */
-typedef struct gr_panel {
+typedef struct gr_micro_gemm {
     int64_t rows, columns, depth;
     const float *a;
     const int64_t *a_rows, *a_depths;
@@ -44,17 +44,17 @@ typedef struct gr_panel {
     bool accumulate;   /* add to what c holds */
     bool pairs;        /* on AVX-512 only: each float of A and B is two bfloat16 along the depth */
     gr_epilogue epilogue; /* its operands are laid out like c */
-} gr_panel;
+} gr_micro_gemm;
 
 /* Sets the epilogue that the launch's kernel asks for, once `p->c` is set. */
-static inline void gr_set_epilogue(gr_panel *p, const gr_launch *k) {
+static inline void gr_set_epilogue(gr_micro_gemm *p, const gr_launch *k) {
     p->epilogue = gr_epilogue_from(gr_epilogue_of(k), p->c - (float *)k->out[0]->data);
 }
 
 static inline int64_t gr_panel_width(int64_t columns) { return gr_round_up(columns, LANES); }
 
-#define gr_multiply_panel PER_ISA(gr_multiply_panel)
-void gr_multiply_panel(const gr_panel *p);
+#define gr_micro_kernel PER_ISA(gr_micro_kernel)
+void gr_micro_kernel(const gr_micro_gemm *p);
 
 /* Packs depth x columns of a matrix with these strides as panels, one after another: the panel
  * that starts at column j lies at packed + j * depth. */

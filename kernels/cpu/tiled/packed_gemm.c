@@ -4,7 +4,7 @@
 /* A panel of this depth stays in the first-level cache while all the rows pass over it. */
 enum { BLOCK_DEPTH = 6144 / PANEL, BLOCK_ROWS = 96 };
 
-void gr_multiply_packed(const gr_packed_product *m) {
+void gr_multiply_packed(const gr_packed_gemm *m) {
     int64_t a_rows[BLOCK_ROWS], c_rows[BLOCK_ROWS], a_depths[BLOCK_DEPTH];
     int64_t depth = gr_ceil_div(m->depth, gr_max(gr_ceil_div(m->depth, BLOCK_DEPTH), 1));
     for (int64_t d = 0; d < depth; d++) a_depths[d] = d * m->a_column;
@@ -12,7 +12,7 @@ void gr_multiply_packed(const gr_packed_product *m) {
         a_rows[i] = i * m->a_row;
         c_rows[i] = i * m->c_row;
     }
-    gr_panel p = {.a_rows = a_rows, .a_depths = a_depths, .c_rows = c_rows};
+    gr_micro_gemm p = {.a_rows = a_rows, .a_depths = a_depths, .c_rows = c_rows};
     for (int64_t row = 0; row < m->rows; row += BLOCK_ROWS) {
         p.rows = gr_min(BLOCK_ROWS, m->rows - row);
         for (int64_t column = 0; column < m->b.columns; column += PANEL) {
@@ -24,7 +24,7 @@ void gr_multiply_packed(const gr_packed_product *m) {
                 p.a = m->a + row * m->a_row + d * m->a_column;
                 p.b = m->b.panels + column * m->b.depth + d * gr_panel_width(p.columns);
                 p.accumulate = m->accumulate || d > 0;
-                gr_multiply_panel(&p);
+                gr_micro_kernel(&p);
                 d += depth;
             } while (d < m->depth);
         }

@@ -22,7 +22,7 @@ static inline gr_packed gr_pack_into(float *space, const float *b, int64_t row_s
 }
 
 /* c = a b, where a is rows x depth and meets only that many of the first rows of b. */
-typedef struct gr_packed_product {
+typedef struct gr_packed_gemm {
     int64_t rows, depth;
     const float *a;
     int64_t a_row, a_column; /* strides */
@@ -30,9 +30,9 @@ typedef struct gr_packed_product {
     float *c;
     int64_t c_row;
     bool accumulate;
-} gr_packed_product;
+} gr_packed_gemm;
 
 #define gr_multiply_packed PER_ISA(gr_multiply_packed)
-void gr_multiply_packed(const gr_packed_product *m);
+void gr_multiply_packed(const gr_packed_gemm *m);
 
 #endif

@@ -21,8 +21,8 @@ void gr_grid_offsets(const gr_grid *grid, int64_t first, int64_t count, int64_t 
     }
 }
 
-gr_frame gr_frame_around(const gr_view *source, const int64_t *size, const int64_t *before) {
-    gr_frame f = {source, .rank = source->rank - 2, .image_step = source->shape[1]};
+gr_padded gr_padded_to(const gr_view *source, const int64_t *size, const int64_t *before) {
+    gr_padded f = {source, .rank = source->rank - 2, .image_step = source->shape[1]};
     bool copied = false;
     for (int i = 0; i < f.rank; i++) copied |= before[i] != 0 || size[i] > source->shape[2 + i];
     f.floats = copied ? (double)(source->shape[0] * source->shape[1]) : 0;
@@ -36,16 +36,16 @@ gr_frame gr_frame_around(const gr_view *source, const int64_t *size, const int64
     return f;
 }
 
-gr_frame gr_frame_for(const gr_view *source, const gr_window *w) {
+gr_padded gr_padded_for(const gr_view *source, const gr_window *w) {
     int64_t size[GR_MAX_SPATIAL] = {0};
     for (int i = 0; i < w->rank; i++)
         size[i] = (w->out[i] - 1) * w->stride[i] + (w->size[i] - 1) * w->dilation[i] + 1;
-    return gr_frame_around(source, size, w->before);
+    return gr_padded_to(source, size, w->before);
 }
 
 /* A line runs along the last spatial axis. */
 static void fill_part(void *frame, gr_part part) {
-    const gr_frame *f = frame;
+    const gr_padded *f = frame;
     const gr_view *x = f->source;
     int last = f->rank - 1;
     int64_t channels = x->shape[1], length = f->size[last] * channels;
@@ -71,7 +71,7 @@ static void fill_part(void *frame, gr_part part) {
     }
 }
 
-void gr_frame_fill(gr_frame *frame, const gr_launch *k, float *space) {
+void gr_fill_padded(gr_padded *frame, const gr_launch *k, float *space) {
     frame->data = frame->floats > 0 ? space : frame->source->data;
     if (frame->floats > 0) gr_parallel(gr_parts(k, (int64_t)frame->floats), fill_part, frame);
 }

@@ -24,24 +24,24 @@ static inline int64_t gr_grid_count(const gr_grid *grid) {
 void gr_grid_offsets(const gr_grid *grid, int64_t first, int64_t count, int64_t *offsets);
 
 /* A batch of images inside a border of zeros, so that no window needs a bounds check. */
-typedef struct gr_frame {
+typedef struct gr_padded {
     const gr_view *source;
     int rank;
     int64_t size[GR_MAX_SPATIAL], before[GR_MAX_SPATIAL]; /* a negative `before` crops */
     int64_t step[GR_MAX_SPATIAL], image_step;             /* in floats */
     double floats; /* the workspace that it needs: 0 when the source serves as it is */
     float *data;
-} gr_frame;
+} gr_padded;
 
 /* Lays out a frame of at least these sizes. */
-#define gr_frame_around PER_ISA(gr_frame_around)
-gr_frame gr_frame_around(const gr_view *source, const int64_t *size, const int64_t *before);
+#define gr_padded_to PER_ISA(gr_padded_to)
+gr_padded gr_padded_to(const gr_view *source, const int64_t *size, const int64_t *before);
 /* The frame that the windows of a convolution cover. */
-#define gr_frame_for PER_ISA(gr_frame_for)
-gr_frame gr_frame_for(const gr_view *source, const gr_window *w);
+#define gr_padded_for PER_ISA(gr_padded_for)
+gr_padded gr_padded_for(const gr_view *source, const gr_window *w);
 /* Points `data` at the source, or at a copy that it makes in `space`. */
-#define gr_frame_fill PER_ISA(gr_frame_fill)
-void gr_frame_fill(gr_frame *frame, const gr_launch *k, float *space);
+#define gr_fill_padded PER_ISA(gr_fill_padded)
+void gr_fill_padded(gr_padded *frame, const gr_launch *k, float *space);
 
 /* Whether each of several groups reads one channel and writes one. A vector then spans groups. */
 static inline bool gr_is_depthwise(int64_t groups, int64_t channels, int64_t columns) {
@@ -49,7 +49,7 @@ static inline bool gr_is_depthwise(int64_t groups, int64_t channels, int64_t col
 }
 
 /* A plan for a workspace of this many floats, or a refusal if it is beyond reason. */
-static inline gr_kernel_needs gr_plan_floats(double floats) {
+static inline gr_kernel_needs gr_needs_floats(double floats) {
     return floats < 0x1p40 ? (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)}
                            : (gr_kernel_needs){.refusal = "the padded input is too large"};
 }

@@ -5,7 +5,7 @@
  * operand's few vectors. */
 #include "kernels/cpu/tiled/skinny_gemm.h"
 
-enum { FEW = 4, MOST_LINES = 4096, SMALLEST = 1024 };
+enum { FEW = 4, MAX_LINES = 4096, SMALLEST = 1024 };
 
 /* sums[i][line] is the product of vector i and that line of the large operand. */
 typedef struct job {
@@ -132,8 +132,8 @@ static job describe(const gr_launch *k) {
 
 static job plan(const gr_launch *k) {
     job j = describe(k);
-    j.parts = gr_product_parts(k, 16 * (double)j.m.batches * (double)j.lines * (double)j.m.depth);
-    int64_t pieces = gr_max(gr_ceil_div(j.parts, j.m.batches), gr_ceil_div(j.lines, MOST_LINES));
+    j.parts = gr_gemm_parts(k, 16 * (double)j.m.batches * (double)j.lines * (double)j.m.depth);
+    int64_t pieces = gr_max(gr_ceil_div(j.parts, j.m.batches), gr_ceil_div(j.lines, MAX_LINES));
     j.piece = gr_round_up(gr_ceil_div(j.lines, pieces), 2L * LANES);
     j.pieces = gr_ceil_div(j.lines, j.piece);
     j.parts = (int)gr_min(j.parts, j.pieces * j.m.batches);
@@ -141,18 +141,18 @@ static job plan(const gr_launch *k) {
 }
 
 /* The large operand must have runs of a few vectors' length. */
-bool gr_is_thin(const gr_launch *k) {
+bool gr_is_skinny(const gr_launch *k) {
     job j = describe(k);
     int64_t run = j.depth_step == 1 ? j.m.depth : j.lines;
     return j.few <= FEW && run >= 4L * LANES && j.m.depth >= SMALLEST / j.lines;
 }
 
-int64_t gr_thin_space(const gr_launch *k) {
+int64_t gr_skinny_gemm_space(const gr_launch *k) {
     job j = plan(k);
     return j.parts * part_space(&j);
 }
 
-void gr_thin_product(const gr_launch *k) {
+void gr_skinny_gemm(const gr_launch *k) {
     job j = plan(k);
     gr_parallel_items(j.parts, j.m.batches * j.pieces, multiply_piece, &j);
 }

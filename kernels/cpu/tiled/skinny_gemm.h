@@ -5,13 +5,13 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/micro_kernel.h"
 
-#define gr_is_thin PER_ISA(gr_is_thin)
-bool gr_is_thin(const gr_launch *k);
+#define gr_is_skinny PER_ISA(gr_is_skinny)
+bool gr_is_skinny(const gr_launch *k);
 /* The floats of workspace that it needs. */
-#define gr_thin_space PER_ISA(gr_thin_space)
-int64_t gr_thin_space(const gr_launch *k);
-#define gr_thin_product PER_ISA(gr_thin_product)
-void gr_thin_product(const gr_launch *k);
+#define gr_skinny_gemm_space PER_ISA(gr_skinny_gemm_space)
+int64_t gr_skinny_gemm_space(const gr_launch *k);
+#define gr_skinny_gemm PER_ISA(gr_skinny_gemm)
+void gr_skinny_gemm(const gr_launch *k);
 
 /* Stores a run of sums at offset `at` of the launch's result, with a bias or none, and the
  * epilogue. The caller stops flushing first, as these may stand for elementwise ops. */
@@ -22,7 +22,7 @@ static inline void gr_finish_run(const gr_launch *k, const float *sums, const fl
     EACH_VECTOR(0, count, {
         vec y = vec_load_upto(sums + c, left);
         if (bias) y += vec_load_upto(bias + c, left);
-        vec_store_upto(to + c, gr_finish(epilogue, y, at + c, left), left);
+        vec_store_upto(to + c, gr_apply_epilogue(epilogue, y, at + c, left), left);
     });
 }
 

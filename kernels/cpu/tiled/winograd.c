@@ -7,12 +7,12 @@
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/winograd_guard.h"
 
-enum { MOST_CHANNELS = 2048, CACHED_FILTERS = 8192, MANY_FILTERS = 8192 };
+enum { MAX_CHANNELS = 2048, CACHED_FILTERS = 8192, MANY_FILTERS = 8192 };
 
 enum { TOGETHER = 8 }; /* the channels whose filters are transposed together */
 
 static bool has_few_tiles(const gr_winograd *w) {
-    return gr_tile_count(w) <= MOST_TILES && w->channels * w->columns >= MANY_FILTERS;
+    return gr_tile_count(w) <= MAX_TILES && w->channels * w->columns >= MANY_FILTERS;
 }
 
 bool gr_winograd_applies(gr_winograd *w, const gr_launch *k, const gr_view *weight, bool reversed) {
@@ -35,7 +35,7 @@ bool gr_winograd_applies(gr_winograd *w, const gr_launch *k, const gr_view *weig
     double cost =
         (double)gr_tile_count(w) * each_tile + (has_few_tiles(w) ? 150 : 800) * channels * columns;
     double pixels = (double)w->batch * (double)w->out[0] * (double)w->out[1];
-    return gr_max(w->channels, w->columns) <= MOST_CHANNELS &&
+    return gr_max(w->channels, w->columns) <= MAX_CHANNELS &&
            1.2 * cost < pixels * TAPS * TAPS * channels * columns;
 }
 
@@ -95,11 +95,11 @@ static void prepare_filters(void *context, int64_t item, int part) {
 
 /* Each point's sums take the place of the previous point's inputs, which halves the block. */
 static void multiply_points(const job *j, gr_tile_block block, int64_t tiles, gr_range columns) {
-    int64_t rows[MOST_TILES], depths[MOST_CHANNELS], channels = j->w.channels;
+    int64_t rows[MAX_TILES], depths[MAX_CHANNELS], channels = j->w.channels;
     int64_t most = channels * SIDE <= CACHED_FILTERS ? SIDE : PANEL;
     for (int64_t i = 0; i < tiles; i++) rows[i] = i * block.row;
     for (int64_t i = 0; i < channels; i++) depths[i] = gr_block_column(i);
-    gr_panel p = {
+    gr_micro_gemm p = {
         .rows = tiles, .depth = channels, .a_rows = rows, .a_depths = depths, .c_rows = rows};
     for (int64_t point = 0; point < POINTS; point++) {
         p.a = block.at + (point + 1) * STEP;
@@ -107,7 +107,7 @@ static void multiply_points(const job *j, gr_tile_block block, int64_t tiles, gr
             p.columns = gr_panel_width(gr_min(most, columns.end - first));
             p.b = (const float *)j->w.k->workspace + point * j->filter_step + first * channels;
             p.c = block.at + point * STEP + gr_block_column(first - columns.begin);
-            gr_multiply_panel(&p);
+            gr_micro_kernel(&p);
         }
     }
 }
@@ -115,7 +115,7 @@ static void multiply_points(const job *j, gr_tile_block block, int64_t tiles, gr
 static void convolve_block(void *context, int64_t item, int part) {
     job *j = context;
     const gr_winograd *w = &j->w;
-    if (j->wild || gr_abandoned(w->k)) return;
+    if (j->wild || gr_interrupted(w->k)) return;
     int64_t blocks = gr_ceil_div(gr_tile_count(w), j->tiles);
     gr_range tiles = gr_piece(item % blocks, j->tiles, gr_tile_count(w));
     gr_range columns = gr_piece(item / blocks, j->columns, w->columns);
@@ -130,7 +130,7 @@ static void convolve_block(void *context, int64_t item, int part) {
 static void plan_blocks(job *j) {
     const gr_winograd *w = &j->w;
     int64_t tiles = gr_tile_count(w), width = gr_panel_width(w->columns),
-            blocks = gr_ceil_div(tiles, MOST_TILES);
+            blocks = gr_ceil_div(tiles, MAX_TILES);
     int64_t groups = gr_min(gr_ceil_div(j->parts, blocks), gr_ceil_div(width, PANEL));
     if (groups == 1) blocks = gr_round_up(blocks, j->parts);
     j->tiles = gr_round_up(gr_ceil_div(tiles, blocks), 2);
@@ -159,11 +159,11 @@ static void convolve_panel(void *context, int64_t panel, int part) {
     gr_range columns = gr_piece(panel, PANEL, w->columns);
     gr_tile_block sums = {space_of(j, part), PANEL};
     float *filters = sums.at + SLAB;
-    int64_t a_rows[MOST_TILES], c_rows[MOST_TILES], depths[RUN];
+    int64_t a_rows[MAX_TILES], c_rows[MAX_TILES], depths[RUN];
     for (int64_t i = 0; i < j->tiles; i++) a_rows[i] = i * SIDE, c_rows[i] = i * sums.row;
     for (int64_t i = 0; i < RUN; i++) depths[i] = i;
-    gr_panel p = {j->tiles, gr_panel_width(columns.end - columns.begin), .a_rows = a_rows,
-                  .a_depths = depths, .c_rows = c_rows};
+    gr_micro_gemm p = {j->tiles, gr_panel_width(columns.end - columns.begin), .a_rows = a_rows,
+                       .a_depths = depths, .c_rows = c_rows};
     for (int64_t first = 0; first < w->channels; first += RUN, p.accumulate = true) {
         p.depth = gr_min(RUN, w->channels - first);
         transform_filters(j, (gr_range){first, first + p.depth}, columns, filters);
@@ -171,7 +171,7 @@ static void convolve_panel(void *context, int64_t panel, int part) {
             p.a = (const float *)w->k->workspace + gr_block_column(first) + point * STEP;
             p.b = filters + point * j->filter_step;
             p.c = sums.at + point * STEP;
-            gr_multiply_panel(&p);
+            gr_micro_kernel(&p);
         }
     }
     if (!gr_write_tiles(w, sums, (gr_range){0, j->tiles}, columns, j->guard.bias)) j->wild = true;
@@ -188,8 +188,8 @@ static void plan_panels(job *j) {
 
 static job plan(const gr_winograd *w) {
     job j = {*w, .few_tiles = has_few_tiles(w)};
-    j.parts = gr_product_parts(w->k, (double)(gr_tile_count(w) + 8) * POINTS *
-                                         (double)(w->channels * w->columns));
+    j.parts = gr_gemm_parts(w->k, (double)(gr_tile_count(w) + 8) * POINTS *
+                                      (double)(w->channels * w->columns));
     (j.few_tiles ? plan_panels : plan_blocks)(&j);
     return j;
 }
@@ -197,7 +197,7 @@ static job plan(const gr_winograd *w) {
 /* Mending takes over the space of the transforms. The guard's own comes after. */
 static int64_t floats_before_guard(const job *j) {
     return gr_round_up(
-        gr_max(j->shared_space + j->parts * j->part_space, gr_mending_space(&j->w, j->parts)),
+        gr_max(j->shared_space + j->parts * j->part_space, gr_recompute_space(&j->w, j->parts)),
         LINE);
 }
 
@@ -213,15 +213,15 @@ bool gr_winograd_convolve(const gr_winograd *w, const float *bias) {
     if (j.few_tiles) {
         gr_parallel_items(j.parts, gr_ceil_div(w->channels, SIDE), prepare_patches, &j.w);
         gr_parallel_items(j.parts, panels, convolve_panel, &j);
-        if (!gr_filters_are_even(&j.guard)) return false;
+        if (!gr_filters_are_safe(&j.guard)) return false;
         gr_mark_tiles(&j.guard, (gr_range){0, j.tiles}, (gr_tile_block){w->k->workspace, SIDE});
     } else {
         int64_t blocks = gr_ceil_div(gr_tile_count(w), j.tiles);
         gr_parallel_items(gr_parts(w->k, 2 * j.shared_space),
                           panels * gr_ceil_div(w->channels, RUN), prepare_filters, &j);
-        if (!gr_filters_are_even(&j.guard)) return false;
+        if (!gr_filters_are_safe(&j.guard)) return false;
         gr_parallel_items(j.parts, blocks * gr_ceil_div(w->columns, j.columns), convolve_block, &j);
     }
-    if (!j.wild) gr_mend_tiles(&j.guard, j.parts);
+    if (!j.wild) gr_recompute_tiles(&j.guard, j.parts);
     return !j.wild;
 }

@@ -41,7 +41,7 @@ int64_t gr_winograd_space(const gr_winograd *w);
 bool gr_winograd_convolve(const gr_winograd *w, const float *bias);
 
 /* The floats from one layer of a weight's gradient to the next, by either method. */
-static inline int64_t gr_layer_size(const gr_launch *k) {
+static inline int64_t gr_partial_size(const gr_launch *k) {
     return gr_round_up(gr_count(k->out[0]), 64);
 }
 

@@ -54,10 +54,11 @@ static bool sum_small_terms(const gr_winograd *w, search *s, int64_t channel, in
 /* One channel's filters for a vector of columns. */
 static void audit_filters(const audit *a, search *s, int64_t channel, int64_t c) {
     const gr_winograd *w = a->w;
-    int64_t width = gr_panel_width(w->columns), left = w->columns - c, step = gr_layer_size(w->k);
+    int64_t width = gr_panel_width(w->columns), left = w->columns - c, step = gr_partial_size(w->k);
     vec bar = {0};
     for (int layer = 0; layer < a->layers; layer++)
-        bar = vec_raise(bar, vec_load(a->peaks + (layer * w->channels + channel) * width + c));
+        bar =
+            vec_running_max(bar, vec_load(a->peaks + (layer * w->channels + channel) * width + c));
     bar /= SWAMPING;
     for (int tap = 0; tap < TAPS * TAPS; tap++) {
         float *sums = (float *)w->k->workspace + (tap * w->channels + channel) * w->columns + c;
@@ -86,6 +87,6 @@ static void audit_part(void *context, gr_part part) {
 
 bool gr_audit_filters(const gr_winograd *w, int layers, const float *peaks) {
     audit a = {w, layers, peaks};
-    gr_parallel(gr_parts(w->k, 4 * gr_layer_size(w->k)), audit_part, &a);
+    gr_parallel(gr_parts(w->k, 4 * gr_partial_size(w->k)), audit_part, &a);
     return !a.too_many;
 }

@@ -98,8 +98,8 @@ GR_INLINE int from_points(const float *from, result r, square s, int64_t c, int6
         int64_t to = offset(s, i, j) + c;
         if (is_corner(i, j, TILE)) corners += vec_abs(value);
         if (!has(s, i, j)) continue;
-        if (r.epilogue.addend) minute |= true_lanes(gr_find_minute(r.epilogue.addend + to, left));
-        vec_store_upto(r.y + to, gr_finish(r.epilogue, value + bias, to, left), left);
+        if (r.epilogue.addend) minute |= true_lanes(gr_tiny_lanes(r.epilogue.addend + to, left));
+        vec_store_upto(r.y + to, gr_apply_epilogue(r.epilogue, value + bias, to, left), left);
     });
     return (true_lanes(is_wild(corners)) ? WILD : 0) | (minute ? MINUTE : 0);
 }

@@ -5,14 +5,14 @@
 #include "kernels/cpu/tiled/winograd.h"
 #include "kernels/cpu/tiled/winograd_tile.h"
 
-/* A block holds a matrix for each point, of up to MOST_TILES rows by SIDE channels. They are a
+/* A block holds a matrix for each point, of up to MAX_TILES rows by SIDE channels. They are a
  * constant STEP apart, which costs a transform no register; and that is an odd number of cache
  * lines, so that they fall in different sets. More channels go in further such slabs. */
 enum {
     LINE = 16,
     SIDE = 64,
-    MOST_TILES = 54,
-    STEP = MOST_TILES * SIDE + LINE,
+    MAX_TILES = 54,
+    STEP = MAX_TILES * SIDE + LINE,
     SLAB = (POINTS + 1) * STEP
 };
 

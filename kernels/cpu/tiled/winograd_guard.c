@@ -27,7 +27,7 @@ gr_guard gr_guard_at(const gr_winograd *w, const float *bias, float *space) {
 /* ---- The filters ---- */
 
 GR_INLINE void raise_to(float *peaks, vec sizes) {
-    vec_store(peaks, vec_raise(vec_load(peaks), sizes));
+    vec_store(peaks, vec_running_max(vec_load(peaks), sizes));
 }
 
 void gr_note_filters(gr_guard *g, int64_t channel, gr_range columns, const float *taps,
@@ -40,13 +40,13 @@ void gr_note_filters(gr_guard *g, int64_t channel, gr_range columns, const float
         _Pragma("GCC unroll 9") for (int tap = 0; tap < FILTER; tap++) {
             vec size = vec_abs(vec_load(taps + tap * step + c));
             raise_to(profile + tap * width + c, size);
-            filter = vec_raise(filter, size);
+            filter = vec_running_max(filter, size);
         }
         raise_to(profile + (FILTER + channel % CHANNEL_GROUPS) * width + c, filter);
-        strength = vec_raise(strength, filter);
+        strength = vec_running_max(strength, filter);
     }
     g->strengths[columns.begin / PANEL * gr_panel_width(g->w->channels) + channel] =
-        vec_largest(strength);
+        vec_max_lane(strength);
 }
 
 /* Leaves in the first row each channel's strength as a share of the greatest. */
@@ -55,23 +55,23 @@ static void join_strengths(gr_guard *g) {
     vec peaks = vec_of(FLT_MIN);
     for (int64_t i = 0; i < count; i += LANES) {
         raise_to(g->strengths + i % width, vec_load(g->strengths + i));
-        peaks = vec_raise(peaks, vec_load(g->strengths + i));
+        peaks = vec_running_max(peaks, vec_load(g->strengths + i));
     }
-    float peak = vec_largest(peaks);
+    float peak = vec_max_lane(peaks);
     for (int64_t i = 0; i < width; i++) g->strengths[i] /= peak;
 }
 
 /* Weights that are exactly zero, as after pruning, have nothing to lose. */
-bool gr_filters_are_even(gr_guard *g) {
+bool gr_filters_are_safe(gr_guard *g) {
     int64_t width = gr_panel_width(g->w->columns), count = floats_in_profiles(g->w);
     for (int64_t c = 0; c < width; c += LANES) {
         vec most = {0}, least = vec_of(INFINITY);
         for (int64_t row = 0; row < PROFILE; row++) {
             vec peak = {0};
             for (int64_t at = row * width + c; at < count; at += PROFILE * width)
-                peak = vec_raise(peak, vec_load(g->profiles + at));
-            most = vec_raise(most, peak);
-            least = vec_where(peak > 0, vec_below(peak, least), least);
+                peak = vec_running_max(peak, vec_load(g->profiles + at));
+            most = vec_running_max(most, peak);
+            least = vec_where(peak > 0, vec_min(peak, least), least);
         }
         if (true_lanes(most > least * OUTLIER)) return false;
     }
@@ -96,12 +96,13 @@ static gr_tile_marks marks_of(const gr_guard *g, square patch, int rows, int col
             vec size = {0};
             if (has(patch, i, j)) {
                 const float *pixel = (const float *)g->w->k->in[0]->data + offset(patch, i, j);
-                EACH_VECTOR(0, g->w->channels, size = vec_raise(size, sizes_at(g, pixel, c, left)));
+                EACH_VECTOR(0, g->w->channels,
+                            size = vec_running_max(size, sizes_at(g, pixel, c, left)));
             }
             sizes[i * PATCH + j] = size;
-            peaks = vec_raise(peaks, size);
+            peaks = vec_running_max(peaks, size);
         }
-    float bar = vec_largest(peaks) / OUTLIER;
+    float bar = vec_max_lane(peaks) / OUTLIER;
     uint64_t large = 0, filled = 0;
     for (int i = 0; i < POINTS; i++) {
         large |= (uint64_t)(true_lanes(sizes[i] > bar) != 0) << i;
@@ -148,7 +149,7 @@ static int64_t floats_in_weights(const gr_winograd *w) {
     return depth_of(w) * gr_panel_width(w->columns);
 }
 
-int64_t gr_mending_space(const gr_winograd *w, int parts) {
+int64_t gr_recompute_space(const gr_winograd *w, int parts) {
     return floats_in_weights(w) + (2 + parts * MENDED_TOGETHER) * depth_of(w);
 }
 
@@ -189,22 +190,22 @@ static void write_blank(const gr_guard *g, gr_epilogue epilogue, int64_t at) {
 static void mend_block(void *context, int64_t item, int part) {
     const gr_guard *g = context;
     const gr_winograd *w = g->w;
-    float *windows = (float *)w->k->workspace + gr_mending_space(w, part);
+    float *windows = (float *)w->k->workspace + gr_recompute_space(w, part);
     int64_t a_rows[MENDED_TOGETHER], c_rows[MENDED_TOGETHER];
     for (int i = 0; i < MENDED_TOGETHER; i++) a_rows[i] = i * depth_of(w);
-    gr_panel p = {0,
-                  w->columns,
-                  depth_of(w),
-                  windows,
-                  a_rows,
-                  depths_of(w),
-                  w->k->workspace,
-                  w->k->out[0]->data,
-                  c_rows,
-                  g->bias,
-                  .epilogue = gr_epilogue_of(w->k)};
-    gr_range tiles = gr_piece(item, MOST_TILES, gr_tile_count(w));
-    for (; tiles.begin < tiles.end && !gr_abandoned(w->k); tiles.begin++) {
+    gr_micro_gemm p = {0,
+                       w->columns,
+                       depth_of(w),
+                       windows,
+                       a_rows,
+                       depths_of(w),
+                       w->k->workspace,
+                       w->k->out[0]->data,
+                       c_rows,
+                       g->bias,
+                       .epilogue = gr_epilogue_of(w->k)};
+    gr_range tiles = gr_piece(item, MAX_TILES, gr_tile_count(w));
+    for (; tiles.begin < tiles.end && !gr_interrupted(w->k); tiles.begin++) {
         gr_tile_marks marks = g->marks[tiles.begin];
         if (!marks.swamped && !marks.blank) continue;
         place at = place_of(w, tiles.begin);
@@ -217,14 +218,14 @@ static void mend_block(void *context, int64_t item, int part) {
             copy_window(w, patch, i, j, windows + a_rows[p.rows]);
             c_rows[p.rows++] = offset(tile, i, j);
             if (p.rows < MENDED_TOGETHER) continue;
-            gr_multiply_panel(&p);
+            gr_micro_kernel(&p);
             p.rows = 0;
         }
     }
-    if (p.rows > 0) gr_multiply_panel(&p);
+    if (p.rows > 0) gr_micro_kernel(&p);
 }
 
-void gr_mend_tiles(gr_guard *g, int parts) {
+void gr_recompute_tiles(gr_guard *g, int parts) {
     const gr_winograd *w = g->w;
     if (g->any_swamped) {
         gr_parallel_items(gr_parts(w->k, floats_in_weights(w)), gr_ceil_div(w->columns, PANEL),
@@ -235,5 +236,5 @@ void gr_mend_tiles(gr_guard *g, int parts) {
                 *depths++ = (w->reversed ? FILTER - 1 - tap : tap) * w->channels + c;
     }
     if (g->any_swamped || g->any_blank)
-        gr_parallel_items(parts, gr_ceil_div(gr_tile_count(w), MOST_TILES), mend_block, g);
+        gr_parallel_items(parts, gr_ceil_div(gr_tile_count(w), MAX_TILES), mend_block, g);
 }

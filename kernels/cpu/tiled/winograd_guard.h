@@ -47,18 +47,18 @@ void gr_note_filters(gr_guard *g, int64_t channel, gr_range columns, const float
 
 /* Once all are noted. False if a column has an outlying weight: that would spoil any output at
  * which it meets a zero, so no tile is safe. */
-#define gr_filters_are_even PER_ISA(gr_filters_are_even)
-bool gr_filters_are_even(gr_guard *g);
+#define gr_filters_are_safe PER_ISA(gr_filters_are_safe)
+bool gr_filters_are_safe(gr_guard *g);
 
 /* After that, for a run of tiles whose patches are at the points. */
 #define gr_mark_tiles PER_ISA(gr_mark_tiles)
 void gr_mark_tiles(gr_guard *g, gr_range tiles, gr_tile_block points);
 
 /* Writes the marked outputs again, using so many floats at the start of the workspace. */
-#define gr_mending_space PER_ISA(gr_mending_space)
-int64_t gr_mending_space(const gr_winograd *w, int parts);
-#define gr_mend_tiles PER_ISA(gr_mend_tiles)
-void gr_mend_tiles(gr_guard *g, int parts);
+#define gr_recompute_space PER_ISA(gr_recompute_space)
+int64_t gr_recompute_space(const gr_winograd *w, int parts);
+#define gr_recompute_tiles PER_ISA(gr_recompute_tiles)
+void gr_recompute_tiles(gr_guard *g, int parts);
 
 /* ---- The quick test, which is inlined where a patch is still in the first-level cache ---- */
 
@@ -76,13 +76,12 @@ GR_INLINE float rough_peak(const gr_guard *g, const float *points) {
     vec peaks = {0};
     for (int64_t c = 0; c < g->w->channels; c += LANES) {
         const float *first = points + gr_block_column(c), *last = first + (POINTS - 1L) * STEP;
-        vec top =
-            vec_above(vec_abs(vec_load(first)), vec_abs(vec_load(first + (PATCH - 1L) * STEP)));
+        vec top = vec_max(vec_abs(vec_load(first)), vec_abs(vec_load(first + (PATCH - 1L) * STEP)));
         vec bottom =
-            vec_above(vec_abs(vec_load(last)), vec_abs(vec_load(last - (PATCH - 1L) * STEP)));
-        peaks = vec_raise(peaks, vec_above(top, bottom) * vec_load(g->strengths + c));
+            vec_max(vec_abs(vec_load(last)), vec_abs(vec_load(last - (PATCH - 1L) * STEP)));
+        peaks = vec_running_max(peaks, vec_max(top, bottom) * vec_load(g->strengths + c));
     }
-    return vec_largest(peaks);
+    return vec_max_lane(peaks);
 }
 
 /* One or two rows of a patch, such that the window of each of the first `outputs` holds one. */

@@ -18,13 +18,13 @@ typedef struct job {
     atomic_bool wild;   /* it met a value that is not finite */
 } job;
 
-static void add_products(gr_panel p) {
-    int64_t a_rows[SIDE], c_rows[SIDE], a_depths[MOST_TILES];
+static void add_products(gr_micro_gemm p) {
+    int64_t a_rows[SIDE], c_rows[SIDE], a_depths[MAX_TILES];
     for (int64_t i = 0; i < p.rows; i++) a_rows[i] = i, c_rows[i] = i * p.columns;
     for (int64_t i = 0; i < p.depth; i++) a_depths[i] = i * gr_panel_width(p.rows);
     p.a_rows = a_rows, p.c_rows = c_rows, p.a_depths = a_depths;
     for (int point = 0; point < POINTS; point++, p.a += STEP, p.b += STEP, p.c += SUMS_STEP)
-        gr_multiply_panel(&p);
+        gr_micro_kernel(&p);
 }
 
 /* The largest of a vector of filters' sums at the points, by what each adds to a tap. */
@@ -33,9 +33,9 @@ GR_INLINE vec peak_of(const float *sums) {
     vec peak = {0};
     UNROLLED for (int i = 0; i < PATCH; i++) {
         vec row = {0};
-        UNROLLED for (int j = 0; j < PATCH; j++) row = vec_raise(
+        UNROLLED for (int j = 0; j < PATCH; j++) row = vec_running_max(
             row, shares[j] * vec_abs(vec_load(sums + (i * PATCH + j) * (int64_t)SUMS_STEP)));
-        peak = vec_raise(peak, shares[i] * row);
+        peak = vec_running_max(peak, shares[i] * row);
     }
     return peak;
 }
@@ -78,10 +78,10 @@ static void sum_square(void *context, int64_t item, int part) {
     float *layers = w->k->workspace;
     float *patches = peaks_of(j, j->layers) + part * (int64_t)PART_SPACE;
     float *grads = patches + (int64_t)POINTS * STEP, *sums = grads + (int64_t)POINTS * STEP;
-    gr_panel p = {channels.end - channels.begin, gr_panel_width(columns.end - columns.begin),
-                  .a = patches, .b = grads, .c = sums};
-    for (; share.begin < share.end && !gr_abandoned(w->k); share.begin += MOST_TILES) {
-        p.depth = gr_min(MOST_TILES, share.end - share.begin);
+    gr_micro_gemm p = {channels.end - channels.begin, gr_panel_width(columns.end - columns.begin),
+                       .a = patches, .b = grads, .c = sums};
+    for (; share.begin < share.end && !gr_interrupted(w->k); share.begin += MAX_TILES) {
+        p.depth = gr_min(MAX_TILES, share.end - share.begin);
         gr_range tiles = {share.begin, share.begin + p.depth};
         gr_transform_patches(w, w->k->in[1]->data, tiles, channels,
                              (gr_tile_block){patches, gr_panel_width(p.rows)}, NULL);
@@ -96,18 +96,18 @@ static void sum_square(void *context, int64_t item, int part) {
 
 static job plan(const gr_winograd *w) {
     job j = {*w, .squares = gr_ceil_div(w->channels, SIDE) * gr_ceil_div(w->columns, SIDE),
-             .layer_size = gr_layer_size(w->k),
+             .layer_size = gr_partial_size(w->k),
              .peaks_size = w->channels * gr_panel_width(w->columns)};
     int64_t tiles = gr_tile_count(w);
-    j.parts = gr_product_parts(w->k, (double)tiles * 4 * (double)j.layer_size);
-    j.layers = (int)gr_min(gr_ceil_div(j.parts, j.squares), gr_ceil_div(tiles, MOST_TILES));
+    j.parts = gr_gemm_parts(w->k, (double)tiles * 4 * (double)j.layer_size);
+    j.layers = (int)gr_min(gr_ceil_div(j.parts, j.squares), gr_ceil_div(tiles, MAX_TILES));
     j.parts = (int)gr_min(j.parts, j.layers * j.squares);
     /* More layers than parts let them even out their times, and cost little if they stay long. */
     if (j.layers > 1)
-        j.layers *= (int)gr_max(1, gr_min(GR_FINER, tiles / j.layers / (4L * MOST_TILES)));
+        j.layers *= (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, tiles / j.layers / (4L * MAX_TILES)));
     /* A tap is seldom small by chance in two layers at once, which spares the audit most of its
      * work. */
-    else if (tiles >= 4L * MOST_TILES) j.layers = 2;
+    else if (tiles >= 4L * MAX_TILES) j.layers = 2;
     return j;
 }
 
@@ -120,5 +120,5 @@ bool gr_winograd_weight_grad(const gr_winograd *w, int *layers) {
     job j = plan(w);
     gr_parallel_items(j.parts, j.layers * j.squares, sum_square, &j);
     *layers = j.layers;
-    return !j.wild && !gr_abandoned(w->k) && gr_audit_filters(w, j.layers, peaks_of(&j, 0));
+    return !j.wild && !gr_interrupted(w->k) && gr_audit_filters(w, j.layers, peaks_of(&j, 0));
 }

@@ -147,8 +147,8 @@ static void clamp_span(void *out, const void *const *in, int64_t count, gr_const
     (void)unused;
     EACH_VECTOR(0, count, {
         vec x = vec_load_upto(xs + c, left);
-        vec raised = vec_where(x == x, vec_above(x, vec_load_upto(lows + c, left)), x);
-        vec lowered = vec_below(raised, vec_load_upto(highs + c, left));
+        vec raised = vec_where(x == x, vec_max(x, vec_load_upto(lows + c, left)), x);
+        vec lowered = vec_min(raised, vec_load_upto(highs + c, left));
         vec_store_upto((float *)out + c, vec_where(raised == raised, lowered, raised), left);
     });
 }

@@ -38,7 +38,7 @@ GR_INLINE vec_power vec_split_exp(vec x) {
 
 /* For any x: beyond these bounds, e^x is 0 or infinite. */
 GR_INLINE vec_power vec_split_bounded_exp(vec x) {
-    return vec_split_exp(vec_below(vec_of(89), vec_above(vec_of(-104), x)));
+    return vec_split_exp(vec_min(vec_of(89), vec_max(vec_of(-104), x)));
 }
 
 /* Scaling in two steps overflows and underflows where e^x does. An underflow is slow on many
@@ -61,7 +61,7 @@ GR_INLINE vec vec_full_sigmoid(vec x) {
 
 /* m / (m + 2), with m = e^2|x| - 1 taken so that it stays accurate near zero. */
 GR_INLINE vec vec_tanh(vec x) {
-    vec_power e = vec_split_exp(2 * vec_below(vec_of(10), vec_abs(x)));
+    vec_power e = vec_split_exp(2 * vec_min(vec_of(10), vec_abs(x)));
     vec scale = vec_two_to(e.n), m = vec_fma(e.rest, scale, scale - 1);
     return vec_with_sign(m / (m + 2), x);
 }
@@ -74,7 +74,7 @@ typedef struct vec_normal {
 /* The tail beyond t is the bell times a gentle function of 1 / (t + 3). Unlike 1 + erf, that keeps
  * its digits far to the left. */
 GR_INLINE vec_normal vec_normal_at(vec x) {
-    vec t = vec_below(vec_of(13.25F), vec_abs(x)), u = 1 / (t + 3); /* further out, all is zero */
+    vec t = vec_min(vec_of(13.25F), vec_abs(x)), u = 1 / (t + 3); /* further out, all is zero */
     vec_power e = vec_split_exp(-0.5F * t * t);
     vec scale = vec_two_to(e.n), bell = vec_fma(e.rest, scale, scale);
     vec tail = bell * u *

@@ -6,7 +6,7 @@
 
 enum {
     LEAST_WIDTH = 64,
-    MOST_WIDTH = 1024,
+    MAX_WIDTH = 1024,
     FLOAT_TERMS = 32 /* how many terms a lane adds up before it moves to float64 */
 };
 
@@ -90,10 +90,10 @@ static void pool_groups(strip s, double *sums) {
 }
 
 /* The strip's group that starts at its channel `i`. `image` is x's place among the inputs. */
-static gr_population group_at(const gr_launch *k, strip s, int64_t i, int image) {
+static gr_norm_group group_at(const gr_launch *k, strip s, int64_t i, int image) {
     bool last = has_channels_last(k->in[0]);
     int64_t first = s.first + i * (last ? 1 : s.positions);
-    return (gr_population){s.positions,
+    return (gr_norm_group){s.positions,
                            last ? s.channels : 1,
                            s.size,
                            last ? 1 : s.positions,
@@ -108,12 +108,12 @@ static gr_population group_at(const gr_launch *k, strip s, int64_t i, int image)
 
 /* The mean is that of the distances from the group's first element, so its size costs no digits. */
 GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
-    const gr_population all = group_at(k, s, 0, 0);
+    const gr_norm_group all = group_at(k, s, 0, 0);
     const float *x = all.x;
     gr_moments *moments = (gr_moments *)k->out[1]->data + s.moment;
-    float means[MOST_WIDTH], scales[MOST_WIDTH], shifts[MOST_WIDTH];
-    gr_score score = {0};
-    double sums[MOST_WIDTH] = {0};
+    float means[MAX_WIDTH], scales[MAX_WIDTH], shifts[MAX_WIDTH];
+    gr_zscore score = {0};
+    double sums[MAX_WIDTH] = {0};
     for (int64_t i = 0; i < s.width; i++) means[i] = x[(i - i % s.size) * (last ? 1 : s.positions)];
     SUM_EACH(sums, HERE(x) - ITS(means));
     pool_groups(s, sums);
@@ -125,31 +125,31 @@ GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
         if (i % s.size == 0) {
             gr_moments *m = &moments[i / s.size];
             m->variance = gr_variance_around(m->mean, sums[i]);
-            score = gr_score_of(*m, all.eps);
+            score = gr_zscore_of(*m, all.eps);
         }
         scales[i] = score.factor * all.weight[i];
         shifts[i] = all.bias[i] + (isfinite(all.weight[i]) ? score.shift * all.weight[i] : 0);
     }
     SET_EACH(all.out, (HERE(x) - ITS(means)) * ITS(scales) + ITS(shifts));
     for (int64_t i = 0; i < s.width; i += s.size, moments++) {
-        if (gr_suits_float32(moments->variance, all.eps)) continue;
-        gr_population group = group_at(k, s, i, 0);
-        gr_standardize_wide(&group, *moments = gr_measure_wide(&group));
+        if (gr_fits_float32(moments->variance, all.eps)) continue;
+        gr_norm_group group = group_at(k, s, i, 0);
+        gr_standardize_f64(&group, *moments = gr_moments_f64(&group));
     }
 }
 
 /* With h = g weight and u the standardised x: (h - mean(h) - u mean(h u)) / deviation */
 GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
-    const gr_population all = group_at(k, s, 0, 1);
+    const gr_norm_group all = group_at(k, s, 0, 1);
     const float *g = all.g, *x = all.x;
     const gr_moments *moments = (gr_moments *)k->in[3]->data + s.moment;
     float *weight_grad = (float *)k->out[1]->data + s.sample * s.channels + s.channel;
     float *bias_grad = (float *)k->out[2]->data + s.sample * s.channels + s.channel;
-    float means[MOST_WIDTH], scales[MOST_WIDTH], slopes[MOST_WIDTH], shifts[MOST_WIDTH];
-    double plain[MOST_WIDTH] = {0}, along[MOST_WIDTH] = {0};
-    gr_score scores[MOST_WIDTH];
+    float means[MAX_WIDTH], scales[MAX_WIDTH], slopes[MAX_WIDTH], shifts[MAX_WIDTH];
+    double plain[MAX_WIDTH] = {0}, along[MAX_WIDTH] = {0};
+    gr_zscore scores[MAX_WIDTH];
     for (int64_t i = 0; i < s.width; i++) {
-        scores[i] = i % s.size ? scores[i - 1] : gr_score_of(moments[i / s.size], all.eps);
+        scores[i] = i % s.size ? scores[i - 1] : gr_zscore_of(moments[i / s.size], all.eps);
         means[i] = scores[i].mean;
     }
     SUM_EACH(plain, HERE(g));
@@ -171,9 +171,9 @@ GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
     }
     SET_EACH(all.out, HERE(g) * ITS(scales) - (HERE(x) - ITS(means)) * ITS(slopes) - ITS(shifts));
     for (int64_t i = 0; i < s.width; i += s.size, moments++) {
-        if (gr_suits_float32(moments->variance, all.eps)) continue;
-        gr_population group = group_at(k, s, i, 1);
-        gr_differentiate_wide(&group, *moments, weight_grad + i, bias_grad + i);
+        if (gr_fits_float32(moments->variance, all.eps)) continue;
+        gr_norm_group group = group_at(k, s, i, 1);
+        gr_standardize_grad_f64(&group, *moments, weight_grad + i, bias_grad + i);
     }
 }
 
@@ -195,7 +195,7 @@ static void each_strip(const gr_launch *k) {
 
 static gr_kernel_needs only_narrow(const gr_launch *k) {
     return (gr_kernel_needs){.refusal =
-                                 k->in[0]->shape[3] > MOST_WIDTH ? "a group is too wide" : NULL};
+                                 k->in[0]->shape[3] > MAX_WIDTH ? "a group is too wide" : NULL};
 }
 
 GR_CPU_KERNEL(standardize_groups, GR_ONLY(GR_FLOAT32), each_strip, only_narrow);

@@ -15,12 +15,12 @@ static int width_of(const optimizer *o) { return GR_UPDATE_STATE + gr_states_of(
 
 typedef struct parameter {
     const float *grad;
-    float *values, *states[GR_MOST_STATES];
+    float *values, *states[GR_MAX_STATES];
     float factors[GR_FACTORS];
 } parameter;
 
 GR_INLINE void update_element(gr_optimizer id, const parameter *p, int64_t i) {
-    float states[GR_MOST_STATES] = {0};
+    float states[GR_MAX_STATES] = {0};
     for (int j = 0; j < gr_states_of(id); j++) states[j] = p->states[j][i];
     float value = gr_updated(id, p->factors, p->values[i], p->grad[i], states);
     for (int j = 0; j < gr_states_of(id); j++) p->states[j][i] = states[j];

@@ -21,7 +21,7 @@ GR_INLINE void cover_rows(gr_plane to, gr_plane from, int64_t size, bool fills, 
         pattern filler = fills ? repeated(from.data, size) : (pattern){0};
         if (wide && !fills) gr_copy_row(to.data, from.data, bytes);
         else if (wide && bytes >= GR_LONG_ROW && !filler[0]) memset(to.data, 0, (size_t)bytes);
-        else gr_cover(to.data, fills ? (char *)&filler : from.data, bytes, piece, !fills);
+        else gr_copy_pieces(to.data, fills ? (char *)&filler : from.data, bytes, piece, !fills);
     }
 }
 

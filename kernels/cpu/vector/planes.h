@@ -31,7 +31,8 @@ GR_INLINE bool gr_is_array(const gr_plane *x, gr_dtype dtype) {
 
 /* Copies at least `piece` bytes in pieces of that size, of which the last overlaps the one before.
  * Unless `advances`, each is the first. */
-GR_INLINE void gr_cover(char *to, const char *from, int64_t bytes, int64_t piece, bool advances) {
+GR_INLINE void gr_copy_pieces(char *to, const char *from, int64_t bytes, int64_t piece,
+                              bool advances) {
     int64_t last = bytes - piece;
 #pragma GCC unroll 2
     for (int64_t at = 0; at < last; at += piece)
@@ -47,7 +48,7 @@ GR_INLINE void gr_cover(char *to, const char *from, int64_t bytes, int64_t piece
 GR_INLINE void gr_copy_row(char *to, const char *from, int64_t bytes) {
     bool just_past = ((uintptr_t)to - (uintptr_t)from - 1) % 4096 < 63;
     if (bytes >= GR_LONG_ROW && !just_past) memcpy(to, from, (size_t)bytes);
-    else gr_cover(to, from, bytes, sizeof(vec), true);
+    else gr_copy_pieces(to, from, bytes, sizeof(vec), true);
 }
 
 #define gr_move_plane PER_ISA(gr_move_plane)

@@ -2,13 +2,13 @@
  * three spatial axes, or adaptively along one. */
 #include "kernels/cpu/vector/epilogue.h"
 
-enum { AXES = 3, MOST_TAPS = 1024 };
+enum { AXES = 3, MAX_TAPS = 1024 };
 
 /* The taps of one window that lie inside the image. */
 typedef struct taps {
     int count;
-    int32_t number[MOST_TAPS]; /* among all taps of the window */
-    int64_t offset[MOST_TAPS]; /* in floats from the window's corner */
+    int32_t number[MAX_TAPS]; /* among all taps of the window */
+    int64_t offset[MAX_TAPS]; /* in floats from the window's corner */
 } taps;
 
 /* One window. `image` and `pooled` are offsets, in floats, of its corner and of its result. */
@@ -161,7 +161,7 @@ static gr_kernel_needs prepare(const gr_launch *k) {
     double count = 1;
     for (int i = 0; i < w->rank; i++) count *= (double)w->size[i];
     return (gr_kernel_needs){
-        .refusal = w->rank > AXES || count > MOST_TAPS ? "the window is too large" : NULL};
+        .refusal = w->rank > AXES || count > MAX_TAPS ? "the window is too large" : NULL};
 }
 
 static int parts_for(const gr_launch *k) {
@@ -176,7 +176,7 @@ GR_CPU_KERNEL(window_sum, GR_ONLY(GR_FLOAT32), window_sum, prepare);
 GR_CPU_KERNEL(window_max_grad, GR_ONLY(GR_FLOAT32), window_grad, prepare);
 GR_CPU_KERNEL(window_sum_grad, GR_ONLY(GR_FLOAT32), window_grad, prepare);
 GR_CPU_KERNEL(window_max_grad_then_relu_grad, GR_ONLY(GR_FLOAT32), window_grad, prepare,
-              GR_THEN(GR_GATE));
+              GR_THEN(GR_RELU_GRAD));
 
 /* ---- adaptive_mean: outer x length x inner to outer x size x inner ---- */
 
@@ -200,7 +200,7 @@ static void adaptive_part(void *launch, gr_part part) {
 }
 
 static gr_kernel_needs prepare_adaptive(const gr_launch *k) {
-    bool is_long = k->in[0]->shape[1] / k->out[0]->shape[1] > MOST_TAPS; /* for one running sum */
+    bool is_long = k->in[0]->shape[1] / k->out[0]->shape[1] > MAX_TAPS; /* for one running sum */
     return (gr_kernel_needs){.refusal = is_long ? "the window is too large" : NULL};
 }
 

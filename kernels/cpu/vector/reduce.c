@@ -7,7 +7,7 @@
 #include "kernels/cpu/vector/fold.h"
 
 enum {
-    MOST_PIECES = 64,
+    MAX_PIECES = 64,
     FLOAT_TERMS = 32, /* how many terms a lane adds up plainly, before they join a total */
     ROW_TERMS = FLOAT_TERMS * 4 * LANES,
     FULL_WIDTH = 128 /* narrower rows are laid side by side, up to this */
@@ -224,7 +224,7 @@ static job plan(const gr_launch *k) {
     j.doubles = x->dtype == GR_FLOAT64 && j.reducer == GR_SUM && !a->precise;
     j.strips = gr_ceil_div(j.inner, GR_TILE);
     int64_t worthwhile = j.length * gr_min(j.inner, 2L * FULL_WIDTH) / (2L * GR_PART_WORK);
-    j.pieces = gr_max(1, gr_min(worthwhile, MOST_PIECES / (j.outer * j.strips)));
+    j.pieces = gr_max(1, gr_min(worthwhile, MAX_PIECES / (j.outer * j.strips)));
     return j;
 }
 
@@ -237,8 +237,8 @@ static gr_kernel_needs prepare(const gr_launch *k) {
 static void reduce_middle(const gr_launch *k) {
     job j = plan(k);
     int parts = (int)gr_min(gr_parts(k, gr_count(k->in[0])), j.outer * j.pieces * j.strips);
-    bool is_short = j.floats && j.length <= most_terms(&j, j.inner) &&
-                    (j.strips == 1 || j.outer >= MOST_PIECES);
+    bool is_short =
+        j.floats && j.length <= most_terms(&j, j.inner) && (j.strips == 1 || j.outer >= MAX_PIECES);
     gr_parallel(parts, is_short ? short_part : reduce_part, &j);
     if (j.pieces > 1) gr_parallel(1, join_pieces, &j);
 }

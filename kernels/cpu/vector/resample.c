@@ -2,7 +2,7 @@
  * All are row-major, and the places lie within x. */
 #include "kernels/cpu/vector/vec.h"
 
-enum { MOST_TAPS = 4 };
+enum { MAX_TAPS = 4 };
 
 GR_INLINE void mix_rows(const gr_launch *k, gr_range rows, int64_t taps) {
     const int64_t *places = k->in[1]->data, size = k->in[1]->shape[1];
@@ -11,8 +11,8 @@ GR_INLINE void mix_rows(const gr_launch *k, gr_range rows, int64_t taps) {
     const float *x = (const float *)k->in[0]->data + rows.begin / size * length * inner;
     float *y = (float *)k->out[0]->data + rows.begin * inner;
     for (int64_t i = rows.begin % size; rows.begin < rows.end; rows.begin++, y += inner) {
-        const float *from[MOST_TAPS];
-        float weight[MOST_TAPS];
+        const float *from[MAX_TAPS];
+        float weight[MAX_TAPS];
         for (int64_t t = 0; t < taps; t++) {
             from[t] = x + places[t * size + i] * inner;
             weight[t] = weights[t * size + i];
@@ -31,7 +31,7 @@ static void resample_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
     gr_range rows = gr_share(k->out[0]->shape[0] * k->out[0]->shape[1], 1, part);
     if (k->in[1]->shape[0] == 2) mix_rows(k, rows, 2);
-    else mix_rows(k, rows, MOST_TAPS);
+    else mix_rows(k, rows, MAX_TAPS);
 }
 
 static void resample(const gr_launch *k) {
@@ -41,7 +41,7 @@ static void resample(const gr_launch *k) {
 static gr_kernel_needs linear_or_cubic(const gr_launch *k) {
     int64_t taps = k->in[1]->shape[0];
     return (gr_kernel_needs){.refusal =
-                                 taps == 2 || taps == MOST_TAPS ? NULL : "it takes 2 or 4 taps"};
+                                 taps == 2 || taps == MAX_TAPS ? NULL : "it takes 2 or 4 taps"};
 }
 
 GR_CPU_KERNEL(resample, GR_ONLY(GR_FLOAT32), resample, linear_or_cubic);

@@ -20,7 +20,7 @@ typedef struct normaliser {
 GR_INLINE normaliser normalise(const float *x, int64_t width, float *out) {
     vec peaks = vec_of(-INFINITY);
     for (int64_t i = 0; i < width; i += LANES)
-        peaks = vec_raise(peaks, vec_load_filled(x + i, width - i, -INFINITY));
+        peaks = vec_running_max(peaks, vec_load_filled(x + i, width - i, -INFINITY));
     float peak = fold_lanes(GR_MAX, peaks);
     if (peak == -INFINITY) peak = 0;
     double total = 0;
@@ -109,14 +109,14 @@ GR_INLINE void softmax_columns(bool logarithm, lines s) {
     const float *x = s.in[0];
     vec peaks[STRIP / LANES], totals[STRIP / LANES] = {0};
     for (int v = 0; v < STRIP / LANES; v++) peaks[v] = vec_of(-INFINITY);
-    DOWN_STRIP(0, s.length, peaks[v] = vec_raise(peaks[v], vec_load_upto(x + at, left)));
+    DOWN_STRIP(0, s.length, peaks[v] = vec_running_max(peaks[v], vec_load_upto(x + at, left)));
     DOWN_STRIP(0, 1, peaks[v] = vec_where(peaks[v] == -INFINITY, vec_of(0), peaks[v]));
     if (logarithm) {
         ivec ties[STRIP / LANES] = {0};
         SUM_DOWN_STRIP(totals, exp_below_peak(vec_load_upto(x + at, left) - peaks[v], &ties[v]));
         DOWN_STRIP(0, 1, {
             vec rest = totals[v] + __builtin_convertvector(ties[v] - 1, vec);
-            totals[v] = vec_where(rest > 0x1p-24F, vec_log1p(rest), vec_above((vec){0}, rest));
+            totals[v] = vec_where(rest > 0x1p-24F, vec_log1p(rest), vec_max((vec){0}, rest));
         });
     } else {
         SUM_DOWN_STRIP(totals,

@@ -8,7 +8,7 @@
 #include "kernels/cpu/standardize_f64.h"
 #include "kernels/cpu/vector/epilogue.h"
 
-enum { BLOCK = 32, RUN = 64 * LANES, MOST_PIECES = 64, PASSES = 3 };
+enum { BLOCK = 32, RUN = 64 * LANES, MAX_PIECES = 64, PASSES = 3 };
 
 typedef double dvec __attribute__((vector_size(8 * LANES), aligned(8)));
 
@@ -17,7 +17,7 @@ typedef struct totals {
     dvec first, second;
 } totals;
 
-/* A vector of gr_score. */
+/* A vector of gr_zscore. */
 typedef struct scores {
     vec mean, factor, shift;
 } scores;
@@ -43,7 +43,7 @@ typedef struct job {
 
 static int64_t pieces_of(const gr_view *x) {
     int64_t worthwhile = gr_ceil_div(PASSES * gr_count(x), GR_PART_WORK);
-    return gr_min(MOST_PIECES, gr_min(worthwhile, gr_ceil_div(x->shape[0], BLOCK)));
+    return gr_min(MAX_PIECES, gr_min(worthwhile, gr_ceil_div(x->shape[0], BLOCK)));
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {
@@ -96,10 +96,10 @@ GR_INLINE gr_moments moments_at(const job *j, int64_t i) {
     return (gr_moments){j->means[i], j->variances[i]};
 }
 GR_INLINE bool is_extreme(const job *j, int64_t i) {
-    return !gr_suits_float32(j->variances[i], j->eps);
+    return !gr_fits_float32(j->variances[i], j->eps);
 }
 
-GR_INLINE scores in_every_lane(gr_score s) {
+GR_INLINE scores in_every_lane(gr_zscore s) {
     return (scores){vec_of(s.mean), vec_of(s.factor), vec_of(s.shift)};
 }
 GR_INLINE vec score(scores s, vec x) { return vec_fma(x - s.mean, s.factor, s.shift); }
@@ -129,7 +129,7 @@ GR_INLINE totals over_pieces(const job *j, int64_t column) {
 }
 
 /* Adds up g, and g times the score of x. That is by the rows' moments, if those are given. */
-GR_INLINE void add_products(const job *j, gr_range rows, totals *sums, const gr_score *of_rows) {
+GR_INLINE void add_products(const job *j, gr_range rows, totals *sums, const gr_zscore *of_rows) {
     EACH_VECTOR(0, j->width, {
         vec plain = {0};
         vec products = {0};
@@ -180,7 +180,7 @@ GR_INLINE void apply_lines(job j, gr_part part, bool with_g) {
             vec x = vec_load_upto(j.x + at + c, left);
             vec y = vec_fma(with_g ? score(l->of, x) : x - l->of.mean, l->slope, l->offset);
             if (with_g) y = vec_fma(vec_load_upto(j.g + at + c, left), l->scale, y);
-            else y = gr_finish(j.epilogue, y, at + c, left);
+            else y = gr_apply_epilogue(j.epilogue, y, at + c, left);
             vec_store_upto(j.out + at + c, y, left);
         });
     }
@@ -209,7 +209,7 @@ static bool score_columns(const job *j) {
     bool ordinary = true;
     j->lines[j->vectors - 1].of = (scores){0};
     for (int64_t c = 0; c < j->width; c++) {
-        gr_score s = gr_score_of(moments_at(j, c), j->eps);
+        gr_zscore s = gr_zscore_of(moments_at(j, c), j->eps);
         scores *to = &j->lines[c / LANES].of;
         to->mean[c % LANES] = s.mean, to->factor[c % LANES] = s.factor,
                      to->shift[c % LANES] = s.shift;
@@ -235,7 +235,7 @@ static void extreme_columns_part(void *context, gr_part part) {
     gr_range columns = gr_share(j->width, LANES, part);
     for (int64_t c = columns.begin; c < columns.end; c++) {
         if (!is_extreme(j, c)) continue;
-        gr_population p = {j->rows,
+        gr_norm_group p = {j->rows,
                            j->width,
                            1,
                            0,
@@ -247,12 +247,12 @@ static void extreme_columns_part(void *context, gr_part part) {
                            true,
                            j->eps};
         if (j->g) {
-            gr_differentiate_wide(&p, moments_at(j, c), j->weight_grad + c, j->bias_grad + c);
+            gr_standardize_grad_f64(&p, moments_at(j, c), j->weight_grad + c, j->bias_grad + c);
             continue;
         }
-        gr_moments m = gr_measure_wide(&p);
+        gr_moments m = gr_moments_f64(&p);
         j->means[c] = m.mean, j->variances[c] = m.variance;
-        gr_standardize_wide(&p, m);
+        gr_standardize_f64(&p, m);
         for (int64_t row = 0; row < j->rows; row++)
             gr_finish_stored(j->epilogue, j->out, NULL, row * j->width + c, 1);
     }
@@ -274,17 +274,17 @@ GR_INLINE double mean_distance(const float *x, int64_t width, float origin, bool
     return total / (double)width;
 }
 
-static gr_population row_at(const job *j, int64_t row) {
+static gr_norm_group row_at(const job *j, int64_t row) {
     int64_t at = row * j->width;
-    return (gr_population){1,         0,       j->width,    1,          j->x + at, NULL,
+    return (gr_norm_group){1,         0,       j->width,    1,          j->x + at, NULL,
                            j->weight, j->bias, j->out + at, j->centred, j->eps};
 }
 
 static __attribute__((noinline)) void extreme_row(const job *j, int64_t row) {
-    gr_population p = row_at(j, row);
-    gr_moments m = gr_measure_wide(&p);
+    gr_norm_group p = row_at(j, row);
+    gr_moments m = gr_moments_f64(&p);
     j->means[row] = m.mean, j->variances[row] = m.variance;
-    gr_standardize_wide(&p, m);
+    gr_standardize_f64(&p, m);
     gr_finish_stored(j->epilogue, j->out, NULL, row * j->width, j->width);
 }
 
@@ -307,11 +307,12 @@ static void rows_part(void *context, gr_part part) {
                 extreme_row(context, row);
                 continue;
             }
-            scores s = in_every_lane(gr_score_of(moments_at(&j, row), j.eps));
+            scores s = in_every_lane(gr_zscore_of(moments_at(&j, row), j.eps));
             EACH_VECTOR(0, j.width, {
                 vec unit = score(s, vec_load_upto(j.x + at + c, left));
                 vec y = vec_fma(unit, load_or(j.weight, c, left, 1), load_or(j.bias, c, left, 0));
-                vec_store_upto(j.out + at + c, gr_finish(j.epilogue, y, at + c, left), left);
+                vec_store_upto(j.out + at + c, gr_apply_epilogue(j.epilogue, y, at + c, left),
+                               left);
             });
         }
     }
@@ -343,9 +344,9 @@ GR_INLINE void row_grad(job j, int64_t row, scores s) {
 static __attribute__((noinline)) void extreme_block_grad(const job *j, gr_range rows,
                                                          totals *sums) {
     for (int64_t row = rows.begin; row < rows.end; row++) {
-        gr_population p = row_at(j, row);
+        gr_norm_group p = row_at(j, row);
         p.g = j->g + row * j->width;
-        gr_differentiate_wide(&p, moments_at(j, row), NULL, NULL);
+        gr_standardize_grad_f64(&p, moments_at(j, row), NULL, NULL);
         double factor = 1 / sqrt(j->variances[row] + j->eps);
         for (int64_t c = 0; c < j->width; c++) {
             sums[c / LANES].first[c % LANES] += p.g[c];
@@ -356,10 +357,10 @@ static __attribute__((noinline)) void extreme_block_grad(const job *j, gr_range 
 
 /* The block is still in the cache when its columns are summed. */
 GR_INLINE void block_grad(const job *j, gr_range rows, totals *sums) {
-    gr_score of_rows[BLOCK];
+    gr_zscore of_rows[BLOCK];
     for (int64_t row = rows.begin; row < rows.end; row++) {
         if (is_extreme(j, row)) return extreme_block_grad(j, rows, sums);
-        of_rows[row - rows.begin] = gr_score_of(moments_at(j, row), j->eps);
+        of_rows[row - rows.begin] = gr_zscore_of(moments_at(j, row), j->eps);
     }
     for (int64_t row = rows.begin; row < rows.end; row++)
         row_grad(*j, row, in_every_lane(of_rows[row - rows.begin]));

@@ -47,7 +47,7 @@ GR_INLINE vec vec_where(ivec mask, vec a, vec b) {
 }
 
 /* The _some forms touch only `count` floats, fewer than LANES; the other lanes load as zero.
- * vec_above and vec_below are the larger and the smaller, and give `y` if either is NaN. */
+ * vec_max and vec_min are the larger and the smaller, and give `y` if either is NaN. */
 #if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
 #include <immintrin.h>
 #include <sleef.h>
@@ -60,8 +60,8 @@ GR_INLINE void vec_store_some(void *to, vec x, int64_t count) {
 }
 GR_INLINE vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 GR_INLINE vec vec_sqrt(vec x) { return _mm512_sqrt_ps(x); }
-GR_INLINE vec vec_above(vec x, vec y) { return _mm512_max_ps(x, y); }
-GR_INLINE vec vec_below(vec x, vec y) { return _mm512_min_ps(x, y); }
+GR_INLINE vec vec_max(vec x, vec y) { return _mm512_max_ps(x, y); }
+GR_INLINE vec vec_min(vec x, vec y) { return _mm512_min_ps(x, y); }
 #define VEC_MATH(name, ulp)                                                                        \
     GR_INLINE vec vec_##name(vec x) { return Sleef_##name##f16_##ulp##avx512f(x); }
 GR_INLINE vec vec_pow(vec x, vec y) { return Sleef_powf16_u10avx512f(x, y); }
@@ -90,8 +90,8 @@ GR_INLINE void vec_store_some(void *to, vec x, int64_t count) {
 }
 GR_INLINE vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
 GR_INLINE vec vec_sqrt(vec x) { return _mm256_sqrt_ps(x); }
-GR_INLINE vec vec_above(vec x, vec y) { return _mm256_max_ps(x, y); }
-GR_INLINE vec vec_below(vec x, vec y) { return _mm256_min_ps(x, y); }
+GR_INLINE vec vec_max(vec x, vec y) { return _mm256_max_ps(x, y); }
+GR_INLINE vec vec_min(vec x, vec y) { return _mm256_min_ps(x, y); }
 #define VEC_MATH(name, ulp)                                                                        \
     GR_INLINE vec vec_##name(vec x) { return Sleef_##name##f8_##ulp##avx2(x); }
 GR_INLINE vec vec_pow(vec x, vec y) { return Sleef_powf8_u10avx2(x, y); }
@@ -106,8 +106,8 @@ GR_INLINE void vec_store_some(void *to, vec x, int64_t count) {
     memcpy(to, &x, (size_t)count * sizeof(float));
 }
 GR_INLINE vec vec_fma(vec a, vec b, vec c) { return a * b + c; }
-GR_INLINE vec vec_above(vec x, vec y) { return vec_where(x > y, x, y); }
-GR_INLINE vec vec_below(vec x, vec y) { return vec_where(x < y, x, y); }
+GR_INLINE vec vec_max(vec x, vec y) { return vec_where(x > y, x, y); }
+GR_INLINE vec vec_min(vec x, vec y) { return vec_where(x < y, x, y); }
 #define VEC_MATH(name, ulp)                                                                        \
     GR_INLINE vec vec_##name(vec x) {                                                              \
         for (int i = 0; i < LANES; i++) x[i] = name##f(x[i]);                                      \
@@ -159,7 +159,7 @@ GR_INLINE vec vec_load_filled(const float *from, int64_t left, float filler) {
 }
 
 /* Ignores a NaN in `x`. */
-GR_INLINE vec vec_raise(vec peak, vec x) { return vec_above(x, peak); }
+GR_INLINE vec vec_running_max(vec peak, vec x) { return vec_max(x, peak); }
 
 GR_INLINE float vec_sum(vec x) {
     typedef float four __attribute__((vector_size(16)));
@@ -172,13 +172,13 @@ GR_INLINE float vec_sum(vec x) {
 }
 
 /* No lane may be NaN. */
-GR_INLINE float vec_largest(vec x) {
+GR_INLINE float vec_max_lane(vec x) {
 #pragma GCC unroll 4
     for (int half = LANES / 2; half > 0; half /= 2) {
         vec swapped = x;
 #pragma GCC unroll 16
         for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ half];
-        x = vec_above(x, swapped);
+        x = vec_max(x, swapped);
     }
     return x[0];
 }

@@ -18,7 +18,7 @@ local images = {}
 ---@return any
 local function framing_for_c(framing)
    local size = type(framing.size) == "table" and framing.size or { framing.size or 0, 0 }
-   return ffi.new("grb_framing", { size, framing.crop or { 0, 0 }, framing.interpolation == "bicubic" })
+   return ffi.new("grb_resize_crop", { size, framing.crop or { 0, 0 }, framing.interpolation == "bicubic" })
 end
 
 --- Gives uint8, or floats for more bits.
@@ -72,7 +72,7 @@ end
 ---@return grain.Tensor
 function images.frame(who, image, framing)
    handles.safe_point()
-   check(C.grb_frame_image(state, handles.id(image), framing_for_c(framing)), who)
+   check(C.grb_resize_image(state, handles.id(image), framing_for_c(framing)), who)
    return handles.result(0)
 end
 

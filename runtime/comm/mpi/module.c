@@ -16,7 +16,7 @@
 #include "runtime/core/error.h"
 #include "runtime/core/pool.h"
 
-enum { MOST_PENDING = 256, LONGEST_PIECE = 1 << 28, SHORTEST_SPLIT = 1 << 14, ALIGNMENT = 64 };
+enum { MAX_PENDING = 256, LONGEST_PIECE = 1 << 28, SHORTEST_SPLIT = 1 << 14, ALIGNMENT = 64 };
 
 /* The maximum over the ranks of a signature, and of its negative, shows whether they all had it. */
 enum { HIGHEST, LOWEST, LEAVER, PROPOSAL_WORDS };
@@ -30,8 +30,8 @@ typedef struct proposal {
  * then hands it back to all. That sends the fewest bytes, needs only one poll in between, and gives
  * every rank the same bits. MPI_Iallreduce in place sends whole messages up and down a tree. */
 typedef struct split {
-    gr_message message; /* whose count is that of one chunk */
-    int request;        /* its place in `started` */
+    gr_collective message; /* whose count is that of one chunk */
+    int request;           /* its place in `started` */
     /* These are kept for the next reduction in this place. */
     char *received;
     size_t capacity;
@@ -43,9 +43,9 @@ static struct {
     int rank, size;
     pid_t process;
     bool broken; /* the ranks are out of step, and can only stop */
-    proposal proposals[MOST_PENDING];
-    MPI_Request proposed[MOST_PENDING], started[MOST_PENDING];
-    split splits[MOST_PENDING];
+    proposal proposals[MAX_PENDING];
+    MPI_Request proposed[MAX_PENDING], started[MAX_PENDING];
+    split splits[MAX_PENDING];
     int n_proposed, n_started, n_splits, n_combined;
 } job;
 
@@ -63,22 +63,24 @@ static bool usable(void) {
     return !gr_failed() && GR_REQUIRE(!job.broken, "an earlier failure left the ranks out of step");
 }
 
-static MPI_Datatype type_of(const gr_message *m) {
+static MPI_Datatype type_of(const gr_collective *m) {
     return m->dtype == GR_UINT8     ? MPI_BYTE
            : m->dtype == GR_INT64   ? MPI_INT64_T
            : m->dtype == GR_FLOAT32 ? MPI_FLOAT
                                     : MPI_DOUBLE;
 }
 
-static MPI_Op combiner_of(const gr_message *m) {
+static MPI_Op combiner_of(const gr_collective *m) {
     return (const MPI_Op[]){MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}[m->combiner];
 }
 
-static size_t bytes_of(const gr_message *m) { return (size_t)(m->count * gr_dtype_size(m->dtype)); }
+static size_t bytes_of(const gr_collective *m) {
+    return (size_t)(m->count * gr_dtype_size(m->dtype));
+}
 
 /* ---- The two rounds ---- */
 
-static void scatter(gr_message chunk) {
+static void scatter(gr_collective chunk) {
     split *s = &job.splits[job.n_splits];
     size_t bytes = bytes_of(&chunk) * (size_t)job.size;
     if (s->capacity < bytes) {
@@ -111,7 +113,7 @@ static MPI_Request *next_to_combine(void) {
 
 static void combine(void) {
     const split *s = &job.splits[job.n_combined++];
-    const gr_message *m = &s->message;
+    const gr_collective *m = &s->message;
     char *own = (char *)m->data + (size_t)job.rank * bytes_of(m);
     for (int rank = 0; rank < job.size; rank++)
         if (rank != job.rank)
@@ -171,7 +173,7 @@ static bool busy(void) { return job.n_proposed + job.n_started > 0; }
 /* ---- Starting ---- */
 
 static bool has_room(void) {
-    if (job.n_proposed == MOST_PENDING || job.n_started == MOST_PENDING) wait_for_all();
+    if (job.n_proposed == MAX_PENDING || job.n_started == MAX_PENDING) wait_for_all();
     return usable();
 }
 
@@ -188,7 +190,7 @@ static void propose(uint64_t signature, const char *what) {
     submit((int64_t)(signature >> 1 | 1), 0, what);
 }
 
-static int start_whole(const gr_message *m, MPI_Request *request) {
+static int start_whole(const gr_collective *m, MPI_Request *request) {
     MPI_Datatype type = type_of(m);
     int count = (int)m->count;
     switch (m->pattern) {
@@ -202,7 +204,7 @@ static int start_whole(const gr_message *m, MPI_Request *request) {
 }
 
 /* Starts some of a message, and returns how many elements. MPI counts in int. */
-static int64_t start_some(gr_message m) {
+static int64_t start_some(gr_collective m) {
     if (m.pattern != GR_ALL_GATHER) m.count = gr_min(m.count, LONGEST_PIECE);
     if (m.pattern == GR_ALL_REDUCE && m.count >= gr_max(SHORTEST_SPLIT, job.size)) {
         m.count /= job.size;
@@ -214,8 +216,8 @@ static int64_t start_some(gr_message m) {
     return m.count;
 }
 
-static void start(const gr_message *message) {
-    for (gr_message rest = *message; rest.count > 0 && has_room();) {
+static void start(const gr_collective *message) {
+    for (gr_collective rest = *message; rest.count > 0 && has_room();) {
         int64_t taken = start_some(rest);
         rest.data = (char *)rest.data + taken * gr_dtype_size(rest.dtype);
         rest.count -= taken;
@@ -236,8 +238,8 @@ static void leave(int status, void *unused) {
     gr_mpi_finalize();
 }
 
-static gr_neighbours meet_neighbours(const cpu_set_t *cores) {
-    gr_neighbours neighbours = {1, 0, gr_pmix_bound_by_default()};
+static gr_local_ranks meet_neighbours(const cpu_set_t *cores) {
+    gr_local_ranks neighbours = {1, 0, gr_pmix_bound_by_default()};
     MPI_Comm host;
     if (!succeeded(MPI_Comm_split_type(job.data, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host)))
         return neighbours;
@@ -253,9 +255,9 @@ static gr_neighbours meet_neighbours(const cpu_set_t *cores) {
     return neighbours;
 }
 
-static gr_neighbours open_job(int rank, int size, const cpu_set_t *cores) {
+static gr_local_ranks open_job(int rank, int size, const cpu_set_t *cores) {
     job.broken = !gr_mpi_initialize(rank);
-    if (job.broken) return (gr_neighbours){0};
+    if (job.broken) return (gr_local_ranks){0};
     job.process = getpid();
     on_exit(leave, NULL);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
@@ -269,7 +271,7 @@ static gr_neighbours open_job(int rank, int size, const cpu_set_t *cores) {
     bool ready = usable() && succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.control)) &&
                  succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.data)) &&
                  succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.second_round));
-    return ready ? meet_neighbours(cores) : (gr_neighbours){0};
+    return ready ? meet_neighbours(cores) : (gr_local_ranks){0};
 }
 
 GR_FOR_MODULES const gr_mpi gr_mpi_module = {open_job, propose,      start,

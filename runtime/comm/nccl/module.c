@@ -45,7 +45,7 @@ static bool order(cudaStream_t earlier, cudaStream_t later) {
            cuda_did(cudaStreamWaitEvent(later, job.event, 0));
 }
 
-static ncclResult_t queue(const gr_message *m) {
+static ncclResult_t queue(const gr_collective *m) {
     static const ncclRedOp_t combiners[] = {ncclSum, ncclProd, ncclMin, ncclMax};
     size_t count = (size_t)m->count;
     ncclDataType_t type = m->dtype == GR_UINT8     ? ncclUint8
@@ -62,7 +62,7 @@ static ncclResult_t queue(const gr_message *m) {
     }
 }
 
-static void start(const gr_message *message, void *stream) {
+static void start(const gr_collective *message, void *stream) {
     if (order(stream, job.stream)) nccl_did(queue(message));
 }
 

@@ -144,7 +144,7 @@ static char settle_decimal(const table *t) {
     return 0;
 }
 
-char gr_csv_judge(table *t) {
+char gr_csv_infer_types(table *t) {
     refuse_plain_quotes(t);
     refuse_footer(t);
     refuse_blank(t);

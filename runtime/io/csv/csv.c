@@ -22,7 +22,7 @@ static void cut_footer(gr_span *text, int64_t lines) {
 
 static bool next_filled_row(csv_scanner *s) {
     while (gr_csv_next_row(s))
-        if (s->used > 0) return gr_csv_is_sound(s);
+        if (s->used > 0) return gr_csv_check_row(s);
     return false;
 }
 
@@ -50,7 +50,7 @@ bool gr_csv_next_record(table *t, csv_scanner *s) {
         }
         if (!t->blank) t->blank = blank;
         if (!t->spanning && s->next_line > s->line + 1) t->spanning = s->line;
-        if (!gr_csv_is_sound(s)) return false;
+        if (!gr_csv_check_row(s)) return false;
         return (s->count == t->cells && s->used <= t->width) ||
                fail_width(s, t->model, s->count == t->cells ? t->width : t->cells);
     }
@@ -140,7 +140,7 @@ static void survey(table *t) {
             } else if (v.kind == CSV_WORD) {
                 if (c->words++ == 0) c->word = (example){cell, t->rows};
                 words[word_count++] = j;
-                gr_csv_expect(&t->strings, cell);
+                gr_csv_prefetch(&t->strings, cell);
             } else {
                 c->placeholders += v.kind == CSV_PLACEHOLDER;
                 c->spells_missing |= !csv_is_empty(cell);
@@ -237,7 +237,7 @@ static gr_tensors read_table(table *t) {
     t->values = values->data;
     t->lines = lines->data;
     survey(t);
-    revise(t, gr_csv_judge(t));
+    revise(t, gr_csv_infer_types(t));
     find_twins(t);
     gr_tensors result = gr_list(GR_CSV_TENSORS);
     if (gr_failed() || !t->strings.starts) return (gr_tensors){0};

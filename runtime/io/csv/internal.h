@@ -6,7 +6,7 @@
 #include "runtime/io/csv/csv.h"
 #include "runtime/io/text.h"
 
-enum { CSV_MOST_COLUMNS = 1 << 20 };
+enum { CSV_MAX_COLUMNS = 1 << 20 };
 
 /* Whether a column's words are so few among its numbers that they are taken for mistakes. */
 static inline bool csv_are_strays(int64_t words, int64_t numbers) {
@@ -47,7 +47,7 @@ bool gr_csv_next_row(csv_scanner *s);
 /* Moves past a line, whatever quotes it has. */
 void gr_csv_skip_line(csv_scanner *s);
 /* False, after failing, if the row has a fault. */
-bool gr_csv_is_sound(const csv_scanner *s);
+bool gr_csv_check_row(const csv_scanner *s);
 
 static inline bool csv_is_empty(csv_cell cell) { return cell.begin == cell.end; }
 
@@ -114,7 +114,7 @@ typedef struct csv_strings {
 /* The index of a cell's text, which is added if it is new; -1 on failure. */
 int64_t gr_csv_intern(csv_strings *strings, csv_cell cell);
 /* Starts to fetch the memory that interning a cell will need, which is slow for many strings. */
-void gr_csv_expect(const csv_strings *strings, csv_cell cell);
+void gr_csv_prefetch(const csv_strings *strings, csv_cell cell);
 void gr_csv_free_strings(csv_strings *strings);
 
 static inline csv_cell csv_string(const csv_strings *strings, int64_t index) {

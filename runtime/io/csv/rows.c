@@ -62,8 +62,8 @@ static void skip_dropped_lines(csv_scanner *s) {
 
 static bool make_room(csv_scanner *s) {
     csv_buffer *b = s->buffer;
-    return GR_REQUIRE(s->count < CSV_MOST_COLUMNS, "line %lld has more than the limit of %d cells",
-                      (long long)s->line, CSV_MOST_COLUMNS) &&
+    return GR_REQUIRE(s->count < CSV_MAX_COLUMNS, "line %lld has more than the limit of %d cells",
+                      (long long)s->line, CSV_MAX_COLUMNS) &&
            gr_reserve(&b->cells, &b->capacity, (size_t)s->count + 1, sizeof *b->cells);
 }
 
@@ -74,7 +74,7 @@ bool gr_csv_next_row(csv_scanner *s) {
     s->count = s->used = 0;
     s->fault = NULL;
     for (const char *at = s->at;; at++) {
-        if (s->count >= gr_min((int64_t)s->buffer->capacity, CSV_MOST_COLUMNS) && !make_room(s))
+        if (s->count >= gr_min((int64_t)s->buffer->capacity, CSV_MAX_COLUMNS) && !make_room(s))
             return false;
         csv_cell *cell = &s->buffer->cells[s->count++];
         at = read_cell(s, skip_blanks(at, s->separator), cell);
@@ -84,7 +84,7 @@ bool gr_csv_next_row(csv_scanner *s) {
     }
 }
 
-bool gr_csv_is_sound(const csv_scanner *s) {
+bool gr_csv_check_row(const csv_scanner *s) {
     return GR_REQUIRE(!s->fault,
                       "line %lld: %s; double the quotes inside a cell, or give quotes = false if "
                       "they are plain characters",

@@ -26,7 +26,7 @@ static uint32_t hash_of(const char *text, size_t length, const void *seed) {
     return (uint32_t)(mix(hash ^ word) >> 32);
 }
 
-void gr_csv_expect(const csv_strings *s, csv_cell cell) {
+void gr_csv_prefetch(const csv_strings *s, csv_cell cell) {
     uint32_t hash = hash_of(cell.begin, (size_t)(cell.end - cell.begin), s);
     __builtin_prefetch(s->slots + (hash & (s->slot_count - 1)));
 }

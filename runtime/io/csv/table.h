@@ -52,6 +52,6 @@ void gr_csv_name_columns(table *t, const csv_cell *header, int count);
 
 /* After the first pass, decides which columns are text, and fails on whatever allows two readings.
  * Returns the decimal mark, if the first pass took some mark of thousands for it; otherwise 0. */
-char gr_csv_judge(table *t);
+char gr_csv_infer_types(table *t);
 
 #endif

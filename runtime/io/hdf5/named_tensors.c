@@ -115,7 +115,7 @@ gr_named_tensors gr_load(const char *path) {
     content.count = 0;
     for (int64_t i = 0, begin = 0; i < names.count && !gr_failed();
          begin = (int64_t)names.ends[i++]) {
-        char *name = gr_pooled_text(names.bytes + begin, (size_t)((int64_t)names.ends[i] - begin));
+        char *name = gr_scratch_text(names.bytes + begin, (size_t)((int64_t)names.ends[i] - begin));
         gr_h5_object *member = name ? loaded->open(root, name, GR_H5_MEMBER) : NULL;
         if (member && member->kind == GR_H5_NUMBERS) {
             content.names[content.count] = name;

@@ -53,16 +53,16 @@ void gr_write_image(gr_tensor *x, const char *path, int quality);
 /* ---- Resizing (image_frame.c) ---- */
 
 /* A resize and then a crop of the centre. Sizes are height and width; zeros leave a step out. */
-typedef struct gr_framing {
+typedef struct gr_resize_crop {
     int64_t size[2]; /* with a width of 0, the first is that of the shorter side */
     int64_t crop[2];
     bool bicubic;
-} gr_framing;
+} gr_resize_crop;
 
 /* Replaces an image, which becomes float32 unless it has bytes. Any thread may call this. */
-void gr_frame_image(gr_image *image, const gr_framing *framing);
+void gr_resize_image(gr_image *image, const gr_resize_crop *framing);
 /* The same for the last two axes of a tensor of uint8 or floats. */
-gr_tensor *gr_frame_tensor(gr_tensor *x, const gr_framing *framing);
+gr_tensor *gr_resize_tensor(gr_tensor *x, const gr_resize_crop *framing);
 
 /* ---- Decoding ahead (image_batch.c) ---- */
 
@@ -70,7 +70,7 @@ typedef struct gr_image_batch gr_image_batch;
 
 /* Starts to read and frame the files on up to `workers` new threads. NULL on failure. */
 gr_image_batch *gr_image_batch_start(const char *const *paths, int count, int channels,
-                                     const gr_framing *framing, int workers);
+                                     const gr_resize_crop *framing, int workers);
 /* Helps with what is left, and returns the images, or fails as the first bad file did. */
 gr_tensors gr_image_batch_finish(gr_image_batch *batch);
 /* Waits only for the files that are being read. */

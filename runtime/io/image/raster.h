@@ -44,12 +44,12 @@ typedef struct gr_codec {
     void (*encode)(FILE *file, const gr_raster *raster, int quality); /* may be NULL */
 } gr_codec;
 
-enum { GR_MOST_PIXELS = 1 << 28 };
+enum { GR_MAX_PIXELS = 1 << 28 };
 
 static inline bool gr_check_pixels(int64_t height, int64_t width) {
-    return GR_REQUIRE((double)height * (double)width <= GR_MOST_PIXELS,
+    return GR_REQUIRE((double)height * (double)width <= GR_MAX_PIXELS,
                       "%lldx%lld is over the limit of %d pixels", (long long)height,
-                      (long long)width, GR_MOST_PIXELS);
+                      (long long)width, GR_MAX_PIXELS);
 }
 
 /* Checks the declared size against the limit, and against the fewest bytes that could encode it.
@@ -67,7 +67,7 @@ GR_FOR_MODULES void gr_cmyk_to_rgb(gr_raster *raster, int stored, bool inverted)
 GR_FOR_MODULES int gr_exif_orientation(const uint8_t *block, size_t size);
 
 /* Sample `i` of a row that packs them from the highest bit down. */
-static inline uint32_t gr_packed_sample(const uint8_t *row, size_t i, size_t bits) {
+static inline uint32_t gr_sample_bits(const uint8_t *row, size_t i, size_t bits) {
     uint32_t value = 0;
     for (size_t bit = i * bits; bit < (i + 1) * bits; bit++)
         value = value << 1 | (row[bit / 8] >> (7 - bit % 8) & 1);

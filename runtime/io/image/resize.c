@@ -23,7 +23,7 @@ static int64_t centred(int64_t size, int64_t count) {
     return count > size ? -((count - size) / 2) : llrint((double)(size - count) / 2);
 }
 
-static bool plan_axes(const gr_framing *f, const int64_t from[2], axis axes[2]) {
+static bool plan_axes(const gr_resize_crop *f, const int64_t from[2], axis axes[2]) {
     double shorter = (double)gr_min(from[0], from[1]);
     for (int i = 0; i < 2; i++) {
         double scaled = fmin((double)f->size[0] * (double)from[i] / shorter, 0x1p53);
@@ -189,7 +189,7 @@ static void narrow_to_floats(gr_image *image) {
 
 /* ---- Images ---- */
 
-void gr_frame_image(gr_image *image, const gr_framing *framing) {
+void gr_resize_image(gr_image *image, const gr_resize_crop *framing) {
     axis axes[2];
     if (!gr_failed() && image->dtype == GR_FLOAT64) narrow_to_floats(image);
     if (gr_failed() || !(framing->size[0] || framing->crop[0]) ||
@@ -217,10 +217,10 @@ void gr_frame_image(gr_image *image, const gr_framing *framing) {
 /* Frames the last axis with a product, which runs on any device and has a gradient. */
 static gr_tensor *frame_last_axis(gr_tensor *x, axis a, bool bicubic) {
     if (a.from == a.to) return gr_pad_axis(x, x->rank - 1, -a.first, a.first + a.count - a.from, 0);
-    if ((double)a.from * (double)a.count > GR_MOST_PIXELS)
+    if ((double)a.from * (double)a.count > GR_MAX_PIXELS)
         return gr_fail(
             "a side of %lld to one of %lld needs over %d weights; uint8 on the CPU does not",
-            (long long)a.from, (long long)a.count, GR_MOST_PIXELS);
+            (long long)a.from, (long long)a.count, GR_MAX_PIXELS);
     double *weights = gr_scratch((size_t)a.from, (size_t)a.count * sizeof *weights);
     if (!weights) return gr_poison();
     for (int64_t i = 0; i < a.count; i++) {
@@ -237,7 +237,7 @@ static gr_tensor *frame_last_axis(gr_tensor *x, axis a, bool bicubic) {
                    GR_UINT8);
 }
 
-gr_tensor *gr_frame_tensor(gr_tensor *x, const gr_framing *framing) {
+gr_tensor *gr_resize_tensor(gr_tensor *x, const gr_resize_crop *framing) {
     axis axes[2];
     if (gr_failed() || !plan_axes(framing, (int64_t[]){gr_size(x, -2), gr_size(x, -1)}, axes))
         return gr_poison();

@@ -27,7 +27,7 @@ void gr_make_folders(const char *path) {
     }
 }
 
-gr_download *gr_download_begin(const gr_request *request) {
+gr_download *gr_download_begin(const gr_download_request *request) {
     const gr_net *net = gr_module("net", "libcurl and OpenSSL (libcurl4-openssl-dev, libssl-dev)");
     gr_download *d = net ? calloc(1, sizeof *d) : NULL;
     if (!GR_REQUIRE(d, "out of memory")) return NULL;

@@ -10,14 +10,14 @@ typedef enum gr_digest {
     GR_GIT_SHA1         /* the name that Git gives to the content */
 } gr_digest;
 
-typedef struct gr_request {
+typedef struct gr_download_request {
     const char *url;
     const char *token; /* or NULL. No redirect carries it to another host. */
     int patience;      /* the seconds of silence to put up with */
     const char *path;  /* NULL asks only for the headers */
     const char *checksum;
     gr_digest digest;
-} gr_request;
+} gr_download_request;
 
 typedef struct gr_response {
     double received, expected; /* bytes. `expected` is 0 while unknown. */
@@ -28,7 +28,7 @@ typedef struct gr_response {
 typedef struct gr_download gr_download;
 
 /* NULL on failure. */
-gr_download *gr_download_begin(const gr_request *request);
+gr_download *gr_download_begin(const gr_download_request *request);
 /* Works for at most a moment, and returns whether there is more to do. It never fails. */
 bool gr_download_advance(gr_download *download, gr_response *response);
 /* Creates the file, if it all arrived and has the checksum; otherwise fails. Frees the headers. */
@@ -40,7 +40,7 @@ void gr_make_folders(const char *path);
 /* What the network module offers. `open` writes to `file`, or with NULL asks for the headers. */
 typedef struct gr_connection gr_connection;
 typedef struct gr_net {
-    gr_connection *(*open)(const gr_request *request, const char *file);
+    gr_connection *(*open)(const gr_download_request *request, const char *file);
     bool (*advance)(gr_connection *connection, gr_response *response);
     void (*close)(gr_connection *connection);
     void (*checksum)(const char *path, gr_digest digest, char hex[65]);

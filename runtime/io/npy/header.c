@@ -8,7 +8,7 @@
 #include "runtime/core/pool.h"
 #include "runtime/io/npy/npy.h"
 
-enum { MOST_HEADER_BYTES = 1 << 20, ALIGNMENT = 64, SIGNATURE_BYTES = 6, PREAMBLE_BYTES = 10 };
+enum { MAX_HEADER_BYTES = 1 << 20, ALIGNMENT = 64, SIGNATURE_BYTES = 6, PREAMBLE_BYTES = 10 };
 
 static const char SIGNATURE[] = "\x93NUMPY";
 
@@ -138,9 +138,9 @@ gr_npy_header gr_take_npy_header(gr_source *source) {
     if (major < 1 || major > 3)
         gr_fail("it has version %d.%d of NumPy's format, and grain reads 1 to 3", major, minor);
     int64_t bytes = (int64_t)gr_take_number(source, major == 1 ? 2 : 4);
-    if (bytes > MOST_HEADER_BYTES)
+    if (bytes > MAX_HEADER_BYTES)
         gr_fail("its header declares %lld bytes, and the limit is %d", (long long)bytes,
-                MOST_HEADER_BYTES);
+                MAX_HEADER_BYTES);
     char *text = gr_take_text(source, bytes);
     if (!text) return header;
     size_t most_fields = 1;
@@ -152,13 +152,13 @@ gr_npy_header gr_take_npy_header(gr_source *source) {
 
 /* ---- Writing ---- */
 
-int gr_npy_header_for(const gr_tensor *x, char header[GR_NPY_HEADER_ROOM]) {
+int gr_npy_header_for(const gr_tensor *x, char header[GR_NPY_MAX_HEADER]) {
     if (!GR_REQUIRE(x->dtype != GR_BFLOAT16, "NumPy has no bfloat16; convert it to float32 first"))
         return 0;
     int type = 0, length = PREAMBLE_BYTES;
     while (TYPES[type].encoding.dtype != x->dtype) type++;
 #define APPEND(...)                                                                                \
-    (length += snprintf(header + length, (size_t)(GR_NPY_HEADER_ROOM - length), __VA_ARGS__))
+    (length += snprintf(header + length, (size_t)(GR_NPY_MAX_HEADER - length), __VA_ARGS__))
     APPEND("{'descr': '%c%s', 'fortran_order': False, 'shape': (",
            gr_dtype_size(x->dtype) == 1 ? '|' : '<', TYPES[type].code);
     for (int i = 0; i < x->rank; i++) APPEND("%s%lld", i ? ", " : "", (long long)x->shape[i]);

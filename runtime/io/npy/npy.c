@@ -72,7 +72,7 @@ void gr_take_npy_data(gr_source *source, const gr_npy_header *header, gr_device 
     else take_records(source, header, device, name, content);
 }
 
-gr_named_tensors gr_read_npy(const char *path, gr_request request) {
+gr_named_tensors gr_read_npy(const char *path, gr_read_request request) {
     gr_source source;
     gr_named_tensors content = {0};
     if (!gr_open_source(&source, path)) return content;
@@ -85,7 +85,7 @@ gr_named_tensors gr_read_npy(const char *path, gr_request request) {
 void gr_write_npy(const char *path, gr_named_tensors content, const gr_note *notes) {
     (void)notes;
     gr_sink sink;
-    char header[GR_NPY_HEADER_ROOM];
+    char header[GR_NPY_MAX_HEADER];
     if (!gr_open_sink(&sink, path, gr_content_bytes(content))) return;
     gr_put(&sink, header, gr_npy_header_for(content.tensors[0], header));
     gr_put_tensor(&sink, content.tensors[0]);

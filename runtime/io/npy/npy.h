@@ -27,9 +27,9 @@ gr_npy_header gr_take_npy_header(gr_source *source);
 void gr_take_npy_data(gr_source *source, const gr_npy_header *header, gr_device device,
                       const char *name, gr_named_tensors *content);
 
-enum { GR_NPY_HEADER_ROOM = 384 };
+enum { GR_NPY_MAX_HEADER = 384 };
 
 /* Writes the header for the bytes of gr_encode(x), and returns its length. */
-int gr_npy_header_for(const gr_tensor *x, char header[GR_NPY_HEADER_ROOM]);
+int gr_npy_header_for(const gr_tensor *x, char header[GR_NPY_MAX_HEADER]);
 
 #endif

@@ -13,7 +13,7 @@ static const gr_zip *libzip(void) {
 }
 
 typedef struct reading {
-    gr_request request;
+    gr_read_request request;
     gr_named_tensors content;
 } reading;
 
@@ -22,7 +22,7 @@ static void read_member(void *job, const char *file_name, const char *comment, g
     const char *suffix = strrchr(file_name, '.');
     size_t length =
         suffix && strcmp(suffix, SUFFIX) == 0 ? (size_t)(suffix - file_name) : strlen(file_name);
-    char *name = gr_pooled_text(file_name, length);
+    char *name = gr_scratch_text(file_name, length);
     bool is_folder = source->size == 0 && length > 0 && file_name[length - 1] == '/';
     if (!name || is_folder || !gr_wants(r->request, name)) return;
     if (*comment) gr_add_note(r->request.notes, name, comment);
@@ -31,7 +31,7 @@ static void read_member(void *job, const char *file_name, const char *comment, g
     else gr_take_npy_data(source, &header, r->request.device, name, &r->content);
 }
 
-gr_named_tensors gr_read_npz(const char *path, gr_request request) {
+gr_named_tensors gr_read_npz(const char *path, gr_read_request request) {
     reading r = {request};
     gr_source file;
     const gr_zip *zip = libzip();
@@ -43,7 +43,7 @@ gr_named_tensors gr_read_npz(const char *path, gr_request request) {
 
 static gr_zip_member member_for(const char *name, gr_tensor *x) {
     size_t room = strlen(name) + sizeof SUFFIX;
-    char *file_name = gr_scratch(room, 1), *header = gr_scratch(GR_NPY_HEADER_ROOM, 1);
+    char *file_name = gr_scratch(room, 1), *header = gr_scratch(GR_NPY_MAX_HEADER, 1);
     x = gr_encode(x);
     if (room > UINT16_MAX) gr_fail("a name in a zip archive has at most %d bytes", UINT16_MAX);
     if (gr_failed()) return (gr_zip_member){0};

@@ -11,7 +11,7 @@
 #include "runtime/io/safetensors/float8.h"
 #include "runtime/io/stream.h"
 
-enum { MOST_HEADER_BYTES = 32 << 20 };
+enum { MAX_HEADER_BYTES = 32 << 20 };
 
 static const char METADATA[] = "__metadata__";
 
@@ -101,9 +101,9 @@ static void check_coverage(entry *entries, int count, int64_t data_bytes) {
 
 static gr_json read_header(gr_source *source) {
     uint64_t bytes = gr_take_number(source, 8);
-    if (bytes > MOST_HEADER_BYTES)
+    if (bytes > MAX_HEADER_BYTES)
         gr_fail("its header declares %llu bytes, and the limit is %d", (unsigned long long)bytes,
-                MOST_HEADER_BYTES);
+                MAX_HEADER_BYTES);
     gr_json header = gr_json_parse(gr_take_text(source, (int64_t)bytes), bytes);
     if (header.kind != GR_JSON_RECORD) gr_fail("its header is not a JSON object");
     return header;
@@ -122,7 +122,8 @@ static void take_metadata(const gr_json *metadata, gr_note **notes) {
             gr_add_note(notes, metadata->items[i].key, metadata->items[i].text);
 }
 
-static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, gr_request request) {
+static gr_named_tensors read_tensors(gr_source *source, const gr_json *header,
+                                     gr_read_request request) {
     entry *entries = gr_scratch((size_t)header->count, sizeof *entries);
     int count = 0;
     for (int i = 0; i < header->count && !gr_failed(); i++)
@@ -144,7 +145,7 @@ static gr_named_tensors read_tensors(gr_source *source, const gr_json *header, g
     return content;
 }
 
-gr_named_tensors gr_read_safetensors(const char *path, gr_request request) {
+gr_named_tensors gr_read_safetensors(const char *path, gr_read_request request) {
     gr_source source;
     gr_named_tensors content = {0};
     if (!gr_open_source(&source, path)) return content;
@@ -206,9 +207,9 @@ static char *header_text(gr_named_tensors content, const gr_note *notes) {
 static void put_header(gr_sink *sink, gr_named_tensors content, const gr_note *notes) {
     char *text = header_text(content, notes);
     int64_t length = text ? (int64_t)strlen(text) : 0, padded = gr_round_up(length, 8);
-    if (padded > MOST_HEADER_BYTES)
+    if (padded > MAX_HEADER_BYTES)
         gr_fail("its header would take %lld bytes, and the limit is %d", (long long)padded,
-                MOST_HEADER_BYTES);
+                MAX_HEADER_BYTES);
     for (int i = 0; i < 8; i++) gr_put(sink, &(uint8_t){(uint8_t)(padded >> 8 * i)}, 1);
     gr_put(sink, text, length);
     gr_put(sink, "       ", padded - length);

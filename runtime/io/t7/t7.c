@@ -14,9 +14,9 @@
 
 enum tag { NIL, NUMBER, STRING, TABLE, OBJECT, BOOLEAN, OLD_FUNCTION, LEGACY_FUNCTION, FUNCTION };
 
-enum { MOST_TOKENS = 1 << 26 };
+enum { MAX_TOKENS = 1 << 26 };
 /* A tensor with a stride of 0 has more elements than its storage. */
-#define MOST_EXPANDED_ELEMENTS 0x1p31
+#define MAX_EXPANDED_ELEMENTS 0x1p31
 
 /* What a number stands for: a token, or a storage that only tensors have used so far. */
 typedef struct object {
@@ -35,7 +35,7 @@ typedef struct parser {
 
 static void emit(parser *p, gr_t7_kind kind, double number, const char *text) {
     size_t count = (size_t)p->result.token_count;
-    if (!gr_failed() && GR_REQUIRE(count < MOST_TOKENS, "it has over %d values", MOST_TOKENS) &&
+    if (!gr_failed() && GR_REQUIRE(count < MAX_TOKENS, "it has over %d values", MAX_TOKENS) &&
         gr_reserve(&p->result.tokens, &p->token_room, count + 1, sizeof(gr_t7_token)))
         p->result.tokens[p->result.token_count++] = (gr_t7_token){kind, number, text};
 }
@@ -133,7 +133,7 @@ static gr_tensor *parse_tensor(parser *p, gr_dtype dtype) {
     if (!storage || !runs_forwards || last > held)
         return gr_fail("a tensor of shape %s reaches outside its storage of %.0f elements",
                        gr_ints_text(shape), held);
-    if ((double)gr_numel(x) > held && (double)gr_numel(x) > MOST_EXPANDED_ELEMENTS)
+    if ((double)gr_numel(x) > held && (double)gr_numel(x) > MAX_EXPANDED_ELEMENTS)
         return gr_fail("a tensor expands %.0f elements to shape %s, and the limit is 2^31 elements",
                        held, gr_ints_text(shape));
     gr_set_storage(x, storage->storage, first - 1);

@@ -1,7 +1,7 @@
 /* Convolution. The forward op and its two gradients are one bilinear form with a different operand
  * left out, so the gradient of each is made of the other two. */
-#include "runtime/ops/kernel_dtype.h"
 #include "runtime/ops/conv/window.h"
+#include "runtime/ops/kernel_dtype.h"
 
 extern const gr_op gr_op_convolve, gr_op_convolve_input_grad, gr_op_convolve_weight_grad;
 
@@ -158,11 +158,12 @@ static bool fit_transposed(gr_window *w, const gr_window_spec *spec, const gr_te
                            gr_ints output_padding) {
     int64_t extra[GR_MAX_SPATIAL];
     bool same = spec->padding.count == GR_PADDING_SAME;
-    if (!gr_spread_window(w, spec, x, spec->size.count) || !gr_check_image(x) ||
+    if (!gr_expand_window(w, spec, x, spec->size.count) || !gr_check_image(x) ||
         !gr_per_axis("output_padding", output_padding, w->rank, 0, 0, extra))
         return false;
     for (int i = 0; i < w->rank; i++) {
-        int64_t size = w->out[i] = x->shape[2 + i], stride = w->stride[i], span = gr_span(w, i);
+        int64_t size = w->out[i] = x->shape[2 + i], stride = w->stride[i],
+                span = gr_window_span(w, i);
         if (!GR_REQUIRE(size <= GR_LARGEST_SETTING, "shape %s is too large", gr_shape_text(x)) ||
             !GR_REQUIRE(!same || extra[i] == 0, "padding \"same\" takes no 'output_padding'") ||
             !GR_REQUIRE(extra[i] < gr_max(stride, w->dilation[i]),

@@ -2,7 +2,7 @@
 #include "runtime/ops/conv/window.h"
 
 /* Each displacement is a few ops. FlowNet has 21 along an axis. */
-enum { MOST_ACROSS = 255 };
+enum { MAX_ACROSS = 255 };
 
 typedef struct correlation_attrs {
     int64_t kernel_size, max_displacement, stride1, stride2, pad_size;
@@ -25,8 +25,8 @@ static bool check(const correlation_attrs *a, const gr_tensor *first, const gr_t
            check_setting("pad_size", a->pad_size, 0) &&
            GR_REQUIRE(a->kernel_size % 2 == 1, "'kernel_size' must be odd, not %lld",
                       (long long)a->kernel_size) &&
-           GR_REQUIRE(a->max_displacement / a->stride2 <= MOST_ACROSS / 2,
-                      "'max_displacement' may be at most %d times 'stride2'", MOST_ACROSS / 2) &&
+           GR_REQUIRE(a->max_displacement / a->stride2 <= MAX_ACROSS / 2,
+                      "'max_displacement' may be at most %d times 'stride2'", MAX_ACROSS / 2) &&
            GR_REQUIRE(
                gr_min(first->shape[2], first->shape[3]) + 2 * a->pad_size >=
                    2 * a->max_displacement + a->kernel_size,
@@ -38,7 +38,7 @@ static bool check(const correlation_attrs *a, const gr_tensor *first, const gr_t
 static gr_tensor *padded(gr_tensor *x, int64_t margin) {
     gr_window w = {.rank = 2, .before = {margin, margin}};
     int64_t extent[] = {x->shape[2] + 2 * margin, x->shape[3] + 2 * margin};
-    return gr_reframe(gr_channels_last(gr_widen(x)), &w, extent, 1, 0);
+    return gr_pad_or_crop(gr_channels_last(gr_widen(x)), &w, extent, 1, 0);
 }
 
 /* `x` without a border as wide as the largest displacement, moved down and right. */

@@ -31,7 +31,7 @@ bool gr_check_image(const gr_tensor *x) {
                       "a spatial axis of shape %s is empty", gr_shape_text(x));
 }
 
-bool gr_spread_window(gr_window *w, const gr_window_spec *spec, const gr_tensor *x, int rank) {
+bool gr_expand_window(gr_window *w, const gr_window_spec *spec, const gr_tensor *x, int rank) {
     *w = (gr_window){.rank = rank};
     return check_rank(x, rank) && gr_per_axis("kernel_size", spec->size, rank, 0, 1, w->size) &&
            gr_per_axis("stride", spec->stride, rank, 1, 1, w->stride) &&
@@ -40,9 +40,10 @@ bool gr_spread_window(gr_window *w, const gr_window_spec *spec, const gr_tensor 
 }
 
 bool gr_fit_window(gr_window *w, const gr_window_spec *spec, const gr_tensor *x, int rank) {
-    if (!gr_spread_window(w, spec, x, rank)) return false;
+    if (!gr_expand_window(w, spec, x, rank)) return false;
     for (int i = 0; i < rank; i++) {
-        int64_t in = w->in[i] = gr_size(x, i - rank), span = gr_span(w, i), stride = w->stride[i];
+        int64_t in = w->in[i] = gr_size(x, i - rank), span = gr_window_span(w, i),
+                stride = w->stride[i];
         int64_t padding = 2 * w->before[i];
         if (spec->padding.count == GR_PADDING_SAME) {
             padding = gr_max((gr_ceil_div(in, stride) - 1) * stride + span - in, 0);
@@ -99,7 +100,8 @@ extern const gr_op gr_op_unfold, gr_op_fold;
 
 /* The extent that the windows cover along each axis, from the start of the padding. */
 static void covered(const gr_window *w, int64_t *extent) {
-    for (int i = 0; i < w->rank; i++) extent[i] = (w->out[i] - 1) * w->stride[i] + gr_span(w, i);
+    for (int i = 0; i < w->rank; i++)
+        extent[i] = (w->out[i] - 1) * w->stride[i] + gr_window_span(w, i);
 }
 
 static gr_ints unfolded_shape(const gr_tensor *x, const gr_window *w) {
@@ -152,8 +154,8 @@ GR_OP(unfold, .attrs_size = sizeof(gr_window), .infer = unfold_infer, .vjp = unf
 GR_OP(fold, .attrs_size = sizeof(gr_window), .infer = fold_infer, .fill = fold_fill,
       .vjp = fold_vjp);
 
-gr_tensor *gr_reframe(gr_tensor *x, const gr_window *w, const int64_t *extent, int direction,
-                      double padding) {
+gr_tensor *gr_pad_or_crop(gr_tensor *x, const gr_window *w, const int64_t *extent, int direction,
+                          double padding) {
     if (gr_failed()) return gr_poison();
     gr_region from = gr_whole(x), to = from;
     for (int i = 0, axis = 2; i < w->rank; i++, axis++) {
@@ -174,13 +176,13 @@ gr_tensor *gr_reframe(gr_tensor *x, const gr_window *w, const int64_t *extent, i
 gr_tensor *gr_patches(gr_tensor *x, const gr_window *w, double padding) {
     int64_t extent[GR_MAX_SPATIAL];
     covered(w, extent);
-    gr_tensor *windows = GR_APPLY(unfold, w, gr_reframe(x, w, extent, 1, padding));
+    gr_tensor *windows = GR_APPLY(unfold, w, gr_pad_or_crop(x, w, extent, 1, padding));
     if (gr_failed()) return windows;
     return gr_reshape(windows, GR_INTS(x->shape[0], x->shape[1], gr_product_of(w->size, w->rank),
                                        gr_product_of(w->out, w->rank)));
 }
 
 gr_tensor *gr_merge_patches(gr_tensor *patches, const gr_window *w) {
-    return gr_reframe(GR_APPLY(fold, w, gr_reshape(patches, unfolded_shape(patches, w))), w, w->in,
-                      -1, 0);
+    return gr_pad_or_crop(GR_APPLY(fold, w, gr_reshape(patches, unfolded_shape(patches, w))), w,
+                          w->in, -1, 0);
 }

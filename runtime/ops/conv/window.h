@@ -18,7 +18,7 @@ enum { GR_PADDING_VALID = GR_WORD(0), GR_PADDING_SAME = GR_WORD(1) };
 #define GR_LARGEST_SETTING (1 << 30)
 
 /* The distance from a window's first tap to its last along an axis, both included. */
-static inline int64_t gr_span(const gr_window *w, int i) {
+static inline int64_t gr_window_span(const gr_window *w, int i) {
     return (w->size[i] - 1) * w->dilation[i] + 1;
 }
 
@@ -28,7 +28,7 @@ bool gr_per_axis(const char *name, gr_ints list, int rank, int64_t fallback, int
 /* That `x` has spatial axes, and that none of them is empty. */
 bool gr_check_image(const gr_tensor *x);
 /* Spreads the settings over `rank` axes, and leaves the window's `in` and `out` open. */
-bool gr_spread_window(gr_window *window, const gr_window_spec *spec, const gr_tensor *x, int rank);
+bool gr_expand_window(gr_window *window, const gr_window_spec *spec, const gr_tensor *x, int rank);
 /* Also fits the window to the last `rank` axes of `x`. */
 bool gr_fit_window(gr_window *window, const gr_window_spec *spec, const gr_tensor *x, int rank);
 gr_ints gr_spatial_shape(int64_t batch, int64_t channels, const int64_t *sizes, int rank);
@@ -37,8 +37,8 @@ gr_tensor *gr_output_spatial(gr_call *c, int64_t channels, const int64_t *sizes,
                              gr_dtype dtype);
 
 /* Pads or crops the spatial axes to `extent`, moving the content `direction` * before along. */
-gr_tensor *gr_reframe(gr_tensor *x, const gr_window *window, const int64_t *extent, int direction,
-                      double padding);
+gr_tensor *gr_pad_or_crop(gr_tensor *x, const gr_window *window, const int64_t *extent,
+                          int direction, double padding);
 /* batch x channels x taps x positions: every window of `x`, with `padding` outside it. */
 gr_tensor *gr_patches(gr_tensor *x, const gr_window *window, double padding);
 /* The reverse, adding up where windows overlap. */

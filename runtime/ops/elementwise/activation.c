@@ -5,7 +5,7 @@
 
 extern const gr_op gr_op_tanh_grad, gr_op_sigmoid_grad;
 
-static void tanh_vjp(gr_vjp *v) { gr_pass_back(v, &gr_op_tanh_grad, v->out[0]); }
+static void tanh_vjp(gr_vjp *v) { gr_unary_vjp(v, &gr_op_tanh_grad, v->out[0]); }
 GR_UNARY(tanh, float, .doc = "The hyperbolic tangent.", .vjp = tanh_vjp, .saves = GR_OUT(0));
 
 /* g (1 - y^2) */
@@ -15,7 +15,7 @@ static void tanh_grad_vjp(gr_vjp *v) {
 }
 GR_BINARY(tanh_grad, float, .vjp = tanh_grad_vjp, .saves = GR_ALL_IN);
 
-static void sigmoid_vjp(gr_vjp *v) { gr_pass_back(v, &gr_op_sigmoid_grad, v->out[0]); }
+static void sigmoid_vjp(gr_vjp *v) { gr_unary_vjp(v, &gr_op_sigmoid_grad, v->out[0]); }
 GR_UNARY(sigmoid, float, .doc = "1 / (1 + exp(-x)).", .vjp = sigmoid_vjp, .saves = GR_OUT(0));
 
 /* g y (1 - y) */

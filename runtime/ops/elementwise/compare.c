@@ -133,7 +133,7 @@ static void clamp_vjp(gr_vjp *v) {
     if (low->is_number && high->is_number) {
         gr_vjp by_numbers = *v;
         by_numbers.attrs = &(gr_constants){low->number, high->number};
-        gr_pass_back(&by_numbers, &gr_op_clamp_by_numbers_grad, x);
+        gr_unary_vjp(&by_numbers, &gr_op_clamp_by_numbers_grad, x);
         return;
     }
     gr_tensor *raised = gr_maximum(x, v->in[1]), *kept = share(g, raised, high, gr_gt);

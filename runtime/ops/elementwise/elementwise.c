@@ -60,7 +60,7 @@ void gr_infer_bool(gr_call *c) {
     gr_infer_elementwise(c, dtype, GR_BOOL);
 }
 
-void gr_pass_back(gr_vjp *v, const gr_op *op, gr_tensor *x) {
+void gr_unary_vjp(gr_vjp *v, const gr_op *op, gr_tensor *x) {
     gr_tensor *g = v->grad_out[0];
     v->grad_in[0] = gr_apply_into(v->may_overwrite ? g : NULL, op, v->attrs, GR_TENSORS(g, x));
 }

@@ -16,7 +16,7 @@ void gr_infer_bool(gr_call *c);
 
 /* The gradient of a unary op as `op`(incoming gradient, x), with the same attributes. It reuses the
  * incoming gradient's memory when it may, which halves the traffic on a large activation. */
-void gr_pass_back(gr_vjp *v, const gr_op *op, gr_tensor *x);
+void gr_unary_vjp(gr_vjp *v, const gr_op *op, gr_tensor *x);
 
 /* Each defines the descriptor and the C function gr_<id>, and must be followed by a semicolon. */
 #define GR_UNARY(id, rule, ...)                                                                    \
@@ -48,7 +48,7 @@ void gr_pass_back(gr_vjp *v, const gr_op *op, gr_tensor *x);
         gr_return(c, gr_mul(c->in[0], slope));                                                     \
     }                                                                                              \
     extern const gr_op gr_op_##id##_grad;                                                          \
-    static void id##_vjp(gr_vjp *v) { gr_pass_back(v, &gr_op_##id##_grad, v->in[0]); }             \
+    static void id##_vjp(gr_vjp *v) { gr_unary_vjp(v, &gr_op_##id##_grad, v->in[0]); }             \
     GR_OP(id##_grad, .attrs_size = (size), .infer = gr_infer_float,                                \
           .decompose = id##_grad_decompose, .elementwise = true)
 

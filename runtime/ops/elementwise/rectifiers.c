@@ -5,7 +5,7 @@
 
 extern const gr_op gr_op_relu_grad;
 
-static void relu_vjp(gr_vjp *v) { gr_pass_back(v, &gr_op_relu_grad, v->out[0]); }
+static void relu_vjp(gr_vjp *v) { gr_unary_vjp(v, &gr_op_relu_grad, v->out[0]); }
 GR_UNARY(relu, numeric, .doc = "max(x, 0).", .vjp = relu_vjp, .saves = GR_OUT(0));
 
 /* g where y > 0 */

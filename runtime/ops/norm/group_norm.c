@@ -6,8 +6,8 @@
 
 static gr_tensor *group_mean(gr_tensor *x) { return gr_mean(x, GR_INTS(1, 3), true); }
 
-static gr_spread spread_of(gr_tensor *x, const gr_groups_attrs *a) {
-    return gr_spread_of(x, GR_INTS(1, 3), true, a->eps);
+static gr_standardized spread_of(gr_tensor *x, const gr_groups_attrs *a) {
+    return gr_standardized_of(x, GR_INTS(1, 3), true, a->eps);
 }
 
 /* The first `images` inputs come to lie as the last of them does. The results are one more such,
@@ -25,7 +25,7 @@ static void grad_infer(gr_call *c) { declare(c, 2, 2, gr_size(c->in[0], 3), c->i
 
 static void grad_decompose(gr_call *c) {
     gr_tensor *g = c->in[0], *h = gr_mul(g, c->in[2]);
-    gr_spread s = spread_of(c->in[1], c->attrs);
+    gr_standardized s = spread_of(c->in[1], c->attrs);
     gr_tensor *across = gr_sub(h, gr_mul(s.unit, group_mean(gr_mul(h, s.unit))));
     gr_return(c, gr_div(gr_sub(across, group_mean(h)), s.deviation));
     gr_return(c, gr_sum(gr_mul(g, s.unit), GR_INTS(1), false));

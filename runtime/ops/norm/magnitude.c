@@ -65,11 +65,11 @@ gr_scaled gr_scaled_distances(gr_tensor *x, gr_ints axes, bool centred, double l
                        gr_add(as_float64(origin), gr_mul(as_float64(mean), scale))};
 }
 
-gr_spread gr_spread_of(gr_tensor *x, gr_ints axes, bool centred, double eps) {
+gr_standardized gr_standardized_of(gr_tensor *x, gr_ints axes, bool centred, double eps) {
     gr_scaled s = gr_scaled_distances(x, axes, centred, sqrt(eps), INFINITY);
     gr_tensor *variance = gr_mean(gr_square(s.distance), axes, true), *scale = as_float64(s.scale);
     gr_tensor *floor = gr_cast(gr_div(gr_div(gr_number(eps), scale), scale), x->dtype);
     gr_tensor *deviation = gr_sqrt(gr_add(variance, floor));
-    return (gr_spread){gr_div(s.distance, deviation), gr_mul(deviation, s.scale), s.mean,
-                       gr_mul(gr_mul(as_float64(variance), scale), scale)};
+    return (gr_standardized){gr_div(s.distance, deviation), gr_mul(deviation, s.scale), s.mean,
+                             gr_mul(gr_mul(as_float64(variance), scale), scale)};
 }

@@ -23,13 +23,13 @@ typedef struct gr_scaled {
 
 gr_scaled gr_scaled_distances(gr_tensor *x, gr_ints axes, bool centred, double least, double most);
 
-typedef struct gr_spread {
+typedef struct gr_standardized {
     gr_tensor *unit;            /* (x - mean) / deviation */
     gr_tensor *deviation;       /* sqrt(variance + eps) */
     gr_tensor *mean, *variance; /* as float64, with no gradient */
-} gr_spread;
+} gr_standardized;
 
-gr_spread gr_spread_of(gr_tensor *x, gr_ints axes, bool centred, double eps);
+gr_standardized gr_standardized_of(gr_tensor *x, gr_ints axes, bool centred, double eps);
 
 /* ---- norm.c ---- */
 

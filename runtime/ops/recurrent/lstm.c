@@ -62,7 +62,7 @@ static void scan_infer(gr_call *c) {
 
 /* What each step started from. */
 static gr_tensor *before(gr_tensor *initial, gr_tensor *steps) {
-    return gr_history(initial, gr_narrow(steps, 1, 0, gr_size(steps, 1) - 1));
+    return gr_with_initial_state(initial, gr_narrow(steps, 1, 0, gr_size(steps, 1) - 1));
 }
 
 static void scan_vjp(gr_vjp *v) {

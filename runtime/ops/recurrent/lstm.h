@@ -12,7 +12,7 @@ static inline gr_tensor *gr_gate(gr_tensor *x, int index, int64_t units) {
     return gr_narrow(x, -1, index * units, units);
 }
 /* A state at every step and before the first: batch x (1 + time) x units. */
-static inline gr_tensor *gr_history(gr_tensor *initial, gr_tensor *steps) {
+static inline gr_tensor *gr_with_initial_state(gr_tensor *initial, gr_tensor *steps) {
     return gr_cat(GR_TENSORS(gr_unsqueeze(initial, 1), steps), 1);
 }
 

@@ -83,7 +83,8 @@ static gr_tensor *reversed(gr_tensor *x, gr_tensor *lengths) {
 }
 
 static gr_tensor *final_state(gr_tensor *initial, gr_tensor *steps, gr_tensor *lengths) {
-    return gr_select(lengths ? at_steps(gr_history(initial, steps), lengths) : steps, 1, -1);
+    return gr_select(lengths ? at_steps(gr_with_initial_state(initial, steps), lengths) : steps, 1,
+                     -1);
 }
 
 /* ---- The time loops of the RNN and the GRU ---- */

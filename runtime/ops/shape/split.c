@@ -1,7 +1,7 @@
 /* Cutting a tensor into views. They share one node, so their gradients are joined in one pass. */
 #include "runtime/ops/ops.h"
 
-enum { MOST_PIECES = 1 << 20 };
+enum { MAX_PIECES = 1 << 20 };
 
 typedef struct pieces_attrs {
     gr_ints sizes;
@@ -43,8 +43,8 @@ static bool check_count(int64_t count, int most) {
 }
 
 static gr_tensors cut(gr_tensor *x, pieces_attrs a) {
-    return check_count(a.chunks, MOST_PIECES) ? gr_apply_all(&gr_op_pieces, &a, GR_TENSORS(x))
-                                              : GR_NO_INPUTS;
+    return check_count(a.chunks, MAX_PIECES) ? gr_apply_all(&gr_op_pieces, &a, GR_TENSORS(x))
+                                             : GR_NO_INPUTS;
 }
 
 gr_tensors gr_split(gr_tensor *x, gr_ints sizes, int axis) {
@@ -75,7 +75,7 @@ gr_tensors gr_unbind(gr_tensor *x, int axis) {
 }
 
 static void return_each(gr_call *c, gr_tensors pieces) {
-    if (!check_count(pieces.count, GR_MOST_RESULTS)) return;
+    if (!check_count(pieces.count, GR_MAX_RESULTS)) return;
     for (int i = 0; i < pieces.count; i++) gr_return(c, pieces.at[i]);
 }
 

@@ -13,7 +13,7 @@
 #include "runtime/core/error.h"
 #include "runtime/terminal/editor.h"
 
-enum { MOST_ENTRIES = 1000, POLL_MS = 200, CONTROL_D = 4, ESCAPE = 27 };
+enum { MAX_ENTRIES = 1000, POLL_MS = 200, CONTROL_D = 4, ESCAPE = 27 };
 
 static EditLine *editor;
 static History *entries;
@@ -134,7 +134,7 @@ static bool open_editor(void) {
     editor = el_init("grain", stdin, screen, stderr);
     entries = history_init();
     if (!editor || !entries) return false;
-    history(entries, &(HistEvent){0}, H_SETSIZE, MOST_ENTRIES);
+    history(entries, &(HistEvent){0}, H_SETSIZE, MAX_ENTRIES);
     el_set(editor, EL_HIST, history, entries);
     el_set(editor, EL_PROMPT, prompt_of);
     el_wset(editor, EL_GETCFN, read_key);

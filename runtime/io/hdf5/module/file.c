@@ -217,8 +217,8 @@ gr_h5_object *h5_create_file(const char *path, double least_bytes) {
     h5_file *file = new_file(true);
     if (!file) return NULL;
     file->has_draft = path && gr_replace_begin(&file->replacement, path) &&
-                      gr_replace_expect(&file->replacement, least_bytes);
-    hid_t access = file_access(), creation = h5_timeless(H5P_FILE_CREATE);
+                      gr_replace_check_space(&file->replacement, least_bytes);
+    hid_t access = file_access(), creation = h5_without_times(H5P_FILE_CREATE);
     /* The oldest format in which all of the structure has checksums. */
     H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18);
     H5Pset_sieve_buf_size(access, 0); /* a write must fail at once, not when its dataset closes */

@@ -17,7 +17,7 @@ enum {
     GR_BLOCK_BYTES = 1 << 20, /* that one checksum covers */
     GR_WORK_PER_TEXT = 256,   /* the bytes of data that take as long as a string's bookkeeping */
     /* Parts of a dataset that were never written read as its fill value, and take no room. */
-    GR_MOST_UNBACKED_BYTES = 256 << 20
+    GR_MAX_UNBACKED_BYTES = 256 << 20
 };
 
 typedef struct h5_file h5_file;
@@ -188,6 +188,6 @@ void h5_add_link(gr_h5_object *parent, const char *name, const char *existing_pa
 void h5_set_tag(gr_h5_object *object, const char *tag);
 void h5_write_version(h5_object *root);
 /* New creation properties of a class, without the times that would make equal files differ. */
-hid_t h5_timeless(hid_t class);
+hid_t h5_without_times(hid_t class);
 
 #endif

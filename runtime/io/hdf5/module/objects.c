@@ -154,7 +154,7 @@ static void measure_storage(h5_object *o, hid_t stored, hid_t creation) {
     if (H5Pget_nfilters(creation) > 0 && storage > 0) {
         o->most_chunks = fmin(o->most_chunks * BEST_COMPRESSION, storage);
         storage *= BEST_COMPRESSION;
-        if (o->chunk_bytes > storage + GR_MOST_UNBACKED_BYTES)
+        if (o->chunk_bytes > storage + GR_MAX_UNBACKED_BYTES)
             gr_fail("its chunks are far larger than the file stores");
     }
     o->backed_bytes = storage / size * (double)H5Tget_size(o->type);

@@ -6,8 +6,8 @@
 
 #include "runtime/io/hdf5/module/hdf5_file.h"
 
-enum { MOST_STRINGS = 1 << 26, LUA_VALUE_BYTES = 64 };
-enum { CHUNKS_AT_ONCE = 512, MOST_UNSTORED_CHUNKS = 1 << 20 };
+enum { MAX_STRINGS = 1 << 26, LUA_VALUE_BYTES = 64 };
+enum { CHUNKS_AT_ONCE = 512, MAX_UNSTORED_CHUNKS = 1 << 20 };
 
 /* The memory that one byte of its data ends up taking. A string or a plain number becomes a Lua
  * value, and may have a list to itself on each axis. */
@@ -24,7 +24,7 @@ bool h5_can_supply(gr_h5_object *object, double count) {
     /* Whole datasets add up. A part is gone once its reader lets go, as a stream does. */
     double unbacked = o->file->unbacked_bytes + (bytes - o->backed_bytes) * weight_of(o);
     if (count == (double)h5_count(object->shape)) o->file->unbacked_bytes = unbacked;
-    return GR_REQUIRE(unbacked <= GR_MOST_UNBACKED_BYTES,
+    return GR_REQUIRE(unbacked <= GR_MAX_UNBACKED_BYTES,
                       "it declares %.0f bytes of data, which is far more than the file stores",
                       bytes);
 }
@@ -132,7 +132,7 @@ static void read_converted(h5_object *o, const gr_region *region, hid_t transfer
     for (int axis = o->space_rank; axis < box.count.count; axis++)
         if (box.count.at[axis] != o->is.shape.at[axis])
             gr_fail("a slice cannot cut the arrays that are its elements");
-    if (chunks_in(o, &box) > o->most_chunks + MOST_UNSTORED_CHUNKS)
+    if (chunks_in(o, &box) > o->most_chunks + MAX_UNSTORED_CHUNKS)
         gr_fail("it declares %.0f chunks, which is far more than the file stores",
                 chunks_in(o, &box));
     if (!region) h5_verify_range(o, 0, o->bytes);
@@ -238,7 +238,7 @@ static void *allocate_within(size_t bytes, void *allowance) {
 }
 
 static void read_variable_texts(h5_object *o, char **texts, int64_t count) {
-    double allowance = (double)o->file->size + (double)count + GR_MOST_UNBACKED_BYTES;
+    double allowance = (double)o->file->size + (double)count + GR_MAX_UNBACKED_BYTES;
     hid_t transfer = h5_check(H5Pcreate(H5P_DATASET_XFER));
     H5Pset_vlen_mem_manager(transfer, allocate_within, &allowance, NULL, NULL);
     read_converted(o, NULL, transfer, texts);
@@ -262,8 +262,8 @@ gr_h5_texts h5_read_texts(gr_h5_object *object) {
     int64_t count = h5_count(object->shape), width = o->element_bytes;
     bool is_text = object->kind == GR_H5_TEXT;
     o->file->text_count = 0;
-    if (is_text && count > 0 && count_items(object->shape) > MOST_STRINGS)
-        gr_fail("it has more than %d strings and lists of them", MOST_STRINGS);
+    if (is_text && count > 0 && count_items(object->shape) > MAX_STRINGS)
+        gr_fail("it has more than %d strings and lists of them", MAX_STRINGS);
     char *data = h5_can_supply(object, (double)count) ? h5_allocate(count, (size_t)width) : NULL;
     if (data && o->is_variable_text && count > 0) {
         read_variable_texts(o, (char **)data, count);

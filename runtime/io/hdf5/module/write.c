@@ -10,7 +10,7 @@ enum {
     WRITE_BACK_BYTES = 1 << 20
 };
 
-hid_t h5_timeless(hid_t class) {
+hid_t h5_without_times(hid_t class) {
     hid_t creation = h5_check(H5Pcreate(class));
     H5Pset_obj_track_times(creation, false);
     return creation;
@@ -58,7 +58,7 @@ gr_h5_object *h5_add_group(gr_h5_object *parent, const char *name) {
     hid_t link = link_named(name);
     if (link < 0) return NULL;
     h5_object *owner = h5_of(parent);
-    hid_t creation = h5_timeless(H5P_GROUP_CREATE);
+    hid_t creation = h5_without_times(H5P_GROUP_CREATE);
     h5_object *o =
         h5_adopt(owner->file, h5_check(H5Gcreate2(owner->id, name, link, creation, H5P_DEFAULT)));
     h5_release(creation);
@@ -81,7 +81,7 @@ gr_h5_object *h5_add_dataset(gr_h5_object *parent, const char *name, gr_ints sha
     o->is.checksummed = o->bytes > COMPACT_BYTES;
     o->checksums = h5_allocate(h5_blocks(o), sizeof *o->checksums);
 
-    hid_t link = link_named(name), creation = h5_timeless(H5P_DATASET_CREATE);
+    hid_t link = link_named(name), creation = h5_without_times(H5P_DATASET_CREATE);
     if (o->bytes > 0 && !o->is.checksummed) H5Pset_layout(creation, H5D_COMPACT);
     if (link >= 0)
         o->id =

@@ -76,7 +76,7 @@ static void read_indices(const bitmap *b, const gr_raster *raster) {
         if (b->bits == 8) memcpy(to, row, (size_t)raster->width);
         else
             for (size_t x = 0; x < (size_t)raster->width; x++)
-                to[x] = (uint8_t)gr_packed_sample(row, x, b->bits);
+                to[x] = (uint8_t)gr_sample_bits(row, x, b->bits);
     }
 }
 
@@ -92,8 +92,8 @@ static void read_runs(const bitmap *b, const gr_raster *raster) {
         if (at > b->size) break;
         for (size_t i = 0; i < repeats + literals && x < raster->width; i++)
             row_of(b, raster, y)[x++] =
-                (uint8_t)(repeats ? gr_packed_sample(pair + 1, b->bits == 4 ? i % 2 : 0, b->bits)
-                                  : gr_packed_sample(pair + 2, i, b->bits));
+                (uint8_t)(repeats ? gr_sample_bits(pair + 1, b->bits == 4 ? i % 2 : 0, b->bits)
+                                  : gr_sample_bits(pair + 2, i, b->bits));
         if (repeats || literals) continue;
         if (pair[1] == MOVE) x += pair[2], y += pair[3];
         else x = 0, y = pair[1] == END_OF_ROW ? y + 1 : raster->height;

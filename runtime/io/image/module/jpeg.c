@@ -9,7 +9,7 @@
 #include <jerror.h> /* after jpeglib.h, whose settings number its messages */
 
 /* Each scan of a progressive file costs a pass over the image, however short the scan is. */
-enum { MOST_SCANS = 500, EXIF_MARKER = JPEG_APP0 + 1 };
+enum { MAX_SCANS = 500, EXIF_MARKER = JPEG_APP0 + 1 };
 
 typedef struct handler {
     struct jpeg_error_mgr library;
@@ -40,8 +40,8 @@ static void on_message(j_common_ptr jpeg, int level) {
 }
 
 static void on_progress(j_common_ptr jpeg) {
-    if (((j_decompress_ptr)jpeg)->input_scan_number <= MOST_SCANS) return;
-    gr_fail("it is over the limit of %d scans", MOST_SCANS);
+    if (((j_decompress_ptr)jpeg)->input_scan_number <= MAX_SCANS) return;
+    gr_fail("it is over the limit of %d scans", MAX_SCANS);
     on_error(jpeg);
 }
 

@@ -9,7 +9,7 @@
 
 #include "runtime/io/image/raster.h"
 
-enum { MOST_SAMPLES = 1 << 30 };
+enum { MAX_SAMPLES = 1 << 30 };
 
 typedef struct reader {
     TIFF *tiff;
@@ -143,7 +143,7 @@ static double stored_sample(const reader *r, const void *row, size_t i) {
         if (is_float) return ((const float *)row)[i];
         return is_signed ? (double)((const int32_t *)row)[i] : (double)((const uint32_t *)row)[i];
     case 64: return ((const double *)row)[i];
-    default: return gr_packed_sample(row, i, r->bits);
+    default: return gr_sample_bits(row, i, r->bits);
     }
 }
 
@@ -187,7 +187,7 @@ static bool read_blocks(const reader *r, const gr_raster *raster) {
                .size = tiled ? TIFFTileSize(r->tiff) : TIFFStripSize(r->tiff)};
     if (tiled) TIFFGetField(r->tiff, TIFFTAG_TILEWIDTH, &b.width);
     TIFFGetFieldDefaulted(r->tiff, tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP, &b.height);
-    if (!b.width || !b.height || b.size <= 0 || (double)b.size > 8.0 * MOST_SAMPLES ||
+    if (!b.width || !b.height || b.size <= 0 || (double)b.size > 8.0 * MAX_SAMPLES ||
         (double)b.row_bytes * 8 < (double)b.width * b.samples * r->bits)
         return fail_as_damaged(r);
     bool ok = GR_REQUIRE(b.bytes = calloc(1, (size_t)b.size), "out of memory for its pixels");
@@ -256,7 +256,7 @@ static void read_file(reader *r, const gr_decoding *from, gr_raster *raster) {
     double count = (double)raster->height * (double)raster->width * r->samples;
     double fewest_bytes = r->compression == COMPRESSION_NONE ? count * r->bits / 8 : 0;
     size_t row_bytes = (size_t)raster->width * r->samples * gr_sample_size(raster->type);
-    if (!GR_REQUIRE(count <= MOST_SAMPLES, "it is over the limit of %d samples", MOST_SAMPLES) ||
+    if (!GR_REQUIRE(count <= MAX_SAMPLES, "it is over the limit of %d samples", MAX_SAMPLES) ||
         !gr_prepare_raster(from, raster, fewest_bytes, row_bytes) || !read_blocks(r, raster))
         return;
     if (!from->indices && !raster->colours) normalise(r, raster);

@@ -11,7 +11,7 @@
 #include "runtime/core/error.h"
 #include "runtime/io/net/download.h"
 
-enum { SECONDS_TO_CONNECT = 30, MOST_REDIRECTS = 10, MOMENT_MS = 100, HEADER_SPACE = 1 << 16 };
+enum { SECONDS_TO_CONNECT = 30, MAX_REDIRECTS = 10, MOMENT_MS = 100, HEADER_SPACE = 1 << 16 };
 
 struct gr_connection {
     CURLM *loop;
@@ -40,7 +40,7 @@ static size_t write_body(char *bytes, size_t one, size_t length, void *context) 
     return written;
 }
 
-static void configure(gr_connection *c, const gr_request *request) {
+static void configure(gr_connection *c, const gr_download_request *request) {
     CURL *curl = c->curl;
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "grain/" GRAIN_VERSION);
@@ -52,7 +52,7 @@ static void configure(gr_connection *c, const gr_request *request) {
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, c->reason);
     curl_easy_setopt(curl, CURLOPT_FAILONERROR, 1L);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MOST_REDIRECTS);
+    curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)MAX_REDIRECTS);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)SECONDS_TO_CONNECT);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)request->patience);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
@@ -76,7 +76,7 @@ static void close_connection(gr_connection *c) {
     free(c);
 }
 
-static gr_connection *open_connection(const gr_request *request, const char *file) {
+static gr_connection *open_connection(const gr_download_request *request, const char *file) {
     gr_connection *c = calloc(1, sizeof *c);
     if (!GR_REQUIRE(c, "out of memory")) return NULL;
     c->curl = curl_easy_init();
