@@ -3,7 +3,7 @@
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local ops = require "grain.tensor.ops"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local tables = require "grain.tensor.tables"
 
 local init = {}
@@ -161,7 +161,7 @@ function init.orthogonal(x, options)
    end
    local rows, columns = x:size(1), x:numel() / x:size(1)
    local tall = ops.randn({ math.max(rows, columns), math.min(rows, columns) }, { dtype = "float64" })
-   local q, r = require_later("grain.linalg").qr(tall)
+   local q, r = lazy_require("grain.linalg").qr(tall)
    -- LAPACK's choice of signs is biased. With R's diagonal made positive, every Q is as likely.
    q = q * r:diag():sign() * given.gain
    ops.copy_(target, (rows < columns and q:t() or q):view(x.shape):to(x.device))

@@ -4,7 +4,7 @@
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local metrics = require "grain.metrics.kinds"
+local metrics = require "grain.metrics.builtin"
 
 ---@type table<string, fun(output: grain.Tensor, labels: grain.Tensor, options?: any, more?: table): any>
 local functions = {}

@@ -6,7 +6,7 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local new_figure = require "grain.plot.figure"
 local next = require "grain.core.next"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local series = require "grain.plot.series"
 local tables = require "grain.tensor.tables"
 
@@ -149,7 +149,7 @@ end
 ---@return grain.Figure
 function plot.image_grid(images, options)
    local given = check.options("image_grid", options, GRID)
-   return (new_figure({ require_later("grain.plot.images")("image_grid", images, given) }))
+   return (new_figure({ lazy_require("grain.plot.images")("image_grid", images, given) }))
 end
 
 --- A shaded table of counts, with a row for each true class and a column for each predicted one. It takes
@@ -165,7 +165,7 @@ function plot.confusion_matrix(counts, options)
       counts, given.names = counts.counts, given.names or counts.names
    end
    return (
-      new_figure({ require_later("grain.plot.matrix")(who, series.tensor(who, "counts", counts), given) })
+      new_figure({ lazy_require("grain.plot.matrix")(who, series.tensor(who, "counts", counts), given) })
    )
 end
 

@@ -3,10 +3,10 @@ local harness = require "spec.support.harness"
 local rows = require "spec.support.rows"
 
 local autocast, chain = grain.autocast, grain.chain
-local torch = grain.load("spec/autocast/references.h5")
+local torch = grain.load("spec/autocast/expected.h5")
 local device = os.getenv("GRAIN_TEST_DEVICE") or "cpu"
 
---- The arguments that references.py gives each op.
+--- The arguments that expected_values.py gives each op.
 local function arguments(name, dtype)
    local x = grain.rand({ 4, 4 }, { dtype = dtype, device = device })
    local s, v = x:unsqueeze(1), x:diag()
@@ -34,7 +34,7 @@ local function arguments(name, dtype)
    return special[name] or is_pair and { x, x } or { x }
 end
 
---- The network of references.py. Returns its parameters, and the function that gives loss and logits.
+--- The network of expected_values.py. Returns its parameters, and the function that gives loss and logits.
 local function network(dtype)
    local p = {}
    for _, name in ipairs({ "x", "kernel", "weight", "bias" }) do
@@ -90,7 +90,7 @@ describe("autocast", function()
 
    it("leaves every op of the table near its float64 result", function()
       for family, list in rows.families() do
-         local references = harness.references(family)
+         local references = harness.expected(family)
          for _, row in ipairs(device == "cpu" and list or {}) do
             local case = row.torch and not (row.skip or {}).half and rows.case(row, "float")
             local expected = case and references[case.key]

@@ -1,4 +1,4 @@
-"""Records what torch.autocast does, in references.h5, for autocast_spec.lua.
+"""Records what torch.autocast does, in expected.h5, for autocast_spec.lua.
 
 Dtypes follow PyTorch's rules for CUDA, which fake tensors show without a device. Values come from
 the CPU, for a network in which the two devices' rules agree.
@@ -54,7 +54,7 @@ def network(dtype):
     return {**p, **{name + "_grad": p[name].grad for name in p}, "logits": logits, "loss": loss}
 
 
-with h5py.File("spec/autocast/references.h5", "w") as file:
+with h5py.File("spec/autocast/expected.h5", "w") as file:
     for name, call in CALLS.items():
         bits = [result_bits(call, dtype) for dtype in (torch.bfloat16, torch.float32, torch.float64)]
         file.create_dataset("bits_" + name, data=bits, dtype="int32", track_times=False)

@@ -8,7 +8,7 @@ local device = os.getenv("GRAIN_TEST_DEVICE") or "cpu"
 
 for family, list in rows.families() do
    it("#kernels the op table's " .. family .. " compile", function()
-      local references = harness.references(family)
+      local references = harness.expected(family)
       for _, row in ipairs(list) do
          local subject = row.torch
             and harness.subject(row, references, device, function(fn)

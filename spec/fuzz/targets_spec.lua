@@ -20,6 +20,6 @@ describe("the fuzzer", function()
 
    it("tells grain's errors from Lua's", function()
       assert.is_false((support.try(grain.load, "absent")))
-      assert.raises("not one of grain's errors", support.try, require("grain.files.plain").keys, nil)
+      assert.raises("not one of grain's errors", support.try, require("grain.files.plain_data").keys, nil)
    end)
 end)

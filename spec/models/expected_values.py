@@ -1,6 +1,6 @@
 """Writes what spec/models/ expects, from transformers, tokenizers and timm.
 
-Usage: python spec/models/references.py PHOTOS, where the folder has chelsea.png, coffee.png and rocket.jpg.
+Usage: python spec/models/expected_values.py PHOTOS, where the folder has chelsea.png, coffee.png and rocket.jpg.
 """
 
 import json
@@ -95,4 +95,4 @@ tiny()
 distilgpt2()
 resnet(18, pathlib.Path(sys.argv[1]))
 resnet(50, pathlib.Path(sys.argv[1]))
-save_file(expected, HERE / "references.safetensors")
+save_file(expected, HERE / "expected.safetensors")

@@ -1,10 +1,10 @@
--- What the specs of grain.models share. references.py writes the expected values, and tiny/.
+-- What the specs of grain.models share. expected_values.py writes the expected values, and tiny/.
 
 local assert = require "luassert"
 local grain = require "grain"
 local system = require "spec.support.system"
 
-local support = { TINY = "spec/models/tiny", expected = grain.load("spec/models/references.safetensors") }
+local support = { TINY = "spec/models/tiny", expected = grain.load("spec/models/expected.safetensors") }
 
 support.RESNET_CONFIG = [[{ "architecture": "resnet18", "num_classes": 7, "pretrained_cfg": {
    "input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95,
@@ -39,7 +39,7 @@ function support.tiny_with(changes)
    return folder
 end
 
---- The picture that references.py makes too.
+--- The picture that expected_values.py makes too.
 function support.pattern(height, width)
    local y = grain.arange(height, { dtype = "float64" }):view(-1, 1)
    local x = grain.arange(width, { dtype = "float64" })

@@ -8,7 +8,7 @@ local device, covered = os.getenv("GRAIN_TEST_DEVICE") or "cpu", {}
 
 for family, list in rows.families() do
    describe("#kernels the op table's " .. family .. ":", function()
-      local references = harness.references(family)
+      local references = harness.expected(family)
       for _, row in ipairs(list) do
          covered[row[1]] = true
          it(("%s as %s"):format(row[1], row.torch or row.elsewhere), function()

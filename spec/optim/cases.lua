@@ -116,7 +116,7 @@ function cases.expression(case)
    return case.torch or ("%s(%s, **%s)"):format(case[1], first, python(case[2]))
 end
 
---- Prints the cases for references.py.
+--- Prints the cases for expected_values.py.
 function cases.print()
    for _, kind in ipairs({ "optimizers", "minimizers", "schedules" }) do
       for _, case in ipairs(cases[kind]) do
@@ -129,7 +129,7 @@ local file
 
 --- An input that all cases share, by name; or PyTorch's results for a case, with one row for each step.
 function cases.reference(case)
-   file = file or require("grain").load("spec/optim/references.h5")
+   file = file or require("grain").load("spec/optim/expected.h5")
    local name = type(case) == "string" and case or cases.expression(case):gsub("[^%w=,]", "_")
    return assert(file[name], "no reference; run scripts/expected-values optim")
 end

@@ -1,4 +1,4 @@
-"""Has PyTorch take ten steps of each case that cases.lua prints, into references.h5."""
+"""Has PyTorch take ten steps of each case that cases.lua prints, into expected.h5."""
 
 import re
 import sys
@@ -58,7 +58,7 @@ def schedules(expression, over):
 
 
 warnings.simplefilter("ignore")
-with h5py.File("spec/optim/references.h5", "w") as file:
+with h5py.File("spec/optim/expected.h5", "w") as file:
     results = {"start": START.tolist(), "gradients": GRADIENTS.tolist(), "measures": MEASURES.tolist()}
     for line in sys.stdin:
         kind, over, expression = line.strip().split("\t")

@@ -9,7 +9,7 @@ local function halves(vector, rows, dtype)
    return wide:narrow(2, 1, 3):contiguous():clone(), wide:narrow(2, 4, 2):contiguous():clone()
 end
 
---- Takes the steps that references.py describes, and returns the largest gap from PyTorch.
+--- Takes the steps that expected_values.py describes, and returns the largest gap from PyTorch.
 local function gap_from_torch(case, dtype, rows)
    local expected = cases.reference(case)
    expected = dtype:find("16") and expected:to(dtype):to("float64") or expected

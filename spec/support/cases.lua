@@ -1,4 +1,4 @@
--- Prints the cases of the op table for references.py, one JSON object to a line.
+-- Prints the cases of the op table for expected_values.py, one JSON object to a line.
 -- Arguments name the families; the default is all.
 
 local rows = require "spec.support.rows"

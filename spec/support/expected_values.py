@@ -1,4 +1,4 @@
-"""Has PyTorch compute the cases that cases.lua prints, into spec/ops/references/FAMILY.h5.
+"""Has PyTorch compute the cases that cases.lua prints, into spec/ops/expected/FAMILY.h5.
 
 A file holds the keys, joined by newlines, and one float64 vector. In that, each case is a count of
 tensors and then, for each, its dtype's number, rank, shape and values: first the results, then the
@@ -62,7 +62,7 @@ for line in sys.stdin:
     case = json.loads(line)
     families[case["family"]][case["key"]] = encode(case)
 for family, cases in families.items():
-    with h5py.File(f"spec/ops/references/{family}.h5", "w") as file:
+    with h5py.File(f"spec/ops/expected/{family}.h5", "w") as file:
         keys = numpy.frombuffer("\n".join(cases).encode(), numpy.uint8)
         numbers = numpy.array([number for case in cases.values() for number in case], numpy.float64)
         for name, data in ("keys", keys), ("numbers", numbers):

@@ -12,8 +12,8 @@ local DTYPES =
 local TOLERANCES = { float64 = 1e-10, float32 = 2e-5, float16 = 8e-3, bfloat16 = 6e-2 }
 
 --- PyTorch's tensors for each key of a family, or false where it refused the case.
-function harness.references(family)
-   local file = grain.load(("spec/ops/references/%s.h5"):format(family))
+function harness.expected(family)
+   local file = grain.load(("spec/ops/expected/%s.h5"):format(family))
    local numbers, used, letters, cases = file.numbers:totable(), 0, file.keys:totable(), {}
    local function take(count)
       local part = {}
@@ -90,7 +90,7 @@ function Subject:inputs(case, dtype, layout)
    return inputs, leaves
 end
 
---- The results, then the gradients, as references.py lists them.
+--- The results, then the gradients, as expected_values.py lists them.
 function Subject:evaluate(inputs, leaves, run)
    local function results_and_gradients(...)
       local results, total = { (run or self.run)(...) }, nil

@@ -92,7 +92,7 @@ end
 
 for family, list in rows.families() do
    describe("the op table's " .. family .. " as symbols:", function()
-      local references = harness.references(family)
+      local references = harness.expected(family)
       for _, row in ipairs(list) do
          if row.torch then
             it(("%s as %s"):format(row[1], row.torch), function()

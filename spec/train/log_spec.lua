@@ -1,4 +1,4 @@
-local events = require "grain.train.events"
+local tensorboard = require "grain.train.tensorboard"
 local grain = require "grain"
 local open_log = require "grain.train.log"
 local system = require "spec.support.system"
@@ -83,8 +83,8 @@ end)
 describe("a TensorBoard log", function()
    it("has the bytes that TensorBoard's own writer gives", function()
       local tag = ("é"):rep(99)
-      local scalars = events.scalars(1.5e9 + 0.25, 300, { "loss", tag }, { loss = 0.1, [tag] = -2 })
-      assert.equal(system.read("spec/train/events.bin"), events.opening(1.5e9, true) .. scalars)
+      local scalars = tensorboard.scalars(1.5e9 + 0.25, 300, { "loss", tag }, { loss = 0.1, [tag] = -2 })
+      assert.equal(system.read("spec/train/events.bin"), tensorboard.opening(1.5e9, true) .. scalars)
    end)
 
    it("is a folder, in which each run has a file that grows with each epoch", function()
@@ -112,7 +112,7 @@ describe("a TensorBoard log", function()
       local names = system.list(folder)
       assert.same({ theirs, names[2], "inner", "notes.txt" }, names)
       assert.equal(1, #system.list(folder .. "/inner"))
-      assert.equal(#events.opening(0, false), #system.read(folder .. "/" .. names[2]))
+      assert.equal(#tensorboard.opening(0, false), #system.read(folder .. "/" .. names[2]))
    end)
 
    local python = os.getenv("GRAIN_TENSORBOARD_PYTHON")

@@ -233,11 +233,11 @@ describe("in evaluate and fit, a metric", function()
    end)
 
    it("keeps every reading of such labels in its tallies", function()
-      local Totals = require "grain.train.totals"
-      local measures = require "grain.train.measures"("fit", { "auc", { "f1", average = "macro" } })
-      local all = Totals.new(measures)
+      local EpochStats = require "grain.train.epoch_stats"
+      local measures = require "grain.train.metric_specs"("fit", { "auc", { "f1", average = "macro" } })
+      local all = EpochStats.new(measures)
       for _, rows in ipairs({ { 1, 2 }, { 3, 3 } }) do
-         local part = Totals.new(measures)
+         local part = EpochStats.new(measures)
          part:measure(tagged:narrow(1, unpack(rows)), tags:narrow(1, unpack(rows)), rows[2])
          all:absorb(part:tallies())
       end

@@ -3,7 +3,7 @@
 local Chain = require("grain.chain.base").Chain
 local check = require "grain.core.check"
 local members = require "grain.chain.members"
-local of_op = require "grain.chain.of_op"
+local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
 
 local chains = {}
@@ -17,7 +17,7 @@ local function define(name, op, ...)
    for i, option in ipairs({ ... }) do
       layer.arguments[i], layer.options[option[1]] = option[1], option[2]
    end
-   chains[name] = of_op(name, layer)
+   chains[name] = op_layer(name, layer)
 end
 
 local NUMBER, AXIS = check.number(), { "axis", check.integer() }

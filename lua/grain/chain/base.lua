@@ -4,13 +4,13 @@ local check = require "grain.core.check"
 local class = require "grain.chain.class"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local flat = require "grain.chain.flat"
+local flat_parameters = require "grain.chain.flat_parameters"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
-local persist = require "grain.chain.persist"
-local require_later = require "grain.core.require_later"
+local state_dict = require "grain.chain.state_dict"
+local lazy_require = require "grain.core.lazy_require"
 
 local CHAIN = members.CHAIN
 
@@ -115,8 +115,8 @@ function Chain:reset_parameters()
    return self
 end
 
-Chain.flat_parameters, Chain.flat_gradients = flat.parameters, flat.gradients
-Chain.set_flat_parameters = flat.set_parameters
+Chain.flat_parameters, Chain.flat_gradients = flat_parameters.parameters, flat_parameters.gradients
+Chain.set_flat_parameters = flat_parameters.set_parameters
 
 -- Looking inside -------------------------------------------------------------------------------
 
@@ -133,7 +133,7 @@ end
 ---@param ... any
 ---@return string
 function Chain:summary(...)
-   return (require_later("grain.chain.format").summary(self, ...))
+   return (lazy_require("grain.chain.format").summary(self, ...))
 end
 
 -- Modes ----------------------------------------------------------------------------------------
@@ -248,6 +248,6 @@ function Chain:clone()
    return (deep_copy(check.argument("clone", "self", self, CHAIN), {}))
 end
 
-Chain.copy_, Chain.save, Chain.load = persist.copy, persist.save, persist.load
+Chain.copy_, Chain.save, Chain.load = state_dict.copy, state_dict.save, state_dict.load
 
 return { Chain = Chain }

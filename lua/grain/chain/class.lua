@@ -5,7 +5,7 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local transposed = require "grain.chain.transposed"
 local upcalls = require "grain.core.upcalls"
 
@@ -105,7 +105,7 @@ end
 ---@param self grain.Chain
 ---@return string
 local function describe(self)
-   return require_later("grain.chain.format").tree(self)
+   return lazy_require("grain.chain.format").tree(self)
 end
 
 ---@param class table

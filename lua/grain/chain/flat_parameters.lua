@@ -6,7 +6,7 @@ local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
-local flat = {}
+local flat_parameters = {}
 
 ---@param who string
 ---@param chain any
@@ -23,14 +23,14 @@ end
 --- A copy of the parameters, each row-major, in the order of `parameters()`.
 ---@param chain grain.Chain
 ---@return grain.Tensor
-function flat.parameters(chain)
+function flat_parameters.parameters(chain)
    return (joined("flat_parameters", chain, ops.detach))
 end
 
 --- A copy of their gradients, with zeros for a parameter that has none.
 ---@param chain grain.Chain
 ---@return grain.Tensor
-function flat.gradients(chain)
+function flat_parameters.gradients(chain)
    return (
       joined("flat_gradients", chain, function(parameter)
          return parameter.grad or ops.zeros_like(parameter)
@@ -42,7 +42,7 @@ end
 ---@param chain grain.Chain
 ---@param vector grain.Tensor
 ---@return grain.Chain chain
-function flat.set_parameters(chain, vector)
+function flat_parameters.set_parameters(chain, vector)
    local parameters = members.parameters("set_flat_parameters", chain)
    vector = check.argument("set_flat_parameters", "vector", vector, check.tensor()):detach()
    local count, first = members.count(parameters), 1
@@ -63,4 +63,4 @@ function flat.set_parameters(chain, vector)
    return chain
 end
 
-return flat
+return flat_parameters

@@ -1,7 +1,7 @@
 -- The losses as chains, which take the same tensors as their ops: `loss(prediction, target)`.
 
 local check = require "grain.core.check"
-local of_op = require "grain.chain.of_op"
+local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
 
 local chains = {}
@@ -17,7 +17,7 @@ local function define(name, op, inputs, ...)
    for _, option in ipairs(check.names(options)) do
       buffers[#buffers + 1] = options[option] == TENSOR and option or nil
    end
-   chains[name] = of_op(name, { op = op, inputs = inputs, options = options, buffers = buffers })
+   chains[name] = op_layer(name, { op = op, inputs = inputs, options = options, buffers = buffers })
 end
 
 local WEIGHT, MARGIN = { weight = TENSOR }, { margin = check.number() }

@@ -6,7 +6,7 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local init = require "grain.init"
 local members = require "grain.chain.members"
-local of_op = require "grain.chain.of_op"
+local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
 
 local EPS = check.nonnegative(1e-5)
@@ -162,13 +162,13 @@ local axes = check.rule("an axis or a list of axes", function(value)
    return check.integer().test(value) or check.is_list_of(value, check.integer().test)
 end)
 
-layers.Normalize = of_op("Normalize", {
+layers.Normalize = op_layer("Normalize", {
    op = ops.normalize,
    arguments = { "p", "axis" },
    options = { p = order(), axis = axes(), eps = check.nonnegative() },
 })
 
-layers.LocalResponseNorm = of_op("LocalResponseNorm", {
+layers.LocalResponseNorm = op_layer("LocalResponseNorm", {
    op = ops.local_response_norm,
    arguments = { "size", "alpha", "beta", "k" },
    options = {

@@ -1,7 +1,7 @@
 -- Pooling layers. Each takes its rank from its input, batch x channels x space, unless its name gives it.
 
 local check = require "grain.core.check"
-local of_op = require "grain.chain.of_op"
+local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
 
 local layers = {}
@@ -16,7 +16,8 @@ local ANY_RANK, EACH_RANK = { "" }, { "", "1d", "2d", "3d" }
 local function define(name, op, suffixes, arguments, options)
    for _, suffix in ipairs(suffixes) do
       local pool = ops[op .. suffix] --[[@as function]]
-      layers[name .. suffix] = of_op(name .. suffix, { op = pool, arguments = arguments, options = options })
+      layers[name .. suffix] =
+         op_layer(name .. suffix, { op = pool, arguments = arguments, options = options })
    end
 end
 

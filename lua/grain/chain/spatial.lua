@@ -1,7 +1,7 @@
 -- Layers that resize images or compare them.
 
 local check = require "grain.core.check"
-local of_op = require "grain.chain.of_op"
+local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
 
 local is_factor = check.positive().test
@@ -10,7 +10,7 @@ local FACTORS = check.rule("a number above 0, or a list of them", function(value
 end)()
 
 return {
-   Upsample = of_op("Upsample", {
+   Upsample = op_layer("Upsample", {
       op = ops.interpolate,
       arguments = { "size" },
       options = {
@@ -20,7 +20,7 @@ return {
          align_corners = check.boolean(),
       },
    }),
-   Correlation = of_op("Correlation", {
+   Correlation = op_layer("Correlation", {
       op = ops.correlation,
       inputs = 2,
       options = {

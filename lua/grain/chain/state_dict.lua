@@ -8,7 +8,7 @@ local tables = require "grain.tensor.tables"
 local transaction = require "grain.tensor.transaction"
 local upcalls = require "grain.core.upcalls"
 
-local persist = {}
+local state_dict = {}
 
 local MOST_NAMES_SHOWN = 5
 
@@ -31,7 +31,7 @@ end
 ---@param chain grain.Chain
 ---@param every_name boolean
 ---@return table<string, grain.Tensor>
-function persist.named(chain, every_name)
+function state_dict.named(chain, every_name)
    local tensors, names, aliases, transposed = members.tensors(chain)
    local named = {}
    for i, x in ipairs(tensors) do
@@ -82,7 +82,7 @@ end
 ---@param source table<string, grain.Tensor|grain.Unread>
 ---@param how grain.Matching
 ---@return fun()[] commits, string[] missing, string[] unexpected
-function persist.prepare(who, chain, source, how)
+function state_dict.prepare(who, chain, source, how)
    local tensors, names, aliases, transposed = members.tensors(chain)
    local unused, fields, taken, missing = {}, {}, {}, {}
    for name, value in entries(source) do
@@ -125,7 +125,7 @@ end
 ---@param chain grain.Chain
 ---@param path string
 ---@param options? table as for `grain.save`
-function persist.save(chain, path, options)
+function state_dict.save(chain, path, options)
    upcalls.namespace.save(check.argument("save", "self", chain, members.CHAIN), path, options)
 end
 
@@ -136,7 +136,7 @@ end
 ---@param path string
 ---@param options? table as for `grain.load`
 ---@return string[] missing, string[] unexpected
-function persist.load(chain, path, options)
+function state_dict.load(chain, path, options)
    check.argument("load", "self", chain, members.CHAIN)
    if check.argument("load", "options", options, check.table({})).into ~= nil then
       errors.raise("load: a chain loads into itself; 'into' is an option of grain.load")
@@ -149,11 +149,11 @@ end
 ---@param chain grain.Chain
 ---@param other grain.Chain
 ---@return grain.Chain chain
-function persist.copy(chain, other)
-   local source = persist.named(check.argument("copy_", "other", other, members.CHAIN), true)
+function state_dict.copy(chain, other)
+   local source = state_dict.named(check.argument("copy_", "other", other, members.CHAIN), true)
    check.argument("copy_", "self", chain, members.CHAIN)
-   transaction.commit((persist.prepare("copy_: the other chain", chain, source, { strict = true })))
+   transaction.commit((state_dict.prepare("copy_: the other chain", chain, source, { strict = true })))
    return chain
 end
 
-return persist
+return state_dict

@@ -9,7 +9,7 @@ local errors = require "grain.core.errors"
 local grain = require "grain"
 local native = require "grain.ffi.native"
 local printing = require "grain.core.printing"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local show = require "grain.cli.repl.show"
 local signals = require "grain.ffi.signals"
 local terminal = require "grain.core.terminal"
@@ -205,7 +205,7 @@ end
 ---@param topic string
 function Prompt:help(topic)
    local paint = terminal.painter(io.stdout)
-   print(topic == "" and GUIDE or require_later("grain.cli.help").text(topic, paint, function(name)
+   print(topic == "" and GUIDE or lazy_require("grain.cli.help").text(topic, paint, function(name)
       return self.session:get(name)
    end))
 end
@@ -232,7 +232,7 @@ end
 ---@return integer
 function Prompt:run()
    self.input = Input.open(function(text)
-      return require_later("grain.cli.repl.complete")(text, self.session)
+      return lazy_require("grain.cli.repl.complete")(text, self.session)
    end)
    local is_terminal = self.input.is_terminal
    if is_terminal then

@@ -4,7 +4,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local plans = require "grain.ffi.plans"
 local printing = require "grain.core.printing"
-local structure = require "grain.compile.structure"
+local pytree = require "grain.compile.pytree"
 local trace = require "grain.compile.trace"
 
 local MOST_PLANS, TRACES_BEFORE_WARNING = 8, 12
@@ -39,11 +39,11 @@ end
 ---@return table
 local function verify(fn, plan, arguments, tensors, rehearsed)
    local results, second = trace(fn, arguments)
-   if second.program then
-      plans.free(second.program)
+   if second.handle then
+      plans.free(second.handle)
    end
-   local found, effects, count = {}, plans.effects(plan.program, tensors)
-   local fault = not structure.match(plan.results, results, found) and "its results are laid out otherwise"
+   local found, effects, count = {}, plans.effects(plan.handle, tensors)
+   local fault = not pytree.match(plan.results, results, found) and "its results are laid out otherwise"
    for i = 1, #found + count do
       if not fault and not agree(rehearsed[i], found[i] or effects[i - #found]) then
          fault = found[i] and "a result differs" or "a gradient or a tensor that it writes differs"
@@ -65,11 +65,11 @@ end
 local function replay(state, arguments)
    for i, plan in ipairs(state.plans) do
       local tensors = {}
-      local fits = structure.match(plan.arguments, arguments, tensors) and not plan.snapshot:changed(true)
+      local fits = pytree.match(plan.arguments, arguments, tensors) and not plan.snapshot:changed(true)
       for _, x in ipairs(plan.keys and tensors or NONE) do
          fits = fits and not plan.keys[x]
       end
-      local results = fits and plans.replay(plan.program, tensors, state.checks)
+      local results = fits and plans.replay(plan.handle, tensors, state.checks)
       if results then
          if i > 1 then
             table.insert(state.plans, 1, table.remove(state.plans, i))
@@ -79,7 +79,7 @@ local function replay(state, arguments)
          elseif plan.set_modes then
             plan.set_modes()
          end
-         return (structure.fill(plan.results, results, 0))
+         return (pytree.fill(plan.results, results, 0))
       end
    end
 end
@@ -95,7 +95,7 @@ local function count_trace(state, arguments)
       local cause = "the shapes, layouts or gradients of its tensors keep changing"
       if changed then
          cause = ("'%s' keeps changing"):format(changed)
-      elseif not structure.match(latest.arguments, arguments, {}) then
+      elseif not pytree.match(latest.arguments, arguments, {}) then
          cause = "an argument that is not a tensor keeps changing"
       end
       printing.note(
@@ -115,11 +115,11 @@ end
 local function retrace(state, arguments)
    count_trace(state, arguments)
    local results, plan = trace(state.fn, arguments)
-   if plan.program then
+   if plan.handle then
       table.insert(state.plans, 1, plan)
    end
    if #state.plans > MOST_PLANS then
-      plans.free(table.remove(state.plans).program)
+      plans.free(table.remove(state.plans).handle)
    end
    return results
 end
@@ -159,7 +159,7 @@ end
 
 function meta.__tostring(self)
    local plan = state_of(self).plans[1]
-   return plan and plans.explain(plan.program):sub(1, -2)
+   return plan and plans.explain(plan.handle):sub(1, -2)
       or "a compiled function with no plan yet; call it first"
 end
 

@@ -6,7 +6,7 @@
 local bytecode = require "grain.compile.bytecode"
 local errors = require "grain.core.errors"
 local purity = require "grain.compile.purity"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local signals = require "grain.ffi.signals"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
@@ -30,7 +30,7 @@ local EVENT = 5
 local Monitor = {}
 Monitor.__index = Monitor
 
----@param reach grain.Reach
+---@param reach grain.Reachability
 ---@param discover fun(value: any, name: string, keys?: any[])
 ---@return grain.Monitor
 function Monitor.new(reach, discover)
@@ -118,7 +118,7 @@ function Monitor:objection(fn, kind, is_users)
    elseif kind == "require" then
       -- Loading happens only once, so it is done here, where no hook sees it.
       if type(argument) == "string" then
-         local ok, problem = pcall(require_later, argument)
+         local ok, problem = pcall(lazy_require, argument)
          self.discover(package.loaded, "package.loaded", { argument })
          self.interruption = not ok and problem or nil
       end

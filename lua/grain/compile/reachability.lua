@@ -9,7 +9,7 @@ local bytecode = require "grain.compile.bytecode"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local hidden_state = require "grain.core.hidden_state"
+local private_state = require "grain.core.private_state"
 local members = require "grain.chain.members"
 
 local name_of = Snapshot.name_of
@@ -17,7 +17,7 @@ local name_of = Snapshot.name_of
 local IS_IMMUTABLE = { ["nil"] = true, boolean = true, number = true, string = true }
 local LONGEST_INHERITANCE = 100 -- as in LuaJIT
 
----@class grain.Reach
+---@class grain.Reachability
 ---@field snapshot grain.Snapshot
 ---@field names table<any, string> each object that has been reached, by the variable that led to it
 ---@field keys table<grain.Tensor, string> the tensors that are keys of a table, and its name
@@ -26,16 +26,16 @@ local LONGEST_INHERITANCE = 100 -- as in LuaJIT
 ---@field is_told_of_reads? boolean so that a chain's tables, which may be large, can wait until then
 ---@field queue any[] the objects that are yet to be entered
 ---@field recorded table<table, table<any, true>> the single entries in the snapshot
-local Reach = {}
-Reach.__index = Reach
+local Reachability = {}
+Reachability.__index = Reachability
 
 --- Stands for a table's metatable in `recorded`.
 local METATABLE = {}
 
 --- Without `called`, the search is for the time before a call, and covers all that the call could change.
 ---@param called? table<function, true>
----@return grain.Reach
-function Reach.new(called)
+---@return grain.Reachability
+function Reachability.new(called)
    local names = {}
    for name, module in entries(package.loaded) do
       names[module] = type(module) == "table" and tostring(name):find("^grain%.") and name or nil
@@ -49,7 +49,7 @@ function Reach.new(called)
       recorded = {},
       finders = {},
    }
-   return setmetatable(self, Reach)
+   return setmetatable(self, Reachability)
 end
 
 ---@param value any
@@ -83,7 +83,7 @@ end
 
 ---@param value any
 ---@param name string
-function Reach:enqueue(value, name)
+function Reachability:enqueue(value, name)
    if not (IS_IMMUTABLE[type(value)] or self.names[value] or handles.is_tensor(value)) then
       self.names[value], self.queue[#self.queue + 1] = name, value
    end
@@ -93,7 +93,7 @@ end
 ---@param holder any
 ---@param key any
 ---@return boolean
-function Reach:is_unrecorded(holder, key)
+function Reachability:is_unrecorded(holder, key)
    local keys = self.recorded[holder] or {}
    local is_new = not keys[key]
    self.recorded[holder], keys[key] = keys, true
@@ -104,7 +104,7 @@ end
 ---@param key any
 ---@param name string the entry's
 ---@return any value
-function Reach:entry(holder, key, name)
+function Reachability:entry(holder, key, name)
    local value = rawget(holder, key)
    if self:is_unrecorded(holder, key) and (self.called or value ~= nil or not loads_modules(holder)) then
       table.insert(self.snapshot.entries, { holder = holder, key = key, name = name, value = value })
@@ -115,7 +115,7 @@ end
 ---@param holder any
 ---@param name string
 ---@return table?
-function Reach:metatable(holder, name)
+function Reachability:metatable(holder, name)
    local meta = debug.getmetatable(holder)
    if self:is_unrecorded(holder, METATABLE) then
       table.insert(self.snapshot.metatables, { holder = holder, name = name, value = meta })
@@ -129,7 +129,7 @@ end
 ---@param key any
 ---@param name string the holder's
 ---@return any
-function Reach:look_up(holder, key, name)
+function Reachability:look_up(holder, key, name)
    for _ = 1, LONGEST_INHERITANCE do
       if type(holder) ~= "table" or handles.is_tensor(holder) or members.is_chain(holder) then
          break
@@ -151,7 +151,7 @@ end
 ---@param name string
 ---@param keys any[] a path from the value
 ---@param first integer the position of its first key
-function Reach:follow(value, name, keys, first)
+function Reachability:follow(value, name, keys, first)
    for i = first, #keys do
       value, name = self:look_up(value, keys[i], name), name_of(name, keys[i])
    end
@@ -181,7 +181,7 @@ end
 ---@param environment table
 ---@param name string
 ---@return any
-function Reach:global(environment, name)
+function Reachability:global(environment, name)
    local finder = rawget(environment, name) == nil
       and rawget(debug.getmetatable(environment) or {}, "__index")
    if type(finder) ~= "function" then
@@ -196,7 +196,7 @@ end
 
 ---@param fn function
 ---@param name string
-function Reach:enter_function(fn, name)
+function Reachability:enter_function(fn, name)
    if not bytecode.prototype(fn) then
       -- The function that `coroutine.wrap` makes holds its coroutine.
       local _, held = debug.getupvalue(fn, 1)
@@ -226,7 +226,7 @@ end
 
 --- A chain's version covers its fields, but not what is inside them.
 ---@param chain grain.Chain
-function Reach:enter_chain(chain)
+function Reachability:enter_chain(chain)
    local state, name = members.state(chain), getmetatable(chain).__name
    self.snapshot:add_chain(chain)
    if not self.called then
@@ -246,7 +246,7 @@ end
 --- A new member of any class is counted apart, and one of grain's methods matters only if it was called.
 ---@param class table
 ---@param name string
-function Reach:enter_class(class, name)
+function Reachability:enter_class(class, name)
    for key, value in entries(class) do
       if key == "super" then
          self:enqueue(value, name)
@@ -258,7 +258,7 @@ end
 
 ---@param holder table
 ---@param name string
-function Reach:enter_table(holder, name)
+function Reachability:enter_table(holder, name)
    local is_growing = not self.called and loads_modules(holder)
    if not is_growing then
       self.snapshot:add_table(holder, name)
@@ -269,10 +269,10 @@ function Reach:enter_table(holder, name)
       end
       if handles.is_tensor(key) then
          self.keys[key] = name
-      elseif key ~= hidden_state.KEY then
+      elseif key ~= private_state.KEY then
          self:enqueue(key, name)
       end
-      if not IS_IMMUTABLE[type(value)] and key ~= hidden_state.KEY then
+      if not IS_IMMUTABLE[type(value)] and key ~= private_state.KEY then
          self:enqueue(value, name_of(name, key))
       end
    end
@@ -281,7 +281,7 @@ end
 --- A table or a userdata.
 ---@param object any
 ---@param name string
-function Reach:enter_object(object, name)
+function Reachability:enter_object(object, name)
    local meta = debug.getmetatable(object)
    local kind = meta and tostring(rawget(meta, "__name"))
    if getmetatable(object) == "buffer" then -- LuaJIT's, which string.format reads without a call
@@ -307,7 +307,7 @@ end
 ---@param value any
 ---@param name string
 ---@param keys? any[]
-function Reach:add(value, name, keys)
+function Reachability:add(value, name, keys)
    self:follow(value, name, keys or {}, 1)
    local queue, done = self.queue, 0
    while done < #queue do
@@ -322,4 +322,4 @@ function Reach:add(value, name, keys)
    self.queue = {}
 end
 
-return Reach
+return Reachability

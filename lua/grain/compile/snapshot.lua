@@ -3,9 +3,9 @@
 local entries = require "grain.core.entries"
 local members = require "grain.chain.members"
 local next = require "grain.core.next"
-local structure = require "grain.compile.structure"
+local pytree = require "grain.compile.pytree"
 
-local same = structure.same
+local same = pytree.same
 
 ---@class grain.Snapshot
 ---@field upvalues { fn: function, index: integer, name: string, value: any }[]

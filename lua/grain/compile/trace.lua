@@ -1,7 +1,7 @@
 -- Running a function once, eagerly, while recording a plan of it.
 
 local Monitor = require "grain.compile.monitor"
-local Reach = require "grain.compile.reach"
+local Reachability = require "grain.compile.reachability"
 local Snapshot = require "grain.compile.snapshot"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
@@ -11,22 +11,22 @@ local no_yield = require "grain.core.no_yield"
 local pack = require "grain.core.pack"
 local plans = require "grain.ffi.plans"
 local scope = require "grain.tensor.scope"
-local structure = require "grain.compile.structure"
+local pytree = require "grain.compile.pytree"
 local upcalls = require "grain.core.upcalls"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
 ---@class grain.Plan
----@field program ffi.cdata*?
----@field arguments grain.Pattern
----@field results grain.Pattern
+---@field handle ffi.cdata*?
+---@field arguments grain.TreeSpec
+---@field results grain.TreeSpec
 ---@field snapshot grain.Snapshot the plan serves only while this Lua state is as it was
 ---@field keys? table<grain.Tensor, string> tensors that cannot be arguments, since it may look them up
 ---@field set_modes function?
 
 --- One call under way.
 ---@class grain.Tracing
----@field reach grain.Reach what the function could read or change
+---@field reach grain.Reachability what the function could read or change
 ---@field roots { value: any, name: string, keys?: any[] }[] where that search started
 ---@field read table<table, true> the values of chains' fields that it has read
 ---@field made table<grain.Chain, true>
@@ -36,7 +36,7 @@ Tracing.__index = Tracing
 
 ---@return grain.Tracing
 local function new_tracing()
-   local self = setmetatable({ reach = Reach.new(), roots = {}, read = {}, made = {} }, Tracing)
+   local self = setmetatable({ reach = Reachability.new(), roots = {}, read = {}, made = {} }, Tracing)
    self.reach.is_told_of_reads = true
    self.monitor = Monitor.new(self.reach, function(value, name, keys)
       self:add_root(value, name, keys)
@@ -86,9 +86,9 @@ function Tracing:chain_watcher()
 end
 
 --- A replay would give the same object each time, where the function makes a new one.
----@param results grain.Pattern
+---@param results grain.TreeSpec
 function Tracing:check_results(results)
-   structure.each_constant(results, function(value)
+   pytree.each_constant(results, function(value)
       local kind = type(value)
       local is_users = kind ~= "function" or errors.is_users_function(value)
       if
@@ -117,10 +117,10 @@ function Tracing:record(plan, fn, given)
    for i, x in ipairs(aliases) do
       flags[i] = x.requires_grad
    end
-   local copy = structure.fill(plan.arguments, aliases, 0)
+   local copy = pytree.fill(plan.arguments, aliases, 0)
    local results = pack(self.monitor:run(no_yield, "compile", fn, unpack(copy, 1, copy.n)))
    local changed = self.reach.snapshot:changed(false)
-      or (not structure.match(plan.arguments, copy, after) and "an argument")
+      or (not pytree.match(plan.arguments, copy, after) and "an argument")
    for i, x in ipairs(after) do
       changed = changed
          or (x ~= aliases[i] and "an argument")
@@ -133,7 +133,7 @@ function Tracing:record(plan, fn, given)
          changed
       )
    end
-   plan.results = structure.describe(results, found, self.reach.names)
+   plan.results = pytree.describe(results, found, self.reach.names)
    self:check_results(plan.results)
    return plans.declare(found)
 end
@@ -155,7 +155,7 @@ end
 --- Searches again, now only through the functions that ran, for what the plan depends on.
 ---@param plan grain.Plan
 function Tracing:guard(plan)
-   local read = Reach.new(self.monitor.called)
+   local read = Reachability.new(self.monitor.called)
    read.is_told_of_reads = true
    for _, root in ipairs(self.roots) do
       read:add(root.value, root.name, root.keys)
@@ -171,8 +171,8 @@ end
 return function(fn, arguments)
    local tracing, given = new_tracing(), {}
    tracing:add_root(fn, "the function")
-   local plan = { arguments = structure.describe(arguments, given, tracing.reach.names) }
-   structure.each_constant(plan.arguments, function(value)
+   local plan = { arguments = pytree.describe(arguments, given, tracing.reach.names) }
+   pytree.each_constant(plan.arguments, function(value)
       tracing:add_root(value, "an argument", {})
    end)
    check_not_keys(tracing.reach.keys, given)
@@ -184,9 +184,9 @@ return function(fn, arguments)
    end)
    -- Nothing that could fail comes before the trace has ended.
    upcalls.tracer = nil
-   plan.program = plans.finish(ok)
+   plan.handle = plans.finish(ok)
    handles.set_tracing(nil)
    errors.propagate(ok, fresh)
    tracing:guard(plan)
-   return (structure.fill(plan.results, fresh, 0)), plan
+   return (pytree.fill(plan.results, fresh, 0)), plan
 end

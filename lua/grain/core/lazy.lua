@@ -1,7 +1,7 @@
 -- Fields that load their module at first use, so that a script pays only for what it uses.
 
 local entries = require "grain.core.entries"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 
 ---@class grain.Lazy
 ---@field submodules table<string, string> the module that each field is
@@ -23,9 +23,9 @@ return function(namespace, fields)
    return setmetatable(namespace, {
       __index = function(_, name)
          if fields.submodules[name] then
-            rawset(namespace, name, (require_later(fields.submodules[name])))
+            rawset(namespace, name, (lazy_require(fields.submodules[name])))
          elseif holders[name] then
-            rawset(namespace, name, require_later(holders[name])[name])
+            rawset(namespace, name, lazy_require(holders[name])[name])
          end
          return rawget(namespace, name)
       end,

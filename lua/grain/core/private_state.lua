@@ -5,25 +5,25 @@
 -- is weak in its values too, and the object holds its own state, inside a closure where code that walks or
 -- copies tables does not find it.
 
-local hidden_state = {}
+local private_state = {}
 
 --- The key of that closure in an object.
-hidden_state.KEY = function() end
+private_state.KEY = function() end
 
 --- A table from objects to their states. Read it as any other, but write it with `attach`.
 ---@return table
-function hidden_state.table()
+function private_state.table()
    return setmetatable({}, { __mode = "kv" })
 end
 
 ---@param states table
 ---@param object table
 ---@param state table
-function hidden_state.attach(states, object, state)
-   rawset(object, hidden_state.KEY, function()
+function private_state.attach(states, object, state)
+   rawset(object, private_state.KEY, function()
       return state
    end)
    states[object] = state
 end
 
-return hidden_state
+return private_state

@@ -7,7 +7,7 @@ local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.core.errors"
 local ops = require "grain.tensor.ops"
 local paths = require "grain.core.paths"
-local published = require "grain.data.published"
+local dataset_cache = require "grain.data.dataset_cache"
 
 local PUBLISHER = { url = "https://www.cs.toronto.edu/~kriz", cache = "cifar", digest = "sha256" }
 local IMAGE_BYTES, MOST_NAME_BYTES = 3 * 32 * 32, 2 ^ 12
@@ -61,7 +61,7 @@ local function locate(set, given)
    if given.folder and paths.exists(given.folder .. "/" .. set.test) then
       return given.folder
    end
-   return (published.locate(set, set.archive, given))
+   return (dataset_cache.locate(set, set.archive, given))
 end
 
 ---@param set table
@@ -103,7 +103,7 @@ end
 ---@param options? string|grain.PublishedOptions
 ---@return grain.Tensor[] train, grain.Tensor[] test, string[] classes
 local function cifar10(options)
-   return read(CIFAR10, published.options("cifar10", options), 1, "batches.meta.txt")
+   return read(CIFAR10, dataset_cache.options("cifar10", options), 1, "batches.meta.txt")
 end
 
 --- As `cifar10`, for CIFAR-100. `labels` is "fine", for 100 classes, or "coarse", for 20.
@@ -111,7 +111,7 @@ end
 ---@return grain.Tensor[] train, grain.Tensor[] test, string[] classes
 local function cifar100(options)
    local given =
-      published.options("cifar100", options, { labels = check.one_of({ "fine", "coarse" }, "fine") })
+      dataset_cache.options("cifar100", options, { labels = check.one_of({ "fine", "coarse" }, "fine") })
    return read(CIFAR100, given, given.labels == "fine" and 2 or 1, given.labels .. "_label_names.txt")
 end
 

@@ -3,7 +3,7 @@
 local check = require "grain.core.check"
 local new_frame = require "grain.data.frame"
 local reader = require "grain.ffi.csv"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 
 local csv = {}
 
@@ -16,7 +16,7 @@ csv.OPTIONS = {
       return type(value) == "string" and value:find("^[\t -~]$") and not value:find('[%w".+-]')
    end)(),
    decimal = check.one_of({ ".", "," }),
-   encoding = require_later("grain.data.text").ENCODING,
+   encoding = lazy_require("grain.data.text").ENCODING,
    header = check.boolean(),
    row_names = check.boolean(),
    names = words({}),

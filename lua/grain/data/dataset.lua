@@ -12,7 +12,7 @@ local handles = require "grain.ffi.handles"
 local ops = require "grain.tensor.ops"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
-local whole_numbers = require "grain.data.whole_numbers"
+local exact_integers = require "grain.data.exact_integers"
 
 local is_tensor = handles.is_tensor
 
@@ -122,7 +122,7 @@ local function collate(values)
       return values
    end
    local batch = tables.to_tensor(values) -- which checks the lists' shape
-   return whole_numbers.need_float64(values) and tables.to_tensor(values, "float64") or batch
+   return exact_integers.need_float64(values) and tables.to_tensor(values, "float64") or batch
 end
 
 --- A sample is several results of `get`, or one list that holds a tensor or values of different types.

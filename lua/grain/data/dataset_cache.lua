@@ -6,7 +6,7 @@ local errors = require "grain.core.errors"
 local paths = require "grain.core.paths"
 local printing = require "grain.core.printing"
 
-local published = {}
+local dataset_cache = {}
 
 ---@class grain.Publication
 ---@field who string the function that reads it
@@ -32,7 +32,7 @@ local OPTIONS = { folder = check.path(), download = check.boolean(), mirror = ch
 ---@param options any
 ---@param more? table<string, grain.Rule>
 ---@return table
-function published.options(who, options, more)
+function dataset_cache.options(who, options, more)
    options = type(options) == "string" and { folder = options } or options
    return (check.options(who, options, check.merge(OPTIONS, more)))
 end
@@ -58,7 +58,7 @@ end
 ---@param file grain.PublishedFile
 ---@param given grain.PublishedOptions
 ---@return string
-function published.locate(set, file, given)
+function dataset_cache.locate(set, file, given)
    local folder = given.folder or cache_folder() .. "/" .. set.cache
    local anywhere = not (given.folder or given.download or given.mirror)
    local path = anywhere and set.installed and find(set.installed, file) or find(folder, file)
@@ -74,4 +74,4 @@ function published.locate(set, file, given)
    return path
 end
 
-return published
+return dataset_cache

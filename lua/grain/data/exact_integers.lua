@@ -2,7 +2,7 @@
 
 local native = require "grain.ffi.native"
 
-local whole_numbers = {}
+local exact_integers = {}
 
 local BILLION, INT64_LIMIT = 1e9, "9223372036854775808"
 --- Beyond this there are no ids or counts, only magnitudes such as a mask's -1e30.
@@ -11,13 +11,13 @@ local LARGEST = 2 ^ 64
 --- Whether nested lists have a whole number that float32 would round.
 ---@param value any
 ---@return boolean
-function whole_numbers.need_float64(value)
+function exact_integers.need_float64(value)
    if type(value) == "number" then
       local size = math.abs(value)
       return size > 2 ^ 24 and size <= LARGEST and size % 1 == 0 and math.frexp(size) * 2 ^ 24 % 1 ~= 0
    end
    for i = 1, type(value) == "table" and #value or 0 do
-      if whole_numbers.need_float64(value[i]) then
+      if exact_integers.need_float64(value[i]) then
          return true
       end
    end
@@ -29,7 +29,7 @@ end
 ---@param exact grain.Tensor the float64 matrix that `x` was converted from
 ---@param unfilled grain.Tensor that matrix with NaN for its missing cells
 ---@return grain.Tensor
-function whole_numbers.changed_cells(x, exact, unfilled)
+function exact_integers.changed_cells(x, exact, unfilled)
    local differs = x:to("float64"):ne(exact)
    if not x.dtype:find("float") then
       return differs
@@ -42,7 +42,7 @@ end
 --- A whole number in an int64's range, as `high * BILLION + low`, in which each part fits a double.
 ---@param word any
 ---@return number? high, number? low
-function whole_numbers.split(word)
+function exact_integers.split(word)
    local minus, digits = word:match("^(%-?)([1-9]%d*)$")
    if word == "0" then
       return 0, 0
@@ -78,11 +78,11 @@ end
 ---@param parts_of fun(cell: number, row: integer, ...): number?, number? as `split` gives them
 ---@param ... any for `parts_of`
 ---@return grain.Tensor
-function whole_numbers.take_high_parts(cells, parts_of, ...)
+function exact_integers.take_high_parts(cells, parts_of, ...)
    local rows, lows = cells:numel(), native.values(cells)
    local highs = native.from_values({ rows }, rows, "int64", split_cells, lows, rows, parts_of, ...)
    cells:copy_(native.from_values({ rows }, rows, "float64", copy_values, lows, rows))
    return highs * BILLION
 end
 
-return whole_numbers
+return exact_integers

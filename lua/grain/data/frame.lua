@@ -10,7 +10,7 @@ local ops = require "grain.tensor.ops"
 local printing = require "grain.core.printing"
 local reader = require "grain.ffi.csv"
 local tensor = require "grain.tensor.tensor"
-local whole_numbers = require "grain.data.whole_numbers"
+local exact_integers = require "grain.data.exact_integers"
 
 local NAN = math.abs(0 / 0)
 local MOST_SHOWN = 40
@@ -125,7 +125,7 @@ local function refuse_text(state, column, row)
    if row > 0 then
       local word = meaning(state, column, state.cells:item(row, column.position))
       example = (" (%s at line %d)"):format(errors.describe(word), state.lines:item(row))
-      if whole_numbers.split(word) then
+      if exact_integers.split(word) then
          fix = ', or give dtype = "int64" for whole numbers'
       elseif tonumber(word) then
          fix = (", or read it with numbers = { %q }"):format(column.name)
@@ -200,7 +200,7 @@ end
 ---@param column table
 ---@return number?, number?
 local function parts_of(cell, row, state, column)
-   local high, low = whole_numbers.split(meaning(state, column, cell))
+   local high, low = exact_integers.split(meaning(state, column, cell))
    return high or refuse_text(state, column, row), low
 end
 
@@ -232,12 +232,12 @@ function Frame:tensor(names, options)
    local highs = {}
    for j, column in ipairs(columns) do
       highs[j] = column.is_text
-            and whole_numbers.take_high_parts(chosen:select(2, j), parts_of, state, column)
+            and exact_integers.take_high_parts(chosen:select(2, j), parts_of, state, column)
          or nil
    end
    local exact = filled(state, columns, chosen, given.fill)
    local x = exact:to(given.dtype)
-   local column, line = first_place(state, columns, whole_numbers.changed_cells(x, exact, chosen))
+   local column, line = first_place(state, columns, exact_integers.changed_cells(x, exact, chosen))
    if column then
       local message = "tensor: %s cannot hold the cell of column '%s' at line %d; dtype = \"float64\" can"
       errors.raise(message, x.dtype, column.name, line)

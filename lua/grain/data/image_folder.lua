@@ -5,7 +5,7 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local hidden_state = require "grain.core.hidden_state"
+local private_state = require "grain.core.private_state"
 local images = require "grain.ffi.images"
 local list_images = require "grain.data.image_listing"
 local native = require "grain.ffi.native"
@@ -32,7 +32,7 @@ local OPTIONS = {
 ---@field early? { key: string, batch: any } the batch that `ahead` started
 
 ---@type table<grain.ImageFolder, grain.ImageFolderState>
-local states = hidden_state.table()
+local states = private_state.table()
 
 local FOLDER = check.rule("an image folder", function(value)
    return states[value]
@@ -166,7 +166,7 @@ local function image_folder(folder, options)
    local given = check.options("image_folder", options, OPTIONS)
    local classes, paths, labels = list_images(folder, given.classes)
    local self = setmetatable({ classes = classes }, meta)
-   hidden_state.attach(states, self, { options = given, paths = paths, labels = labels })
+   private_state.attach(states, self, { options = given, paths = paths, labels = labels })
    return self
 end
 

@@ -1,10 +1,10 @@
 -- Serving a data set in batches.
 
-local Stored = require "grain.tensor.stored"
+local StateReader = require "grain.tensor.state_reader"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local hidden_state = require "grain.core.hidden_state"
+local private_state = require "grain.core.private_state"
 local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
 local random_state = require "grain.tensor.random_state"
@@ -35,7 +35,7 @@ local OPTIONS = {
 ---@field resumes? boolean whether the next pass starts there
 
 ---@type table<grain.Loader, grain.LoaderState>
-local states = hidden_state.table()
+local states = private_state.table()
 
 local LOADER = check.rule("a loader", function(value)
    return states[value]
@@ -184,7 +184,7 @@ end
 local function fork(data)
    local state, copy = state_of(data), setmetatable({}, meta)
    if state then
-      hidden_state.attach(states, copy, check.merge(state))
+      private_state.attach(states, copy, check.merge(state))
       state.resumes = false
       return copy
    end
@@ -210,7 +210,7 @@ end
 local function rewound(data)
    local state, copy = state_of(data), setmetatable({}, meta)
    if state then
-      hidden_state.attach(states, copy, { source = state.source, options = state.options })
+      private_state.attach(states, copy, { source = state.source, options = state.options })
    end
    return state and copy or data
 end
@@ -237,7 +237,7 @@ end
 
 function meta.__state.prepare(self, content)
    local state = states[self] or errors.imitation(self)
-   local stored, place = Stored.open(content, "a loader", "batch_size"), nil
+   local stored, place = StateReader.open(content, "a loader", "batch_size"), nil
    stored:expect(settings_of(state))
    if stored:has("place") then
       local part = stored:part("place")
@@ -262,7 +262,7 @@ local function loader(dataset, options)
       { source = source_of("loader", dataset), options = check.options("loader", options, OPTIONS) }
    ops.zeros(0, { device = state.options.device }) -- a bad device is an error now, not at the first batch
    local self = setmetatable({}, meta)
-   hidden_state.attach(states, self, state)
+   private_state.attach(states, self, state)
    return self
 end
 

@@ -2,7 +2,7 @@
 
 local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
-local published = require "grain.data.published"
+local dataset_cache = require "grain.data.dataset_cache"
 local tables = require "grain.tensor.tables"
 
 local NAMES = {
@@ -62,10 +62,13 @@ end
 ---@param options any
 ---@return grain.Tensor[] train, grain.Tensor[] test
 local function read(set, options)
-   local given, paths = published.options(set.who, options), {}
+   local given, paths = dataset_cache.options(set.who, options), {}
    for i, name in ipairs(NAMES) do
-      paths[i] =
-         published.locate(set, { name = name .. ".gz", unpacked = name, checksum = set.checksums[i] }, given)
+      paths[i] = dataset_cache.locate(
+         set,
+         { name = name .. ".gz", unpacked = name, checksum = set.checksums[i] },
+         given
+      )
    end
    return read_split(set.who, paths[1], paths[2]), read_split(set.who, paths[3], paths[4])
 end

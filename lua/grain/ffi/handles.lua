@@ -140,7 +140,7 @@ function handles.is_tensor(value)
    return getmetatable(value) == Tensor
 end
 
---- In a copy of a handle that was made through grain.tensor.iteration, the key of a function that gives its tensor.
+--- A handle that was copied through the command's `pairs` has this key, with a getter of its tensor.
 handles.STANDS_FOR = "_stands_for"
 
 --- The id of a tensor, or 0 for nil. Any other copy of a handle's table would silently share the tensor, so

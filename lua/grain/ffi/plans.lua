@@ -78,43 +78,43 @@ end
 ---@param keep boolean
 ---@return ffi.cdata*?
 function plans.finish(keep)
-   local program = end_trace(keep)
-   if program ~= nil then
-      return ffi.gc(program, C.grb_free_plan)
+   local handle = end_trace(keep)
+   if handle ~= nil then
+      return ffi.gc(handle, C.grb_free_plan)
    elseif has_failed() then
       clear_error()
    end
 end
 
----@param program ffi.cdata*
-function plans.free(program)
-   C.grb_free_plan(ffi.gc(program, nil))
+---@param handle ffi.cdata*
+function plans.free(handle)
+   C.grb_free_plan(ffi.gc(handle, nil))
 end
 
 --- Returns the results; or nil, having changed nothing, if the plan does not fit this call.
----@param program ffi.cdata*
+---@param handle ffi.cdata*
 ---@param arguments grain.Tensor[]
 ---@param rehearsal boolean changes nothing, and lists the effects after the results
 ---@return grain.Tensor[]?
-function plans.replay(program, arguments, rehearsal)
+function plans.replay(handle, arguments, rehearsal)
    handles.safe_point()
-   local count = C.grb_replay(state, program, ids(arguments), #arguments, rehearsal)
+   local count = C.grb_replay(state, handle, ids(arguments), #arguments, rehearsal)
    return count ~= C.GRB_MISMATCH and handles.results(check(count)) or nil
 end
 
 --- What a call may change besides its results, as a list with holes, and its length.
----@param program ffi.cdata*
+---@param handle ffi.cdata*
 ---@param arguments grain.Tensor[]
 ---@return grain.Tensor[], integer
-function plans.effects(program, arguments)
-   local count = check(C.grb_plan_effects(state, program, ids(arguments), #arguments))
+function plans.effects(handle, arguments)
+   local count = check(C.grb_plan_effects(state, handle, ids(arguments), #arguments))
    return handles.results(count), count
 end
 
----@param program ffi.cdata*
+---@param handle ffi.cdata*
 ---@return string
-function plans.explain(program)
-   local made = C.grb_explain(program)
+function plans.explain(handle)
+   local made = C.grb_explain(handle)
    local text = made ~= nil and ffi.string(made) or ""
    C.grb_free_text(made)
    return text

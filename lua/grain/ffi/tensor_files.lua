@@ -9,7 +9,7 @@ local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local next = require "grain.core.next"
 
-local exchange = {}
+local tensor_files = {}
 
 ---@param path string
 ---@param with_data boolean
@@ -70,7 +70,7 @@ end
 ---@param path string
 ---@param name? string
 ---@return table<string, grain.Tensor>, grain.Notes
-function exchange.read(format, path, name)
+function tensor_files.read(format, path, name)
    local named, notes = read(format, path, name, true)
    if name and next(named) == nil then
       check.unknown("load: " .. path, "name", name, (read(format, path, nil, false)))
@@ -82,14 +82,14 @@ end
 ---@param format grain.ExchangeFormat
 ---@param path string
 ---@return table<string, grain.Tensor>, grain.Notes
-function exchange.describe(format, path)
+function tensor_files.describe(format, path)
    return read(format, path, nil, false)
 end
 
 --- Lists what `describe` gave, in the order of the names.
 ---@param named table<string, grain.Tensor>
 ---@return grain.ListedItem[]
-function exchange.list(named)
+function tensor_files.list(named)
    local rows = {}
    for i, name in ipairs(check.names(named)) do
       local x = named[name]
@@ -103,7 +103,7 @@ end
 ---@param format grain.ExchangeFormat
 ---@param path string
 ---@param named any
-function exchange.check(format, path, named)
+function tensor_files.check(format, path, named)
    local function refuse(what, ...)
       local message = "save: %s: %s holds only tensors with names, not %s; save it as .h5"
       errors.raise(message, path, format, what:format(...))
@@ -124,7 +124,7 @@ end
 ---@param path string
 ---@param named table<string, grain.Tensor> which has passed `check`
 ---@param notes grain.Notes
-function exchange.write(format, path, named, notes)
+function tensor_files.write(format, path, named, notes)
    local names, keys, tensors = check.names(named), check.names(notes), {}
    for i, name in ipairs(names) do
       tensors[i] = named[name]
@@ -172,7 +172,7 @@ end
 ---@param path string
 ---@param with_data boolean
 ---@return function, table, integer
-function exchange.t7_tokens(path, with_data)
+function tensor_files.t7_tokens(path, with_data)
    local t7 = ffi.new("grb_t7")
    handles.safe_point()
    local count = C.grb_read_t7(handles.state, path, with_data, t7)
@@ -180,4 +180,4 @@ function exchange.t7_tokens(path, with_data)
    return next_token, { t7 = t7, tensors = tensors }, -1
 end
 
-return exchange
+return tensor_files

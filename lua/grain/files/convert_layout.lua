@@ -4,8 +4,8 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local layouts = require "grain.files.layouts"
 local next = require "grain.core.next"
-local persist = require "grain.chain.persist"
-local require_later = require "grain.core.require_later"
+local state_dict = require "grain.chain.state_dict"
+local lazy_require = require "grain.core.lazy_require"
 local tables = require "grain.tensor.tables"
 local transaction = require "grain.tensor.transaction"
 
@@ -20,7 +20,7 @@ local function from_torch(who, chain, offered)
    for name, value in entries(offered) do
       state[name] = transaction.in_memory(value)
    end
-   return (require_later("grain.files.torch_layout").from_torch(who, chain, state))
+   return (lazy_require("grain.files.torch_layout").from_torch(who, chain, state))
 end
 
 --- How many of the chain's names are offered a tensor; none, if one of them has the wrong shape.
@@ -44,7 +44,7 @@ end
 ---@param offered grain.Offered
 ---@return "grain"|"torch"|nil
 local function infer_layout(who, chain, offered)
-   local own, converted = persist.named(chain, true), from_torch(who, chain, offered)
+   local own, converted = state_dict.named(chain, true), from_torch(who, chain, offered)
    local as_grain, as_torch = count_fitting(own, offered), count_fitting(own, converted)
    if as_grain ~= as_torch then
       return as_grain > as_torch and "grain" or "torch"

@@ -5,13 +5,13 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local hdf5 = require "grain.files.hdf5"
-local into = require "grain.files.into"
+local load_into = require "grain.files.load_into"
 local layouts = require "grain.files.layouts"
 local listing = require "grain.files.listing"
 local native = require "grain.ffi.native"
-local plain = require "grain.files.plain"
+local plain_data = require "grain.files.plain_data"
 local rank_zero = require "grain.files.rank_zero"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -37,13 +37,13 @@ local HEAD_BYTES = 4096
 
 local LAYOUT = check.one_of({ "grain", "torch" })
 local SAVE = { layout = LAYOUT, rename = check.callable() }
-local LOAD = check.merge(SAVE, { into = into.TARGET, strict = check.boolean(true) })
+local LOAD = check.merge(SAVE, { into = load_into.TARGET, strict = check.boolean(true) })
 
 ---@param test fun(format: grain.Format): any
 ---@return grain.Format?
 local function find_format(test)
    for _, name in ipairs(FORMATS) do
-      local format = require_later("grain.files." .. name)
+      local format = lazy_require("grain.files." .. name)
       if test(format) then
          return format
       end
@@ -108,7 +108,7 @@ function files.save(value, path, options)
    end
    local common, own = split_options("save", options, SAVE, format, format.write_options)
    rank_zero.save(path, function()
-      local reduced, records = plain.of("save: " .. path, value, common)
+      local reduced, records = plain_data.of("save: " .. path, value, common)
       format.write(reduced, path, own, records)
    end)
 end
@@ -117,7 +117,7 @@ end
 ---@param value any
 ---@param layout "grain"|"torch"
 local function declare_layout(value, layout)
-   for _, holder in ipairs(plain.tables_in({ value })) do
+   for _, holder in ipairs(plain_data.tables_in({ value })) do
       for _, item in entries(holder) do
          if handles.is_tensor(item) then
             layouts.mark(item, layout)
@@ -134,14 +134,14 @@ end
 ---@return any ...
 local function read(who, format, source, common, own)
    if not common.into then
-      local value = plain.renamed(who, format.read(source, own), common.rename)
+      local value = plain_data.renamed(who, format.read(source, own), common.rename)
       if common.layout then
          declare_layout(value, common.layout)
       end
       return value
    end
    local function fill(stored)
-      return into.fill(who, common.into, stored, common)
+      return load_into.fill(who, common.into, stored, common)
    end
    if format.borrow then
       return format.borrow(source, own, fill)
@@ -168,7 +168,7 @@ end
 ---@return string
 function files.serialize(value, options)
    local common = split_options("serialize", options, SAVE, hdf5)
-   local reduced, records = plain.of("serialize", value, common)
+   local reduced, records = plain_data.of("serialize", value, common)
    return hdf5.write(reduced, nil, nil, records) --[[@as string]]
 end
 

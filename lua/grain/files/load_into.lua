@@ -1,20 +1,20 @@
 -- Loading into chains, tensors and other objects, all or nothing: everything is checked, then changed.
 
 local check = require "grain.core.check"
-local convert = require "grain.files.conversion"
+local convert_layout = require "grain.files.convert_layout"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
-local persist = require "grain.chain.persist"
-local plain = require "grain.files.plain"
+local state_dict = require "grain.chain.state_dict"
+local plain_data = require "grain.files.plain_data"
 local tables = require "grain.tensor.tables"
 local transaction = require "grain.tensor.transaction"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
-local into = {}
+local load_into = {}
 
 local MOST_NAMES = 2 ^ 20
 
@@ -28,13 +28,13 @@ end
 ---@param value any
 ---@return boolean
 local function is_object(value)
-   return handles.is_tensor(value) or members.is_chain(value) or plain.protocol_of(value) ~= nil
+   return handles.is_tensor(value) or members.is_chain(value) or plain_data.protocol_of(value) ~= nil
 end
 
-into.TARGET = check.rule("a chain, a tensor, an object such as an optimizer, or a table", function(value)
+load_into.TARGET = check.rule("a chain, a tensor, an object such as an optimizer, or a table", function(value)
    return is_object(value) or check.is_plain(value)
 end)()
-into.TARGET.is_filled = true
+load_into.TARGET.is_filled = true
 
 --- Whether `value` is filled in place, rather than replaced.
 ---@param value any
@@ -56,9 +56,9 @@ end
 --- Reads all that is unread in `value`.
 ---@param value any
 ---@return any
-local function complete(value)
+local function read_all(value)
    local box = { value }
-   for _, holder in ipairs(plain.tables_in(box)) do
+   for _, holder in ipairs(plain_data.tables_in(box)) do
       for key, item in entries(holder) do
          if is_unread(item) then
             holder[key] = item:read()
@@ -75,14 +75,14 @@ end
 local function flatten(who, stored)
    local named, inside, count = {}, {}, 0
    local function enter(holder, prefix, depth)
-      plain.check_depth(who, depth)
+      plain_data.check_depth(who, depth)
       inside[holder] = true
       for key, value in entries(holder) do
-         local name = plain.join(prefix, key)
+         local name = plain_data.join(prefix, key)
          count = count + 1
          if count > MOST_NAMES then
             errors.raise("%s: it has more than %d names, which is too many for a chain", who, MOST_NAMES)
-         elseif plain.is_table(value) and not inside[value] then
+         elseif plain_data.is_table(value) and not inside[value] then
             enter(value, name, depth + 1)
          elseif named[name] ~= nil then
             errors.raise("%s: two of its tensors are both named '%s'", who, name)
@@ -101,7 +101,7 @@ end
 ---@field rename? function
 
 --- One call of `fill`.
----@class grain.Filling
+---@class grain.LoadState
 ---@field who string
 ---@field options grain.LoadOptions
 ---@field commits fun()[]
@@ -109,25 +109,25 @@ end
 ---@field unexpected string[]
 ---@field seen table<table, true>
 ---@field depth integer of the table being filled
-local Filling = {}
-Filling.__index = Filling
+local LoadState = {}
+LoadState.__index = LoadState
 
 ---@param commit fun()
-function Filling:later(commit)
+function LoadState:later(commit)
    self.commits[#self.commits + 1] = commit
 end
 
 --- What begins a message about the part called `name`.
 ---@param name string
 ---@return string
-function Filling:place(name)
+function LoadState:place(name)
    return name == "" and self.who or self.who .. ": " .. name
 end
 
 ---@param name string
 ---@param stored any
 ---@param wanted string
-function Filling:refuse(name, stored, wanted)
+function LoadState:refuse(name, stored, wanted)
    local found = is_unread(stored) and "a tensor" or errors.describe(stored)
    errors.raise("%s: it holds %s, not %s", self:place(name), found, wanted)
 end
@@ -135,22 +135,22 @@ end
 ---@param chain grain.Chain
 ---@param stored table
 ---@param name string
-function Filling:chain(chain, stored, name)
+function LoadState:chain(chain, stored, name)
    local who = self:place(name)
-   local named, others = plain.renamed(who, flatten(who, stored), self.options.rename), {}
+   local named, others = plain_data.renamed(who, flatten(who, stored), self.options.rename), {}
    for key, value in entries(named) do
       if not (handles.is_tensor(value) or is_unread(value)) then
          named[key], others[#others + 1] = nil, key
       end
    end
-   named, who = convert(who, chain, named, self.options)
+   named, who = convert_layout(who, chain, named, self.options)
    local how =
       { strict = self.options.strict, others = others, optional = layouts.aliases, compares_ties = true }
-   local commits, missing, unexpected = persist.prepare(who, chain, named, how)
+   local commits, missing, unexpected = state_dict.prepare(who, chain, named, how)
    table.move(commits, 1, #commits, #self.commits + 1, self.commits)
    for list, names in entries({ [self.missing] = missing, [self.unexpected] = unexpected }) do
       for _, member in ipairs(names) do
-         list[#list + 1] = plain.join(name, member)
+         list[#list + 1] = plain_data.join(name, member)
       end
    end
 end
@@ -158,7 +158,7 @@ end
 ---@param x grain.Tensor
 ---@param stored any
 ---@param name string
-function Filling:tensor(x, stored, name)
+function LoadState:tensor(x, stored, name)
    if not (handles.is_tensor(stored) or is_unread(stored)) then
       self:refuse(name, stored, "a tensor")
    end
@@ -183,8 +183,8 @@ end
 ---@param object table
 ---@param stored table
 ---@param name string
-function Filling:object(object, stored, name)
-   local ok, result = pcall(plain.protocol_of(object).prepare, object, complete(stored))
+function LoadState:object(object, stored, name)
+   local ok, result = pcall(plain_data.protocol_of(object).prepare, object, read_all(stored))
    if not ok then
       errors.raise("%s: %s", self:place(name), errors.reason(result))
    end
@@ -195,9 +195,9 @@ end
 ---@param target table
 ---@param stored table
 ---@param name string
-function Filling:table(target, stored, name)
-   for _, key in ipairs(plain.keys(target)) do
-      local inner, value = plain.join(name, key), stored[key]
+function LoadState:table(target, stored, name)
+   for _, key in ipairs(plain_data.keys(target)) do
+      local inner, value = plain_data.join(name, key), stored[key]
       if value == nil and self.options.strict then
          errors.raise("%s: it lacks %s", self.who, inner)
       elseif value == nil then
@@ -209,7 +209,7 @@ function Filling:table(target, stored, name)
       then
          errors.raise("%s: nothing can be loaded into %s", self:place(inner), errors.describe(target[key]))
       else
-         value = complete(value)
+         value = read_all(value)
          self:later(function()
             target[key] = value
          end)
@@ -220,22 +220,22 @@ end
 ---@param target any
 ---@param stored any
 ---@param name string
-function Filling:any(target, stored, name)
+function LoadState:any(target, stored, name)
    if self.seen[target] then
       return
    end
    self.seen[target] = true
    if handles.is_tensor(target) then
       self:tensor(target, stored, name)
-   elseif not plain.is_table(stored) then
+   elseif not plain_data.is_table(stored) then
       self:refuse(name, stored, check.is_plain(target) and "a table" or errors.describe(target))
    elseif members.is_chain(target) then
       self:chain(target, stored, name)
-   elseif plain.protocol_of(target) then
+   elseif plain_data.protocol_of(target) then
       self:object(target, stored, name)
    else
       self.depth = self.depth + 1
-      plain.check_depth(self.who, self.depth)
+      plain_data.check_depth(self.who, self.depth)
       self:table(target, stored, name)
       self.depth = self.depth - 1
    end
@@ -247,12 +247,12 @@ end
 ---@param stored any
 ---@param options grain.LoadOptions
 ---@return string[] missing, string[] unexpected
-function into.fill(who, target, stored, options)
-   local filling =
+function load_into.fill(who, target, stored, options)
+   local state =
       { who = who, options = options, commits = {}, missing = {}, unexpected = {}, seen = {}, depth = 0 }
-   setmetatable(filling, Filling):any(target, stored, "")
-   transaction.commit(filling.commits)
-   return filling.missing, filling.unexpected
+   setmetatable(state, LoadState):any(target, stored, "")
+   transaction.commit(state.commits)
+   return state.missing, state.unexpected
 end
 
-return into
+return load_into

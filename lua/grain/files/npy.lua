@@ -1,7 +1,7 @@
 -- NumPy's .npy format: one tensor. An array of records is read as a table of its fields.
 
 local errors = require "grain.core.errors"
-local exchange = require "grain.ffi.exchange"
+local tensor_files = require "grain.ffi.tensor_files"
 local handles = require "grain.ffi.handles"
 
 local npy = { name = "npy", extensions = { ".npy" }, layout = "grain" }
@@ -15,14 +15,14 @@ end
 ---@param path string
 ---@return grain.Tensor|table<string, grain.Tensor>
 function npy.read(path)
-   local fields = exchange.read("npy", path)
+   local fields = tensor_files.read("npy", path)
    return fields[""] or fields
 end
 
 ---@param path string
 ---@return grain.ListedItem[]
 function npy.list(path)
-   return exchange.list((exchange.describe("npy", path)))
+   return tensor_files.list((tensor_files.describe("npy", path)))
 end
 
 ---@param x grain.Tensor
@@ -31,7 +31,7 @@ function npy.write(x, path)
    if not handles.is_tensor(x) then
       errors.raise("save: %s: npy holds one tensor, not %s; save it as .npz or .h5", path, errors.describe(x))
    end
-   exchange.write("npy", path, { [""] = x }, {})
+   tensor_files.write("npy", path, { [""] = x }, {})
 end
 
 return npy

@@ -2,7 +2,7 @@
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
-local exchange = require "grain.ffi.exchange"
+local tensor_files = require "grain.ffi.tensor_files"
 local layouts = require "grain.files.layouts"
 
 local npz =
@@ -21,14 +21,14 @@ end
 ---@param path string
 ---@return grain.ListedItem[]
 function npz.list(path)
-   return exchange.list((exchange.describe("npz", path)))
+   return tensor_files.list((tensor_files.describe("npz", path)))
 end
 
 ---@param path string
 ---@param options { name?: string } to read one array alone
 ---@return table<string, grain.Tensor>|grain.Tensor
 function npz.read(path, options)
-   local named, comments = exchange.read("npz", path, options.name)
+   local named, comments = tensor_files.read("npz", path, options.name)
    for name, comment in entries(comments) do
       if named[name] then
          layouts.mark(named[name], layouts.checked("load: " .. path, comment:match("^" .. RECORD .. "(.*)")))
@@ -41,12 +41,12 @@ end
 ---@param path string
 ---@param records grain.Records
 function npz.write(named, path, _, records)
-   exchange.check("npz", path, named)
+   tensor_files.check("npz", path, named)
    local comments = {}
    for name, x in entries(named) do
       comments[name] = records[x] and RECORD .. records[x]
    end
-   exchange.write("npz", path, named, comments)
+   tensor_files.write("npz", path, named, comments)
 end
 
 return npz

@@ -6,28 +6,28 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local layouts = require "grain.files.layouts"
 local members = require "grain.chain.members"
-local persist = require "grain.chain.persist"
-local require_later = require "grain.core.require_later"
+local state_dict = require "grain.chain.state_dict"
+local lazy_require = require "grain.core.lazy_require"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
-local plain = {}
+local plain_data = {}
 
 --- How deep tables may lie inside each other. A table that is held twice counts at its nearer place, so
 --- whatever saves or loads them goes breadth first.
-plain.DEEPEST = 200
+plain_data.DEEPEST = 200
 
 ---@param who string
 ---@param depth integer
-function plain.check_depth(who, depth)
-   if depth > plain.DEEPEST then
-      errors.raise("%s: its tables are nested more than %d deep", who, plain.DEEPEST)
+function plain_data.check_depth(who, depth)
+   if depth > plain_data.DEEPEST then
+      errors.raise("%s: its tables are nested more than %d deep", who, plain_data.DEEPEST)
    end
 end
 
---- The tables that `plain.of` made from chains.
+--- The tables that `plain_data.of` made from chains.
 ---@type table<table, true>
-plain.chains = setmetatable({}, { __mode = "k" })
+plain_data.chains = setmetatable({}, { __mode = "k" })
 
 local SIMPLE = { ["nil"] = true, number = true, string = true, boolean = true }
 
@@ -46,7 +46,7 @@ end
 
 ---@param value any
 ---@return grain.StateProtocol?
-function plain.protocol_of(value)
+function plain_data.protocol_of(value)
    return metafield(value, "__state")
 end
 
@@ -54,18 +54,18 @@ end
 --- table that explains its gaps after being read from a file.
 ---@param value any
 ---@return boolean
-function plain.is_table(value)
+function plain_data.is_table(value)
    return check.is_plain(value) or metafield(value, "__data") == true
 end
 
 --- `root` and the tables of data inside it, each once.
 ---@param root table
 ---@return table[]
-function plain.tables_in(root)
+function plain_data.tables_in(root)
    local holders, seen = { root }, { [root] = true }
    for _, holder in ipairs(holders) do
       for _, item in entries(holder) do
-         if plain.is_table(item) and not seen[item] then
+         if plain_data.is_table(item) and not seen[item] then
             holders[#holders + 1], seen[item] = item, true
          end
       end
@@ -77,7 +77,7 @@ end
 --- tables among them, as a .t7 file may have, come last and in no order.
 ---@param holder table
 ---@return any[]
-function plain.keys(holder)
+function plain_data.keys(holder)
    local keys = {}
    for key in entries(holder) do
       keys[#keys + 1] = key
@@ -98,7 +98,7 @@ end
 ---@param name string
 ---@param key any
 ---@return string
-function plain.join(name, key)
+function plain_data.join(name, key)
    return name == "" and tostring(key) or name .. "." .. tostring(key)
 end
 
@@ -111,12 +111,12 @@ end)
 ---@param named any
 ---@param rename? fun(name: string): string|false|nil
 ---@return any
-function plain.renamed(who, named, rename)
-   if not (rename and plain.is_table(named)) then
+function plain_data.renamed(who, named, rename)
+   if not (rename and plain_data.is_table(named)) then
       return named
    end
    local renamed = setmetatable({}, metafield(named, "gaps") and getmetatable(named))
-   for _, key in ipairs(plain.keys(named)) do
+   for _, key in ipairs(plain_data.keys(named)) do
       local name = key
       if type(key) == "string" then
          name = check.argument(who, "the result of rename", (rename(key)), NEW_NAME(key))
@@ -142,7 +142,7 @@ end
 ---@param holder table
 local function check_gaps(who, holder)
    local gaps = metafield(holder, "gaps") or {}
-   for _, key in ipairs(plain.keys(gaps)) do
+   for _, key in ipairs(plain_data.keys(gaps)) do
       if rawget(holder, key) == nil then
          errors.raise(
             "%s: this would lose what could not be read (%s); save a copy of the table instead",
@@ -161,15 +161,15 @@ end
 ---@return table<string, grain.Tensor>
 local function of_chain(who, chain, options, records)
    local layout = options.layout or options.default_layout
-   local named = persist.named(chain, layout == "torch")
+   local named = state_dict.named(chain, layout == "torch")
    if layout == "torch" then
-      named = require_later("grain.files.torch_layout").to_torch(chain, named)
+      named = lazy_require("grain.files.torch_layout").to_torch(chain, named)
    end
-   named = plain.renamed(who, named, options.rename)
+   named = plain_data.renamed(who, named, options.rename)
    for _, x in entries(named) do
       records[x] = layout
    end
-   plain.chains[named] = true
+   plain_data.chains[named] = true
    return named
 end
 
@@ -179,18 +179,18 @@ end
 ---@param root any
 ---@param options grain.SaveOptions
 ---@return any, grain.Records
-function plain.of(who, root, options)
+function plain_data.of(who, root, options)
    local copies, unfilled, records, has_chains = {}, {}, {}, false
    local function reduce(value, name, depth)
-      local protocol, shown = plain.protocol_of(value), name == "" and "the value" or name
+      local protocol, shown = plain_data.protocol_of(value), name == "" and "the value" or name
       if SIMPLE[type(value)] or handles.is_tensor(value) or copies[value] then
          return copies[value] or value
       elseif members.is_chain(value) then
          copies[value], has_chains = of_chain(who, value, options, records), true
-      elseif not (protocol or plain.is_table(value)) then
+      elseif not (protocol or plain_data.is_table(value)) then
          errors.raise("%s: %s is %s, which cannot be saved", who, shown, errors.describe(value))
       else
-         plain.check_depth(who, depth)
+         plain_data.check_depth(who, depth)
          check_gaps(who, value)
          local content = protocol and protocol.get(value) or value
          copies[value] = {}
@@ -211,7 +211,8 @@ function plain.of(who, root, options)
                errors.describe(key)
             )
          end
-         part.copy[key] = not SIMPLE[type(item)] and reduce(item, plain.join(part.name, key), part.depth + 1)
+         part.copy[key] = not SIMPLE[type(item)]
+               and reduce(item, plain_data.join(part.name, key), part.depth + 1)
             or item
       end
    end
@@ -219,7 +220,7 @@ function plain.of(who, root, options)
    for _, part in ipairs(unfilled) do
       layouts.record(who, part.content, for_tables, records)
    end
-   return has_chains and reduced or plain.renamed(who, reduced, options.rename), records
+   return has_chains and reduced or plain_data.renamed(who, reduced, options.rename), records
 end
 
-return plain
+return plain_data

@@ -2,7 +2,7 @@
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
-local exchange = require "grain.ffi.exchange"
+local tensor_files = require "grain.ffi.tensor_files"
 local layouts = require "grain.files.layouts"
 
 local safetensors = {
@@ -41,8 +41,8 @@ end
 ---@return table<string, grain.Tensor>|grain.Tensor
 function safetensors.read(path, options)
    local only = options and options.name
-   only = only and aliases_in(exchange.describe("safetensors", path))[only] or only
-   local named, metadata = exchange.read("safetensors", path, only)
+   only = only and aliases_in(tensor_files.describe("safetensors", path))[only] or only
+   local named, metadata = tensor_files.read("safetensors", path, only)
    for name, x in entries(named) do
       local record = metadata[RECORD .. "." .. name] or metadata[RECORD]
       layouts.mark(x, layouts.checked("load: " .. path, record) or safetensors.layout)
@@ -60,18 +60,18 @@ end
 ---@param path string
 ---@return grain.ListedItem[]
 function safetensors.list(path)
-   local named, metadata = exchange.describe("safetensors", path)
+   local named, metadata = tensor_files.describe("safetensors", path)
    for alias, name in entries(aliases_in(named, metadata)) do
       named[alias] = named[name]
    end
-   return exchange.list(named)
+   return tensor_files.list(named)
 end
 
 ---@param named table<string, grain.Tensor>
 ---@param path string
 ---@param records grain.Records
 function safetensors.write(named, path, _, records)
-   exchange.check("safetensors", path, named)
+   tensor_files.check("safetensors", path, named)
    -- Hugging Face's loaders refuse a file that does not name its framework.
    local metadata = { format = "pt" }
    for _, name in ipairs(check.names(named)) do
@@ -81,7 +81,7 @@ function safetensors.write(named, path, _, records)
       local layout = records[x] or safetensors.layout
       metadata[RECORD .. "." .. name] = layout ~= (metadata[RECORD] or layout) and layout or nil
    end
-   exchange.write("safetensors", path, named, metadata)
+   tensor_files.write("safetensors", path, named, metadata)
 end
 
 return safetensors

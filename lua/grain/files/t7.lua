@@ -5,10 +5,10 @@
 
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local exchange = require "grain.ffi.exchange"
+local tensor_files = require "grain.ffi.tensor_files"
 local handles = require "grain.ffi.handles"
 local next = require "grain.core.next"
-local plain = require "grain.files.plain"
+local plain_data = require "grain.files.plain_data"
 local printing = require "grain.core.printing"
 
 local t7 = { name = "Torch7", extensions = { ".t7" }, layout = "grain" }
@@ -122,8 +122,8 @@ local function search(root, visit)
       elseif not seen[value] then
          seen[value] = true
          visit(value, name)
-         for _, key in ipairs(plain.keys(value)) do
-            local inner = plain.join(name, type(key) == "table" and "(table)" or key)
+         for _, key in ipairs(plain_data.keys(value)) do
+            local inner = plain_data.join(name, type(key) == "table" and "(table)" or key)
             if key ~= "_class" then
                names[#names + 1] = #inner > LONGEST_NAME and "..." .. inner:sub(-LONGEST_NAME) or inner
                queue[#names] = value[key]
@@ -158,7 +158,7 @@ end
 ---@param path string
 ---@return any
 function t7.read(path)
-   local root, functions = build("load: " .. path, exchange.t7_tokens(path, true))
+   local root, functions = build("load: " .. path, tensor_files.t7_tokens(path, true))
    if next(functions) then
       report_functions(path, root, functions)
    end
@@ -170,7 +170,7 @@ end
 ---@return grain.ListedItem[]
 function t7.list(path)
    local items = {}
-   search(build("inspect: " .. path, exchange.t7_tokens(path, false)), function(value, name)
+   search(build("inspect: " .. path, tensor_files.t7_tokens(path, false)), function(value, name)
       if handles.is_tensor(value) then
          items[#items + 1] = { name = name, shape = value.shape, dtype = value.dtype }
       elseif type(value) ~= "table" or value._class then

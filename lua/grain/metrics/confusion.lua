@@ -181,7 +181,7 @@ confusion.names = check.rule("a list of strings", function(value)
 end)
 
 --- A matrix from the fields that a file holds of it.
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@return grain.ConfusionMatrix
 function confusion.read_matrix(stored)
    local names = stored:value("names", confusion.names())

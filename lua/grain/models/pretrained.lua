@@ -6,7 +6,7 @@ local errors = require "grain.core.errors"
 local hub = require "grain.models.hub"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local safetensors = require "grain.files.safetensors"
 local tables = require "grain.tensor.tables"
 
@@ -72,7 +72,7 @@ local RESNETS = { resnet18 = 18, resnet34 = 34, resnet50 = 50, resnet101 = 101, 
 ---@param config table
 ---@return grain.Chain
 local function read_resnet(source, config)
-   local resnet = require_later("grain.models.resnet")
+   local resnet = lazy_require("grain.models.resnet")
    check_variant(source, config, { global_pool = { "avg" }, model_args = {} })
    local classes =
       check.argument(source:title("config.json"), "num_classes", config.num_classes, check.count(1000))
@@ -131,7 +131,7 @@ end
 ---@param config table
 ---@return grain.Chain
 local function read_gpt2(source, config)
-   local gpt2, known = require_later("grain.models.gpt2"), {}
+   local gpt2, known = lazy_require("grain.models.gpt2"), {}
    check_variant(source, config, USUAL_GPT2)
    for name in entries(gpt2.OPTIONS) do
       known[name] = config[name]

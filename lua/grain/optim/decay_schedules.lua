@@ -5,7 +5,7 @@ local schedule = require "grain.optim.schedule"
 
 ---@param state grain.ScheduleState
 ---@param times integer
-local function decay(state, times)
+local function decay_schedules(state, times)
    if times > 0 then
       schedule.set_rates(state, function(rate)
          return rate * state.options.gamma ^ times
@@ -19,7 +19,7 @@ local StepLR = schedule.define({
    options = { step_size = check.required(check.count()), gamma = check.nonnegative(0.1) },
    interval = "epoch",
    step = function(state)
-      decay(state, state.count % state.options.step_size == 0 and 1 or 0)
+      decay_schedules(state, state.count % state.options.step_size == 0 and 1 or 0)
    end,
 })
 
@@ -33,7 +33,7 @@ local function decay_at_milestones(state)
    for _, milestone in ipairs(state.options.milestones) do
       times = times + (milestone == state.count and 1 or 0)
    end
-   decay(state, times)
+   decay_schedules(state, times)
 end
 
 local MultiStepLR = schedule.define({
@@ -51,7 +51,7 @@ local ExponentialLR = schedule.define({
    options = { gamma = check.required(check.nonnegative()) },
    interval = "epoch",
    step = function(state)
-      decay(state, 1)
+      decay_schedules(state, 1)
    end,
 })
 

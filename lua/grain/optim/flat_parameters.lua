@@ -2,7 +2,7 @@
 
 local entries = require "grain.core.entries"
 local ops = require "grain.tensor.ops"
-local tensors = require "grain.optim.tensors"
+local state_tensors = require "grain.optim.state_tensors"
 
 ---@class grain.FlatParameters
 ---@field group grain.Group
@@ -28,7 +28,7 @@ function Flat:join(pick)
    for _, i in ipairs(self.positions) do
       local parameter = self.group.parameters[i]
       local part = pick(parameter, i) or ops.zeros_like(parameter)
-      parts[#parts + 1] = part:reshape(parameter:numel()):to(tensors.dtype_for(parameter))
+      parts[#parts + 1] = part:reshape(parameter:numel()):to(state_tensors.dtype_for(parameter))
    end
    return (ops.cat(parts, 1))
 end

@@ -1,11 +1,11 @@
 -- Limited-memory BFGS (Nocedal, 1980), on all the parameters as one vector. It reads values.
 
-local Flat = require "grain.optim.flat"
+local Flat = require "grain.optim.flat_parameters"
 local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
 local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
-local wolfe = require "grain.optim.wolfe"
+local line_search = require "grain.optim.line_search"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -102,7 +102,8 @@ local function minimize(group, o, memory, closure)
             return point
          end
          local resolution = 1e-9 / largest(direction)
-         here = wolfe({ origin = origin, probe = probe, probes = budget, resolution = resolution }, length)
+         here =
+            line_search({ origin = origin, probe = probe, probes = budget, resolution = resolution }, length)
          length = here.at
       end
       memory.move, memory.gradient = (direction * length):keep(), origin.gradient:keep()

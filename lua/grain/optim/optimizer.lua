@@ -1,20 +1,20 @@
 -- What all optimizers share. Settings and state live in tensors, which one op updates in place.
 
-local Stored = require "grain.tensor.stored"
+local StateReader = require "grain.tensor.state_reader"
 local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local groups = require "grain.optim.groups"
 local handles = require "grain.ffi.handles"
-local hidden_state = require "grain.core.hidden_state"
+local private_state = require "grain.core.private_state"
 local invoke = require "grain.ffi.invoke"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
-local require_later = require "grain.core.require_later"
-local tensors = require "grain.optim.tensors"
+local lazy_require = require "grain.core.lazy_require"
+local state_tensors = require "grain.optim.state_tensors"
 local upcalls = require "grain.core.upcalls"
 
 local optimizer = {}
@@ -37,7 +37,7 @@ local optimizer = {}
 ---@field initial_lr? table<integer, number> by slot, once it has a schedule
 
 ---@type table<grain.Optimizer, grain.OptimizerState>
-local states = hidden_state.table()
+local states = private_state.table()
 
 --- The rule for an argument that must be an optimizer.
 optimizer.OPTIMIZER = check.rule("an optimizer", function(value)
@@ -57,7 +57,7 @@ local function copy_of(option)
    return check.is_plain(option) and check.merge(option) or option
 end
 
-local text_of = Stored.text_of
+local text_of = StateReader.text_of
 
 --- As in "SGD(lr = 0.1, momentum = 0)".
 ---@param name string
@@ -103,9 +103,9 @@ local CLOSURE = check.rule("a function that computes the gradients and returns t
 local function provide_state(state)
    local kind = state.kind
    for _, group in ipairs(state.groups) do
-      local lacking = tensors.lacking(kind, group)
+      local lacking = state_tensors.lacking(kind, group)
       if lacking then
-         tensors.provide(kind, group, lacking, options_of(group, state.options)[kind.initial] or 0)
+         state_tensors.provide(kind, group, lacking, options_of(group, state.options)[kind.initial] or 0)
       end
    end
 end
@@ -161,7 +161,7 @@ local function prepare_options(state, options, overrides, lr_scales)
    end
    return function()
       for i, group in ipairs(state.groups) do
-         tensors.set(group, settings[i])
+         state_tensors.set(group, settings[i])
          group.lr_scale = lr_scales and lr_scales[i] or group.lr_scale
          group.overrides = overrides and overrides[i] or group.overrides
       end
@@ -179,12 +179,12 @@ end
 local SAVING = {}
 
 function SAVING.get(self)
-   return (require_later("grain.optim.persist").pack(state_of(self)))
+   return (lazy_require("grain.optim.state_dict").pack(state_of(self)))
 end
 
 function SAVING.prepare(self, content)
    local state = state_of(self)
-   local saved = require_later("grain.optim.persist").unpack(state, content)
+   local saved = lazy_require("grain.optim.state_dict").unpack(state, content)
    local set_options = prepare_options(state, saved.options, saved.overrides, saved.lr_scales)
    return function()
       set_options()
@@ -209,7 +209,7 @@ end
 ---@param opt grain.Optimizer
 ---@return table<string, any>
 function optimizer.settings(opt)
-   local settings = Stored.chosen(states[opt].options, states[opt].kind.options)
+   local settings = StateReader.chosen(states[opt].options, states[opt].kind.options)
    for i, group in ipairs(states[opt].groups) do
       for name, value in entries(check.merge(group.overrides, { lr_scale = group.lr_scale })) do
          settings[("%s in group %d"):format(name, i)] = value
@@ -305,10 +305,10 @@ end
 table.insert(members.after_move, function()
    for _, state in entries(states) do
       for _, group in ipairs(state.groups) do
-         tensors.arrange(state.kind, group)
+         state_tensors.arrange(state.kind, group)
       end
       if state.kind.minimize then
-         tensors.move_memory(state.memory, state.groups[1].parameters[1].device)
+         state_tensors.move_memory(state.memory, state.groups[1].parameters[1].device)
       end
    end
 end)
@@ -350,12 +350,12 @@ function optimizer.define(kind)
       end
       configure(state, check.options(kind.name, options, kind.options))
       for _, group in ipairs(state.groups) do
-         tensors.start(kind, group)
+         state_tensors.start(kind, group)
          table.move(group.parameters, 1, #group.parameters, #state.parameters + 1, state.parameters)
       end
       invoke.own_lists[state.parameters] = true
       local self = setmetatable({}, meta)
-      hidden_state.attach(states, self, state)
+      private_state.attach(states, self, state)
       return self
    end
 end

@@ -1,11 +1,11 @@
 -- What all schedules share. A schedule assigns an optimizer's options, so it works on compiled steps too.
 
-local Stored = require "grain.tensor.stored"
+local StateReader = require "grain.tensor.state_reader"
 local by_name = require "grain.core.positional"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local hidden_state = require "grain.core.hidden_state"
+local private_state = require "grain.core.private_state"
 local optimizer = require "grain.optim.optimizer"
 local plans = require "grain.ffi.plans"
 
@@ -29,7 +29,7 @@ local schedule = {}
 ---@field [string] any what a kind remembers: numbers, and numbers by slot
 
 ---@type table<grain.Schedule, grain.ScheduleState>
-local states = hidden_state.table()
+local states = private_state.table()
 
 --- The optimizers for which a schedule has been made since one was last stepped.
 ---@type table<grain.Optimizer, true?>
@@ -133,7 +133,7 @@ function SAVING.get(self)
       memory[name] = type(value) == "table" and table.move(value, 0, #value, 1, {}) or value
    end
    for name, value in entries(state.options) do
-      options[name] = check.is_callable(value) and Stored.text_of(value) or value
+      options[name] = check.is_callable(value) and StateReader.text_of(value) or value
    end
    local rates = optimizer.get(state.optimizer, "lr")
    return {
@@ -146,7 +146,7 @@ function SAVING.get(self)
 end
 
 function SAVING.prepare(self, content)
-   local state, stored = state_of(self), Stored.open(content, "a schedule", "count")
+   local state, stored = state_of(self), StateReader.open(content, "a schedule", "count")
    stored:expect({ kind = state.kind.name })
    stored:options("options", state.kind.options):expect(state.options)
    local memory, loaded = stored:part("memory"), check.merge(state)
@@ -157,7 +157,7 @@ function SAVING.prepare(self, content)
    end
    local rates = stored:has("lr") and stored:slots("lr", #optimizer.get(state.optimizer, "lr"))
    return function()
-      hidden_state.attach(states, self, loaded)
+      private_state.attach(states, self, loaded)
       if rates or state.kind.rate_at then
          schedule.set_rates(loaded, function(_, slot)
             return rates and rates[slot] or state.kind.rate_at(loaded, slot)
@@ -185,7 +185,7 @@ function schedule.define(kind)
 
    return function(opt, ...)
       local self = setmetatable({}, meta)
-      hidden_state.attach(states, self, {
+      private_state.attach(states, self, {
          kind = kind,
          optimizer = check.argument(kind.name, "optimizer", opt, optimizer.OPTIMIZER),
          options = check.options(kind.name, by_name(kind.name, kind.positional, 1, ...), kind.options),

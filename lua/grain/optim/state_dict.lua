@@ -9,17 +9,17 @@
 --   memory                   for LBFGS: move, gradient, scale, and pairs of move, change and curvature;
 --                            and `trained`, the positions of the parameters in those, unless all are
 
-local Stored = require "grain.tensor.stored"
+local StateReader = require "grain.tensor.state_reader"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local tensors = require "grain.optim.tensors"
+local state_tensors = require "grain.optim.state_tensors"
 
-local persist = {}
+local state_dict = {}
 
 ---@param state grain.OptimizerState
 ---@return table
-function persist.pack(state)
+function state_dict.pack(state)
    local groups, memory = {}, state.memory
    for g, group in ipairs(state.groups) do
       groups[g] = { lr_scale = group.lr_scale, options = check.merge(group.overrides), parameters = {} }
@@ -42,7 +42,7 @@ function persist.pack(state)
    }
 end
 
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@param rules table<string, grain.Rule>
 ---@return table<string, any>
 local function read_options(stored, rules)
@@ -57,7 +57,7 @@ local function read_options(stored, rules)
 end
 
 --- LBFGS's, whose vectors each hold all the parameters that it trains.
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@param group grain.Group
 ---@return table
 local function read_memory(stored, group)
@@ -88,16 +88,17 @@ end
 --- Checks the tensors of one parameter, and returns the function that makes them its own. Those that it
 --- has already are written in place, since a compiled step may hold them.
 ---@param kind grain.OptimizerKind
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@param parameter grain.Tensor
 ---@param own table<string, grain.Tensor>
 ---@param initial number
 ---@return fun()
 local function prepare_tensors(kind, stored, parameter, own, initial)
-   local like = { shape = parameter.shape, dtype = tensors.dtype_for(parameter), device = parameter.device }
+   local like =
+      { shape = parameter.shape, dtype = state_tensors.dtype_for(parameter), device = parameter.device }
    local values = { steps = stored:tensor("steps", own.steps) }
    local is_started = kind.minimize or values.steps:item() > 0
-   for _, field in ipairs(tensors.fields_for(kind, parameter)) do
+   for _, field in ipairs(state_tensors.fields_for(kind, parameter)) do
       local value = (stored:has(field) or (is_started and field ~= "master")) and stored:tensor(field, like)
       if value and is_started then
          values[field] = own[field] and value or value:clone():keep()
@@ -129,8 +130,8 @@ end
 ---@param state grain.OptimizerState
 ---@param content any
 ---@return grain.SavedOptimizer
-function persist.unpack(state, content)
-   local stored, rules = Stored.open(content, "an optimizer", "groups"), state.kind.options
+function state_dict.unpack(state, content)
+   local stored, rules = StateReader.open(content, "an optimizer", "groups"), state.kind.options
    local kind, changes = stored:value("kind", check.string()), {}
    if kind ~= state.kind.name then
       errors.raise("it was saved by %s, but this optimizer is %s", kind, state.kind.name)
@@ -154,7 +155,7 @@ function persist.unpack(state, content)
          change()
       end
       for _, group in ipairs(state.groups) do
-         tensors.arrange(state.kind, group)
+         state_tensors.arrange(state.kind, group)
       end
    end
    saved.initial_lr = stored:has("initial_lr") and stored:slots("initial_lr", #state.groups) or nil
@@ -163,4 +164,4 @@ function persist.unpack(state, content)
    return saved
 end
 
-return persist
+return state_dict

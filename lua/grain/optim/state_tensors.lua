@@ -10,12 +10,12 @@ local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
 local tables = require "grain.tensor.tables"
 
-local tensors = {}
+local state_tensors = {}
 
 --- State has at least single precision.
 ---@param parameter grain.Tensor
 ---@return string
-function tensors.dtype_for(parameter)
+function state_tensors.dtype_for(parameter)
    return parameter.dtype == "float64" and "float64" or "float32"
 end
 
@@ -24,7 +24,7 @@ end
 ---@param kind grain.OptimizerKind
 ---@param parameter grain.Tensor
 ---@return string[]
-function tensors.fields_for(kind, parameter)
+function state_tensors.fields_for(kind, parameter)
    local fields = { unpack(kind.states or {}) }
    fields[#fields + 1] = parameter.dtype:find("float16") and "master" or nil
    return fields
@@ -45,7 +45,7 @@ end
 ---@return grain.Tensor[]?
 local function operands_of(kind, parameter, own)
    local operands = { parameter, own.steps }
-   for _, field in ipairs(tensors.fields_for(kind, parameter)) do
+   for _, field in ipairs(state_tensors.fields_for(kind, parameter)) do
       if not own[field] then
          return nil
       end
@@ -58,7 +58,7 @@ end
 --- Every tensor keeps its identity, since a compiled step may hold it.
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
-function tensors.arrange(kind, group)
+function state_tensors.arrange(kind, group)
    local updates, waiting, on_device = {}, {}, {}
    for i, parameter in ipairs(group.parameters) do
       local device, own = parameter.device, group.states[i]
@@ -85,20 +85,20 @@ end
 --- Gives each parameter of a new group its count of steps.
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
-function tensors.start(kind, group)
+function state_tensors.start(kind, group)
    group.states = {}
    for i, parameter in ipairs(group.parameters) do
       group.states[i] =
          { steps = ops.zeros({}, { dtype = "float64", device = parameter:keep().device }):keep() }
    end
-   tensors.arrange(kind, group)
+   state_tensors.arrange(kind, group)
 end
 
 --- The positions of the parameters that this step will update, and that lack state.
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
 ---@return integer[]?
-function tensors.lacking(kind, group)
+function state_tensors.lacking(kind, group)
    local lacking
    for _, i in ipairs(group.waiting) do
       local parameter = group.parameters[i]
@@ -115,24 +115,24 @@ end
 ---@param group grain.Group
 ---@param positions integer[]
 ---@param initial number
-function tensors.provide(kind, group, positions, initial)
+function state_tensors.provide(kind, group, positions, initial)
    plans.outside_trace(function()
       for _, i in ipairs(positions) do
          local parameter, own = group.parameters[i], group.states[i]
-         for _, field in ipairs(tensors.fields_for(kind, parameter)) do
+         for _, field in ipairs(state_tensors.fields_for(kind, parameter)) do
             own[field] = own[field]
-               or ops.full_like(parameter, initial, { dtype = tensors.dtype_for(parameter) })
+               or ops.full_like(parameter, initial, { dtype = state_tensors.dtype_for(parameter) })
          end
       end
-      tensors.arrange(kind, group)
+      state_tensors.arrange(kind, group)
    end)
 end
-jit.off(tensors.provide, true) -- a trace would keep its closure alive, and so the parameters
+jit.off(state_tensors.provide, true) -- a trace would keep its closure alive, and so the parameters
 
 --- Gives a group the numbers that its update reads.
 ---@param group grain.Group
 ---@param values number[]
-function tensors.set(group, values)
+function state_tensors.set(group, values)
    group.values = values
    for _, settings in entries(group.settings) do
       settings:copy_(tables.to_tensor(values, "float64"))
@@ -142,14 +142,14 @@ end
 --- Moves the tensors among what an optimizer with a closure remembers.
 ---@param memory table
 ---@param device string
-function tensors.move_memory(memory, device)
+function state_tensors.move_memory(memory, device)
    for key, value in entries(memory) do
       if handles.is_tensor(value) then
          move(value, device)
       elseif type(key) == "number" then
-         tensors.move_memory(value, device)
+         state_tensors.move_memory(value, device)
       end
    end
 end
 
-return tensors
+return state_tensors

@@ -1,6 +1,6 @@
 -- The `pairs` and `next` that the `grain` command gives to scripts. A host that loads grain keeps its own.
 --
--- They avoid the faults that grain.core.next describes. And they show a tensor as one entry that holds a clone,
+-- They avoid the faults that grain.core.next describes. They also show a tensor as one entry with a clone,
 -- so that a deep copy of tables, which knows nothing of tensors, copies those too.
 
 local handles = require "grain.ffi.handles"

@@ -1,6 +1,6 @@
 -- The state of everything that `grain.seed` seeds, as something to save and to load into.
 
-local Stored = require "grain.tensor.stored"
+local StateReader = require "grain.tensor.state_reader"
 local random = require "grain.ffi.random"
 
 --- `shared` is set during a parallel training: the generators that the ranks have in common.
@@ -30,7 +30,7 @@ function random_state.restore(snapshot)
 end
 
 --- Checks a snapshot that comes from a file.
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@return grain.RandomSnapshot
 function random_state.read(stored)
    local now = random_state.capture()
@@ -63,7 +63,7 @@ local meta = {
    __state = {
       get = random_state.capture,
       prepare = function(_, content)
-         local snapshot = random_state.read(Stored.open(content, "the random generators", "streams"))
+         local snapshot = random_state.read(StateReader.open(content, "the random generators", "streams"))
          return function()
             random_state.restore(snapshot)
          end

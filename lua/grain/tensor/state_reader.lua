@@ -5,33 +5,33 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local tables = require "grain.tensor.tables"
 
----@class grain.Stored
+---@class grain.StateReader
 ---@field content table
 ---@field prefix string the way to it, for messages: "groups.1."
-local Stored = {}
-Stored.__index = Stored
+local StateReader = {}
+StateReader.__index = StateReader
 
 ---@param content any
 ---@param what string such as "an optimizer"
 ---@param mark string a field that only such a state has
----@return grain.Stored
-function Stored.open(content, what, mark)
+---@return grain.StateReader
+function StateReader.open(content, what, mark)
    if not check.is_plain(content) or content[mark] == nil then
       errors.raise("this is not the state of %s", what)
    end
-   return setmetatable({ content = content, prefix = "" }, Stored)
+   return setmetatable({ content = content, prefix = "" }, StateReader)
 end
 
 ---@param key string|integer
 ---@return boolean
-function Stored:has(key)
+function StateReader:has(key)
    return self.content[key] ~= nil
 end
 
 ---@param key string|integer
 ---@param rule grain.Rule
 ---@return any
-function Stored:value(key, rule)
+function StateReader:value(key, rule)
    local value = self.content[key]
    if value == nil then
       errors.raise("it lacks %s%s", self.prefix, key)
@@ -48,24 +48,24 @@ end)()
 --- Any number: it may be infinite or NaN.
 ---@param key string|integer
 ---@return number
-function Stored:number(key)
+function StateReader:number(key)
    return (self:value(key, NUMBER))
 end
 
 ---@param key string|integer
----@return grain.Stored
-function Stored:part(key)
+---@return grain.StateReader
+function StateReader:part(key)
    return setmetatable(
       { content = self:value(key, check.table()), prefix = self.prefix .. key .. "." },
-      Stored
+      StateReader
    )
 end
 
 --- A part that holds options. One that a later release added is missing from a file, and has its default.
 ---@param key string
 ---@param rules table<string, grain.Rule>
----@return grain.Stored
-function Stored:options(key, rules)
+---@return grain.StateReader
+function StateReader:options(key, rules)
    local part = self:part(key)
    local defaults = {}
    for name, rule in entries(rules) do
@@ -78,8 +78,8 @@ end
 --- The parts in a list.
 ---@param key string
 ---@param count? integer how many there must be
----@return grain.Stored[]
-function Stored:parts(key, count)
+---@return grain.StateReader[]
+function StateReader:parts(key, count)
    local list, parts = self:part(key), {}
    if count and #list.content ~= count then
       errors.raise("the number of %s%s is %d there but %d here", self.prefix, key, #list.content, count)
@@ -94,7 +94,7 @@ end
 ---@param key string
 ---@param groups integer
 ---@return table<integer, number>
-function Stored:slots(key, groups)
+function StateReader:slots(key, groups)
    local list, slots = self:part(key), {}
    for slot = 0, groups do
       slots[slot] = list:value(slot + 1, check.nonnegative())
@@ -106,7 +106,7 @@ end
 ---@param key string|integer
 ---@param like { shape: integer[], dtype: string, device: string }
 ---@return grain.Tensor
-function Stored:tensor(key, like)
+function StateReader:tensor(key, like)
    local x = self:value(key, check.tensor())
    local found, wanted = tables.shape_text(x.shape), tables.shape_text(like.shape)
    if found ~= wanted then
@@ -118,7 +118,7 @@ end
 --- An option as it would be written, and the same in every process.
 ---@param value any
 ---@return string
-function Stored.text_of(value)
+function StateReader.text_of(value)
    if check.is_callable(value) then
       return "a function"
    elseif not check.is_plain(value) then
@@ -136,10 +136,10 @@ end
 ---@param options table<string, any>
 ---@param rules table<string, grain.Rule>
 ---@return table<string, any>
-function Stored.chosen(options, rules)
+function StateReader.chosen(options, rules)
    local chosen = {}
    for name, value in entries(options) do
-      if Stored.text_of(value) ~= Stored.text_of(rules[name].default) then
+      if StateReader.text_of(value) ~= StateReader.text_of(rules[name].default) then
          chosen[name] = value
       end
    end
@@ -148,13 +148,13 @@ end
 
 --- Raises unless each of these settings was the same when the state was saved.
 ---@param settings table<string, any>
-function Stored:expect(settings)
+function StateReader:expect(settings)
    for _, name in ipairs(check.names(settings)) do
-      local found, wanted = Stored.text_of(self.content[name]), Stored.text_of(settings[name])
+      local found, wanted = StateReader.text_of(self.content[name]), StateReader.text_of(settings[name])
       if found ~= wanted then
          errors.raise("%s was %s, and is now %s", name, found, wanted)
       end
    end
 end
 
-return Stored
+return StateReader

@@ -10,7 +10,7 @@ local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local next = require "grain.core.next"
 local ops = require "grain.tensor.ops"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 
 local is_tensor = handles.is_tensor
 
@@ -68,7 +68,7 @@ end
 ---@param value any
 function subscript.set(x, key, value)
    if check.is_plain(value) then
-      value = require_later("grain.tensor.tables").to_tensor(value, x.dtype):to(x.device)
+      value = lazy_require("grain.tensor.tables").to_tensor(value, x.dtype):to(x.device)
    end
    if is_tensor(key) then
       ops.assign_by(x, 1, key, value)

@@ -6,7 +6,7 @@ local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local subscript = require "grain.tensor.subscript"
 local tables = require "grain.tensor.tables"
 
@@ -190,13 +190,13 @@ end
 ---@param options? table
 ---@return boolean
 function methods:allclose(other, options)
-   return (require_later("grain.tensor.compare").allclose(self, other, options))
+   return (lazy_require("grain.tensor.compare").allclose(self, other, options))
 end
 
 ---@param other grain.Tensor
 ---@return boolean
 function methods:equal(other)
-   return (require_later("grain.tensor.compare").equal(self, other))
+   return (lazy_require("grain.tensor.compare").equal(self, other))
 end
 
 -- Operators ------------------------------------------------------------------------------------
@@ -214,7 +214,7 @@ end
 Tensor.__le = Tensor.__lt
 
 function Tensor.__tostring(x)
-   return require_later("grain.tensor.format")(x)
+   return lazy_require("grain.tensor.format")(x)
 end
 
 local TENSOR_OPTIONS =

@@ -11,19 +11,19 @@ local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
-local digest = {}
+local approx_hash = {}
 
 --- Of a larger tensor than these allow, evenly spaced parts are taken.
 local MOST_BLOCKS, LONGEST_BLOCK, SHORTEST_BLOCK = 64, 2 ^ 18, 2 ^ 10
 local DEEPEST = 20
 
----@class grain.Digest
+---@class grain.ApproxHash
 ---@field form string a checksum of the shapes, the strings and the booleans
 ---@field blocks grain.Tensor a product and a length for each block
 
 ---@param x grain.Tensor a float64 vector
 ---@return number product, number length
-local function measure(x)
+local function hash_block(x)
    -- A value that is not finite counts as an odd one that is.
    x = ops.where(x:isfinite(), x, ops.where(x:isnan(), 0.77, x:sign() * 1.31))
    local weights = (ops.arange(x:numel(), { dtype = "float64" }) * 2.399963 + 1):sin()
@@ -58,11 +58,11 @@ end
 
 --- Tensors, numbers, strings and plain tables of those count; other objects do not.
 ---@param value any
----@return grain.Digest
-function digest.of(value)
+---@return grain.ApproxHash
+function approx_hash.of(value)
    local sum, blocks = 0, {}
    local function add_block(block)
-      blocks[#blocks + 1] = { measure(block) }
+      blocks[#blocks + 1] = { hash_block(block) }
    end
    local function add(item, depth)
       if handles.is_tensor(item) then
@@ -87,10 +87,10 @@ function digest.of(value)
    }
 end
 
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@param key string
----@return grain.Digest?
-function digest.read(stored, key)
+---@return grain.ApproxHash?
+function approx_hash.read(stored, key)
    local part = stored:has(key) and stored:part(key)
    return part
          and { form = part:value("form", check.string()), blocks = part:value("blocks", check.tensor()) }
@@ -98,12 +98,12 @@ function digest.read(stored, key)
 end
 
 --- Whether two digests are of the same values, within a relative tolerance.
----@param a grain.Digest
----@param b grain.Digest
+---@param a grain.ApproxHash
+---@param b grain.ApproxHash
 ---@param tolerance number
 ---@param least? number lengths below this count as this
 ---@return boolean
-function digest.agree(a, b, tolerance, least)
+function approx_hash.close(a, b, tolerance, least)
    if a.form ~= b.form or tables.shape_text(a.blocks.shape) ~= tables.shape_text(b.blocks.shape) then
       return false
    end
@@ -111,4 +111,4 @@ function digest.agree(a, b, tolerance, least)
    return (a.blocks - b.blocks):abs():le(allowed):all():item()
 end
 
-return digest
+return approx_hash

@@ -8,16 +8,16 @@
 --   pass       the totals of an epoch that is under way, and the probe
 --   ranks      for each rank after the first, its own random, data and pass, serialized
 
-local Continuity = require "grain.train.continuity"
+local ResumeCheck = require "grain.train.resume_check"
 local LossSum = require "grain.train.loss_sum"
-local Stored = require "grain.tensor.stored"
-local Totals = require "grain.train.totals"
+local StateReader = require "grain.tensor.state_reader"
+local EpochStats = require "grain.train.epoch_stats"
 local check = require "grain.core.check"
 local comm = require "grain.ffi.comm"
 local confusion = require "grain.metrics.confusion"
 local errors = require "grain.core.errors"
 local files = require "grain.files.files"
-local finite = require "grain.train.finite"
+local non_finite = require "grain.train.non_finite"
 local freezing = require "grain.train.freezing"
 local loss_terms = require "grain.train.loss_terms"
 local native = require "grain.ffi.native"
@@ -73,7 +73,7 @@ local function plain_history(t)
 end
 
 ---@param t grain.Training
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@return table[]
 local function read_history(t, stored)
    local columns, rest, history = stored:part("columns"), stored:part("rest"), {}
@@ -96,7 +96,7 @@ end
 ---@param t grain.Training
 ---@return table
 local function get_training(t)
-   return check.merge(t.continuity:pack(t), {
+   return check.merge(t.resume_check:pack(t), {
       frozen = freezing.pack(t),
       steps = t.steps,
       history = plain_history(t),
@@ -108,7 +108,7 @@ end
 ---@param content any
 ---@return fun()
 local function prepare_training(t, content)
-   local stored = Stored.open(content, "a training", "history")
+   local stored = StateReader.open(content, "a training", "history")
    local steps = stored:value("steps", check.whole())
    local history = read_history(t, stored:part("history"))
    local stopping = t.stopping and t.stopping:unpack(stored:part("stopping"))
@@ -130,7 +130,7 @@ local function get_pass(t)
       seconds = pass and native.seconds() - pass.started,
       trained = pass and pass.trained,
       random = pass and pass.random,
-      probe = t.probed,
+      probe = t.saved_fingerprint,
       totals = pass and {
          batches = pass.totals.batches,
          losses = tables.to_tensor({ unpack(pass.totals.loss) }, "float64"),
@@ -140,7 +140,7 @@ local function get_pass(t)
 end
 
 --- Older checkpoints hold only a sum over the samples.
----@param sums grain.Stored
+---@param sums grain.StateReader
 ---@return grain.LossSum
 local function read_loss(sums)
    if sums:has("losses") then
@@ -154,12 +154,12 @@ local function read_loss(sums)
 end
 
 ---@param t grain.Training
----@param stored grain.Stored
----@return grain.EpochUnderWay
+---@param stored grain.StateReader
+---@return grain.CurrentEpoch
 local function read_pass(t, stored)
-   local totals, sums = Totals.new(t.given.measures), stored:part("totals")
+   local totals, sums = EpochStats.new(t.config.metric_specs), stored:part("totals")
    totals.batches, totals.loss = sums:value("batches", check.count()), read_loss(sums)
-   totals:absorb(sums:value("tallies", check.tensor()))
+   totals:add_tallies(sums:value("tallies", check.tensor()))
    return {
       totals = totals,
       started = native.seconds() - stored:value("seconds", check.nonnegative()),
@@ -172,9 +172,9 @@ end
 ---@param content any
 ---@return fun()
 local function prepare_pass(t, content)
-   local stored = Stored.open(content, "an epoch", "epoch")
-   if stored:value("epoch", check.whole()) > t.given.epochs then
-      errors.raise("it has reached epoch %d, and 'epochs' is now %d", content.epoch, t.given.epochs)
+   local stored = StateReader.open(content, "an epoch", "epoch")
+   if stored:value("epoch", check.whole()) > t.config.epochs then
+      errors.raise("it has reached epoch %d, and 'epochs' is now %d", content.epoch, t.config.epochs)
    end
    local pass = stored:has("totals") and read_pass(t, stored) or nil
    return function()
@@ -188,7 +188,7 @@ end
 local function own_parts(t)
    return {
       random = random_state.random_state(),
-      data = t.given.keeps_place and t.given.data or nil,
+      data = t.config.is_resumable and t.config.data or nil,
       pass = part_of(t, get_pass, prepare_pass),
    }
 end
@@ -196,7 +196,7 @@ end
 ---@param t grain.Training
 ---@return table
 local function weight_parts(t)
-   local others = optimizer.parameters_outside(t.given.optimizer, t.model)
+   local others = optimizer.parameters_outside(t.config.optimizer, t.model)
    return { model = t.model, others = others[1] and others }
 end
 
@@ -205,8 +205,8 @@ end
 ---@return table
 local function state_parts(t)
    return {
-      optimizer = t.given.optimizer,
-      schedule = t.given.schedule,
+      optimizer = t.config.optimizer,
+      schedule = t.config.schedule,
       fit = part_of(t, get_training, prepare_training),
    }
 end
@@ -214,15 +214,15 @@ end
 ---@param t grain.Training
 function checkpoint.save(t)
    local strategy, ranks = t.strategy, nil
-   finite.check_before_saving(t)
-   t.probed = t.continuity.probe:pack(t)
+   non_finite.check_before_saving(t)
+   t.saved_fingerprint = t.resume_check.fingerprint:pack(t)
    if strategy.size > 1 then
       ranks = comm.gather_strings("fit", strategy.rank > 0 and files.serialize(own_parts(t)) or "")
       table.remove(ranks, 1)
    end
    if strategy.rank == 0 then
       local parts = check.merge(own_parts(t), weight_parts(t), state_parts(t), { ranks = ranks })
-      rank_zero.alone(files.save, parts, t.given.checkpoint)
+      rank_zero.alone(files.save, parts, t.config.checkpoint)
    end
 end
 
@@ -233,7 +233,7 @@ end
 local function load(t, common, own)
    local is_first = t.strategy.rank == 0
    local parts = check.merge(common, is_first and own or { ranks = {} })
-   files.load(t.given.checkpoint, { into = parts })
+   files.load(t.config.checkpoint, { into = parts })
    if not is_first then
       files.deserialize(parts.ranks[t.strategy.rank], { into = own })
    end
@@ -245,16 +245,16 @@ end
 ---@param content any
 ---@return fun()?
 local function prepare_place(t, content)
-   local ok, result = pcall(getmetatable(t.given.data).__state.prepare, t.given.data, content)
+   local ok, result = pcall(getmetatable(t.config.data).__state.prepare, t.config.data, content)
    if not ok then
-      Continuity.refuse(t, "data", "%s", errors.reason(result))
+      ResumeCheck.refuse(t, "data", "%s", errors.reason(result))
    end
    return ok and result or nil
 end
 
 --- Reads the parts that tell whether this is the same training, and changes nothing.
 ---@param t grain.Training
----@return grain.Stored fit, grain.Stored pass
+---@return grain.StateReader fit, grain.StateReader pass
 function checkpoint.peek(t)
    local found = {}
    local function reader(name)
@@ -266,19 +266,19 @@ function checkpoint.peek(t)
    load(
       t,
       { fit = reader("fit") },
-      { pass = reader("pass"), data = t.given.keeps_place and reader("data") or nil }
+      { pass = reader("pass"), data = t.config.is_resumable and reader("data") or nil }
    )
-   local fit = Stored.open(found.fit, "a training", "history")
-   t.continuity:go_on_from(t, fit)
+   local fit = StateReader.open(found.fit, "a training", "history")
+   t.resume_check:check_stored_settings(t, fit)
    if found.data then
       prepare_place(t, found.data)
    end
-   return fit, Stored.open(found.pass, "an epoch", "epoch")
+   return fit, StateReader.open(found.pass, "an epoch", "epoch")
 end
 
 ---@param t grain.Training
 function checkpoint.load_weights(t)
-   files.load(t.given.checkpoint, { into = weight_parts(t) })
+   files.load(t.config.checkpoint, { into = weight_parts(t) })
 end
 
 --- If the loader cannot take up its place, an epoch that was under way starts again.

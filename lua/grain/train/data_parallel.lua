@@ -4,7 +4,7 @@
 -- and `random_state.shared` holds the position of those that they have in common, which is where one
 -- process would be.
 
-local Totals = require "grain.train.totals"
+local EpochStats = require "grain.train.epoch_stats"
 local comm = require "grain.ffi.comm"
 local epoch = require "grain.train.epoch"
 local errors = require "grain.core.errors"
@@ -16,7 +16,7 @@ local options = require "grain.train.options"
 local random_state = require "grain.tensor.random_state"
 local rank_zero = require "grain.files.rank_zero"
 local settings = require "grain.tensor.settings"
-local setup = require "grain.train.setup"
+local hyperparameters = require "grain.train.hyperparameters"
 local shard = require "grain.data.shard"
 local step = require "grain.train.step"
 
@@ -29,11 +29,11 @@ local DataParallel = {}
 DataParallel.__index = DataParallel
 
 ---@param model grain.Chain
----@param given table
+---@param config table
 ---@return grain.DataParallel
-function DataParallel.new(model, given)
+function DataParallel.new(model, config)
    return setmetatable(
-      { rank = comm.rank, size = comm.size, model = model, given = given, trained = {} },
+      { rank = comm.rank, size = comm.size, model = model, config = config, trained = {} },
       DataParallel
    )
 end
@@ -45,7 +45,7 @@ local function broadcast(tensors)
    end
 end
 
-function DataParallel:share_buffers()
+function DataParallel:broadcast_buffers()
    broadcast((members.tensors(self.model, "buffer")))
 end
 
@@ -54,7 +54,7 @@ local function join(self)
    local shared = random_state.capture()
    shared.shared = nil
    broadcast((members.tensors(self.model)))
-   broadcast(optimizer.parameters_outside(self.given.optimizer, self.model))
+   broadcast(optimizer.parameters_outside(self.config.optimizer, self.model))
    broadcast({ shared.streams, shared.math_random })
    random_state.restore(shared)
    settings.seed(ops.randint(0, 2 ^ 52, {}):item() + self.rank)
@@ -63,7 +63,7 @@ local function join(self)
 end
 
 --- Afterwards the ranks draw alike again, as the rest of an unchanged script needs.
-function DataParallel:work(fn, ...)
+function DataParallel:run(fn, ...)
    local outer = random_state.shared
    join(self)
    local ok, problem = pcall(fn, ...)
@@ -76,19 +76,19 @@ function DataParallel:work(fn, ...)
 end
 
 --- Ranks with different settings would drift apart unnoticed, or fall out of step far from the cause.
-function DataParallel:agree(t)
-   local given = self.given
+function DataParallel:check_same_settings(t)
+   local config = self.config
    local all = comm.gather_strings(
       "fit",
-      setup.describe(t, {
-         epochs = given.epochs,
-         checkpoint = given.checkpoint and "given",
-         checkpoint_every = given.checkpoint_every,
-         ["the number of batches"] = options.batches(given.data),
+      hyperparameters.describe(t, {
+         epochs = config.epochs,
+         checkpoint = config.checkpoint and "given",
+         checkpoint_every = config.checkpoint_every,
+         ["the number of batches"] = options.batches(config.data),
       })
    )
    for rank = 1, self.size - 1 do
-      local change = setup.differences(all[rank + 1], all[1])[1]
+      local change = hyperparameters.differences(all[rank + 1], all[1])[1]
       if change then
          errors.raise(
             "fit: %s is %s on rank 0, but %s on rank %d; the ranks must train alike",
@@ -104,7 +104,7 @@ end
 --- Calls `fn` with the generators that the ranks have in common.
 ---@param fn function
 ---@return any
-local function in_common(fn)
+local function with_shared_rng(fn)
    local result, after = random_state.under(random_state.shared, fn)
    random_state.shared, after.shared = after, nil
    return result
@@ -112,18 +112,18 @@ end
 
 --- One of grain's loaders makes only this rank's samples. Any other makes whole batches on every rank.
 function DataParallel:batches(data)
-   local own = in_common(function()
+   local own = with_shared_rng(function()
       return loaders.share(data, self)
    end)
    if own then
       return own
    end
    local full
-   local whole = in_common(function()
+   local whole = with_shared_rng(function()
       return epoch.batches(data:batches())
    end)
    return function()
-      local batch = in_common(whole)
+      local batch = with_shared_rng(whole)
       if not batch then
          return nil
       end
@@ -134,18 +134,18 @@ function DataParallel:batches(data)
    end
 end
 
-function DataParallel.combine(_, how, ...)
+function DataParallel.all_reduce(_, how, ...)
    return unpack(comm.combine("fit", { ... }, how))
 end
 
 --- Every rank adds up the tallies in the same order, and so finds the same bits.
 function DataParallel:row(totals)
-   local own, all = totals:tallies(), Totals.new(totals.measures)
-   local longest = self:combine("max", own:numel())
+   local own, all = totals:tallies(), EpochStats.new(totals.metric_specs)
+   local longest = self:all_reduce("max", own:numel())
    local gathered =
       comm.all_gather("fit", ops.cat({ own, ops.zeros(longest - own:numel(), { dtype = "float64" }) }, 1))
    for i = 1, self.size do
-      all:absorb(gathered[i])
+      all:add_tallies(gathered[i])
    end
    all.loss = totals.loss
    return (all:row())
@@ -156,7 +156,7 @@ end
 ---@return boolean
 local function renew_buckets(self)
    local trained, same = {}, self.buckets ~= nil
-   for _, parameter in ipairs(optimizer.parameters(self.given.optimizer)) do
+   for _, parameter in ipairs(optimizer.parameters(self.config.optimizer)) do
       if parameter.requires_grad then
          trained[#trained + 1] = parameter
          same = same and self.trained[#trained] == parameter
@@ -174,10 +174,10 @@ end
 --- Each rank's loss is weighted by its share of the whole, so the gradients need only be summed. Only what
 --- comes before the wait for that sum is compiled.
 function DataParallel:update()
-   local model, given = self.model, self.given
-   local forward, run = step.forward("fit", model, given), nil
-   ---@type grain.Sharing
-   local sharing = {
+   local model, config = self.model, self.config
+   local forward, run = step.forward("fit", model, config), nil
+   ---@type grain.GradientSync
+   local sync = {
       sum = function(x)
          comm.all_reduce("fit", x, "sum")
       end,
@@ -186,12 +186,12 @@ function DataParallel:update()
       end,
    }
    local function backpropagate(batches)
-      local results = step.backpropagate(forward, given.optimizer, batches, sharing)
+      local results = step.backpropagate(forward, config.optimizer, batches, sync)
       self.buckets:flush()
       return results
    end
    return step.optimize(self, function(batches)
-      run = renew_buckets(self) and step.compiled(model, given, backpropagate) or run
+      run = renew_buckets(self) and step.compiled(model, config, backpropagate) or run
       local results = (batches[1] and run or backpropagate)(batches)
       self.buckets:finish()
       return results

@@ -4,7 +4,7 @@
 -- not be, such as printing, or taking the next item from an iterator.
 
 local Monitor = require "grain.compile.monitor"
-local Reach = require "grain.compile.reach"
+local Reachability = require "grain.compile.reachability"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
@@ -29,7 +29,7 @@ local UNSEARCHED = {
 ---@param fn function
 ---@return any result, boolean changed
 return function(model, roots, fn)
-   local reach, modes = roots and Reach.new(), {}
+   local reach, modes = roots and Reachability.new(), {}
    if reach then
       reach:add(roots, "")
    end

@@ -1,6 +1,6 @@
 -- Early stopping: watching one column of the history, and remembering the best weights.
 
-local Stored = require "grain.tensor.stored"
+local StateReader = require "grain.tensor.state_reader"
 local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -14,22 +14,22 @@ local OPTIONS = {
    restore_best = check.boolean(false),
 }
 
----@class grain.Stopping
+---@class grain.EarlyStopping
 ---@field model grain.Chain
 ---@field options table
 ---@field best number
 ---@field best_epoch integer
 ---@field weights table<string, grain.Tensor> by name
-local Stopping = {}
-Stopping.__index = Stopping
+local EarlyStopping = {}
+EarlyStopping.__index = EarlyStopping
 
 ---@param model grain.Chain
----@param given integer|table the patience, or options
+---@param config integer|table the patience, or options
 ---@param better table<string, string|false> for each column, "min" or "max" if that is known
----@return grain.Stopping
-function Stopping.new(model, given, better)
+---@return grain.EarlyStopping
+function EarlyStopping.new(model, config, better)
    local o =
-      check.options("early_stopping", type(given) == "table" and given or { patience = given }, OPTIONS)
+      check.options("early_stopping", type(config) == "table" and config or { patience = config }, OPTIONS)
    o.monitor = o.monitor or (better.val_loss and "val_loss" or "loss")
    if better[o.monitor] == nil then
       check.unknown("early_stopping", "column", o.monitor, better)
@@ -43,13 +43,13 @@ function Stopping.new(model, given, better)
    end
    return setmetatable(
       { model = model, options = o, best = math.huge, best_epoch = 0, weights = {} },
-      Stopping
+      EarlyStopping
    )
 end
 
 --- Takes an epoch's row.
 ---@param row table<string, number>
-function Stopping:judge(row)
+function EarlyStopping:update(row)
    local o = self.options
    local value = o.mode == "min" and row[o.monitor] or -row[o.monitor]
    if value < self.best - o.min_delta then
@@ -64,7 +64,7 @@ end
 --- The reason to stop after so many epochs, if there is one.
 ---@param epochs integer
 ---@return string?
-function Stopping:reason(epochs)
+function EarlyStopping:reason(epochs)
    local o = self.options
    if epochs - self.best_epoch >= o.patience then
       return ("stopping early: %s has not improved since epoch %d"):format(o.monitor, self.best_epoch)
@@ -72,7 +72,7 @@ function Stopping:reason(epochs)
 end
 
 --- Gives the model the parameters and buffers of its best epoch, if that was asked for.
-function Stopping:restore()
+function EarlyStopping:restore()
    local tensors, names = members.tensors(self.model)
    for i, x in ipairs(tensors) do
       if self.weights[names[i]] then
@@ -83,27 +83,27 @@ end
 
 --- Its options that differ from their defaults.
 ---@return table<string, any>
-function Stopping:settings()
-   return (Stored.chosen(self.options, OPTIONS))
+function EarlyStopping:settings()
+   return (StateReader.chosen(self.options, OPTIONS))
 end
 
 --- What it remembers, for a checkpoint.
 ---@return table
-function Stopping:pack()
+function EarlyStopping:pack()
    return { best = self.best, best_epoch = self.best_epoch, weights = self.weights }
 end
 
 --- A copy that remembers what a checkpoint holds.
----@param stored grain.Stored
----@return grain.Stopping
-function Stopping:unpack(stored)
+---@param stored grain.StateReader
+---@return grain.EarlyStopping
+function EarlyStopping:unpack(stored)
    local copy, weights = check.merge(self, { weights = {} }), stored:part("weights")
    copy.best, copy.best_epoch = stored:number("best"), stored:value("best_epoch", check.whole())
    local tensors, names = members.tensors(self.model)
    for i, x in ipairs(tensors) do
       copy.weights[names[i]] = weights:has(names[i]) and weights:tensor(names[i], x) or nil
    end
-   return setmetatable(copy, Stopping)
+   return setmetatable(copy, EarlyStopping)
 end
 
-return Stopping
+return EarlyStopping

@@ -25,7 +25,7 @@ end
 ---@field who string
 ---@field strategy grain.Strategy
 ---@field batches fun(): any[]?
----@field totals grain.Totals
+---@field totals grain.EpochStats
 ---@field group integer how many batches `run` takes at once
 ---@field run grain.Update
 ---@field reached? integer how many batches of the pass have been taken
@@ -57,7 +57,7 @@ local function run_group(pass, group)
    local results, extra = pass.run(batches)
    local loss = LossSum.of(results)
    for _, result in ipairs(results) do
-      pass.totals:measure(result.output, result.target, result.samples)
+      pass.totals:update_metrics(result.output, result.target, result.samples)
    end
    return loss:over(pass.strategy), extra
 end

@@ -9,29 +9,32 @@ local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
----@class grain.Totals
+---@class grain.EpochStats
 ---@field batches integer
 ---@field loss grain.LossSum
----@field measures grain.Measure[]
+---@field metric_specs grain.MetricSpec[]
 ---@field meters grain.Meter[]
-local Totals = {}
-Totals.__index = Totals
+local EpochStats = {}
+EpochStats.__index = EpochStats
 
----@param measures grain.Measure[]
----@return grain.Totals
-function Totals.new(measures)
+---@param metric_specs grain.MetricSpec[]
+---@return grain.EpochStats
+function EpochStats.new(metric_specs)
    local meters = {}
-   for i, measure in ipairs(measures) do
-      meters[i] = measure.start()
+   for i, spec in ipairs(metric_specs) do
+      meters[i] = spec.start()
    end
-   return setmetatable({ batches = 0, loss = LossSum.new(), measures = measures, meters = meters }, Totals)
+   return setmetatable(
+      { batches = 0, loss = LossSum.new(), metric_specs = metric_specs, meters = meters },
+      EpochStats
+   )
 end
 
 --- Adds one batch to the metrics.
 ---@param output any
 ---@param target any
 ---@param samples integer
-function Totals:measure(output, target, samples)
+function EpochStats:update_metrics(output, target, samples)
    for _, meter in ipairs(self.meters) do
       autograd.no_grad(meter.add, output, target, samples)
    end
@@ -39,17 +42,17 @@ end
 
 --- The loss and each metric, by name.
 ---@return table<string, any>
-function Totals:row()
+function EpochStats:row()
    local row = { loss = self.loss:value() }
-   for i, measure in ipairs(self.measures) do
-      row[measure.name] = self.meters[i].value()
+   for i, spec in ipairs(self.metric_specs) do
+      row[spec.name] = self.meters[i].value()
    end
    return row
 end
 
 --- The metrics' tallies, as one float64 vector.
 ---@return grain.Tensor
-function Totals:tallies()
+function EpochStats:tallies()
    local numbers = {}
    local function put(number)
       numbers[#numbers + 1] = number
@@ -62,7 +65,7 @@ end
 
 --- Adds such a vector to the metrics.
 ---@param tallies grain.Tensor
-function Totals:absorb(tallies)
+function EpochStats:add_tallies(tallies)
    local numbers, count, used = native.values(tallies), tallies:numel(), 0
    local function take()
       if used == count then
@@ -76,4 +79,4 @@ function Totals:absorb(tallies)
    end
 end
 
-return Totals
+return EpochStats

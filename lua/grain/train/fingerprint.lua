@@ -6,7 +6,7 @@
 
 local autocast = require("grain.autograd.autocast").autocast
 local check = require "grain.core.check"
-local digest = require "grain.train.digest"
+local approx_hash = require "grain.train.approx_hash"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
@@ -14,7 +14,7 @@ local loaders = require "grain.data.loader"
 local members = require "grain.chain.members"
 local random_state = require "grain.tensor.random_state"
 local step = require "grain.train.step"
-local trial = require "grain.train.trial"
+local dry_run = require "grain.train.dry_run"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -25,29 +25,29 @@ local TOLERANCE = { tensors = 1e-6, batch = 2e-3, result = 2e-4, other_device = 
 local SMALLEST_RESULT = 0.1
 
 ---@class grain.DataRecord
----@field tensors? grain.Digest of a data set that is in memory
+---@field tensors? grain.ApproxHash of a data set that is in memory
 ---@field random? grain.RandomSnapshot at the start of a pass...
----@field batch? grain.Digest ...and its first batch
+---@field batch? grain.ApproxHash ...and its first batch
 
----@class grain.Probe
+---@class grain.Fingerprint
 ---@field records table<string, grain.DataRecord> for "data" and "validation"
 ---@field batch? any[] a copy of the first training batch
 ---@field changes_lua table<string, boolean> for each way that has worked, whether the script's functions do
----@field first_way integer the first that has not failed
-local Probe = {}
-Probe.__index = Probe
+---@field first_mode integer the first that has not failed
+local Fingerprint = {}
+Fingerprint.__index = Fingerprint
 
-Probe.LOADERS = { "data", "validation" }
+Fingerprint.LOADERS = { "data", "validation" }
 
 ---@param t grain.Training
----@return grain.Probe
-function Probe.new(t)
+---@return grain.Fingerprint
+function Fingerprint.new(t)
    local records = {}
-   for _, option in ipairs(Probe.LOADERS) do
-      local tensors = loaders.tensors_of(t.given[option])
-      records[option] = { tensors = tensors and digest.of(tensors) }
+   for _, option in ipairs(Fingerprint.LOADERS) do
+      local tensors = loaders.tensors_of(t.config[option])
+      records[option] = { tensors = tensors and approx_hash.of(tensors) }
    end
-   return setmetatable({ records = records, changes_lua = {}, first_way = 1 }, Probe)
+   return setmetatable({ records = records, changes_lua = {}, first_mode = 1 }, Fingerprint)
 end
 
 --- A step may write into its batch.
@@ -69,9 +69,9 @@ end
 ---@param option string
 ---@param random grain.RandomSnapshot
 ---@param batch any[]?
-function Probe:record(option, random, batch)
+function Fingerprint:record(option, random, batch)
    local record = self.records[option]
-   record.random, record.batch = random, digest.of(batch)
+   record.random, record.batch = random, approx_hash.of(batch)
    if option == "data" then
       self.batch = batch and batch[1] ~= nil and copy_of(batch, {}) or nil
    end
@@ -79,8 +79,8 @@ end
 
 --- Takes over another probe's first batch of a loader.
 ---@param option string
----@param other grain.Probe
-function Probe:inherit(option, other)
+---@param other grain.Fingerprint
+function Fingerprint:inherit(option, other)
    local own, theirs = self.records[option], other.records[option]
    own.random, own.batch = theirs.random, theirs.batch
    self.batch = option == "data" and other.batch or self.batch
@@ -90,12 +90,12 @@ end
 ---@param t grain.Training
 ---@param option string
 ---@return fun(): any[]?
-function Probe:batches(t, option)
+function Fingerprint:batches(t, option)
    if self.records[option].batch then
-      return (t.strategy:batches(t.given[option]))
+      return (t.strategy:batches(t.config[option]))
    end
    local random = random_state.capture()
-   local batches = t.strategy:batches(t.given[option])
+   local batches = t.strategy:batches(t.config[option])
    return function()
       local batch = batches()
       if not self.records[option].batch then
@@ -110,30 +110,30 @@ end
 ---@param option string
 ---@param saved grain.DataRecord
 ---@return boolean
-function Probe:has_same_data(t, option, saved)
+function Fingerprint:has_same_data(t, option, saved)
    local own = self.records[option]
-   if saved.random and not own.batch and t.given[option] then
+   if saved.random and not own.batch and t.config[option] then
       local batch = random_state.under(saved.random, function()
-         return t.strategy:batches(loaders.rewound(t.given[option]))()
+         return t.strategy:batches(loaders.rewound(t.config[option]))()
       end)
       self:record(option, saved.random, batch)
    end
    return not (
          saved.tensors
          and own.tensors
-         and not digest.agree(saved.tensors, own.tensors, TOLERANCE.tensors)
+         and not approx_hash.close(saved.tensors, own.tensors, TOLERANCE.tensors)
       )
-      and not (saved.batch and own.batch and not digest.agree(saved.batch, own.batch, TOLERANCE.batch))
+      and not (saved.batch and own.batch and not approx_hash.close(saved.batch, own.batch, TOLERANCE.batch))
 end
 
 --- The ways to run the model, from the one that shows the most. A training takes the first that works.
-local WAYS = { "training", "eval", "model alone" }
+local MODES = { "training", "eval", "model alone" }
 
 --- What the model makes of the probe, in full precision.
 ---@param t grain.Training
 ---@param way string
 ---@return any results, grain.Tensor[]? buffers
-function Probe:run(t, way)
+function Fingerprint:run(t, way)
    local batch = copy_of(self.batch, {})
    for _, chain in ipairs((members.chains(t.model))) do
       members.state(chain).training = way == "training"
@@ -142,7 +142,7 @@ function Probe:run(t, way)
       local model = t.model --[[@as function]]
       return { autocast(false, model, unpack(batch, 1, math.max(#batch - 1, 1))) }
    end
-   local result = step.forward("fit", t.model, check.merge(t.given, { precision = "float32" }), true)(batch)
+   local result = step.forward("fit", t.model, check.merge(t.config, { precision = "float32" }), true)(batch)
    -- Batch norm hides a change of scale from the output, but not from its running statistics.
    return { result.loss, result.output }, copy_of(t.model:buffers(), {})
 end
@@ -151,16 +151,16 @@ end
 --- a step that carries state from batch to batch would not have that state after resuming.
 ---@param t grain.Training
 ---@param way string
----@return grain.Digest?
-function Probe:result(t, way)
+---@return grain.ApproxHash?
+function Fingerprint:result(t, way)
    local is_first = self.changes_lua[way] == nil
    local function run()
       random_state.restore(self.records.data.random)
       return { self:run(t, way) }
    end
-   local roots = (is_first or self.changes_lua[way]) and { t.model, t.given.step or t.given.loss } or nil
+   local roots = (is_first or self.changes_lua[way]) and { t.model, t.config.step or t.config.loss } or nil
    local before = random_state.capture()
-   local ok, both, changed = pcall(trial, t.model, roots, function()
+   local ok, both, changed = pcall(dry_run, t.model, roots, function()
       local buffers = copy_of(t.model:buffers(), {})
       local first = run()
       for i, buffer in ipairs(is_first and t.model:buffers() or {}) do
@@ -172,12 +172,14 @@ function Probe:result(t, way)
    errors.propagate(ok, both)
    if
       not both
-      or (both[2] and not digest.agree(digest.of(both[1]), digest.of(both[2]), TOLERANCE.result))
+      or (
+         both[2] and not approx_hash.close(approx_hash.of(both[1]), approx_hash.of(both[2]), TOLERANCE.result)
+      )
    then
       return nil
    end
    self.changes_lua[way] = self.changes_lua[way] or changed
-   return (digest.of(both[1]))
+   return (approx_hash.of(both[1]))
 end
 
 --- How the model's results are rounded: its device, or "half".
@@ -194,40 +196,40 @@ local function arithmetic_of(t)
    return device
 end
 
----@class grain.SavedProbe
+---@class grain.SavedFingerprint
 ---@field records table<string, grain.DataRecord>
----@field result? grain.Digest
+---@field result? grain.ApproxHash
 ---@field way? string
 ---@field arithmetic? string
 
 --- For a checkpoint.
 ---@param t grain.Training
 ---@return table
-function Probe:pack(t)
+function Fingerprint:pack(t)
    local result
-   while self.batch and WAYS[self.first_way] and not result do
-      result = self:result(t, WAYS[self.first_way])
-      self.first_way = self.first_way + (result and 0 or 1)
+   while self.batch and MODES[self.first_mode] and not result do
+      result = self:result(t, MODES[self.first_mode])
+      self.first_mode = self.first_mode + (result and 0 or 1)
    end
    return {
       records = self.records,
       result = result,
-      way = WAYS[self.first_way],
+      way = MODES[self.first_mode],
       arithmetic = arithmetic_of(t),
    }
 end
 
----@param stored grain.Stored
----@return grain.SavedProbe
-function Probe.read(stored)
-   local saved = { records = {}, result = digest.read(stored, "result") }
-   saved.way = saved.result and stored:value("way", check.one_of(WAYS))
+---@param stored grain.StateReader
+---@return grain.SavedFingerprint
+function Fingerprint.read(stored)
+   local saved = { records = {}, result = approx_hash.read(stored, "result") }
+   saved.way = saved.result and stored:value("way", check.one_of(MODES))
    saved.arithmetic = stored:value("arithmetic", check.string())
-   for _, option in ipairs(Probe.LOADERS) do
+   for _, option in ipairs(Fingerprint.LOADERS) do
       local part = stored:part("records"):part(option)
       saved.records[option] = {
-         tensors = digest.read(part, "tensors"),
-         batch = digest.read(part, "batch"),
+         tensors = approx_hash.read(part, "tensors"),
+         batch = approx_hash.read(part, "batch"),
          random = part:has("random") and random_state.read(part:part("random")) or nil,
       }
    end
@@ -236,17 +238,17 @@ end
 
 --- Whether the model, which has the checkpoint's weights, gives the checkpoint's result.
 ---@param t grain.Training
----@param saved grain.SavedProbe?
+---@param saved grain.SavedFingerprint?
 ---@return boolean
-function Probe:has_same_result(t, saved)
-   local result, arithmetic = self.batch and self:result(t, saved and saved.way or WAYS[1]), arithmetic_of(t)
+function Fingerprint:has_same_result(t, saved)
+   local result, arithmetic = self.batch and self:result(t, saved and saved.way or MODES[1]), arithmetic_of(t)
    if not (result and saved and saved.result) then
       return false
    end
    local tolerance = (arithmetic == "half" or saved.arithmetic == "half") and TOLERANCE.half
       or (arithmetic == "cuda" or saved.arithmetic == "cuda") and TOLERANCE.other_device
       or TOLERANCE.result
-   return digest.agree(saved.result, result, tolerance, SMALLEST_RESULT)
+   return approx_hash.close(saved.result, result, tolerance, SMALLEST_RESULT)
 end
 
-return Probe
+return Fingerprint

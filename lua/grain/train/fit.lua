@@ -1,14 +1,14 @@
 -- The training loop.
 
 local Progress = require "grain.train.progress"
-local Stopping = require "grain.train.stopping"
+local EarlyStopping = require "grain.train.early_stopping"
 local Strategy = require "grain.train.strategy"
-local Totals = require "grain.train.totals"
+local EpochStats = require "grain.train.epoch_stats"
 local autograd = require "grain.autograd.autograd"
 local entries = require "grain.core.entries"
 local epoch = require "grain.train.epoch"
 local errors = require "grain.core.errors"
-local finite = require "grain.train.finite"
+local non_finite = require "grain.train.non_finite"
 local freezing = require "grain.train.freezing"
 local handles = require "grain.ffi.handles"
 local history_of = require "grain.train.history"
@@ -18,7 +18,7 @@ local open_log = require "grain.train.log"
 local options = require "grain.train.options"
 local printing = require "grain.core.printing"
 local random_state = require "grain.tensor.random_state"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local signals = require "grain.ffi.signals"
 local step = require "grain.train.step"
 
@@ -34,11 +34,11 @@ local SIGNALS, URGENCY = { "INT", "TERM" }, { INT = 1, TERM = 2 }
 ---@param after fun(): any ends the pass by returning true
 ---@return table<string, any>
 local function validate(who, strategy, start, after)
-   local forward = step.forward(who, strategy.model, strategy.given)
+   local forward = step.forward(who, strategy.model, strategy.config)
    local pass = {
       who = who,
       strategy = strategy,
-      totals = Totals.new(strategy.given.measures),
+      totals = EpochStats.new(strategy.config.metric_specs),
       group = 1,
       after = after,
    }
@@ -55,47 +55,47 @@ end
 
 --- The loss and metrics of a model over a loader, as { loss = ..., accuracy = ... }.
 ---@param model grain.Chain
----@param given table data, loss or step, metrics, precision
+---@param config table data, loss or step, metrics, precision
 ---@return table<string, any>
-local function evaluate(model, given)
-   given = options.of_evaluate(model, given)
-   local strategy = Strategy.alone(model, given)
+local function evaluate(model, config)
+   config = options.of_evaluate(model, config)
+   local strategy = Strategy.single_process(model, config)
    local function start()
-      return (strategy:batches(given.data))
+      return (strategy:batches(config.data))
    end
    return (validate("evaluate", strategy, start, function() end))
 end
 
----@class grain.EpochUnderWay
----@field totals grain.Totals
+---@class grain.CurrentEpoch
+---@field totals grain.EpochStats
 ---@field started number
 ---@field trained boolean whether only validation is left
 ---@field random? grain.RandomSnapshot at its start, for a loader that cannot give its place
 
 ---@class grain.Training
 ---@field model grain.Chain
----@field given table the options
+---@field config table the options
 ---@field strategy grain.Strategy
 ---@field update grain.Update
 ---@field progress grain.Progress
 ---@field columns string[] of the history: the losses, and the metrics that are numbers...
 ---@field matrices string[] ...and the other metrics
----@field stopping? grain.Stopping
+---@field stopping? grain.EarlyStopping
 ---@field history table<string, any>[]
----@field pass? grain.EpochUnderWay
+---@field pass? grain.CurrentEpoch
 ---@field steps integer updates so far, in all epochs
 ---@field first_in_eval string which chains the script had put in eval mode
----@field continuity? grain.Continuity with a checkpoint, as are the next three
----@field not_finite? table<string, integer> what was so at the start
----@field probed? table the probe, as the latest save packed it
+---@field resume_check? grain.ResumeCheck with a checkpoint, as are the next three
+---@field non_finite_counts? table<string, integer> what was so at the start
+---@field saved_fingerprint? table the probe, as the latest save packed it
 ---@field unlock? function
 ---@field stopped? boolean
 ---@field signal? string one that ends the training, once the checkpoint is saved
 
 ---@param t grain.Training
 local function save(t)
-   if t.given.checkpoint then
-      require_later("grain.train.checkpoint").save(t)
+   if t.config.checkpoint then
+      lazy_require("grain.train.checkpoint").save(t)
    end
 end
 
@@ -104,8 +104,8 @@ end
 ---@param answer any the callback's
 ---@return boolean
 local function ends(t, answer)
-   local signal = t.given.checkpoint and signals.pending()
-   local stop, urgency = t.strategy:combine("max", answer == "stop" and 1 or 0, URGENCY[signal] or 0)
+   local signal = t.config.checkpoint and signals.pending()
+   local stop, urgency = t.strategy:all_reduce("max", answer == "stop" and 1 or 0, URGENCY[signal] or 0)
    t.stopped, t.signal = t.stopped or stop == 1, SIGNALS[urgency]
    return t.stopped or t.signal ~= nil
 end
@@ -117,23 +117,23 @@ end
 ---@param has_ended boolean whether the loader has, which then keeps no place
 ---@return boolean
 local function after_update(t, loss, norm, has_ended)
-   local given, lr, totals = t.given, t.given.optimizer.lr, t.pass.totals
+   local config, lr, totals = t.config, t.config.optimizer.lr, t.pass.totals
    t.steps, t.pass.trained = t.steps + 1, has_ended
    if loss ~= loss or math.abs(loss) == math.huge then
-      finite.raise(t, "the loss", loss ~= loss, totals.batches)
-   elseif given.interval == "step" then
-      given.schedule:step()
+      non_finite.raise(t, "the loss", loss ~= loss, totals.batches)
+   elseif config.interval == "step" then
+      config.schedule:step()
    end
    local answer
-   if given.on_step then
+   if config.on_step then
       t.progress:clear()
       local report =
          { epoch = #t.history + 1, step = t.steps, loss = loss, lr = lr, grad_norm = norm and norm:item() }
-      answer = given.on_step(report)
+      answer = config.on_step(report)
    end
    t.progress:update(totals.batches, totals.loss:samples(), totals.loss:value())
    local is_last = ends(t, answer)
-   if is_last or (given.checkpoint_every and t.steps % given.checkpoint_every == 0) then
+   if is_last or (config.checkpoint_every and t.steps % config.checkpoint_every == 0) then
       save(t)
    end
    return is_last
@@ -144,7 +144,8 @@ end
 ---@param option string
 ---@return fun(): any[]?
 local function start_pass(t, option)
-   return t.continuity and t.continuity.probe:batches(t, option) or t.strategy:batches(t.given[option])
+   return t.resume_check and t.resume_check.fingerprint:batches(t, option)
+      or t.strategy:batches(t.config[option])
 end
 
 --- The batches that are left in the epoch. A loader that cannot give its place is taken back to it by
@@ -152,14 +153,14 @@ end
 ---@param t grain.Training
 ---@return fun(): any[]?
 local function batches_left(t)
-   local given, pass = t.given, t.pass --[[@as grain.EpochUnderWay]]
+   local config, pass = t.config, t.pass --[[@as grain.CurrentEpoch]]
    if not pass.random then
-      pass.random = given.checkpoint and not given.keeps_place and random_state.capture() or nil
-      return pass.totals.batches == 0 and start_pass(t, "data") or t.strategy:batches(given.data)
+      pass.random = config.checkpoint and not config.is_resumable and random_state.capture() or nil
+      return pass.totals.batches == 0 and start_pass(t, "data") or t.strategy:batches(config.data)
    end
    return (
       random_state.under(pass.random, function()
-         local batches = t.strategy:batches(given.data)
+         local batches = t.strategy:batches(config.data)
          for _ = 1, pass.totals.batches do
             batches()
          end
@@ -172,7 +173,7 @@ end
 ---@param t grain.Training
 ---@return table<string, any>
 local function run_validation(t)
-   local before = t.given.checkpoint and random_state.capture()
+   local before = t.config.checkpoint and random_state.capture()
    local function start()
       return (start_pass(t, "validation"))
    end
@@ -189,10 +190,11 @@ end
 ---@param t grain.Training
 ---@return table<string, any>?
 local function run_epoch(t)
-   local given, number = t.given, #t.history + 1
-   local pass = t.pass or { totals = Totals.new(given.measures), started = native.seconds(), trained = false }
+   local config, number = t.config, #t.history + 1
+   local pass = t.pass
+      or { totals = EpochStats.new(config.metric_specs), started = native.seconds(), trained = false }
    t.pass = pass
-   t.progress:start(("epoch %d/%d"):format(number, given.epochs), options.batches(given.data), pass.started)
+   t.progress:start(("epoch %d/%d"):format(number, config.epochs), options.batches(config.data), pass.started)
    members.start_training(t.model)
    if not pass.trained then
       ---@type grain.Pass
@@ -201,7 +203,7 @@ local function run_epoch(t)
          strategy = t.strategy,
          batches = batches_left(t),
          totals = pass.totals,
-         group = given.accumulate,
+         group = config.accumulate,
          run = t.update,
          after = function(...)
             return (after_update(t, ...))
@@ -209,12 +211,12 @@ local function run_epoch(t)
       }
       local ok, problem = pcall(epoch.run, training)
       if not ok then
-         finite.propagate(t, problem, training.reached)
+         non_finite.propagate(t, problem, training.reached)
       end
    end
    pass.trained = true
-   t.strategy:share_buffers()
-   local validated = given.validation and not t.signal and run_validation(t) or {}
+   t.strategy:broadcast_buffers()
+   local validated = config.validation and not t.signal and run_validation(t) or {}
    if t.signal then
       return nil
    end
@@ -222,10 +224,10 @@ local function run_epoch(t)
    for name, value in entries(validated) do
       row["val_" .. name] = value
    end
-   if given.interval == "epoch" then
-      given.schedule:step(row.val_loss or row.loss)
+   if config.interval == "epoch" then
+      config.schedule:step(row.val_loss or row.loss)
    end
-   row.epoch, row.seconds, t.pass = number, t.strategy:combine("max", native.seconds() - pass.started), nil
+   row.epoch, row.seconds, t.pass = number, t.strategy:all_reduce("max", native.seconds() - pass.started), nil
    return row
 end
 
@@ -235,17 +237,17 @@ end
 ---@param row table<string, any>
 ---@param log? fun(row: table)
 local function after_epoch(t, row, log)
-   local given, is_whole = t.given, not t.stopped
+   local config, is_whole = t.config, not t.stopped
    t.history[row.epoch] = row
    t.progress:finish(row, t.columns)
    if t.stopping then
-      t.stopping:judge(row)
+      t.stopping:update(row)
    end
    local ok, answer = pcall(function()
       if log then
          log(row)
       end
-      return given.on_epoch and given.on_epoch(row)
+      return config.on_epoch and config.on_epoch(row)
    end)
    if ok or t.strategy.size == 1 then
       ends(t, ok and answer)
@@ -269,12 +271,12 @@ end
 
 ---@param t grain.Training
 local function resume(t)
-   local given = t.given
-   if given.checkpoint and require_later("grain.train.resume")(t) then
+   local config = t.config
+   if config.checkpoint and lazy_require("grain.train.resume")(t) then
       local place = t.pass and ("batch %d of epoch %d"):format(t.pass.totals.batches, #t.history + 1)
-      announce(t, "resuming from %s, after %s", given.checkpoint, place or ("epoch " .. #t.history))
-      if #t.history >= given.epochs or (t.stopping and t.stopping:reason(#t.history)) then
-         local remedy = #t.history >= given.epochs and "raise 'epochs' to go on, or " or ""
+      announce(t, "resuming from %s, after %s", config.checkpoint, place or ("epoch " .. #t.history))
+      if #t.history >= config.epochs or (t.stopping and t.stopping:reason(#t.history)) then
+         local remedy = #t.history >= config.epochs and "raise 'epochs' to go on, or " or ""
          announce(
             t,
             "that training has already finished, so nothing is trained; %sname another checkpoint",
@@ -282,17 +284,17 @@ local function resume(t)
          )
       end
    end
-   options.check_schedule(given, #t.history, t.pass and t.pass.totals.batches or 0)
+   options.check_schedule(config, #t.history, t.pass and t.pass.totals.batches or 0)
 end
 
 ---@param t grain.Training
 local function run_epochs(t)
-   t.strategy:agree(t)
+   t.strategy:check_same_settings(t)
    resume(t)
-   local given, logged = t.given, { "epoch", unpack(t.columns) }
+   local config, logged = t.config, { "epoch", unpack(t.columns) }
    logged[#logged + 1] = "seconds"
-   local log = given.log and t.strategy.rank == 0 and open_log(given.log, logged, t.history) or nil
-   while #t.history < given.epochs and not t.stopped and not t.signal do
+   local log = config.log and t.strategy.rank == 0 and open_log(config.log, logged, t.history) or nil
+   while #t.history < config.epochs and not t.stopped and not t.signal do
       local reason = t.stopping and t.stopping:reason(#t.history)
       if reason then
          t.progress:say(reason)
@@ -309,15 +311,15 @@ local function run_epochs(t)
 end
 
 --- The columns of the losses and the numeric metrics, the way in which each improves, and the others.
----@param given table
+---@param config table
 ---@return string[], table<string, string|false>, string[]
-local function columns_of(given)
+local function columns_of(config)
    local columns, better, matrices = {}, {}, {}
-   for _, prefix in ipairs({ "", given.validation and "val_" }) do
-      for _, measure in ipairs({ LOSS, unpack(given.measures) }) do
-         table.insert(measure.is_number and columns or matrices, prefix .. measure.name)
-         if measure.is_number then
-            better[prefix .. measure.name] = measure.better or false
+   for _, prefix in ipairs({ "", config.validation and "val_" }) do
+      for _, spec in ipairs({ LOSS, unpack(config.metric_specs) }) do
+         table.insert(spec.is_number and columns or matrices, prefix .. spec.name)
+         if spec.is_number then
+            better[prefix .. spec.name] = spec.better or false
          end
       end
    end
@@ -325,20 +327,20 @@ local function columns_of(given)
 end
 
 ---@param model grain.Chain
----@param given table
+---@param config table
 ---@return grain.Training
-local function new_training(model, given)
-   local columns, better, matrices = columns_of(given)
-   local strategy = Strategy.gather(model, given)
+local function new_training(model, config)
+   local columns, better, matrices = columns_of(config)
+   local strategy = Strategy.new(model, config)
    return {
       model = model,
-      given = given,
+      config = config,
       strategy = strategy,
       update = strategy:update(),
-      progress = Progress.new(given.progress and strategy.rank == 0),
+      progress = Progress.new(config.progress and strategy.rank == 0),
       columns = columns,
       matrices = matrices,
-      stopping = given.early_stopping and Stopping.new(model, given.early_stopping, better),
+      stopping = config.early_stopping and EarlyStopping.new(model, config.early_stopping, better),
       history = {},
       steps = 0,
       first_in_eval = freezing.in_eval(model),
@@ -349,31 +351,31 @@ end
 --- that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves. Under mpirun or
 --- srun, the ranks share each batch.
 ---@param model grain.Chain
----@param given table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
+---@param config table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
 --- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes, log,
 --- on_step, on_epoch, progress
 ---@return table<string, any>[]
-local function fit(model, given)
-   local t = new_training(model, options.of_fit(model, given))
+local function fit(model, config)
+   local t = new_training(model, options.of_fit(model, config))
    local ok, problem
-   if t.given.checkpoint then
-      ok, problem = pcall(t.strategy.work, t.strategy, signals.deferring, run_epochs, t)
+   if t.config.checkpoint then
+      ok, problem = pcall(t.strategy.run, t.strategy, signals.deferring, run_epochs, t)
    else
-      ok, problem = pcall(t.strategy.work, t.strategy, run_epochs, t)
+      ok, problem = pcall(t.strategy.run, t.strategy, run_epochs, t)
    end
    if t.unlock then
       t.unlock()
    end
    t.progress:clear()
-   if t.continuity and t.steps > 0 then
-      t.continuity:leave(t)
+   if t.resume_check and t.steps > 0 then
+      t.resume_check:leave(t)
    end
    errors.propagate(ok, problem)
    if t.signal then
-      announce(t, "saved %s after step %d", t.given.checkpoint, t.steps)
-      t.strategy:combine("max", 0) -- the first rank to end takes the others with it
+      announce(t, "saved %s after step %d", t.config.checkpoint, t.steps)
+      t.strategy:all_reduce("max", 0) -- the first rank to end takes the others with it
    end
-   signals.deliver(t.signal or (t.given.checkpoint and signals.pending()))
+   signals.deliver(t.signal or (t.config.checkpoint and signals.pending()))
    return (history_of(t.history))
 end
 

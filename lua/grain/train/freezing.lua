@@ -27,7 +27,7 @@ function freezing.pack(t)
    for i, chain in ipairs((members.chains(t.model))) do
       chains[#chains + 1] = members.state(chain).frozen and i or nil
    end
-   for i, parameter in ipairs(optimizer.parameters(t.given.optimizer)) do
+   for i, parameter in ipairs(optimizer.parameters(t.config.optimizer)) do
       parameters[#parameters + 1] = not parameter.requires_grad and i or nil
    end
    return {
@@ -38,7 +38,7 @@ function freezing.pack(t)
    }
 end
 
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@param key string
 ---@return table<integer, true>
 local function set_of(stored, key)
@@ -51,7 +51,7 @@ end
 
 --- Reads those from a checkpoint, and returns the function that freezes them and unfreezes the rest.
 ---@param t grain.Training
----@param stored grain.Stored
+---@param stored grain.StateReader
 ---@return fun()
 function freezing.prepare(t, stored)
    local chains, parameters = set_of(stored, "chains"), set_of(stored, "parameters")
@@ -68,7 +68,7 @@ function freezing.prepare(t, stored)
             chain:train(not last[i])
          end
       end
-      for i, parameter in ipairs(optimizer.parameters(t.given.optimizer)) do
+      for i, parameter in ipairs(optimizer.parameters(t.config.optimizer)) do
          parameter.requires_grad = not parameters[i]
       end
    end

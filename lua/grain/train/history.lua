@@ -1,7 +1,7 @@
 -- What `fit` returns: a list with a row for each epoch, which can draw itself.
 
 local check = require "grain.core.check"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 
 ---@class grain.History
 ---@field [integer] table<string, any>
@@ -17,7 +17,7 @@ end)()
 ---@param options? table columns (those to draw, in one panel), and the options of `plot.line`
 ---@return grain.Figure
 function History:plot(options)
-   return (require_later("grain.plot.curves")(check.argument("plot", "self", self, HISTORY), options))
+   return (lazy_require("grain.plot.curves")(check.argument("plot", "self", self, HISTORY), options))
 end
 
 --- Gives `rows` the methods of a history, and returns it.

@@ -4,18 +4,18 @@
 -- The text is stored in checkpoints, so a later release must write the same for the same training. That is
 -- why an option at its default is left out, and why a layer's `options` holds a new one only if it was given.
 
-local Stored = require "grain.tensor.stored"
+local StateReader = require "grain.tensor.state_reader"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local format = require "grain.chain.format"
 local freezing = require "grain.train.freezing"
 local members = require "grain.chain.members"
-local metrics = require "grain.metrics.kinds"
+local metrics = require "grain.metrics.builtin"
 local optimizer = require "grain.optim.optimizer"
 local options = require "grain.train.options"
 local schedules = require "grain.optim.schedule"
 
-local setup = {}
+local hyperparameters = {}
 
 --- The options of one of grain's layers, but for how it started. A script's own could hold anything.
 ---@param chain grain.Chain
@@ -50,17 +50,18 @@ end
 ---@param rules table<string, grain.Rule>
 ---@return string
 local function with_options(name, values, rules)
-   return (optimizer.describe(name, Stored.chosen(values, rules)))
+   return (optimizer.describe(name, StateReader.chosen(values, rules)))
 end
 
 --- One line for each setting: its name, " = " and its value.
 ---@param t grain.Training
 ---@param more? table<string, any> further settings
 ---@return string
-function setup.describe(t, more)
-   local model, given, stopping, lines = t.model, t.given, t.stopping, {}
+function hyperparameters.describe(t, more)
+   local model, config, stopping, lines = t.model, t.config, t.stopping, {}
    local function add(name, value)
-      lines[#lines + 1] = value ~= nil and ("%s = %s"):format(name, Stored.text_of(value)):gsub("\n", " ")
+      lines[#lines + 1] = value ~= nil
+            and ("%s = %s"):format(name, StateReader.text_of(value)):gsub("\n", " ")
          or nil
    end
    local chains, names = members.chains(model)
@@ -68,29 +69,29 @@ function setup.describe(t, more)
       add(i == 1 and "the model" or "the layer " .. names[i], text_of(chain))
    end
    add("the number of ranks", t.strategy.size)
-   add("the loss", given.loss and text_of(given.loss) or "a step function")
-   local schedule = schedules.state(given.schedule)
+   add("the loss", config.loss and text_of(config.loss) or "a step function")
+   local schedule = schedules.state(config.schedule)
    add("the schedule", schedule and with_options(schedule.kind.name, schedule.options, schedule.kind.options))
-   add("the optimizer", getmetatable(given.optimizer).__name)
-   local settings = optimizer.settings(given.optimizer)
+   add("the optimizer", getmetatable(config.optimizer).__name)
+   local settings = optimizer.settings(config.optimizer)
    for _, name in ipairs(check.names(settings)) do
       add("the optimizer's " .. name, settings[name])
    end
    local frozen = freezing.pack(t).parameters
    add("the list of the optimizer's frozen parameters", frozen ~= "" and frozen or nil)
    for _, name in ipairs({ "accumulate", "clip_norm", "precision" }) do
-      add(name, given[name])
+      add(name, config[name])
    end
-   for _, measure in ipairs(given.measures) do
-      local kind = metrics.kinds[measure.kind]
+   for _, spec in ipairs(config.metric_specs) do
+      local kind = metrics.kinds[spec.kind]
       add(
-         "the metric " .. measure.name,
-         kind and with_options(measure.kind, measure.options, kind.options) or "a function"
+         "the metric " .. spec.name,
+         kind and with_options(spec.kind, spec.options, kind.options) or "a function"
       )
    end
    add(
       "the number of validation batches",
-      given.validation and (options.batches(given.validation) or "unknown")
+      config.validation and (options.batches(config.validation) or "unknown")
    )
    add("early_stopping", stopping and optimizer.describe("", stopping:settings()))
    for _, name in ipairs(check.names(more or {})) do
@@ -114,7 +115,7 @@ end
 ---@param now string
 ---@param ... string
 ---@return { name: string, was: string, is: string }[]
-function setup.differences(now, ...)
+function hyperparameters.differences(now, ...)
    local wanted, others, changes = parse(now), {}, {}
    for i, text in ipairs({ ... }) do
       others[i] = parse(text)
@@ -132,4 +133,4 @@ function setup.differences(now, ...)
    return changes
 end
 
-return setup
+return hyperparameters

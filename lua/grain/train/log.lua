@@ -4,7 +4,7 @@ local bytes = require "grain.ffi.bytes"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.core.errors"
 local paths = require "grain.core.paths"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 
 local WHO = "fit: cannot write the log"
 local CSV_EXTENSIONS = { csv = true, log = true, txt = true }
@@ -83,35 +83,35 @@ end
 ---@return string file
 ---@return string[] earlier grain's files
 ---@return boolean is_shared whether it has another tool's events
-local function survey(folder)
-   local now, count, earlier, is_shared = os.time(), 0, {}, false
+local function scan_folder(folder)
+   local now, count, old_files, is_shared = os.time(), 0, {}, false
    local files = paths.exists(folder .. "/") and data_sets.walk(WHO, folder, true) or function() end
    for path, is_folder in files do
       local name = not is_folder and path:match("[^/]*$") or ""
       local time, number = name:match("^events%.out%.tfevents%.(%d+)%.grain%.(%d%d%d%d+)$")
       if time then
-         earlier[#earlier + 1] = path
+         old_files[#old_files + 1] = path
          count = tonumber(time) == now and math.max(count, tonumber(number)) or count
       elseif name:find("tfevents", 1, true) then
          is_shared = true
       end
    end
    return ("%s/events.out.tfevents.%d.grain.%04d"):format(folder:gsub("/$", ""), now, count + 1),
-      earlier,
+      old_files,
       is_shared
 end
 
 ---@type grain.LogFormat
 local function as_events(folder, columns, started)
-   local events, tags = require_later("grain.train.events"), {}
+   local events, tags = lazy_require("grain.train.tensorboard"), {}
    for _, column in ipairs(columns) do
       tags[#tags + 1] = column ~= "epoch" and column or nil
    end
    local function scalars(row, time)
       return events.scalars(time, row.epoch, tags, row)
    end
-   local file, earlier, is_shared = survey(folder)
-   return file, events.opening(started, not is_shared), scalars, earlier
+   local file, old_files, is_shared = scan_folder(folder)
+   return file, events.opening(started, not is_shared), scalars, old_files
 end
 
 --- Starts the log afresh with the rows already done, and returns the function that adds one. So a resumed
@@ -125,7 +125,7 @@ return function(path, columns, done)
    for _, row in ipairs(done or {}) do
       time = time - row.seconds
    end
-   local file, opening, encode, earlier = (is_csv and as_csv or as_events)(path, columns, time)
+   local file, opening, encode, old_files = (is_csv and as_csv or as_events)(path, columns, time)
    local function bytes_of(row)
       time = time + row.seconds
       return encode(row, time)
@@ -135,7 +135,7 @@ return function(path, columns, done)
       parts[i + 1] = bytes_of(row)
    end
    bytes.write(WHO, file, table.concat(parts), true)
-   for _, old in ipairs(earlier) do
+   for _, old in ipairs(old_files) do
       local _, problem = os.remove(old)
       if problem and paths.exists(old) then
          errors.raise("%s: %s", WHO, problem)

@@ -56,7 +56,7 @@ end
 ---@param strategy grain.Strategy
 ---@return grain.LossSum
 function LossSum:over(strategy)
-   return strategy.size == 1 and self or LossSum.new({ strategy:combine("sum", unpack(self)) })
+   return strategy.size == 1 and self or LossSum.new({ strategy:all_reduce("sum", unpack(self)) })
 end
 
 ---@return integer

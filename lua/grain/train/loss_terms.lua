@@ -2,11 +2,11 @@
 -- one.
 --
 -- A batch's cross entropy is a mean over the labels that count, which may be few in one batch and many in the
--- next. grain.train.loss_notes finds what a loss is made of. Whatever it does not recognise is taken to be a
--- mean over the samples.
+-- next. grain.train.loss_tracker finds what a loss is made of. Whatever it does not recognise is taken to be
+-- a mean over the samples.
 
 local handles = require "grain.ffi.handles"
-local loss_notes = require "grain.train.loss_notes"
+local loss_tracker = require "grain.train.loss_tracker"
 
 local loss_terms = {}
 
@@ -19,7 +19,7 @@ loss_terms.SAMPLE_SLOT, loss_terms.SUM_SLOT, loss_terms.SLOTS = 15, 16, 16
 ---@field count number|grain.Tensor a scalar; 1 for a sum
 ---@field slot integer
 
----@param note grain.LossNote
+---@param note grain.TrackedTerm
 ---@return number|grain.Tensor
 local function count_of(note)
    if not note.labels then
@@ -36,8 +36,8 @@ local function count_of(note)
 end
 
 --- Counts that merely happen to be equal must not share a slot, since they may differ in the next batch.
----@param a grain.LossNote
----@param b grain.LossNote
+---@param a grain.TrackedTerm
+---@param b grain.TrackedTerm
 ---@return boolean
 local function share_denominator(a, b)
    return a.source ~= nil
@@ -46,8 +46,8 @@ local function share_denominator(a, b)
       and a.ignore_index == b.ignore_index
 end
 
----@param note grain.LossNote
----@param firsts table<integer, grain.LossNote> the first note in each slot so far
+---@param note grain.TrackedTerm
+---@param firsts table<integer, grain.TrackedTerm> the first note in each slot so far
 ---@return integer
 local function slot_for(note, firsts)
    if note.sum_over == "items" then
@@ -61,13 +61,13 @@ local function slot_for(note, firsts)
    return loss_terms.SAMPLE_SLOT
 end
 
---- The terms of a loss that `loss_notes.watching` saw computed, by rising slot.
+--- The terms of a loss that `loss_tracker.watching` saw computed, by rising slot.
 ---@param loss grain.Tensor
 ---@param samples integer
 ---@return grain.Term[]
 function loss_terms.of(loss, samples)
    local firsts, values, terms = {}, {}, {}
-   for _, note in ipairs(loss_notes.on(loss) or { { value = loss } }) do
+   for _, note in ipairs(loss_tracker.on(loss) or { { value = loss } }) do
       local slot = slot_for(note, firsts)
       firsts[slot], values[slot] =
          firsts[slot] or note, values[slot] and values[slot] + note.value or note.value

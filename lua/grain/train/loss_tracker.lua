@@ -14,12 +14,12 @@ local ops = require "grain.tensor.ops"
 
 local is_tensor = handles.is_tensor
 
-local loss_notes = {}
+local loss_tracker = {}
 
 local USUAL_IGNORE_INDEX = -100
 
 --- One term of a tensor of one element. With no field but `value`, it is a mean over the samples.
----@class grain.LossNote
+---@class grain.TrackedTerm
 ---@field value grain.Tensor
 ---@field count? number|grain.Tensor its denominator...
 ---@field labels? grain.Tensor ...or else the labels that count, each by its class's weight
@@ -29,11 +29,11 @@ local USUAL_IGNORE_INDEX = -100
 ---@field sum_over? "items"|"unknown" it has not been divided
 
 ---@param x any
----@return grain.LossNote[]?
-local function notes_on(x)
+---@return grain.TrackedTerm[]?
+local function terms_of(x)
    return is_tensor(x) and rawget(x, "_terms") or nil
 end
-loss_notes.on = notes_on
+loss_tracker.on = terms_of
 
 ---@param x grain.Tensor
 ---@param note table
@@ -71,7 +71,7 @@ end
 ---@param y grain.Tensor
 ---@param a any
 ---@param b any
-local function pass_on_items(name, y, a, b)
+local function propagate_items(name, y, a, b)
    local level, x = items_of(a)
    if items_of(b) > level then
       level, x = items_of(b)
@@ -153,7 +153,7 @@ end
 
 --- Notes that `y` has the value of `x`.
 function rules.clone(y, x)
-   local notes = notes_on(x)
+   local notes = terms_of(x)
    if notes and not rawequal(x, y) then
       rawset(y, "_terms", notes[2] and notes or { check.merge(notes[1], { value = y }) })
    end
@@ -162,7 +162,7 @@ rules.to, rules.reshape, rules.view, rules.squeeze = rules.clone, rules.clone, r
 
 function rules.mean(y, x, axes)
    local total = total_of_stack(x)
-   if total or notes_on(x) then
+   if total or terms_of(x) then
       rules.clone(y, total and total / x:numel() or x)
    elseif items_of(x) == PER_ITEM and (y.ndim == 0 or includes_first_axis(axes, x)) then
       annotate(y, { count = x:numel(), source = x })
@@ -170,7 +170,7 @@ function rules.mean(y, x, axes)
 end
 
 function rules.sum(y, x, axes)
-   local total = total_of_stack(x) or (notes_on(x) and x)
+   local total = total_of_stack(x) or (terms_of(x) and x)
    if total then
       rules.clone(y, total)
    elseif items_of(x) ~= AVERAGED and (y.ndim == 0 or includes_first_axis(axes, x)) then
@@ -191,7 +191,7 @@ rules.maximum = rules.clamp
 ---@param x any
 ---@param apply fun(term: grain.Tensor): grain.Tensor
 local function scale(y, x, apply)
-   local notes, scaled = notes_on(x), {}
+   local notes, scaled = terms_of(x), {}
    for i, note in ipairs(notes or {}) do
       scaled[i] = check.merge(note, { value = notes and notes[2] and apply(note.value) or y })
    end
@@ -203,8 +203,8 @@ function rules.neg(y, x)
 end
 
 function rules.mul(y, a, b)
-   local factor = notes_on(a) and b or a
-   scale(y, not notes_on(factor) and (notes_on(a) and a or b), function(term)
+   local factor = terms_of(a) and b or a
+   scale(y, not terms_of(factor) and (terms_of(a) and a or b), function(term)
       return term * factor
    end)
 end
@@ -213,8 +213,8 @@ end
 ---@param x any
 ---@return boolean, boolean
 local function is_sum(x)
-   local all, over_items = notes_on(x) ~= nil, false
-   for _, note in ipairs(notes_on(x) or {}) do
+   local all, over_items = terms_of(x) ~= nil, false
+   for _, note in ipairs(terms_of(x) or {}) do
       all, over_items = all and note.sum_over ~= nil, over_items or note.sum_over == "items"
    end
    return all, over_items
@@ -230,7 +230,7 @@ function rules.div(y, x, divisor)
          source = is_count and divisor or nil,
       })
    else
-      scale(y, not (has_sum_over_items or (notes_on(divisor) and not is_count)) and x, function(term)
+      scale(y, not (has_sum_over_items or (terms_of(divisor) and not is_count)) and x, function(term)
          return term / divisor
       end)
    end
@@ -245,8 +245,8 @@ local function join(y, a, b, sign)
       return rules.clone(y, b == 0 and a or b)
    end
    local joined = {}
-   for side, x in ipairs((notes_on(a) or notes_on(b)) and { a, b } or {}) do
-      for _, note in ipairs(notes_on(x) or { { value = is_tensor(x) and x or ops.full_like(y, x) } }) do
+   for side, x in ipairs((terms_of(a) or terms_of(b)) and { a, b } or {}) do
+      for _, note in ipairs(terms_of(x) or { { value = is_tensor(x) and x or ops.full_like(y, x) } }) do
          joined[#joined + 1] = check.merge(note, { value = side == 2 and sign(note.value) or note.value })
       end
    end
@@ -261,9 +261,9 @@ for name, sign in entries({ add = ops.clone, sub = ops.neg }) do
    end
    -- The old value is gone, so it is worked out again.
    rules[name .. "_"] = function(y, _, b, options)
-      local notes = notes_on(y)
+      local notes = terms_of(y)
       rawset(y, "_terms", nil)
-      if options == nil and (notes or notes_on(b)) and not rawequal(y, b) then
+      if options == nil and (notes or terms_of(b)) and not rawequal(y, b) then
          local old = y - (is_tensor(b) and sign(b) or (name == "add" and b or -b))
          rawset(old, "_terms", notes and (notes[2] and notes or { check.merge(notes[1], { value = old }) }))
          join(y, old, b, sign)
@@ -284,7 +284,7 @@ local function listen(name, y, ...)
    if not y then
       return
    end
-   pass_on_items(name, y, a, b)
+   propagate_items(name, y, a, b)
    if rules[name] and y:numel() == 1 then
       rules[name](y, ...)
    elseif name == "stack" and check.is_plain(a) and #a == y:numel() then
@@ -312,7 +312,7 @@ end
 ---@param fn function
 ---@param batch any[]
 ---@return any ...
-function loss_notes.watching(fn, batch)
+function loss_tracker.watching(fn, batch)
    for _, field in ipairs(batch) do
       for _, x in entries(check.is_plain(field) and not field[1] and field or { field }) do
          if is_tensor(x) and x.ndim > 0 then
@@ -323,6 +323,6 @@ function loss_notes.watching(fn, batch)
    watchers, invoke.listener = watchers + 1, listen
    return stop_watching(modes.try("eager", true, fn, unpack(batch)))
 end
-jit.off(loss_notes.watching) -- a trace would keep the script's closure alive, and the model that it holds
+jit.off(loss_tracker.watching) -- a trace would keep the script's closure alive, and the model that it holds
 
-return loss_notes
+return loss_tracker

@@ -4,10 +4,10 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local loss_notes = require "grain.train.loss_notes"
+local loss_tracker = require "grain.train.loss_tracker"
 local loss_terms = require "grain.train.loss_terms"
 local members = require "grain.chain.members"
-local metrics = require "grain.metrics.kinds"
+local metrics = require "grain.metrics.builtin"
 local ops = require "grain.tensor.ops"
 local public = require "grain.metrics"
 
@@ -15,7 +15,7 @@ jit.off(true, true) -- a trace would keep this module's closures alive, and the 
 
 local RESERVED = { epoch = true, loss = true, seconds = true }
 
----@class grain.Measure
+---@class grain.MetricSpec
 ---@field name string its column in the history
 ---@field start fun(): grain.Meter
 ---@field better? "min"|"max"
@@ -32,7 +32,7 @@ local function mean_of(name, fn)
    local sum, total = 0, 0
    return {
       add = function(output, target, samples)
-         local value = loss_notes.watching(fn, { output, target })
+         local value = loss_tracker.watching(fn, { output, target })
          local is_scalar = handles.is_tensor(value) and value:numel() == 1
          if not is_scalar and type(value) ~= "number" then
             errors.raise("the metric '%s' must return one number, not %s", name, errors.describe(value))
@@ -100,8 +100,8 @@ end
 ---@param name? string
 ---@param entry any
 ---@param implied table
----@return grain.Measure
-local function measure_of(who, name, entry, implied)
+---@return grain.MetricSpec
+local function spec_of(who, name, entry, implied)
    local kind_name, options = built_in(who, entry)
    if not kind_name then
       if not name then
@@ -138,20 +138,20 @@ end
 ---@param who string
 ---@param wanted table
 ---@param loss any
----@return grain.Measure[]
+---@return grain.MetricSpec[]
 return function(who, wanted, loss)
-   local measures, taken, implied = {}, check.merge(RESERVED), implied_by(loss)
+   local metric_specs, taken, implied = {}, check.merge(RESERVED), implied_by(loss)
    for i = 1, table.maxn(wanted) do
-      measures[i] = measure_of(who, nil, wanted[i], implied)
+      metric_specs[i] = spec_of(who, nil, wanted[i], implied)
    end
    for _, name in ipairs(check.names(wanted)) do
-      measures[#measures + 1] = measure_of(who, name, wanted[name], implied)
+      metric_specs[#metric_specs + 1] = spec_of(who, name, wanted[name], implied)
    end
-   for _, measure in ipairs(measures) do
-      if taken[measure.name] or measure.name:find("^val_") then
-         errors.raise("%s: the name '%s' is taken; give that metric another", who, measure.name)
+   for _, spec in ipairs(metric_specs) do
+      if taken[spec.name] or spec.name:find("^val_") then
+         errors.raise("%s: the name '%s' is taken; give that metric another", who, spec.name)
       end
-      taken[measure.name] = true
+      taken[spec.name] = true
    end
-   return measures
+   return metric_specs
 end

@@ -7,7 +7,7 @@ local optimizer = require "grain.optim.optimizer"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
-local finite = {}
+local non_finite = {}
 
 local ADVICE = "grain.detect_anomaly names the first op to give a NaN"
 
@@ -15,7 +15,7 @@ local ADVICE = "grain.detect_anomaly names the first op to give a NaN"
 ---@param subject string
 ---@param is_nan boolean
 ---@param batch integer
-function finite.raise(t, subject, is_nan, batch)
+function non_finite.raise(t, subject, is_nan, batch)
    errors.raise(
       "fit: %s is %s at batch %d of epoch %d; check the data, lower the learning rate (now %g) "
          .. "or set clip_norm. %s",
@@ -23,7 +23,7 @@ function finite.raise(t, subject, is_nan, batch)
       is_nan and "NaN" or "infinite",
       batch,
       #t.history + 1,
-      t.given.optimizer.lr,
+      t.config.optimizer.lr,
       ADVICE
    )
 end
@@ -32,17 +32,17 @@ end
 ---@param t grain.Training
 ---@param problem any
 ---@param batch integer
-function finite.propagate(t, problem, batch)
+function non_finite.propagate(t, problem, batch)
    local text = type(problem) == "string" and problem or ""
    local loss = text:match("the loss must be finite, not (%S+)")
    local position, gradient = text:match("the gradient of parameter (%d+) is (%a+)")
    if loss then
-      finite.raise(t, "the loss", loss == "nan", batch)
+      non_finite.raise(t, "the loss", loss == "nan", batch)
    elseif position then
       local _, _, names = members.tensors(t.model)
-      local own = names[optimizer.parameters(t.given.optimizer)[tonumber(position)]]
+      local own = names[optimizer.parameters(t.config.optimizer)[tonumber(position)]]
       local subject = own and ("'%s'"):format(own[1]) or "parameter " .. position
-      finite.raise(t, "the gradient of " .. subject, gradient == "NaN", batch)
+      non_finite.raise(t, "the gradient of " .. subject, gradient == "NaN", batch)
    end
    error(problem, 0)
 end
@@ -50,8 +50,8 @@ end
 --- How many elements are not finite, in each tensor that has any.
 ---@param t grain.Training
 ---@return table<string, integer>
-function finite.survey(t)
-   local counts, opt = {}, t.given.optimizer
+function non_finite.count_non_finite(t)
+   local counts, opt = {}, t.config.optimizer
    local function count(name, x)
       local sum = x.dtype:find("float") and x:detach():sum():item() or 0
       if sum - sum ~= 0 then
@@ -74,19 +74,19 @@ end
 --- Raises rather than let a checkpoint be replaced. What was not finite from the start, such as a mask, is
 --- intentional, and allowed.
 ---@param t grain.Training
-function finite.check_before_saving(t)
-   local counts = finite.survey(t)
+function non_finite.check_before_saving(t)
+   local counts = non_finite.count_non_finite(t)
    for _, name in ipairs(check.names(counts)) do
-      if counts[name] > (t.not_finite[name] or 0) then
+      if counts[name] > (t.non_finite_counts[name] or 0) then
          errors.raise(
             "fit: %s is NaN or infinite after step %d, so %s is left as it was. %s",
             name,
             t.steps,
-            t.given.checkpoint,
+            t.config.checkpoint,
             ADVICE
          )
       end
    end
 end
 
-return finite
+return non_finite

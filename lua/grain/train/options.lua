@@ -3,7 +3,7 @@
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local loaders = require "grain.data.loader"
-local measures_of = require "grain.train.measures"
+local metric_specs_of = require "grain.train.metric_specs"
 local members = require "grain.chain.members"
 local optimizer = require "grain.optim.optimizer"
 local schedule = require "grain.optim.schedule"
@@ -51,17 +51,17 @@ local FIT = check.merge(EVALUATE, {
 
 ---@param who string
 ---@param model any
----@param given any
+---@param config any
 ---@param rules table<string, grain.Rule>
 ---@return table
-local function parse(who, model, given, rules)
+local function parse(who, model, config, rules)
    check.argument(who, "model", model, members.CHAIN)
-   given = check.options(who, given, rules)
-   if (given.loss == nil) == (given.step == nil) then
-      errors.raise("%s: give either 'loss' or 'step'%s", who, given.loss and ", not both" or "")
+   config = check.options(who, config, rules)
+   if (config.loss == nil) == (config.step == nil) then
+      errors.raise("%s: give either 'loss' or 'step'%s", who, config.loss and ", not both" or "")
    end
-   given.measures = measures_of(who, given.metrics, given.loss)
-   return given
+   config.metric_specs = metric_specs_of(who, config.metrics, config.loss)
+   return config
 end
 
 --- The number of batches in a pass, if the loader tells.
@@ -72,11 +72,11 @@ function options.batches(data)
 end
 
 --- When `fit` steps the schedule: each "step" or "epoch".
----@param given table
+---@param config table
 ---@return string
-local function interval_of(given)
-   local state = schedule.state(given.schedule) --[[@as grain.ScheduleState]]
-   if state.optimizer ~= given.optimizer then
+local function interval_of(config)
+   local state = schedule.state(config.schedule) --[[@as grain.ScheduleState]]
+   if state.optimizer ~= config.optimizer then
       errors.raise("fit: the schedule was made for another optimizer")
    elseif state.options.mode == "max" then
       errors.raise(
@@ -87,56 +87,56 @@ local function interval_of(given)
 end
 
 --- Raises if the schedule would run out before the last epoch ends.
----@param given table
+---@param config table
 ---@param epochs integer how many are done
 ---@param batches integer and how many of the next
-function options.check_schedule(given, epochs, batches)
-   local state, needed = schedule.state(given.schedule), given.epochs - epochs
-   if given.interval == "step" then
-      needed = needed * math.ceil((options.batches(given.data) or 0) / given.accumulate)
-         - math.ceil(batches / given.accumulate)
+function options.check_schedule(config, epochs, batches)
+   local state, needed = schedule.state(config.schedule), config.epochs - epochs
+   if config.interval == "step" then
+      needed = needed * math.ceil((options.batches(config.data) or 0) / config.accumulate)
+         - math.ceil(batches / config.accumulate)
    end
    if state and state.length and needed > state.length - state.count then
       errors.raise(
          "fit: the %s has %d %ss left, but this training takes %d%s",
          state.kind.name,
          math.max(state.length - state.count, 0),
-         given.interval,
+         config.interval,
          needed,
-         given.interval == "step" and '; to count in epochs, make it with interval = "epoch"' or ""
+         config.interval == "step" and '; to count in epochs, make it with interval = "epoch"' or ""
       )
    end
 end
 
---- The options, and `measures`.
+--- The options, and `metric_specs`.
 ---@param model any
----@param given any
+---@param config any
 ---@return table
-function options.of_evaluate(model, given)
-   return (parse("evaluate", model, given, EVALUATE))
+function options.of_evaluate(model, config)
+   return (parse("evaluate", model, config, EVALUATE))
 end
 
---- The options, `measures`, the schedule's `interval`, whether the loader `keeps_place` in a file, the
---- `scripts_loader` that `data` may be a copy of, and the set of changes that are `allowed`.
+--- The options, `metric_specs`, the schedule's `interval`, whether the loader `is_resumable` in a file, the
+--- `original_loader` that `data` may be a copy of, and the set of changes that are `allowed`.
 ---@param model any
----@param given any
+---@param config any
 ---@return table
-function options.of_fit(model, given)
-   given = parse("fit", model, given, FIT)
-   if given.compile and optimizer.needs_closure(given.optimizer) then
-      errors.raise("fit: %s reads values, so its step cannot be compiled", errors.describe(given.optimizer))
-   elseif given.checkpoint_every and not given.checkpoint then
+function options.of_fit(model, config)
+   config = parse("fit", model, config, FIT)
+   if config.compile and optimizer.needs_closure(config.optimizer) then
+      errors.raise("fit: %s reads values, so its step cannot be compiled", errors.describe(config.optimizer))
+   elseif config.checkpoint_every and not config.checkpoint then
       errors.raise("fit: 'checkpoint_every' needs 'checkpoint', the file to save")
    end
    -- Validation or a callback may go over the same loader, and must not move the place that is saved.
-   local own = given.checkpoint and loaders.fork(given.data)
-   given.scripts_loader, given.data, given.keeps_place = given.data, own or given.data, own ~= nil
-   given.allowed = {}
-   for _, part in ipairs(given.allow_changes) do
-      given.allowed[part] = true
+   local own = config.checkpoint and loaders.fork(config.data)
+   config.original_loader, config.data, config.is_resumable = config.data, own or config.data, own ~= nil
+   config.allowed = {}
+   for _, part in ipairs(config.allow_changes) do
+      config.allowed[part] = true
    end
-   given.interval = given.schedule and interval_of(given)
-   return given
+   config.interval = config.schedule and interval_of(config)
+   return config
 end
 
 return options

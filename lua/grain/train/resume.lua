@@ -1,12 +1,12 @@
 -- Taking up a training from its checkpoint, once that is known to be the same training's.
 
-local Continuity = require "grain.train.continuity"
-local Probe = require "grain.train.probe"
+local ResumeCheck = require "grain.train.resume_check"
+local Fingerprint = require "grain.train.fingerprint"
 local checkpoint = require "grain.train.checkpoint"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local files = require "grain.files.files"
-local finite = require "grain.train.finite"
+local non_finite = require "grain.train.non_finite"
 local handles = require "grain.ffi.handles"
 local hdf5 = require "grain.ffi.hdf5"
 local locks = require "grain.ffi.locks"
@@ -48,18 +48,18 @@ end
 --- Locks the checkpoint. A folder, a format or a read-only file that will not take it is an error now, rather
 --- than an epoch later.
 ---@param t grain.Training
-local function claim(t)
-   local path = t.given.checkpoint
-   local trial = path:gsub("[^/]*$", ".trial.%0", 1)
+local function lock_and_test(t)
+   local path = t.config.checkpoint
+   local test_path = path:gsub("[^/]*$", ".trial.%0", 1)
    local ok, problem = pcall(rank_zero.alone, function()
       t.unlock = lock(path)
-      hdf5.create(trial, path):close() -- begins to replace the file itself, and gives up
-      files.save({ fit = { first_settings = "" } }, trial)
+      hdf5.create(test_path, path):close() -- begins to replace the file itself, and gives up
+      files.save({ fit = { first_settings = "" } }, test_path)
    end)
    if not ok then
-      errors.raise("fit: cannot save a checkpoint as %s: %s", path, reason_in(problem, trial))
+      errors.raise("fit: cannot save a checkpoint as %s: %s", path, reason_in(problem, test_path))
    end
-   os.remove(trial)
+   os.remove(test_path)
 end
 
 --- A file that cannot be read exists too, and must not be replaced.
@@ -80,7 +80,7 @@ local function undoing_on_error(t, fn)
    local copies = {}
    for _, list in ipairs({
       members.tensors(t.model),
-      optimizer.parameters_outside(t.given.optimizer, t.model),
+      optimizer.parameters_outside(t.config.optimizer, t.model),
    }) do
       for _, x in ipairs(list) do
          copies[x] = x.device == "cpu" and x:detach():clone() or x:detach():to("cpu")
@@ -96,22 +96,22 @@ end
 --- Raises, and changes nothing, unless the checkpoint is this training's.
 ---@param t grain.Training
 local function check_and_load(t)
-   local continuity = t.continuity --[[@as grain.Continuity]]
+   local resume_check = t.resume_check --[[@as grain.ResumeCheck]]
    local fit, pass = checkpoint.peek(t)
-   local saved = pass:has("probe") and Probe.read(pass:part("probe")) or nil
-   local has_same_data = continuity:check_data(t, fit, saved)
+   local saved = pass:has("probe") and Fingerprint.read(pass:part("probe")) or nil
+   local has_same_data = resume_check:check_data(t, fit, saved)
    -- The checkpoint has the first rank's buffers, so only that rank's result can come out the same.
    local function on_first_rank(condition)
-      return t.strategy:combine("max", t.strategy.rank == 0 and condition and 1 or 0) == 1
+      return t.strategy:all_reduce("max", t.strategy.rank == 0 and condition and 1 or 0) == 1
    end
-   if not on_first_rank(saved and saved.result and has_same_data and not t.given.allowed.model) then
+   if not on_first_rank(saved and saved.result and has_same_data and not t.config.allowed.model) then
       return checkpoint.load(t, true)
    end
    undoing_on_error(t, function()
       checkpoint.load_weights(t)
-      if on_first_rank(not continuity.probe:has_same_result(t, saved)) then
-         local what = t.given.step and "the model or the step function" or "the model or the loss"
-         Continuity.refuse(t, "model", OTHER_RESULT, what)
+      if on_first_rank(not resume_check.fingerprint:has_same_result(t, saved)) then
+         local what = t.config.step and "the model or the step function" or "the model or the loss"
+         ResumeCheck.refuse(t, "model", OTHER_RESULT, what)
       end
       checkpoint.load(t, false)
    end)
@@ -121,12 +121,12 @@ end
 ---@param t grain.Training
 ---@return boolean
 return function(t)
-   local path = t.given.checkpoint
-   t.continuity = Continuity.new(t)
+   local path = t.config.checkpoint
+   t.resume_check = ResumeCheck.new(t)
    if t.strategy.rank == 0 then
-      claim(t)
+      lock_and_test(t)
    end
-   local seen = t.strategy:combine("sum", exists(path) and 1 or 0)
+   local seen = t.strategy:all_reduce("sum", exists(path) and 1 or 0)
    if seen > 0 and seen < t.strategy.size then
       errors.raise(
          "fit: only %d of %d ranks see %s; put it on a file system that they share",
@@ -144,6 +144,6 @@ return function(t)
          )
       end
    end
-   t.not_finite = finite.survey(t)
+   t.non_finite_counts = non_finite.count_non_finite(t)
    return seen > 0
 end

@@ -1,10 +1,10 @@
 -- Whether a training is the one that a checkpoint was saved from: by its settings, its data and its model.
 
-local Probe = require "grain.train.probe"
+local Fingerprint = require "grain.train.fingerprint"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local loaders = require "grain.data.loader"
-local setup = require "grain.train.setup"
+local hyperparameters = require "grain.train.hyperparameters"
 local tables = require "grain.tensor.tables"
 
 local ROUNDING = 1e-4 -- of data that another machine has prepared
@@ -13,44 +13,54 @@ local OTHER_SAMPLES = "'%s' has other samples than before, or another transform 
 
 --- By optimizer, how its latest training went: the settings with which it began and those that it left
 --- behind, its probe, and, weakly, its loaders.
----@type table<grain.Optimizer, { first: string, last: string, probe: grain.Probe, loaders: table }>
+---@type table<grain.Optimizer, { first: string, last: string, probe: grain.Fingerprint, loaders: table }>
 local earlier = setmetatable({}, { __mode = "k" })
 
----@class grain.Continuity
+---@class grain.ResumeCheck
 ---@field first string the settings when the training began, in whichever process
 ---@field marks table<string, grain.Tensor> of each loader's samples
----@field probe grain.Probe
-local Continuity = {}
-Continuity.__index = Continuity
+---@field fingerprint grain.Fingerprint
+local ResumeCheck = {}
+ResumeCheck.__index = ResumeCheck
 
 ---@param t grain.Training
----@return grain.Continuity
-function Continuity.new(t)
+---@return grain.ResumeCheck
+function ResumeCheck.new(t)
    local marks = {}
-   for _, option in ipairs(Probe.LOADERS) do
-      marks[option] = tables.to_tensor(loaders.mark(t.given[option]), "float64"):keep()
+   for _, option in ipairs(Fingerprint.LOADERS) do
+      marks[option] = tables.to_tensor(loaders.mark(t.config[option]), "float64"):keep()
    end
-   return setmetatable({ first = setup.describe(t), marks = marks, probe = Probe.new(t) }, Continuity)
+   return setmetatable(
+      { first = hyperparameters.describe(t), marks = marks, fingerprint = Fingerprint.new(t) },
+      ResumeCheck
+   )
 end
 
 --- For a checkpoint.
 ---@param t grain.Training
 ---@return table
-function Continuity:pack(t)
-   return { first_settings = self.first, last_settings = setup.describe(t), marks = self.marks }
+function ResumeCheck:pack(t)
+   return { first_settings = self.first, last_settings = hyperparameters.describe(t), marks = self.marks }
 end
 
 ---@param t grain.Training
 ---@return table
 local function loaders_of(t)
-   return setmetatable({ data = t.given.scripts_loader, validation = t.given.validation }, { __mode = "v" })
+   return setmetatable(
+      { data = t.config.original_loader, validation = t.config.validation },
+      { __mode = "v" }
+   )
 end
 
 --- Notes how a training has left its settings, which may be later than any checkpoint of it.
 ---@param t grain.Training
-function Continuity:leave(t)
-   earlier[t.given.optimizer] =
-      { first = self.first, last = setup.describe(t), probe = self.probe, loaders = loaders_of(t) }
+function ResumeCheck:leave(t)
+   earlier[t.config.optimizer] = {
+      first = self.first,
+      last = hyperparameters.describe(t),
+      fingerprint = self.fingerprint,
+      loaders = loaders_of(t),
+   }
 end
 
 --- Raises for a change, unless the script has allowed it.
@@ -58,8 +68,8 @@ end
 ---@param part? string the entry of `allow_changes` that would allow it
 ---@param format string
 ---@param ... any
-function Continuity.refuse(t, part, format, ...)
-   if not t.given.allowed[part] then
+function ResumeCheck.refuse(t, part, format, ...)
+   if not t.config.allowed[part] then
       local hint = part and ('. If you mean to change it, pass allow_changes = { "%s" }'):format(part)
       errors.raise("%s%s", format:format(...), hint or "")
    end
@@ -82,9 +92,9 @@ end
 ---@param first string
 ---@param last string
 ---@param left string by the latest training of these objects
-function Continuity:check_settings(t, first, last, left)
-   for _, change in ipairs(setup.differences(self.first, first, last, left)) do
-      Continuity.refuse(
+function ResumeCheck:check_settings(t, first, last, left)
+   for _, change in ipairs(hyperparameters.differences(self.first, first, last, left)) do
+      ResumeCheck.refuse(
          t,
          part_of(change.name),
          "%s was %s, and is now %s",
@@ -96,52 +106,53 @@ function Continuity:check_settings(t, first, last, left)
    local function unfrozen(settings)
       return (settings:gsub(", frozen", ""))
    end
-   for _, change in ipairs(setup.differences(unfrozen(self.first), unfrozen(last), unfrozen(left))) do
+   local changes = hyperparameters.differences(unfrozen(self.first), unfrozen(last), unfrozen(left))
+   for _, change in ipairs(changes) do
       if part_of(change.name) == "model" then
-         Continuity.refuse(t, "model", "%s had become %s, and is now %s", change.name, change.was, change.is)
+         ResumeCheck.refuse(t, "model", "%s had become %s, and is now %s", change.name, change.was, change.is)
       end
    end
 end
 
 --- Checks the settings in a checkpoint's part "fit".
 ---@param t grain.Training
----@param stored grain.Stored
-function Continuity:go_on_from(t, stored)
+---@param stored grain.StateReader
+function ResumeCheck:check_stored_settings(t, stored)
    local first, last =
       stored:value("first_settings", check.string()), stored:value("last_settings", check.string())
-   local run = earlier[t.given.optimizer]
+   local run = earlier[t.config.optimizer]
    local is_same_run = run and run.first == first
    self:check_settings(t, first, last, is_same_run and run.last or last)
    self.first = first
    -- A loader that goes on from an earlier call of `fit` may have changed its state, as it would in one long
    -- call.
-   for _, option in ipairs(is_same_run and Probe.LOADERS or {}) do
+   for _, option in ipairs(is_same_run and Fingerprint.LOADERS or {}) do
       if rawequal(run.loaders[option], loaders_of(t)[option]) then
-         self.probe:inherit(option, run.probe)
+         self.fingerprint:inherit(option, run.fingerprint)
       end
    end
 end
 
 --- Checks both loaders. Returns whether the training data is the same.
 ---@param t grain.Training
----@param stored grain.Stored the checkpoint's part "fit"
----@param saved grain.SavedProbe? older checkpoints have none
+---@param stored grain.StateReader the checkpoint's part "fit"
+---@param saved grain.SavedFingerprint? older checkpoints have none
 ---@return boolean
-function Continuity:check_data(t, stored, saved)
+function ResumeCheck:check_data(t, stored, saved)
    local same = {}
-   for _, option in ipairs(Probe.LOADERS) do
+   for _, option in ipairs(Fingerprint.LOADERS) do
       local old, own =
          stored:has("marks") and stored:part("marks"):value(option, check.tensor()), self.marks[option]
       local has_same_marks = not old
          or old:numel() ~= own:numel()
          or own:allclose(old:flatten(), { rtol = ROUNDING, equal_nan = true })
-      same[option] = (not saved or self.probe:has_same_data(t, option, saved.records[option]))
+      same[option] = (not saved or self.fingerprint:has_same_data(t, option, saved.records[option]))
          and has_same_marks
       if not same[option] then
-         Continuity.refuse(t, option, OTHER_SAMPLES, option)
+         ResumeCheck.refuse(t, option, OTHER_SAMPLES, option)
       end
    end
    return same.data
 end
 
-return Continuity
+return ResumeCheck

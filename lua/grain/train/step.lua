@@ -8,11 +8,11 @@ local check = require "grain.core.check"
 local clip = require "grain.optim.clip"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local loss_notes = require "grain.train.loss_notes"
+local loss_tracker = require "grain.train.loss_tracker"
 local loss_terms = require "grain.train.loss_terms"
 local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
@@ -49,24 +49,24 @@ end
 --- The function from a batch to its result.
 ---@param who string
 ---@param model grain.Chain
----@param given table the options
+---@param config table the options
 ---@param keeps_output? boolean even without metrics
 ---@return fun(batch: any[]): grain.BatchResult
-function step.forward(who, model, given, keeps_output)
+function step.forward(who, model, config, keeps_output)
    -- The model is watched too, since its output may be a loss.
    local function apply(...)
       local batch = { ... }
       local output = model(unpack(batch, 1, #batch - 1))
-      return given.loss(output, batch[#batch]), output
+      return config.loss(output, batch[#batch]), output
    end
    local function forward(batch)
       local loss, output, target
-      if given.step then
-         loss, output, target = loss_notes.watching(given.step, batch)
+      if config.step then
+         loss, output, target = loss_tracker.watching(config.step, batch)
       elseif #batch < 2 then
          errors.raise("%s: a batch needs inputs and a target, but has one field; use 'step' for that", who)
       else
-         loss, output = loss_notes.watching(apply, batch)
+         loss, output = loss_tracker.watching(apply, batch)
       end
       if not handles.is_tensor(loss) or loss:numel() ~= 1 then
          local found = handles.is_tensor(loss) and "one of shape " .. tables.shape_text(loss.shape)
@@ -75,21 +75,21 @@ function step.forward(who, model, given, keeps_output)
             who,
             found or errors.describe(loss)
          )
-      elseif given.measures[1] and output == nil then
+      elseif config.metric_specs[1] and output == nil then
          errors.raise("%s: for metrics, 'step' must return the model's output after the loss", who)
       end
       local samples = step.samples(batch)
       local result = { loss = loss, terms = loss_terms.of(loss, samples), samples = samples }
-      if given.measures[1] or keeps_output then
+      if config.metric_specs[1] or keeps_output then
          result.output, result.target = autograd.detach(output), autograd.detach(target or batch[#batch])
       end
       return result
    end
-   if not given.precision then
+   if not config.precision then
       return forward
    end
    return function(batch)
-      return (autocast(given.precision ~= "float32" and given.precision, forward, batch))
+      return (autocast(config.precision ~= "float32" and config.precision, forward, batch))
    end
 end
 
@@ -105,7 +105,7 @@ local function detach(result)
    end
 end
 
----@class grain.Sharing how a rank's gradients join the others'
+---@class grain.GradientSync how a rank's gradients join the others'
 ---@field sum fun(x: grain.Tensor) over the ranks, in place
 ---@field before_last fun() is called just before the last backward pass
 
@@ -113,11 +113,11 @@ end
 ---@param forward fun(batch: any[]): grain.BatchResult
 ---@param opt grain.Optimizer
 ---@param batches any[][]
----@param sharing? grain.Sharing
+---@param sync? grain.GradientSync
 ---@return grain.BatchResult[]
-function step.backpropagate(forward, opt, batches, sharing)
+function step.backpropagate(forward, opt, batches, sync)
    opt:zero_grad()
-   if #batches == 1 and not sharing then
+   if #batches == 1 and not sync then
       local result = forward(batches[1])
       result.loss:backward()
       detach(result)
@@ -132,14 +132,14 @@ function step.backpropagate(forward, opt, batches, sharing)
          detach(results[i])
       end
    end
-   if sharing then
-      accumulation:count_ranks(sharing.sum)
+   if sync then
+      accumulation:count_ranks(sync.sum)
    end
    local last = results[#batches]
    if last then
       accumulation:rescale()
-      if sharing then
-         sharing.before_last()
+      if sync then
+         sync.before_last()
       end
       accumulation:weighted(last.terms):backward()
       detach(last)
@@ -149,15 +149,15 @@ end
 
 --- Compiles a function of batches, if the options ask for that.
 ---@param model grain.Chain
----@param given table
+---@param config table
 ---@param fn function
 ---@return function
-function step.compiled(model, given, fn)
-   local replay = given.compile and require_later("grain.compile.compile").compile(fn)
+function step.compiled(model, config, fn)
+   local replay = config.compile and lazy_require("grain.compile.compile").compile(fn)
    -- `compile` watches its arguments, but not what grain's own functions hold.
    return not replay and fn
       or function(batches)
-         return replay(batches, model, given.step or given.loss)
+         return replay(batches, model, config.step or config.loss)
       end
 end
 
@@ -165,7 +165,7 @@ end
 ---@param differentiate fun(batches: any[][]): grain.BatchResult[]
 ---@return grain.Update
 function step.optimize(strategy, differentiate)
-   local opt, clip_norm = strategy.given.optimizer, strategy.given.clip_norm
+   local opt, clip_norm = strategy.config.optimizer, strategy.config.clip_norm
    local function clip_gradients()
       return clip_norm and clip.clip_grad_norm(opt, clip_norm)
    end
@@ -198,11 +198,11 @@ end
 ---@param strategy grain.Strategy
 ---@return grain.Update
 function step.update(strategy)
-   local forward, opt = step.forward("fit", strategy.model, strategy.given), strategy.given.optimizer
+   local forward, opt = step.forward("fit", strategy.model, strategy.config), strategy.config.optimizer
    local function differentiate(batches)
       return (step.backpropagate(forward, opt, batches))
    end
-   return (step.compiled(strategy.model, strategy.given, step.optimize(strategy, differentiate)))
+   return (step.compiled(strategy.model, strategy.config, step.optimize(strategy, differentiate)))
 end
 
 return step

@@ -1,46 +1,46 @@
--- Who trains: one process, which is this class, or all the ranks of a job, which is grain.distributed.strategy.
--- `fit` does whatever may involve other ranks through these methods.
+-- The strategy of a training run in one process. grain.train.data_parallel has the same methods for several
+-- processes, and `fit` does everything that may involve other ranks through them.
 
 local comm = require "grain.ffi.comm"
 local epoch = require "grain.train.epoch"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local step = require "grain.train.step"
 
 --- Its first rank prints and saves.
 ---@class grain.Strategy: grain.Seat
 ---@field model grain.Chain
----@field given table the options
+---@field config table the options
 local Strategy = {}
 Strategy.__index = Strategy
 
 ---@param model grain.Chain
----@param given table
+---@param config table
 ---@return grain.Strategy
-function Strategy.alone(model, given)
-   return setmetatable({ rank = 0, size = 1, model = model, given = given }, Strategy)
+function Strategy.single_process(model, config)
+   return setmetatable({ rank = 0, size = 1, model = model, config = config }, Strategy)
 end
 
 --- The strategy that the launcher, if there is one, has set up.
 ---@param model grain.Chain
----@param given table
+---@param config table
 ---@return grain.Strategy
-function Strategy.gather(model, given)
-   return comm.size == 1 and Strategy.alone(model, given)
-      or require_later("grain.train.data_parallel").new(model, given)
+function Strategy.new(model, config)
+   return comm.size == 1 and Strategy.single_process(model, config)
+      or lazy_require("grain.train.data_parallel").new(model, config)
 end
 
 --- Calls `fn(...)`, within which the other methods may be used.
 ---@param _ grain.Strategy
 ---@param fn function
 ---@param ... any
-function Strategy.work(_, fn, ...)
+function Strategy.run(_, fn, ...)
    fn(...)
 end
 
 --- Raises unless all ranks have the same settings.
 ---@param _ grain.Strategy
 ---@param _t grain.Training
-function Strategy.agree(_, _t) end
+function Strategy.check_same_settings(_, _t) end
 
 --- Starts a pass over this rank's part of each batch. One of which it has no part is an empty list.
 ---@param _ grain.Strategy
@@ -60,19 +60,19 @@ end
 ---@param _how "sum"|"max"
 ---@param ... number
 ---@return number ...
-function Strategy.combine(_, _how, ...)
+function Strategy.all_reduce(_, _how, ...)
    return ...
 end
 
 --- The loss and the metrics of a pass, over all ranks.
 ---@param _ grain.Strategy
----@param totals grain.Totals
+---@param totals grain.EpochStats
 ---@return table<string, any>
 function Strategy.row(_, totals)
    return (totals:row())
 end
 
 --- Gives all ranks the first one's buffers, such as the statistics of batch normalisation.
-function Strategy.share_buffers(_) end
+function Strategy.broadcast_buffers(_) end
 
 return Strategy

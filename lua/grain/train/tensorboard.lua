@@ -4,7 +4,7 @@ local little_endian = require("grain.ffi.bytes").little_endian
 
 local band, bor, bxor, lshift, rshift = bit.band, bit.bor, bit.bxor, bit.lshift, bit.rshift
 
-local events = {}
+local tensorboard = {}
 
 -- Records --------------------------------------------------------------------------------------
 
@@ -72,7 +72,7 @@ end
 ---@param time number
 ---@param restarts boolean tells a TensorBoard that is watching to forget every point that the folder has had
 ---@return string
-function events.opening(time, restarts)
+function tensorboard.opening(time, restarts)
    local restart = event(time, 0, "session_log", field(SESSION.status, VARINT, SESSION.START))
    return event(time, 0, "file_version", "brain.Event:2") .. (restarts and restart or "")
 end
@@ -82,7 +82,7 @@ end
 ---@param tags string[]
 ---@param values table<string, number> by tag
 ---@return string
-function events.scalars(time, step, tags, values)
+function tensorboard.scalars(time, step, tags, values)
    local parts = {}
    for i, tag in ipairs(tags) do
       local value = field(VALUE.tag, BYTES, tag) .. field(VALUE.simple_value, FLOAT, values[tag])
@@ -91,4 +91,4 @@ function events.scalars(time, step, tags, values)
    return (event(time, step, "summary", table.concat(parts)))
 end
 
-return events
+return tensorboard

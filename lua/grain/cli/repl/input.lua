@@ -1,7 +1,7 @@
 -- The prompt's lines: from the line editor, with a history, or else from standard input as it is.
 
 local console = require "grain.ffi.terminal"
-local require_later = require "grain.core.require_later"
+local lazy_require = require "grain.core.lazy_require"
 local signals = require "grain.ffi.signals"
 
 local MOST_ENTRIES = 1000
@@ -48,7 +48,7 @@ local function load_history(path)
       console.remember(lines[i])
    end
    if first > MOST_ENTRIES then
-      pcall(require_later("grain.ffi.bytes").write, "history", path, table.concat(lines, "\n", first) .. "\n")
+      pcall(lazy_require("grain.ffi.bytes").write, "history", path, table.concat(lines, "\n", first) .. "\n")
    end
 end
 

@@ -5,7 +5,7 @@ local errors = require "grain.core.errors"
 local keys = require "grain.files.hdf5.keys"
 local layouts = require "grain.files.layouts"
 local ops = require "grain.tensor.ops"
-local plain = require "grain.files.plain"
+local plain_data = require "grain.files.plain_data"
 local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
@@ -203,8 +203,8 @@ end
 local function walk(root, visit)
    local groups, depths = { root.kind == "group" and root or nil }, { [root.address] = 1 }
    for _, group in ipairs(groups) do
-      if depths[group.address] > plain.DEEPEST then
-         errors.raise("%s: its groups are nested more than %d deep", group.who, plain.DEEPEST)
+      if depths[group.address] > plain_data.DEEPEST then
+         errors.raise("%s: its groups are nested more than %d deep", group.who, plain_data.DEEPEST)
       end
       for name, bare in members_of(group) do
          local member = group:open(name)

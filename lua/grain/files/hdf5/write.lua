@@ -4,7 +4,7 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local handles = require "grain.ffi.handles"
 local keys = require "grain.files.hdf5.keys"
-local plain = require "grain.files.plain"
+local plain_data = require "grain.files.plain_data"
 local tables = require "grain.tensor.tables"
 
 local write = {}
@@ -102,9 +102,9 @@ end
 ---@param unfilled { group: grain.H5Object, holder: table }[]
 ---@param records grain.Records
 local function fill_group(group, holder, paths, unfilled, records)
-   local implied = plain.chains[holder] and "grain" -- by the dot before the names of a chain's members
-   for _, key in ipairs(plain.keys(holder)) do
-      local name, value = keys.name_of(key, plain.chains[holder]), holder[key]
+   local implied = plain_data.chains[holder] and "grain" -- by the dot before the names of a chain's members
+   for _, key in ipairs(plain_data.keys(holder)) do
+      local name, value = keys.name_of(key, plain_data.chains[holder]), holder[key]
       if paths[value] then
          group:add_link(name, paths[value])
       else
@@ -135,11 +135,11 @@ local function fill_groups(root, value, records)
 end
 
 --- A size that the file will have at least.
----@param value any as `plain.of` gives it
+---@param value any as `plain_data.of` gives it
 ---@return number
 function write.least_bytes(value)
    local bytes, seen = 0, {}
-   for _, holder in ipairs(plain.tables_in({ value })) do
+   for _, holder in ipairs(plain_data.tables_in({ value })) do
       local is_list = holder[1] ~= nil -- which may be one dataset
       for _, item in entries(holder) do
          if handles.is_tensor(item) and not seen[item] then
@@ -157,7 +157,7 @@ end
 
 --- Fills a new file and commits it. Returns its content, if it is in memory.
 ---@param root grain.H5Object
----@param value any as `plain.of` gives it
+---@param value any as `plain_data.of` gives it
 ---@param records grain.Records
 ---@return string?
 function write.file(root, value, records)
