@@ -214,7 +214,7 @@ function Chain:to(...)
    for i, x in ipairs(tensors) do
       native.replace_data(x, converted[i])
    end
-   members.revise(self, tensors)
+   members.bump_versions(self, tensors)
    for _, follow in ipairs(members.after_move) do
       follow()
    end

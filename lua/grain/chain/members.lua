@@ -276,7 +276,7 @@ members.after_move = {}
 --- Raises the version of every chain in `root`, and of any other that is tied to one of `tensors`.
 ---@param root grain.Chain
 ---@param tensors grain.Tensor[] those of its tensors that changed
-function members.revise(root, tensors)
+function members.bump_versions(root, tensors)
    local changed = {}
    for _, list in ipairs({ tensors, (members.chains(root)) }) do
       for _, value in ipairs(list) do

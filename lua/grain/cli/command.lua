@@ -10,7 +10,7 @@ local USAGE = [=[
 usage: grain [-i] [-e code]... [script.lua [arguments]]
        grain info | inspect FILE | --version
   -e code       run the code, with grain loaded
-  -i            open the prompt afterwards; with nothing to run, grain opens it anyway
+  -i            open the repl afterwards; with nothing to run, grain opens it anyway
   -             read the script from standard input
   info          print versions, the instruction set, threads, devices and optional features
   inspect FILE  list the tensors in a file
@@ -70,16 +70,16 @@ local function read_script(path)
 end
 
 --- Before a prompt, the code runs in its session, which keeps the top-level locals.
----@param prompt grain.Prompt?
+---@param repl grain.Repl?
 ---@param source string
 ---@param name string
 ---@param ... string
 ---@return string? problem
-local function run(prompt, source, name, ...)
+local function run(repl, source, name, ...)
    local fn, problem = load(source, name)
-   local chunk = fn and prompt and prompt.session:compile(source, name, false)
-   if prompt and chunk then
-      return (select(2, prompt.session:run(chunk, ...)))
+   local chunk = fn and repl and repl.session:compile(source, name, false)
+   if repl and chunk then
+      return (select(2, repl.session:run(chunk, ...)))
    elseif fn then
       fn(...)
    end
@@ -87,14 +87,14 @@ local function run(prompt, source, name, ...)
 end
 
 ---@param request grain.Request
----@param prompt grain.Prompt?
+---@param repl grain.Repl?
 ---@return string? problem
-local function perform(request, prompt)
+local function perform(request, repl)
    local words = request.words
    _G.arg = { [0] = words[1], unpack(words, 2) }
    for _, code in ipairs(request.code) do
       _G.grain = grain
-      local problem = run(prompt, code, "=(command line)")
+      local problem = run(repl, code, "=(command line)")
       if problem then
          return problem
       end
@@ -105,7 +105,7 @@ local function perform(request, prompt)
       print(tostring(grain.inspect(words[2])))
    elseif words[1] then
       return run(
-         prompt,
+         repl,
          read_script(words[1]),
          words[1] == "-" and "=stdin" or "@" .. words[1],
          unpack(words, 2)
@@ -125,16 +125,16 @@ local function main(words)
       return 0
    end
    _G.next, _G.pairs = iteration.next, iteration.pairs
-   local prompt = request.interactive and require("grain.cli.repl").new() or nil
-   signals.catch(prompt ~= nil and require("grain.core.terminal").is_terminal(io.stdin))
-   local _, problem = xpcall(perform, errors.with_trace, request, prompt)
+   local repl = request.interactive and require("grain.cli.repl").new() or nil
+   signals.catch(repl ~= nil and require("grain.core.terminal").is_terminal(io.stdin))
+   local _, problem = xpcall(perform, errors.with_trace, request, repl)
    local interrupted = signals.was_interrupted()
    if problem then
       io.stdout:flush()
       io.stderr:write("grain: ", printing.printable_lines(problem), "\n")
    end
-   if prompt then
-      return prompt:run()
+   if repl then
+      return repl:run()
    elseif problem and interrupted and problem:find("interrupted") then
       signals.die_of("INT")
    end

@@ -34,14 +34,14 @@ local CONTINUATIONS =
 --- is compiled only when it may be whole, or a long one would take quadratic time.
 local EAGER_LINES = 100
 
----@class grain.Prompt
+---@class grain.Repl
 ---@field session grain.Session
 ---@field input grain.Input
 ---@field lines string[] all the code read, so that an error can quote its line
----@field given table<string, any> the globals that are not the user's
+---@field initial_globals table<string, any> the globals that are not the user's
 ---@field failed? boolean
-local Prompt = {}
-Prompt.__index = Prompt
+local Repl = {}
+Repl.__index = Repl
 
 --- A loop that LuaJIT has compiled runs no hooks, so Ctrl-C could not stop it. From now on only
 --- grain's own Lua is compiled, whose loops end or call ops.
@@ -56,25 +56,25 @@ local function interpret_users_code()
 end
 
 --- Sets the globals that the prompt offers. Call it before loading any of the user's code.
----@return grain.Prompt
-function Prompt.new()
-   local self = setmetatable({ session = Session.new(), lines = {} }, Prompt)
+---@return grain.Repl
+function Repl.new()
+   local self = setmetatable({ session = Session.new(), lines = {} }, Repl)
    _G.grain, _G.chain, _G.optim, _G.data = grain, grain.chain, grain.optim, grain.data
    function _G.who()
       self:who()
    end
-   self.given = check.merge(_G)
+   self.initial_globals = check.merge(_G)
    if terminal.is_terminal(io.stdin) then
       interpret_users_code()
    end
    return self
 end
 
-function Prompt:who()
+function Repl:who()
    local rows = {}
    for _, name in ipairs(check.names(check.merge(_G, self.session.cells))) do
       local value, is_ours = self.session:get(name), name == "_" or name == "arg"
-      if self.session.cells[name] or not (is_ours or rawequal(value, self.given[name])) then
+      if self.session.cells[name] or not (is_ours or rawequal(value, self.initial_globals[name])) then
          rows[#rows + 1] = { name, show.brief(value) }
       end
    end
@@ -88,7 +88,7 @@ end
 --- Quotes each line that the message names, unless it is the one just typed.
 ---@param problem string
 ---@param first integer the entry's first line
-function Prompt:report(problem, first)
+function Repl:report(problem, first)
    local paint, lines = terminal.painter(io.stderr), {}
    for line in printing.printable_lines(problem):gmatch("[^\n]+") do
       local number = tonumber(line:match("^input:(%d+):") or line:match("^   from input:(%d+)$"))
@@ -114,7 +114,7 @@ end
 
 --- The clock, once the GPU has done what it was given.
 ---@return number
-local function settled_time()
+local function synchronized_time()
    for device = 0, grain.cuda.device_count() - 1 do
       if grain.cuda.memory(device).peak_bytes > 0 then
          grain.cuda.synchronize(device)
@@ -134,10 +134,10 @@ end
 ---@param is_silent boolean
 ---@param is_timed boolean
 ---@return string? problem
-function Prompt:evaluate(chunk, is_silent, is_timed)
-   local started = is_timed and settled_time()
+function Repl:evaluate(chunk, is_silent, is_timed)
+   local started = is_timed and synchronized_time()
    local results, problem = self.session:run(chunk)
-   local seconds = started and settled_time() - started
+   local seconds = started and synchronized_time() - started
    if results and results[1] ~= nil then
       _G._ = results[1]
    end
@@ -167,7 +167,7 @@ end
 ---@param text string
 ---@param first integer
 ---@return grain.Chunk?, string? problem, boolean? is_unfinished
-function Prompt:compile(text, first)
+function Repl:compile(text, first)
    local bare = text:gsub(";%s*$", "")
    local is_expression, as_expression = load("return " .. bare)
    if is_expression and load("return f(" .. bare .. "\n)") then
@@ -183,7 +183,7 @@ end
 ---@param line string|false|nil
 ---@param is_timed boolean
 ---@return string? problem
-function Prompt:run_code(line, is_timed)
+function Repl:run_code(line, is_timed)
    local first, scanner = #self.lines + 1, Scanner.new()
    while line do
       self.lines[#self.lines + 1] = line
@@ -203,7 +203,7 @@ function Prompt:run_code(line, is_timed)
 end
 
 ---@param topic string
-function Prompt:help(topic)
+function Repl:help(topic)
    local paint = terminal.painter(io.stdout)
    print(topic == "" and GUIDE or lazy_require("grain.cli.help").text(topic, paint, function(name)
       return self.session:get(name)
@@ -212,7 +212,7 @@ end
 
 ---@param line string
 ---@return string? problem
-function Prompt:obey(line)
+function Repl:handle_line(line)
    local topic = line:match("^%s*%?%s*(.-)%s*$") or line:match("^%s*([%a_][%w_.:]*)%?%s*$")
    local command, timed = line:match("^%s*[!$](.*)"), line:match("^%s*%%time%s(.*)")
    if topic or (line == "help" and self.session:get(line) == nil) then
@@ -230,7 +230,7 @@ end
 
 --- Runs until the input ends. Returns the exit status, which for piped input tells of any error.
 ---@return integer
-function Prompt:run()
+function Repl:run()
    self.input = Input.open(function(text)
       return lazy_require("grain.cli.repl.complete")(text, self.session)
    end)
@@ -244,7 +244,7 @@ function Prompt:run()
       if line == nil or ((line == "exit" or line == "quit") and self.session:get(line) == nil) then
          return self.failed and not is_terminal and 1 or 0
       end
-      local _, problem = xpcall(self.obey, errors.with_trace, self, line or "")
+      local _, problem = xpcall(self.handle_line, errors.with_trace, self, line or "")
       local interrupted = signals.was_interrupted()
       if problem then
          io.stderr:write(interrupted and is_terminal and "\n" or "")
@@ -256,4 +256,4 @@ function Prompt:run()
    end
 end
 
-return Prompt
+return Repl

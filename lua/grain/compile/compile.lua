@@ -35,9 +35,9 @@ end
 ---@param plan grain.Plan
 ---@param arguments table
 ---@param tensors grain.Tensor[]
----@param rehearsed grain.Tensor[]
+---@param replayed grain.Tensor[]
 ---@return table
-local function verify(fn, plan, arguments, tensors, rehearsed)
+local function verify(fn, plan, arguments, tensors, replayed)
    local results, second = trace(fn, arguments)
    if second.handle then
       plans.free(second.handle)
@@ -45,7 +45,7 @@ local function verify(fn, plan, arguments, tensors, rehearsed)
    local found, effects, count = {}, plans.effects(plan.handle, tensors)
    local fault = not pytree.match(plan.results, results, found) and "its results are laid out otherwise"
    for i = 1, #found + count do
-      if not fault and not agree(rehearsed[i], found[i] or effects[i - #found]) then
+      if not fault and not agree(replayed[i], found[i] or effects[i - #found]) then
          fault = found[i] and "a result differs" or "a gradient or a tensor that it writes differs"
       end
    end

@@ -182,12 +182,12 @@ end
 ---@param name string
 ---@return any
 function Reachability:global(environment, name)
-   local finder = rawget(environment, name) == nil
+   local index_fn = rawget(environment, name) == nil
       and rawget(debug.getmetatable(environment) or {}, "__index")
-   if type(finder) ~= "function" then
+   if type(index_fn) ~= "function" then
       return (self:look_up(environment, name, ""))
    end
-   self.finders[finder] = true
+   self.finders[index_fn] = true
    if self:is_unrecorded(environment, name) then
       self.snapshot:add_computed(name, find_global, environment, name)
    end

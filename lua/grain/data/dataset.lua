@@ -21,21 +21,21 @@ local is_tensor = handles.is_tensor
 ---@field batch fun(indices: grain.Tensor): any[] one entry for each field; indices count from 0
 ---@field ahead? fun(indices: grain.Tensor)
 ---@field tensors? grain.Tensor[] all of it, if it is in memory
----@field mark fun(): number[] a few numbers that other data would hardly share; none if that is costly
+---@field checksums fun(): number[] a few numbers that other data would hardly share; none if that is costly
 
-local MARKED_SAMPLES = 16
+local CHECKED_SAMPLES = 16
 
 --- The sums of the magnitudes in some samples, evenly spread.
 ---@param tensors grain.Tensor[]
 ---@return number[]
-local function mark_of(tensors)
-   local mark, count = {}, tensors[1]:size(1)
+local function checksums_of(tensors)
+   local checksums, count = {}, tensors[1]:size(1)
    for _, x in ipairs(tensors) do
-      for i = 1, count, math.max(1, math.floor(count / MARKED_SAMPLES)) do
-         mark[#mark + 1] = x:detach():narrow(1, i, 1):to("float64"):abs():sum():item()
+      for i = 1, count, math.max(1, math.floor(count / CHECKED_SAMPLES)) do
+         checksums[#checksums + 1] = x:detach():narrow(1, i, 1):to("float64"):abs():sum():item()
       end
    end
-   return mark
+   return checksums
 end
 
 ---@param who string
@@ -67,8 +67,8 @@ local function from_tensors(who, tensors)
          end
          return fields
       end,
-      mark = function()
-         return (mark_of(tensors))
+      checksums = function()
+         return (checksums_of(tensors))
       end,
    }
 end
@@ -210,10 +210,10 @@ local function from_object(who, dataset)
       ahead = check.is_callable(dataset.ahead) and function(indices)
          dataset:ahead((indices + 1):totable())
       end or nil,
-      mark = function()
+      checksums = function()
          local meta = getmetatable(dataset)
          local chosen = type(meta) == "table" and rawget(meta, "__chosen") -- by `split`
-         return chosen and table.move(chosen, 1, MARKED_SAMPLES, 1, {}) or {}
+         return chosen and table.move(chosen, 1, CHECKED_SAMPLES, 1, {}) or {}
       end,
    }
 end

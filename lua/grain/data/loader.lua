@@ -23,7 +23,7 @@ local OPTIONS = {
 }
 
 --- How far a pass has come. This is all that a file needs in order to take it up again.
----@class grain.Place
+---@class grain.LoaderPosition
 ---@field random? grain.RandomSnapshot that its order was drawn from
 ---@field made integer how many batches
 ---@field waiting? any[] the last of those, if it was made early and is yet to be served
@@ -31,7 +31,7 @@ local OPTIONS = {
 ---@class grain.LoaderState
 ---@field source grain.Samples
 ---@field options table
----@field place? grain.Place of the latest pass, until it ends
+---@field place? grain.LoaderPosition of the latest pass, until it ends
 ---@field resumes? boolean whether the next pass starts there
 
 ---@type table<grain.Loader, grain.LoaderState>
@@ -57,7 +57,7 @@ end
 ---@param state grain.LoaderState
 ---@param batch any[]
 ---@return any[]
-local function send(state, batch)
+local function to_device(state, batch)
    for i, field in ipairs(state.options.device and batch or {}) do
       batch[i] = handles.is_tensor(field) and field:to(state.options.device) or field
    end
@@ -66,16 +66,16 @@ end
 
 --- Returns the function that makes each further batch of a pass, or one rank's part of each.
 ---@param state grain.LoaderState
----@param place grain.Place
+---@param place grain.LoaderPosition
 ---@param order grain.Tensor
 ---@param count integer
----@param seat grain.Seat
+---@param replica grain.Replica
 ---@return fun(): any[]?
-local function maker(state, place, order, count, seat)
+local function batch_iterator(state, place, order, count, replica)
    local source, options = state.source, state.options
    local function indices()
       local first, full = place.made * options.batch_size, options.batch_size
-      local before, own = shard.of(seat, math.min(full, order:size(1) - first), full)
+      local before, own = shard.of(replica, math.min(full, order:size(1) - first), full)
       return own > 0 and order:narrow(1, first + before + 1, own) or nil
    end
    return function()
@@ -95,12 +95,12 @@ local function maker(state, place, order, count, seat)
             check.argument("loader", ("result %d of transform"):format(i), batch[i], check.any())
          end
       end
-      return (send(state, batch))
+      return (to_device(state, batch))
    end
 end
 
 --- Makes a batch one call early, so that its copy to a GPU is queued before it is wanted.
----@param place grain.Place
+---@param place grain.LoaderPosition
 ---@param make fun(): any[]?
 local function prefetch(place, make)
    place.waiting = make()
@@ -113,7 +113,7 @@ end
 
 --- The order of the samples in a pass: drawn now, or drawn again as it was.
 ---@param state grain.LoaderState
----@param place grain.Place
+---@param place grain.LoaderPosition
 ---@return grain.Tensor
 local function order_of(state, place)
    local samples = state.source.size()
@@ -128,17 +128,17 @@ end
 
 --- Starts a pass. Returns the function that gives each batch as a list of its fields.
 ---@param self grain.Loader
----@param seat grain.Seat
+---@param replica grain.Replica
 ---@return fun(): any[]?
-local function start(self, seat)
+local function start(self, replica)
    plans.forbid_effect("take batches from a loader")
    local state = states[self]
    local place, device = state.resumes and state.place or { made = 0 }, state.options.device
-   local make = maker(state, place, order_of(state, place):keep(), self:size(), seat)
+   local make = batch_iterator(state, place, order_of(state, place):keep(), self:size(), replica)
    state.place, state.resumes = place, false
    return function()
       plans.forbid_effect("take batches from a loader")
-      local batch = place.waiting and send(state, place.waiting) or make()
+      local batch = place.waiting and to_device(state, place.waiting) or make()
       place.waiting = nil
       if not batch then
          state.place = state.place ~= place and state.place or nil
@@ -172,10 +172,10 @@ end
 
 --- Starts a pass over one rank's part of each batch, if `data` is a loader.
 ---@param data any
----@param seat grain.Seat
+---@param replica grain.Replica
 ---@return (fun(): any[]?)?
-local function share(data, seat)
-   return state_of(data) and start(data, seat)
+local function batches_for_rank(data, replica)
+   return state_of(data) and start(data, replica)
 end
 
 --- If `data` is a loader, another that takes over its place, which passes over `data` then leave alone.
@@ -193,8 +193,8 @@ end
 --- What grain.data.dataset gives to recognise the samples by, if `data` is a loader.
 ---@param data any
 ---@return number[]
-local function mark(data)
-   return states[data] and states[data].source.mark() or {}
+local function checksums(data)
+   return states[data] and states[data].source.checksums() or {}
 end
 
 --- The tensors of its data set, if `data` is a loader over tensors.
@@ -269,8 +269,8 @@ end
 return {
    fork = fork,
    loader = loader,
-   mark = mark,
+   checksums = checksums,
    rewound = rewound,
-   share = share,
+   batches_for_rank = batches_for_rank,
    tensors_of = tensors_of,
 }

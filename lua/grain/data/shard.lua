@@ -7,21 +7,21 @@ local next = require "grain.core.next"
 
 local shard = {}
 
----@class grain.Seat
+---@class grain.Replica
 ---@field rank integer from 0
 ---@field size integer
 
 --- A rank's part of a batch: how many samples come before it, and how many it has. Batch normalisation
 --- cannot train on one sample, so a short last batch leaves ranks idle rather than give them only one.
----@param seat grain.Seat
+---@param replica grain.Replica
 ---@param count integer of samples in this batch
 ---@param full integer and in a whole one
 ---@return integer before, integer own
-function shard.of(seat, count, full)
-   local least = full >= 2 * seat.size and 2 or 1
-   local busy = math.max(1, math.min(seat.size, math.floor(count / least)))
-   local before = math.min(count, math.ceil(count * seat.rank / busy))
-   return before, math.min(count, math.ceil(count * (seat.rank + 1) / busy)) - before
+function shard.of(replica, count, full)
+   local least = full >= 2 * replica.size and 2 or 1
+   local busy = math.max(1, math.min(replica.size, math.floor(count / least)))
+   local before = math.min(count, math.ceil(count * replica.rank / busy))
+   return before, math.min(count, math.ceil(count * (replica.rank + 1) / busy)) - before
 end
 
 --- Whether `value` is a tensor whose first axis has so many samples, or a table of nothing but those.

@@ -52,7 +52,7 @@ function custom_nodes.exist()
 end
 
 --- Moves each function from `kept` to the handles that lead to its node.
-local function entrust_to_handles()
+local function move_to_handles()
    ---@type any
    local count = ffi.new("int[1]")
    local links, held = ffi.gc(C.grb_custom_links(state, count), C.grb_free_links), {}
@@ -70,7 +70,7 @@ local function entrust_to_handles()
 end
 
 --- Takes back those that have survived.
-local function take_back()
+local function move_back()
    for token, backward in entries(functions) do
       kept[token] = backward
    end
@@ -84,11 +84,11 @@ handles.around_collection = function(collect)
    if next(kept) == nil or next(custom_nodes.walks) then
       return collect()
    end
-   local ok, problem = pcall(entrust_to_handles)
+   local ok, problem = pcall(move_to_handles)
    if ok then
       collect()
    end
-   take_back()
+   move_back()
    errors.propagate(ok, problem)
 end
 

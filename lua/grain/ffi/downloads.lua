@@ -7,7 +7,7 @@ local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local signals = require "grain.ffi.signals"
 
-local PATIENCE = 30
+local STALL_SECONDS = 30
 
 local downloads = {}
 
@@ -44,7 +44,7 @@ local function perform(request, watch)
    local download = C.grb_download_begin(
       c_string("the address", request.url),
       request.token,
-      request.patience or PATIENCE,
+      request.patience or STALL_SECONDS,
       request.path,
       request.checksum,
       request.digest or "sha256"

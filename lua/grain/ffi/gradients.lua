@@ -14,18 +14,18 @@ local gradients = {}
 ---@type any
 local pause = ffi.new("grb_pause")
 
---- Returns aliases of `outputs` whose gradient is `answer`.
+--- Returns aliases of `outputs` whose gradient is `backward_fn`.
 ---@param inputs grain.Tensor[]
 ---@param outputs grain.Tensor[]
 ---@param saved grain.Tensor[]
----@param answer fun(grads: grain.Tensor[], saved: grain.Tensor[]): table
+---@param backward_fn fun(grads: grain.Tensor[], saved: grain.Tensor[]): table
 ---@return grain.Tensor[]
-function gradients.record_custom(inputs, outputs, saved, answer)
+function gradients.record_custom(inputs, outputs, saved, backward_fn)
    local count = check(
       C.grb_record_custom(state, ids(inputs), #inputs, ids(outputs), #outputs, ids(saved), #saved, pause)
    )
    if pause.token ~= 0 then
-      custom_nodes.add(pause.token, answer)
+      custom_nodes.add(pause.token, backward_fn)
    end
    return handles.results(count)
 end
@@ -40,9 +40,10 @@ local function resume(count, create_graph)
    custom_nodes.walks[walk] = true
    repeat
       local given, inputs, outputs = handles.results(count), pause.inputs, pause.outputs
-      local answer, seeds, saved =
+      local backward_fn, seeds, saved =
          custom_nodes.backward_of(pause.token), { unpack(given, 1, outputs) }, { unpack(given, outputs + 1) }
-      local ok, grads = modes.try("grad", create_graph, modes.with, "autocast", false, answer, seeds, saved)
+      local ok, grads =
+         modes.try("grad", create_graph, modes.with, "autocast", false, backward_fn, seeds, saved)
       if not ok then
          custom_nodes.walks[walk] = nil
          C.grb_abandon(ffi.gc(walk, nil))

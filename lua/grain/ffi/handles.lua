@@ -40,19 +40,19 @@ local USUAL_ALLOWANCE = 32 * MB
 local allowance = USUAL_ALLOWANCE
 
 ---@param full boolean whether a full collection has just ended
-local function pace(full)
+local function set_gc_threshold(full)
    C.grb_swept(state, full, math.max(allowance, 2 * heap_bytes()))
 end
 
 ---@param full boolean
-local function sweep(full)
+local function free_dropped(full)
    canary[1] = {}
    for slot = 1, state.slots do
       if not registry[slot] then
          C.grb_drop(state, slot)
       end
    end
-   pace(full)
+   set_gc_threshold(full)
 end
 
 --- Calls `collect()`, having arranged for cycles that pass through C to be collected too.
@@ -69,13 +69,13 @@ local function collect_garbage()
    end
 end
 
-local function collect_and_sweep()
+local function collect_and_free()
    if handles.around_collection then
       handles.around_collection(collect_garbage)
    else
       collect_garbage()
    end
-   sweep(true)
+   free_dropped(true)
 end
 
 --- During a trace, calls a function of grain's out of the sight of the tracer's hook, which is slow.
@@ -85,9 +85,9 @@ handles.without_hook = nil
 --- Frees every tensor that Lua can no longer reach.
 function handles.collect()
    if handles.without_hook then
-      return handles.without_hook(collect_and_sweep)
+      return handles.without_hook(collect_and_free)
    end
-   collect_and_sweep()
+   collect_and_free()
 end
 
 --- When memory has run out. The JIT's traces keep the closures that they were compiled for, and all that
@@ -102,27 +102,27 @@ end
 ---@param without_hook? function nil when the trace has ended
 function handles.set_tracing(without_hook)
    handles.without_hook, allowance = without_hook, without_hook and 2 * MB or USUAL_ALLOWANCE
-   pace(false)
+   set_gc_threshold(false)
 end
 
 ---@type function?
-local duty
+local safe_point_hook
 
 ---@param fn function? nil for nothing
 function handles.at_each_safe_point(fn)
-   duty = fn
+   safe_point_hook = fn
 end
 
 --- Call this before anything that makes a handle or obeys a mode. Call it before reading ids, never after:
 --- compiled code may let go of a handle once it has.
 function handles.safe_point()
-   if duty then
-      duty()
+   if safe_point_hook then
+      safe_point_hook()
    end
    if state.collection_due then
       handles.collect()
    elseif not (canary[1] or handles.without_hook) then
-      sweep(false)
+      free_dropped(false)
    end
 end
 

@@ -42,7 +42,7 @@ end
 
 --- The main coroutine's modes, overlaid by those of the ones that wait for this one, and then by its own.
 ---@return table<grain.ModeName, any>
-local function in_force()
+local function current_modes()
    local co = watching and running()
    if not co then
       return main
@@ -71,17 +71,17 @@ local function in_force()
 end
 
 --- Tells C.
-local function settle()
+local function apply_modes()
    watching = watching and next(owned) ~= nil
-   handles.at_each_safe_point(watching and settle or nil)
-   local now = in_force()
+   handles.at_each_safe_point(watching and apply_modes or nil)
+   local now = current_modes()
    C.grb_set_modes(handles.state, now.grad, now.anomaly, DTYPES[now.autocast], now.scope)
 end
 
 ---@param name grain.ModeName
 ---@return any
 function modes.get(name)
-   return in_force()[name]
+   return current_modes()[name]
 end
 
 --- Changes a mode for good, or until the call that set it in this coroutine returns.
@@ -91,7 +91,7 @@ function modes.set(name, value)
    local own = owned[running() or false]
    local holder = own and own[name] ~= nil and own or main
    holder[name] = value
-   settle()
+   apply_modes()
 end
 
 ---@param co thread?
@@ -106,7 +106,7 @@ local function restore(co, name, previous, ...)
       own.depth = own.depth - 1
       owned[co] = own.depth > 0 and own or nil
    end
-   settle()
+   apply_modes()
    return ...
 end
 
@@ -124,7 +124,7 @@ function modes.try(name, value, fn, ...)
    end
    local previous = own[name]
    own[name] = value
-   settle()
+   apply_modes()
    return restore(co, name, previous, pcall(fn, ...))
 end
 

@@ -26,12 +26,12 @@ function plans.forbid(action)
    check(C.grb_untraced(action))
 end
 
-local is_trial = false
+local in_dry_run = false
 
 --- As `forbid`, for an action whose effect a trial run could not undo either.
 ---@param action string
 function plans.forbid_effect(action)
-   if is_trial then
+   if in_dry_run then
       errors.raise("a trial run cannot %s", action)
    end
    plans.forbid(action)
@@ -40,12 +40,12 @@ end
 --- As `pcall(fn)`, which must not yield; but then undoes all that its ops wrote to older tensors.
 ---@param fn function
 ---@return boolean ok, any result
-function plans.trial(fn)
+function plans.dry_run(fn)
    local undo = C.grb_journal_undo
    C.grb_journal_begin()
-   is_trial = true
+   in_dry_run = true
    local ok, result = modes.try("eager", true, fn)
-   is_trial = false
+   in_dry_run = false
    undo()
    return ok, result
 end
@@ -94,11 +94,11 @@ end
 --- Returns the results; or nil, having changed nothing, if the plan does not fit this call.
 ---@param handle ffi.cdata*
 ---@param arguments grain.Tensor[]
----@param rehearsal boolean changes nothing, and lists the effects after the results
+---@param is_dry_run boolean changes nothing, and lists the effects after the results
 ---@return grain.Tensor[]?
-function plans.replay(handle, arguments, rehearsal)
+function plans.replay(handle, arguments, is_dry_run)
    handles.safe_point()
-   local count = C.grb_replay(state, handle, ids(arguments), #arguments, rehearsal)
+   local count = C.grb_replay(state, handle, ids(arguments), #arguments, is_dry_run)
    return count ~= C.GRB_MISMATCH and handles.results(check(count)) or nil
 end
 

@@ -57,7 +57,7 @@ end
 ---@param holder table
 ---@param default "grain"|"torch"
 ---@return boolean is_mixed, boolean is_converted, boolean has_untouched
-local function survey(holder, default)
+local function scan_origins(holder, default)
    local is_mixed, is_converted, has_untouched = false, false, false
    for _, x in entries(holder) do
       if handles.is_tensor(x) then
@@ -82,7 +82,7 @@ end
 function layouts.record(who, holder, options, records)
    local stated = options.layout
    local wanted = stated or options.default_layout
-   local is_mixed, is_converted, has_untouched = survey(holder, wanted)
+   local is_mixed, is_converted, has_untouched = scan_origins(holder, wanted)
    for key, x in entries(holder) do
       if handles.is_tensor(x) then
          local layout, change = origin_of(x)

@@ -108,8 +108,8 @@ for name, share in entries({ precision = 0, f1 = 0.5, recall = 1 }) do
       is_by_label = function(options)
          return options.average == "macro" or options.average == "weighted"
       end,
-      of_labels = function(pooled, by_label, options)
-         local tallies = by_label[1] and by_label or { pooled }
+      of_labels = function(merged, by_label, options)
+         local tallies = by_label[1] and by_label or { merged }
          return (confusion.score_labels(name, tallies, share, options.average == "weighted"))
       end,
    })
@@ -186,8 +186,8 @@ kinds.auc = {
    is_by_label = function()
       return true
    end,
-   of_labels = function(pooled, by_label)
-      return (mean_area(by_label[1] and by_label or { pooled }))
+   of_labels = function(merged, by_label)
+      return (mean_area(by_label[1] and by_label or { merged }))
    end,
    write = function(tally, put)
       put(tally.has_nan and 1 or 0)

@@ -7,23 +7,23 @@ local state_tensors = require "grain.optim.state_tensors"
 ---@class grain.FlatParameters
 ---@field group grain.Group
 ---@field positions integer[] in the group
-local Flat = {}
-Flat.__index = Flat
+local FlatParameters = {}
+FlatParameters.__index = FlatParameters
 
 ---@param group grain.Group
 ---@return grain.FlatParameters
-function Flat.new(group)
+function FlatParameters.new(group)
    local positions = {}
    for i, parameter in ipairs(group.parameters) do
       positions[#positions + 1] = parameter.requires_grad and i or nil
    end
-   return setmetatable({ group = group, positions = positions }, Flat)
+   return setmetatable({ group = group, positions = positions }, FlatParameters)
 end
 
 --- Joins what `pick` gives for each parameter, or zeros where it gives nothing.
 ---@param pick fun(parameter: grain.Tensor, position: integer): grain.Tensor?
 ---@return grain.Tensor
-function Flat:join(pick)
+function FlatParameters:join(pick)
    local parts = { ops.zeros(0, { device = self.group.parameters[1].device }) }
    for _, i in ipairs(self.positions) do
       local parameter = self.group.parameters[i]
@@ -37,7 +37,7 @@ end
 ---@param vector grain.Tensor
 ---@param positions integer[]
 ---@return table<integer, grain.Tensor>
-function Flat:split(vector, positions)
+function FlatParameters:split(vector, positions)
    local pieces, first = {}, 1
    for _, i in ipairs(positions) do
       local parameter = self.group.parameters[i]
@@ -50,7 +50,7 @@ end
 
 --- A half-precision parameter's value is its master copy's, unless something else has written it.
 ---@return grain.Tensor
-function Flat:values()
+function FlatParameters:values()
    return self:join(function(parameter, i)
       local master = self.group.states[i].master
       return master and ops.where(master:to(parameter.dtype):eq(parameter), master, parameter) or parameter
@@ -58,7 +58,7 @@ function Flat:values()
 end
 
 ---@param vector grain.Tensor
-function Flat:place(vector)
+function FlatParameters:set_values(vector)
    for i, piece in entries(self:split(vector, self.positions)) do
       for _, target in ipairs({ self.group.parameters[i], self.group.states[i].master }) do
          target:copy_(piece)
@@ -68,7 +68,7 @@ end
 
 --- Fits the remembered vectors to these parameters, after some were frozen or unfrozen.
 ---@param memory table
-function Flat:adapt(memory)
+function FlatParameters:adapt(memory)
    if memory.move and table.concat(memory.trained, " ") ~= table.concat(self.positions, " ") then
       for _, holder in ipairs({ memory, unpack(memory) }) do
          for _, name in ipairs({ "move", holder.change and "change" or "gradient" }) do
@@ -84,4 +84,4 @@ function Flat:adapt(memory)
    memory.trained = self.positions
 end
 
-return Flat
+return FlatParameters

@@ -24,7 +24,7 @@ local groups = {}
 --- The parameters in a chain or in a table of chains and tensors, and the places of all members.
 ---@param source table
 ---@return grain.Tensor[], any[]
-local function survey(source)
+local function find_parameters(source)
    local parameters, seen, places = {}, {}, {}
    members.search(source, function(value, _, holder, key)
       local listed = holder == source and handles.is_tensor(value) and members.role(value) ~= "buffer"
@@ -39,7 +39,7 @@ local function survey(source)
    end)
    return parameters, places
 end
-jit.off(survey, true) -- a trace would keep its closure alive, and so the parameters
+jit.off(find_parameters, true) -- a trace would keep its closure alive, and so the parameters
 
 --- A function passes, since a list of a network's layers may hold one.
 local MEMBER = check.rule("a tensor, a chain or a table of those", function(value)
@@ -76,7 +76,7 @@ end
 ---@param params any
 ---@return grain.Tensor[]
 function groups.parameters(who, params)
-   local parameters = survey(groups.source(who, params))
+   local parameters = find_parameters(groups.source(who, params))
    if not parameters[1] then
       errors.raise("%s: there are no parameters", who)
    end
@@ -103,7 +103,7 @@ function groups.parse(who, params, rules)
          settings = {},
       }
       overrides.params, overrides.lr_scale = nil, nil
-      group.parameters, group.places = survey(group.source)
+      group.parameters, group.places = find_parameters(group.source)
       for _, parameter in ipairs(group.parameters) do
          if owners[parameter] then
             errors.raise("%s: a parameter is in both group %d and group %d", who, owners[parameter], i)
@@ -138,7 +138,7 @@ function groups.verify(who, group)
    if unmoved(group.places) then
       return
    end
-   local parameters, places = survey(group.source)
+   local parameters, places = find_parameters(group.source)
    local present = {}
    for _, parameter in ipairs(parameters) do
       present[parameter] = true

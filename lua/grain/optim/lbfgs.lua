@@ -1,6 +1,6 @@
 -- Limited-memory BFGS (Nocedal, 1980), on all the parameters as one vector. It reads values.
 
-local Flat = require "grain.optim.flat_parameters"
+local FlatParameters = require "grain.optim.flat_parameters"
 local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
 local ops = require "grain.tensor.ops"
@@ -36,7 +36,7 @@ end
 ---@param memory table
 ---@param gradient grain.Tensor
 ---@param size integer
-local function remember(memory, gradient, size)
+local function update_history(memory, gradient, size)
    local change = gradient - memory.gradient
    local curvature = dot(change, memory.move)
    if curvature > 1e-10 then
@@ -72,7 +72,7 @@ end
 ---@param closure function
 ---@return grain.Tensor
 local function minimize(group, o, memory, closure)
-   local flat = Flat.new(group)
+   local flat = FlatParameters.new(group)
    flat:adapt(memory)
    local budget, first_loss = o.max_eval or math.floor(o.max_iter * 5 / 4), nil
    local function evaluate()
@@ -89,14 +89,14 @@ local function minimize(group, o, memory, closure)
       ops.check_gradients(group.parameters)
       local length = memory.move and o.lr or o.lr * math.min(1, 1 / here.gradient:abs():sum():item())
       if memory.move then
-         remember(memory, here.gradient, o.history_size)
+         update_history(memory, here.gradient, o.history_size)
       end
       local start, direction = flat:values(), direction_from(memory, here.gradient)
       local origin = check.merge(here, { at = 0, slope = dot(here.gradient, direction) })
       local descends = origin.slope <= -o.tolerance_change
       if descends and o.line_search_fn then
          local function probe(at)
-            flat:place(start + direction * at)
+            flat:set_values(start + direction * at)
             local point = evaluate()
             point.at, point.slope = at, dot(point.gradient, direction)
             return point
@@ -110,7 +110,7 @@ local function minimize(group, o, memory, closure)
       if not descends then
          break
       end
-      flat:place(start + memory.move)
+      flat:set_values(start + memory.move)
       if not o.line_search_fn and iteration < o.max_iter then
          here = evaluate()
       end

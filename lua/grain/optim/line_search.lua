@@ -30,14 +30,14 @@ end
 ---@param point grain.LinePoint
 ---@param origin grain.LinePoint
 ---@return boolean
-local function has_fallen(point, origin)
+local function meets_armijo(point, origin)
    return point.loss <= origin.loss + DECREASE * point.at * origin.slope
 end
 
 ---@param point grain.LinePoint
 ---@param origin grain.LinePoint
 ---@return boolean
-local function is_level(point, origin)
+local function meets_curvature(point, origin)
    return math.abs(point.slope) <= -CURVATURE * origin.slope
 end
 
@@ -75,9 +75,9 @@ local function zoom(search, probes, best, other)
       local inner = math.min(math.max(at, low + margin), high - margin)
       was_near_end = at ~= inner and at > low and at < high and not was_near_end
       local point = search.probe(was_near_end and at or inner)
-      if not has_fallen(point, search.origin) or point.loss >= best.loss then
+      if not meets_armijo(point, search.origin) or point.loss >= best.loss then
          best, other = by_loss(best, point)
-      elseif is_level(point, search.origin) then
+      elseif meets_curvature(point, search.origin) then
          return point
       else
          best, other = point, point.slope * (other.at - best.at) >= 0 and best or other
@@ -94,8 +94,8 @@ return function(search, first)
    local origin = search.origin
    local last, point = origin, search.probe(first)
    for used = 0, search.probes - 1 do
-      local overshot = not has_fallen(point, origin) or (used > 1 and point.loss >= last.loss)
-      if not overshot and is_level(point, origin) then
+      local overshot = not meets_armijo(point, origin) or (used > 1 and point.loss >= last.loss)
+      if not overshot and meets_curvature(point, origin) then
          return point
       elseif overshot or point.slope >= 0 then
          return zoom(search, search.probes - used, by_loss(last, point))

@@ -100,12 +100,17 @@ end
 local CLOSURE = check.rule("a function that computes the gradients and returns the loss", check.is_callable)()
 
 ---@param state grain.OptimizerState
-local function provide_state(state)
+local function initialize_state(state)
    local kind = state.kind
    for _, group in ipairs(state.groups) do
-      local lacking = state_tensors.lacking(kind, group)
-      if lacking then
-         state_tensors.provide(kind, group, lacking, options_of(group, state.options)[kind.initial] or 0)
+      local uninitialized = state_tensors.uninitialized(kind, group)
+      if uninitialized then
+         state_tensors.initialize(
+            kind,
+            group,
+            uninitialized,
+            options_of(group, state.options)[kind.initial] or 0
+         )
       end
    end
 end
@@ -124,13 +129,13 @@ function methods:step(closure)
    end
    if kind.minimize then
       local group = state.groups[1]
-      provide_state(state)
+      initialize_state(state)
       return (autograd.no_grad(kind.minimize, group, options_of(group, state.options), state.memory, closure))
    elseif closure then
       loss = autograd.with_grad(true, closure)
    end
    ops.check_gradients(state.parameters)
-   provide_state(state)
+   initialize_state(state)
    for _, group in ipairs(state.groups) do
       for _, update in ipairs(group.updates) do
          kind.step(update.settings, update.tensors)
@@ -176,15 +181,15 @@ local function configure(state, options, overrides)
    prepare_options(state, options, overrides)()
 end
 
-local SAVING = {}
+local STATE_PROTOCOL = {}
 
-function SAVING.get(self)
-   return (lazy_require("grain.optim.state_dict").pack(state_of(self)))
+function STATE_PROTOCOL.get(self)
+   return (lazy_require("grain.optim.state_dict").get_state(state_of(self)))
 end
 
-function SAVING.prepare(self, content)
+function STATE_PROTOCOL.prepare(self, content)
    local state = state_of(self)
-   local saved = lazy_require("grain.optim.state_dict").unpack(state, content)
+   local saved = lazy_require("grain.optim.state_dict").read_state(state, content)
    local set_options = prepare_options(state, saved.options, saved.overrides, saved.lr_scales)
    return function()
       set_options()
@@ -209,7 +214,7 @@ end
 ---@param opt grain.Optimizer
 ---@return table<string, any>
 function optimizer.settings(opt)
-   local settings = StateReader.chosen(states[opt].options, states[opt].kind.options)
+   local settings = StateReader.non_defaults(states[opt].options, states[opt].kind.options)
    for i, group in ipairs(states[opt].groups) do
       for name, value in entries(check.merge(group.overrides, { lr_scale = group.lr_scale })) do
          settings[("%s in group %d"):format(name, i)] = value
@@ -305,7 +310,7 @@ end
 table.insert(members.after_move, function()
    for _, state in entries(states) do
       for _, group in ipairs(state.groups) do
-         state_tensors.arrange(state.kind, group)
+         state_tensors.place_on_devices(state.kind, group)
       end
       if state.kind.minimize then
          state_tensors.move_memory(state.memory, state.groups[1].parameters[1].device)
@@ -317,7 +322,7 @@ end)
 ---@param kind grain.OptimizerKind
 ---@return fun(params: any, options?: table): grain.Optimizer
 function optimizer.define(kind)
-   local meta = { __name = kind.name, __state = SAVING }
+   local meta = { __name = kind.name, __state = STATE_PROTOCOL }
 
    function meta.__index(self, name)
       if kind.options[name] then

@@ -124,9 +124,9 @@ end
 
 -- The rates are saved here as well as with the optimizer, since making a schedule may change the rates of an
 -- optimizer that was already loaded. In a file, slots count from 1.
-local SAVING = {}
+local STATE_PROTOCOL = {}
 
-function SAVING.get(self)
+function STATE_PROTOCOL.get(self)
    local state, memory, options = state_of(self), {}, {}
    for _, name in ipairs(memories_of(state)) do
       local value = state[name]
@@ -145,7 +145,7 @@ function SAVING.get(self)
    }
 end
 
-function SAVING.prepare(self, content)
+function STATE_PROTOCOL.prepare(self, content)
    local state, stored = state_of(self), StateReader.open(content, "a schedule", "count")
    stored:expect({ kind = state.kind.name })
    stored:options("options", state.kind.options):expect(state.options)
@@ -170,7 +170,7 @@ end
 ---@param kind grain.ScheduleKind
 ---@return fun(opt: grain.Optimizer, ...: any): grain.Schedule
 function schedule.define(kind)
-   local meta = { __name = kind.name, __index = methods, __state = SAVING }
+   local meta = { __name = kind.name, __index = methods, __state = STATE_PROTOCOL }
    if kind.interval ~= "loss" then
       kind.options.interval = check.one_of({ "step", "epoch" }, kind.interval)
    end

@@ -19,7 +19,7 @@ local state_dict = {}
 
 ---@param state grain.OptimizerState
 ---@return table
-function state_dict.pack(state)
+function state_dict.get_state(state)
    local groups, memory = {}, state.memory
    for g, group in ipairs(state.groups) do
       groups[g] = { lr_scale = group.lr_scale, options = check.merge(group.overrides), parameters = {} }
@@ -130,7 +130,7 @@ end
 ---@param state grain.OptimizerState
 ---@param content any
 ---@return grain.SavedOptimizer
-function state_dict.unpack(state, content)
+function state_dict.read_state(state, content)
    local stored, rules = StateReader.open(content, "an optimizer", "groups"), state.kind.options
    local kind, changes = stored:value("kind", check.string()), {}
    if kind ~= state.kind.name then
@@ -155,7 +155,7 @@ function state_dict.unpack(state, content)
          change()
       end
       for _, group in ipairs(state.groups) do
-         state_tensors.arrange(state.kind, group)
+         state_tensors.place_on_devices(state.kind, group)
       end
    end
    saved.initial_lr = stored:has("initial_lr") and stored:slots("initial_lr", #state.groups) or nil

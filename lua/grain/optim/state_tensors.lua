@@ -58,7 +58,7 @@ end
 --- Every tensor keeps its identity, since a compiled step may hold it.
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
-function state_tensors.arrange(kind, group)
+function state_tensors.place_on_devices(kind, group)
    local updates, waiting, on_device = {}, {}, {}
    for i, parameter in ipairs(group.parameters) do
       local device, own = parameter.device, group.states[i]
@@ -91,23 +91,23 @@ function state_tensors.start(kind, group)
       group.states[i] =
          { steps = ops.zeros({}, { dtype = "float64", device = parameter:keep().device }):keep() }
    end
-   state_tensors.arrange(kind, group)
+   state_tensors.place_on_devices(kind, group)
 end
 
 --- The positions of the parameters that this step will update, and that lack state.
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
 ---@return integer[]?
-function state_tensors.lacking(kind, group)
-   local lacking
+function state_tensors.uninitialized(kind, group)
+   local uninitialized
    for _, i in ipairs(group.waiting) do
       local parameter = group.parameters[i]
       if parameter.requires_grad and (kind.minimize or parameter.grad) then
-         lacking = lacking or {}
-         lacking[#lacking + 1] = i
+         uninitialized = uninitialized or {}
+         uninitialized[#uninitialized + 1] = i
       end
    end
-   return lacking
+   return uninitialized
 end
 
 --- Makes their state. Later calls of a compiled step must find it rather than make it again.
@@ -115,7 +115,7 @@ end
 ---@param group grain.Group
 ---@param positions integer[]
 ---@param initial number
-function state_tensors.provide(kind, group, positions, initial)
+function state_tensors.initialize(kind, group, positions, initial)
    plans.outside_trace(function()
       for _, i in ipairs(positions) do
          local parameter, own = group.parameters[i], group.states[i]
@@ -124,10 +124,10 @@ function state_tensors.provide(kind, group, positions, initial)
                or ops.full_like(parameter, initial, { dtype = state_tensors.dtype_for(parameter) })
          end
       end
-      state_tensors.arrange(kind, group)
+      state_tensors.place_on_devices(kind, group)
    end)
 end
-jit.off(state_tensors.provide, true) -- a trace would keep its closure alive, and so the parameters
+jit.off(state_tensors.initialize, true) -- a trace would keep its closure alive, and so the parameters
 
 --- Gives a group the numbers that its update reads.
 ---@param group grain.Group

@@ -64,7 +64,7 @@ end
 ---@param left integer
 ---@param side integer
 ---@return number
-function Matrix:pooled(top, left, side)
+function Matrix:block_max(top, left, side)
    local share = 0
    for i = top, math.min(top + side - 1, #self.names) do
       for j = left, math.min(left + side - 1, #self.names) do
@@ -102,7 +102,7 @@ function Matrix:text(width, _, colour)
    for i = 1, size, side do
       local cells = { text.fit(self.names[i], margin, 1), " " }
       for j = 1, size, side do
-         local share = self:pooled(i, j, side)
+         local share = self:block_max(i, j, side)
          local label = numbered and text.fit(self:label(i, j), cell - 1, 1) .. " "
             or (colour and " " or SHADES[math.ceil(4 * share)]):rep(2)
          cells[#cells + 1] = colour and on_shade(share, label) or label
@@ -125,7 +125,7 @@ function Matrix:draw_cells(svg, cell)
    })
    for i = 1, size, side do
       for j = 1, size, side do
-         local share, x, y = self:pooled(i, j, side), (j - 1) * cell, (i - 1) * cell
+         local share, x, y = self:block_max(i, j, side), (j - 1) * cell, (i - 1) * cell
          if share > 0 then
             local width, height = cell * math.min(side, size - j + 1), cell * math.min(side, size - i + 1)
             svg:add(

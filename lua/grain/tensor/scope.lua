@@ -20,7 +20,7 @@ scopes.holders = setmetatable({}, { __mode = "k" })
 ---@param value any
 ---@param pending table[]
 ---@param seen table<table, true>
-local function meet(scope, value, pending, seen)
+local function visit(scope, value, pending, seen)
    if handles.is_tensor(value) then
       native.spare(scope, value)
       value = rawget(value, "_terms") -- of a loss, which `fit` will ask for
@@ -37,8 +37,8 @@ local function spare_all(scope, pending)
    local seen = {}
    while pending[1] do
       for key, value in entries(table.remove(pending)) do
-         meet(scope, key, pending, seen)
-         meet(scope, value, pending, seen)
+         visit(scope, key, pending, seen)
+         visit(scope, value, pending, seen)
       end
    end
 end

@@ -136,14 +136,14 @@ end
 ---@param options table<string, any>
 ---@param rules table<string, grain.Rule>
 ---@return table<string, any>
-function StateReader.chosen(options, rules)
-   local chosen = {}
+function StateReader.non_defaults(options, rules)
+   local non_defaults = {}
    for name, value in entries(options) do
       if StateReader.text_of(value) ~= StateReader.text_of(rules[name].default) then
-         chosen[name] = value
+         non_defaults[name] = value
       end
    end
-   return chosen
+   return non_defaults
 end
 
 --- Raises unless each of these settings was the same when the state was saved.

@@ -96,11 +96,11 @@ end
 ---@param t grain.Training
 ---@return table
 local function get_training(t)
-   return check.merge(t.resume_check:pack(t), {
-      frozen = freezing.pack(t),
+   return check.merge(t.resume_check:get_state(t), {
+      frozen = freezing.get_state(t),
       steps = t.steps,
       history = plain_history(t),
-      stopping = t.stopping and t.stopping:pack(),
+      stopping = t.stopping and t.stopping:get_state(),
    })
 end
 
@@ -111,7 +111,7 @@ local function prepare_training(t, content)
    local stored = StateReader.open(content, "a training", "history")
    local steps = stored:value("steps", check.whole())
    local history = read_history(t, stored:part("history"))
-   local stopping = t.stopping and t.stopping:unpack(stored:part("stopping"))
+   local stopping = t.stopping and t.stopping:with_state(stored:part("stopping"))
    local freeze = stored:has("frozen") and freezing.prepare(t, stored:part("frozen"))
    return function()
       t.steps, t.history, t.stopping = steps, history, stopping
@@ -215,7 +215,7 @@ end
 function checkpoint.save(t)
    local strategy, ranks = t.strategy, nil
    non_finite.check_before_saving(t)
-   t.saved_fingerprint = t.resume_check.fingerprint:pack(t)
+   t.saved_fingerprint = t.resume_check.fingerprint:get_state(t)
    if strategy.size > 1 then
       ranks = comm.gather_strings("fit", strategy.rank > 0 and files.serialize(own_parts(t)) or "")
       table.remove(ranks, 1)

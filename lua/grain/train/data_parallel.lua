@@ -113,7 +113,7 @@ end
 --- One of grain's loaders makes only this rank's samples. Any other makes whole batches on every rank.
 function DataParallel:batches(data)
    local own = with_shared_rng(function()
-      return loaders.share(data, self)
+      return loaders.batches_for_rank(data, self)
    end)
    if own then
       return own

@@ -44,7 +44,7 @@ return function(model, roots, fn)
       local state = members.state(chain)
       modes[i] = { state.training, state.wants_training, state.stays_in_eval }
    end
-   local ok, result = plans.trial(function()
+   local ok, result = plans.dry_run(function()
       handles.set_tracing(Monitor.without_hook)
       return monitor:run(no_yield, "fit", fn)
    end)

@@ -84,19 +84,19 @@ end
 --- Its options that differ from their defaults.
 ---@return table<string, any>
 function EarlyStopping:settings()
-   return (StateReader.chosen(self.options, OPTIONS))
+   return (StateReader.non_defaults(self.options, OPTIONS))
 end
 
 --- What it remembers, for a checkpoint.
 ---@return table
-function EarlyStopping:pack()
+function EarlyStopping:get_state()
    return { best = self.best, best_epoch = self.best_epoch, weights = self.weights }
 end
 
 --- A copy that remembers what a checkpoint holds.
 ---@param stored grain.StateReader
 ---@return grain.EarlyStopping
-function EarlyStopping:unpack(stored)
+function EarlyStopping:with_state(stored)
    local copy, weights = check.merge(self, { weights = {} }), stored:part("weights")
    copy.best, copy.best_epoch = stored:number("best"), stored:value("best_epoch", check.whole())
    local tensors, names = members.tensors(self.model)

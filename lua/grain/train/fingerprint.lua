@@ -205,7 +205,7 @@ end
 --- For a checkpoint.
 ---@param t grain.Training
 ---@return table
-function Fingerprint:pack(t)
+function Fingerprint:get_state(t)
    local result
    while self.batch and MODES[self.first_mode] and not result do
       result = self:result(t, MODES[self.first_mode])

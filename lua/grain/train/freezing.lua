@@ -22,7 +22,7 @@ end
 --- of the chains in eval mode, both when the training began and now.
 ---@param t grain.Training
 ---@return table<string, string>
-function freezing.pack(t)
+function freezing.get_state(t)
    local chains, parameters = {}, {}
    for i, chain in ipairs((members.chains(t.model))) do
       chains[#chains + 1] = members.state(chain).frozen and i or nil

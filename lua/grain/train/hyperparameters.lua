@@ -50,7 +50,7 @@ end
 ---@param rules table<string, grain.Rule>
 ---@return string
 local function with_options(name, values, rules)
-   return (optimizer.describe(name, StateReader.chosen(values, rules)))
+   return (optimizer.describe(name, StateReader.non_defaults(values, rules)))
 end
 
 --- One line for each setting: its name, " = " and its value.
@@ -77,7 +77,7 @@ function hyperparameters.describe(t, more)
    for _, name in ipairs(check.names(settings)) do
       add("the optimizer's " .. name, settings[name])
    end
-   local frozen = freezing.pack(t).parameters
+   local frozen = freezing.get_state(t).parameters
    add("the list of the optimizer's frozen parameters", frozen ~= "" and frozen or nil)
    for _, name in ipairs({ "accumulate", "clip_norm", "precision" }) do
       add(name, config[name])

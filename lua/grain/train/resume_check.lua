@@ -28,7 +28,7 @@ ResumeCheck.__index = ResumeCheck
 function ResumeCheck.new(t)
    local marks = {}
    for _, option in ipairs(Fingerprint.LOADERS) do
-      marks[option] = tables.to_tensor(loaders.mark(t.config[option]), "float64"):keep()
+      marks[option] = tables.to_tensor(loaders.checksums(t.config[option]), "float64"):keep()
    end
    return setmetatable(
       { first = hyperparameters.describe(t), marks = marks, fingerprint = Fingerprint.new(t) },
@@ -39,7 +39,7 @@ end
 --- For a checkpoint.
 ---@param t grain.Training
 ---@return table
-function ResumeCheck:pack(t)
+function ResumeCheck:get_state(t)
    return { first_settings = self.first, last_settings = hyperparameters.describe(t), marks = self.marks }
 end
 

@@ -7,7 +7,7 @@ local lazy_require = require "grain.core.lazy_require"
 local step = require "grain.train.step"
 
 --- Its first rank prints and saves.
----@class grain.Strategy: grain.Seat
+---@class grain.Strategy: grain.Replica
 ---@field model grain.Chain
 ---@field config table the options
 local Strategy = {}

@@ -6,7 +6,7 @@ local describe = require "scripts.reference_generator.describe"
 local entries = require "grain.core.entries"
 
 --- A chain that only applies an op takes its description and defaults from the op.
-local function of_op(class)
+local function from_op(class)
    local layer = type(class) == "table" and comments.upvalue(class.init, "layer")
    if not layer then
       return {}
@@ -221,7 +221,7 @@ return {
       of = "grain.chain",
       guide = "layers.md",
       text = "The built-in layers.",
-      common = of_op,
+      common = from_op,
       entries = layers,
    },
    {
@@ -230,8 +230,8 @@ return {
       sample = "net",
       entries = { append = { "net:append(grain.sigmoid);", text = "Adds a chain or a function at the end." } },
    },
-   { title = "Activations", of = "grain.chain", common = of_op, entries = activations },
-   { title = "Losses", of = "grain.chain", guide = "layers.md", common = of_op, entries = losses },
+   { title = "Activations", of = "grain.chain", common = from_op, entries = activations },
+   { title = "Losses", of = "grain.chain", guide = "layers.md", common = from_op, entries = losses },
    {
       of = "grain.init",
       text = "Ways to set a parameter's first values. Each fills a tensor in place and returns it.",

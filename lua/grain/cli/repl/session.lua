@@ -69,7 +69,7 @@ end
 --- The last of them is blamed on the line of the closing bracket, which therefore replaces a final comment.
 ---@param text string
 ---@return string
-local function packing(text)
+local function wrap_expressions(text)
    for place in (text .. "--"):gmatch("()%-%-") do
       ---@cast place any
       local code = "return __pack(" .. text:sub(1, place - 1) .. ")"
@@ -98,7 +98,7 @@ function Session:compile(text, name, is_expression, first)
       outer[#outer + 1] = self.cells[word] and not seen[word] and word or nil
       seen[word] = true
    end
-   local body = is_expression and packing(text) or text .. "\n"
+   local body = is_expression and wrap_expressions(text) or text .. "\n"
    local ending = declared[1] and " __keep " .. closures(declared) or ""
    local source = ("local %s = ... return function(...) %s%s end"):format(
       table.concat(outer, ", "),
@@ -125,7 +125,7 @@ end
 
 --- While a chunk is failing, keeps the values of the top-level locals that it had reached.
 ---@param chunk grain.Chunk
-function Session:salvage(chunk)
+function Session:save_locals(chunk)
    local level = 1
    while (debug.getinfo(level, "f") or {}).func ~= chunk.run do
       if level == DEEPEST then
@@ -150,7 +150,7 @@ end
 ---@return table?, string? problem
 function Session:run(chunk, ...)
    local outcome = pack(xpcall(chunk.run, function(problem)
-      self:salvage(chunk)
+      self:save_locals(chunk)
       return errors.with_trace(problem)
    end, ...))
    if not outcome[1] then
