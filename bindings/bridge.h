@@ -102,7 +102,7 @@ typedef struct gr_backward_pass gr_backward_pass;
 
 /* A walk that waits at a custom op, unless `token` is 0. */
 typedef struct grb_pause {
-    gr_backward_pass *walk;
+    gr_backward_pass *pass;
     double token;
     int inputs, outputs;
 } grb_pause;
@@ -112,9 +112,9 @@ typedef struct grb_pause {
 int grb_backward(grb_state *state, const double *outputs, const double *grads, int n_outputs,
                  const double *targets, int n_targets, bool retain_graph, bool create_graph,
                  grb_pause *pause);
-int grb_resume(grb_state *state, gr_backward_pass *walk, const double *grads, int count,
+int grb_resume(grb_state *state, gr_backward_pass *pass, const double *grads, int count,
                grb_pause *pause);
-void grb_abandon(gr_backward_pass *walk);
+void grb_abandon(gr_backward_pass *pass);
 /* Sets only the token of `pause`. */
 int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause);

@@ -12,7 +12,7 @@ int grb_describe_idx(grb_state *state, const char *path);
 /* Gives the bytes of each named file in a tar archive or a folder. */
 int grb_read_members(grb_state *state, const char *path, const char **names, int count);
 
-/* Walks a tree of folders, following links and leaving out hidden names. */
+/* Lists a tree of folders, following links and leaving out hidden names. */
 typedef struct grb_tree grb_tree;
 
 /* NULL on failure. */

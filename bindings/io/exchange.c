@@ -20,7 +20,7 @@ static const struct {
 static _Thread_local struct last {
     char *texts;
     grb_t7_token *tokens;
-    size_t text_bytes, text_room, token_room;
+    size_t text_bytes, text_capacity, token_capacity;
 } last;
 
 void grb_forget_exchange(void) {
@@ -32,7 +32,7 @@ void grb_forget_exchange(void) {
 /* Keeps the text and the zero after it, and returns its place. */
 static size_t keep_text(const char *text, size_t length) {
     size_t place = last.text_bytes;
-    if (!gr_reserve(&last.texts, &last.text_room, place + length + 1, 1)) return 0;
+    if (!gr_reserve(&last.texts, &last.text_capacity, place + length + 1, 1)) return 0;
     memcpy(last.texts + place, text, length + 1);
     last.text_bytes += length + 1;
     return place;
@@ -85,7 +85,7 @@ int grb_exchange_write(grb_state *state, grb_exchange_format format, const char 
 int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7) {
     size_t mark = begin(state);
     gr_t7 file = gr_read_t7(path, with_data ? GR_CPU : GR_META);
-    gr_reserve(&last.tokens, &last.token_room, (size_t)file.token_count, sizeof *last.tokens);
+    gr_reserve(&last.tokens, &last.token_capacity, (size_t)file.token_count, sizeof *last.tokens);
     for (int i = 0; i < file.token_count && !gr_failed(); i++) {
         gr_t7_token token = file.tokens[i];
         last.tokens[i] = (grb_t7_token){token.kind, token.number, -1};

@@ -48,8 +48,8 @@ static int leave_with_texts(gr_h5_texts texts, grb_h5_reply *reply) {
 /* ---- Files ---- */
 
 static const gr_hdf5 *enter_for_new_file(void) {
-    enum { ROOM = 16 << 20 }; /* for HDF5's caches and one slab */
-    if (!gr_ensure_mappable(ROOM)) gr_fail_memory(ROOM);
+    enum { NEEDED_BYTES = 16 << 20 }; /* for HDF5's caches and one slab */
+    if (!gr_ensure_mappable(NEEDED_BYTES)) gr_fail_memory(NEEDED_BYTES);
     return !gr_failed() && gr_untraced("use files") ? enter() : NULL;
 }
 

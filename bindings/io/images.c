@@ -49,22 +49,22 @@ int grb_write_image(grb_state *state, double id, const char *path, int quality) 
     return grb_end(state, mark, GRB_NOTHING);
 }
 
-static gr_resize_crop framing_of(const grb_resize_crop *f) {
+static gr_resize_crop resize_of(const grb_resize_crop *f) {
     return (gr_resize_crop){{(int64_t)f->size[0], (int64_t)f->size[1]},
                             {(int64_t)f->crop[0], (int64_t)f->crop[1]},
                             f->bicubic};
 }
 
-int grb_resize_image(grb_state *state, double id, const grb_resize_crop *framing) {
+int grb_resize_image(grb_state *state, double id, const grb_resize_crop *resize) {
     size_t mark = grb_begin(state);
-    gr_resize_crop f = framing_of(framing);
+    gr_resize_crop f = resize_of(resize);
     gr_tensor *y = gr_resize_tensor(grb_tensor(state, id), &f);
     return grb_end(state, mark, GR_TENSORS(y));
 }
 
 gr_image_batch *grb_start_images(const char **paths, int count, int channels,
-                                 const grb_resize_crop *framing, int workers) {
-    gr_resize_crop f = framing_of(framing);
+                                 const grb_resize_crop *resize, int workers) {
+    gr_resize_crop f = resize_of(resize);
     gr_untraced("use files");
     return gr_image_batch_start(paths, count, channels, &f, workers);
 }

@@ -23,13 +23,13 @@ typedef struct grb_resize_crop {
     bool bicubic;
 } grb_resize_crop;
 
-int grb_resize_image(grb_state *state, double id, const grb_resize_crop *framing);
+int grb_resize_image(grb_state *state, double id, const grb_resize_crop *resize);
 
 typedef struct gr_image_batch gr_image_batch;
 
 /* NULL on failure. */
 gr_image_batch *grb_start_images(const char **paths, int count, int channels,
-                                 const grb_resize_crop *framing, int workers);
+                                 const grb_resize_crop *resize, int workers);
 int grb_finish_images(grb_state *state, gr_image_batch *batch);
 void grb_free_images(gr_image_batch *batch);
 

@@ -18,6 +18,6 @@ int grb_read_text(grb_state *state, const char *path, const char *encoding, doub
     return grb_end(state, mark, GR_TENSORS(x));
 }
 
-size_t grb_printable(char *out, size_t room, const char *text, size_t length) {
-    return gr_printable(out, room, text, length);
+size_t grb_printable(char *out, size_t capacity, const char *text, size_t length) {
+    return gr_printable(out, capacity, text, length);
 }

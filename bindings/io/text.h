@@ -11,8 +11,8 @@
  * `encoding` may be NULL. */
 int grb_read_text(grb_state *state, const char *path, const char *encoding, double most_bytes,
                   const char **text);
-/* As gr_printable. Four times the length, and one more, is always enough room. */
-size_t grb_printable(char *out, size_t room, const char *text, size_t length);
+/* As gr_printable. Four times the length, and one more, is always enough capacity. */
+size_t grb_printable(char *out, size_t capacity, const char *text, size_t length);
 
 #pragma GCC visibility pop
 #endif

@@ -15,7 +15,7 @@
 int grb_rank(void) { return gr_read_mpi_env().rank; }
 int grb_ranks(void) { return gr_read_mpi_env().size; }
 
-/* Between these two, an error is not put down to the op that met it: Lua names the caller. */
+/* Between these two, errors do not get the name of an inner op: Lua names the caller. */
 static size_t begin(grb_state *state) {
     gr_enter();
     return grb_begin(state);
@@ -32,9 +32,9 @@ int grb_open_world(grb_state *state, bool divide_threads) {
     return end(state, mark, GRB_NOTHING);
 }
 
-int grb_all_reduce(grb_state *state, double id, int combiner, bool averages) {
+int grb_all_reduce(grb_state *state, double id, int reduce_op, bool averages) {
     size_t mark = begin(state);
-    gr_all_reduce(grb_tensor(state, id), (gr_reduce_op)combiner, averages);
+    gr_all_reduce(grb_tensor(state, id), (gr_reduce_op)reduce_op, averages);
     return end(state, mark, GRB_NOTHING);
 }
 

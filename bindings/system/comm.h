@@ -10,8 +10,8 @@ int grb_rank(void);
 int grb_ranks(void);
 int grb_open_world(grb_state *state, bool divide_threads);
 
-/* `combiner` is a gr_reduce_op. */
-int grb_all_reduce(grb_state *state, double id, int combiner, bool averages);
+/* `reduce_op` is a gr_reduce_op. */
+int grb_all_reduce(grb_state *state, double id, int reduce_op, bool averages);
 int grb_broadcast(grb_state *state, double id, int root);
 int grb_all_gather(grb_state *state, double id);
 int grb_barrier(grb_state *state);

@@ -8,7 +8,7 @@
 
 enum { GRB_NO_SIGNAL, GRB_INT, GRB_TERM };
 
-/* Takes the hook off a lua_State. One on the main thread gets it back when Ctrl-C is pressed. */
+/* Removes and remembers a lua_State's debug hook. On the main thread, Ctrl-C reinstalls it. */
 void grb_borrow_hook(void *lua);
 void grb_forget_hook(void *lua);
 /* Has the hook run after so many instructions. 0 says that Ctrl-C has been answered. */
@@ -28,7 +28,8 @@ void grb_catch_interrupts(bool patient);
 /* Whether one has interrupted since the last call. */
 bool grb_was_interrupted(void);
 
-/* Starts or stops only noting the two signals. Calls nest, and may come from several threads. */
+/* Starts or stops deferring both signals, which are then only noted. Calls nest, from any
+ * thread. */
 void grb_defer_signals(bool on);
 int grb_noted_signal(void);
 void grb_forget_signal(void);

@@ -1,4 +1,4 @@
-/* What the prompt needs of the terminal and the system. */
+/* What the REPL needs of the terminal and the system. */
 #include "bindings/system/terminal.h"
 
 #include <fcntl.h>

@@ -35,18 +35,18 @@ static gr_tensors optional_tensors(grb_state *state, const double *ids, int coun
     return list;
 }
 
-static int go_on(grb_state *state, size_t mark, const char *name, gr_backward_pass *walk,
-                 grb_pause *pause) {
-    const gr_custom_attrs *custom = walk ? gr_backward_run(walk) : NULL;
-    gr_tensors results = custom ? gr_backward_custom_args(walk)
-                         : walk ? gr_backward_results(walk)
+static int run_pass(grb_state *state, size_t mark, const char *name, gr_backward_pass *pass,
+                    grb_pause *pause) {
+    const gr_custom_attrs *custom = pass ? gr_backward_run(pass) : NULL;
+    gr_tensors results = custom ? gr_backward_custom_args(pass)
+                         : pass ? gr_backward_results(pass)
                                 : GRB_NOTHING;
     gr_leave(name, "");
     int count = grb_end(state, mark, results);
     *pause = (grb_pause){0};
     if (custom && count >= 0)
-        *pause = (grb_pause){walk, (double)custom->token, custom->inputs, custom->outputs};
-    else gr_backward_end(walk);
+        *pause = (grb_pause){pass, (double)custom->token, custom->inputs, custom->outputs};
+    else gr_backward_end(pass);
     return count;
 }
 
@@ -58,19 +58,19 @@ int grb_backward(grb_state *state, const double *outputs, const double *grads, i
     gr_backward_request request = {
         grb_tensors(state, outputs, n_outputs), optional_tensors(state, grads, n_outputs),
         grb_tensors(state, targets, n_targets), retain_graph, create_graph};
-    return go_on(state, mark, n_targets ? "grad" : "backward",
-                 gr_failed() ? NULL : gr_backward_begin(&request), pause);
+    return run_pass(state, mark, n_targets ? "grad" : "backward",
+                    gr_failed() ? NULL : gr_backward_begin(&request), pause);
 }
 
-int grb_resume(grb_state *state, gr_backward_pass *walk, const double *grads, int count,
+int grb_resume(grb_state *state, gr_backward_pass *pass, const double *grads, int count,
                grb_pause *pause) {
     size_t mark = grb_begin(state);
     gr_enter();
-    gr_backward_resume(walk, optional_tensors(state, grads, count));
-    return go_on(state, mark, "backward", walk, pause);
+    gr_backward_resume(pass, optional_tensors(state, grads, count));
+    return run_pass(state, mark, "backward", pass, pause);
 }
 
-void grb_abandon(gr_backward_pass *walk) { gr_backward_end(walk); }
+void grb_abandon(gr_backward_pass *pass) { gr_backward_end(pass); }
 
 int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause) {

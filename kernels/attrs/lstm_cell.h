@@ -1,5 +1,5 @@
-/* One step of the LSTM's time loop, but for its product, on operands laid out as in
- * sequence_attrs.h. A cell reads and writes whole sequences at its step, so nothing is copied. */
+/* One step of the LSTM's time loop, except for its matmul, on operands laid out as in sequence.h. A
+ * cell reads and writes whole sequences at its step, so nothing is copied. */
 #ifndef GRAIN_LSTM_CELL_H
 #define GRAIN_LSTM_CELL_H
 

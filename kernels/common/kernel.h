@@ -58,7 +58,7 @@ typedef struct gr_launch {
     void *workspace;      /* as many bytes as `prepare` asked for, aligned for any vector */
     gr_fault *fault;      /* in the device's own memory */
     void *stream;         /* on CUDA, the device's one stream; set in `prepare` too */
-    const int *interrupt; /* or NULL; once it is nonzero, nobody will read the outputs */
+    const int *interrupt; /* or NULL; once nonzero, the kernel may stop early */
 } gr_launch;
 
 typedef struct gr_kernel_needs {
@@ -74,7 +74,7 @@ struct gr_kernel {
     const void *data;                               /* for kernels that share one `run` */
     bool tuned; /* wins over another kernel for the same op and dtype */
     /* In float32 on the CPU, it takes denormals as zero. They cost a hundred cycles each on many
-     * processors, and training is full of them. Only for products, convolutions and optimizers. */
+     * processors, and training is full of them. Only for GEMMs, convolutions and optimizers. */
     bool flushes;
 };
 
@@ -120,7 +120,8 @@ GR_HOST_DEVICE int64_t gr_product_of(const int64_t *sizes, int count) {
 
 GR_HOST_DEVICE int64_t gr_count(const gr_view *x) { return gr_product_of(x->shape, x->rank); }
 
-/* A kernel whose time grows faster than its operands asks this now and then, and may return. */
+/* Whether Ctrl-C was pressed. A kernel whose time grows faster than its operands polls this, and
+ * may then return with its outputs unfinished. */
 static inline bool gr_interrupted(const gr_launch *k) {
     if (!k->interrupt || !__atomic_load_n(k->interrupt, __ATOMIC_RELAXED)) return false;
     __atomic_store_n(&k->fault->kind, GR_INTERRUPTED, __ATOMIC_RELAXED);

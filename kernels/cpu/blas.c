@@ -1,4 +1,4 @@
-/* Matrix products that have no tuned kernel: OpenBLAS for floats, and a plain loop for int64. */
+/* The GEMMs that have no tuned kernel: OpenBLAS for floats, and a plain loop for int64. */
 #include "kernels/cpu/blas.h"
 
 #include <cblas.h>
@@ -16,7 +16,7 @@ enum { MAX_BUFFERS = 64 };
 
 const char gr_blas_no_memory[] = "OpenBLAS needs a buffer for each thread";
 
-static pthread_mutex_t readying = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t setup_lock = PTHREAD_MUTEX_INITIALIZER;
 static void *_Atomic library;
 static _Atomic int buffers;
 static __typeof__(cblas_sgemm) *sgemm;
@@ -24,7 +24,7 @@ static __typeof__(cblas_dgemm) *dgemm;
 static int (*_Atomic openmp_limit)(void); /* these two are NULL unless it is built with OpenMP */
 static void (*set_openmp_limit)(int);
 
-/* LLVM's OpenMP moves a thread that is new to it onto the cores that it saw as it loaded: one. */
+/* LLVM's OpenMP pins each new thread to the one core that it saw as it loaded, so undo that. */
 int gr_blas_single_thread(void) {
     if (!openmp_limit) return 1;
     cpu_set_t before, after;
@@ -40,7 +40,7 @@ void gr_blas_restore(int limit) {
     if (limit > 1) set_openmp_limit(limit);
 }
 
-/* As it loads, it starts a thread for each further core that it may use. So it is shown one. */
+/* OpenBLAS starts a thread for each extra core as it loads, so it loads pinned to one core. */
 static void *open_library(void) {
     cpu_set_t allowed, one = {0};
     CPU_SET((size_t)sched_getcpu(), &one);
@@ -66,8 +66,8 @@ static void load(void) {
     if (sgemm && dgemm) library = opened;
 }
 
-/* OpenBLAS keeps a buffer for each caller at work, and tries for ever to map one that it lacks. So
- * it is made to take them now, and only while there is room. */
+/* OpenBLAS needs a buffer for each concurrent caller, and retries for ever if it cannot map one. So
+ * allocate them all now, checking first that each fits. */
 static bool make_buffers(int count) {
     void *(*take)(int) = dlsym(library, "blas_memory_alloc");
     void (*give_back)(void *) = dlsym(library, "blas_memory_free");
@@ -84,11 +84,11 @@ const char *gr_blas_problem(int callers) {
     callers = (int)gr_min(callers, MAX_BUFFERS);
     if (library && buffers >= callers) return NULL;
     gr_blas_enter();
-    pthread_mutex_lock(&readying);
+    pthread_mutex_lock(&setup_lock);
     bool fits = library || gr_can_map(GR_LIBRARY_BYTES);
     if (fits && !library) load();
     if (library) fits = make_buffers(callers);
-    pthread_mutex_unlock(&readying);
+    pthread_mutex_unlock(&setup_lock);
     gr_blas_leave();
     if (!fits) return gr_blas_no_memory;
     return library
@@ -99,23 +99,23 @@ const char *gr_blas_problem(int callers) {
 void *gr_blas_function(const char *name) { return library ? dlsym(library, name) : NULL; }
 
 /* A fork is the only writer. */
-static pthread_rwlock_t at_work = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static pthread_rwlock_t fork_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
-void gr_blas_enter(void) { pthread_rwlock_rdlock(&at_work); }
-void gr_blas_leave(void) { pthread_rwlock_unlock(&at_work); }
+void gr_blas_enter(void) { pthread_rwlock_rdlock(&fork_lock); }
+void gr_blas_leave(void) { pthread_rwlock_unlock(&fork_lock); }
 
-static void await_idleness(void) { pthread_rwlock_wrlock(&at_work); }
+static void lock_for_fork(void) { pthread_rwlock_wrlock(&fork_lock); }
 
-static void forget_waiters(void) {
-    at_work = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+static void reset_in_child(void) {
+    fork_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
-__attribute__((constructor)) static void survive_forks(void) {
-    pthread_atfork(await_idleness, gr_blas_leave, forget_waiters);
+__attribute__((constructor)) static void register_fork_handlers(void) {
+    pthread_atfork(lock_for_fork, gr_blas_leave, reset_in_child);
 }
 
-static void integer_product(const gr_matrices *m, int64_t rows, const int64_t *a, const int64_t *b,
-                            int64_t *c) {
+static void integer_gemm(const gr_matrices *m, int64_t rows, const int64_t *a, const int64_t *b,
+                         int64_t *c) {
     for (int64_t i = 0; i < rows; i++)
         for (int64_t d = 0; d < m->depth; d++)
             for (int64_t j = 0; j < m->columns; j++)
@@ -124,21 +124,21 @@ static void integer_product(const gr_matrices *m, int64_t rows, const int64_t *a
 }
 
 /* c += a b */
-static void add_product(const gr_matrices *m, gr_dtype dtype, int64_t rows, const void *a,
-                        const void *b, void *c) {
+static void accumulate_gemm(const gr_matrices *m, gr_dtype dtype, int64_t rows, const void *a,
+                            const void *b, void *c) {
     enum CBLAS_TRANSPOSE a_form = m->a_column == 1 ? CblasNoTrans : CblasTrans;
     enum CBLAS_TRANSPOSE b_form = m->b_column == 1 ? CblasNoTrans : CblasTrans;
     int lda = (int)(m->a_column == 1 ? m->a_row : m->a_column),
         ldb = (int)(m->b_column == 1 ? m->b_row : m->b_column);
     int n = (int)m->columns, depth = (int)m->depth;
-    if (dtype == GR_INT64) integer_product(m, rows, a, b, c);
+    if (dtype == GR_INT64) integer_gemm(m, rows, a, b, c);
     else if (dtype == GR_FLOAT32)
         sgemm(CblasRowMajor, a_form, b_form, (int)rows, n, depth, 1, a, lda, b, ldb, 1, c, n);
     else dgemm(CblasRowMajor, a_form, b_form, (int)rows, n, depth, 1, a, lda, b, ldb, 1, c, n);
 }
 
 /* Each part takes a share of all the rows of all the batches. */
-static void product_part(void *launch, gr_part part) {
+static void gemm_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
     const gr_view *a = k->in[0], *b = k->in[1], *bias = k->in[2], *out = k->out[0];
     gr_matrices m = gr_matrices_of(k);
@@ -157,9 +157,10 @@ static void product_part(void *launch, gr_part part) {
             else memset(c + i * row_bytes, 0, (size_t)row_bytes);
         }
         if (m.depth == 0) continue;
-        add_product(&m, k->dtype, rows,
-                    (const char *)a->data + (gr_batch_offset(a, out, batch) + row * m.a_row) * size,
-                    (const char *)b->data + gr_batch_offset(b, out, batch) * size, c);
+        accumulate_gemm(&m, k->dtype, rows,
+                        (const char *)a->data +
+                            (gr_batch_offset(a, out, batch) + row * m.a_row) * size,
+                        (const char *)b->data + gr_batch_offset(b, out, batch) * size, c);
     }
     gr_blas_restore(limit);
 }
@@ -177,10 +178,10 @@ static gr_kernel_needs prepare(const gr_launch *k) {
     return (gr_kernel_needs){.refusal = gr_blas_problem(parts_of(k))};
 }
 
-static void product(const gr_launch *k) {
+static void gemm(const gr_launch *k) {
     gr_blas_enter();
-    gr_parallel(parts_of(k), product_part, (void *)k);
+    gr_parallel(parts_of(k), gemm_part, (void *)k);
     gr_blas_leave();
 }
 
-GR_CPU_KERNEL(product, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), product, prepare, .flushes = true);
+GR_CPU_KERNEL(product, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), gemm, prepare, .flushes = true);

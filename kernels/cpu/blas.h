@@ -2,22 +2,22 @@
 #ifndef GRAIN_CPU_BLAS_H
 #define GRAIN_CPU_BLAS_H
 
-/* Readies it for so many callers at once, each on one thread. Returns NULL, or why it cannot. */
+/* Loads it, for this many single-threaded callers at once. Returns NULL, or why it cannot. */
 const char *gr_blas_problem(int callers);
-/* That problem, when the process cannot map so much more. */
+/* What gr_blas_problem returns when the process cannot map another buffer of this size. */
 extern const char gr_blas_no_memory[];
 enum { GR_BLAS_BUFFER_BYTES = 130 << 20 };
 
 /* A function of OpenBLAS or its LAPACK, once it is ready; otherwise NULL. */
 void *gr_blas_function(const char *name);
 
-/* Work goes between these. A fork waits for it, or OpenBLAS might stay locked in the child. */
+/* Call OpenBLAS between these two. A fork waits meanwhile, or the child could inherit a held
+ * lock. */
 void gr_blas_enter(void);
 void gr_blas_leave(void);
 
-/* Each thread's calls go between these. An OpenMP build ignores its own count of threads, and
- * starts as many as OpenMP's limit for the calling thread. That limit is the host's, so it is put
- * back. */
+/* Each thread makes its calls between these two. An OpenMP build of OpenBLAS ignores its own thread
+ * count and obeys OpenMP's, so the first sets that to 1, and the second restores the host's. */
 int gr_blas_single_thread(void);
 void gr_blas_restore(int limit);
 

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/backend.h"
 
-static gr_kernel_needs plan_tree(const gr_launch *k) {
+static gr_kernel_needs prepare(const gr_launch *k) {
     return (gr_kernel_needs){.workspace = 2 * (size_t)gr_categories(k) * sizeof(double)};
 }
 
@@ -24,4 +24,4 @@ static void weighted_choice(const gr_launch *k) {
     }
 }
 
-GR_CPU_KERNEL(weighted_choice, GR_ONLY(GR_INT64), weighted_choice, plan_tree);
+GR_CPU_KERNEL(weighted_choice, GR_ONLY(GR_INT64), weighted_choice, prepare);

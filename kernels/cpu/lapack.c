@@ -48,7 +48,7 @@ static void *lapack(const job *j, const char *name) {
     return gr_blas_function(symbol);
 }
 
-/* Room for so many elements; ints are no larger. */
+/* Workspace for this many elements, or as many ints. */
 static void *take(job *j, int64_t count) {
     size_t start = j->used;
     j->used += (size_t)gr_round_up(gr_max(count, 1) * j->element, 64);

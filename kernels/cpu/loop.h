@@ -1,4 +1,4 @@
-/* Walking several strided operands together, in blocks that suit their layouts. */
+/* Iterating over several strided operands together, in blocks that suit their layouts. */
 #ifndef GRAIN_CPU_LOOP_H
 #define GRAIN_CPU_LOOP_H
 

@@ -1,5 +1,5 @@
-/* The operands of a `product` launch: (a, b, bias) with broadcast batch axes, to a row-major
- * result. */
+/* The operands of a GEMM, which is the op `product`: (a, b, bias) with broadcast batch axes, to a
+ * row-major result. */
 #ifndef GRAIN_CPU_MATRICES_H
 #define GRAIN_CPU_MATRICES_H
 

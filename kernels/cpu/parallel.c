@@ -1,7 +1,7 @@
-/* A pool of workers, each with a mailbox for one part.
+/* The worker threads. Each has a mailbox for one part of the work.
  *
- * The caller takes back any part that its worker has not begun. So, unlike at OpenMP's barrier,
- * nobody waits for a thread that is asleep or has lost its core to another process. */
+ * After its own part, the caller runs any part whose worker has not started. So, unlike at OpenMP's
+ * barrier, nobody waits for a thread that is asleep or has lost its core to another process. */
 #include "kernels/cpu/parallel.h"
 
 #include <pthread.h>
@@ -21,7 +21,7 @@
 
 enum { IDLE, POSTED, RUNNING };
 enum { SPINS_PER_YIELD = 256 };
-static const double WAKEFUL_SECONDS = 0.002;
+static const double SPIN_SECONDS = 0.002;
 
 typedef struct work {
     void (*task)(void *job, gr_part part);
@@ -34,7 +34,7 @@ typedef struct worker {
     alignas(64) atomic_int state;
     atomic_bool asleep;
     work work;
-    sem_t alarm;
+    sem_t wakeup;
 } worker;
 
 static worker workers[GR_MAX_THREADS]; /* part 0 is the caller's, so the first is unused */
@@ -56,9 +56,9 @@ static void await_work(worker *self) {
     for (unsigned turn = 1; atomic_load(&self->state) != POSTED; turn++) {
         if (!relax(turn)) continue;
         if (since == 0) since = gr_now();
-        if (gr_now() - since < WAKEFUL_SECONDS) continue;
+        if (gr_now() - since < SPIN_SECONDS) continue;
         atomic_store(&self->asleep, true);
-        if (atomic_load(&self->state) != POSTED) sem_wait(&self->alarm);
+        if (atomic_load(&self->state) != POSTED) sem_wait(&self->wakeup);
         atomic_store(&self->asleep, false);
         since = 0;
     }
@@ -90,20 +90,20 @@ static void start_workers(int count) {
         worker *w = &workers[started];
         atomic_store(&w->state, IDLE);
         atomic_store(&w->asleep, false);
-        sem_init(&w->alarm, 0, 0);
+        sem_init(&w->wakeup, 0, 0);
         pthread_t thread;
         if (pthread_create(&thread, NULL, serve, w) == 0) pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void forget_workers(void) {
+static void reset_in_child(void) {
     started = 1;
     atomic_flag_clear(&in_use);
 }
 
-__attribute__((constructor)) static void survive_forks(void) {
-    pthread_atfork(NULL, NULL, forget_workers);
+__attribute__((constructor)) static void register_fork_handlers(void) {
+    pthread_atfork(NULL, NULL, reset_in_child);
 }
 
 void gr_parallel(int parts, void (*task)(void *job, gr_part part), void *job) {
@@ -116,7 +116,7 @@ void gr_parallel(int parts, void (*task)(void *job, gr_part part), void *job) {
         workers[i].work = (work){task, job, {i, parts}, gr_get_float_mode()};
         atomic_store(&workers[i].state, POSTED);
         if (atomic_load(&workers[i].asleep) && atomic_exchange(&workers[i].asleep, false))
-            sem_post(&workers[i].alarm);
+            sem_post(&workers[i].wakeup);
     }
     task(job, (gr_part){0, parts});
     for (int i = parts - 1; i > 0; i--) claim(&workers[i]);

@@ -19,8 +19,8 @@ typedef struct gr_part {
  * Which thread runs a part is left open, so results and workspaces go by the part's index. */
 void gr_parallel(int parts, void (*task)(void *job, gr_part part), void *job);
 
-/* Runs `task` once for each of `count` items whose results do not depend on who runs them. Each
- * part starts on its own even share and then helps the others, so a slow core holds nobody up. */
+/* Runs `task` once for each of `count` items, whose results must not depend on the thread. Each
+ * part starts on an even share and then steals work, so a slow core delays nobody. */
 void gr_parallel_items(int parts, int64_t count, void (*task)(void *job, int64_t item, int part),
                        void *job);
 

@@ -11,8 +11,8 @@ typedef struct gr_moments {
     double mean, variance;
 } gr_moments;
 
-/* Whether float32 has room for the squares of distances, and for the deviation's reciprocal. A
- * variance that was summed in float32 may be trusted if it passes. */
+/* Whether float32 can hold the squared distances from the mean, and 1 / deviation. If so, a
+ * variance that was summed in float32 can be trusted. */
 static inline bool gr_fits_float32(double variance, double eps) {
     return variance + eps > 0x1p-60 && variance + eps < 0x1p60;
 }

@@ -30,9 +30,9 @@ void transpose(const gr_launch *k, void *to, const void *from, int64_t count, in
     by_size(k, to, from, count, rows, columns);
 }
 
-/* The workspace has room for a copy of each tensor that cuDNN may be unable to use in place, and
- * then cuDNN's own. Our weights are channels-first, and an input may be a view at any address,
- * which `prepare` does not see. A result is always a new buffer. */
+/* The workspace holds a copy of each tensor that cuDNN may be unable to use in place, and then
+ * cuDNN's own. Our weights are channels-first, and an input may be a view at any address, which
+ * `prepare` does not see. A result is always a new buffer. */
 struct job {
     gr_convolution convolution;
     const gr_view *parts[GR_CONV_PARTS];

@@ -7,15 +7,15 @@ enum { TO, FROM };
 enum { TILE = GR_WARP, TILE_ROWS = GR_BLOCK / TILE };
 
 template <class Unit>
-__global__ void move(const __grid_constant__ gr_indexer walk, Unit *to, const Unit *from) {
-    GR_GRID_LOOP(i, walk.count) {
+__global__ void move(const __grid_constant__ gr_indexer indexer, Unit *to, const Unit *from) {
+    GR_GRID_LOOP(i, indexer.count) {
         int64_t at[2];
-        gr_offsets(walk, i, at);
+        gr_offsets(indexer, i, at);
         to[at[TO]] = from[at[FROM]];
     }
 }
 
-/* Matrices whose target is dense along the rows, and whose source along the columns. The walk
+/* Matrices whose target is dense along the rows, and whose source along the columns. The indexer
  * counts the tiles of one along its first two axes, and the matrices along the others. */
 struct transposition {
     gr_indexer tiles;
@@ -43,48 +43,49 @@ __global__ void transpose(const __grid_constant__ transposition t, Unit *to, con
 }
 
 /* False where the sides are dense along one axis, or the tiles would be mostly empty. */
-bool plan_transposition(const gr_indexer &walk, transposition *t) {
-    int dense = walk.rank - 1;
-    while (dense > 0 && walk.stride[dense][FROM] != 1) dense--;
-    if (dense == 0 || walk.stride[0][TO] != 1 || walk.stride[0][FROM] <= 1 ||
-        gr_min(walk.size[0], walk.size[dense]) < TILE / 2)
+bool plan_transposition(const gr_indexer &indexer, transposition *t) {
+    int dense = indexer.rank - 1;
+    while (dense > 0 && indexer.stride[dense][FROM] != 1) dense--;
+    if (dense == 0 || indexer.stride[0][TO] != 1 || indexer.stride[0][FROM] <= 1 ||
+        gr_min(indexer.size[0], indexer.size[dense]) < TILE / 2)
         return false;
-    *t = {walk, walk.size[0], walk.size[dense], walk.stride[dense][TO], walk.stride[0][FROM]};
+    *t = {indexer, indexer.size[0], indexer.size[dense], indexer.stride[dense][TO],
+          indexer.stride[0][FROM]};
     gr_indexer &tiles = t->tiles;
-    tiles.size[dense] = walk.size[1];
+    tiles.size[dense] = indexer.size[1];
     tiles.size[0] = gr_ceil_div(t->rows, TILE);
     tiles.size[1] = gr_ceil_div(t->columns, TILE);
     for (int side = TO; side <= FROM; side++) {
-        tiles.stride[dense][side] = walk.stride[1][side];
-        tiles.stride[0][side] = TILE * walk.stride[0][side];
-        tiles.stride[1][side] = TILE * walk.stride[dense][side];
+        tiles.stride[dense][side] = indexer.stride[1][side];
+        tiles.stride[0][side] = TILE * indexer.stride[0][side];
+        tiles.stride[1][side] = TILE * indexer.stride[dense][side];
     }
     tiles.count = gr_product_of(tiles.size, tiles.rank);
     return true;
 }
 
-template <class Unit> void copy_as(const gr_launch *k, const gr_indexer &walk) {
+template <class Unit> void copy_as(const gr_launch *k, const gr_indexer &indexer) {
     Unit *to = (Unit *)k->out[0]->data;
     const Unit *from = (const Unit *)k->in[0]->data;
     transposition t;
-    if (plan_transposition(walk, &t))
+    if (plan_transposition(indexer, &t))
         GR_LAUNCH(transpose<Unit>, gr_blocks(t.tiles.count, 1), GR_BLOCK, 0, k, t, to, from);
     else
-        GR_LAUNCH(move<Unit>, gr_blocks(walk.count), gr_block_for(walk.count), 0, k, walk, to,
-                  from);
+        GR_LAUNCH(move<Unit>, gr_blocks(indexer.count), gr_block_for(indexer.count), 0, k, indexer,
+                  to, from);
 }
 
 /* Joins neighbouring elements into units of up to 16 bytes, and returns their size. */
-int64_t widen(const gr_launch *k, gr_indexer *walk) {
+int64_t widen(const gr_launch *k, gr_indexer *indexer) {
     int64_t size = gr_dtype_size(k->out[0]->dtype), count = sizeof(uint4) / size;
     while (count > 1 &&
-           (walk->size[0] % count || !gr_is_vectorizable(*walk, TO, k->out[0], count) ||
-            !gr_is_vectorizable(*walk, FROM, k->in[0], count)))
+           (indexer->size[0] % count || !gr_is_vectorizable(*indexer, TO, k->out[0], count) ||
+            !gr_is_vectorizable(*indexer, FROM, k->in[0], count)))
         count /= 2;
-    walk->size[0] /= count;
-    walk->count /= count;
-    for (int axis = 1; axis < walk->rank; axis++)
-        for (int side = TO; side <= FROM; side++) walk->stride[axis][side] /= count;
+    indexer->size[0] /= count;
+    indexer->count /= count;
+    for (int axis = 1; axis < indexer->rank; axis++)
+        for (int side = TO; side <= FROM; side++) indexer->stride[axis][side] /= count;
     return size * count;
 }
 
@@ -96,13 +97,13 @@ void copy(const gr_launch *k) {
         gr_convert_elements(k, narrow ? GR_FLOAT32 : gr_compute_dtype(from->dtype));
         return;
     }
-    gr_indexer walk = gr_indexer_for({k->out[0], from});
-    switch (widen(k, &walk)) {
-    case 1: copy_as<uint8_t>(k, walk); break;
-    case 2: copy_as<uint16_t>(k, walk); break;
-    case 4: copy_as<uint32_t>(k, walk); break;
-    case 8: copy_as<uint64_t>(k, walk); break;
-    default: copy_as<uint4>(k, walk);
+    gr_indexer indexer = gr_indexer_for({k->out[0], from});
+    switch (widen(k, &indexer)) {
+    case 1: copy_as<uint8_t>(k, indexer); break;
+    case 2: copy_as<uint16_t>(k, indexer); break;
+    case 4: copy_as<uint32_t>(k, indexer); break;
+    case 8: copy_as<uint64_t>(k, indexer); break;
+    default: copy_as<uint4>(k, indexer);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Floating products on cuBLASLt.
+/* Floating-point GEMMs on cuBLASLt.
  *
  * The library is column-major, so it sees each of our matrices transposed. It is asked for
  * out' = b' a': its A is our b, its B is our a, and its bias, one for each row, is ours. */

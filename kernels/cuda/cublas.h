@@ -1,4 +1,4 @@
-/* Floating products on cuBLASLt. */
+/* Floating-point GEMMs on cuBLASLt. */
 #ifndef GRAIN_CUDA_CUBLAS_H
 #define GRAIN_CUDA_CUBLAS_H
 
@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-/* Whether float32 products and convolutions may use tensor cores, as TF32. They start strict. */
+/* Whether float32 GEMMs and convolutions may use tensor cores, as TF32. They start strict. */
 bool gr_tf32_allowed(void);
 void gr_allow_tf32(bool allowed);
 

@@ -46,7 +46,7 @@ template <class T> struct operand {
 
 /* The first `packs` threads take PACK neighbouring elements each, and the others one. */
 template <class T> struct job {
-    gr_indexer walk;
+    gr_indexer indexer;
     operand<T> operands[GR_INDEXER_OPERANDS];
     int64_t packs;
     formula_id id;
@@ -105,7 +105,7 @@ GR_DEVICE void map_pack(const job<float> &j, const int64_t *at) {
     pack<float> in[MAX_INPUTS], out;
 #pragma unroll
     for (int i = 1; i <= MAX_INPUTS; i++)
-        in[i - 1] = load_pack(j.operands[i], at[i], j.walk.stride[0][i] == 0);
+        in[i - 1] = load_pack(j.operands[i], at[i], j.indexer.stride[0][i] == 0);
 #pragma unroll
     for (int i = 0; i < PACK; i++)
         out.at[i] = evaluate(j.id, in[0].at[i], in[1].at[i], in[2].at[i], j.p, j.q);
@@ -114,9 +114,9 @@ GR_DEVICE void map_pack(const job<float> &j, const int64_t *at) {
 
 template <class T> __global__ void map(const __grid_constant__ job<T> j) {
     int64_t in_packs = j.packs * (PACK - 1);
-    GR_GRID_LOOP(i, j.walk.count - in_packs) {
+    GR_GRID_LOOP(i, j.indexer.count - in_packs) {
         int64_t at[GR_INDEXER_OPERANDS];
-        gr_offsets(j.walk, i < j.packs ? i * PACK : i + in_packs, at);
+        gr_offsets(j.indexer, i < j.packs ? i * PACK : i + in_packs, at);
         if constexpr (std::is_same_v<T, float>)
             if (i < j.packs) {
                 map_pack(j, at);
@@ -132,16 +132,17 @@ template <class T> void launch(const gr_launch *k, formula_id id, gr_constants c
     const gr_view *views[GR_INDEXER_OPERANDS] = {k->out[0]};
     for (int i = 0; i < k->n_in; i++) views[i + 1] = k->in[i];
     job<T> j = {gr_indexer_for(views, k->n_in + 1), {}, 0, id, (T)constants.p, (T)constants.q};
-    bool packed = std::is_same_v<T, float> && (j.walk.rank == 1 || j.walk.size[0] % PACK == 0);
+    bool packed =
+        std::is_same_v<T, float> && (j.indexer.rank == 1 || j.indexer.size[0] % PACK == 0);
     for (int i = 0; i <= k->n_in; i++) {
         const gr_view *x = views[i];
         if (x->is_number) j.operands[i].number = gr_convert<T>(*(const double *)x->data);
         else j.operands[i] = {x->data, x->dtype};
-        bool repeated = i != OUT && (x->is_number || j.walk.stride[0][i] == 0);
-        packed &= repeated || (has_packs(x->dtype) && gr_is_vectorizable(j.walk, i, x, PACK));
+        bool repeated = i != OUT && (x->is_number || j.indexer.stride[0][i] == 0);
+        packed &= repeated || (has_packs(x->dtype) && gr_is_vectorizable(j.indexer, i, x, PACK));
     }
-    j.packs = packed ? j.walk.count / PACK : 0;
-    int64_t threads = j.walk.count - j.packs * (PACK - 1);
+    j.packs = packed ? j.indexer.count / PACK : 0;
+    int64_t threads = j.indexer.count - j.packs * (PACK - 1);
     GR_LAUNCH(map<T>, gr_blocks(threads), gr_block_for(threads), 0, k, j);
 }
 

@@ -1,4 +1,4 @@
-/* The bias and the relu after a product or a convolution, where the library has left them out. */
+/* The bias and the relu after a GEMM or a convolution, where the library has left them out. */
 #ifndef GRAIN_CUDA_EPILOGUE_CUH
 #define GRAIN_CUDA_EPILOGUE_CUH
 

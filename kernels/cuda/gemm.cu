@@ -1,4 +1,4 @@
-/* Matrix products: cuBLASLt for floats, and a tiled kernel for int64 and what the library lacks. */
+/* GEMMs: cuBLASLt for floats, and a tiled kernel for int64 and what the library lacks. */
 #include "kernels/cuda/cublas.h"
 #include "kernels/cuda/epilogue.cuh"
 
@@ -6,7 +6,7 @@ namespace {
 
 enum { TILE = 16 };
 
-/* An operand's batch axes are in the walk. */
+/* An operand's batch axes are in the indexer. */
 struct matrix {
     const void *data;
     int64_t down, across;
@@ -88,7 +88,7 @@ gr_kernel_needs prepare(const gr_launch *k) {
 }
 
 /* The library's epilogue may read the bias in 16-byte vectors, and has no preference to stop it. It
- * also has fewer algorithms, and any product of the library's beats the tiled one. */
+ * also has fewer algorithms, and any GEMM of the library's beats the tiled one. */
 template <bool relu> void product(const gr_launch *k) {
     const void *bias = k->in[2] ? k->in[2]->data : nullptr;
     bool is_float = gr_is_float(k->dtype), may_fuse = (bias || relu) && (uintptr_t)bias % 16 == 0;

@@ -78,23 +78,23 @@ __device__ void move(void *to, int64_t at, const void *from, int64_t source, int
 
 enum { OUT, X, INDEX, POSITION };
 
-__global__ void fetch(gr_indexer walk, indices index, const void *x, void *out, int64_t jump,
+__global__ void fetch(gr_indexer indexer, indices index, const void *x, void *out, int64_t jump,
                       int size) {
-    GR_GRID_LOOP(i, walk.count) {
+    GR_GRID_LOOP(i, indexer.count) {
         int64_t at[4];
-        gr_offsets(walk, i, at);
+        gr_offsets(indexer, i, at);
         int64_t found = index.read(at[INDEX], at[POSITION]);
         move(out, at[OUT], x, found < 0 ? -1 : at[X] + found * jump, size);
     }
 }
 
 /* Whether one index serves each run of `count` neighbours, and all such runs are aligned. */
-bool moves_runs(const gr_indexer &walk, int64_t jump, int64_t count) {
-    const int64_t *inner = walk.stride[0];
-    if (walk.rank == 0 || inner[OUT] != 1 || inner[X] != 1 || inner[INDEX] != 0) return false;
-    int64_t steps = walk.size[0] | jump;
-    for (int axis = 1; axis < walk.rank; axis++)
-        steps |= walk.stride[axis][OUT] | walk.stride[axis][X];
+bool moves_runs(const gr_indexer &indexer, int64_t jump, int64_t count) {
+    const int64_t *inner = indexer.stride[0];
+    if (indexer.rank == 0 || inner[OUT] != 1 || inner[X] != 1 || inner[INDEX] != 0) return false;
+    int64_t steps = indexer.size[0] | jump;
+    for (int axis = 1; axis < indexer.rank; axis++)
+        steps |= indexer.stride[axis][OUT] | indexer.stride[axis][X];
     return steps % count == 0;
 }
 
@@ -102,18 +102,18 @@ void gather(const gr_launch *k) {
     int axis = ((const gr_axis_attrs *)k->attrs)->axis;
     const gr_view *x = k->in[0], *index = k->in[1], *out = k->out[0];
     gr_view lines = across(x, index, axis), positions = numbering(index);
-    gr_indexer walk = gr_indexer_for({out, &lines, index, &positions});
+    gr_indexer indexer = gr_indexer_for({out, &lines, index, &positions});
     int64_t jump = stride_along(x, axis), size = gr_dtype_size(x->dtype);
     int64_t together = (int64_t)sizeof(packet) / size;
     if (((uintptr_t)x->data | (uintptr_t)out->data) % sizeof(packet) == 0 &&
-        moves_runs(walk, jump, together)) {
-        for (int64_t *amount : {&walk.count, &walk.size[0], &jump}) *amount /= together;
-        for (int i = 1; i < walk.rank; i++)
-            for (int operand : {OUT, X}) walk.stride[i][operand] /= together;
+        moves_runs(indexer, jump, together)) {
+        for (int64_t *amount : {&indexer.count, &indexer.size[0], &jump}) *amount /= together;
+        for (int i = 1; i < indexer.rank; i++)
+            for (int operand : {OUT, X}) indexer.stride[i][operand] /= together;
         size *= together;
     }
-    GR_LAUNCH(fetch, gr_blocks(walk.count), GR_BLOCK, 0, k, walk, indices_of(k, axis), x->data,
-              out->data, jump, (int)size);
+    GR_LAUNCH(fetch, gr_blocks(indexer.count), GR_BLOCK, 0, k, indexer, indices_of(k, axis),
+              x->data, out->data, jump, (int)size);
 }
 
 /* ---- scatter_into: (x, index, source), into x ---- */
@@ -127,11 +127,12 @@ struct scattering {
     bool add;
 };
 
-/* Walks the positions, the index and the places of the items. */
-__global__ void list_indices(gr_indexer walk, indices index, gr_sort_item *items, int64_t length) {
-    GR_GRID_LOOP(i, walk.count) {
+/* Indexes the positions, the index and the places of the items. */
+__global__ void list_indices(gr_indexer indexer, indices index, gr_sort_item *items,
+                             int64_t length) {
+    GR_GRID_LOOP(i, indexer.count) {
         int64_t at[3];
-        gr_offsets(walk, i, at);
+        gr_offsets(indexer, i, at);
         items[at[2]] = {index.read(at[1], at[0]), at[2] % length};
     }
 }
@@ -147,10 +148,10 @@ __device__ void add_run(const scattering &s, int64_t to, int64_t from, const gr_
 }
 
 /* The thread of the last of equal indices does the work of them all. */
-__global__ void deliver(gr_indexer walk, scattering s, const gr_sort_item *sorted) {
-    GR_GRID_LOOP(i, walk.count) {
+__global__ void deliver(gr_indexer indexer, scattering s, const gr_sort_item *sorted) {
+    GR_GRID_LOOP(i, indexer.count) {
         int64_t at[4];
-        gr_offsets(walk, i, at);
+        gr_offsets(indexer, i, at);
         const gr_sort_item *item = sorted + at[1];
         int64_t line = at[1], place = gr_divmod(line, s.length), key = item->key;
         if (key < 0 || (place + 1 < s.length && item[1].key == key)) continue;
@@ -188,20 +189,20 @@ void scatter_into(const gr_launch *k) {
     int64_t length = size_along(index, a->axis);
     gr_view distinct = stored(k), positions = numbering(&distinct),
             places = numbering(&distinct, a->axis);
-    gr_indexer walk = gr_indexer_for({&positions, &distinct, &places});
-    GR_LAUNCH(list_indices, gr_blocks(walk.count), GR_BLOCK, 0, k, walk, indices_of(k, a->axis),
-              (gr_sort_item *)k->workspace, length);
-    const gr_sort_item *sorted = gr_sort_items(k, walk.count / length, length, length);
+    gr_indexer indexer = gr_indexer_for({&positions, &distinct, &places});
+    GR_LAUNCH(list_indices, gr_blocks(indexer.count), GR_BLOCK, 0, k, indexer,
+              indices_of(k, a->axis), (gr_sort_item *)k->workspace, length);
+    const gr_sort_item *sorted = gr_sort_items(k, indexer.count / length, length, length);
 
     gr_view row_major = *index, to = across(x, index, a->axis),
             from = across(source, index, a->axis);
     for (int i = 0; i < index->rank; i++)
         row_major.stride[i] = gr_product_of(index->shape + i + 1, index->rank - i - 1);
-    walk = gr_indexer_for({&row_major, &places, &to, &from});
+    indexer = gr_indexer_for({&row_major, &places, &to, &from});
     scattering s = {
         x->data, source->data, stride_along(x, a->axis),     stride_along(source, a->axis),
         length,  x->dtype,     (int)gr_dtype_size(x->dtype), a->add};
-    GR_LAUNCH(deliver, gr_blocks(walk.count), GR_BLOCK, 0, k, walk, s, sorted);
+    GR_LAUNCH(deliver, gr_blocks(indexer.count), GR_BLOCK, 0, k, indexer, s, sorted);
 }
 
 } // namespace

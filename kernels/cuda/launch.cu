@@ -1,4 +1,4 @@
-/* The host's side of launch.cuh: the list of kernels, and walks. */
+/* The host's side of launch.cuh: the list of kernels, and indexers. */
 #include "kernels/cuda/launch.cuh"
 
 #include <string.h>
@@ -25,11 +25,11 @@ gr_indexer gr_indexer_for(const gr_view *const *operands, int count) {
     static_assert(GR_INDEXER_OPERANDS == GR_LOOP_OPERANDS);
     gr_loop loop;
     gr_loop_over(&loop, operands, count);
-    gr_indexer walk = {loop.rank, loop.count};
+    gr_indexer indexer = {loop.rank, loop.count};
     for (int axis = 0; axis < loop.rank; axis++) {
-        walk.size[axis] = loop.size[axis];
+        indexer.size[axis] = loop.size[axis];
         for (int i = 0; i < count; i++)
-            walk.stride[axis][i] = loop.step[axis][i] / gr_dtype_size(operands[i]->dtype);
+            indexer.stride[axis][i] = loop.step[axis][i] / gr_dtype_size(operands[i]->dtype);
     }
-    return walk;
+    return indexer;
 }

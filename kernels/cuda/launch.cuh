@@ -149,27 +149,28 @@ GR_DEVICE int64_t gr_offset(const gr_view &x, int64_t index) {
 
 enum { GR_INDEXER_OPERANDS = 4 };
 
-/* Several operands walked together. Axis 0 is the innermost, and strides count elements. */
+/* Maps a flat index to an offset in each operand. Axis 0 is the innermost; strides count
+ * elements. */
 struct gr_indexer {
     int rank;
     int64_t count, size[GR_MAX_RANK], stride[GR_MAX_RANK][GR_INDEXER_OPERANDS];
 };
 
-/* Walks the shape of the first operand in its memory order, on as few axes as the layouts allow.
+/* Covers the shape of the first operand in its memory order, on as few axes as the layouts allow.
  * The others are aligned with it at their last axis, and broadcast. */
 gr_indexer gr_indexer_for(const gr_view *const *operands, int count);
 static inline gr_indexer gr_indexer_for(std::initializer_list<const gr_view *> operands) {
     return gr_indexer_for(operands.begin(), (int)operands.size());
 }
 
-/* The offsets of the first N operands at one of the walk's `count` places. */
+/* The offsets of the first N operands at one of the indexer's `count` places. */
 template <int N>
-GR_DEVICE void gr_offsets(const gr_indexer &walk, int64_t index, int64_t (&at)[N]) {
+GR_DEVICE void gr_offsets(const gr_indexer &indexer, int64_t index, int64_t (&at)[N]) {
     for (int i = 0; i < N; i++) at[i] = 0;
 #pragma unroll 1
-    for (int axis = 0; axis < walk.rank; axis++) {
-        int64_t place = axis + 1 < walk.rank ? gr_divmod(index, walk.size[axis]) : index;
-        for (int i = 0; i < N; i++) at[i] += place * walk.stride[axis][i];
+    for (int axis = 0; axis < indexer.rank; axis++) {
+        int64_t place = axis + 1 < indexer.rank ? gr_divmod(index, indexer.size[axis]) : index;
+        for (int i = 0; i < N; i++) at[i] += place * indexer.stride[axis][i];
     }
 }
 

@@ -1,9 +1,9 @@
 /* Sharing the lines of outer x length x inner, row-major, among threads.
  *
- * A team of `lanes` threads walks each line. Neighbouring threads take up to 32 neighbouring
- * columns, then the next row, so that loads coalesce whatever the inner size. Where there are too
- * few lines to fill the device, they are cut into pieces. All of this depends only on the shape,
- * and so does the order of every sum. */
+ * A team of `lanes` threads reduces or scans each line. Neighbouring threads take up to 32
+ * neighbouring columns, then the next row, so that loads coalesce whatever the inner size. Where
+ * there are too few lines to fill the device, they are cut into pieces. All of this depends only on
+ * the shape, and so does the order of every sum. */
 #ifndef GRAIN_CUDA_LINES_CUH
 #define GRAIN_CUDA_LINES_CUH
 

@@ -44,11 +44,11 @@ cudaStream_t stream() { return static_cast<cudaStream_t>(current->gpu.stream); }
 
 /* ---- Finding and opening devices ---- */
 
-struct census {
+struct gpu_list {
     int count = 0;
     char problem[256] = "";
 
-    census() {
+    gpu_list() {
         cudaError_t status = cudaGetDeviceCount(&count);
         if (status == cudaSuccess && count > 0) return;
         count = 0;
@@ -64,8 +64,8 @@ struct census {
     }
 };
 
-const census &found() {
-    static const census once;
+const gpu_list &found() {
+    static const gpu_list once;
     return once;
 }
 
@@ -123,7 +123,7 @@ void memory(size_t *free_bytes, size_t *total_bytes) {
 
 /* ---- Copies ---- */
 
-/* The page to fill, which has room. An event that was never recorded counts as complete. */
+/* The next page to fill, which is not full. An event that was never recorded counts as complete. */
 page *page_with_room() {
     device_state &d = *current;
     if (d.bytes_in_use == PAGE_BYTES) {

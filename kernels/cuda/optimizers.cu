@@ -111,9 +111,9 @@ operands operands_in(gr_optimizer rule, const gr_view *const *t) {
 /* Whether all are float32 and fill their memory in one order. */
 bool is_dense(gr_optimizer rule, const operands &views) {
     for (int o = 0; o < operands_of(rule); o++) {
-        gr_indexer walk = gr_indexer_for({&views.at[PARAM], &views.at[o]});
-        bool in_step = walk.rank == 1 && walk.stride[0][0] == 1 && walk.stride[0][1] == 1;
-        if (views.at[o].dtype != GR_FLOAT32 || (walk.count > 1 && !in_step)) return false;
+        gr_indexer indexer = gr_indexer_for({&views.at[PARAM], &views.at[o]});
+        bool in_step = indexer.rank == 1 && indexer.stride[0][0] == 1 && indexer.stride[0][1] == 1;
+        if (views.at[o].dtype != GR_FLOAT32 || (indexer.count > 1 && !in_step)) return false;
     }
     return true;
 }

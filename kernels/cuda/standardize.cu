@@ -154,7 +154,7 @@ __global__ void join_pieces(job p, tiling t) {
     }
 }
 
-/* Either pass is now a line in x, and in g, whose coefficients a thread works out once. */
+/* Either pass is now affine in x and g, whose coefficients a thread works out once. */
 __global__ void finish_columns(job p, tiling t) {
     int64_t column = own_column(t);
     if (column >= p.width) return;

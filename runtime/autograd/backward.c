@@ -28,12 +28,12 @@
 
 typedef struct step {
     gr_node *node;
-    size_t grads; /* where the gradients of its outputs start in the walk's `grads` */
-    size_t edges; /* where the steps that made its inputs start in the walk's `edges` */
+    size_t grads; /* where the gradients of its outputs start in the pass's `grads` */
+    size_t edges; /* where the steps that made its inputs start in the pass's `edges` */
     bool runs;    /* its vjp leads to something wanted */
     bool wanted;  /* it runs, accumulates or holds a target */
     bool is_target;
-    int feeders; /* in a watched walk: the edges to this leaf that are yet to be passed */
+    int pending_edges; /* with a watcher: the edges to this leaf that are yet to be passed */
 } step;
 
 typedef struct watch {
@@ -51,18 +51,19 @@ struct gr_backward_pass {
     size_t *edges;   /* a step's place from 1, or 0 where no gradient is wanted */
     size_t *results; /* a place in `grads` from 1 for each target, or 0 */
     int n_targets;
-    gr_tensors answer; /* for the custom op at `next` */
+    gr_tensors custom_grads; /* for the custom op at `next` */
     watch watch;
     bool accumulates, retain_graph, create_graph;
 };
 
-/* ---- Planning ---- */
+/* ---- Ordering and pruning the nodes ---- */
 
-static void visit(gr_backward_pass *w, gr_node *node) {
-    if (!node || node->step || !gr_reserve(&w->steps, &w->capacity, w->count + 1, sizeof(step)))
+static void visit(gr_backward_pass *pass, gr_node *node) {
+    if (!node || node->step ||
+        !gr_reserve(&pass->steps, &pass->capacity, pass->count + 1, sizeof(step)))
         return;
-    w->steps[w->count++] = (step){.node = gr_node_retain(node)};
-    node->step = w->count;
+    pass->steps[pass->count++] = (step){.node = gr_node_retain(node)};
+    node->step = pass->count;
 }
 
 static int newest_first(const void *a, const void *b) {
@@ -70,50 +71,50 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
-static void collect(gr_backward_pass *w, const gr_backward_request *request) {
-    for (int i = 0; i < request->outputs.count; i++) visit(w, request->outputs.at[i]->node);
-    for (size_t i = 0; i < w->count; i++)
-        for (int j = 0; j < w->steps[i].node->n_in; j++)
-            visit(w, w->steps[i].node->operands[j].node);
-    if (gr_failed() || w->count == 0) return;
-    qsort(w->steps, w->count, sizeof(step), newest_first);
+static void collect(gr_backward_pass *pass, const gr_backward_request *request) {
+    for (int i = 0; i < request->outputs.count; i++) visit(pass, request->outputs.at[i]->node);
+    for (size_t i = 0; i < pass->count; i++)
+        for (int j = 0; j < pass->steps[i].node->n_in; j++)
+            visit(pass, pass->steps[i].node->operands[j].node);
+    if (gr_failed() || pass->count == 0) return;
+    qsort(pass->steps, pass->count, sizeof(step), newest_first);
 
     size_t n_edges = 0;
-    for (size_t i = 0; i < w->count; i++) {
-        step *s = &w->steps[i];
+    for (size_t i = 0; i < pass->count; i++) {
+        step *s = &pass->steps[i];
         s->node->step = i + 1;
-        s->grads = w->n_grads;
+        s->grads = pass->n_grads;
         s->edges = n_edges;
-        w->n_grads += (size_t)gr_max(s->node->n_out, 1);
+        pass->n_grads += (size_t)gr_max(s->node->n_out, 1);
         n_edges += (size_t)s->node->n_in;
     }
-    w->grads = calloc(w->n_grads, sizeof(gr_tensor *));
-    w->edges = calloc(n_edges + (size_t)request->targets.count + 1, sizeof(size_t));
-    if (!w->grads || !w->edges) gr_fail_memory((w->n_grads + n_edges) * sizeof(size_t));
-    else w->results = w->edges + n_edges;
+    pass->grads = calloc(pass->n_grads, sizeof(gr_tensor *));
+    pass->edges = calloc(n_edges + (size_t)request->targets.count + 1, sizeof(size_t));
+    if (!pass->grads || !pass->edges) gr_fail_memory((pass->n_grads + n_edges) * sizeof(size_t));
+    else pass->results = pass->edges + n_edges;
 }
 
 /* Keeps only the edges that lead to a target or an accumulating leaf. */
-static void prune(gr_backward_pass *w, gr_tensors targets) {
+static void prune(gr_backward_pass *pass, gr_tensors targets) {
     for (int i = 0; i < targets.count; i++) {
         const gr_tensor *target = targets.at[i];
         if (!target->node->step) continue;
-        step *s = &w->steps[target->node->step - 1];
+        step *s = &pass->steps[target->node->step - 1];
         s->is_target = true;
-        w->results[i] = s->grads + (size_t)target->output + 1;
+        pass->results[i] = s->grads + (size_t)target->output + 1;
     }
-    for (size_t i = w->count; i-- > 0;) {
-        step *s = &w->steps[i];
+    for (size_t i = pass->count; i-- > 0;) {
+        step *s = &pass->steps[i];
         for (int j = 0; j < s->node->n_in; j++) {
             const gr_node *source = s->node->operands[j].node;
-            if (!source || !w->steps[source->step - 1].wanted) continue;
-            w->edges[s->edges + (size_t)j] = source->step;
+            if (!source || !pass->steps[source->step - 1].wanted) continue;
+            pass->edges[s->edges + (size_t)j] = source->step;
             s->runs = true;
         }
-        s->wanted = s->runs || s->is_target || (w->accumulates && !s->node->op);
+        s->wanted = s->runs || s->is_target || (pass->accumulates && !s->node->op);
         /* What lies behind a dead end is unknown, and might be wanted. */
-        bool hides = s->node->op && s->node->n_in == 0 && !s->is_target;
-        if ((s->runs || hides) && !gr_node_check(s->node)) return;
+        bool is_dead_end = s->node->op && s->node->n_in == 0 && !s->is_target;
+        if ((s->runs || is_dead_end) && !gr_node_check(s->node)) return;
     }
 }
 
@@ -123,46 +124,47 @@ void gr_watch_leaves(gr_leaf_watcher *watcher, void *context) {
     if (watcher || next_watch.context == context) next_watch = (watch){watcher, context};
 }
 
-static step *leaf_at(const gr_backward_pass *w, const step *s, int input) {
-    size_t place = w->edges[s->edges + (size_t)input];
-    return place && !w->steps[place - 1].node->op ? &w->steps[place - 1] : NULL;
+static step *leaf_at(const gr_backward_pass *pass, const step *s, int input) {
+    size_t place = pass->edges[s->edges + (size_t)input];
+    return place && !pass->steps[place - 1].node->op ? &pass->steps[place - 1] : NULL;
 }
 
-static void take_watch(gr_backward_pass *w) {
-    w->watch = next_watch;
+static void start_watching(gr_backward_pass *pass) {
+    pass->watch = next_watch;
     next_watch = (watch){0};
-    for (const step *s = w->steps; s < w->steps + w->count && w->watch.watcher; s++) {
-        if (s->node->op == &gr_op_custom) w->watch.watcher = NULL;
+    for (const step *s = pass->steps; s < pass->steps + pass->count && pass->watch.watcher; s++) {
+        if (s->node->op == &gr_op_custom) pass->watch.watcher = NULL;
         for (int i = 0; i < s->node->n_in; i++)
-            if (leaf_at(w, s, i)) leaf_at(w, s, i)->feeders++;
+            if (leaf_at(pass, s, i)) leaf_at(pass, s, i)->pending_edges++;
     }
 }
 
 /* For a step that has run, or never will. */
-static void report_leaves(const gr_backward_pass *w, const step *s) {
+static void report_leaves(const gr_backward_pass *pass, const step *s) {
     size_t mark = gr_pool_begin();
     for (int i = 0; i < s->node->n_in && !gr_failed(); i++) {
-        step *leaf = leaf_at(w, s, i);
-        if (leaf && --leaf->feeders == 0) w->watch.watcher(w->watch.context, leaf->node);
+        step *leaf = leaf_at(pass, s, i);
+        if (leaf && --leaf->pending_edges == 0)
+            pass->watch.watcher(pass->watch.context, leaf->node);
     }
     gr_pool_end(mark);
 }
 
 /* ---- Adding up ---- */
 
-static bool is_spare(const gr_tensor *x) {
+static bool is_reusable(const gr_tensor *x) {
     return gr_is_sole_owner(x) && !gr_grad_enabled() && !gr_overlaps_itself(x);
 }
 
-/* Takes over the reference to `grad`. The sum goes in place when nothing else can see it: by choice
- * into the newer gradient, so that a plan can leave the addition to the kernel that made that. */
+/* Takes over the reference to `grad`. The sum is in place if nothing else can see an operand. It
+ * prefers the newer gradient, so that a plan can fuse the add into the kernel that made it. */
 static void add_to(gr_tensor **total, gr_tensor *grad) {
     if (!*total) {
         *total = grad;
         return;
     }
-    gr_tensor *kept = is_spare(grad) ? grad : *total, *other = kept == grad ? *total : grad;
-    if (is_spare(kept)) {
+    gr_tensor *kept = is_reusable(grad) ? grad : *total, *other = kept == grad ? *total : grad;
+    if (is_reusable(kept)) {
         gr_apply_into(kept, &gr_op_add, NULL, GR_TENSORS(kept, other));
         *total = kept;
     } else {
@@ -172,7 +174,8 @@ static void add_to(gr_tensor **total, gr_tensor *grad) {
     gr_release(other);
 }
 
-/* A leaf's gradient is row-major and its own. The first to arrive is adopted if it is that. */
+/* A leaf's gradient is row-major and shares no memory. The first to arrive is adopted if it
+ * fits. */
 static void accumulate(gr_node *leaf, gr_tensor *grad) {
     gr_trace_leaf(leaf, GR_READS_GRAD);
     if (leaf->grad && (leaf->grad->dtype != grad->dtype || !gr_same_shape(leaf->grad, grad))) {
@@ -191,14 +194,14 @@ static void accumulate(gr_node *leaf, gr_tensor *grad) {
 }
 
 /* Takes over the reference to `grad`. */
-static void deliver(gr_backward_pass *w, size_t place, int output, gr_tensor *grad) {
-    const step *s = &w->steps[place - 1];
+static void deliver(gr_backward_pass *pass, size_t place, int output, gr_tensor *grad) {
+    const step *s = &pass->steps[place - 1];
     if (gr_failed()) gr_release(grad);
-    else if (w->accumulates && !s->node->op) accumulate(s->node, grad);
-    else add_to(&w->grads[s->grads + (size_t)output], grad);
+    else if (pass->accumulates && !s->node->op) accumulate(s->node, grad);
+    else add_to(&pass->grads[s->grads + (size_t)output], grad);
 }
 
-/* Fails if so. */
+/* Also fails, if the gradient is on the wrong device. */
 static bool is_misplaced(const gr_tensor *grad, const gr_tensor *x) {
     return !GR_REQUIRE(grad->device == x->device || grad->is_number,
                        "the gradient is on %s but the tensor is on %s",
@@ -231,48 +234,48 @@ static void check_request(const gr_backward_request *request) {
 gr_backward_pass *gr_backward_begin(const gr_backward_request *request) {
     check_request(request);
     if (gr_failed()) return NULL;
-    gr_backward_pass *w = calloc(1, sizeof *w);
-    if (!w) return gr_fail_memory(sizeof *w), NULL;
-    w->n_targets = request->targets.count;
-    w->accumulates = request->targets.count == 0;
-    w->retain_graph = request->retain_graph;
-    w->create_graph = request->create_graph;
-    collect(w, request);
-    if (w->results) prune(w, request->targets);
-    if (w->results && w->accumulates) take_watch(w);
+    gr_backward_pass *pass = calloc(1, sizeof *pass);
+    if (!pass) return gr_fail_memory(sizeof *pass), NULL;
+    pass->n_targets = request->targets.count;
+    pass->accumulates = request->targets.count == 0;
+    pass->retain_graph = request->retain_graph;
+    pass->create_graph = request->create_graph;
+    collect(pass, request);
+    if (pass->results) prune(pass, request->targets);
+    if (pass->results && pass->accumulates) start_watching(pass);
 
-    bool was_enabled = gr_set_grad_enabled(w->create_graph);
-    for (int i = 0; i < request->outputs.count && w->results && !gr_failed(); i++) {
+    bool was_enabled = gr_set_grad_enabled(pass->create_graph);
+    for (int i = 0; i < request->outputs.count && pass->results && !gr_failed(); i++) {
         gr_tensor *y = request->outputs.at[i], *grad = request->grads.at[i];
-        deliver(w, y->node->step, y->output,
+        deliver(pass, y->node->step, y->output,
                 gr_retain(grad ? gr_cast(grad, y->dtype) : gr_full_like(y, 1)));
     }
     gr_set_grad_enabled(was_enabled);
-    for (size_t i = 0; i < w->count; i++) w->steps[i].node->step = 0;
-    if (!gr_failed()) return w;
-    gr_backward_end(w);
+    for (size_t i = 0; i < pass->count; i++) pass->steps[i].node->step = 0;
+    if (!gr_failed()) return pass;
+    gr_backward_end(pass);
     return NULL;
 }
 
 /* Calls the vjp, and leaves in `grad_in` a reference to each gradient that is needed. */
-static void differentiate(const gr_backward_pass *w, const step *s, gr_tensor **grad_in) {
+static void differentiate(const gr_backward_pass *pass, const step *s, gr_tensor **grad_in) {
     gr_node *node = s->node;
     int operands = node->n_in + node->n_out;
     gr_tensor **values = gr_scratch((size_t)operands, sizeof(gr_tensor *) + sizeof(bool));
     if (!values) return;
     bool *needs = (bool *)(values + operands);
-    for (int i = 0; i < operands; i++) values[i] = gr_node_operand(node, i, w->create_graph);
-    for (int i = 0; i < node->n_in; i++) needs[i] = w->edges[s->edges + (size_t)i] != 0;
-    gr_vjp v = {node->attrs, values, values + node->n_in, w->grads + s->grads,
+    for (int i = 0; i < operands; i++) values[i] = gr_node_operand(node, i, pass->create_graph);
+    for (int i = 0; i < node->n_in; i++) needs[i] = pass->edges[s->edges + (size_t)i] != 0;
+    gr_vjp v = {node->attrs, values, values + node->n_in, pass->grads + s->grads,
                 grad_in,     needs,  node->n_in,          node->n_out};
     const gr_tensor *first = v.grad_out[0];
     v.may_overwrite = first && gr_is_sole_owner(first) && !gr_overlaps_itself(first) &&
-                      !s->is_target && !w->create_graph;
+                      !s->is_target && !pass->create_graph;
     bool watching = gr_anomaly_begin();
     gr_device outer = gr_set_device_of_numbers(v.out[0]->device);
     if (!gr_failed() && node->op->vjp) node->op->vjp(&v);
     gr_set_device_of_numbers(outer);
-    for (int i = 0; i < w->answer.count; i++) grad_in[i] = w->answer.at[i];
+    for (int i = 0; i < pass->custom_grads.count; i++) grad_in[i] = pass->custom_grads.at[i];
     for (int i = 0; i < node->n_in; i++) {
         gr_tensor *grad = needs[i] && !gr_failed() ? grad_in[i] : NULL;
         if (grad && is_misplaced(grad, v.in[i])) grad = NULL;
@@ -283,91 +286,92 @@ static void differentiate(const gr_backward_pass *w, const step *s, gr_tensor **
                    (gr_tensors){node->n_out, v.grad_out});
 }
 
-static bool is_due(const gr_backward_pass *w, const step *s) {
+static bool should_run(const gr_backward_pass *pass, const step *s) {
     bool reached = false;
-    for (int i = 0; i < s->node->n_out; i++) reached |= w->grads[s->grads + (size_t)i] != NULL;
+    for (int i = 0; i < s->node->n_out; i++) reached |= pass->grads[s->grads + (size_t)i] != NULL;
     return s->runs && reached && gr_node_check(s->node);
 }
 
-static void run_step(gr_backward_pass *w, const step *s) {
+static void run_step(gr_backward_pass *pass, const step *s) {
     gr_node *node = s->node;
-    gr_tensor **grad_out = w->grads + s->grads;
+    gr_tensor **grad_out = pass->grads + s->grads;
     gr_tensors grad_in = gr_list(node->n_in);
     if (!grad_in.at) return;
 
     /* Every other reference goes before delivery, so that a gradient can be adopted or reused. */
     size_t mark = gr_pool_begin();
-    differentiate(w, s, grad_in.at);
+    differentiate(pass, s, grad_in.at);
     gr_pool_end(mark);
     for (int i = 0; i < node->n_out && !s->is_target; i++) {
         gr_release(grad_out[i]);
         grad_out[i] = NULL;
     }
-    if (!w->retain_graph) gr_node_spend(node);
+    if (!pass->retain_graph) gr_node_spend(node);
     for (int i = 0; i < grad_in.count; i++)
         if (grad_in.at[i])
-            deliver(w, w->edges[s->edges + (size_t)i], node->operands[i].output, grad_in.at[i]);
+            deliver(pass, pass->edges[s->edges + (size_t)i], node->operands[i].output,
+                    grad_in.at[i]);
     if (gr_failed()) gr_error_context("the gradient of %s", node->op->name);
 }
 
-static void advance(gr_backward_pass *w) {
-    bool was_enabled = gr_set_grad_enabled(w->create_graph);
+static void advance(gr_backward_pass *pass) {
+    bool was_enabled = gr_set_grad_enabled(pass->create_graph);
     gr_dtype lower = gr_set_autocast(GR_NO_DTYPE); /* gradients follow what forward saved */
     size_t mark = gr_pool_begin();
-    run_step(w, &w->steps[w->next++]);
+    run_step(pass, &pass->steps[pass->next++]);
     gr_pool_end(mark);
     gr_set_autocast(lower);
     gr_set_grad_enabled(was_enabled);
 }
 
-const gr_custom_attrs *gr_backward_run(gr_backward_pass *w) {
-    while (w->next < w->count && !gr_failed()) {
-        const step *s = &w->steps[w->next];
-        if (!is_due(w, s)) w->next++;
+const gr_custom_attrs *gr_backward_run(gr_backward_pass *pass) {
+    while (pass->next < pass->count && !gr_failed()) {
+        const step *s = &pass->steps[pass->next];
+        if (!should_run(pass, s)) pass->next++;
         else if (s->node->op == &gr_op_custom) return s->node->attrs;
-        else advance(w);
-        if (w->watch.watcher) report_leaves(w, s);
+        else advance(pass);
+        if (pass->watch.watcher) report_leaves(pass, s);
     }
     return NULL;
 }
 
 static gr_tensor *shared(gr_tensor *grad) { return grad ? gr_pool_adopt(gr_retain(grad)) : NULL; }
 
-gr_tensors gr_backward_custom_args(const gr_backward_pass *w) {
-    const step *s = &w->steps[w->next];
+gr_tensors gr_backward_custom_args(const gr_backward_pass *pass) {
+    const step *s = &pass->steps[pass->next];
     int inputs = ((const gr_custom_attrs *)s->node->attrs)->inputs, outputs = s->node->n_out;
     gr_tensors given = gr_list(outputs + s->node->n_in - inputs);
     for (int i = 0; i < given.count; i++) {
         if (i >= outputs)
-            given.at[i] = gr_node_operand(s->node, inputs + i - outputs, w->create_graph);
-        else if (w->grads[s->grads + (size_t)i])
-            given.at[i] = shared(w->grads[s->grads + (size_t)i]);
+            given.at[i] = gr_node_operand(s->node, inputs + i - outputs, pass->create_graph);
+        else if (pass->grads[s->grads + (size_t)i])
+            given.at[i] = shared(pass->grads[s->grads + (size_t)i]);
         else given.at[i] = gr_full_like(gr_node_operand(s->node, s->node->n_in + i, false), 0);
     }
     return given;
 }
 
-void gr_backward_resume(gr_backward_pass *w, gr_tensors grads) {
-    w->answer = grads;
-    if (!gr_failed()) advance(w);
-    w->answer = GR_NO_INPUTS;
+void gr_backward_resume(gr_backward_pass *pass, gr_tensors grads) {
+    pass->custom_grads = grads;
+    if (!gr_failed()) advance(pass);
+    pass->custom_grads = GR_NO_INPUTS;
 }
 
-gr_tensors gr_backward_results(const gr_backward_pass *w) {
-    gr_tensors grads = gr_list(w->n_targets);
+gr_tensors gr_backward_results(const gr_backward_pass *pass) {
+    gr_tensors grads = gr_list(pass->n_targets);
     for (int i = 0; i < grads.count; i++)
-        grads.at[i] = w->results[i] ? shared(w->grads[w->results[i] - 1]) : NULL;
+        grads.at[i] = pass->results[i] ? shared(pass->grads[pass->results[i] - 1]) : NULL;
     return grads;
 }
 
-void gr_backward_end(gr_backward_pass *w) {
-    if (!w) return;
-    for (size_t i = 0; w->grads && i < w->n_grads; i++) gr_release(w->grads[i]);
-    for (size_t i = 0; i < w->count; i++) gr_node_release(w->steps[i].node);
-    free(w->steps);
-    free(w->grads);
-    free(w->edges);
-    free(w);
+void gr_backward_end(gr_backward_pass *pass) {
+    if (!pass) return;
+    for (size_t i = 0; pass->grads && i < pass->n_grads; i++) gr_release(pass->grads[i]);
+    for (size_t i = 0; i < pass->count; i++) gr_node_release(pass->steps[i].node);
+    free(pass->steps);
+    free(pass->grads);
+    free(pass->edges);
+    free(pass);
 }
 
 void gr_backward(gr_tensor *y, gr_tensor *grad) {

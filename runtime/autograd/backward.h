@@ -1,4 +1,4 @@
-/* The backward engine. */
+/* The backward engine. backward.c explains how it works. */
 #ifndef GRAIN_BACKWARD_H
 #define GRAIN_BACKWARD_H
 
@@ -8,28 +8,29 @@ typedef struct gr_backward_request {
     gr_tensors outputs;
     gr_tensors grads;   /* one for each output; NULL means 1, for an output of one element */
     gr_tensors targets; /* whose gradients to collect. With none, each leaf accumulates its own. */
-    bool retain_graph;  /* keep what the nodes saved, for another walk */
-    bool create_graph;  /* record the walk itself, for higher derivatives */
+    bool retain_graph;  /* keep what the nodes saved, for another pass */
+    bool create_graph;  /* record the pass itself, for higher derivatives */
 } gr_backward_request;
 
-/* A backward pass in progress. All its state is here, so walks can nest and be abandoned. */
+/* A backward pass in progress. All its state is here, so passes can nest and be abandoned. */
 typedef struct gr_backward_pass gr_backward_pass;
 
-/* Plans the walk and checks every saved value, changing nothing. NULL on failure. */
+/* Orders the nodes and checks every saved value, changing nothing. NULL on failure. */
 gr_backward_pass *gr_backward_begin(const gr_backward_request *request);
-/* Runs the walk to its end or a failure, and returns NULL; or to a custom op, and returns that. */
-const gr_custom_attrs *gr_backward_run(gr_backward_pass *walk);
+/* Runs the pass. Returns NULL at its end or on failure; or pauses at a custom op, and returns
+ * it. */
+const gr_custom_attrs *gr_backward_run(gr_backward_pass *pass);
 /* At a custom op: the gradients of its outputs, then the tensors that it saved. */
-gr_tensors gr_backward_custom_args(const gr_backward_pass *walk);
-/* Gives a gradient, or NULL, for each input of the custom op, so that the walk can go on. */
-void gr_backward_resume(gr_backward_pass *walk, gr_tensors grads);
+gr_tensors gr_backward_custom_args(const gr_backward_pass *pass);
+/* Gives a gradient, or NULL, for each input of the custom op, so that the pass can go on. */
+void gr_backward_resume(gr_backward_pass *pass, gr_tensors grads);
 /* The gradient of each target, in the pool; NULL where the outputs do not depend on it. */
-gr_tensors gr_backward_results(const gr_backward_pass *walk);
-void gr_backward_end(gr_backward_pass *walk);
+gr_tensors gr_backward_results(const gr_backward_pass *pass);
+void gr_backward_end(gr_backward_pass *pass);
 
-/* The next walk in this thread that accumulates tells `watcher` of each leaf as soon as it has
- * added the last of its gradient. One with a custom op tells nothing, since that might run another
- * walk. A NULL watcher withdraws the one with this context, which must outlast the walk. */
+/* The next pass in this thread that accumulates into leaves calls `watcher` for each leaf, as soon
+ * as its gradient is final. A pass with a custom op never calls it, since that op might run another
+ * pass. A NULL watcher removes the one with this context, which must outlive the pass. */
 typedef void gr_leaf_watcher(void *context, const gr_node *leaf);
 void gr_watch_leaves(gr_leaf_watcher *watcher, void *context);
 

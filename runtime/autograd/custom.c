@@ -29,7 +29,7 @@ static gr_tensor *without_data(const gr_tensor *x) {
     return shape;
 }
 
-/* One that shares an input's memory is a view of it, and may not be written as if it were not. */
+/* An output that shares an input's memory is marked as a view, so that writes to it are checked. */
 static gr_tensor *result_from(gr_tensor *output, gr_tensors inputs) {
     gr_tensor *result = gr_detach(output);
     for (int i = 0; i < inputs.count && !gr_failed(); i++) {

@@ -1,4 +1,4 @@
-/* Ops whose gradient is written in the host language. A walk pauses at each and hands it over,
+/* Ops whose gradient is written in the host language. The backward pass pauses at each and returns,
  * so C never calls back. */
 #ifndef GRAIN_CUSTOM_H
 #define GRAIN_CUSTOM_H

@@ -1,8 +1,8 @@
 /* Summing gradients over the ranks while backward runs.
  *
  * Parameters are grouped in buckets, the last first, since backward meets them in about that order.
- * A gradient moves into its bucket as soon as it is final, and a full bucket starts on its way once
- * those before it have: every rank must start them in one order, whatever its graph. */
+ * A gradient moves into its bucket as soon as it is final, and a full bucket starts its all-reduce
+ * once those before it have: every rank must start them in one order, whatever its graph. */
 #ifndef GRAIN_BUCKETS_H
 #define GRAIN_BUCKETS_H
 
@@ -14,7 +14,7 @@ typedef struct gr_buckets gr_buckets;
 gr_buckets *gr_buckets_new(gr_tensors parameters);
 void gr_buckets_free(gr_buckets *b);
 
-/* The next backward pass in this thread is an update's last, and fills the buckets. */
+/* Has the next backward pass in this thread, the last before an update, fill the buckets. */
 void gr_buckets_watch(gr_buckets *b);
 /* Ends the watch, if there is one, and sends what is left: zeros for a parameter with no gradient.
  * Up to here, all can be traced. */

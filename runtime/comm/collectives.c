@@ -24,7 +24,7 @@ typedef struct collective_attrs {
 static void collective_infer(gr_call *c) {
     const collective_attrs *a = c->attrs;
     gr_tensor *x = c->n_in ? c->in[0] : NULL;
-    if (x && a->message.pattern == GR_ALL_GATHER) {
+    if (x && a->message.kind == GR_ALL_GATHER) {
         gr_ints shape = gr_shape(x);
         gr_ints_insert(&shape, 0, a->ranks);
         gr_output(c, shape, x->dtype);
@@ -59,7 +59,7 @@ static gr_tensor *send(const char *name, timing when, gr_collective message, gr_
                        const gr_tensor *like) {
     if (gr_failed() || !GR_REQUIRE(x->device != GR_META, "the tensor has no data"))
         return gr_poison();
-    bool reduces = message.pattern == GR_ALL_REDUCE;
+    bool reduces = message.kind == GR_ALL_REDUCE;
     message.dtype = reduces ? x->dtype : GR_UINT8;
     message.count = gr_numel(x) * (reduces ? 1 : gr_dtype_size(x->dtype));
     collective_attrs a = {when, message, x->device, gr_read_mpi_env().size, ""};
@@ -75,13 +75,13 @@ static bool is_writable(const gr_tensor *x) {
                                       "the tensor has elements that share memory; clone it first");
 }
 
-void gr_all_reduce(gr_tensor *x, gr_reduce_op combiner, bool averages) {
+void gr_all_reduce(gr_tensor *x, gr_reduce_op reduce_op, bool averages) {
     static const char *const names[] = {"the sum", "the product", "the minimum", "the maximum"};
     if (!is_writable(x) || (averages && !gr_check_float(x, "the tensor")) || is_alone()) return;
     x = gr_detach(x);
     gr_tensor *dense = gr_contiguous(gr_cast(x, gr_compute_dtype(x->dtype)));
-    send(averages ? "the mean" : names[combiner], AT_ONCE, (gr_collective){GR_ALL_REDUCE, combiner},
-         dense, x);
+    send(averages ? "the mean" : names[reduce_op], AT_ONCE,
+         (gr_collective){GR_ALL_REDUCE, reduce_op}, dense, x);
     if (averages) dense = gr_div(dense, gr_number(gr_read_mpi_env().size));
     if (dense != x) gr_write(x, dense);
 }

@@ -12,8 +12,8 @@ typedef enum gr_reduce_op { GR_BY_SUM, GR_BY_PRODUCT, GR_BY_MIN, GR_BY_MAX } gr_
 
 /* One collective on dense memory. */
 typedef struct gr_collective {
-    gr_collective_kind pattern;
-    gr_reduce_op combiner;
+    gr_collective_kind kind;
+    gr_reduce_op reduce_op;
     int root;
     gr_dtype dtype; /* int64, float32 or float64 to reduce; otherwise uint8 */
     int64_t count;
@@ -32,11 +32,11 @@ typedef struct gr_mpi {
     /* Joins the job, which must have this size, and leaves it when the process exits. An exit with
      * an error, or in the middle of a collective, ends the whole job. */
     gr_local_ranks (*open)(int rank, int size, const cpu_set_t *cores);
-    /* Starts to check that every rank does the same thing next. `what` says it for the error. */
-    void (*propose)(uint64_t signature, const char *what);
+    /* Starts to check that every rank runs the same collective next. Errors quote `what`. */
+    void (*check_order)(uint64_t signature, const char *what);
     /* Starts a collective, whose memory is MPI's until `wait` succeeds. */
     void (*start)(const gr_collective *message);
-    /* Lets what was started move on, without waiting. */
+    /* Makes progress on the started collectives, without waiting. */
     void (*poll)(void);
     void (*wait)(void);
     /* Whether anything was started and has not been waited for. */

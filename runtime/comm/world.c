@@ -28,12 +28,12 @@ static int move_to(const cpu_set_t *cores) {
 
 /* Open MPI binds each of two ranks to a single core unless it is told otherwise, which would leave
  * the rest of the host idle. Such a binding is undone; one that was asked for is kept. */
-static void share_cores(const cpu_set_t *own, gr_local_ranks neighbours) {
+static void share_cores(const cpu_set_t *own, gr_local_ranks local) {
     cpu_set_t all;
     memset(&all, 0xff, sizeof all);
-    int fair = (int)gr_max(1, move_to(&all) / neighbours.count);
-    int bound = (int)gr_max(1, gr_min(fair, CPU_COUNT(own) / gr_max(1, neighbours.sharing)));
-    bool frees = bound < fair && gr_has_default_binding(neighbours.bound_by_default);
+    int fair = (int)gr_max(1, move_to(&all) / local.count);
+    int bound = (int)gr_max(1, gr_min(fair, CPU_COUNT(own) / gr_max(1, local.sharing)));
+    bool frees = bound < fair && gr_has_default_binding(local.bound_by_default);
     if (!frees) move_to(own);
     gr_set_threads(frees ? fair : bound);
 }
@@ -44,9 +44,9 @@ bool gr_world_open(bool divide_threads) {
     if (sched_getaffinity(0, sizeof own, &own) != 0) memset(&own, 0xff, sizeof own);
     world.mpi = gr_module("mpi", "MPI (libopenmpi-dev)");
     if (!world.mpi) return false;
-    gr_mpi_env placing = gr_read_mpi_env();
-    gr_local_ranks neighbours = world.mpi->open(placing.rank, placing.size, &own);
-    if (!gr_failed() && divide_threads && !getenv("GRAIN_THREADS")) share_cores(&own, neighbours);
+    gr_mpi_env env = gr_read_mpi_env();
+    gr_local_ranks local = world.mpi->open(env.rank, env.size, &own);
+    if (!gr_failed() && divide_threads && !getenv("GRAIN_THREADS")) share_cores(&own, local);
     return !gr_failed();
 }
 
@@ -54,13 +54,13 @@ bool gr_world_open(bool divide_threads) {
 
 static void open_nccl(gr_device device) {
     const gr_nccl *nccl = gr_module("nccl", "NCCL (libnccl-dev)");
-    gr_mpi_env placing = gr_read_mpi_env();
+    gr_mpi_env env = gr_read_mpi_env();
     static char id[GR_NCCL_ID_BYTES];
-    if (nccl && placing.rank == 0) nccl->make_id(id);
+    if (nccl && env.rank == 0) nccl->make_id(id);
     world.mpi->start(&(gr_collective){GR_BROADCAST, .dtype = GR_UINT8, sizeof id, id});
     world.mpi->wait();
     if (!nccl || gr_failed()) return;
-    nccl->open(id, placing.rank, placing.size, device - GR_CUDA);
+    nccl->open(id, env.rank, env.size, device - GR_CUDA);
     if (gr_failed()) return;
     world.nccl = nccl;
     world.gpu = device;
@@ -81,7 +81,7 @@ static void start_on_gpu(const gr_collective *message, gr_device device) {
 
 /* ---- Collectives ---- */
 
-void gr_world_check_order(const char *what) { world.mpi->propose(gr_hash_text(0, what), what); }
+void gr_world_check_order(const char *what) { world.mpi->check_order(gr_hash_text(0, what), what); }
 
 void gr_world_start(const gr_collective *message, gr_device device) {
     if (gr_failed() || message->count == 0) return;

@@ -9,12 +9,12 @@
  * host's cores. False on failure. */
 bool gr_world_open(bool divide_threads);
 
-/* Starts to check that all ranks are at the same thing, as `what` describes it. */
+/* Starts to check that all ranks are about to run the collective that `what` describes. */
 void gr_world_check_order(const char *what);
 /* Starts a collective on memory of that device, which must last until gr_world_wait succeeds. */
 void gr_world_start(const gr_collective *message, gr_device device);
 void gr_world_poll(void);
-/* Ends all that was proposed and started. On a GPU, only the device waits. */
+/* Waits for every check and collective that was started. On a GPU, only the device waits. */
 void gr_world_wait(void);
 bool gr_world_busy(void);
 

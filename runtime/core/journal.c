@@ -1,4 +1,4 @@
-/* Undoing the writes of a trial run. */
+/* The undo log of a trial run. */
 #include "runtime/core/journal.h"
 
 #include <stdlib.h>

@@ -1,5 +1,4 @@
-/* Undoing the writes of a trial run: a storage's bytes are copied before the first op writes to it.
- */
+/* An undo log for a trial run: a storage's bytes are copied before the first op writes to it. */
 #ifndef GRAIN_JOURNAL_H
 #define GRAIN_JOURNAL_H
 

@@ -15,7 +15,7 @@ bool gr_is_dense_in(const gr_tensor *x, gr_ints order);
 bool gr_is_contiguous(const gr_tensor *x);
 bool gr_same_shape(const gr_tensor *a, const gr_tensor *b);
 bool gr_has_shape(const gr_tensor *x, gr_ints shape);
-/* How many elements of memory a view spans from its first on, gaps included. */
+/* How many elements of memory a view spans, from its first to its last, gaps included. */
 int64_t gr_extent(const gr_view *x);
 /* Whether two elements of `x` may share a place in memory. */
 bool gr_overlaps_itself(const gr_tensor *x);

@@ -12,7 +12,7 @@
 #include "runtime/core/error.h"
 #include "runtime/core/storage.h"
 
-static const char no_room[] = "out of memory: loading a library takes 64 MB of address space";
+static const char no_memory[] = "out of memory: loading a library takes 64 MB of address space";
 static char folder[PATH_MAX];
 
 /* At load time, while a relative path still means what it meant to the loader. */
@@ -28,7 +28,7 @@ const void *gr_find_module(const char *name, const char **why) {
     *why = NULL;
     if (access(path, F_OK) != 0) return NULL;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
-    if (!library && !gr_ensure_mappable(GR_LIBRARY_BYTES)) return *why = no_room, NULL;
+    if (!library && !gr_ensure_mappable(GR_LIBRARY_BYTES)) return *why = no_memory, NULL;
     if (!library) library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const void *table = library ? dlsym(library, symbol) : NULL;
     if (!table) *why = dlerror();
@@ -39,7 +39,7 @@ const void *gr_module(const char *name, const char *packages) {
     const char *why;
     const void *table = gr_find_module(name, &why);
     if (table) return table;
-    if (why == no_room) gr_fail("%s", why);
+    if (why == no_memory) gr_fail("%s", why);
     else if (why)
         gr_fail("this needs %s: install that, then build grain again (%s)", packages, why);
     else

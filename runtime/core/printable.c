@@ -35,12 +35,12 @@ static size_t character_size(const unsigned char *text, size_t length) {
     return code >= LEAST_CODE[size] ? size : 0;
 }
 
-size_t gr_printable(char *out, size_t room, const char *text, size_t length) {
+size_t gr_printable(char *out, size_t capacity, const char *text, size_t length) {
     size_t used = 0;
     for (size_t at = 0; at < length;) {
         size_t size = character_size((const unsigned char *)text + at, length - at);
         size_t written = size ? size : GR_ESCAPE_SIZE;
-        if (used + written >= room) break;
+        if (used + written >= capacity) break;
         if (size) memcpy(out + used, text + at, size);
         else (void)snprintf(out + used, GR_ESCAPE_SIZE + 1, "\\%03d", (unsigned char)text[at]);
         used += written;

@@ -46,7 +46,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
-__attribute__((constructor)) static void survive_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
     pthread_atfork(lock, unlock, unlock);
 }
 

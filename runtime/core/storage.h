@@ -13,7 +13,7 @@ typedef struct gr_storage {
     uint64_t trace; /* ...the last trace to meet it */
     int64_t refs;
     uint64_t version; /* counts writes, so that backward can tell a stale value */
-    uint64_t rebinds; /* counts recorded writes, which outdate the views taken before them */
+    uint64_t rebinds; /* counts in-place ops that autograd saw, which outdate earlier views */
     uint64_t serial;  /* rises with each storage made */
     struct gr_storage *next_cached;
 } gr_storage;
@@ -31,8 +31,7 @@ static inline gr_storage *gr_storage_retain(gr_storage *storage) {
 uint64_t gr_next_storage_serial(void);
 /* Returns about this many bytes of cached blocks to the system, the largest first. */
 void gr_release_cached(gr_device device, size_t bytes);
-/* Whether a library could take so much of the host's memory, once the cache is emptied if need be.
- */
+/* Whether a library could map this much host memory. If not at first, it empties the cache. */
 bool gr_ensure_mappable(size_t bytes);
 
 /* The bytes in use on all devices together. Cheap enough to ask after every op. */

@@ -20,7 +20,7 @@ typedef struct gr_tracer {
 typedef struct gr_trace_state {
     const gr_tracer *tracer; /* NULL when there is no trace */
     bool is_suspended;      /* it records nothing, and takes new storages to be older than itself */
-    uint64_t first_storage; /* the serial of the first one made in this trace, and its name */
+    uint64_t first_storage; /* the serial of its first storage, which also identifies it */
     uint64_t last_node;     /* the sequence number of the last autograd node before it */
     char refused[128]; /* the first action to be refused, in case the function caught the error */
 } gr_trace_state;

@@ -1,4 +1,4 @@
-/* Replacing a file atomically: write beside it, flush, rename. */
+/* Replacing a file atomically: write a temporary file (the draft) beside it, flush, rename. */
 #ifndef GRAIN_REPLACE_H
 #define GRAIN_REPLACE_H
 

@@ -33,7 +33,7 @@ gr_named_tensors gr_named_list(int count) {
 void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x) {
     int count = list->count;
     const char *copy = gr_failed() ? NULL : gr_scratch_text(name, strlen(name));
-    bool is_full = (count & (count - 1)) == 0; /* its room is a power of two */
+    bool is_full = (count & (count - 1)) == 0; /* its capacity is a power of two */
     gr_named_tensors grown = copy && is_full ? gr_named_list(count ? 2 * count : 1) : *list;
     if (gr_failed()) return;
     for (int i = 0; is_full && i < count; i++) {

@@ -11,7 +11,7 @@
 
 /* A copy in the pool, ended by a zero; NULL on failure. */
 char *gr_scratch_text(const char *text, size_t length);
-/* Room for `count` names and tensors in the pool; for none on failure. */
+/* A list of `count` empty names and tensors in the pool; of none on failure. */
 gr_named_tensors gr_named_list(int count);
 /* Adds `x` and a copy of its name to a list in the pool, which starts as zeroes. */
 void gr_add_named(gr_named_tensors *list, const char *name, gr_tensor *x);

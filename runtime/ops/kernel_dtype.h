@@ -1,4 +1,4 @@
-/* The dtype in which products and convolutions are handed to their kernels. */
+/* The dtype in which matmuls and convolutions are handed to their kernels. */
 #ifndef GRAIN_KERNEL_DTYPE_H
 #define GRAIN_KERNEL_DTYPE_H
 

@@ -12,14 +12,14 @@ enum {
     WORTHWHILE = 4 * SLAB /* smaller tensors stay in the cache anyway */
 };
 
-static const gr_op chain_op = {.name = "elementwise_chain"};
+static const gr_op fused_op = {.name = "elementwise_chain"};
 
 static const gr_operand *output_of(const gr_step *step) {
     return &step->operands[step->launch.n_in];
 }
 
 /* A link gets no attributes; the copy kernel reads none of its own. */
-static bool is_link(const gr_step *step) {
+static bool is_fusable(const gr_step *step) {
     return step->op->elementwise && !step->fused && step->launch.n_in < GR_FUSED_OPERANDS &&
            step->workspace < 0 &&
            (step->op->attrs_size == 0 || strcmp(step->op->name, "copy") == 0) &&
@@ -41,10 +41,10 @@ static bool can_follow(const gr_step *earlier, const gr_step *later) {
            gr_same_shape(&(gr_tensor){.view = first->view}, &(gr_tensor){.view = second->view});
 }
 
-static int chain_length(const gr_plan *p, int first) {
+static int fusable_length(const gr_plan *p, int first) {
     int count = 0;
     for (; count < GR_MAX_FUSED_OPS && first + count < p->steps.count &&
-           is_link(&p->steps.at[first + count]);
+           is_fusable(&p->steps.at[first + count]);
          count++)
         for (int i = 0; i <= count; i++)
             if (!can_follow(&p->steps.at[first + i], &p->steps.at[first + count])) return count;
@@ -88,16 +88,16 @@ static void join_outer_axes(gr_operand *operands, int count) {
 static void assign_slabs(const gr_plan *p, gr_fused_attrs *a, gr_operand *operands, int first) {
     int owners[GR_MAX_FUSED_OPS];
     for (int i = 0; i < a->count; i++) {
-        gr_fused_op *link = &a->links[i];
-        for (int j = 0; j <= link->n_in; j++, operands++) {
+        gr_fused_op *op = &a->ops[i];
+        for (int j = 0; j <= op->n_in; j++, operands++) {
             const gr_buffer *b = operands->buffer >= 0 ? &p->buffers.at[operands->buffer] : NULL;
             int slab = 0;
             while (slab < a->slabs && owners[slab] != operands->buffer) slab++;
-            if (slab == a->slabs && j == link->n_in && b && b->kind == GR_TEMPORARY &&
+            if (slab == a->slabs && j == op->n_in && b && b->kind == GR_TEMPORARY &&
                 b->first == first + i && b->last < first + a->count &&
                 gr_is_contiguous(&(gr_tensor){.view = operands->view}))
                 owners[a->slabs++] = operands->buffer;
-            link->slab[j] = slab < a->slabs ? slab : -1;
+            op->slab[j] = slab < a->slabs ? slab : -1;
             if (slab < a->slabs) operands->buffer = GR_A_SLAB;
         }
     }
@@ -107,52 +107,52 @@ static void assign_slabs(const gr_plan *p, gr_fused_attrs *a, gr_operand *operan
 static void fuse(gr_plan *p, int first, int length) {
     gr_step *steps = p->steps.at + first;
     gr_device device = steps->device;
-    gr_step chain = {&chain_op,     steps->caller,          steps->position,
-                     steps->launch, .workspace = GR_ABSENT, .device = device};
+    gr_step fusion = {&fused_op,     steps->caller,          steps->position,
+                      steps->launch, .workspace = GR_ABSENT, .device = device};
     gr_fused_attrs *a = calloc(1, sizeof *a);
-    chain.launch.attrs = a;
-    chain.launch.kernel = gr_backend_of(device)->find(chain_op.name, steps->launch.dtype);
-    chain.operands = calloc((size_t)length * (GR_FUSED_OPERANDS + 1), sizeof(gr_operand));
-    if (!a || !chain.operands || !chain.launch.kernel) return gr_drop_step(&chain);
+    fusion.launch.attrs = a;
+    fusion.launch.kernel = gr_backend_of(device)->find(fused_op.name, steps->launch.dtype);
+    fusion.operands = calloc((size_t)length * (GR_FUSED_OPERANDS + 1), sizeof(gr_operand));
+    if (!a || !fusion.operands || !fusion.launch.kernel) return gr_drop_step(&fusion);
 
     const gr_view *model = &output_of(steps)->view;
     gr_ints order = gr_order_of(&(gr_tensor){.view = *model});
     int count = 0;
     for (; a->count < length; a->count++) {
         const gr_step *step = &steps[a->count];
-        a->links[a->count] =
+        a->ops[a->count] =
             (gr_fused_op){step->launch.kernel, step->launch.dtype, step->launch.n_in, {0}};
         for (int j = 0; j < gr_operand_count(step); j++) {
-            chain.operands[count] = step->operands[j];
-            align(&chain.operands[count++].view, model, order);
+            fusion.operands[count] = step->operands[j];
+            align(&fusion.operands[count++].view, model, order);
         }
     }
-    join_outer_axes(chain.operands, count);
-    const gr_view *last = &chain.operands[count - 1].view;
+    join_outer_axes(fusion.operands, count);
+    const gr_view *last = &fusion.operands[count - 1].view;
     int64_t row = gr_product_of(last->shape + 1, last->rank - 1);
-    if (row > LARGEST_SLAB) return gr_drop_step(&chain);
+    if (row > LARGEST_SLAB) return gr_drop_step(&fusion);
     a->rows = gr_max(1, SLAB / row);
     a->slab_bytes = (size_t)gr_round_up(a->rows * row * gr_dtype_size(GR_FLOAT64), 64);
-    assign_slabs(p, a, chain.operands, first);
+    assign_slabs(p, a, fusion.operands, first);
 
-    chain.launch.n_in = count;
-    chain.launch.n_out = 0;
-    for (int i = 0, at = 0; i < length; at += a->links[i++].n_in + 1) {
-        const gr_operand *out = &chain.operands[at + a->links[i].n_in];
-        if (out->buffer >= 0) chain.operands[count + chain.launch.n_out++] = *out;
+    fusion.launch.n_in = count;
+    fusion.launch.n_out = 0;
+    for (int i = 0, at = 0; i < length; at += a->ops[i++].n_in + 1) {
+        const gr_operand *out = &fusion.operands[at + a->ops[i].n_in];
+        if (out->buffer >= 0) fusion.operands[count + fusion.launch.n_out++] = *out;
     }
-    size_t workspace = (size_t)chain.launch.threads * (size_t)a->slabs * a->slab_bytes;
-    chain.workspace = gr_add_buffer(p, (gr_buffer){.bytes = workspace, .device = device});
+    size_t workspace = (size_t)fusion.launch.threads * (size_t)a->slabs * a->slab_bytes;
+    fusion.workspace = gr_add_buffer(p, (gr_buffer){.bytes = workspace, .device = device});
     for (int i = 1; i < length; i++) gr_note_fusion(steps, steps[i].op->name);
-    chain.fused = steps->fused;
+    fusion.fused = steps->fused;
     steps->fused = NULL;
     for (int i = 0; i < length; i++) gr_drop_step(&steps[i]);
-    *steps = chain;
+    *steps = fusion;
 }
 
 void gr_fuse_elementwise(gr_plan *p) {
     for (int first = 0, length; first < p->steps.count; first += length ? length : 1) {
-        length = chain_length(p, first);
+        length = fusable_length(p, first);
         if (length > 1) fuse(p, first, length);
     }
     gr_compact_steps(p);

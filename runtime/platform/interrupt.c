@@ -1,4 +1,4 @@
-/* A request, usually from a signal handler, that the work in hand should stop. */
+/* The flag that asks the running op to stop. It is safe to set from a signal handler. */
 #include "runtime/platform/interrupt.h"
 
 #include "grain.h"

@@ -22,20 +22,20 @@ static int number_in(const char *variable) {
 }
 
 gr_mpi_env gr_read_mpi_env(void) {
-    gr_mpi_env placing = {0, 1, -1};
+    gr_mpi_env env = {0, 1, -1};
     if (number_in("GRAIN_DISTRIBUTED") == 0) return (gr_mpi_env){0, 1, 0};
     bool found = false;
     for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
         int rank = number_in(launchers[i].rank), size = number_in(launchers[i].size);
         if (!found && rank >= 0 && rank < size) {
-            placing = (gr_mpi_env){rank, size, -1};
+            env = (gr_mpi_env){rank, size, -1};
             found = true;
         }
-        /* With PMI-2, srun sets the second launcher's rank and size, but its own local rank. */
-        if (placing.local_rank < 0) placing.local_rank = number_in(launchers[i].local_rank);
+        /* With PMI-2, srun sets MPICH's variables for the rank and size, but its own local rank. */
+        if (env.local_rank < 0) env.local_rank = number_in(launchers[i].local_rank);
     }
-    if (placing.local_rank < 0 || placing.size == 1) placing.local_rank = 0;
-    return placing;
+    if (env.local_rank < 0 || env.size == 1) env.local_rank = 0;
+    return env;
 }
 
 uint64_t gr_hash_text(uint64_t hash, const char *text) {

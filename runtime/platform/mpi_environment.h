@@ -10,13 +10,13 @@ typedef struct gr_mpi_env {
     int local_rank; /* among the ranks of this host */
 } gr_mpi_env;
 
-/* Rank 0 of 1 without a launcher, or with GRAIN_DISTRIBUTED=0. */
+/* Rank 0 of 1 without mpirun or srun, or with GRAIN_DISTRIBUTED=0. */
 gr_mpi_env gr_read_mpi_env(void);
 /* Gives a number that all ranks of this job share, and other jobs hardly ever. False without one.
  */
 bool gr_job_seed(uint64_t *seed);
-/* Whether the launcher has bound this process to cores without being asked to. Open MPI 4
- * says so in the environment; `by_default` is what Open MPI 5 says through PMIx. */
+/* Whether mpirun has bound this process to cores without being asked to. Open MPI 4 says so in the
+ * environment; `by_default` is what Open MPI 5 says through PMIx. */
 bool gr_has_default_binding(bool by_default);
 
 /* FNV-1a, going on from `hash`. */

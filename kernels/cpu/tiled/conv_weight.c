@@ -1,4 +1,4 @@
-/* The weight gradient of a convolution, from (g, x), as an implicit product.
+/* The weight gradient of a convolution, from (g, x), as an implicit GEMM.
  *
  * Here a row of A is one tap of one input channel, read along the pixels, and B is g. So tiles are
  * full even for an input of one or three channels. Parts share out the pixels, each with its own
@@ -8,14 +8,14 @@
 #include "kernels/cpu/tiled/padding.h"
 #include "kernels/cpu/tiled/winograd.h"
 
-enum { PIXELS = 192, DEPTHWISE_PIXELS = 16 }; /* the depth of one product */
+enum { PIXELS = 192, DEPTHWISE_PIXELS = 16 }; /* the depth of one GEMM */
 
 enum { RUN = 8, COPIED_ROWS = 48, COPY_SIZE = COPIED_ROWS * (PIXELS + 2) };
 
 typedef struct job {
     const gr_launch *k;
-    gr_padded frame;
-    gr_grid windows;                               /* where each starts in the frame */
+    gr_padded padded;
+    gr_grid windows;                               /* where each starts in the padded input */
     int64_t groups, taps, channels, columns, rows; /* the last three for one group */
     int parts, pixel_parts, row_parts;
     bool copies;
@@ -44,7 +44,7 @@ static void add_pixels(const job *j, gr_micro_gemm p, const float *g, float *sum
     p.b = packed + COPY_SIZE;
     for (int64_t group = 0; group < j->groups && !gr_interrupted(j->k); group++) {
         gr_pack(packed + COPY_SIZE, g + group * j->columns, outputs, 1, p.depth, j->columns);
-        p.a = j->frame.data + group * j->channels;
+        p.a = j->padded.data + group * j->channels;
         p.c = sums + group * j->columns;
         if (!j->copies) gr_micro_kernel(&p);
         for (int64_t first = 0; j->copies && first < rows; first += COPIED_ROWS) {
@@ -63,7 +63,7 @@ GR_INLINE void add_taps(const job *j, const gr_micro_gemm *p, int64_t first, int
         vec totals[8] = {0};
         for (int64_t pixel = 0; pixel < p->depth; pixel++) {
             vec factor = vec_load_upto(g + pixel * j->groups + c, left);
-            const float *x = j->frame.data + p->a_depths[pixel] + c;
+            const float *x = j->padded.data + p->a_depths[pixel] + c;
             UNROLLED for (int i = 0; i < count; i++) totals[i] =
                 vec_fma(vec_load_upto(x + p->a_rows[first + i], left), factor, totals[i]);
         }
@@ -126,7 +126,7 @@ static void finish_part(void *context, gr_part part) {
     }
 }
 
-static job plan(const gr_launch *k) {
+static job job_for(const gr_launch *k) {
     const gr_conv_attrs *a = k->attrs;
     const gr_window *w = &a->window;
     job j = {k,
@@ -135,9 +135,9 @@ static job plan(const gr_launch *k) {
              .taps = gr_product_of(w->size, w->rank),
              .channels = k->out[0]->shape[1],
              .columns = k->out[0]->shape[0] / a->groups};
-    gr_grid_add_axis(&j.windows, k->in[0]->shape[0], j.frame.image_step);
+    gr_grid_add_axis(&j.windows, k->in[0]->shape[0], j.padded.image_step);
     for (int i = 0; i < w->rank; i++)
-        gr_grid_add_axis(&j.windows, w->out[i], w->stride[i] * j.frame.step[i]);
+        gr_grid_add_axis(&j.windows, w->out[i], w->stride[i] * j.padded.step[i]);
     j.rows = j.taps * j.channels;
     j.sums_size = gr_partial_size(k);
     j.packed_size = COPY_SIZE + PIXELS * gr_round_up(j.columns, PANEL);
@@ -151,7 +151,7 @@ static job plan(const gr_launch *k) {
     j.pixel_parts = (int)gr_max(1, gr_min(parts, pixels / (4L * PIXELS)));
     j.row_parts = parts / j.pixel_parts;
     j.parts = j.pixel_parts * j.row_parts;
-    /* More shares than parts let them even out their times. */
+    /* More shares than parts balance the threads' loads. */
     if (parts > 1)
         j.pixel_parts *=
             (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, pixels / j.pixel_parts / (4L * PIXELS)));
@@ -166,26 +166,26 @@ static int64_t floats_before_tables(const job *j) {
 static int64_t floats_in_tables(const job *j) { return gr_round_up(4 * j->rows, LANES); }
 
 static gr_kernel_needs prepare(const gr_launch *k) {
-    job j = plan(k);
+    job j = job_for(k);
     if (k->in[0]->shape[0] == 0) return (gr_kernel_needs){.refusal = "the batch is empty"};
     gr_winograd w;
     double space =
         gr_winograd_applies(&w, k, k->out[0], false) ? (double)gr_winograd_weight_space(&w) : 0;
     int64_t plain = floats_before_tables(&j) + floats_in_tables(&j);
-    return gr_needs_floats(fmax(space, (double)plain + j.frame.floats));
+    return gr_needs_floats(fmax(space, (double)plain + j.padded.floats));
 }
 
-static void sum_plainly(job j) {
+static void sum_directly(job j) {
     const gr_launch *k = j.k;
     const gr_window *w = &((const gr_conv_attrs *)k->attrs)->window;
     j.packed = j.sums + j.pixel_parts * j.sums_size;
     j.a_rows = (int64_t *)(j.sums + floats_before_tables(&j));
     j.c_rows = j.a_rows + j.rows;
-    gr_fill_padded(&j.frame, k, (float *)j.a_rows + floats_in_tables(&j));
+    gr_fill_padded(&j.padded, k, (float *)j.a_rows + floats_in_tables(&j));
 
     gr_grid rows = {0};
     for (int i = 0; i < w->rank; i++)
-        gr_grid_add_axis(&rows, w->size[i], w->dilation[i] * j.frame.step[i]);
+        gr_grid_add_axis(&rows, w->size[i], w->dilation[i] * j.padded.step[i]);
     gr_grid_add_axis(&rows, j.channels, 1);
     gr_grid_offsets(&rows, 0, j.rows, j.a_rows);
     for (int64_t i = 0; i < j.rows; i++) j.c_rows[i] = i * j.groups * j.columns;
@@ -194,13 +194,14 @@ static void sum_plainly(job j) {
 }
 
 static void weight_grad(const gr_launch *k) {
-    job j = plan(k);
+    job j = job_for(k);
     j.sums = k->workspace;
     gr_winograd fast;
-    int layers;
-    if (gr_winograd_applies(&fast, k, k->out[0], false) && gr_winograd_weight_grad(&fast, &layers))
-        j.pixel_parts = layers;
-    else sum_plainly(j);
+    int partials;
+    if (gr_winograd_applies(&fast, k, k->out[0], false) &&
+        gr_winograd_weight_grad(&fast, &partials))
+        j.pixel_parts = partials;
+    else sum_directly(j);
     gr_parallel(gr_parts(k, 4 * j.sums_size), finish_part, &j);
 }
 

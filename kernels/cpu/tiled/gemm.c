@@ -1,39 +1,39 @@
-/* The float32 matrix product: blocking for the caches, and sharing among threads. */
+/* The float32 GEMM, C = A B: blocking for the caches, and splitting the work among threads. */
 #include "kernels/cpu/tiled/gemm.h"
 
 #include "kernels/cpu/tiled/skinny_gemm.h"
 
-/* There are two ways to block. A is read where it lies, against a packed block of B that fills half
- * of a small second-level cache. Or a copy of a block of A lies in that cache, and serves a much
- * wider block of B. */
+/* There are two ways to block. Usually A is read in place, against a packed block of B that fills
+ * half of a small L2 cache. For a transposed A, a copy of a block of A stays in L2 instead, and
+ * serves a much wider block of B. */
 enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512, BLOCK_ROWS = 96 };
 enum { WIDE_COLUMNS = 1024, WIDE_DEPTH = 256 };
 
-enum { FINEST_ROWS = 384, FINEST_COLUMNS = 64, FINEST_DEPTH = 256 };
+enum { MIN_TASK_ROWS = 384, MIN_TASK_COLUMNS = 64, MIN_TASK_DEPTH = 256 };
 
-/* What a part's workspace holds, so that the next cell need not pack it again. */
-typedef struct held {
+/* The block of B that a part packed last, so that its next task need not pack it again. */
+typedef struct packed_block {
     _Alignas(64) const float *block;
     int64_t depth, width;
-} held;
+} packed_block;
 
 typedef struct job {
     const gr_launch *k;
     gr_matrices m;
     int parts;
-    int row_parts, column_parts, depth_parts; /* these cut each product into cells */
+    int row_parts, column_parts, depth_parts; /* these cut each GEMM into tasks */
     int64_t depth, width;                     /* of a block */
     int64_t b_space, part_space; /* in floats: for packed B, and with a copy of A after it */
     bool copies_a;
 } job;
 
-/* Part of one product, and where its sums go. */
-typedef struct cell {
+/* Part of one GEMM, and where its sums go. */
+typedef struct task {
     gr_range rows, columns, depths;
     const float *a, *b;
     float *c;
-    held *held;
-} cell;
+    packed_block *cached;
+} task;
 
 /* Copies rows of a transposed A, so that each tile's elements lie together in the order of use. */
 static void copy_strips(float *copy, const float *a, int64_t stride, int64_t rows, int64_t depth) {
@@ -54,7 +54,7 @@ static void copy_strips(float *copy, const float *a, int64_t stride, int64_t row
     }
 }
 
-/* A fresh copy of A is the one to pass through the first-level cache, while a panel stays there. */
+/* With a copy of A, one panel of B stays in the L1 cache while all the rows stream past it. */
 static void multiply_by_panels(const gr_micro_gemm *p) {
     for (int64_t first = 0; first < p->columns; first += PANEL) {
         gr_micro_gemm one = *p;
@@ -67,16 +67,16 @@ static void multiply_by_panels(const gr_micro_gemm *p) {
     }
 }
 
-/* All the cell's rows against the block of B that starts at this depth and column. */
-static void multiply_block(const job *j, const cell *c, gr_micro_gemm p, int64_t d,
+/* All the task's rows against the block of B that starts at this depth and column. */
+static void multiply_block(const job *j, const task *c, gr_micro_gemm p, int64_t d,
                            int64_t column) {
     const gr_matrices *m = &j->m;
-    float *space = (float *)(c->held + 1), *copy = space + j->b_space;
-    held block = {c->b + d * m->b_row + column * m->b_column, p.depth, p.columns};
-    if (block.block != c->held->block || block.depth != c->held->depth ||
-        block.width != c->held->width)
+    float *space = (float *)(c->cached + 1), *copy = space + j->b_space;
+    packed_block block = {c->b + d * m->b_row + column * m->b_column, p.depth, p.columns};
+    if (block.block != c->cached->block || block.depth != c->cached->depth ||
+        block.width != c->cached->width)
         gr_pack(space, block.block, m->b_row, m->b_column, p.depth, p.columns);
-    *c->held = block;
+    *c->cached = block;
 
     int64_t a_rows[BLOCK_ROWS], c_rows[BLOCK_ROWS];
     for (int64_t i = 0; i < gr_min(BLOCK_ROWS, m->rows); i++) {
@@ -100,13 +100,13 @@ static void multiply_block(const job *j, const cell *c, gr_micro_gemm p, int64_t
     }
 }
 
-static void multiply(const job *j, const cell *c) {
+static void multiply(const job *j, const task *c) {
     int64_t a_depths[BLOCK_DEPTH];
     for (int64_t d = 0; d < j->depth; d++)
         a_depths[d] = d * (j->copies_a ? TILE_ROWS : j->m.a_column);
     for (int64_t column = c->columns.begin; column < c->columns.end; column += j->width) {
         int64_t d = c->depths.begin;
-        do { /* at least once, since a product of no depth still writes its zeros */
+        do { /* at least once, since a GEMM of depth 0 still writes its zeros */
             gr_micro_gemm p = {.columns = gr_min(j->width, c->columns.end - column),
                                .depth = gr_min(j->depth, c->depths.end - d),
                                .a_depths = a_depths,
@@ -118,14 +118,14 @@ static void multiply(const job *j, const cell *c) {
     }
 }
 
-static held *space_of(const job *j, int part) {
-    return (held *)((float *)j->k->workspace + part * j->part_space);
+static packed_block *workspace_of(const job *j, int part) {
+    return (packed_block *)((float *)j->k->workspace + part * j->part_space);
 }
 
-/* The first layer of sums is the result itself, and the others follow the parts' spaces. */
-static float *layer_at(const job *j, int layer) {
-    if (layer == 0) return j->k->out[0]->data;
-    return (float *)space_of(j, j->parts) + (layer - 1) * gr_count(j->k->out[0]);
+/* Splitting the depth (split-K) gives partial results. The first lies in the output itself. */
+static float *partial_at(const job *j, int partial) {
+    if (partial == 0) return j->k->out[0]->data;
+    return (float *)workspace_of(j, j->parts) + (partial - 1) * gr_count(j->k->out[0]);
 }
 
 static gr_range next_share(int64_t *item, int parts, int64_t count, int64_t unit) {
@@ -134,13 +134,13 @@ static gr_range next_share(int64_t *item, int parts, int64_t count, int64_t unit
     return gr_share(count, unit, part);
 }
 
-static void multiply_cell(void *context, int64_t item, int part) {
+static void run_task(void *context, int64_t item, int part) {
     const job *j = context;
     const gr_launch *k = j->k;
-    cell c = {.held = space_of(j, part)};
+    task c = {.cached = workspace_of(j, part)};
     c.columns = next_share(&item, j->column_parts, j->m.columns, PANEL);
     c.rows = next_share(&item, j->row_parts, j->m.rows, 2);
-    c.c = layer_at(j, (int)(item % j->depth_parts));
+    c.c = partial_at(j, (int)(item % j->depth_parts));
     c.depths = next_share(&item, j->depth_parts, j->m.depth, 8);
     c.a = (const float *)k->in[0]->data + gr_batch_offset(k->in[0], k->out[0], item);
     c.b = (const float *)k->in[1]->data + gr_batch_offset(k->in[1], k->out[0], item);
@@ -148,31 +148,33 @@ static void multiply_cell(void *context, int64_t item, int part) {
     multiply(j, &c);
 }
 
-static void add_layers(void *context, gr_part part) {
+static void add_partials(void *context, gr_part part) {
     const job *j = context;
     int64_t columns = j->m.columns, size = gr_count(j->k->out[0]);
-    const float *others = layer_at(j, 1);
+    const float *others = partial_at(j, 1);
     gr_float_mode flushing = gr_enter_float_mode(false);
     for (gr_range rows = gr_share(size / columns, 1, part); rows.begin < rows.end; rows.begin++) {
-        float *sums = layer_at(j, 0) + rows.begin * columns;
-        for (int layer = 0; layer < j->depth_parts - 1; layer++)
+        float *sums = partial_at(j, 0) + rows.begin * columns;
+        for (int partial = 0; partial < j->depth_parts - 1; partial++)
             for (int64_t i = 0; i < columns; i++)
-                sums[i] += others[layer * size + rows.begin * columns + i];
+                sums[i] += others[partial * size + rows.begin * columns + i];
         gr_finish_run(j->k, sums, j->k->in[2] ? j->k->in[2]->data : NULL, rows.begin * columns,
                       columns);
     }
     gr_set_float_mode(flushing);
 }
 
-/* Picks the grid whose largest cell costs least. Packing a column of B, or reading a row of A,
- * costs about as much as 16 rows, or columns, of arithmetic; adding up layers, 64 of depth. */
-static void choose_grid(job *j, int cells) {
+/* Picks the split whose largest task costs least. Packing a column of B, or reading a row of A,
+ * costs about as much as 16 rows or columns of arithmetic; adding up partial results, 64 of
+ * depth. */
+static void choose_grid(job *j, int tasks) {
     const gr_matrices *m = &j->m;
     double least = INFINITY;
-    for (int layers = 1; layers <= gr_max(1, gr_min(cells, m->depth / FINEST_DEPTH)); layers++) {
-        int64_t depth = gr_ceil_div(m->depth, layers) + (layers > 1 ? 64 : 0);
-        for (int across = 1; across <= cells / layers; across++) {
-            int down = cells / layers / across;
+    for (int partials = 1; partials <= gr_max(1, gr_min(tasks, m->depth / MIN_TASK_DEPTH));
+         partials++) {
+        int64_t depth = gr_ceil_div(m->depth, partials) + (partials > 1 ? 64 : 0);
+        for (int across = 1; across <= tasks / partials; across++) {
+            int down = tasks / partials / across;
             int64_t columns = gr_ceil_div(gr_ceil_div(m->columns, PANEL), across) * PANEL;
             double cost =
                 (double)((gr_ceil_div(m->rows, down) + 16) * (columns + 16)) * (double)depth;
@@ -180,17 +182,18 @@ static void choose_grid(job *j, int cells) {
             least = cost;
             j->row_parts = down;
             j->column_parts = across;
-            j->depth_parts = layers;
+            j->depth_parts = partials;
         }
     }
-    /* Finer cells let the parts even out their times, and cost little if they stay large. */
-    int64_t finest_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : FINEST_COLUMNS;
+    /* Smaller tasks balance the threads' loads, and cost little if they stay large. */
+    int64_t min_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : MIN_TASK_COLUMNS;
     j->column_parts *=
-        (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->columns / j->column_parts / finest_columns));
-    j->row_parts *= (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->rows / j->row_parts / FINEST_ROWS));
+        (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->columns / j->column_parts / min_columns));
+    j->row_parts *=
+        (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->rows / j->row_parts / MIN_TASK_ROWS));
 }
 
-static job plan(const gr_launch *k) {
+static job job_for(const gr_launch *k) {
     job j = {k, gr_matrices_of(k), .row_parts = 1, .column_parts = 1, .depth_parts = 1};
     const gr_matrices *m = &j.m;
     j.parts = gr_gemm_parts(k, (double)m->batches * (double)(m->rows + 16) *
@@ -205,23 +208,23 @@ static job plan(const gr_launch *k) {
     int64_t depth = gr_max(1, gr_ceil_div(m->depth, j.depth_parts));
     j.depth = gr_round_up(gr_ceil_div(depth, gr_ceil_div(depth, deepest)), 8);
     j.b_space = j.depth * j.width;
-    j.part_space = (int64_t)(sizeof(held) / sizeof(float)) + j.b_space +
+    j.part_space = (int64_t)(sizeof(packed_block) / sizeof(float)) + j.b_space +
                    (j.copies_a ? j.depth * BLOCK_ROWS : 0);
     return j;
 }
 
 int64_t gr_blocked_gemm_space(const gr_launch *k) {
-    job j = plan(k);
+    job j = job_for(k);
     return j.parts * j.part_space + (j.depth_parts - 1) * gr_count(k->out[0]);
 }
 
 void gr_blocked_gemm(const gr_launch *k) {
-    job j = plan(k);
-    for (int part = 0; part < j.parts; part++) *space_of(&j, part) = (held){0};
-    int64_t cells = j.m.batches * j.row_parts * j.column_parts * j.depth_parts;
-    gr_parallel_items(j.parts, cells, multiply_cell, &j);
+    job j = job_for(k);
+    for (int part = 0; part < j.parts; part++) *workspace_of(&j, part) = (packed_block){0};
+    int64_t tasks = j.m.batches * j.row_parts * j.column_parts * j.depth_parts;
+    gr_parallel_items(j.parts, tasks, run_task, &j);
     if (j.depth_parts > 1)
-        gr_parallel(gr_parts(k, j.depth_parts * gr_count(k->out[0])), add_layers, &j);
+        gr_parallel(gr_parts(k, j.depth_parts * gr_count(k->out[0])), add_partials, &j);
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {
@@ -229,8 +232,8 @@ static gr_kernel_needs prepare(const gr_launch *k) {
     return (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)};
 }
 
-static void product(const gr_launch *k) { (gr_is_skinny(k) ? gr_skinny_gemm : gr_blocked_gemm)(k); }
+static void gemm(const gr_launch *k) { (gr_is_skinny(k) ? gr_skinny_gemm : gr_blocked_gemm)(k); }
 
-GR_KERNELS_WITH_ADD(product, product, prepare, .tuned = true, .flushes = true);
-GR_KERNELS_WITH_RELU(product, product, prepare, .flushes = true);
-GR_KERNELS_WITH_RELU_GRAD(product, product, prepare, .flushes = true);
+GR_KERNELS_WITH_ADD(product, gemm, prepare, .tuned = true, .flushes = true);
+GR_KERNELS_WITH_RELU(product, gemm, prepare, .flushes = true);
+GR_KERNELS_WITH_RELU_GRAD(product, gemm, prepare, .flushes = true);

@@ -1,5 +1,5 @@
-/* The blocked matrix product, for a launch of `product`. If the launch's dtype is bfloat16, each
- * float of its two operands is really a pair of those, and the result is float32 all the same. */
+/* The blocked GEMM, for a launch of `product`. If the launch's dtype is bfloat16, each float of A
+ * and B is really a pair of bfloat16, and the result is still float32. */
 #ifndef GRAIN_CPU_PRODUCT_H
 #define GRAIN_CPU_PRODUCT_H
 

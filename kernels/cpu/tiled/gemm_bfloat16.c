@@ -1,7 +1,7 @@
-/* The bfloat16 product, where AVX-512 has an instruction that multiplies two pairs and adds both.
+/* The bfloat16 GEMM, where AVX-512 has an instruction that multiplies two pairs and adds both.
  *
  * Two neighbours along the depth are as wide as a float. Seen that way, the operands are float
- * matrices of half the depth, and the float32 product's blocking, packing and tiles all serve. */
+ * matrices of half the depth, and the float32 GEMM's blocking, packing and tiles all serve. */
 #include "kernels/common/half.h"
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/gemm.h"
@@ -14,7 +14,7 @@ typedef struct operand {
     gr_view pairs;
     int64_t matrices, lines, depth;
     int64_t line_step, depth_step; /* in `halves` */
-    int64_t space;                 /* the floats of its copy: 0 if it serves as it lies */
+    int64_t space;                 /* the floats of its copy: 0 if it is used in place */
 } operand;
 
 typedef struct job {
@@ -25,14 +25,14 @@ typedef struct job {
     gr_launch inner;
 } job;
 
-static bool is_paired_already(const operand *o, int depth_axis) {
+static bool is_paired(const operand *o, int depth_axis) {
     bool even = o->depth_step == 1 && o->depth % 2 == 0 && o->line_step % 2 == 0;
     for (int i = 0; i < o->halves->rank; i++)
         even &= i == depth_axis || o->halves->stride[i] % 2 == 0;
     return even;
 }
 
-/* A copy keeps the way round that the operand lies. */
+/* A copy keeps the operand's orientation: row-major or transposed. */
 static operand operand_of(const gr_view *x, bool is_b) {
     int depth_axis = x->rank - 1 - is_b, line_axis = x->rank - 2 + is_b;
     int64_t steps[2];
@@ -45,7 +45,7 @@ static operand operand_of(const gr_view *x, bool is_b) {
                  steps[is_b],
                  steps[!is_b]};
     int64_t pairs = o.pairs.shape[depth_axis] = gr_ceil_div(o.depth, 2);
-    if (is_paired_already(&o, depth_axis)) {
+    if (is_paired(&o, depth_axis)) {
         for (int i = 0; i < x->rank; i++)
             o.pairs.stride[i] = i == depth_axis ? 1 : x->stride[i] / 2;
         return o;
@@ -93,7 +93,7 @@ static void round_part(void *context, gr_part part) {
     }
 }
 
-/* The workspace holds the float32 sums, the copies, and then the inner product's own. */
+/* The workspace holds the float32 sums, the copies, and then the inner GEMM's workspace. */
 static int64_t describe(job *j, const gr_launch *k) {
     *j = (job){k,
                {operand_of(k->in[0], false), operand_of(k->in[1], true)},
@@ -112,7 +112,7 @@ static gr_kernel_needs prepare(const gr_launch *k) {
     return (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)};
 }
 
-static void product(const gr_launch *k) {
+static void gemm(const gr_launch *k) {
     job j;
     float *space = (float *)k->workspace + describe(&j, k);
     j.sums.data = k->workspace;
@@ -126,6 +126,6 @@ static void product(const gr_launch *k) {
     gr_parallel(gr_parts(k, gr_count(&j.sums)), round_part, &j);
 }
 
-GR_CPU_KERNEL(product, GR_ONLY(GR_BFLOAT16), product, prepare);
+GR_CPU_KERNEL(product, GR_ONLY(GR_BFLOAT16), gemm, prepare);
 
 #endif

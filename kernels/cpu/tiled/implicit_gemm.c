@@ -1,4 +1,4 @@
-/* Running a sweep: packing its weights, and sharing its pixels or its columns among threads. */
+/* The implicit GEMM: packing its weights, and splitting its pixels or columns among threads. */
 #include "kernels/cpu/tiled/implicit_gemm.h"
 
 #include "kernels/cpu/matrices.h"
@@ -137,7 +137,7 @@ static void filter_depthwise(const gr_implicit_gemm *s, const pixels *some) {
     for (; i < some->count; i++) filter_pixels(s, some->from + i, some->to + i, 1);
 }
 
-/* ---- Sharing a sweep among threads ---- */
+/* ---- Splitting the work among threads ---- */
 
 static void pack_item(void *s, int64_t item, int part) {
     (void)part;

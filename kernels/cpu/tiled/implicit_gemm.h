@@ -1,5 +1,6 @@
-/* A sweep: each pixel of a result is a row of A, made of the channels under each tap, against the
- * weights packed in the same order. Convolution is one, and its input's gradient a few. */
+/* Convolution as an implicit GEMM: im2col without the copy. Each output pixel is a row of A, made
+ * of the input channels under each tap and read through offsets. B is the weights, packed in the
+ * same order. A convolution is one such GEMM, and its input's gradient is a few. */
 #ifndef GRAIN_CPU_SWEEP_H
 #define GRAIN_CPU_SWEEP_H
 
@@ -18,7 +19,7 @@ typedef struct gr_implicit_gemm {
     /* In the workspace: */
     float *packed;
     int64_t *depths, *places;
-    int64_t run;    /* the channels in one product */
+    int64_t run;    /* the channels in one call of the micro-kernel */
     int64_t pixels; /* in one item of work */
 } gr_implicit_gemm;
 

@@ -1,8 +1,8 @@
 /* The float32 LSTM time loop, forward and backward.
  *
  * The recurrent weight is packed once. Each step is then cut into tiles of some rows of the batch
- * by some units: a product, and the gates' arithmetic straight after, while that is in the cache.
- * A tile needs only the previous step of its own rows.
+ * by some units: a GEMM, and the gates' arithmetic straight after, while that is in the cache. A
+ * tile needs only the previous step of its own rows.
  *
  * In the sequences, a step's rows lie far apart and usually in one set of the cache. So each step
  * also leaves a compact copy of what the next one will multiply. */
@@ -34,8 +34,8 @@ static float *panel_at(const job *j, int64_t unit) {
     return (float *)j->k->workspace + unit * GR_LSTM_GATES * j->units;
 }
 
-/* After the weight come three compact matrices, each with room for every gate of every row. Two
- * take turns to carry a step's result to the next, and one holds the forward products. */
+/* After the weight come three compact matrices, each large enough for every gate of every row. Two
+ * take turns to carry a step's result to the next, and one holds the forward GEMM's sums. */
 enum { SUMS = 2, COMPACT_MATRICES };
 
 static int64_t compact_width(const job *j) {
@@ -60,7 +60,7 @@ static void run_tiles(const job *j, int64_t step, gr_range rows, gr_range units)
     int64_t panels = gr_ceil_div(count_of(units), PANEL);
     for (; rows.begin < rows.end && !gr_interrupted(j->k); rows.begin += STEP_ROWS) {
         gr_range some = {rows.begin, gr_min(rows.begin + STEP_ROWS, rows.end)};
-        /* To and fro, so that a step starts with the panels that the last one left in the cache. */
+        /* Alternate directions, so that a step starts with the panels that are still cached. */
         for (int64_t i = 0; i < panels; i++)
             j->multiply(j, (tile){step, some,
                                   gr_piece(units.begin / PANEL + (step % 2 ? panels - 1 - i : i),
@@ -187,7 +187,7 @@ static void pack_backward(const job *j, gr_range units) {
             width, count_of(units));
 }
 
-/* The first step has no product, and one more step at the end has nothing else. */
+/* The first step has no GEMM, and one more step at the end has nothing else. */
 static void multiply_backward(const job *j, tile at) {
     int64_t n = j->units, row = at.rows.begin;
     gr_packed weight = {panel_at(j, at.units.begin), GR_LSTM_GATES * n, count_of(at.units)};

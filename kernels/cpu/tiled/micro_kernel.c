@@ -32,7 +32,7 @@ typedef struct tile {
         statement;                                                                                 \
     }
 
-/* For a tile whose bare sums are stored. */
+/* The slow path for tiny addends: applies the bias and the epilogue to sums that are stored. */
 static __attribute__((noinline, cold)) void
 finish_stored(const gr_micro_gemm *p, int64_t row, int64_t rows, int64_t column, int64_t columns) {
     for (int64_t i = 0; i < rows; i++)
@@ -48,19 +48,20 @@ GR_INLINE void store_tile(const gr_micro_gemm *p, tile t, int64_t last, vec sums
     if (p->accumulate) EACH_SUM(sums[i][v] += vec_load_upto(c + at, left));
     if (e.addend) {
         /* A loop, since the compiler would keep unrolled loads for below, and spill the sums. */
-        ivec minute = {0};
+        ivec tiny = {0};
 #pragma GCC unroll 1
         for (int i = 0; i < t.rows; i++)
-            UNROLLED for (int64_t v = 0; v < t.vectors; v++) minute |= gr_tiny_lanes(
+            UNROLLED for (int64_t v = 0; v < t.vectors; v++) tiny |= gr_tiny_lanes(
                 e.addend + c_rows[i] + t.column + v * LANES, v < t.vectors - 1 ? LANES : last);
-        if (__builtin_expect(true_lanes(minute) != 0, 0)) {
+        if (__builtin_expect(true_lanes(tiny) != 0, 0)) {
             EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
             return finish_stored(p, t.row, t.rows, t.column, (t.vectors - 1L) * LANES + last);
         }
     }
     if (p->bias) EACH_SUM(sums[i][v] += vec_load_upto(p->bias + t.column + v * LANES, left));
     if (e.addend) EACH_SUM(sums[i][v] += vec_load_upto(e.addend + at, left));
-    if (e.gate) EACH_SUM(sums[i][v] = vec_relu_grad(sums[i][v], vec_load_upto(e.gate + at, left)));
+    if (e.relu_out)
+        EACH_SUM(sums[i][v] = vec_relu_grad(sums[i][v], vec_load_upto(e.relu_out + at, left)));
     if (e.relu) EACH_SUM(sums[i][v] = vec_relu(sums[i][v]));
     EACH_SUM(vec_store_upto(c + at, sums[i][v], left));
 }
@@ -128,24 +129,24 @@ GR_INLINE void multiply_columns(const gr_micro_gemm *p, bool pairs) {
 #endif
 }
 
-static __attribute__((noinline)) void multiply_panel(const gr_micro_gemm *p) {
+static __attribute__((noinline)) void multiply_all(const gr_micro_gemm *p) {
     if (GR_ISA == GR_ISA_AVX512 && p->pairs) multiply_columns(p, true);
     else multiply_columns(p, false);
 }
 
-/* A plan may have made a separate add into the bias. */
+/* A plan may have fused a separate add into the bias, so a tiny bias must not be flushed. */
 static __attribute__((noinline)) void multiply_with_bias(const gr_micro_gemm *p) {
-    ivec minute = {0};
-    EACH_VECTOR(0, p->columns, minute |= gr_tiny_lanes(p->bias + c, left));
-    if (!true_lanes(minute)) return multiply_panel(p);
+    ivec tiny = {0};
+    EACH_VECTOR(0, p->columns, tiny |= gr_tiny_lanes(p->bias + c, left));
+    if (!true_lanes(tiny)) return multiply_all(p);
     gr_micro_gemm bare = *p;
     bare.bias = NULL;
     bare.epilogue = (gr_epilogue){0};
-    multiply_panel(&bare);
+    multiply_all(&bare);
     finish_stored(p, 0, p->rows, 0, p->columns);
 }
 
-void gr_micro_kernel(const gr_micro_gemm *p) { (p->bias ? multiply_with_bias : multiply_panel)(p); }
+void gr_micro_kernel(const gr_micro_gemm *p) { (p->bias ? multiply_with_bias : multiply_all)(p); }
 
 /* A few rows at a time across all panels, so that reading runs along the rows of b. */
 static void pack_rows(float *packed, const float *b, int64_t stride, int64_t depth,

@@ -1,4 +1,4 @@
-/* Feeds a product with a packed matrix to the micro-kernel, block by block. */
+/* Feeds a GEMM whose B is packed to the micro-kernel, block by block. */
 #include "kernels/cpu/tiled/packed_gemm.h"
 
 /* A panel of this depth stays in the first-level cache while all the rows pass over it. */
@@ -19,7 +19,7 @@ void gr_multiply_packed(const gr_packed_gemm *m) {
             p.columns = gr_min(PANEL, m->b.columns - column);
             p.c = m->c + row * m->c_row + column;
             int64_t d = 0;
-            do { /* at least once, since a product of no depth still writes its zeros */
+            do { /* at least once, since a GEMM of depth 0 still writes its zeros */
                 p.depth = gr_min(depth, m->depth - d);
                 p.a = m->a + row * m->a_row + d * m->a_column;
                 p.b = m->b.panels + column * m->b.depth + d * gr_panel_width(p.columns);

@@ -1,4 +1,4 @@
-/* A product on one thread with a matrix that is already packed, for kernels that use it often. */
+/* A single-threaded GEMM whose B is already packed, for kernels that reuse B many times. */
 #ifndef GRAIN_CPU_PACKED_H
 #define GRAIN_CPU_PACKED_H
 
@@ -21,7 +21,7 @@ static inline gr_packed gr_pack_into(float *space, const float *b, int64_t row_s
     return (gr_packed){space, depth, columns};
 }
 
-/* c = a b, where a is rows x depth and meets only that many of the first rows of b. */
+/* c = a b, where a is rows x depth. Only the first `depth` rows of b are used. */
 typedef struct gr_packed_gemm {
     int64_t rows, depth;
     const float *a;

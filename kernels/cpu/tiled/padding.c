@@ -44,8 +44,8 @@ gr_padded gr_padded_for(const gr_view *source, const gr_window *w) {
 }
 
 /* A line runs along the last spatial axis. */
-static void fill_part(void *frame, gr_part part) {
-    const gr_padded *f = frame;
+static void fill_part(void *padded, gr_part part) {
+    const gr_padded *f = padded;
     const gr_view *x = f->source;
     int last = f->rank - 1;
     int64_t channels = x->shape[1], length = f->size[last] * channels;
@@ -71,7 +71,7 @@ static void fill_part(void *frame, gr_part part) {
     }
 }
 
-void gr_fill_padded(gr_padded *frame, const gr_launch *k, float *space) {
-    frame->data = frame->floats > 0 ? space : frame->source->data;
-    if (frame->floats > 0) gr_parallel(gr_parts(k, (int64_t)frame->floats), fill_part, frame);
+void gr_fill_padded(gr_padded *padded, const gr_launch *k, float *space) {
+    padded->data = padded->floats > 0 ? space : padded->source->data;
+    if (padded->floats > 0) gr_parallel(gr_parts(k, (int64_t)padded->floats), fill_part, padded);
 }

@@ -1,4 +1,4 @@
-/* Channels-last images as the convolution kernels address them. */
+/* Channels-last images as the convolution kernels address them: offsets, and zero padding. */
 #ifndef GRAIN_CPU_IMAGE_H
 #define GRAIN_CPU_IMAGE_H
 
@@ -29,26 +29,26 @@ typedef struct gr_padded {
     int rank;
     int64_t size[GR_MAX_SPATIAL], before[GR_MAX_SPATIAL]; /* a negative `before` crops */
     int64_t step[GR_MAX_SPATIAL], image_step;             /* in floats */
-    double floats; /* the workspace that it needs: 0 when the source serves as it is */
+    double floats; /* the workspace that it needs: 0 if the source is used in place */
     float *data;
 } gr_padded;
 
-/* Lays out a frame of at least these sizes. */
+/* Lays out a padded copy of at least these sizes. */
 #define gr_padded_to PER_ISA(gr_padded_to)
 gr_padded gr_padded_to(const gr_view *source, const int64_t *size, const int64_t *before);
-/* The frame that the windows of a convolution cover. */
+/* The padded input that the windows of a convolution cover. */
 #define gr_padded_for PER_ISA(gr_padded_for)
 gr_padded gr_padded_for(const gr_view *source, const gr_window *w);
 /* Points `data` at the source, or at a copy that it makes in `space`. */
 #define gr_fill_padded PER_ISA(gr_fill_padded)
-void gr_fill_padded(gr_padded *frame, const gr_launch *k, float *space);
+void gr_fill_padded(gr_padded *padded, const gr_launch *k, float *space);
 
 /* Whether each of several groups reads one channel and writes one. A vector then spans groups. */
 static inline bool gr_is_depthwise(int64_t groups, int64_t channels, int64_t columns) {
     return groups > 1 && channels == 1 && columns == 1;
 }
 
-/* A plan for a workspace of this many floats, or a refusal if it is beyond reason. */
+/* Asks for a workspace of this many floats, or refuses the launch if that is absurdly large. */
 static inline gr_kernel_needs gr_needs_floats(double floats) {
     return floats < 0x1p40 ? (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)}
                            : (gr_kernel_needs){.refusal = "the padded input is too large"};

@@ -1,13 +1,13 @@
-/* Float32 products with only a few rows or columns.
+/* Float32 GEMMs with only a few rows or columns.
  *
  * Each element of the large operand is used so seldom that packing it would cost more than the
- * arithmetic. So it is read once, where it lies and in the order of its memory, against the small
- * operand's few vectors. */
+ * arithmetic. So it is read once, in place and in memory order, against the small operand's few
+ * vectors. */
 #include "kernels/cpu/tiled/skinny_gemm.h"
 
 enum { FEW = 4, MAX_LINES = 4096, SMALLEST = 1024 };
 
-/* sums[i][line] is the product of vector i and that line of the large operand. */
+/* sums[i][line] is the dot product of vector i and that line of the large operand. */
 typedef struct job {
     const gr_launch *k;
     gr_matrices m;
@@ -15,7 +15,7 @@ typedef struct job {
     int64_t few, lines;
     int64_t vector_step, vector_depth_step, line_step, depth_step; /* strides */
     int parts;
-    int64_t piece, pieces; /* lines in an item of work, and items in a product */
+    int64_t piece, pieces; /* lines in an item of work, and items in a GEMM */
 } job;
 
 typedef struct operands {
@@ -130,7 +130,7 @@ static job describe(const gr_launch *k) {
     return (job){k, m, false, m.columns, m.rows, m.b_column, m.b_row, m.a_row, m.a_column};
 }
 
-static job plan(const gr_launch *k) {
+static job job_for(const gr_launch *k) {
     job j = describe(k);
     j.parts = gr_gemm_parts(k, 16 * (double)j.m.batches * (double)j.lines * (double)j.m.depth);
     int64_t pieces = gr_max(gr_ceil_div(j.parts, j.m.batches), gr_ceil_div(j.lines, MAX_LINES));
@@ -148,11 +148,11 @@ bool gr_is_skinny(const gr_launch *k) {
 }
 
 int64_t gr_skinny_gemm_space(const gr_launch *k) {
-    job j = plan(k);
+    job j = job_for(k);
     return j.parts * part_space(&j);
 }
 
 void gr_skinny_gemm(const gr_launch *k) {
-    job j = plan(k);
+    job j = job_for(k);
     gr_parallel_items(j.parts, j.m.batches * j.pieces, multiply_piece, &j);
 }

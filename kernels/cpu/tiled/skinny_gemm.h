@@ -1,4 +1,4 @@
-/* Float32 products with only a few rows or columns, such as a matrix times a vector. */
+/* Float32 GEMMs with only a few rows or columns, such as a matrix times a vector. */
 #ifndef GRAIN_CPU_THIN_H
 #define GRAIN_CPU_THIN_H
 
@@ -14,7 +14,7 @@ int64_t gr_skinny_gemm_space(const gr_launch *k);
 void gr_skinny_gemm(const gr_launch *k);
 
 /* Stores a run of sums at offset `at` of the launch's result, with a bias or none, and the
- * epilogue. The caller stops flushing first, as these may stand for elementwise ops. */
+ * epilogue. The caller must first stop flushing denormals, which separate ops would keep. */
 static inline void gr_finish_run(const gr_launch *k, const float *sums, const float *bias,
                                  int64_t at, int64_t count) {
     gr_epilogue epilogue = gr_epilogue_of(k);

@@ -1,7 +1,7 @@
-/* Convolution and its input's gradient by Winograd's method.
+/* Convolution and its input's gradient by Winograd's method, which winograd.h explains.
  *
- * A thread takes a block of tiles to the 36 points, multiplies channels by columns at each point
- * with the micro-kernel, and takes the sums back, all while the block is in its cache. */
+ * A thread transforms a block of tiles, runs the 36 GEMMs on the micro-kernel, and transforms the
+ * sums back, all while the block is in its cache. */
 #include <stdatomic.h>
 
 #include "kernels/cpu/matrices.h"
@@ -29,7 +29,7 @@ bool gr_winograd_applies(gr_winograd *w, const gr_launch *k, const gr_view *weig
         w->before[i] = reversed ? TAPS - 1 - window->before[i] : window->before[i];
         if (w->in[i] == 0) return false;
     }
-    /* Roughly in multiply-adds: the products, the tiles' transforms, and the filters'. */
+    /* Roughly in multiply-adds: the GEMMs, the tiles' transforms, and the filters'. */
     double channels = (double)w->channels, columns = (double)gr_panel_width(w->columns);
     double each_tile = POINTS * (channels + 6) * columns + 200 * (channels + columns);
     double cost =
@@ -48,7 +48,7 @@ typedef struct job {
     int64_t filter_step;              /* from one point's packed filters to the next one's */
     int64_t row;                      /* of a block */
     int64_t shared_space, part_space; /* in floats */
-    atomic_bool wild;                 /* it met a value that is not finite */
+    atomic_bool nonfinite;            /* it met a value that is not finite */
 } job;
 
 static float *space_of(const job *j, int part) {
@@ -115,7 +115,7 @@ static void multiply_points(const job *j, gr_tile_block block, int64_t tiles, gr
 static void convolve_block(void *context, int64_t item, int part) {
     job *j = context;
     const gr_winograd *w = &j->w;
-    if (j->wild || gr_interrupted(w->k)) return;
+    if (j->nonfinite || gr_interrupted(w->k)) return;
     int64_t blocks = gr_ceil_div(gr_tile_count(w), j->tiles);
     gr_range tiles = gr_piece(item % blocks, j->tiles, gr_tile_count(w));
     gr_range columns = gr_piece(item / blocks, j->columns, w->columns);
@@ -124,10 +124,10 @@ static void convolve_block(void *context, int64_t item, int part) {
                          (gr_tile_block){sums.at + STEP, sums.row},
                          columns.begin == 0 ? &j->guard : NULL);
     multiply_points(j, sums, tiles.end - tiles.begin, columns);
-    if (!gr_write_tiles(w, sums, tiles, columns, j->guard.bias)) j->wild = true;
+    if (!gr_write_tiles(w, sums, tiles, columns, j->guard.bias)) j->nonfinite = true;
 }
 
-static void plan_blocks(job *j) {
+static void lay_out_blocks(job *j) {
     const gr_winograd *w = &j->w;
     int64_t tiles = gr_tile_count(w), width = gr_panel_width(w->columns),
             blocks = gr_ceil_div(tiles, MAX_TILES);
@@ -174,10 +174,11 @@ static void convolve_panel(void *context, int64_t panel, int part) {
             gr_micro_kernel(&p);
         }
     }
-    if (!gr_write_tiles(w, sums, (gr_range){0, j->tiles}, columns, j->guard.bias)) j->wild = true;
+    if (!gr_write_tiles(w, sums, (gr_range){0, j->tiles}, columns, j->guard.bias))
+        j->nonfinite = true;
 }
 
-static void plan_panels(job *j) {
+static void lay_out_panels(job *j) {
     j->tiles = gr_tile_count(&j->w);
     j->filter_step = RUN * PANEL + LINE;
     j->shared_space = gr_ceil_div(j->w.channels, SIDE) * SLAB;
@@ -186,15 +187,15 @@ static void plan_panels(job *j) {
 
 /* ---- Either way ---- */
 
-static job plan(const gr_winograd *w) {
+static job job_for(const gr_winograd *w) {
     job j = {*w, .few_tiles = has_few_tiles(w)};
     j.parts = gr_gemm_parts(w->k, (double)(gr_tile_count(w) + 8) * POINTS *
                                       (double)(w->channels * w->columns));
-    (j.few_tiles ? plan_panels : plan_blocks)(&j);
+    (j.few_tiles ? lay_out_panels : lay_out_blocks)(&j);
     return j;
 }
 
-/* Mending takes over the space of the transforms. The guard's own comes after. */
+/* Recomputing reuses the workspace of the transforms. The guard's own comes after it. */
 static int64_t floats_before_guard(const job *j) {
     return gr_round_up(
         gr_max(j->shared_space + j->parts * j->part_space, gr_recompute_space(&j->w, j->parts)),
@@ -202,12 +203,12 @@ static int64_t floats_before_guard(const job *j) {
 }
 
 int64_t gr_winograd_space(const gr_winograd *w) {
-    job j = plan(w);
+    job j = job_for(w);
     return floats_before_guard(&j) + gr_guard_space(w);
 }
 
 bool gr_winograd_convolve(const gr_winograd *w, const float *bias) {
-    job j = plan(w);
+    job j = job_for(w);
     j.guard = gr_guard_at(w, bias, (float *)w->k->workspace + floats_before_guard(&j));
     int64_t panels = gr_ceil_div(w->columns, PANEL);
     if (j.few_tiles) {
@@ -222,6 +223,6 @@ bool gr_winograd_convolve(const gr_winograd *w, const float *bias) {
         if (!gr_filters_are_safe(&j.guard)) return false;
         gr_parallel_items(j.parts, blocks * gr_ceil_div(w->columns, j.columns), convolve_block, &j);
     }
-    if (!j.wild) gr_recompute_tiles(&j.guard, j.parts);
-    return !j.wild;
+    if (!j.nonfinite) gr_recompute_tiles(&j.guard, j.parts);
+    return !j.nonfinite;
 }

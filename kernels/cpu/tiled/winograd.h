@@ -40,16 +40,16 @@ int64_t gr_winograd_space(const gr_winograd *w);
 #define gr_winograd_convolve PER_ISA(gr_winograd_convolve)
 bool gr_winograd_convolve(const gr_winograd *w, const float *bias);
 
-/* The floats from one layer of a weight's gradient to the next, by either method. */
+/* The floats from one partial sum of a weight's gradient to the next, by either method. */
 static inline int64_t gr_partial_size(const gr_launch *k) {
     return gr_round_up(gr_count(k->out[0]), 64);
 }
 
-/* The space and the run for a weight's gradient. It is the sum of `layers` arrays of taps x
+/* The space and the run for a weight's gradient. It is the sum of `partials` arrays of taps x
  * channels x columns, which the run leaves at the start of the workspace. */
 #define gr_winograd_weight_space PER_ISA(gr_winograd_weight_space)
 int64_t gr_winograd_weight_space(const gr_winograd *w);
 #define gr_winograd_weight_grad PER_ISA(gr_winograd_weight_grad)
-bool gr_winograd_weight_grad(const gr_winograd *w, int *layers);
+bool gr_winograd_weight_grad(const gr_winograd *w, int *partials);
 
 #endif

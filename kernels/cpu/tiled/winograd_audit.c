@@ -1,4 +1,4 @@
-/* Checking a weight's gradient from Winograd's method, and mending what an outlier has spoilt.
+/* Checking a weight's gradient from Winograd's method, and recomputing what an outlier spoilt.
  *
  * All nine taps of a filter round in proportion to its largest sum at the points. Where an outlier
  * meets a zero or the padding at some tap, that tap is far smaller than the sum, and has lost its
@@ -11,11 +11,11 @@
 #include "kernels/cpu/tiled/winograd_block.h"
 
 /* A tap is small if the sum at the points is this many times larger. */
-#define SWAMPING 128.0F
+#define SMALL_RATIO 128.0F
 
 typedef struct audit {
     const gr_winograd *w;
-    int layers;
+    int partials;
     const float *peaks;
     atomic_bool too_many;
 } audit;
@@ -56,19 +56,19 @@ static void audit_filters(const audit *a, search *s, int64_t channel, int64_t c)
     const gr_winograd *w = a->w;
     int64_t width = gr_panel_width(w->columns), left = w->columns - c, step = gr_partial_size(w->k);
     vec bar = {0};
-    for (int layer = 0; layer < a->layers; layer++)
-        bar =
-            vec_running_max(bar, vec_load(a->peaks + (layer * w->channels + channel) * width + c));
-    bar /= SWAMPING;
+    for (int partial = 0; partial < a->partials; partial++)
+        bar = vec_running_max(bar,
+                              vec_load(a->peaks + (partial * w->channels + channel) * width + c));
+    bar /= SMALL_RATIO;
     for (int tap = 0; tap < TAPS * TAPS; tap++) {
         float *sums = (float *)w->k->workspace + (tap * w->channels + channel) * w->columns + c;
         unsigned small = true_lanes(vec_lanes_below(left));
-        for (int layer = 0; layer < a->layers && small; layer++)
-            small &= true_lanes(vec_abs(vec_load_upto(sums + layer * step, left)) < bar);
+        for (int partial = 0; partial < a->partials && small; partial++)
+            small &= true_lanes(vec_abs(vec_load_upto(sums + partial * step, left)) < bar);
         for (; small && s->budget > 0; small &= small - 1) {
             int lane = __builtin_ctz(small);
             if (!sum_small_terms(w, s, channel, c + lane, tap, bar[lane], sums + lane)) continue;
-            for (int layer = 1; layer < a->layers; layer++) sums[layer * step + lane] = 0;
+            for (int partial = 1; partial < a->partials; partial++) sums[partial * step + lane] = 0;
         }
     }
 }
@@ -85,8 +85,8 @@ static void audit_part(void *context, gr_part part) {
     if (s.budget <= 0) a->too_many = true;
 }
 
-bool gr_audit_filters(const gr_winograd *w, int layers, const float *peaks) {
-    audit a = {w, layers, peaks};
+bool gr_audit_filters(const gr_winograd *w, int partials, const float *peaks) {
+    audit a = {w, partials, peaks};
     gr_parallel(gr_parts(w->k, 4 * gr_partial_size(w->k)), audit_part, &a);
     return !a.too_many;
 }

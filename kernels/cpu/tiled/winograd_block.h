@@ -59,9 +59,10 @@ void gr_transform_tiles(const gr_winograd *w, const float *g, gr_range tiles, gr
 bool gr_write_tiles(const gr_winograd *w, gr_tile_block from, gr_range tiles, gr_range columns,
                     const float *bias);
 
-/* Mends the layers of a weight's gradient (winograd_audit.c). `peaks` is layers x channels x padded
- * columns: each filter's largest sum at the points. False if too much needs mending. */
+/* Corrects the partial sums of a weight's gradient (winograd_audit.c). `peaks` is partials x
+ * channels x padded columns: each filter's largest sum at the points. False if too many are
+ * wrong. */
 #define gr_audit_filters PER_ISA(gr_audit_filters)
-bool gr_audit_filters(const gr_winograd *w, int layers, const float *peaks);
+bool gr_audit_filters(const gr_winograd *w, int partials, const float *peaks);
 
 #endif

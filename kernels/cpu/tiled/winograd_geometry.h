@@ -1,4 +1,4 @@
-/* Walking over the tiles of a batch of images, and over the pixels of a tile or a patch. */
+/* Where the tiles of a batch of images lie, and the pixels of a tile or a patch. */
 #ifndef GRAIN_CPU_WINOGRAD_WALK_H
 #define GRAIN_CPU_WINOGRAD_WALK_H
 

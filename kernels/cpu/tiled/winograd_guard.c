@@ -3,7 +3,7 @@
 
 #include <float.h>
 
-enum { FILTER = TAPS * TAPS, MENDED_TOGETHER = 12 };
+enum { FILTER = TAPS * TAPS, RECOMPUTED_TOGETHER = 12 };
 
 static int64_t floats_in_profiles(const gr_winograd *w) {
     return gr_ceil_div(w->channels, RUN) * PROFILE * gr_panel_width(w->columns);
@@ -112,8 +112,8 @@ static gr_tile_marks marks_of(const gr_guard *g, square patch, int rows, int col
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < columns; j++) {
             uint64_t window = (uint64_t)(7U | 7U << PATCH | 7U << 2 * PATCH) << (i * PATCH + j);
-            marks.blank |= !(filled & window) << (i * TILE + j);
-            marks.swamped |= (filled & window && !(large & window)) << (i * TILE + j);
+            marks.zero |= !(filled & window) << (i * TILE + j);
+            marks.inexact |= (filled & window && !(large & window)) << (i * TILE + j);
         }
     return marks;
 }
@@ -131,8 +131,8 @@ void gr_examine_tile(gr_guard *g, int64_t tile, float rough_bar) {
         exceeds(g, patch, down.last, across.last, rough_bar))
         return;
     gr_tile_marks marks = g->marks[tile] = marks_of(g, patch, rows, columns);
-    if (marks.swamped && !g->any_swamped) g->any_swamped = true;
-    if (marks.blank && !g->any_blank) g->any_blank = true;
+    if (marks.inexact && !g->any_inexact) g->any_inexact = true;
+    if (marks.zero && !g->any_zero) g->any_zero = true;
 }
 
 void gr_mark_tiles(gr_guard *g, gr_range tiles, gr_tile_block points) {
@@ -141,8 +141,8 @@ void gr_mark_tiles(gr_guard *g, gr_range tiles, gr_tile_block points) {
         gr_mark_tile(g, tiles.begin, at, patch_at(g->w, at), points.at);
 }
 
-/* ---- Mending. The workspace holds the packed weights, the offsets of a window's values in their
- * order, and each part's copies of a few windows. ---- */
+/* ---- Recomputing. The workspace holds the packed weights, the offsets of a window's values in
+ * their order, and each part's copies of a few windows. ---- */
 
 static int64_t depth_of(const gr_winograd *w) { return FILTER * w->channels; }
 static int64_t floats_in_weights(const gr_winograd *w) {
@@ -150,7 +150,7 @@ static int64_t floats_in_weights(const gr_winograd *w) {
 }
 
 int64_t gr_recompute_space(const gr_winograd *w, int parts) {
-    return floats_in_weights(w) + (2 + parts * MENDED_TOGETHER) * depth_of(w);
+    return floats_in_weights(w) + (2 + parts * RECOMPUTED_TOGETHER) * depth_of(w);
 }
 
 static int64_t *depths_of(const gr_winograd *w) {
@@ -179,7 +179,7 @@ static void copy_window(const gr_winograd *w, square patch, int i, int j, float 
     }
 }
 
-static void write_blank(const gr_guard *g, gr_epilogue epilogue, int64_t at) {
+static void write_zero_window(const gr_guard *g, gr_epilogue epilogue, int64_t at) {
     float *y = g->w->k->out[0]->data;
     EACH_VECTOR(0, g->w->columns, {
         vec sum = g->bias ? 0 + vec_load_upto(g->bias + c, left) : (vec){0};
@@ -187,12 +187,12 @@ static void write_blank(const gr_guard *g, gr_epilogue epilogue, int64_t at) {
     });
 }
 
-static void mend_block(void *context, int64_t item, int part) {
+static void recompute_block(void *context, int64_t item, int part) {
     const gr_guard *g = context;
     const gr_winograd *w = g->w;
     float *windows = (float *)w->k->workspace + gr_recompute_space(w, part);
-    int64_t a_rows[MENDED_TOGETHER], c_rows[MENDED_TOGETHER];
-    for (int i = 0; i < MENDED_TOGETHER; i++) a_rows[i] = i * depth_of(w);
+    int64_t a_rows[RECOMPUTED_TOGETHER], c_rows[RECOMPUTED_TOGETHER];
+    for (int i = 0; i < RECOMPUTED_TOGETHER; i++) a_rows[i] = i * depth_of(w);
     gr_micro_gemm p = {0,
                        w->columns,
                        depth_of(w),
@@ -207,17 +207,17 @@ static void mend_block(void *context, int64_t item, int part) {
     gr_range tiles = gr_piece(item, MAX_TILES, gr_tile_count(w));
     for (; tiles.begin < tiles.end && !gr_interrupted(w->k); tiles.begin++) {
         gr_tile_marks marks = g->marks[tiles.begin];
-        if (!marks.swamped && !marks.blank) continue;
+        if (!marks.inexact && !marks.zero) continue;
         place at = place_of(w, tiles.begin);
         square patch = patch_at(w, at), tile = square_at(at, TILE, w->out, w->columns);
-        for (unsigned bits = marks.blank; bits; bits &= bits - 1)
-            write_blank(g, p.epilogue,
-                        offset(tile, __builtin_ctz(bits) / TILE, __builtin_ctz(bits) % TILE));
-        for (unsigned bits = marks.swamped; bits; bits &= bits - 1) {
+        for (unsigned bits = marks.zero; bits; bits &= bits - 1)
+            write_zero_window(g, p.epilogue,
+                              offset(tile, __builtin_ctz(bits) / TILE, __builtin_ctz(bits) % TILE));
+        for (unsigned bits = marks.inexact; bits; bits &= bits - 1) {
             int i = __builtin_ctz(bits) / TILE, j = __builtin_ctz(bits) % TILE;
             copy_window(w, patch, i, j, windows + a_rows[p.rows]);
             c_rows[p.rows++] = offset(tile, i, j);
-            if (p.rows < MENDED_TOGETHER) continue;
+            if (p.rows < RECOMPUTED_TOGETHER) continue;
             gr_micro_kernel(&p);
             p.rows = 0;
         }
@@ -227,7 +227,7 @@ static void mend_block(void *context, int64_t item, int part) {
 
 void gr_recompute_tiles(gr_guard *g, int parts) {
     const gr_winograd *w = g->w;
-    if (g->any_swamped) {
+    if (g->any_inexact) {
         gr_parallel_items(gr_parts(w->k, floats_in_weights(w)), gr_ceil_div(w->columns, PANEL),
                           pack_panel, (void *)w);
         int64_t *depths = depths_of(w);
@@ -235,6 +235,6 @@ void gr_recompute_tiles(gr_guard *g, int parts) {
             for (int tap = 0; tap < FILTER; tap++)
                 *depths++ = (w->reversed ? FILTER - 1 - tap : tap) * w->channels + c;
     }
-    if (g->any_swamped || g->any_blank)
-        gr_parallel_items(parts, gr_ceil_div(gr_tile_count(w), MAX_TILES), mend_block, g);
+    if (g->any_inexact || g->any_zero)
+        gr_parallel_items(parts, gr_ceil_div(gr_tile_count(w), MAX_TILES), recompute_block, g);
 }

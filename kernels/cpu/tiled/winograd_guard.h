@@ -20,8 +20,8 @@ enum { CHANNEL_GROUPS = 4, PROFILE = TAPS * TAPS + CHANNEL_GROUPS };
 
 /* A bit for each output of a tile, row by row. */
 typedef struct gr_tile_marks {
-    uint16_t swamped; /* its window's values are too small for the patch */
-    uint16_t blank;   /* they are all zero */
+    uint16_t inexact; /* its window's values are too small for the patch */
+    uint16_t zero;    /* they are all zero */
 } gr_tile_marks;
 
 struct gr_guard {
@@ -30,7 +30,7 @@ struct gr_guard {
     float *profiles;  /* runs of channels x PROFILE x padded columns */
     float *strengths; /* panels x padded channels: the largest weight on each */
     gr_tile_marks *marks;
-    atomic_bool any_swamped, any_blank;
+    atomic_bool any_inexact, any_zero;
 };
 
 /* The floats of workspace that a guard holds throughout a run; and a guard that lies there. */
@@ -62,7 +62,7 @@ void gr_recompute_tiles(gr_guard *g, int parts);
 
 /* ---- The quick test, which is inlined where a patch is still in the first-level cache ---- */
 
-/* What follows if that fails. `rough_bar` is what it held the pixels against. */
+/* The full test, for a tile that fails the quick one. `rough_bar` is that one's threshold. */
 #define gr_examine_tile PER_ISA(gr_examine_tile)
 void gr_examine_tile(gr_guard *g, int64_t tile, float rough_bar);
 

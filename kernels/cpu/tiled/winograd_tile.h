@@ -1,4 +1,4 @@
-/* Winograd's F(4x4, 3x3): a 3x3 filter over a 6x6 patch, in 36 products rather than 144.
+/* The transforms of Winograd's F(4x4, 3x3).
  *
  * Along one axis, a correlation is the transpose of a product of polynomials, which is pointwise
  * once they are evaluated at six points. Those here are 0, +-NEAR, +-FAR and infinity. The usual
@@ -107,6 +107,6 @@ GR_INLINE void points_to_filter(const vec *x, vec *out) {
 GR_INLINE bool is_corner(int i, int j, int side) {
     return i % (side - 1) == 0 && j % (side - 1) == 0;
 }
-GR_INLINE ivec is_wild(vec corner_sizes) { return ~(corner_sizes < 0x1p100F); }
+GR_INLINE ivec is_nonfinite(vec corner_sizes) { return ~(corner_sizes < 0x1p100F); }
 
 #endif

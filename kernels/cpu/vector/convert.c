@@ -80,9 +80,9 @@ __attribute__((target("f16c"))) static int64_t narrow_floats(uint16_t *to, const
 
 /* Vectors convert floats to int32, but before AVX-512 not to int64. */
 static bool all_fit_int32(const float *x, int64_t count) {
-    int32_t misfits = 0;
-    for (int64_t i = 0; i < count; i++) misfits |= !(fabsf(x[i]) < 0x1p31F);
-    return !misfits;
+    int32_t out_of_range = 0;
+    for (int64_t i = 0; i < count; i++) out_of_range |= !(fabsf(x[i]) < 0x1p31F);
+    return !out_of_range;
 }
 
 /* clang-format off */

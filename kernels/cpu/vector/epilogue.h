@@ -24,19 +24,20 @@ enum { GR_ADD = 1, GR_RELU_GRAD = 2, GR_RELU = 4 };
 #define GR_KERNELS_WITH_RELU_GRAD(...) GR_KERNELS_ENDING_IN(relu_grad, GR_RELU_GRAD, __VA_ARGS__)
 
 typedef struct gr_epilogue {
-    const float *addend, *gate;
+    const float *addend, *relu_out;
     bool relu;
 } gr_epilogue;
 
 static inline gr_epilogue gr_epilogue_of(const gr_launch *k) {
     int steps = k->kernel->data ? *(const int *)k->kernel->data : 0, last = k->n_in - 1;
-    const float *gate = steps & GR_RELU_GRAD ? k->in[last--]->data : NULL;
-    return (gr_epilogue){steps & GR_ADD ? k->in[last]->data : NULL, gate, steps & GR_RELU};
+    const float *relu_out = steps & GR_RELU_GRAD ? k->in[last--]->data : NULL;
+    return (gr_epilogue){steps & GR_ADD ? k->in[last]->data : NULL, relu_out, steps & GR_RELU};
 }
 
 /* The epilogue of the part of the result that starts at offset `at`. */
 static inline gr_epilogue gr_epilogue_from(gr_epilogue e, int64_t at) {
-    return (gr_epilogue){e.addend ? e.addend + at : NULL, e.gate ? e.gate + at : NULL, e.relu};
+    return (gr_epilogue){e.addend ? e.addend + at : NULL, e.relu_out ? e.relu_out + at : NULL,
+                         e.relu};
 }
 
 GR_INLINE vec vec_relu(vec x) { return vec_max((vec){0}, x); }
@@ -46,22 +47,22 @@ GR_INLINE vec vec_relu_grad(vec g, vec y) {
     return vec_where((y <= 0) & ((ivec)y <= 0), (vec){0}, g);
 }
 
-/* Finishes the vector of results that starts at offset `at`. */
+/* Applies the epilogue to the vector of results that starts at offset `at`. */
 GR_INLINE vec gr_apply_epilogue(gr_epilogue e, vec y, int64_t at, int64_t left) {
     if (e.addend) y += vec_load_upto(e.addend + at, left);
-    if (e.gate) y = vec_relu_grad(y, vec_load_upto(e.gate + at, left));
+    if (e.relu_out) y = vec_relu_grad(y, vec_load_upto(e.relu_out + at, left));
     return e.relu ? vec_relu(y) : y;
 }
 
 /* ---- In a kernel that flushes denormals, which the fused ops themselves would keep ---- */
 
-/* Flushing can change a sum only if a term is minute: not zero, but below 2^-100. */
+/* Flushing can change a sum only if a term is tiny: not zero, but below 2^-100. */
 GR_INLINE ivec gr_tiny_lanes(const float *x, int64_t left) {
     typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
     return (bits)vec_load_upto(x, left) * 2 - 1 < (127U - 100) << 24;
 }
 
-/* For such terms: finishes a run of stored sums, with a bias or none, as the separate ops would. */
+/* For such terms: adds a bias, if any, to stored sums and applies the epilogue, unflushed. */
 static inline void gr_finish_stored(gr_epilogue e, float *y, const float *bias, int64_t at,
                                     int64_t count) {
     gr_float_mode flushing = gr_enter_float_mode(false);
@@ -73,11 +74,11 @@ static inline void gr_finish_stored(gr_epilogue e, float *y, const float *bias, 
     gr_set_float_mode(flushing);
 }
 
-/* Finishes and stores one vector of sums, in whichever way its addend needs. */
+/* Applies the epilogue to one vector of sums and stores it; the slow way if the addend is tiny. */
 GR_INLINE void gr_store_finished(gr_epilogue e, float *y, vec sum, int64_t at, int64_t left) {
-    bool minute = e.addend && true_lanes(gr_tiny_lanes(e.addend + at, left));
-    vec_store_upto(y + at, minute ? sum : gr_apply_epilogue(e, sum, at, left), left);
-    if (__builtin_expect(minute, 0)) gr_finish_stored(e, y, NULL, at, left);
+    bool tiny = e.addend && true_lanes(gr_tiny_lanes(e.addend + at, left));
+    vec_store_upto(y + at, tiny ? sum : gr_apply_epilogue(e, sum, at, left), left);
+    if (__builtin_expect(tiny, 0)) gr_finish_stored(e, y, NULL, at, left);
 }
 
 #endif

@@ -34,8 +34,8 @@ typedef struct job {
     _Atomic bool found;
 } job;
 
-/* A part reads what it will then update, which is so left in its core's cache. The last gradients
- * come first, so that the update starts on the warmest. */
+/* Each part reads the range that it will update next, which leaves that in its core's cache. It
+ * goes from the last gradient to the first, so that the update starts on the warmest. */
 static void check_part(void *argument, gr_part part) {
     job *j = argument;
     for (int i = j->k->n_in - 1; i >= 0; i--) {

@@ -25,17 +25,17 @@ GR_INLINE float fold_lanes(gr_reducer reducer, vec x) {
     return x[0];
 }
 
-/* Four chains, to hide the latency of each step. */
+/* Four accumulators, to hide the latency of each step. */
 GR_INLINE float fold_row(gr_reducer reducer, const float *x, int64_t count) {
     vec all = vec_of(fold_identity(reducer));
     int64_t i = 0;
     if (count >= 4L * LANES) {
-        vec chains[4] = {all, all, all, all};
+        vec accumulators[4] = {all, all, all, all};
         for (; i + 4L * LANES <= count; i += 4L * LANES)
             for (int64_t v = 0; v < 4; v++)
-                chains[v] = fold_pair(reducer, chains[v], vec_load(x + i + v * LANES));
-        all = fold_pair(reducer, fold_pair(reducer, chains[0], chains[1]),
-                        fold_pair(reducer, chains[2], chains[3]));
+                accumulators[v] = fold_pair(reducer, accumulators[v], vec_load(x + i + v * LANES));
+        all = fold_pair(reducer, fold_pair(reducer, accumulators[0], accumulators[1]),
+                        fold_pair(reducer, accumulators[2], accumulators[3]));
     }
     for (; i < count; i += LANES)
         all = fold_pair(reducer, all, vec_load_filled(x + i, count - i, fold_identity(reducer)));
@@ -48,12 +48,12 @@ GR_INLINE void fold_columns(gr_reducer reducer, float *out, const float *x, int6
     vec none = vec_of(fold_identity(reducer));
     int64_t column = 0;
     for (; column + 4L * LANES <= width; column += 4L * LANES) {
-        vec chains[4] = {none, none, none, none};
+        vec accumulators[4] = {none, none, none, none};
         for (int64_t row = 0; row < rows; row++)
             for (int64_t v = 0; v < 4; v++)
-                chains[v] =
-                    fold_pair(reducer, chains[v], vec_load(x + row * stride + column + v * LANES));
-        for (int64_t v = 0; v < 4; v++) vec_store(out + column + v * LANES, chains[v]);
+                accumulators[v] = fold_pair(reducer, accumulators[v],
+                                            vec_load(x + row * stride + column + v * LANES));
+        for (int64_t v = 0; v < 4; v++) vec_store(out + column + v * LANES, accumulators[v]);
     }
     for (; column < width; column += LANES) {
         vec all = none;

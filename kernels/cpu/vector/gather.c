@@ -16,7 +16,7 @@ typedef struct check {
 } check;
 
 /* The sign bit is set if some index is negative, or not below the limit. */
-GR_INLINE int64_t misfits(const int64_t *index, int64_t stride, int64_t count, int64_t limit) {
+GR_INLINE int64_t out_of_range(const int64_t *index, int64_t stride, int64_t count, int64_t limit) {
     int64_t signs = 0;
     for (int64_t i = 0; i < count; i++)
         signs |= index[i * stride] | (limit - 1 - index[i * stride]);
@@ -31,15 +31,15 @@ static void check_part(void *context, gr_part part) {
          gr_next_block(&c->loop, &block)) {
         for (int64_t row = 0; row < block.rows; row++) {
             const int64_t *index = (const int64_t *)(block.at[0] + row * c->loop.step[1][0]);
-            signs |= stride == 1 ? misfits(index, 1, block.columns, c->limit)
-                                 : misfits(index, stride, block.columns, c->limit);
+            signs |= stride == 1 ? out_of_range(index, 1, block.columns, c->limit)
+                                 : out_of_range(index, stride, block.columns, c->limit);
         }
     }
     if (signs < 0) c->failed = true;
 }
 
 /* The first in row-major order, so that its position means what the caller expects. */
-static gr_fault first_misfit(const gr_view *index, int64_t limit) {
+static gr_fault first_out_of_range(const gr_view *index, int64_t limit) {
     for (int64_t position = 0;; position++) {
         const int64_t *at = index->data;
         for (int64_t axis = index->rank - 1, rest = position; axis >= 0;
@@ -58,7 +58,7 @@ static bool check_indices(const gr_launch *k, int axis) {
     gr_loop_over(&c.loop, (const gr_view *[]){&distinct}, 1);
     c.blocks = gr_cut_loop(&c.loop, SIDE);
     gr_parallel(gr_parts(k, c.loop.count), check_part, &c);
-    if (c.failed) *k->fault = first_misfit(&distinct, c.limit);
+    if (c.failed) *k->fault = first_out_of_range(&distinct, c.limit);
     return !c.failed;
 }
 

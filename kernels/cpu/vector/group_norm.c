@@ -38,7 +38,7 @@ static strip strip_at(const gr_view *x, int64_t item) {
     return s;
 }
 
-/* The macros walk a strip `s` in the order that the constant `last` says. Their statements see
+/* The macros loop over a strip `s` in the order that the constant `last` says. Their statements see
  * `left` elements of an image through HERE, and those elements' channels through ITS. */
 #define HERE(image) vec_load_upto((image) + at, left)
 #define ITS(array) (last ? vec_load_upto((array) + channel, left) : vec_of((array)[channel]))
@@ -80,7 +80,7 @@ static strip strip_at(const gr_view *x, int64_t item) {
         }
 
 /* Replaces each channel's sum by the mean over its whole group. */
-static void pool_groups(strip s, double *sums) {
+static void average_groups(strip s, double *sums) {
     for (int64_t first = 0; first < s.width; first += s.size) {
         double total = 0;
         for (int64_t i = 0; i < s.size; i++) total += sums[first + i];
@@ -116,11 +116,11 @@ GR_INLINE void forward(const gr_launch *k, strip s, bool last) {
     double sums[MAX_WIDTH] = {0};
     for (int64_t i = 0; i < s.width; i++) means[i] = x[(i - i % s.size) * (last ? 1 : s.positions)];
     SUM_EACH(sums, HERE(x) - ITS(means));
-    pool_groups(s, sums);
+    average_groups(s, sums);
     for (int64_t i = 0; i < s.width; i += s.size) moments[i / s.size].mean = means[i] + sums[i];
     for (int64_t i = 0; i < s.width; i++) means[i] = (float)(means[i] + sums[i]), sums[i] = 0;
     SUM_EACH(sums, (HERE(x) - ITS(means)) * (HERE(x) - ITS(means)));
-    pool_groups(s, sums);
+    average_groups(s, sums);
     for (int64_t i = 0; i < s.width; i++) {
         if (i % s.size == 0) {
             gr_moments *m = &moments[i / s.size];
@@ -161,8 +161,8 @@ GR_INLINE void backward(const gr_launch *k, strip s, bool last) {
         along[i] *= all.weight[i];
         plain[i] *= all.weight[i];
     }
-    pool_groups(s, plain);
-    pool_groups(s, along);
+    average_groups(s, plain);
+    average_groups(s, along);
     for (int64_t i = 0; i < s.width; i++) {
         float factor = scores[i].factor;
         scales[i] = factor * all.weight[i];

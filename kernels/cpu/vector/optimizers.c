@@ -39,7 +39,7 @@ GR_INLINE void update_range(gr_optimizer id, const double *settings, const gr_vi
     for (int64_t i = range.begin; i < range.end; i++) update_element(id, &p, i);
 }
 
-/* Each parameter is shared among the parts, as the product that made its gradient was. */
+/* Each parameter is shared among the parts, as the GEMM that made its gradient was. */
 static void update_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
     const optimizer *o = k->kernel->data;

@@ -13,7 +13,7 @@ GR_INLINE pattern repeated(const char *element, int64_t size) {
     return size == 4 ? (pattern)((ivec){0} + (int32_t)bits) : (pattern){0} + bits * copies[size];
 }
 
-GR_INLINE void cover_rows(gr_plane to, gr_plane from, int64_t size, bool fills, int64_t piece) {
+GR_INLINE void copy_rows(gr_plane to, gr_plane from, int64_t size, bool fills, int64_t piece) {
     int64_t bytes = to.columns * size;
     bool wide = piece == sizeof(vec);
     for (int64_t row = 0; row < to.rows;
@@ -27,10 +27,10 @@ GR_INLINE void cover_rows(gr_plane to, gr_plane from, int64_t size, bool fills, 
 
 GR_INLINE void move_dense_rows(gr_plane to, gr_plane from, int64_t size, bool fills) {
     int64_t bytes = to.columns * size;
-    if (bytes >= (int64_t)sizeof(vec)) cover_rows(to, from, size, fills, sizeof(vec));
-    else if (bytes >= 16) cover_rows(to, from, size, fills, 16);
-    else if (bytes >= 8) cover_rows(to, from, size, fills, 8);
-    else cover_rows(to, from, size, fills, size);
+    if (bytes >= (int64_t)sizeof(vec)) copy_rows(to, from, size, fills, sizeof(vec));
+    else if (bytes >= 16) copy_rows(to, from, size, fills, 16);
+    else if (bytes >= 8) copy_rows(to, from, size, fills, 8);
+    else copy_rows(to, from, size, fills, size);
 }
 
 GR_INLINE void move_each(char *restrict to, int64_t step, const char *restrict from,
@@ -83,10 +83,10 @@ static gr_plane array_like(const gr_plane *x, const void *data) {
 }
 
 void gr_load_plane(void *dense, gr_dtype compute, const gr_plane *source) {
-    gr_tile packed;
+    gr_tile compact;
     gr_plane run = *source;
     if (!gr_is_run(source)) {
-        run = array_like(source, source->dtype == compute ? dense : &packed);
+        run = array_like(source, source->dtype == compute ? dense : &compact);
         gr_move_plane(&run, source);
     }
     if (run.data != dense)
@@ -94,10 +94,10 @@ void gr_load_plane(void *dense, gr_dtype compute, const gr_plane *source) {
 }
 
 void gr_store_plane(const gr_plane *target, const void *dense, gr_dtype compute) {
-    gr_tile packed;
+    gr_tile compact;
     gr_plane run = gr_is_run(target)
                        ? *target
-                       : array_like(target, target->dtype == compute ? dense : &packed);
+                       : array_like(target, target->dtype == compute ? dense : &compact);
     if (run.data != dense)
         gr_store_run(run.data, run.dtype, run.step, dense, compute, run.rows * run.columns);
     if (!gr_is_run(target)) gr_move_plane(target, &run);

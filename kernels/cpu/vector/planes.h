@@ -30,7 +30,7 @@ GR_INLINE bool gr_is_array(const gr_plane *x, gr_dtype dtype) {
 }
 
 /* Copies at least `piece` bytes in pieces of that size, of which the last overlaps the one before.
- * Unless `advances`, each is the first. */
+ * Without `advances`, the first piece is repeated: a fill. */
 GR_INLINE void gr_copy_pieces(char *to, const char *from, int64_t bytes, int64_t piece,
                               bool advances) {
     int64_t last = bytes - piece;
@@ -40,7 +40,7 @@ GR_INLINE void gr_copy_pieces(char *to, const char *from, int64_t bytes, int64_t
     memcpy(to + last, advances ? from + last : from, (size_t)piece);
 }
 
-/* From this many bytes, the C library is worth its call. */
+/* From this many bytes, calling memcpy is faster than an inline loop. */
 #define GR_LONG_ROW 1024
 
 /* Copies a vector or more. On Zen 3, memcpy crawls when the target's place in its page is just past

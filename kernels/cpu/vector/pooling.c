@@ -106,11 +106,11 @@ GR_INLINE void take_sum(const gr_launch *k, const taps *t, int64_t image, int64_
 }
 
 /* Gives a window's gradient to its winning tap, or to every tap if there are no winners. */
-GR_INLINE void give_back(const gr_launch *k, const taps *t, int64_t image, int64_t pooled,
-                         int64_t channels, bool add) {
+GR_INLINE void window_backward(const gr_launch *k, const taps *t, int64_t image, int64_t pooled,
+                               int64_t channels, bool add) {
     const float *g = k->in[0]->data, *winners = k->n_in > 1 ? k->in[1]->data : NULL;
     float *out = k->out[0]->data;
-    const float *gate = gr_epilogue_of(k).gate;
+    const float *relu_out = gr_epilogue_of(k).relu_out;
     for (int i = 0, count = t->count; i < count; i++) {
         float *to = out + (image + t->offset[i]);
         int32_t number = t->number[i];
@@ -119,23 +119,23 @@ GR_INLINE void give_back(const gr_launch *k, const taps *t, int64_t image, int64
             if (winners)
                 share = vec_where((ivec)vec_load_upto(winners + pooled + c, channels - c) == number,
                                   share, (vec){0});
-            if (gate)
-                share = vec_where(vec_load_upto(gate + (to - out) + c, channels - c) <= 0, (vec){0},
-                                  share);
+            if (relu_out)
+                share = vec_where(vec_load_upto(relu_out + (to - out) + c, channels - c) <= 0,
+                                  (vec){0}, share);
             vec_store_upto(to + c, add ? vec_load_upto(to + c, channels - c) + share : share,
                            channels - c);
         }
     }
 }
 
-GR_INLINE void add_back(const gr_launch *k, const taps *t, int64_t image, int64_t pooled,
-                        int64_t channels) {
-    give_back(k, t, image, pooled, channels, true);
+GR_INLINE void backward_adding(const gr_launch *k, const taps *t, int64_t image, int64_t pooled,
+                               int64_t channels) {
+    window_backward(k, t, image, pooled, channels, true);
 }
 
-GR_INLINE void put_back(const gr_launch *k, const taps *t, int64_t image, int64_t pooled,
-                        int64_t channels) {
-    give_back(k, t, image, pooled, channels, false);
+GR_INLINE void backward_storing(const gr_launch *k, const taps *t, int64_t image, int64_t pooled,
+                                int64_t channels) {
+    window_backward(k, t, image, pooled, channels, false);
 }
 
 /* Whether every pixel lies in exactly one window. */
@@ -152,8 +152,8 @@ static void sum_part(void *k, gr_part part) { each_window(k, part, false, take_s
 
 static void grad_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
-    if (tiles_image(k->attrs)) each_window(k, part, false, put_back);
-    else each_window(k, part, true, add_back);
+    if (tiles_image(k->attrs)) each_window(k, part, false, backward_storing);
+    else each_window(k, part, true, backward_adding);
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {

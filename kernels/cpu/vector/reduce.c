@@ -22,7 +22,7 @@ typedef struct totals {
 typedef struct job {
     const gr_launch *k;
     gr_reducer reducer;
-    bool whole;           /* the totals are int64 */
+    bool integer;         /* the totals are int64 */
     bool floats, doubles; /* a few terms at a time may first be folded in that type */
     int64_t outer, length, inner, strips, pieces;
 } job;
@@ -30,10 +30,10 @@ typedef struct job {
 /* ---- Totals ---- */
 
 static void clear(const job *j, totals *t, int64_t count) {
-    static const int64_t wholes[] = {[GR_PROD] = 1, [GR_MAX] = INT64_MIN, [GR_MIN] = INT64_MAX};
+    static const int64_t integers[] = {[GR_PROD] = 1, [GR_MAX] = INT64_MIN, [GR_MIN] = INT64_MAX};
     double start = j->reducer == GR_PROD ? 1 : fold_identity(j->reducer);
     for (int64_t i = 0; i < count; i++) {
-        if (j->whole) t->value.i64[i] = wholes[j->reducer];
+        if (j->integer) t->value.i64[i] = integers[j->reducer];
         else t->value.f64[i] = start;
         t->error[i] = 0;
     }
@@ -42,7 +42,8 @@ static void clear(const job *j, totals *t, int64_t count) {
 #define EACH(statement)                                                                            \
     for (int64_t i = 0; i < count; i++) statement
 
-static void take_wholes(gr_reducer reducer, int64_t *value, const int64_t *x, int64_t count) {
+static void accumulate_integers(gr_reducer reducer, int64_t *value, const int64_t *x,
+                                int64_t count) {
     if (reducer == GR_SUM) EACH(value[i] += x[i]);
     else if (reducer == GR_PROD) EACH(value[i] *= x[i]);
     else if (reducer == GR_MAX) EACH(value[i] = gr_max(value[i], x[i]));
@@ -57,10 +58,10 @@ GR_INLINE void add_exactly(double *value, double *error, double x) {
 }
 
 /* One term, an int64 or a double, into each of the first `count` totals. */
-static void take(const job *j, totals *t, const void *terms, int64_t count) {
+static void accumulate(const job *j, totals *t, const void *terms, int64_t count) {
     double *value = t->value.f64;
     const double *x = terms;
-    if (j->whole) take_wholes(j->reducer, t->value.i64, terms, count);
+    if (j->integer) accumulate_integers(j->reducer, t->value.i64, terms, count);
     else if (j->reducer == GR_SUM) EACH(add_exactly(&value[i], &t->error[i], x[i]));
     else if (j->reducer == GR_PROD) EACH(value[i] *= x[i]);
     else if (j->reducer == GR_MAX)
@@ -70,17 +71,17 @@ static void take(const job *j, totals *t, const void *terms, int64_t count) {
 
 static void merge(const job *j, totals *t, const void *values, const double *errors,
                   int64_t count) {
-    take(j, t, values, count);
+    accumulate(j, t, values, count);
     EACH(t->error[i] += errors[i]);
 }
 
 static void put_results(const job *j, int64_t place, totals *t, int64_t count) {
     const gr_view *out = j->k->out[0];
     int64_t size = gr_dtype_size(out->dtype);
-    if (!j->whole && j->reducer == GR_SUM)
+    if (!j->integer && j->reducer == GR_SUM)
         EACH(t->value.f64[i] += fabs(t->error[i]) < INFINITY ? t->error[i] : 0);
     gr_store_run((char *)out->data + place * size, out->dtype, size, &t->value,
-                 j->whole ? GR_INT64 : GR_FLOAT64, count);
+                 j->integer ? GR_INT64 : GR_FLOAT64, count);
 }
 
 /* ---- Terms ---- */
@@ -128,11 +129,11 @@ static int64_t most_terms(const job *j, int64_t stride) {
     return !j->floats && !j->doubles ? 1 : stride == 1 ? ROW_TERMS : FLOAT_TERMS;
 }
 
-static void take_rows(const job *j, totals *t, int64_t first, int64_t rows, int64_t width,
-                      int64_t stride) {
+static void accumulate_rows(const job *j, totals *t, int64_t first, int64_t rows, int64_t width,
+                            int64_t stride) {
     const gr_view *x = j->k->in[0];
     int64_t size = gr_dtype_size(x->dtype), most = most_terms(j, stride);
-    gr_dtype wide = j->whole ? GR_INT64 : GR_FLOAT64;
+    gr_dtype wide = j->integer ? GR_INT64 : GR_FLOAT64;
     gr_tile folded, widened;
     for (int64_t row = 0; row < rows; row += most) {
         const void *terms = (const char *)x->data + (first + row * stride) * size;
@@ -140,21 +141,24 @@ static void take_rows(const job *j, totals *t, int64_t first, int64_t rows, int6
         if (j->doubles) sum_doubles(folded.f64, terms, gr_min(most, rows - row), width, stride);
         if (most > 1) terms = &folded;
         if (x->dtype != wide) gr_load_run(&widened, wide, terms, x->dtype, size, width);
-        take(j, t, x->dtype == wide ? terms : &widened, width);
+        accumulate(j, t, x->dtype == wide ? terms : &widened, width);
     }
 }
 
 /* Narrow rows would leave lanes idle, so several count as one, and are merged at the end. */
-static void take_block(const job *j, totals *t, int64_t first, int64_t rows, int64_t width) {
+static void accumulate_block(const job *j, totals *t, int64_t first, int64_t rows, int64_t width) {
     bool narrow = width == j->inner && !(width == 1 && most_terms(j, 1) > 1);
-    int64_t abreast = narrow ? gr_max(1, gr_min(rows, FULL_WIDTH / width)) : 1;
-    int64_t rest = rows % abreast;
-    clear(j, t, abreast * width);
-    take_rows(j, t, first, rows / abreast, abreast * width, abreast * j->inner);
-    if (rest) take_rows(j, t, first + (rows - rest) * width, 1, rest * width, abreast * width);
-    for (int64_t half; (half = abreast / 2) > 0;) {
-        abreast -= half;
-        merge(j, t, t->value.f64 + abreast * width, t->error + abreast * width, half * width);
+    int64_t side_by_side = narrow ? gr_max(1, gr_min(rows, FULL_WIDTH / width)) : 1;
+    int64_t rest = rows % side_by_side;
+    clear(j, t, side_by_side * width);
+    accumulate_rows(j, t, first, rows / side_by_side, side_by_side * width,
+                    side_by_side * j->inner);
+    if (rest)
+        accumulate_rows(j, t, first + (rows - rest) * width, 1, rest * width, side_by_side * width);
+    for (int64_t half; (half = side_by_side / 2) > 0;) {
+        side_by_side -= half;
+        merge(j, t, t->value.f64 + side_by_side * width, t->error + side_by_side * width,
+              half * width);
     }
 }
 
@@ -173,8 +177,8 @@ static void reduce_part(void *context, gr_part part) {
         int64_t column = task % j->strips * GR_TILE, width = gr_min(GR_TILE, j->inner - column);
         int64_t piece = task / j->strips % j->pieces, outer = task / j->strips / j->pieces;
         gr_range rows = gr_share(j->length, 1, (gr_part){(int)piece, (int)j->pieces});
-        take_block(j, &t, (outer * j->length + rows.begin) * j->inner + column,
-                   rows.end - rows.begin, width);
+        accumulate_block(j, &t, (outer * j->length + rows.begin) * j->inner + column,
+                         rows.end - rows.begin, width);
         if (j->pieces == 1) {
             put_results(j, outer * j->inner + column, &t, width);
         } else {
@@ -211,12 +215,12 @@ static void short_part(void *context, gr_part part) {
          share.end - share.begin, j->length, j->inner, j->inner);
 }
 
-static job plan(const gr_launch *k) {
+static job job_for(const gr_launch *k) {
     const gr_view *x = k->in[0];
     const gr_middle_attrs *a = k->attrs;
     job j = {k,
              a->kernel.reducer,
-             .whole = k->dtype == GR_INT64,
+             .integer = k->dtype == GR_INT64,
              .outer = x->shape[0],
              .length = x->shape[1],
              .inner = x->shape[2]};
@@ -229,13 +233,13 @@ static job plan(const gr_launch *k) {
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {
-    job j = plan(k);
+    job j = job_for(k);
     int64_t kept = j.pieces > 1 ? 2 * j.outer * j.pieces * j.inner : 0;
     return (gr_kernel_needs){.workspace = (size_t)kept * sizeof(double)};
 }
 
 static void reduce_middle(const gr_launch *k) {
-    job j = plan(k);
+    job j = job_for(k);
     int parts = (int)gr_min(gr_parts(k, gr_count(k->in[0])), j.outer * j.pieces * j.strips);
     bool is_short =
         j.floats && j.length <= most_terms(&j, j.inner) && (j.strips == 1 || j.outer >= MAX_PIECES);

@@ -1,8 +1,8 @@
 /* The leading indices of a stable sort along the middle axis of outer x length x inner, row-major.
  *
  * Candidates collect in a buffer of about twice the wanted count. When it fills, it is sorted and
- * cut back, and its worst survivor bars every later value that is no better. So the top few of a
- * long line cost one pass, and a whole sort is one radix sort. */
+ * cut back, and later values that are no better than the worst one kept are skipped. So the top few
+ * of a long line cost one pass, and a whole sort is one radix sort. */
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/vector/vec.h"
 
@@ -46,7 +46,7 @@ typedef struct digit {
 /* Counts some items into `next`, and unless `to` is NULL puts each where its count stood. The steps
  * are loops of their own, since a load may have to wait for the address of every store before it.
  */
-GR_INLINE void deal(item *to, const item *from, int64_t count, digit d, int64_t *next) {
+GR_INLINE void distribute(item *to, const item *from, int64_t count, digit d, int64_t *next) {
     int64_t places[BATCH];
     for (int64_t i = 0; i < count; i++)
         places[i] = (from[i].key - d.least) >> d.shift & ((1 << d.width) - 1);
@@ -54,22 +54,22 @@ GR_INLINE void deal(item *to, const item *from, int64_t count, digit d, int64_t 
     for (int64_t i = 0; to && i < count; i++) to[places[i]] = from[i];
 }
 
-GR_INLINE void deal_all(item *to, const item *from, int64_t count, digit d, int64_t *next) {
+GR_INLINE void distribute_all(item *to, const item *from, int64_t count, digit d, int64_t *next) {
     int64_t i = 0;
-    for (; i + BATCH <= count; i += BATCH) deal(to, from + i, BATCH, d, next);
-    for (; i < count; i++) deal(to, from + i, 1, d, next);
+    for (; i + BATCH <= count; i += BATCH) distribute(to, from + i, BATCH, d, next);
+    for (; i < count; i++) distribute(to, from + i, 1, d, next);
 }
 
 static void sort_by_digit(item *to, const item *from, int64_t count, digit d) {
     int64_t next[1 << WIDEST_DIGIT];
     memset(next, 0, sizeof *next << d.width);
-    deal_all(NULL, from, count, d, next);
+    distribute_all(NULL, from, count, d, next);
     for (int64_t value = 0, start = 0; value < 1 << d.width; value++) {
         int64_t size = next[value];
         next[value] = start;
         start += size;
     }
-    deal_all(to, from, count, d, next);
+    distribute_all(to, from, count, d, next);
 }
 
 typedef struct buffers {
@@ -119,7 +119,7 @@ static void load_keys(const gr_launch *k, gr_tile *keys, const char *data, int64
 static const item *sort_line(const gr_launch *k, const char *data, item *workspace) {
     const gr_view *x = k->in[0];
     int64_t length = x->shape[1], step = x->shape[2] * gr_dtype_size(x->dtype);
-    int64_t wanted = k->out[0]->shape[1], capacity = buffer_size(k), held = 0, bar = 0;
+    int64_t wanted = k->out[0]->shape[1], capacity = buffer_size(k), held = 0, threshold = 0;
     buffers b = {workspace, workspace + capacity};
     gr_tile keys;
     for (int64_t first = 0; first < length; first += GR_TILE) {
@@ -131,9 +131,9 @@ static const item *sort_line(const gr_launch *k, const char *data, item *workspa
             if (held == capacity) {
                 sort_items(&b, held);
                 held = wanted;
-                bar = b.items[wanted - 1].key;
+                threshold = b.items[wanted - 1].key;
             }
-            while (i < count && keys.i64[i] >= bar) i++;
+            while (i < count && keys.i64[i] >= threshold) i++;
             if (i < count) b.items[held++] = (item){keys.i64[i], first + i};
             i++;
         }

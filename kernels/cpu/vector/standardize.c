@@ -24,10 +24,10 @@ typedef struct scores {
 
 /* A vector of columns becomes slope (x - mean) + offset; or, for a gradient, with u as its scores,
  * scale g + slope u + offset. */
-typedef struct line {
+typedef struct affine {
     scores of;
     vec slope, offset, scale;
-} line;
+} affine;
 
 typedef struct job {
     const float *x, *g, *weight, *bias;
@@ -37,8 +37,8 @@ typedef struct job {
     bool centred;
     double eps;
     gr_epilogue epilogue;
-    line *lines;    /* one for each vector of columns */
-    totals *totals; /* as many for each piece */
+    affine *affines; /* one for each vector of columns */
+    totals *totals;  /* as many for each piece */
 } job;
 
 static int64_t pieces_of(const gr_view *x) {
@@ -50,7 +50,7 @@ static gr_kernel_needs prepare(const gr_launch *k) {
     const gr_view *x = k->in[0];
     if (gr_count(x) == 0) return (gr_kernel_needs){.refusal = "the matrix is empty"};
     bool sums_columns = k->n_out == 3 || ((const gr_standardize_attrs *)k->attrs)->axis == 0;
-    size_t each = sums_columns ? sizeof(line) + (size_t)pieces_of(x) * sizeof(totals) : 0;
+    size_t each = sums_columns ? sizeof(affine) + (size_t)pieces_of(x) * sizeof(totals) : 0;
     return (gr_kernel_needs){.workspace = (size_t)gr_ceil_div(x->shape[1], LANES) * each};
 }
 
@@ -70,8 +70,8 @@ static job job_of(const gr_launch *k, const gr_view *const *in) {
                  .centred = a->centred,
                  .eps = a->eps,
                  .epilogue = gr_epilogue_of(k),
-                 .lines = k->workspace,
-                 .totals = k->workspace ? (totals *)((line *)k->workspace + vectors) : NULL};
+                 .affines = k->workspace,
+                 .totals = k->workspace ? (totals *)((affine *)k->workspace + vectors) : NULL};
 }
 
 static job measuring_job(const gr_launch *k, const gr_view *const *in, const gr_view *moments) {
@@ -137,7 +137,7 @@ GR_INLINE void add_products(const job *j, gr_range rows, totals *sums, const gr_
             vec g = vec_load_upto(j->g + row * j->width + c, left);
             vec x = vec_load_upto(j->x + row * j->width + c, left);
             scores s = of_rows ? in_every_lane(of_rows[row - rows.begin])
-                               : j->lines[(uint64_t)c / LANES].of;
+                               : j->affines[(uint64_t)c / LANES].of;
             plain += g;
             products = vec_fma(g, score(s, x), products);
         }
@@ -172,11 +172,11 @@ GR_INLINE void add_column_products(const job *j, gr_range rows, totals *sums) {
     add_products(j, rows, sums, NULL);
 }
 
-GR_INLINE void apply_lines(job j, gr_part part, bool with_g) {
+GR_INLINE void apply_affines(job j, gr_part part, bool with_g) {
     for (gr_range rows = gr_share(j.rows, BLOCK, part); rows.begin < rows.end; rows.begin++) {
         int64_t at = rows.begin * j.width;
         EACH_VECTOR(0, j.width, {
-            const line *l = &j.lines[(uint64_t)c / LANES];
+            const affine *l = &j.affines[(uint64_t)c / LANES];
             vec x = vec_load_upto(j.x + at + c, left);
             vec y = vec_fma(with_g ? score(l->of, x) : x - l->of.mean, l->slope, l->offset);
             if (with_g) y = vec_fma(vec_load_upto(j.g + at + c, left), l->scale, y);
@@ -188,8 +188,8 @@ GR_INLINE void apply_lines(job j, gr_part part, bool with_g) {
 
 static void distances_part(void *j, gr_part part) { each_block(j, part, add_distances); }
 static void products_part(void *j, gr_part part) { each_block(j, part, add_column_products); }
-static void columns_part(void *j, gr_part part) { apply_lines(*(job *)j, part, false); }
-static void columns_grad_part(void *j, gr_part part) { apply_lines(*(job *)j, part, true); }
+static void columns_part(void *j, gr_part part) { apply_affines(*(job *)j, part, false); }
+static void columns_grad_part(void *j, gr_part part) { apply_affines(*(job *)j, part, true); }
 
 static void measure_columns(const gr_launch *k, job *j) {
     in_parallel(k, j, distances_part);
@@ -207,10 +207,10 @@ static void measure_columns(const gr_launch *k, job *j) {
 /* Fills in the lines' scores. False if a column is extreme. */
 static bool score_columns(const job *j) {
     bool ordinary = true;
-    j->lines[j->vectors - 1].of = (scores){0};
+    j->affines[j->vectors - 1].of = (scores){0};
     for (int64_t c = 0; c < j->width; c++) {
         gr_zscore s = gr_zscore_of(moments_at(j, c), j->eps);
-        scores *to = &j->lines[c / LANES].of;
+        scores *to = &j->affines[c / LANES].of;
         to->mean[c % LANES] = s.mean, to->factor[c % LANES] = s.factor,
                      to->shift[c % LANES] = s.shift;
         ordinary &= !is_extreme(j, c);
@@ -220,7 +220,7 @@ static bool score_columns(const job *j) {
 
 static void standardize_columns(const gr_launch *k, job *j) {
     for (int64_t c = 0, left = j->width; left > 0; c += LANES, left -= LANES) {
-        line *l = &j->lines[c / LANES];
+        affine *l = &j->affines[c / LANES];
         vec weight = load_or(j->weight, c, left, 1);
         l->slope = l->of.factor * weight;
         l->offset = load_or(j->bias, c, left, 0) +
@@ -393,7 +393,7 @@ static void standardize_with(const gr_launch *k) {
     j.bias = floats_of(k->in[2]);
     const float *means = k->in[3]->data, *variances = means + j.width;
     for (int64_t c = 0, left = j.width; left > 0; c += LANES, left -= LANES)
-        j.lines[c / LANES].of =
+        j.affines[c / LANES].of =
             (scores){vec_load_upto(means + c, left),
                      1 / vec_sqrt(vec_load_filled(variances + c, left, 1) + (float)j.eps)};
     standardize_columns(k, &j);
@@ -411,7 +411,7 @@ static void standardize_grad(const gr_launch *k) {
         vec_store_upto(j.weight_grad + c, narrow(all.second), left);
         vec_store_upto(j.bias_grad + c, narrow(all.first), left);
         if (!by_columns(k)) continue;
-        line *l = &j.lines[c / LANES];
+        affine *l = &j.affines[c / LANES];
         l->scale = l->of.factor * load_or(j.weight, c, left, 1);
         l->slope = -l->scale * narrow(all.second / (double)j.rows);
         l->offset = -l->scale * narrow(all.first / (double)j.rows);

@@ -36,7 +36,7 @@ end
 ---@return integer
 local function resume(count, create_graph)
    -- The finalizer ends a walk that a coroutine abandons.
-   local walk = ffi.gc(ffi.cast("gr_backward_pass *", pause.walk), C.grb_abandon)
+   local walk = ffi.gc(ffi.cast("gr_backward_pass *", pause.pass), C.grb_abandon)
    custom_nodes.walks[walk] = true
    repeat
       local given, inputs, outputs = handles.results(count), pause.inputs, pause.outputs

@@ -1,8 +1,8 @@
 /* The MPI module. Every collective is non-blocking, so that it can run beside backward.
  *
  * MPI leaves it undefined what happens when ranks call different collectives, and mostly hangs. So
- * each is preceded by a proposal, which has one size and its own communicator, and always matches.
- * Exiting is a proposal too. */
+ * before each one, the ranks exchange a fixed-size signature of it on a separate communicator. If
+ * the signatures differ, every rank raises an error. A rank that exits sends one too. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,12 +19,12 @@
 enum { MAX_PENDING = 256, LONGEST_PIECE = 1 << 28, SHORTEST_SPLIT = 1 << 14, ALIGNMENT = 64 };
 
 /* The maximum over the ranks of a signature, and of its negative, shows whether they all had it. */
-enum { HIGHEST, LOWEST, LEAVER, PROPOSAL_WORDS };
+enum { HIGHEST, LOWEST, LEAVER, CHECK_WORDS };
 
-typedef struct proposal {
-    int64_t words[PROPOSAL_WORDS];
+typedef struct order_check {
+    int64_t words[CHECK_WORDS];
     char what[128];
-} proposal;
+} order_check;
 
 /* A long reduction goes in two rounds: each rank receives one chunk from all and combines it, and
  * then hands it back to all. That sends the fewest bytes, needs only one poll in between, and gives
@@ -43,10 +43,10 @@ static struct {
     int rank, size;
     pid_t process;
     bool broken; /* the ranks are out of step, and can only stop */
-    proposal proposals[MAX_PENDING];
-    MPI_Request proposed[MAX_PENDING], started[MAX_PENDING];
+    order_check checks[MAX_PENDING];
+    MPI_Request checking[MAX_PENDING], started[MAX_PENDING];
     split splits[MAX_PENDING];
-    int n_proposed, n_started, n_splits, n_combined;
+    int n_checks, n_started, n_splits, n_combined;
 } job;
 
 static bool succeeded(int status) {
@@ -70,8 +70,8 @@ static MPI_Datatype type_of(const gr_collective *m) {
                                     : MPI_DOUBLE;
 }
 
-static MPI_Op combiner_of(const gr_collective *m) {
-    return (const MPI_Op[]){MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}[m->combiner];
+static MPI_Op mpi_op_of(const gr_collective *m) {
+    return (const MPI_Op[]){MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX}[m->reduce_op];
 }
 
 static size_t bytes_of(const gr_collective *m) {
@@ -118,7 +118,7 @@ static void combine(void) {
     for (int rank = 0; rank < job.size; rank++)
         if (rank != job.rank)
             succeeded(MPI_Reduce_local(s->received + (size_t)rank * bytes_of(m), own, (int)m->count,
-                                       type_of(m), combiner_of(m)));
+                                       type_of(m), mpi_op_of(m)));
     succeeded(MPI_Iallgather(MPI_IN_PLACE, 0, type_of(m), m->data, (int)m->count, type_of(m),
                              job.second_round, &job.started[s->request]));
 }
@@ -138,7 +138,7 @@ static bool complete(MPI_Request *request) {
     return false;
 }
 
-static bool accepted(const proposal *p) {
+static bool ranks_agree(const order_check *p) {
     if (p->words[HIGHEST] == -p->words[LOWEST]) return true;
     if (p->words[LEAVER])
         gr_fail("rank %lld has ended, while rank %d is at %s", (long long)p->words[LEAVER] - 1,
@@ -153,12 +153,12 @@ static bool accepted(const proposal *p) {
 
 static void wait_for_all(void) {
     if (!usable()) return;
-    for (int i = 0; i < job.n_proposed; i++)
-        if (!complete(&job.proposed[i]) || !accepted(&job.proposals[i])) return;
+    for (int i = 0; i < job.n_checks; i++)
+        if (!complete(&job.checking[i]) || !ranks_agree(&job.checks[i])) return;
     while (next_to_combine() && complete(next_to_combine())) combine();
     for (int i = 0; i < job.n_started; i++)
         if (job.broken || !complete(&job.started[i])) return;
-    job.n_proposed = job.n_started = job.n_splits = job.n_combined = 0;
+    job.n_checks = job.n_started = job.n_splits = job.n_combined = 0;
 }
 
 static void poll_all(void) {
@@ -168,35 +168,34 @@ static void poll_all(void) {
     if (usable()) succeeded(MPI_Testall(job.n_started, job.started, &done, MPI_STATUSES_IGNORE));
 }
 
-static bool busy(void) { return job.n_proposed + job.n_started > 0; }
+static bool busy(void) { return job.n_checks + job.n_started > 0; }
 
 /* ---- Starting ---- */
 
-static bool has_room(void) {
-    if (job.n_proposed == MAX_PENDING || job.n_started == MAX_PENDING) wait_for_all();
+static bool make_slot(void) {
+    if (job.n_checks == MAX_PENDING || job.n_started == MAX_PENDING) wait_for_all();
     return usable();
 }
 
 static void submit(int64_t signature, int leaver, const char *what) {
-    if (!has_room()) return;
-    proposal *p = &job.proposals[job.n_proposed];
-    *p = (proposal){{signature, -signature, leaver}, ""};
+    if (!make_slot()) return;
+    order_check *p = &job.checks[job.n_checks];
+    *p = (order_check){{signature, -signature, leaver}, ""};
     snprintf(p->what, sizeof p->what, "%s", what);
-    succeeded(MPI_Iallreduce(MPI_IN_PLACE, p->words, PROPOSAL_WORDS, MPI_INT64_T, MPI_MAX,
-                             job.control, &job.proposed[job.n_proposed++]));
+    succeeded(MPI_Iallreduce(MPI_IN_PLACE, p->words, CHECK_WORDS, MPI_INT64_T, MPI_MAX, job.control,
+                             &job.checking[job.n_checks++]));
 }
 
-static void propose(uint64_t signature, const char *what) {
+static void check_order(uint64_t signature, const char *what) {
     submit((int64_t)(signature >> 1 | 1), 0, what);
 }
 
 static int start_whole(const gr_collective *m, MPI_Request *request) {
     MPI_Datatype type = type_of(m);
     int count = (int)m->count;
-    switch (m->pattern) {
+    switch (m->kind) {
     case GR_ALL_REDUCE:
-        return MPI_Iallreduce(MPI_IN_PLACE, m->data, count, type, combiner_of(m), job.data,
-                              request);
+        return MPI_Iallreduce(MPI_IN_PLACE, m->data, count, type, mpi_op_of(m), job.data, request);
     case GR_BROADCAST: return MPI_Ibcast(m->data, count, type, m->root, job.data, request);
     default:
         return MPI_Iallgather(m->data, count, type, m->gathered, count, type, job.data, request);
@@ -205,8 +204,8 @@ static int start_whole(const gr_collective *m, MPI_Request *request) {
 
 /* Starts some of a message, and returns how many elements. MPI counts in int. */
 static int64_t start_some(gr_collective m) {
-    if (m.pattern != GR_ALL_GATHER) m.count = gr_min(m.count, LONGEST_PIECE);
-    if (m.pattern == GR_ALL_REDUCE && m.count >= gr_max(SHORTEST_SPLIT, job.size)) {
+    if (m.kind != GR_ALL_GATHER) m.count = gr_min(m.count, LONGEST_PIECE);
+    if (m.kind == GR_ALL_REDUCE && m.count >= gr_max(SHORTEST_SPLIT, job.size)) {
         m.count /= job.size;
         scatter(m);
         return m.count * job.size;
@@ -217,7 +216,7 @@ static int64_t start_some(gr_collective m) {
 }
 
 static void start(const gr_collective *message) {
-    for (gr_collective rest = *message; rest.count > 0 && has_room();) {
+    for (gr_collective rest = *message; rest.count > 0 && make_slot();) {
         int64_t taken = start_some(rest);
         rest.data = (char *)rest.data + taken * gr_dtype_size(rest.dtype);
         rest.count -= taken;
@@ -238,21 +237,21 @@ static void leave(int status, void *unused) {
     gr_mpi_finalize();
 }
 
-static gr_local_ranks meet_neighbours(const cpu_set_t *cores) {
-    gr_local_ranks neighbours = {1, 0, gr_pmix_bound_by_default()};
+static gr_local_ranks count_local_ranks(const cpu_set_t *cores) {
+    gr_local_ranks local = {1, 0, gr_pmix_bound_by_default()};
     MPI_Comm host;
     if (!succeeded(MPI_Comm_split_type(job.data, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host)))
-        return neighbours;
-    MPI_Comm_size(host, &neighbours.count);
-    cpu_set_t *all = gr_scratch((size_t)neighbours.count, sizeof *all);
+        return local;
+    MPI_Comm_size(host, &local.count);
+    cpu_set_t *all = gr_scratch((size_t)local.count, sizeof *all);
     if (all &&
         succeeded(MPI_Allgather(cores, sizeof *all, MPI_BYTE, all, sizeof *all, MPI_BYTE, host)))
-        for (int i = 0; i < neighbours.count; i++) {
+        for (int i = 0; i < local.count; i++) {
             CPU_AND(&all[i], &all[i], cores);
-            neighbours.sharing += CPU_COUNT(&all[i]) > 0;
+            local.sharing += CPU_COUNT(&all[i]) > 0;
         }
     MPI_Comm_free(&host);
-    return neighbours;
+    return local;
 }
 
 static gr_local_ranks open_job(int rank, int size, const cpu_set_t *cores) {
@@ -271,8 +270,8 @@ static gr_local_ranks open_job(int rank, int size, const cpu_set_t *cores) {
     bool ready = usable() && succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.control)) &&
                  succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.data)) &&
                  succeeded(MPI_Comm_dup(MPI_COMM_WORLD, &job.second_round));
-    return ready ? meet_neighbours(cores) : (gr_local_ranks){0};
+    return ready ? count_local_ranks(cores) : (gr_local_ranks){0};
 }
 
-GR_FOR_MODULES const gr_mpi gr_mpi_module = {open_job, propose,      start,
+GR_FOR_MODULES const gr_mpi gr_mpi_module = {open_job, check_order,  start,
                                              poll_all, wait_for_all, busy};

@@ -1,5 +1,5 @@
-/* Questions to the launcher. They go through the PMIx library that MPI has loaded and connected,
- * since a second copy would claim to be the same rank. */
+/* Questions to mpirun. They go through the PMIx library that MPI has loaded and connected, since a
+ * second copy would claim to be the same rank. */
 #include "runtime/comm/mpi/pmix.h"
 
 #ifdef GRAIN_PMIX
@@ -43,8 +43,8 @@ static const pmix_proc_info_t *process_at(const pmix_data_array_t *table, size_t
 
 static bool is_gone(pid_t process) { return kill(process, 0) != 0 && errno == ESRCH; }
 
-/* Open MPI gives no state for a rank that has ended well, nor for one on the launcher's own host
- * that has only closed its output. The system tells those apart, unless a container hides them. */
+/* Open MPI gives no state for a rank that has ended well, nor for one on mpirun's own host that has
+ * only closed its output. The system tells those apart, unless a container hides them. */
 static bool has_ended(const pmix_proc_info_t *other, const pmix_proc_info_t *own) {
     if (other->state == PMIX_PROC_STATE_TERMINATED) return true;
     if (other->state != PMIX_PROC_STATE_UNDEF || other->pid <= 0 || own->pid <= 0) return false;
@@ -62,7 +62,7 @@ static void read_table(const pmix_data_array_t *table) {
             watch.ended = (int)other->proc.rank;
 }
 
-/* On PMIx's thread. A launcher that fails to answer is not asked again. */
+/* On PMIx's thread. After a query fails, no more are made. */
 static void on_answer(pmix_status_t status, pmix_info_t *results, size_t count, void *unused,
                       pmix_release_cbfunc_t release, void *context) {
     (void)unused;

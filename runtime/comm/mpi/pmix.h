@@ -1,5 +1,5 @@
-/* What the launcher tells only through PMIx. Where there is none, or it does not say, these give
- * the answer that changes nothing. */
+/* What mpirun or srun tells only through PMIx. Without PMIx or an answer, these give -1 and
+ * false. */
 #ifndef GRAIN_MPI_PMIX_H
 #define GRAIN_MPI_PMIX_H
 

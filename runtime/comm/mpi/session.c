@@ -59,8 +59,7 @@ static bool joins_within(double seconds) {
     return true;
 }
 
-/* The launcher lets a rank end in peace if no other has joined yet, and tells nobody. So it is
- * asked. */
+/* mpirun tells nobody if a rank ends before any other has joined, so ask it every second. */
 static bool await_ranks(int rank, double seconds) {
     for (int waited = 0; waited < seconds; waited++) {
         if (joins_within(seconds - waited < 1 ? seconds - waited : 1)) return true;

@@ -46,15 +46,15 @@ static bool order(cudaStream_t earlier, cudaStream_t later) {
 }
 
 static ncclResult_t queue(const gr_collective *m) {
-    static const ncclRedOp_t combiners[] = {ncclSum, ncclProd, ncclMin, ncclMax};
+    static const ncclRedOp_t reduce_ops[] = {ncclSum, ncclProd, ncclMin, ncclMax};
     size_t count = (size_t)m->count;
     ncclDataType_t type = m->dtype == GR_UINT8     ? ncclUint8
                           : m->dtype == GR_INT64   ? ncclInt64
                           : m->dtype == GR_FLOAT32 ? ncclFloat32
                                                    : ncclFloat64;
-    switch (m->pattern) {
+    switch (m->kind) {
     case GR_ALL_REDUCE:
-        return ncclAllReduce(m->data, m->data, count, type, combiners[m->combiner], job.comm,
+        return ncclAllReduce(m->data, m->data, count, type, reduce_ops[m->reduce_op], job.comm,
                              job.stream);
     case GR_BROADCAST:
         return ncclBroadcast(m->data, m->data, count, type, m->root, job.comm, job.stream);

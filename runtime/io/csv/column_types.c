@@ -1,4 +1,4 @@
-/* Judging a CSV file after the first pass: what each column is, and whether the file could mean
+/* After the first pass over a CSV file: what type each column has, and whether the file could mean
  * something else. Each failure names the line and the option that decides. */
 #include "runtime/io/csv/table.h"
 
@@ -99,7 +99,7 @@ static void refuse_two_gaps(const table *t, const column *c, csv_cell name) {
         CSV_SHOWN(other.cell));
 }
 
-static void judge_columns(table *t) {
+static void infer_columns(table *t) {
     for (int j = 0; j < t->width; j++) {
         column *c = &t->columns[j];
         csv_cell name = csv_string(&t->strings, j);
@@ -148,7 +148,7 @@ char gr_csv_infer_types(table *t) {
     refuse_plain_quotes(t);
     refuse_footer(t);
     refuse_blank(t);
-    judge_columns(t);
+    infer_columns(t);
     refuse_units(t);
     return settle_decimal(t);
 }

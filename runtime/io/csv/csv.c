@@ -124,7 +124,7 @@ static void note_footer(table *t, csv_cell word, int used) {
     else if (used == 1 && t->width > 1) csv_note(&t->remark, word, t->rows), t->remarks++;
 }
 
-static void survey(table *t) {
+static void first_pass(table *t) {
     int *words = gr_scratch((size_t)t->width, sizeof *words); /* their columns, in one row */
     for (csv_scanner s = t->body; words && gr_csv_next_record(t, &s);) {
         double *values = t->values + t->rows * t->width;
@@ -155,17 +155,17 @@ static void survey(table *t) {
 
 /* ---- The second pass ---- */
 
-static bool needs_revision(const column *c, char decimal) {
+static bool needs_second_pass(const column *c, char decimal) {
     return c->is_text ? c->numbers + c->placeholders > 0 : decimal;
 }
 
-static void revise(table *t, char decimal) {
+static void second_pass(table *t, char decimal) {
     bool needed = false;
-    for (int j = 0; j < t->width; j++) needed |= needs_revision(&t->columns[j], decimal);
+    for (int j = 0; j < t->width; j++) needed |= needs_second_pass(&t->columns[j], decimal);
     double *values = t->values;
     for (csv_scanner s = t->body; needed && gr_csv_next_record(t, &s); values += t->width) {
         for (int j = 0; j < t->width; j++) {
-            if (!needs_revision(&t->columns[j], decimal)) continue;
+            if (!needs_second_pass(&t->columns[j], decimal)) continue;
             csv_cell cell = s.buffer->cells[j];
             csv_value v = gr_csv_value(cell, decimal, t->options);
             bool is_string = t->columns[j].is_text && v.kind != CSV_MISSING;
@@ -175,27 +175,27 @@ static void revise(table *t, char decimal) {
 }
 
 /* Only a column that pads some numbers and not others can write one in two ways. */
-static bool may_have_twins(const column *c) {
+static bool may_have_two_spellings(const column *c) {
     if (c->is_text || c->declared) return false;
     return c->padded_places > (c->wholes > 0 ? 0 : c->fewest_places) ||
            (c->has_zero_first && c->has_one_digit);
 }
 
 /* As numbers, 1.1 and 1.10 are equal. As categories, such as versions, they must not merge. */
-static void find_twins(table *t) {
+static void find_two_spellings(table *t) {
     struct first_seen {
         int64_t row, length;
     } *firsts = NULL;
     size_t capacity = 0;
     csv_strings seen = {0};
     int open = 0;
-    for (int j = 0; j < t->width; j++) open += may_have_twins(&t->columns[j]);
+    for (int j = 0; j < t->width; j++) open += may_have_two_spellings(&t->columns[j]);
     csv_scanner s = t->body;
     for (int64_t row = 1; open > 0 && gr_csv_next_record(t, &s); row++) {
         for (int j = 0; j < t->width; j++) {
             column *c = &t->columns[j];
             double key[] = {j, t->values[(row - 1) * t->width + j]};
-            if (c->twins[0] || isnan(key[1]) || !may_have_twins(c)) continue;
+            if (c->two_spellings[0] || isnan(key[1]) || !may_have_two_spellings(c)) continue;
             csv_cell cell = gr_csv_trim(s.buffer->cells[j]);
             struct first_seen here = {row, cell.end - cell.begin};
             int64_t fresh = (int64_t)seen.count;
@@ -203,7 +203,7 @@ static void find_twins(table *t) {
             if (index < 0 || !gr_reserve(&firsts, &capacity, seen.count, sizeof *firsts)) break;
             if (index == fresh) firsts[index] = here;
             else if (firsts[index].length != here.length)
-                c->twins[0] = firsts[index].row, c->twins[1] = row, open--;
+                c->two_spellings[0] = firsts[index].row, c->two_spellings[1] = row, open--;
         }
     }
     free(firsts);
@@ -218,7 +218,7 @@ static gr_tensor *describe_columns(const table *t, int width) {
         int64_t *entry = (int64_t *)x->data + 4L * j;
         entry[0] = t->columns[j].is_text;
         entry[1] = t->columns[j].word.row;
-        memcpy(entry + 2, t->columns[j].twins, sizeof t->columns[j].twins);
+        memcpy(entry + 2, t->columns[j].two_spellings, sizeof t->columns[j].two_spellings);
     }
     return x;
 }
@@ -236,9 +236,9 @@ static gr_tensors read_table(table *t) {
     if (gr_failed()) return (gr_tensors){0};
     t->values = values->data;
     t->lines = lines->data;
-    survey(t);
-    revise(t, gr_csv_infer_types(t));
-    find_twins(t);
+    first_pass(t);
+    second_pass(t, gr_csv_infer_types(t));
+    find_two_spellings(t);
     gr_tensors result = gr_list(GR_CSV_TENSORS);
     if (gr_failed() || !t->strings.starts) return (gr_tensors){0};
 

@@ -14,7 +14,7 @@ static inline bool csv_are_strays(int64_t words, int64_t numbers) {
     return numbers >= (words == 1 ? FEW : words * NUMBERS_PER_STRAY);
 }
 
-/* ---- Rows (csv_rows.c) ---- */
+/* ---- Rows (rows.c) ---- */
 
 /* Without the quotes or the spaces around it. Doubled quotes are still doubled. */
 typedef struct csv_cell {
@@ -54,7 +54,7 @@ static inline bool csv_is_empty(csv_cell cell) { return cell.begin == cell.end; 
 /* The arguments of "%.*s" for a cell in a message. */
 #define CSV_SHOWN(cell) gr_csv_shown_length(cell), (cell).begin
 
-/* ---- Cells (csv_cells.c) ---- */
+/* ---- Cells (cells.c) ---- */
 
 typedef enum csv_kind {
     CSV_MISSING,
@@ -91,7 +91,7 @@ typedef char csv_keyword[16];
 bool gr_csv_is_among(csv_cell cell, const csv_keyword *list, bool any_case);
 int gr_csv_shown_length(csv_cell cell);
 
-/* ---- The layout (csv_layout.c) ---- */
+/* ---- The layout (layout.c) ---- */
 
 typedef enum csv_top {
     CSV_DATA,
@@ -102,7 +102,7 @@ typedef enum csv_top {
 /* Finds the separator and moves `s` to the table's first row. Returns what that is. */
 csv_top gr_csv_find_table(csv_scanner *s);
 
-/* ---- Distinct strings (csv_strings.c) ---- */
+/* ---- Distinct strings (strings.c) ---- */
 
 typedef struct csv_strings {
     char *bytes;
@@ -113,7 +113,7 @@ typedef struct csv_strings {
 
 /* The index of a cell's text, which is added if it is new; -1 on failure. */
 int64_t gr_csv_intern(csv_strings *strings, csv_cell cell);
-/* Starts to fetch the memory that interning a cell will need, which is slow for many strings. */
+/* Prefetches the memory that interning a cell will need, which is slow for many strings. */
 void gr_csv_prefetch(const csv_strings *strings, csv_cell cell);
 void gr_csv_free_strings(csv_strings *strings);
 

@@ -250,7 +250,7 @@ static bool has_numbered_names(const sample *p, const sample_row *row) {
     return top.steps && !below.steps && (has_corner || is_long || below.fractions > top.fractions);
 }
 
-static csv_top judge_top(const sample *p, const sample_row *row) {
+static csv_top classify_first_row(const sample *p, const sample_row *row) {
     const gr_csv_options *options = row->place.options;
     if (options->header != GR_CSV_DETECT)
         return options->header == GR_CSV_YES ? CSV_HEADER : CSV_DATA;
@@ -267,7 +267,7 @@ static csv_top judge_top(const sample *p, const sample_row *row) {
 /* ---- Titles ---- */
 
 /* A title, a note or a row of group names: it has another width, or gaps and no data. */
-static bool is_slight(const sample *p, const sample_row *row) {
+static bool may_be_title(const sample *p, const sample_row *row) {
     if (!fits(p, row)) return row->first != CSV_NUMBER || row->filled == 1;
     if (row->filled >= p->used - (row->first == CSV_MISSING)) return false;
     return row->numbers == 0 || (row->filled <= 2 && row->first == CSV_WORD);
@@ -285,7 +285,7 @@ static const sample_row *first_of_table(const sample *p) {
     const sample_row *first = p->rows, *last = p->rows + p->count - 1;
     while (first < last && first->comment && !fits(p, first)) first++;
     const sample_row *full = first, *fitting = first;
-    while (full < last && is_slight(p, full)) full++;
+    while (full < last && may_be_title(p, full)) full++;
     while (fitting < full && !fits(p, fitting)) fitting++;
     bool all_words = fits(p, full) && full->numbers == 0;
     if (full == first || are_titles(p, first, full)) return full;
@@ -331,7 +331,7 @@ csv_top gr_csv_find_table(csv_scanner *s) {
     bool is_placed = options->has_skip || options->row_names == GR_CSV_YES;
     const sample_row *first = is_placed ? p->rows : first_of_table(p);
     if (!is_placed) refuse_second_header(p, first);
-    csv_top kind = has_row_names(p, first) ? CSV_SHORT_HEADER : judge_top(p, first);
+    csv_top kind = has_row_names(p, first) ? CSV_SHORT_HEADER : classify_first_row(p, first);
     /* With no header or title above them, blank rows at the top may be data. */
     if (kind == CSV_DATA && first == p->rows) s->separator = separator;
     else *s = first->place;

@@ -60,7 +60,7 @@ static void skip_dropped_lines(csv_scanner *s) {
         if (o->drop[s->dropped] == (double)s->next_line) gr_csv_skip_line(s);
 }
 
-static bool make_room(csv_scanner *s) {
+static bool grow_cells(csv_scanner *s) {
     csv_buffer *b = s->buffer;
     return GR_REQUIRE(s->count < CSV_MAX_COLUMNS, "line %lld has more than the limit of %d cells",
                       (long long)s->line, CSV_MAX_COLUMNS) &&
@@ -74,7 +74,7 @@ bool gr_csv_next_row(csv_scanner *s) {
     s->count = s->used = 0;
     s->fault = NULL;
     for (const char *at = s->at;; at++) {
-        if (s->count >= gr_min((int64_t)s->buffer->capacity, CSV_MAX_COLUMNS) && !make_room(s))
+        if (s->count >= gr_min((int64_t)s->buffer->capacity, CSV_MAX_COLUMNS) && !grow_cells(s))
             return false;
         csv_cell *cell = &s->buffer->cells[s->count++];
         at = read_cell(s, skip_blanks(at, s->separator), cell);

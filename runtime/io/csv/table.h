@@ -19,7 +19,7 @@ typedef struct column {
     example gap, other_gap;             /* missing cells, in two spellings that no option lists */
     int fewest_places, padded_places;   /* decimal places: the fewest, and the most that end in 0 */
     bool has_one_digit, has_zero_first; /* such as 7, and 07 */
-    int64_t twins[2];                   /* rows that write one number differently */
+    int64_t two_spellings[2];           /* rows that write one number differently */
     enum declared { UNDECLARED, AS_TEXT, AS_NUMBERS } declared;
     bool unnamed, spells_missing, is_text;
 } column;

@@ -21,7 +21,7 @@ typedef struct item {
 
 struct gr_image_batch {
     gr_image_reading how;
-    gr_resize_crop framing;
+    gr_resize_crop resize;
     pid_t process; /* after a fork, the threads are not there to wait for */
     pthread_t threads[GR_MAX_THREADS];
     int workers, count;
@@ -35,7 +35,7 @@ static void read_item(const gr_image_batch *batch, item *it, bool on_worker) {
     how.on_worker = on_worker;
     gr_image image = gr_read_image(it->path, how);
     if (!image.data && !gr_failed()) return;
-    gr_resize_image(&image, &batch->framing);
+    gr_resize_image(&image, &batch->resize);
     gr_error_context("%s", it->path);
     if (gr_failed()) it->problem = strdup(gr_error()), free(image.data);
     else it->image = image;
@@ -70,12 +70,12 @@ static void join_workers(gr_image_batch *batch) {
 }
 
 gr_image_batch *gr_image_batch_start(const char *const *paths, int count, int channels,
-                                     const gr_resize_crop *framing, int workers) {
+                                     const gr_resize_crop *resize, int workers) {
     if (gr_failed()) return NULL;
     size_t bytes = sizeof(gr_image_batch) + (size_t)count * sizeof(item);
     gr_image_batch *batch = calloc(1, bytes);
     if (!batch) return gr_fail_memory(bytes), NULL;
-    *batch = (gr_image_batch){{channels, .upright = true}, *framing, getpid(), .count = count};
+    *batch = (gr_image_batch){{channels, .upright = true}, *resize, getpid(), .count = count};
     for (int i = 0; i < count; i++)
         if (!(batch->items[i].path = strdup(paths[i]))) gr_fail_memory(strlen(paths[i]));
     if (gr_failed()) return gr_image_batch_free(batch), NULL;

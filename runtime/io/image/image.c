@@ -78,19 +78,19 @@ static void look_up_colours(gr_raster *raster) {
 }
 
 /* Where the upright image's first sample lies in a raster, and the steps down and across it. */
-typedef struct walk {
+typedef struct strides {
     int64_t start, down, across;
-} walk;
+} strides;
 
 static bool is_on_its_side(const gr_raster *raster) { return raster->orientation > 4; }
 
-static walk upright_walk(const gr_raster *raster) {
+static strides upright_strides(const gr_raster *raster) {
     static const bool from_right[9] = {[2] = true, [3] = true, [7] = true, [8] = true};
     static const bool from_bottom[9] = {[3] = true, [4] = true, [6] = true, [7] = true};
     int64_t pixel = raster->channels, row = raster->width * pixel, start = 0;
     if (from_right[raster->orientation]) start += (raster->width - 1) * pixel, pixel = -pixel;
     if (from_bottom[raster->orientation]) start += (raster->height - 1) * row, row = -row;
-    return is_on_its_side(raster) ? (walk){start, pixel, row} : (walk){start, row, pixel};
+    return is_on_its_side(raster) ? (strides){start, pixel, row} : (strides){start, row, pixel};
 }
 
 enum { LUMINANCE = -1, OPAQUE = -2 };
@@ -121,7 +121,7 @@ static void copy_bytes(uint8_t *to, const uint8_t *from, int64_t step, int64_t c
 
 /* Floats are divided by `white`. */
 static void fill_planes(gr_image image, const gr_raster *raster, double white) {
-    walk w = upright_walk(raster);
+    strides w = upright_strides(raster);
     uint8_t *bytes = image.data;
     for (int64_t y = 0; y < image.height; y++) {
         for (int64_t c = 0; c < image.channels; c++) {

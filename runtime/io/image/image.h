@@ -11,7 +11,7 @@ typedef struct gr_image {
     void *data;
 } gr_image;
 
-/* ---- Formats (image_format.c) ---- */
+/* ---- Formats (format.c) ---- */
 
 typedef struct gr_image_format {
     const char *name, *mark;
@@ -50,7 +50,7 @@ gr_tensor *gr_image_tensor(const gr_image *image);
  * PNG, and any other for JPEG. */
 void gr_write_image(gr_tensor *x, const char *path, int quality);
 
-/* ---- Resizing (image_frame.c) ---- */
+/* ---- Resizing (resize.c) ---- */
 
 /* A resize and then a crop of the centre. Sizes are height and width; zeros leave a step out. */
 typedef struct gr_resize_crop {
@@ -60,17 +60,17 @@ typedef struct gr_resize_crop {
 } gr_resize_crop;
 
 /* Replaces an image, which becomes float32 unless it has bytes. Any thread may call this. */
-void gr_resize_image(gr_image *image, const gr_resize_crop *framing);
+void gr_resize_image(gr_image *image, const gr_resize_crop *resize);
 /* The same for the last two axes of a tensor of uint8 or floats. */
-gr_tensor *gr_resize_tensor(gr_tensor *x, const gr_resize_crop *framing);
+gr_tensor *gr_resize_tensor(gr_tensor *x, const gr_resize_crop *resize);
 
-/* ---- Decoding ahead (image_batch.c) ---- */
+/* ---- Decoding ahead (batch.c) ---- */
 
 typedef struct gr_image_batch gr_image_batch;
 
-/* Starts to read and frame the files on up to `workers` new threads. NULL on failure. */
+/* Starts to read and resize the files on up to `workers` new threads. NULL on failure. */
 gr_image_batch *gr_image_batch_start(const char *const *paths, int count, int channels,
-                                     const gr_resize_crop *framing, int workers);
+                                     const gr_resize_crop *resize, int workers);
 /* Helps with what is left, and returns the images, or fails as the first bad file did. */
 gr_tensors gr_image_batch_finish(gr_image_batch *batch);
 /* Waits only for the files that are being read. */

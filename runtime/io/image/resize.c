@@ -23,7 +23,7 @@ static int64_t centred(int64_t size, int64_t count) {
     return count > size ? -((count - size) / 2) : llrint((double)(size - count) / 2);
 }
 
-static bool plan_axes(const gr_resize_crop *f, const int64_t from[2], axis axes[2]) {
+static bool find_axes(const gr_resize_crop *f, const int64_t from[2], axis axes[2]) {
     double shorter = (double)gr_min(from[0], from[1]);
     for (int i = 0; i < 2; i++) {
         double scaled = fmin((double)f->size[0] * (double)from[i] / shorter, 0x1p53);
@@ -129,7 +129,7 @@ typedef struct byte_job {
     taps down, across;
 } byte_job;
 
-static void frame_plane(void *context, int64_t plane, int part) {
+static void resize_plane(void *context, int64_t plane, int part) {
     const byte_job *job = context;
     int64_t height = job->down.from, width = job->across.count, filtered = 0;
     const uint8_t *in = job->in + plane * height * job->across.from;
@@ -147,21 +147,21 @@ static void frame_plane(void *context, int64_t plane, int part) {
     }
 }
 
-static void frame_bytes(const void *in, void *out, int64_t planes, const axis axes[2], bool bicubic,
-                        int threads) {
+static void resize_bytes(const void *in, void *out, int64_t planes, const axis axes[2],
+                         bool bicubic, int threads) {
     if (!gr_check_pixels(axes[0].from, gr_max(axes[1].from, axes[1].count))) return;
     int parts = (int)gr_min(threads, planes);
     size_t bytes = (size_t)(parts * axes[0].from * axes[1].count);
     byte_job job = {in, out, malloc(bytes), taps_for(axes[0], bicubic), taps_for(axes[1], bicubic)};
     if (!job.between) gr_fail_memory(bytes);
-    if (!gr_failed()) gr_parallel_items(parts, planes, frame_plane, &job);
+    if (!gr_failed()) gr_parallel_items(parts, planes, resize_plane, &job);
     free(job.between), free(job.down.table), free(job.across.table);
 }
 
 /* ---- Floats ---- */
 
-/* Frames the middle axis of outer x `a.from` x inner floats, and frees them. NULL on failure. */
-static float *frame_floats(float *in, int64_t outer, axis a, int64_t inner, bool bicubic) {
+/* Resizes the middle axis of outer x `a.from` x inner floats, and frees them. NULL on failure. */
+static float *resize_floats(float *in, int64_t outer, axis a, int64_t inner, bool bicubic) {
     size_t count = (size_t)(outer * a.count * inner);
     float *out = in ? calloc(count, sizeof *out) : NULL;
     if (in && !out) gr_fail_memory(count * sizeof *out);
@@ -189,23 +189,23 @@ static void narrow_to_floats(gr_image *image) {
 
 /* ---- Images ---- */
 
-void gr_resize_image(gr_image *image, const gr_resize_crop *framing) {
+void gr_resize_image(gr_image *image, const gr_resize_crop *resize) {
     axis axes[2];
     if (!gr_failed() && image->dtype == GR_FLOAT64) narrow_to_floats(image);
-    if (gr_failed() || !(framing->size[0] || framing->crop[0]) ||
-        !plan_axes(framing, (int64_t[]){image->height, image->width}, axes))
+    if (gr_failed() || !(resize->size[0] || resize->crop[0]) ||
+        !find_axes(resize, (int64_t[]){image->height, image->width}, axes))
         return;
     gr_image framed = {image->channels, axes[0].count, axes[1].count, image->dtype};
     if (image->dtype == GR_FLOAT32) {
         if (!gr_check_pixels(framed.height, image->width)) return;
         float *rows =
-            frame_floats(image->data, image->channels, axes[0], image->width, framing->bicubic);
+            resize_floats(image->data, image->channels, axes[0], image->width, resize->bicubic);
         framed.data =
-            frame_floats(rows, framed.channels * framed.height, axes[1], 1, framing->bicubic);
+            resize_floats(rows, framed.channels * framed.height, axes[1], 1, resize->bicubic);
     } else {
         size_t bytes = (size_t)(framed.channels * framed.height * framed.width);
         if ((framed.data = malloc(bytes)))
-            frame_bytes(image->data, framed.data, image->channels, axes, framing->bicubic, 1);
+            resize_bytes(image->data, framed.data, image->channels, axes, resize->bicubic, 1);
         else gr_fail_memory(bytes);
         free(image->data);
     }
@@ -214,8 +214,8 @@ void gr_resize_image(gr_image *image, const gr_resize_crop *framing) {
 
 /* ---- Tensors ---- */
 
-/* Frames the last axis with a product, which runs on any device and has a gradient. */
-static gr_tensor *frame_last_axis(gr_tensor *x, axis a, bool bicubic) {
+/* Resizes the last axis with a matmul, which runs on any device and has a gradient. */
+static gr_tensor *resize_last_axis(gr_tensor *x, axis a, bool bicubic) {
     if (a.from == a.to) return gr_pad_axis(x, x->rank - 1, -a.first, a.first + a.count - a.from, 0);
     if ((double)a.from * (double)a.count > GR_MAX_PIXELS)
         return gr_fail(
@@ -237,19 +237,19 @@ static gr_tensor *frame_last_axis(gr_tensor *x, axis a, bool bicubic) {
                    GR_UINT8);
 }
 
-gr_tensor *gr_resize_tensor(gr_tensor *x, const gr_resize_crop *framing) {
+gr_tensor *gr_resize_tensor(gr_tensor *x, const gr_resize_crop *resize) {
     axis axes[2];
-    if (gr_failed() || !plan_axes(framing, (int64_t[]){gr_size(x, -2), gr_size(x, -1)}, axes))
+    if (gr_failed() || !find_axes(resize, (int64_t[]){gr_size(x, -2), gr_size(x, -1)}, axes))
         return gr_poison();
-    if (x->dtype != GR_UINT8 || x->device != GR_CPU || !framing->size[0] || gr_tracing()) {
-        x = gr_transposed(frame_last_axis(x, axes[1], framing->bicubic));
-        return gr_transposed(frame_last_axis(x, axes[0], framing->bicubic));
+    if (x->dtype != GR_UINT8 || x->device != GR_CPU || !resize->size[0] || gr_tracing()) {
+        x = gr_transposed(resize_last_axis(x, axes[1], resize->bicubic));
+        return gr_transposed(resize_last_axis(x, axes[0], resize->bicubic));
     }
     gr_ints shape = gr_shape(x);
     shape.at[x->rank - 2] = axes[0].count, shape.at[x->rank - 1] = axes[1].count;
     gr_tensor *in = gr_contiguous(x), *out = gr_empty(shape, GR_UINT8, GR_CPU);
     if (!gr_failed())
-        frame_bytes(in->data, out->data, gr_product_of(x->shape, x->rank - 2), axes,
-                    framing->bicubic, gr_threads());
+        resize_bytes(in->data, out->data, gr_product_of(x->shape, x->rank - 2), axes,
+                     resize->bicubic, gr_threads());
     return out;
 }

@@ -13,7 +13,7 @@ typedef enum gr_digest {
 typedef struct gr_download_request {
     const char *url;
     const char *token; /* or NULL. No redirect carries it to another host. */
-    int patience;      /* the seconds of silence to put up with */
+    int patience;      /* the seconds without data before it gives up */
     const char *path;  /* NULL asks only for the headers */
     const char *checksum;
     gr_digest digest;

@@ -199,7 +199,7 @@ static void parse_value(parser *p) {
     }
 }
 
-static void *moved_to_pool(void *array, int count, size_t size) {
+static void *moved_to_scratch(void *array, int count, size_t size) {
     void *copy = gr_failed() ? NULL : gr_scratch((size_t)count, size);
     if (copy && count > 0) memcpy(copy, array, (size_t)count * size);
     free(array);
@@ -213,8 +213,8 @@ static gr_t7 parse_file(gr_t7_scanner scan) {
     gr_error_context("near byte %lld", (long long)p.scan.source.position);
     free(p.objects);
     gr_t7 t7 = p.result;
-    t7.tokens = moved_to_pool(t7.tokens, t7.token_count, sizeof *t7.tokens);
-    t7.tensors.at = moved_to_pool(t7.tensors.at, t7.tensors.count, sizeof(gr_tensor *));
+    t7.tokens = moved_to_scratch(t7.tokens, t7.token_count, sizeof *t7.tokens);
+    t7.tensors.at = moved_to_scratch(t7.tensors.at, t7.tensors.count, sizeof(gr_tensor *));
     return gr_failed() ? (gr_t7){0} : t7;
 }
 

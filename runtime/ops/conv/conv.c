@@ -5,7 +5,7 @@
 
 extern const gr_op gr_op_convolve, gr_op_convolve_input_grad, gr_op_convolve_weight_grad;
 
-/* ---- The decomposition: a matrix product for each group, over all patches ---- */
+/* ---- The decomposition: a matmul for each group, over all patches ---- */
 
 /* batch x groups x (channels of a group, then taps) x positions */
 static gr_tensor *by_group(gr_tensor *x, int64_t groups, int64_t positions) {

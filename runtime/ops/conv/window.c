@@ -49,13 +49,13 @@ bool gr_fit_window(gr_window *w, const gr_window_spec *spec, const gr_tensor *x,
             padding = gr_max((gr_ceil_div(in, stride) - 1) * stride + span - in, 0);
             w->before[i] = padding / 2;
         }
-        int64_t room = in + padding - span + (spec->ceil_mode ? stride - 1 : 0);
-        if (!GR_REQUIRE(in > 0 && room >= 0,
+        int64_t slack = in + padding - span + (spec->ceil_mode ? stride - 1 : 0);
+        if (!GR_REQUIRE(in > 0 && slack >= 0,
                         "a window of %lld does not fit the %lld positions, padding included, of "
                         "spatial axis %lld (input shape %s)",
                         (long long)span, (long long)(in + padding), gr_shown(i), gr_shape_text(x)))
             return false;
-        w->out[i] = room / stride + 1;
+        w->out[i] = slack / stride + 1;
         if (spec->ceil_mode && (w->out[i] - 1) * stride >= in + w->before[i]) w->out[i]--;
     }
     return true;

@@ -22,12 +22,12 @@ static inline int64_t gr_window_span(const gr_window *w, int i) {
     return (w->size[i] - 1) * w->dilation[i] + 1;
 }
 
-/* Checks that `list` suits `rank` axes, and spreads it to `each`. If empty, it is `fallback`. */
+/* Checks that `list` suits `rank` axes, and expands it into `each`. If empty, it is `fallback`. */
 bool gr_per_axis(const char *name, gr_ints list, int rank, int64_t fallback, int64_t least,
                  int64_t *each);
 /* That `x` has spatial axes, and that none of them is empty. */
 bool gr_check_image(const gr_tensor *x);
-/* Spreads the settings over `rank` axes, and leaves the window's `in` and `out` open. */
+/* Expands the settings to `rank` axes, and leaves the window's `in` and `out` unset. */
 bool gr_expand_window(gr_window *window, const gr_window_spec *spec, const gr_tensor *x, int rank);
 /* Also fits the window to the last `rank` axes of `x`. */
 bool gr_fit_window(gr_window *window, const gr_window_spec *spec, const gr_tensor *x, int rank);
@@ -66,7 +66,7 @@ void gr_return_spatial(gr_call *c, int rank, gr_spatial_fn *compute);
     static void id##_decompose(gr_call *c) { function(c, rank); }                                  \
     GR_OP(id, .decompose = id##_decompose, __VA_ARGS__)
 
-/* ---- Pooling (pool.c, adaptive_pool.c) ---- */
+/* ---- Pooling (pooling.c, adaptive_pooling.c) ---- */
 
 /* These take and give the dtypes that arithmetic runs in. */
 gr_tensor *gr_window_max(gr_tensor *x, const gr_window *window);

@@ -1,4 +1,4 @@
-/* einsum: diagonals for repeated subscripts, then one batched matrix product for each pair. */
+/* einsum: diagonals for repeated subscripts, then one batched matmul for each pair. */
 #include <math.h>
 #include <string.h>
 

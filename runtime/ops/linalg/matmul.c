@@ -1,4 +1,4 @@
-/* Matrix products. */
+/* Matrix multiplication: matmul, linear and their relatives, which all come down to one GEMM op. */
 #include "runtime/ops/kernel_dtype.h"
 
 /* Kernels read a matrix in place if it is dense along its rows or its columns, as BLAS requires. */
@@ -61,8 +61,8 @@ GR_OP(product, .infer = product_infer, .arithmetic = product_arithmetic, .vjp = 
 
 /* ---- The public ops ---- */
 
-/* A batch of rows against one matrix is a single, larger product. */
-static gr_tensor *rows_times(gr_tensor *x, gr_tensor *matrix, gr_tensor *bias) {
+/* A batch of rows against one matrix is a single, larger GEMM. */
+static gr_tensor *matmul_as_rows(gr_tensor *x, gr_tensor *matrix, gr_tensor *bias) {
     if (x->rank == 2) return product(x, matrix, bias);
     gr_ints shape = gr_shape(x);
     shape.at[x->rank - 1] = matrix->shape[1];
@@ -79,7 +79,8 @@ static void matmul_decompose(gr_call *c) {
     gr_tensor *right = b->rank == 1 ? gr_unsqueeze(b, 1) : b;
     gr_tensor *left = a->rank == 1 && b->rank > 2 ? gr_unsqueeze(a, 0) : a;
     if (gr_failed()) return;
-    gr_tensor *y = right->rank == 2 ? rows_times(left, right, NULL) : product(left, right, NULL);
+    gr_tensor *y =
+        right->rank == 2 ? matmul_as_rows(left, right, NULL) : product(left, right, NULL);
     gr_ints shape = gr_shape(y);
     if (right != b) gr_ints_remove(&shape, y->rank - 1);
     if (left != a) gr_ints_remove(&shape, y->rank - 2);
@@ -153,7 +154,7 @@ static void linear_decompose(gr_call *c) {
         GR_REQUIRE(!bias || gr_has_shape(bias, GR_INTS(weight->shape[1])),
                    "the bias has shape %s but the weight has %lld outputs (shape %s)",
                    gr_shape_text(bias), (long long)weight->shape[1], gr_shape_text(weight)))
-        gr_return(c, rows_times(x, weight, bias));
+        gr_return(c, matmul_as_rows(x, weight, bias));
 }
 
 GR_OP(linear, .doc = "x W + b over the last axis. The weight is inputs x outputs.",

@@ -6,7 +6,7 @@
 
 static gr_tensor *group_mean(gr_tensor *x) { return gr_mean(x, GR_INTS(1, 3), true); }
 
-static gr_standardized spread_of(gr_tensor *x, const gr_groups_attrs *a) {
+static gr_standardized standardized_of(gr_tensor *x, const gr_groups_attrs *a) {
     return gr_standardized_of(x, GR_INTS(1, 3), true, a->eps);
 }
 
@@ -25,7 +25,7 @@ static void grad_infer(gr_call *c) { declare(c, 2, 2, gr_size(c->in[0], 3), c->i
 
 static void grad_decompose(gr_call *c) {
     gr_tensor *g = c->in[0], *h = gr_mul(g, c->in[2]);
-    gr_standardized s = spread_of(c->in[1], c->attrs);
+    gr_standardized s = standardized_of(c->in[1], c->attrs);
     gr_tensor *across = gr_sub(h, gr_mul(s.unit, group_mean(gr_mul(h, s.unit))));
     gr_return(c, gr_div(gr_sub(across, group_mean(h)), s.deviation));
     gr_return(c, gr_sum(gr_mul(g, s.unit), GR_INTS(1), false));
@@ -38,7 +38,7 @@ GR_OP(standardize_groups_grad, .attrs_size = sizeof(gr_groups_attrs), .infer = g
 static void groups_infer(gr_call *c) { declare(c, 1, 1, 2, GR_FLOAT64); }
 
 static void groups_decompose(gr_call *c) {
-    gr_return(c, gr_add(gr_mul(spread_of(c->in[0], c->attrs).unit, c->in[1]), c->in[2]));
+    gr_return(c, gr_add(gr_mul(standardized_of(c->in[0], c->attrs).unit, c->in[1]), c->in[2]));
 }
 
 /* The engine adds up the samples' shares, as it undoes any broadcast. */

@@ -6,7 +6,7 @@ static gr_tensor *mean_along(gr_tensor *x, const gr_standardize_attrs *a) {
     return gr_mean(x, GR_INTS(a->axis), true);
 }
 
-static gr_standardized spread_of(gr_tensor *x, const gr_standardize_attrs *a) {
+static gr_standardized standardized_of(gr_tensor *x, const gr_standardize_attrs *a) {
     return gr_standardized_of(x, GR_INTS(a->axis), a->centred, a->eps);
 }
 
@@ -33,7 +33,7 @@ static void grad_infer(gr_call *c) {
 static void grad_decompose(gr_call *c) {
     const gr_standardize_attrs *a = c->attrs;
     gr_tensor *g = c->in[0], *h = affine(g, c->in[2], NULL);
-    gr_standardized s = spread_of(c->in[1], a);
+    gr_standardized s = standardized_of(c->in[1], a);
     gr_tensor *across = gr_sub(h, gr_mul(s.unit, mean_along(gr_mul(h, s.unit), a)));
     gr_return(c, gr_div(a->centred ? gr_sub(across, mean_along(h, a)) : across, s.deviation));
     gr_return(c, gr_sum(gr_mul(g, s.unit), GR_INTS(0), false));
@@ -52,7 +52,7 @@ static void standardize_infer(gr_call *c) {
 }
 
 static void standardize_decompose(gr_call *c) {
-    gr_standardized s = spread_of(c->in[0], c->attrs);
+    gr_standardized s = standardized_of(c->in[0], c->attrs);
     gr_return(c, affine(s.unit, c->in[1], c->in[2]));
     gr_tensor *moments = gr_stack(GR_TENSORS(s.mean, s.variance), 0);
     gr_return(c, gr_reshape(moments, GR_INTS(2, gr_numel(s.mean))));

@@ -8,8 +8,8 @@
 /* The update of one parameter. `t[GR_UPDATE_STEPS]` already counts this step. */
 typedef void gr_update_rule(gr_tensor **settings, gr_tensor **t);
 
-/* How a rule, or a running statistic, is written. On a GPU it does nothing while a fault waits to
- * be raised. */
+/* Rules and running statistics write through this. On a GPU it does nothing while a fault is
+ * pending, so a bad batch changes no weight. */
 gr_tensor *gr_update_write(gr_tensor *target, gr_tensor *value);
 
 void gr_update_infer(gr_call *c, int n_states);

@@ -76,7 +76,7 @@ static void scan_vjp(gr_vjp *v) {
     v->grad_in[GR_SCAN_H0] = grads.at[1];
     v->grad_in[GR_SCAN_C0] = grads.at[2];
     if (!v->needs[GR_SCAN_WEIGHT]) return;
-    /* One product over all the steps. */
+    /* One matmul over all the steps. */
     gr_tensor *h = gr_rows(gr_contiguous(before(v->in[GR_SCAN_H0], v->out[GR_SCAN_Y])));
     v->grad_in[GR_SCAN_WEIGHT] = gr_matmul(gr_transpose(h, 0, 1), gr_rows(grads.at[0]));
 }

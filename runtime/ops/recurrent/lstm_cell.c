@@ -1,4 +1,4 @@
-/* The LSTM's time loop and its gradient, from products and fused cells. */
+/* The LSTM's time loop and its gradient, from matmuls and fused cells. */
 #include "runtime/ops/recurrent/lstm_cell.h"
 
 #include <string.h>
@@ -22,8 +22,8 @@ bool gr_has_lstm_cell(const gr_tensor *x) {
     return x->device != GR_META && gr_find_kernel(&gr_op_lstm_cell, x->device, x->dtype);
 }
 
-/* Autocast may have narrowed the product, and a cell takes only its own dtype. */
-static gr_tensor *times(gr_tensor *x, gr_tensor *weight) {
+/* Autocast may have narrowed the matmul, and a cell takes only its own dtype. */
+static gr_tensor *matmul_in_dtype(gr_tensor *x, gr_tensor *weight) {
     return gr_contiguous(gr_cast(gr_matmul(x, weight), x->dtype));
 }
 
@@ -32,7 +32,7 @@ void gr_scan_by_cells(gr_call *c) {
     for (int64_t t = 0; t < gr_size(out[GR_SCAN_Y], 1) && !gr_failed(); t++) {
         size_t mark = gr_pool_begin();
         gr_tensor *h = t ? gr_select(out[GR_SCAN_Y], 1, t - 1) : in[GR_SCAN_H0];
-        GR_APPLY(lstm_cell, &(gr_cell_attrs){t}, times(h, in[GR_SCAN_WEIGHT]),
+        GR_APPLY(lstm_cell, &(gr_cell_attrs){t}, matmul_in_dtype(h, in[GR_SCAN_WEIGHT]),
                  in[GR_SCAN_PROJECTED], in[GR_SCAN_C0], out[GR_SCAN_Y], out[GR_SCAN_CELLS],
                  out[GR_SCAN_GATES]);
         gr_pool_end(mark);
@@ -49,7 +49,7 @@ void gr_scan_back_by_cells(gr_call *c) {
         gr_tensors out = gr_apply_all(&gr_op_lstm_cell_grad, &(gr_cell_attrs){t},
                                       (gr_tensors){GR_CELL_DZ + 1, in});
         if (gr_failed()) return;
-        in[GR_CELL_DH] = times(gr_select(in[GR_CELL_DZ], 1, t), weight);
+        in[GR_CELL_DH] = matmul_in_dtype(gr_select(in[GR_CELL_DZ], 1, t), weight);
         in[GR_CELL_DC] = out.at[1];
         gr_pool_end_keeping(mark, (gr_tensors){2, in + GR_CELL_DH});
     }

@@ -46,20 +46,20 @@ static gr_tensor *along(gr_tensor *x, int axis, gr_tensor *(*run)(gr_tensor *)) 
 static gr_tensor *running_sums(gr_tensor *x) { return scan_middle(x, NULL, false); }
 
 /* `seed` times each run of links from the start, or from the end. */
-static gr_tensor *chain_from(gr_tensor *seed, gr_tensor *links, bool reverse) {
+static gr_tensor *cumulative_from(gr_tensor *seed, gr_tensor *links, bool reverse) {
     int64_t rest = gr_size(links, 1);
     return scan_middle(gr_pad_axis(seed, 1, reverse ? rest : 0, reverse ? 0 : rest, 0), links,
                        reverse);
 }
 
 static gr_tensor *running_products(gr_tensor *x) {
-    return chain_from(gr_narrow(x, 1, 0, 1), without_end(x, 1, true), false);
+    return cumulative_from(gr_narrow(x, 1, 0, 1), without_end(x, 1, true), false);
 }
 
 static gr_tensor *products_of_others(gr_tensor *x) {
     gr_tensor *one = gr_constant_like(gr_narrow(x, 1, 0, 1), 1);
-    return gr_mul(chain_from(one, without_end(x, 1, false), false),
-                  chain_from(one, without_end(x, 1, true), true));
+    return gr_mul(cumulative_from(one, without_end(x, 1, false), false),
+                  cumulative_from(one, without_end(x, 1, true), true));
 }
 
 gr_tensor *gr_cumsum(gr_tensor *x, int axis) { return along(x, axis, running_sums); }

@@ -15,7 +15,7 @@ static gr_tensor *as_wide_float(gr_tensor *x) {
 }
 static gr_tensor *is_zero(gr_tensor *x) { return gr_eq(x, gr_number(0)); }
 
-/* ---- Spread ---- */
+/* ---- Variance and standard deviation ---- */
 
 /* Scaling by a part of the exponent's range is enough here, and leaves room for a gradient to be
  * multiplied by the scale's square. */

@@ -45,7 +45,7 @@ static void unlock_in_child(void) {
     unlock();
 }
 
-__attribute__((constructor)) static void survive_forks(void) {
+__attribute__((constructor)) static void register_fork_handlers(void) {
     pthread_atfork(lock, unlock, unlock_in_child);
 }
 

@@ -106,7 +106,7 @@ static gr_h5_texts ask_for_texts(h5_object *o, h5_request request) {
 /* ---- Opening ---- */
 
 /* Whether this process can act on a description without leaving its memory. */
-static bool is_sound(const h5_object *found) {
+static bool is_valid(const h5_object *found) {
     const gr_h5_object *is = &found->is;
     if ((unsigned)is->kind > GR_H5_TEXT || (unsigned)is->dtype >= GR_DTYPE_COUNT ||
         (unsigned)is->shape.count > GR_MAX_RANK)
@@ -135,7 +135,7 @@ static void describe_from_worker(h5_object *o) {
     h5_reply reply;
     const h5_object *found = &reply.description;
     o->is_remote = true;
-    if (!open_in_worker(o, &reply) || !(is_sound(found) || is_garbled(o->file))) return;
+    if (!open_in_worker(o, &reply) || !(is_valid(found) || is_garbled(o->file))) return;
     o->is = found->is;
     o->is.tag[sizeof o->is.tag - 1] = o->is.problem[sizeof o->is.problem - 1] = '\0';
     o->element_bytes = found->element_bytes;
