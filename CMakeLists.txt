@@ -85,6 +85,8 @@ target_link_libraries(grain PRIVATE ${SLEEF_LIBRARY} ZLIB::ZLIB Threads::Threads
 # Its worker threads outlive any dlclose, and its own calls need no indirection.
 target_link_options(grain PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions LINKER:-z,defs)
 target_compile_options(grain PRIVATE -fno-semantic-interposition)
+list(FILTER sources INCLUDE REGEX "/bindings/[^/]+/[^/]+$") # the FFI looks their functions up by name
+set_property(SOURCE ${sources} PROPERTY COMPILE_OPTIONS -fvisibility=default)
 
 function(add_instruction_set name)
   cmake_parse_arguments(SET "" "" "FOLDERS;FLAGS" ${ARGN})

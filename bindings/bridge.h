@@ -3,12 +3,10 @@
  * Lua never holds a pointer to a tensor, only an id that each call checks. Numbers cross as
  * doubles, which Lua does not box. Unless it says otherwise, a function that returns int gives how
  * many ids it left in the state's `results`, or -1 with a message for grb_take_error. */
-#ifndef GRAIN_BRIDGE_H
-#define GRAIN_BRIDGE_H
+#ifndef GRAIN_BINDINGS_BRIDGE_H
+#define GRAIN_BINDINGS_BRIDGE_H
 
 #include "grain.h"
-
-#pragma GCC visibility push(default)
 
 /* An id is a slot, from 1, plus this times the slot's generation. */
 enum { GRB_SLOTS = 67108864 };
@@ -181,10 +179,11 @@ int grb_synchronize(grb_state *state, const char *device);
 /* ---- The rest (system.c) ---- */
 
 int grb_seed(grb_state *state, double seed);
+int grb_random_streams(grb_state *state);
+int grb_set_random_streams(grb_state *state, double id);
 double grb_seconds(void);
 /* The width of the terminal that standard error is, or 0. */
 int grb_terminal_width(void);
 const char *grb_nearest(const char *wrong, const char **candidates, int count);
 
-#pragma GCC visibility pop
 #endif

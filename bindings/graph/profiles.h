@@ -1,10 +1,8 @@
 /* What grain.profile calls through the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_PROFILES_H
-#define GRAIN_PROFILES_H
+#ifndef GRAIN_BINDINGS_GRAPH_PROFILES_H
+#define GRAIN_BINDINGS_GRAPH_PROFILES_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 typedef struct grb_event {
     const char *name, *shapes;
@@ -18,5 +16,4 @@ double grb_profile_end(bool *truncated);
 /* Describes an event, from 0. After the last it frees them all, and returns false. */
 bool grb_profile_event(int index, grb_event *event);
 
-#pragma GCC visibility pop
 #endif

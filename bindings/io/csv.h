@@ -1,10 +1,8 @@
 /* Reading CSV, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_CSV_H
-#define GRAIN_BINDINGS_CSV_H
+#ifndef GRAIN_BINDINGS_IO_CSV_H
+#define GRAIN_BINDINGS_IO_CSV_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 /* gr_csv_options, in Lua's types. A `skip` or `footer` below 0 is absent. */
 typedef struct grb_csv_options {
@@ -22,5 +20,4 @@ int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *opti
 double grb_csv_string(grb_state *state, double bytes, double starts, double index,
                       const char **text);
 
-#pragma GCC visibility pop
 #endif

@@ -25,8 +25,6 @@ int grb_read_members(grb_state *state, const char *path, const char **names, int
                    gr_untraced("use files") ? gr_read_members(path, names, count) : GRB_NOTHING);
 }
 
-/* ---- Folders ---- */
-
 grb_tree *grb_open_tree(const char *root) {
     FTS *tree = fts_open((char *[]){(char *)root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
     if (!tree) gr_fail("%s: %s", root, strerror(errno));

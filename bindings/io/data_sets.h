@@ -1,10 +1,8 @@
 /* What the readers of data sets call through the FFI. bridge.h gives the conventions. */
-#ifndef GRAIN_DATA_SETS_H
-#define GRAIN_DATA_SETS_H
+#ifndef GRAIN_BINDINGS_IO_DATA_SETS_H
+#define GRAIN_BINDINGS_IO_DATA_SETS_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 bool grb_looks_like_idx(const char *head, int size);
 /* Gives a tensor that has the file's shape and dtype, but no data. */
@@ -22,5 +20,4 @@ grb_tree *grb_open_tree(const char *root);
 int grb_next_in_tree(grb_tree *tree, bool deep, const char **path);
 void grb_close_tree(grb_tree *tree);
 
-#pragma GCC visibility pop
 #endif

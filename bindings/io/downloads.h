@@ -1,11 +1,9 @@
 /* What downloads and their cache call through the FFI. bridge.h gives the conventions. It is not
  * public. */
-#ifndef GRAIN_DOWNLOADS_H
-#define GRAIN_DOWNLOADS_H
+#ifndef GRAIN_BINDINGS_IO_DOWNLOADS_H
+#define GRAIN_BINDINGS_IO_DOWNLOADS_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 typedef struct gr_download gr_download;
 
@@ -25,5 +23,4 @@ int grb_download_end(gr_download *download);
  * It creates the folders that `path` lies in. */
 int grb_link(const char *path, const char *link, const char *file);
 
-#pragma GCC visibility pop
 #endif

@@ -1,10 +1,8 @@
 /* Other tools' files, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_EXCHANGE_H
-#define GRAIN_BINDINGS_EXCHANGE_H
+#ifndef GRAIN_BINDINGS_IO_EXCHANGE_H
+#define GRAIN_BINDINGS_IO_EXCHANGE_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 typedef enum grb_exchange_format { GRB_SAFETENSORS, GRB_NPY, GRB_NPZ } grb_exchange_format;
 
@@ -33,5 +31,4 @@ typedef struct grb_t7 {
 int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7);
 void grb_forget_exchange(void);
 
-#pragma GCC visibility pop
 #endif

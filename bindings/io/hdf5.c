@@ -45,8 +45,6 @@ static int leave_with_texts(gr_h5_texts texts, grb_h5_reply *reply) {
     return leave();
 }
 
-/* ---- Files ---- */
-
 static const gr_hdf5 *enter_for_new_file(void) {
     enum { NEEDED_BYTES = 16 << 20 }; /* for HDF5's caches and one slab */
     if (!gr_ensure_mappable(NEEDED_BYTES)) gr_fail_memory(NEEDED_BYTES);
@@ -72,8 +70,6 @@ void grb_h5_close(gr_h5_object *object) {
     enter()->close(object);
     if (leave() < 0 && !was_pending) gr_clear_error();
 }
-
-/* ---- Reading ---- */
 
 int grb_h5_names(gr_h5_object *object, bool of_attributes, grb_h5_reply *reply) {
     return leave_with_texts(enter()->names(object, of_attributes), reply);
@@ -133,8 +129,6 @@ int grb_h5_verify(gr_h5_object *object) {
     enter()->verify(object);
     return leave();
 }
-
-/* ---- Writing ---- */
 
 int grb_h5_add_group(gr_h5_object *parent, const char *name, grb_h5_reply *reply) {
     return leave_with_object(enter()->add_group(parent, name), reply);

@@ -1,10 +1,8 @@
 /* What images call through the FFI. bridge.h gives the conventions. */
-#ifndef GRAIN_BINDINGS_IMAGES_H
-#define GRAIN_BINDINGS_IMAGES_H
+#ifndef GRAIN_BINDINGS_IO_IMAGES_H
+#define GRAIN_BINDINGS_IO_IMAGES_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 /* Gives uint8, or floats for more bits. The options are those of gr_image_reading. */
 int grb_read_image(grb_state *state, const char *path, int channels, bool upright, int page);
@@ -33,5 +31,4 @@ gr_image_batch *grb_start_images(const char **paths, int count, int channels,
 int grb_finish_images(grb_state *state, gr_image_batch *batch);
 void grb_free_images(gr_image_batch *batch);
 
-#pragma GCC visibility pop
 #endif

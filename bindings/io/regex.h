@@ -1,10 +1,8 @@
 /* Regular expressions, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_REGEX_H
-#define GRAIN_BINDINGS_REGEX_H
+#ifndef GRAIN_BINDINGS_IO_REGEX_H
+#define GRAIN_BINDINGS_IO_REGEX_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 /* These follow runtime/io/regex/regex.h. grb_regex_split gives the count, or -1. */
 void *grb_regex_compile(const char *source);
@@ -12,5 +10,4 @@ void grb_regex_free(void *pattern);
 int grb_regex_split(const void *pattern, const char *text, double first, double last,
                     uint32_t *ends);
 
-#pragma GCC visibility pop
 #endif

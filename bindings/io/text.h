@@ -1,11 +1,9 @@
 /* Text files, and text for a terminal, for the FFI. bridge.h gives the conventions. It is not
  * public. */
-#ifndef GRAIN_BINDINGS_TEXT_H
-#define GRAIN_BINDINGS_TEXT_H
+#ifndef GRAIN_BINDINGS_IO_TEXT_H
+#define GRAIN_BINDINGS_IO_TEXT_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 /* The one result is the file's text in UTF-8, as a uint8 vector, at whose data it points `text`.
  * `encoding` may be NULL. */
@@ -14,5 +12,4 @@ int grb_read_text(grb_state *state, const char *path, const char *encoding, doub
 /* As gr_printable. Four times the length, and one more, is always enough capacity. */
 size_t grb_printable(char *out, size_t capacity, const char *text, size_t length);
 
-#pragma GCC visibility pop
 #endif

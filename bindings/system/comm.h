@@ -1,10 +1,8 @@
 /* Communication between ranks, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_COMM_H
-#define GRAIN_BINDINGS_COMM_H
+#ifndef GRAIN_BINDINGS_SYSTEM_COMM_H
+#define GRAIN_BINDINGS_SYSTEM_COMM_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 int grb_rank(void);
 int grb_ranks(void);
@@ -29,5 +27,4 @@ int grb_finish_buckets(grb_state *state, gr_buckets *buckets);
 /* Sends standard output nowhere, or back to where it went. */
 void grb_mute_output(bool muted);
 
-#pragma GCC visibility pop
 #endif

@@ -1,10 +1,8 @@
 /* What `grain info` asks about the install. It is not public. */
-#ifndef GRAIN_FEATURES_H
-#define GRAIN_FEATURES_H
+#ifndef GRAIN_BINDINGS_SYSTEM_FEATURES_H
+#define GRAIN_BINDINGS_SYSTEM_FEATURES_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 /* Loads a module. Returns NULL, or else why not: an empty text if it was not built. */
 const char *grb_module_problem(const char *name);
@@ -13,5 +11,4 @@ const char *grb_blas_version(void);
 /* Only once its module has loaded. */
 const char *grb_hdf5_version(void);
 
-#pragma GCC visibility pop
 #endif

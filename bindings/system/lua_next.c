@@ -1,4 +1,5 @@
-/* Lua's `next` as a plain C function, which the JIT cannot compile. lua/grain/core/next.lua says why.
+/* Lua's `next` as a plain C function, which the JIT cannot compile. lua/grain/core/next.lua says
+ * why.
  *
  * These two are Lua C functions, for package.loadlib. The host's API is looked up, since libgrain
  * also runs where there is no Lua. */
@@ -20,14 +21,14 @@ static void look_up_api(void) {
 }
 
 /* Returns its argument if grb_lua_next can be used, and otherwise nothing. */
-__attribute__((visibility("default"))) int grb_lua_has_next(void *lua) {
+int grb_lua_has_next(void *lua) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     (void)lua;
     pthread_once(&once, look_up_api);
     return api.check_type && api.set_top && api.next;
 }
 
-__attribute__((visibility("default"))) int grb_lua_next(void *lua) {
+int grb_lua_next(void *lua) {
     api.check_type(lua, 1, LUA_TABLE_TYPE);
     api.set_top(lua, 2);
     if (api.next(lua, 1)) return 2;

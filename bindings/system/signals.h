@@ -1,10 +1,8 @@
 /* Ctrl-C and SIGTERM, for lua/grain/ffi/signals.lua. It is not public. */
-#ifndef GRAIN_SIGNALS_H
-#define GRAIN_SIGNALS_H
+#ifndef GRAIN_BINDINGS_SYSTEM_SIGNALS_H
+#define GRAIN_BINDINGS_SYSTEM_SIGNALS_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 enum { GRB_NO_SIGNAL, GRB_INT, GRB_TERM };
 
@@ -36,5 +34,4 @@ void grb_forget_signal(void);
 /* Flushes every file, then ends the process as the signal does by default. */
 void grb_die_of(int name);
 
-#pragma GCC visibility pop
 #endif

@@ -1,10 +1,8 @@
 /* The terminal, for lua/grain/ffi/terminal.lua. It is not public. */
-#ifndef GRAIN_TERMINAL_H
-#define GRAIN_TERMINAL_H
+#ifndef GRAIN_BINDINGS_SYSTEM_TERMINAL_H
+#define GRAIN_BINDINGS_SYSTEM_TERMINAL_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 /* `file` is an open FILE. */
 bool grb_is_terminal(void *file);
@@ -29,5 +27,4 @@ void grb_create_private(const char *path);
  * the search. A folder ends in a slash. */
 const char *grb_matching_path(const char *pattern, int index);
 
-#pragma GCC visibility pop
 #endif

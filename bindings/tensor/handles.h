@@ -1,11 +1,13 @@
 /* The frame around every call from Lua: ids in, ids out. */
-#ifndef GRAIN_HANDLES_H
-#define GRAIN_HANDLES_H
+#ifndef GRAIN_BINDINGS_TENSOR_HANDLES_H
+#define GRAIN_BINDINGS_TENSOR_HANDLES_H
 
 #include "bindings/bridge.h"
 #include "runtime/core/context.h"
 #include "runtime/core/pool.h"
 #include "runtime/core/tensor.h"
+
+#pragma GCC visibility push(hidden) /* the FFI never calls these */
 
 gr_context *grb_context(grb_state *state);
 
@@ -27,4 +29,5 @@ gr_tensor *grb_tensor(grb_state *state, double id);
 const gr_tensor *grb_properties(grb_state *state, double id);
 gr_tensors grb_tensors(grb_state *state, const double *ids, int count);
 
+#pragma GCC visibility pop
 #endif

@@ -1,10 +1,8 @@
 /* An op's parameters in full, for the reference. It is not public. */
-#ifndef GRAIN_SCHEMAS_H
-#define GRAIN_SCHEMAS_H
+#ifndef GRAIN_BINDINGS_TENSOR_SCHEMAS_H
+#define GRAIN_BINDINGS_TENSOR_SCHEMAS_H
 
 #include "bindings/bridge.h"
-
-#pragma GCC visibility push(default)
 
 typedef struct grb_schema_row {
     const char *name;
@@ -17,5 +15,4 @@ typedef struct grb_schema_row {
 /* Describes parameter `index`, from 0. False after the last. */
 bool grb_schema(const gr_op *op, int index, grb_schema_row *row);
 
-#pragma GCC visibility pop
 #endif

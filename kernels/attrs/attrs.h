@@ -1,6 +1,6 @@
 /* The plain attributes that ops hand to their kernels, on any back end. */
-#ifndef GRAIN_ATTRS_H
-#define GRAIN_ATTRS_H
+#ifndef GRAIN_ATTRS_ATTRS_H
+#define GRAIN_ATTRS_ATTRS_H
 
 #include "kernels/common/kernel.h"
 
@@ -70,5 +70,28 @@ typedef struct gr_random_attrs {
 enum { GR_SGD_LR, GR_SGD_MOMENTUM, GR_SGD_DAMPENING, GR_SGD_DECAY, GR_SGD_NESTEROV };
 enum { GR_ADAM_LR, GR_ADAM_BETA1, GR_ADAM_BETA2, GR_ADAM_EPS, GR_ADAM_DECAY, GR_ADAM_SHRINK };
 enum { GR_UPDATE_GRAD, GR_UPDATE_PARAM, GR_UPDATE_STEPS, GR_UPDATE_STATE };
+
+/* The other optimizers' settings. Adamax has Adam's. */
+enum { GR_ADAGRAD_LR, GR_ADAGRAD_LR_DECAY, GR_ADAGRAD_EPS, GR_ADAGRAD_DECAY };
+enum { GR_ADADELTA_LR, GR_ADADELTA_RHO, GR_ADADELTA_EPS, GR_ADADELTA_DECAY };
+enum {
+    GR_RMSPROP_LR,
+    GR_RMSPROP_ALPHA,
+    GR_RMSPROP_EPS,
+    GR_RMSPROP_DECAY,
+    GR_RMSPROP_MOMENTUM,
+    GR_RMSPROP_CENTERED
+};
+
+/* Of reduce_middle and locate_middle, which reduce the middle of three axes. */
+typedef struct gr_middle_attrs {
+    gr_reducer_attrs kernel; /* all that a back end needs if it compensates every sum */
+    gr_dtype dtype;          /* of the result */
+    bool precise;            /* no addition may go uncompensated */
+} gr_middle_attrs;
+
+typedef struct gr_squares_attrs {
+    bool centred; /* the squares are of the distances from the mean */
+} gr_squares_attrs;
 
 #endif

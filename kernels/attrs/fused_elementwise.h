@@ -1,7 +1,7 @@
 /* The attributes of `elementwise_chain`, the kernel that runs several fused elementwise ops. It
  * takes a slab of rows through all the ops, so intermediate results never leave the cache. */
-#ifndef GRAIN_CHAIN_H
-#define GRAIN_CHAIN_H
+#ifndef GRAIN_ATTRS_FUSED_ELEMENTWISE_H
+#define GRAIN_ATTRS_FUSED_ELEMENTWISE_H
 
 #include "kernels/common/kernel.h"
 

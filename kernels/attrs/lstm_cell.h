@@ -1,7 +1,7 @@
 /* One step of the LSTM's time loop, except for its matmul, on operands laid out as in sequence.h. A
  * cell reads and writes whole sequences at its step, so nothing is copied. */
-#ifndef GRAIN_LSTM_CELL_H
-#define GRAIN_LSTM_CELL_H
+#ifndef GRAIN_ATTRS_LSTM_CELL_H
+#define GRAIN_ATTRS_LSTM_CELL_H
 
 #include "kernels/attrs/sequence.h"
 

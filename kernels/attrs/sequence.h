@@ -1,6 +1,6 @@
 /* What the fused LSTM and attention ops hand to their kernels, on any back end. */
-#ifndef GRAIN_SEQUENCE_ATTRS_H
-#define GRAIN_SEQUENCE_ATTRS_H
+#ifndef GRAIN_ATTRS_SEQUENCE_H
+#define GRAIN_ATTRS_SEQUENCE_H
 
 #include "kernels/common/kernel.h"
 

@@ -8,8 +8,8 @@
  * each column. `moments` has two rows: the means, and the mean squared distances from them.
  * Given moments are in the dtype of x. Measured ones are float64, which holds any float32's square,
  * and the digits that a large mean needs beside a small deviation. */
-#ifndef GRAIN_STANDARDIZE_H
-#define GRAIN_STANDARDIZE_H
+#ifndef GRAIN_ATTRS_STANDARDIZE_H
+#define GRAIN_ATTRS_STANDARDIZE_H
 
 #include "kernels/common/kernel.h"
 

@@ -4,8 +4,8 @@
  * Every back end goes down the same binary tree of sums, so that equal draws choose alike. Node i
  * has the children 2i and 2i + 1, and the `count` weights are the nodes from `count` on. A choice,
  * and a removal, each take log(count) steps. */
-#ifndef GRAIN_CHOICE_H
-#define GRAIN_CHOICE_H
+#ifndef GRAIN_COMMON_CHOICE_H
+#define GRAIN_COMMON_CHOICE_H
 
 #include "kernels/common/kernel.h"
 

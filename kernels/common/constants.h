@@ -1,6 +1,6 @@
 /* The attributes of an elementwise op whose formula has constants. */
-#ifndef GRAIN_CONSTANTS_H
-#define GRAIN_CONSTANTS_H
+#ifndef GRAIN_COMMON_CONSTANTS_H
+#define GRAIN_COMMON_CONSTANTS_H
 
 typedef struct gr_constants {
     double p, q;

@@ -10,8 +10,8 @@
  *     y[t][s] = u[t][s] + sum_k w[k][t][s] y[t - 1][s - k]
  * and `backwards`, its transpose:
  *     y[t][s] = u[t][s] + sum_k w[k][t + 1][s + k] y[t + 1][s + k] */
-#ifndef GRAIN_CTC_H
-#define GRAIN_CTC_H
+#ifndef GRAIN_COMMON_CTC_H
+#define GRAIN_COMMON_CTC_H
 
 #include <math.h>
 

@@ -2,8 +2,8 @@
  *
  * A row is X(name, operands, formula). The operands are a, b and c, of type T: float or double in
  * the floating lists, where the type picks each function, and int64_t in the integer ones. */
-#ifndef GRAIN_FORMULAS_H
-#define GRAIN_FORMULAS_H
+#ifndef GRAIN_COMMON_FORMULAS_H
+#define GRAIN_COMMON_FORMULAS_H
 
 #include <stdint.h>
 #ifdef __cplusplus

@@ -1,7 +1,7 @@
 /* Narrowing floats: to float16 and bfloat16 as bit patterns, rounding to nearest even, and back;
  * and to integers. */
-#ifndef GRAIN_HALF_H
-#define GRAIN_HALF_H
+#ifndef GRAIN_COMMON_HALF_H
+#define GRAIN_COMMON_HALF_H
 
 #include <stdint.h>
 #include <string.h>

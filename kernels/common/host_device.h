@@ -1,6 +1,6 @@
 /* Marks a small function that both host code and CUDA device code may call. */
-#ifndef GRAIN_HOST_DEVICE_H
-#define GRAIN_HOST_DEVICE_H
+#ifndef GRAIN_COMMON_HOST_DEVICE_H
+#define GRAIN_COMMON_HOST_DEVICE_H
 
 #ifdef __CUDACC__
 #define GR_HOST_DEVICE static inline __host__ __device__

@@ -2,8 +2,8 @@
  *
  * A kernel is arithmetic on resolved views. It never allocates, validates or records: the op's
  * `infer` has checked the shapes and fixed the layouts that the kernel's comment asks for. */
-#ifndef GRAIN_KERNEL_H
-#define GRAIN_KERNEL_H
+#ifndef GRAIN_COMMON_KERNEL_H
+#define GRAIN_COMMON_KERNEL_H
 
 #include "grain.h"
 #include "kernels/common/host_device.h"

@@ -1,10 +1,9 @@
 /* The optimizers' formulas, shared by all back ends. Each is param = kept param - rate step.
  * runtime/ops/optim/optimizers.c writes them again with ops, and is their oracle. */
-#ifndef GRAIN_OPTIMIZERS_H
-#define GRAIN_OPTIMIZERS_H
+#ifndef GRAIN_COMMON_OPTIMIZERS_H
+#define GRAIN_COMMON_OPTIMIZERS_H
 
 #include "kernels/attrs/attrs.h"
-#include "kernels/attrs/optimizers.h"
 #include "kernels/common/formulas.h"
 
 /* The type of an element: any float in C++, and float in C. */

@@ -2,8 +2,8 @@
  *
  * It maps a key and a counter straight to 128 random bits. The key is the seed; the counter is the
  * number of the draw and of the block within it. So no value depends on which thread made it. */
-#ifndef GRAIN_PHILOX_H
-#define GRAIN_PHILOX_H
+#ifndef GRAIN_COMMON_PHILOX_H
+#define GRAIN_COMMON_PHILOX_H
 
 #include <stdint.h>
 

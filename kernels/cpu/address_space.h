@@ -1,6 +1,6 @@
 /* Checking for address space before calling a library that crashes or hangs if it runs out. */
-#ifndef GRAIN_CPU_ROOM_H
-#define GRAIN_CPU_ROOM_H
+#ifndef GRAIN_CPU_ADDRESS_SPACE_H
+#define GRAIN_CPU_ADDRESS_SPACE_H
 
 #include <stdbool.h>
 #include <sys/mman.h>

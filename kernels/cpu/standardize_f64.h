@@ -1,7 +1,7 @@
 /* Standardising float32 values in float64, one at a time. The vector kernels fall back on this for
  * a row, a column or a group whose squares float32 cannot hold. */
-#ifndef GRAIN_CPU_STANDARDIZE_WIDE_H
-#define GRAIN_CPU_STANDARDIZE_WIDE_H
+#ifndef GRAIN_CPU_STANDARDIZE_F64_H
+#define GRAIN_CPU_STANDARDIZE_F64_H
 
 #include <math.h>
 

@@ -42,8 +42,6 @@ bool succeeded(cudaError_t status, const char *what) {
 
 cudaStream_t stream() { return static_cast<cudaStream_t>(current->gpu.stream); }
 
-/* ---- Finding and opening devices ---- */
-
 struct gpu_list {
     int count = 0;
     char problem[256] = "";
@@ -101,8 +99,6 @@ const char *leave() {
     return has_failed ? failure : nullptr;
 }
 
-/* ---- Memory ---- */
-
 void *allocate(size_t bytes) {
     void *block = nullptr;
     cudaError_t status = cudaMalloc(&block, bytes);
@@ -120,8 +116,6 @@ void release(void *block, size_t) {
 void memory(size_t *free_bytes, size_t *total_bytes) {
     CALL(cudaMemGetInfo, free_bytes, total_bytes);
 }
-
-/* ---- Copies ---- */
 
 /* The next page to fill, which is not full. An event that was never recorded counts as complete. */
 page *page_with_room() {
@@ -169,8 +163,6 @@ gr_fault synchronize() {
         CALL(cudaMemsetAsync, current->gpu.fault, 0, sizeof(gr_fault), stream());
     return *current->seen;
 }
-
-/* ---- Graphs ---- */
 
 /* In the thread-local mode, other threads may still allocate and wait on their own devices. */
 void *capture(void (*work)(void *), void *context) {

@@ -19,8 +19,6 @@ GR_DEVICE void advance(gr_optimizer rule, const factors<T> &f, T (&x)[MAX_OPERAN
     x[PARAM] = gr_updated(rule, f.at, x[PARAM], x[GRAD], x + STATE);
 }
 
-/* ---- The kernels ---- */
-
 /* A group must fit among a launch's arguments. A block takes a chunk of one parameter. */
 constexpr int GROUP = 48, CHUNK = 16 * GR_BLOCK;
 
@@ -98,8 +96,6 @@ __global__ void update_any(gr_optimizer rule, operands views, int64_t count,
             gr_store(views.at[o].data, views.at[o].dtype, gr_offset(views.at[o], i), x[o]);
     }
 }
-
-/* ---- The launches ---- */
 
 /* `t` is indexed by GR_UPDATE_*. */
 operands operands_in(gr_optimizer rule, const gr_view *const *t) {

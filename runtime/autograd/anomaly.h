@@ -1,6 +1,6 @@
 /* The mode that fails at the first op, or gradient of one, whose result holds a NaN. */
-#ifndef GRAIN_ANOMALY_H
-#define GRAIN_ANOMALY_H
+#ifndef GRAIN_AUTOGRAD_ANOMALY_H
+#define GRAIN_AUTOGRAD_ANOMALY_H
 
 #include "runtime/core/context.h"
 

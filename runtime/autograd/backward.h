@@ -1,6 +1,6 @@
 /* The backward engine. backward.c explains how it works. */
-#ifndef GRAIN_BACKWARD_H
-#define GRAIN_BACKWARD_H
+#ifndef GRAIN_AUTOGRAD_BACKWARD_H
+#define GRAIN_AUTOGRAD_BACKWARD_H
 
 #include "runtime/autograd/custom.h"
 

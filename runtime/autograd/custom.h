@@ -1,7 +1,7 @@
 /* Ops whose gradient is written in the host language. The backward pass pauses at each and returns,
  * so C never calls back. */
-#ifndef GRAIN_CUSTOM_H
-#define GRAIN_CUSTOM_H
+#ifndef GRAIN_AUTOGRAD_CUSTOM_H
+#define GRAIN_AUTOGRAD_CUSTOM_H
 
 #include "runtime/core/context.h"
 #include "runtime/dispatch/op.h"

@@ -33,8 +33,6 @@ struct gr_buckets {
     gr_tensor *present; /* on the host: for each slot, on how many ranks it had a gradient */
 };
 
-/* ---- Laying out ---- */
-
 static gr_dtype dtype_for(const slot *s) { return gr_compute_dtype(s->parameter->dtype); }
 
 static void lay_out(gr_buckets *b) {
@@ -86,8 +84,6 @@ void gr_buckets_free(gr_buckets *b) {
     gr_release(b->present);
     free(b);
 }
-
-/* ---- Filling ---- */
 
 static gr_tensor *place_of(const gr_buckets *b, const slot *s) {
     gr_tensor *part = gr_narrow(b->buckets[s->bucket].data, 0, s->offset, gr_numel(s->parameter));

@@ -3,8 +3,8 @@
  * Parameters are grouped in buckets, the last first, since backward meets them in about that order.
  * A gradient moves into its bucket as soon as it is final, and a full bucket starts its all-reduce
  * once those before it have: every rank must start them in one order, whatever its graph. */
-#ifndef GRAIN_BUCKETS_H
-#define GRAIN_BUCKETS_H
+#ifndef GRAIN_COMM_BUCKETS_H
+#define GRAIN_COMM_BUCKETS_H
 
 #include "grain.h"
 

@@ -1,7 +1,7 @@
 /* Collectives on tensors. They are launches, so a trace records them. They carry no gradient.
  * In a job of more than one rank, gr_world_open comes first. */
-#ifndef GRAIN_COLLECTIVES_H
-#define GRAIN_COLLECTIVES_H
+#ifndef GRAIN_COMM_COLLECTIVES_H
+#define GRAIN_COMM_COLLECTIVES_H
 
 #include "runtime/comm/transport.h"
 

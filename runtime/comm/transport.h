@@ -1,7 +1,7 @@
 /* What the two modules that move data between ranks export: MPI's, and NCCL's for GPUs.
  * Their functions fail as any other does. */
-#ifndef GRAIN_TRANSPORT_H
-#define GRAIN_TRANSPORT_H
+#ifndef GRAIN_COMM_TRANSPORT_H
+#define GRAIN_COMM_TRANSPORT_H
 
 #include <sched.h>
 

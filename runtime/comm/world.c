@@ -17,8 +17,6 @@ static struct {
     bool gpu_pending;
 } world;
 
-/* ---- Threads ---- */
-
 /* Moves this thread to some cores, and counts those that the system and its quota then allow. */
 static int move_to(const cpu_set_t *cores) {
     sched_setaffinity(0, sizeof *cores, cores);
@@ -50,8 +48,6 @@ bool gr_world_open(bool divide_threads) {
     return !gr_failed();
 }
 
-/* ---- GPUs ---- */
-
 static void open_nccl(gr_device device) {
     const gr_nccl *nccl = gr_module("nccl", "NCCL (libnccl-dev)");
     gr_mpi_env env = gr_read_mpi_env();
@@ -78,8 +74,6 @@ static void start_on_gpu(const gr_collective *message, gr_device device) {
     world.gpu_pending = true;
     gr_gpu_leave(device);
 }
-
-/* ---- Collectives ---- */
 
 void gr_world_check_order(const char *what) { world.mpi->check_order(gr_hash_text(0, what), what); }
 

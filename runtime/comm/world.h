@@ -1,7 +1,7 @@
 /* The job that this process is a rank of: joining it, and moving memory between its ranks.
  * One thread may use it. */
-#ifndef GRAIN_WORLD_H
-#define GRAIN_WORLD_H
+#ifndef GRAIN_COMM_WORLD_H
+#define GRAIN_COMM_WORLD_H
 
 #include "runtime/comm/transport.h"
 

@@ -2,8 +2,8 @@
  *
  * Each thread has a context of its own. A language binding has one for each interpreter, and lends
  * it to the thread for each call. So interpreters may share a thread, or move to another. */
-#ifndef GRAIN_CONTEXT_H
-#define GRAIN_CONTEXT_H
+#ifndef GRAIN_CORE_CONTEXT_H
+#define GRAIN_CORE_CONTEXT_H
 
 #include "runtime/core/storage.h"
 

@@ -1,6 +1,6 @@
 /* Devices, and the back end behind each. */
-#ifndef GRAIN_DEVICE_H
-#define GRAIN_DEVICE_H
+#ifndef GRAIN_CORE_DEVICE_H
+#define GRAIN_CORE_DEVICE_H
 
 #include "kernels/common/kernel.h"
 

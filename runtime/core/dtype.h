@@ -1,6 +1,6 @@
 /* The names of dtypes, and the dtype that a mix of them gives. */
-#ifndef GRAIN_DTYPE_H
-#define GRAIN_DTYPE_H
+#ifndef GRAIN_CORE_DTYPE_H
+#define GRAIN_CORE_DTYPE_H
 
 #include "kernels/common/kernel.h"
 

@@ -1,6 +1,6 @@
 /* Failing: the thread's pending error, the poison tensor, and the words that messages share. */
-#ifndef GRAIN_ERROR_H
-#define GRAIN_ERROR_H
+#ifndef GRAIN_CORE_ERROR_H
+#define GRAIN_CORE_ERROR_H
 
 #include "grain.h"
 

@@ -1,6 +1,6 @@
 /* The context's random streams, one for each device. */
-#ifndef GRAIN_GENERATOR_H
-#define GRAIN_GENERATOR_H
+#ifndef GRAIN_CORE_GENERATOR_H
+#define GRAIN_CORE_GENERATOR_H
 
 #include "grain.h"
 

@@ -1,6 +1,6 @@
 /* The runtime's way to a GPU, through the CUDA module. Whatever goes wrong becomes an error. */
-#ifndef GRAIN_GPU_H
-#define GRAIN_GPU_H
+#ifndef GRAIN_CORE_GPU_H
+#define GRAIN_CORE_GPU_H
 
 #include "kernels/cuda/module.h"
 

@@ -1,6 +1,6 @@
 /* An undo log for a trial run: a storage's bytes are copied before the first op writes to it. */
-#ifndef GRAIN_JOURNAL_H
-#define GRAIN_JOURNAL_H
+#ifndef GRAIN_CORE_JOURNAL_H
+#define GRAIN_CORE_JOURNAL_H
 
 #include "runtime/core/storage.h"
 

@@ -1,6 +1,6 @@
 /* A JSON value as a tree of plain values. runtime/io/json parses and writes the text. */
-#ifndef GRAIN_JSON_TREE_H
-#define GRAIN_JSON_TREE_H
+#ifndef GRAIN_CORE_JSON_TREE_H
+#define GRAIN_CORE_JSON_TREE_H
 
 #include "grain.h"
 

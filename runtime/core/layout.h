@@ -1,6 +1,6 @@
 /* Questions about shapes and strides. An "order" lists axes from the outermost in memory. */
-#ifndef GRAIN_LAYOUT_H
-#define GRAIN_LAYOUT_H
+#ifndef GRAIN_CORE_LAYOUT_H
+#define GRAIN_CORE_LAYOUT_H
 
 #include "runtime/core/tensor.h"
 

@@ -1,6 +1,6 @@
 /* grain's loadable modules: the parts whose libraries are too slow to load at start-up. */
-#ifndef GRAIN_MODULE_H
-#define GRAIN_MODULE_H
+#ifndef GRAIN_CORE_MODULE_H
+#define GRAIN_CORE_MODULE_H
 
 /* Returns the table `gr_<name>_module` from libgrain_<name>.so, which lies beside libgrain.
  * Otherwise fails, naming the `packages` to install, and returns NULL. */

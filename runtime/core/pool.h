@@ -1,6 +1,6 @@
 /* The thread's pool of temporaries, which spares every op its cleanup code. */
-#ifndef GRAIN_POOL_H
-#define GRAIN_POOL_H
+#ifndef GRAIN_CORE_POOL_H
+#define GRAIN_CORE_POOL_H
 
 #include "runtime/core/error.h"
 

@@ -1,6 +1,6 @@
 /* Text that is safe to show on a terminal. */
-#ifndef GRAIN_PRINTABLE_H
-#define GRAIN_PRINTABLE_H
+#ifndef GRAIN_CORE_PRINTABLE_H
+#define GRAIN_CORE_PRINTABLE_H
 
 #include <stddef.h>
 

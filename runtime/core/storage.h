@@ -1,6 +1,6 @@
 /* Reference-counted blocks of device memory, from a caching allocator. */
-#ifndef GRAIN_STORAGE_H
-#define GRAIN_STORAGE_H
+#ifndef GRAIN_CORE_STORAGE_H
+#define GRAIN_CORE_STORAGE_H
 
 #include "runtime/core/device.h"
 

@@ -1,6 +1,6 @@
 /* A tensor: a strided view of a storage, and its place in the autograd graph. */
-#ifndef GRAIN_TENSOR_H
-#define GRAIN_TENSOR_H
+#ifndef GRAIN_CORE_TENSOR_H
+#define GRAIN_CORE_TENSOR_H
 
 #include "kernels/common/kernel.h"
 #include "runtime/core/storage.h"

@@ -1,8 +1,8 @@
 /* What the layers below runtime/plan know of a trace: whether there is one, and whom to tell.
  *
  * A thread records one trace at a time. Without one, all of these do nothing. */
-#ifndef GRAIN_TRACING_H
-#define GRAIN_TRACING_H
+#ifndef GRAIN_CORE_TRACING_H
+#define GRAIN_CORE_TRACING_H
 
 #include "runtime/core/storage.h"
 

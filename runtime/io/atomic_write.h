@@ -1,6 +1,6 @@
 /* Replacing a file atomically: write a temporary file (the draft) beside it, flush, rename. */
-#ifndef GRAIN_REPLACE_H
-#define GRAIN_REPLACE_H
+#ifndef GRAIN_IO_ATOMIC_WRITE_H
+#define GRAIN_IO_ATOMIC_WRITE_H
 
 #include <limits.h>
 #include <sys/stat.h>

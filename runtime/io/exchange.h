@@ -2,8 +2,8 @@
  *
  * What a reader gives lives in the pool, and means nothing after a failure. A writer replaces
  * `path` whole or not at all. */
-#ifndef GRAIN_EXCHANGE_H
-#define GRAIN_EXCHANGE_H
+#ifndef GRAIN_IO_EXCHANGE_H
+#define GRAIN_IO_EXCHANGE_H
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Files as data sets are published: gzipped, in tar archives, and in the IDX format. */
-#ifndef GRAIN_PACKED_H
-#define GRAIN_PACKED_H
+#ifndef GRAIN_IO_GZIP_TAR_H
+#define GRAIN_IO_GZIP_TAR_H
 
 #include "runtime/io/stream.h"
 

@@ -1,6 +1,6 @@
 /* Lock files: empty files that one process at a time holds, and that a killed one leaves free. */
-#ifndef GRAIN_LOCK_H
-#define GRAIN_LOCK_H
+#ifndef GRAIN_IO_LOCK_H
+#define GRAIN_IO_LOCK_H
 
 #include <limits.h>
 #include <sys/types.h>

@@ -1,8 +1,8 @@
 /* Bytes in and out, and tensors as bytes: what the readers and writers of other tools' files share.
  *
  * As with ops, a failure is left pending, and every later call does nothing. */
-#ifndef GRAIN_STREAM_H
-#define GRAIN_STREAM_H
+#ifndef GRAIN_IO_STREAM_H
+#define GRAIN_IO_STREAM_H
 
 #include <stdio.h>
 

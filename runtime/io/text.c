@@ -46,8 +46,6 @@ static bool within(int64_t bytes, int64_t most) {
                       (long long)most);
 }
 
-/* ---- gzip ---- */
-
 /* Returns the size of all the members together. With `out` NULL, it only counts. */
 static int64_t inflate_all(gr_span packed, char *out, int64_t most) {
     Bytef piece[PIECE];
@@ -75,8 +73,6 @@ static gr_span decompress(gr_span packed, int64_t most) {
     if (text.begin) inflate_all(packed, text.begin, most);
     return text;
 }
-
-/* ---- Encodings ---- */
 
 /* A byte-order mark overrules the option, as it does in a browser. */
 static const char *declared_encoding(gr_span text, const char *option) {

@@ -1,6 +1,6 @@
 /* Text files as UTF-8, from the encoding that is declared, and gzipped or not. */
-#ifndef GRAIN_TEXT_H
-#define GRAIN_TEXT_H
+#ifndef GRAIN_IO_TEXT_H
+#define GRAIN_IO_TEXT_H
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The dtype in which matmuls and convolutions are handed to their kernels. */
-#ifndef GRAIN_KERNEL_DTYPE_H
-#define GRAIN_KERNEL_DTYPE_H
+#ifndef GRAIN_OPS_KERNEL_DTYPE_H
+#define GRAIN_OPS_KERNEL_DTYPE_H
 
 #include "runtime/ops/ops.h"
 

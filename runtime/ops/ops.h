@@ -1,6 +1,6 @@
 /* The ops that other ops are written with. Every file below this folder includes this one. */
-#ifndef GRAIN_OPS_H
-#define GRAIN_OPS_H
+#ifndef GRAIN_OPS_OPS_H
+#define GRAIN_OPS_OPS_H
 
 #include "kernels/attrs/attrs.h"
 #include "runtime/dispatch/operands.h"

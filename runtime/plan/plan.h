@@ -2,8 +2,8 @@
  *
  * trace.c records it, the passes rewrite it, plan_arena.c gives it memory, and replay.c runs it,
  * with replay_gpu.c where it uses a GPU. */
-#ifndef GRAIN_PLAN_H
-#define GRAIN_PLAN_H
+#ifndef GRAIN_PLAN_PLAN_H
+#define GRAIN_PLAN_PLAN_H
 
 #include "runtime/dispatch/op.h"
 

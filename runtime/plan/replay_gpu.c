@@ -26,8 +26,6 @@ void gr_synchronize_all(const gr_plan *p) {
         if (p->arenas[device]) gr_synchronize(device);
 }
 
-/* ---- Stand-ins ---- */
-
 /* An argument may be a small part of a large storage, so only what launches touch is copied. */
 static void measure_spans(gr_plan *p) {
     for (int i = 0; i < p->moving.count; i++) {
@@ -66,8 +64,6 @@ static void copy_through(const gr_plan *p, bool inwards) {
         gr_cuda_table()->copy(inwards ? fixed : real, inwards ? real : fixed, b->end - b->start);
     }
 }
-
-/* ---- The graph ---- */
 
 static void run_steps(void *program) {
     const gr_plan *p = program;

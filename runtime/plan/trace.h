@@ -1,6 +1,6 @@
 /* Recording a plan while a function runs eagerly. A thread records one at a time. */
-#ifndef GRAIN_TRACE_H
-#define GRAIN_TRACE_H
+#ifndef GRAIN_PLAN_TRACE_H
+#define GRAIN_PLAN_TRACE_H
 
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/launch.h"

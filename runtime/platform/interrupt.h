@@ -1,6 +1,6 @@
 /* A request, usually from a signal handler, that the work in hand should stop. */
-#ifndef GRAIN_INTERRUPT_H
-#define GRAIN_INTERRUPT_H
+#ifndef GRAIN_PLATFORM_INTERRUPT_H
+#define GRAIN_PLATFORM_INTERRUPT_H
 
 /* Nonzero while a request waits. Kernels poll it through `gr_launch.interrupt`. */
 extern int gr_interrupt_requested;

@@ -1,6 +1,6 @@
 /* What mpirun or srun has told this process through its environment. None of this loads MPI. */
-#ifndef GRAIN_LAUNCHER_H
-#define GRAIN_LAUNCHER_H
+#ifndef GRAIN_PLATFORM_MPI_ENVIRONMENT_H
+#define GRAIN_PLATFORM_MPI_ENVIRONMENT_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* Editing a line at the terminal. libedit, in a module loaded at first use, does it. */
-#ifndef GRAIN_EDITOR_H
-#define GRAIN_EDITOR_H
+#ifndef GRAIN_TERMINAL_EDITOR_H
+#define GRAIN_TERMINAL_EDITOR_H
 
 #include <stdbool.h>
 

@@ -1,7 +1,7 @@
 /* The blocked GEMM, for a launch of `product`. If the launch's dtype is bfloat16, each float of A
  * and B is really a pair of bfloat16, and the result is still float32. */
-#ifndef GRAIN_CPU_PRODUCT_H
-#define GRAIN_CPU_PRODUCT_H
+#ifndef GRAIN_CPU_TILED_GEMM_H
+#define GRAIN_CPU_TILED_GEMM_H
 
 #include "kernels/cpu/vector/vec.h"
 

@@ -1,8 +1,8 @@
 /* Convolution as an implicit GEMM: im2col without the copy. Each output pixel is a row of A, made
  * of the input channels under each tap and read through offsets. B is the weights, packed in the
  * same order. A convolution is one such GEMM, and its input's gradient is a few. */
-#ifndef GRAIN_CPU_SWEEP_H
-#define GRAIN_CPU_SWEEP_H
+#ifndef GRAIN_CPU_TILED_IMPLICIT_GEMM_H
+#define GRAIN_CPU_TILED_IMPLICIT_GEMM_H
 
 #include "kernels/cpu/tiled/padding.h"
 

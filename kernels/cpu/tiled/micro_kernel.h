@@ -17,8 +17,8 @@
  * in the order in which the loop reads it. That pays once several rows of A reuse the panel. A is
  * not packed, but read through tables of offsets. A "row" may thus be a row of a matrix, a column
  * of one, or the window around a pixel, so convolution needs no im2col buffer. */
-#ifndef GRAIN_CPU_PANEL_H
-#define GRAIN_CPU_PANEL_H
+#ifndef GRAIN_CPU_TILED_MICRO_KERNEL_H
+#define GRAIN_CPU_TILED_MICRO_KERNEL_H
 
 #include "kernels/cpu/vector/epilogue.h"
 

@@ -1,6 +1,6 @@
 /* A single-threaded GEMM whose B is already packed, for kernels that reuse B many times. */
-#ifndef GRAIN_CPU_PACKED_H
-#define GRAIN_CPU_PACKED_H
+#ifndef GRAIN_CPU_TILED_PACKED_GEMM_H
+#define GRAIN_CPU_TILED_PACKED_GEMM_H
 
 #include "kernels/cpu/tiled/micro_kernel.h"
 

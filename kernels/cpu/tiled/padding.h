@@ -1,6 +1,6 @@
 /* Channels-last images as the convolution kernels address them: offsets, and zero padding. */
-#ifndef GRAIN_CPU_IMAGE_H
-#define GRAIN_CPU_IMAGE_H
+#ifndef GRAIN_CPU_TILED_PADDING_H
+#define GRAIN_CPU_TILED_PADDING_H
 
 #include "kernels/cpu/vector/vec.h"
 

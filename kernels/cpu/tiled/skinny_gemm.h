@@ -1,6 +1,6 @@
 /* Float32 GEMMs with only a few rows or columns, such as a matrix times a vector. */
-#ifndef GRAIN_CPU_THIN_H
-#define GRAIN_CPU_THIN_H
+#ifndef GRAIN_CPU_TILED_SKINNY_GEMM_H
+#define GRAIN_CPU_TILED_SKINNY_GEMM_H
 
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/micro_kernel.h"

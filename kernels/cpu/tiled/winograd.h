@@ -17,8 +17,8 @@
  * error of an outlier reaches outputs that do not depend on it. Outputs near an outlier are found
  * and recomputed directly (winograd_guard.h, winograd_audit.c). Where that cannot help, a function
  * here returns false, and its caller runs the direct convolution instead. */
-#ifndef GRAIN_CPU_WINOGRAD_H
-#define GRAIN_CPU_WINOGRAD_H
+#ifndef GRAIN_CPU_TILED_WINOGRAD_H
+#define GRAIN_CPU_TILED_WINOGRAD_H
 
 #include "kernels/cpu/vector/vec.h"
 

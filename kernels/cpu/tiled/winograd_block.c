@@ -25,8 +25,6 @@ GR_INLINE square as_inner(const square *s) {
     return (square){s->corner, s->down, s->across, ~0U, ~0U};
 }
 
-/* ---- To the points ---- */
-
 GR_INLINE void to_points(axis_fn *along, int side, const float *x, square s, int64_t left,
                          float *to) {
     TRANSFORM(along, side, PATCH,
@@ -79,8 +77,6 @@ void gr_transform_tiles(const gr_winograd *w, const float *g, gr_range tiles, gr
         }
     }
 }
-
-/* ---- And back ---- */
 
 typedef struct result {
     float *y;

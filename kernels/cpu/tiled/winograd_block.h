@@ -1,6 +1,6 @@
 /* Taking blocks of tiles between images and the points of Winograd's method. */
-#ifndef GRAIN_CPU_WINOGRAD_BLOCK_H
-#define GRAIN_CPU_WINOGRAD_BLOCK_H
+#ifndef GRAIN_CPU_TILED_WINOGRAD_BLOCK_H
+#define GRAIN_CPU_TILED_WINOGRAD_BLOCK_H
 
 #include "kernels/cpu/tiled/winograd.h"
 #include "kernels/cpu/tiled/winograd_tile.h"

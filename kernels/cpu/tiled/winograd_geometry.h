@@ -1,6 +1,6 @@
 /* Where the tiles of a batch of images lie, and the pixels of a tile or a patch. */
-#ifndef GRAIN_CPU_WINOGRAD_WALK_H
-#define GRAIN_CPU_WINOGRAD_WALK_H
+#ifndef GRAIN_CPU_TILED_WINOGRAD_GEOMETRY_H
+#define GRAIN_CPU_TILED_WINOGRAD_GEOMETRY_H
 
 #include "kernels/cpu/tiled/winograd_block.h"
 

@@ -4,8 +4,8 @@
  * run records how large its filters are, marks each output whose window holds only far smaller
  * values than its patch does, and then computes those outputs again as plain sums. Every decision
  * is about one filter or one tile, so none depends on how the work is shared among threads. */
-#ifndef GRAIN_CPU_WINOGRAD_GUARD_H
-#define GRAIN_CPU_WINOGRAD_GUARD_H
+#ifndef GRAIN_CPU_TILED_WINOGRAD_GUARD_H
+#define GRAIN_CPU_TILED_WINOGRAD_GUARD_H
 
 #include <stdatomic.h>
 

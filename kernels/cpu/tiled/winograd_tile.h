@@ -5,8 +5,8 @@
  * 1 and 2 would round twice as badly; these give about twice the error of the plain sum.
  *
  * Each function works on a vector of channels, and runs along one axis and then the other. */
-#ifndef GRAIN_CPU_WINOGRAD_TILE_H
-#define GRAIN_CPU_WINOGRAD_TILE_H
+#ifndef GRAIN_CPU_TILED_WINOGRAD_TILE_H
+#define GRAIN_CPU_TILED_WINOGRAD_TILE_H
 
 #include "kernels/cpu/tiled/micro_kernel.h"
 
@@ -17,8 +17,6 @@ enum { TAPS = 3, TILE = 4, PATCH = 6, POINTS = PATCH * PATCH };
 
 /* x + factor y */
 GR_INLINE vec plus(vec x, float factor, vec y) { return vec_fma(vec_of(factor), y, x); }
-
-/* ---- Along one axis ---- */
 
 typedef void axis_fn(const vec *in, vec *out);
 
@@ -81,8 +79,6 @@ GR_INLINE void points_to_filter(const vec *x, vec *out) {
     weigh(x, weighed);
     sum_powers(weighed, TAPS, out);
 }
-
-/* ---- Along both ---- */
 
 /* Takes a square of side `from`, whose element (i, j) is the expression `load`, to one of side
  * `to`, running `store` with each element (i, j) of that as `value`. */

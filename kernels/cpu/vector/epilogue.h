@@ -1,7 +1,7 @@
 /* Epilogues: elementwise ops that a kernel applies to its result while that is still in registers.
  * A plan finds such a kernel by its name, as in `convolve_then_relu`. */
-#ifndef GRAIN_CPU_EPILOGUE_H
-#define GRAIN_CPU_EPILOGUE_H
+#ifndef GRAIN_CPU_VECTOR_EPILOGUE_H
+#define GRAIN_CPU_VECTOR_EPILOGUE_H
 
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/vector/vec.h"

@@ -2,8 +2,8 @@
  * inlined these are several times faster than calls to SLEEF.
  *
  * Each polynomial is a minimax fit of the relative error. NaN passes through them all. */
-#ifndef GRAIN_CPU_EXPONENTIALS_H
-#define GRAIN_CPU_EXPONENTIALS_H
+#ifndef GRAIN_CPU_VECTOR_EXPONENTIALS_H
+#define GRAIN_CPU_VECTOR_EXPONENTIALS_H
 
 /* By Horner's rule, from the highest power down. */
 #define VEC_POLYNOMIAL(x, ...)                                                                     \

@@ -1,7 +1,7 @@
 /* Folding floats by sum, maximum or minimum. A NaN beats every number. Callers pass a constant
  * reducer, so that each gets its own loop. */
-#ifndef GRAIN_CPU_FOLD_H
-#define GRAIN_CPU_FOLD_H
+#ifndef GRAIN_CPU_VECTOR_FOLD_H
+#define GRAIN_CPU_VECTOR_FOLD_H
 
 #include "kernels/cpu/vector/vec.h"
 

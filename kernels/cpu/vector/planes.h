@@ -1,6 +1,6 @@
 /* Moving one operand's share of a loop's block: unchanged, or to and from a compute dtype. */
-#ifndef GRAIN_CPU_PLANES_H
-#define GRAIN_CPU_PLANES_H
+#ifndef GRAIN_CPU_VECTOR_PLANES_H
+#define GRAIN_CPU_VECTOR_PLANES_H
 
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/loop.h"

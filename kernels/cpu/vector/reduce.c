@@ -2,7 +2,7 @@
  *
  * Totals are float64 or int64. A long axis is cut into pieces whose number depends only on the
  * shape, and their totals combine in order, so the thread count never changes a result. */
-#include "kernels/attrs/reduction.h"
+#include "kernels/attrs/attrs.h"
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/vector/fold.h"
 

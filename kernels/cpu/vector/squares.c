@@ -3,7 +3,7 @@
  *
  * A centred sum is of the distances from the line's first value, and is corrected afterwards. That
  * cancels at most a factor of the length, for which float64 has digits to spare. */
-#include "kernels/attrs/reduction.h"
+#include "kernels/attrs/attrs.h"
 #include "kernels/cpu/vector/vec.h"
 
 enum { STRIP = 256, ABREAST = 2 * LANES };

@@ -1,6 +1,6 @@
 /* Transposing a matrix of floats, or of any other four-byte elements. */
-#ifndef GRAIN_CPU_TRANSPOSE_H
-#define GRAIN_CPU_TRANSPOSE_H
+#ifndef GRAIN_CPU_VECTOR_TRANSPOSE_H
+#define GRAIN_CPU_VECTOR_TRANSPOSE_H
 
 #include "kernels/cpu/vector/vec.h"
 

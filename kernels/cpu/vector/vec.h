@@ -1,7 +1,7 @@
 /* A vector of floats, as wide as the instruction set that this compilation is for. The operators
  * + - * / work on it, with a float on either side too; the rest is here. */
-#ifndef GRAIN_CPU_VEC_H
-#define GRAIN_CPU_VEC_H
+#ifndef GRAIN_CPU_VECTOR_VEC_H
+#define GRAIN_CPU_VECTOR_VEC_H
 
 #include <math.h>
 #include <string.h>

@@ -25,8 +25,6 @@ static bool is_connected(void) {
     return PMIX_FUNCTION(PMIx_Initialized)();
 }
 
-/* ---- Ranks that have ended ---- */
-
 static struct {
     pmix_rank_t own_rank;
     atomic_bool unanswered;
@@ -84,8 +82,6 @@ int gr_pmix_ended_rank(int own_rank) {
     }
     return watch.ended;
 }
-
-/* ---- Binding ---- */
 
 static bool policy_starts_with(const char *key, const char *start) {
     pmix_info_t only_if_known = {PMIX_OPTIONAL, .value = {PMIX_BOOL, .data.flag = true}};

@@ -1,7 +1,7 @@
 /* What mpirun or srun tells only through PMIx. Without PMIx or an answer, these give -1 and
  * false. */
-#ifndef GRAIN_MPI_PMIX_H
-#define GRAIN_MPI_PMIX_H
+#ifndef GRAIN_COMM_MPI_PMIX_H
+#define GRAIN_COMM_MPI_PMIX_H
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 /* Starting and ending MPI, without waiting for ever on a rank that never comes. */
-#ifndef GRAIN_MPI_SESSION_H
-#define GRAIN_MPI_SESSION_H
+#ifndef GRAIN_COMM_MPI_SESSION_H
+#define GRAIN_COMM_MPI_SESSION_H
 
 #include <stdbool.h>
 

@@ -4,8 +4,6 @@
 
 static long long line_of(const table *t, example e) { return t->lines[e.row - 1]; }
 
-/* ---- Rows ---- */
-
 /* A quote that starts a line's text and one that ends another's would merge all the rows between
  * them. That may have happened only if every line is a whole row by itself. */
 static void refuse_plain_quotes(const table *t) {
@@ -66,8 +64,6 @@ static void refuse_footer(const table *t) {
                 (long long)notes + summed);
 }
 
-/* ---- Columns ---- */
-
 /* The first cell that makes a column text, if any. As doubles, distinct identifiers could merge. */
 static example first_text(const column *c) {
     if (c->word.row) return c->word;
@@ -110,8 +106,6 @@ static void infer_columns(table *t) {
         if (c->is_text) refuse_two_gaps(t, c, name);
     }
 }
-
-/* ---- The decimal mark ---- */
 
 static char settle_decimal(const table *t) {
     if (t->options->decimal) return 0;

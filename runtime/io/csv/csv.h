@@ -1,6 +1,6 @@
 /* Reading CSV and its relatives. docs/csv.md gives the rules. */
-#ifndef GRAIN_CSV_H
-#define GRAIN_CSV_H
+#ifndef GRAIN_IO_CSV_CSV_H
+#define GRAIN_IO_CSV_CSV_H
 
 #include "grain.h"
 

@@ -1,6 +1,6 @@
 /* What the parts of the CSV reader share: rows, cells, the layout and the strings. */
-#ifndef GRAIN_CSV_INTERNAL_H
-#define GRAIN_CSV_INTERNAL_H
+#ifndef GRAIN_IO_CSV_INTERNAL_H
+#define GRAIN_IO_CSV_INTERNAL_H
 
 #include "kernels/common/kernel.h"
 #include "runtime/io/csv/csv.h"

@@ -1,6 +1,6 @@
 /* The table that the CSV reader fills, and what it learns of each column on the way. */
-#ifndef GRAIN_CSV_TABLE_H
-#define GRAIN_CSV_TABLE_H
+#ifndef GRAIN_IO_CSV_TABLE_H
+#define GRAIN_IO_CSV_TABLE_H
 
 #include "runtime/io/csv/internal.h"
 

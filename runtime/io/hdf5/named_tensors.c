@@ -6,7 +6,6 @@
 #include "kernels/cpu/parallel.h"
 #include "runtime/core/layout.h"
 #include "runtime/core/module.h"
-#include "runtime/core/pool.h"
 #include "runtime/core/tracing.h"
 #include "runtime/io/stream.h"
 
@@ -22,8 +21,6 @@ const gr_hdf5 *gr_hdf5_load(void) {
 void gr_h5_in_parallel(int64_t count, void (*task)(void *job, int64_t item, int part), void *job) {
     gr_parallel_items((int)gr_max(1, gr_min(gr_threads(), count)), count, task, job);
 }
-
-/* ---- Slabs ---- */
 
 typedef void slab_task(gr_h5_object *dataset, const gr_region *slab, gr_tensor *part);
 
@@ -78,8 +75,6 @@ void gr_h5_read_into(gr_h5_object *object, gr_tensor *x) {
         each_slab(object, gr_detach(x), gr_whole(x), 0, read_slab);
     }
 }
-
-/* ---- The public interface ---- */
 
 static bool enter(void) {
     if (gr_failed() || !gr_untraced("use files") || !gr_hdf5_load()) return false;

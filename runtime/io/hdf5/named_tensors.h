@@ -1,6 +1,6 @@
 /* Tensors in and out of HDF5 datasets, through the module. */
-#ifndef GRAIN_CHECKPOINT_H
-#define GRAIN_CHECKPOINT_H
+#ifndef GRAIN_IO_HDF5_NAMED_TENSORS_H
+#define GRAIN_IO_HDF5_NAMED_TENSORS_H
 
 #include "runtime/io/hdf5/module/module.h"
 

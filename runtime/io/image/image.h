@@ -1,6 +1,6 @@
 /* Images: reading, writing and resizing them, and decoding many on other threads. */
-#ifndef GRAIN_IMAGE_H
-#define GRAIN_IMAGE_H
+#ifndef GRAIN_IO_IMAGE_IMAGE_H
+#define GRAIN_IO_IMAGE_IMAGE_H
 
 #include "runtime/io/image/raster.h"
 

@@ -1,7 +1,7 @@
 /* What the image codecs share: pixels in the order that files have them. Each codec is in a module.
  */
-#ifndef GRAIN_RASTER_H
-#define GRAIN_RASTER_H
+#ifndef GRAIN_IO_IMAGE_RASTER_H
+#define GRAIN_IO_IMAGE_RASTER_H
 
 #include <stdio.h>
 

@@ -34,8 +34,6 @@ static bool find_axes(const gr_resize_crop *f, const int64_t from[2], axis axes[
     return gr_check_pixels(axes[0].count, axes[1].count);
 }
 
-/* ---- Weights ---- */
-
 /* A triangle, or Keys's cubic with a = -1/2. */
 static double filter(double x, bool bicubic) {
     x = fabs(x);
@@ -70,8 +68,6 @@ static span span_of(axis a, int64_t kept, bool bicubic) {
     s.total = total;
     return s;
 }
-
-/* ---- Bytes ---- */
 
 /* For each output sample, `pitch` numbers: its span's first and count, and the weights. */
 typedef struct taps {
@@ -158,8 +154,6 @@ static void resize_bytes(const void *in, void *out, int64_t planes, const axis a
     free(job.between), free(job.down.table), free(job.across.table);
 }
 
-/* ---- Floats ---- */
-
 /* Resizes the middle axis of outer x `a.from` x inner floats, and frees them. NULL on failure. */
 static float *resize_floats(float *in, int64_t outer, axis a, int64_t inner, bool bicubic) {
     size_t count = (size_t)(outer * a.count * inner);
@@ -187,8 +181,6 @@ static void narrow_to_floats(gr_image *image) {
     image->dtype = GR_FLOAT32;
 }
 
-/* ---- Images ---- */
-
 void gr_resize_image(gr_image *image, const gr_resize_crop *resize) {
     axis axes[2];
     if (!gr_failed() && image->dtype == GR_FLOAT64) narrow_to_floats(image);
@@ -211,8 +203,6 @@ void gr_resize_image(gr_image *image, const gr_resize_crop *resize) {
     }
     *image = framed;
 }
-
-/* ---- Tensors ---- */
 
 /* Resizes the last axis with a matmul, which runs on any device and has a gradient. */
 static gr_tensor *resize_last_axis(gr_tensor *x, axis a, bool bicubic) {

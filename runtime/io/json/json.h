@@ -1,8 +1,8 @@
 /* JSON text, which Jansson reads and writes in a module that loads at first use.
  *
  * JSON has no NaN or infinity, so those numbers are written {"$number": "nan"}, "inf" or "-inf". */
-#ifndef GRAIN_JSON_H
-#define GRAIN_JSON_H
+#ifndef GRAIN_IO_JSON_JSON_H
+#define GRAIN_IO_JSON_JSON_H
 
 #include "runtime/core/json_tree.h"
 

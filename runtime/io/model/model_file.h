@@ -1,6 +1,6 @@
 /* Reading a symbol's JSON. gr_model_load, in grain.h, reads the files that grain.export writes. */
-#ifndef GRAIN_MODEL_FILE_H
-#define GRAIN_MODEL_FILE_H
+#ifndef GRAIN_IO_MODEL_MODEL_FILE_H
+#define GRAIN_IO_MODEL_MODEL_FILE_H
 
 #include "runtime/core/json_tree.h"
 

@@ -1,6 +1,6 @@
 /* Fetching a file of known content, a step at a time, so that the caller can report and give up. */
-#ifndef GRAIN_DOWNLOAD_H
-#define GRAIN_DOWNLOAD_H
+#ifndef GRAIN_IO_NET_DOWNLOAD_H
+#define GRAIN_IO_NET_DOWNLOAD_H
 
 #include <stdbool.h>
 

@@ -1,6 +1,6 @@
 /* One array in NumPy's format, which .npy and .npz files share. */
-#ifndef GRAIN_NPY_H
-#define GRAIN_NPY_H
+#ifndef GRAIN_IO_NPY_NPY_H
+#define GRAIN_IO_NPY_NPY_H
 
 #include "runtime/io/stream.h"
 

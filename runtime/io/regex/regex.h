@@ -1,6 +1,6 @@
 /* What the module of Unicode regular expressions offers. */
-#ifndef GRAIN_REGEX_H
-#define GRAIN_REGEX_H
+#ifndef GRAIN_IO_REGEX_REGEX_H
+#define GRAIN_IO_REGEX_REGEX_H
 
 #include <stddef.h>
 #include <stdint.h>

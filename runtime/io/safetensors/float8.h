@@ -1,6 +1,6 @@
 /* The 8-bit floats of safetensors files. grain has no such dtype, so they widen to float32. */
-#ifndef GRAIN_FLOAT8_H
-#define GRAIN_FLOAT8_H
+#ifndef GRAIN_IO_SAFETENSORS_FLOAT8_H
+#define GRAIN_IO_SAFETENSORS_FLOAT8_H
 
 #include "grain.h"
 

@@ -13,8 +13,6 @@
 
 enum { WORD_ROOM = 64 };
 
-/* ---- Words ---- */
-
 static void take_word(gr_source *source, char word[WORD_ROOM]) {
     char c = ' ';
     int length = 0;
@@ -62,8 +60,6 @@ static gr_tensor *take_words(gr_source *source, int64_t count, gr_dtype dtype) {
     }
     return gr_cast(x, dtype);
 }
-
-/* ---- Either form ---- */
 
 int64_t gr_t7_int(gr_t7_scanner *s) {
     return s->is_ascii ? take_whole_word(&s->source) : (int32_t)gr_take_number(&s->source, 4);

@@ -1,6 +1,6 @@
 /* The numbers, strings and storages that a .t7 file is made of, in binary or as text. */
-#ifndef GRAIN_T7_SCAN_H
-#define GRAIN_T7_SCAN_H
+#ifndef GRAIN_IO_T7_SCAN_H
+#define GRAIN_IO_T7_SCAN_H
 
 #include "runtime/io/stream.h"
 

@@ -1,6 +1,6 @@
 /* Torch7's .t7 files, binary and ASCII, as a flat list of tokens and the tensors that they name. */
-#ifndef GRAIN_T7_H
-#define GRAIN_T7_H
+#ifndef GRAIN_IO_T7_T7_H
+#define GRAIN_IO_T7_T7_H
 
 #include "grain.h"
 

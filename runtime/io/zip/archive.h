@@ -1,6 +1,6 @@
 /* Zip archives. libzip, in a module loaded at first use, reads and writes them. */
-#ifndef GRAIN_ARCHIVE_H
-#define GRAIN_ARCHIVE_H
+#ifndef GRAIN_IO_ZIP_ARCHIVE_H
+#define GRAIN_IO_ZIP_ARCHIVE_H
 
 #include "runtime/io/stream.h"
 

@@ -1,7 +1,7 @@
 /* Sliding windows over the spatial axes of batch x channels x space: what convolution and pooling
  * share. The functions on tensors are their portable decomposition. */
-#ifndef GRAIN_WINDOW_H
-#define GRAIN_WINDOW_H
+#ifndef GRAIN_OPS_CONV_WINDOW_H
+#define GRAIN_OPS_CONV_WINDOW_H
 
 #include "runtime/ops/ops.h"
 

@@ -1,6 +1,6 @@
 /* Defining an elementwise op. Its kernel is the formula so named in kernels/common/formulas.h. */
-#ifndef GRAIN_ELEMENTWISE_H
-#define GRAIN_ELEMENTWISE_H
+#ifndef GRAIN_OPS_ELEMENTWISE_ELEMENTWISE_H
+#define GRAIN_OPS_ELEMENTWISE_ELEMENTWISE_H
 
 #include "kernels/common/constants.h"
 #include "runtime/ops/elementwise/math_ops.h"

@@ -1,6 +1,6 @@
 /* The elementwise ops that other ops are written with, beyond the basic ones in ops.h. */
-#ifndef GRAIN_MATH_OPS_H
-#define GRAIN_MATH_OPS_H
+#ifndef GRAIN_OPS_ELEMENTWISE_MATH_OPS_H
+#define GRAIN_OPS_ELEMENTWISE_MATH_OPS_H
 
 #include "runtime/ops/ops.h"
 

@@ -1,8 +1,6 @@
 /* Checking that values lie in a range. */
 #include "runtime/ops/elementwise/range_check.h"
 
-#include "runtime/dispatch/launch.h"
-
 static void within_infer(gr_call *c) {
     c->in[0] = gr_contiguous(c->in[0]);
     gr_output(c, GR_SCALAR, GR_BOOL);

@@ -1,6 +1,6 @@
 /* Checking that values lie in a range, as a kernel, so that the check is part of a traced step. */
-#ifndef GRAIN_WITHIN_H
-#define GRAIN_WITHIN_H
+#ifndef GRAIN_OPS_ELEMENTWISE_RANGE_CHECK_H
+#define GRAIN_OPS_ELEMENTWISE_RANGE_CHECK_H
 
 #include "runtime/ops/ops.h"
 

@@ -64,8 +64,6 @@ GR_OP(bincount,
                 GR_ATTR(count_attrs, minlength, INT, .optional = true)),
       .attrs_size = sizeof(count_attrs), .decompose = bincount_decompose);
 
-/* ---- Histograms ---- */
-
 enum { USUAL_BINS = 100 };
 
 typedef struct histogram_attrs {

@@ -1,7 +1,7 @@
 /* What the solvers (solve.c) and the factorisations (factor.c) share. All work on the last two
  * axes. */
-#ifndef GRAIN_LINALG_H
-#define GRAIN_LINALG_H
+#ifndef GRAIN_OPS_LINALG_LINALG_H
+#define GRAIN_OPS_LINALG_LINALG_H
 
 #include "runtime/ops/ops.h"
 

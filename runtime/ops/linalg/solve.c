@@ -16,8 +16,6 @@ gr_tensor *gr_checked_matrices(gr_tensor *a, bool square) {
     return fit ? gr_checked_finite(a) : gr_poison();
 }
 
-/* ---- solve and inv ---- */
-
 static void solve_infer(gr_call *c) {
     gr_tensor *a = c->in[0], *b = c->in[1];
     gr_ints batch;
@@ -82,8 +80,6 @@ static void inv_decompose(gr_call *c) {
 GR_OP(linalg_inv, .doc = "The inverse of a square matrix.", OF_MATRICES,
       .decompose = inv_decompose);
 
-/* ---- Determinants ---- */
-
 static void pivots_infer(gr_call *c) {
     gr_output(c, gr_batch_of(c->in[0], GR_INTS(gr_size(c->in[0], -1))), c->in[0]->dtype);
 }
@@ -140,8 +136,6 @@ static void slogdet_decompose(gr_call *c) {
 
 GR_OP(linalg_slogdet, .doc = "The sign of the determinant, and the logarithm of its magnitude.",
       OF_MATRICES, .decompose = slogdet_decompose);
-
-/* ---- Least squares ---- */
 
 /* (a, u, the reciprocals of s, vh). The gradient goes straight to a, since that of the factors does
  * not exist where singular values repeat. */

@@ -61,8 +61,6 @@ static void element_by_element(gr_call *c, gr_tensor *(*loss)(pair)) {
           GR_PARAMS(GR_INPUT(prediction, TENSOR), GR_INPUT(target, TENSOR), __VA_ARGS__),          \
           .attrs_size = sizeof(loss_attrs), .decompose = id##_decompose)
 
-/* ---- Regression ---- */
-
 static gr_tensor *squared(pair p) { return gr_square(gr_sub(p.x, p.target)); }
 LOSS(mse_loss, squared, "The mean squared difference between a prediction and its target.", x,
      GR_REDUCTION(loss_attrs));
@@ -92,8 +90,6 @@ static gr_tensor *smooth_l1(pair p) {
 }
 LOSS(smooth_l1_loss, smooth_l1, "l1_loss, rounded off into a parabola within `beta` of the target.",
      x, GR_REDUCTION(loss_attrs), GR_OPTION(loss_attrs, beta, NUMBER, .fallback = 1));
-
-/* ---- Probabilities ---- */
 
 gr_tensor *gr_log_loss(gr_tensor *a, gr_tensor *b);
 

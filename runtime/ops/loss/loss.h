@@ -1,6 +1,6 @@
 /* What the files of losses share. A loss is computed in float32 at least, and rounded once. */
-#ifndef GRAIN_LOSS_H
-#define GRAIN_LOSS_H
+#ifndef GRAIN_OPS_LOSS_LOSS_H
+#define GRAIN_OPS_LOSS_LOSS_H
 
 #include "runtime/ops/elementwise/math_ops.h"
 #include "runtime/ops/elementwise/range_check.h"

@@ -1,6 +1,6 @@
 /* Group norm in one kernel, which keeps the order of an image in memory. */
-#ifndef GRAIN_OPS_GROUPS_H
-#define GRAIN_OPS_GROUPS_H
+#ifndef GRAIN_OPS_NORM_GROUP_NORM_H
+#define GRAIN_OPS_NORM_GROUP_NORM_H
 
 #include "runtime/ops/ops.h"
 

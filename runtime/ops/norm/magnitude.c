@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/attrs/reduction.h"
+#include "kernels/attrs/attrs.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/elementwise/elementwise.h"
 #include "runtime/ops/reduce/reduce.h"
@@ -14,8 +14,6 @@ GR_OP(binade, .infer = gr_infer_float, .elementwise = true);
 gr_tensor *gr_binade(gr_tensor *x) { return GR_APPLY(binade, NULL, gr_detach(x)); }
 
 double gr_largest_finite(gr_dtype dtype) { return dtype == GR_FLOAT64 ? DBL_MAX : FLT_MAX; }
-
-/* ---- In float64 ---- */
 
 static void squares_infer(gr_call *c) {
     c->dtype = c->in[0]->dtype;
@@ -43,8 +41,6 @@ gr_tensor *gr_fused_squares(gr_tensor *x, gr_ints axes, bool centred) {
         GR_APPLY(squares_middle, &(gr_squares_attrs){centred}, gr_three_axes(x, first, end));
     return gr_reshape(sums, gr_reduced_shape(x, reduced, true));
 }
-
-/* ---- By scaling ---- */
 
 static gr_tensor *as_float64(gr_tensor *x) { return gr_cast(gr_detach(x), GR_FLOAT64); }
 

@@ -2,8 +2,8 @@
  *
  * The values are first divided by a power of two near their size. That is exact, so it costs
  * ordinary values nothing. Inputs are float32 or float64, and results keep the reduced axes. */
-#ifndef GRAIN_MAGNITUDE_H
-#define GRAIN_MAGNITUDE_H
+#ifndef GRAIN_OPS_NORM_MAGNITUDE_H
+#define GRAIN_OPS_NORM_MAGNITUDE_H
 
 #include "runtime/ops/ops.h"
 

@@ -1,5 +1,5 @@
 /* The optimizers' rules, written with ops. They are PyTorch's. */
-#include "kernels/attrs/optimizers.h"
+#include "kernels/attrs/attrs.h"
 #include "runtime/ops/optim/update.h"
 
 /* A setting of zero turns its term off, even one that is not finite. */

@@ -1,7 +1,7 @@
 /* Defining an optimizer's update: one op over all parameters, laid out as kernels/attrs/attrs.h
  * says. */
-#ifndef GRAIN_UPDATE_H
-#define GRAIN_UPDATE_H
+#ifndef GRAIN_OPS_OPTIM_UPDATE_H
+#define GRAIN_OPS_OPTIM_UPDATE_H
 
 #include "runtime/ops/ops.h"
 

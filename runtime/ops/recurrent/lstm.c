@@ -5,7 +5,6 @@
 #include "runtime/ops/recurrent/lstm.h"
 
 #include "runtime/dispatch/node.h"
-#include "runtime/ops/recurrent/lstm_cell.h"
 
 extern const gr_op gr_op_lstm_scan, gr_op_lstm_scan_by_cells, gr_op_lstm_scan_grad;
 
@@ -19,8 +18,6 @@ static double arithmetic(const gr_launch *k) {
     double units = (double)state->shape[state->rank - 1];
     return 2 * (double)(steps->shape[0] * steps->shape[1]) * GR_LSTM_GATES * units * units;
 }
-
-/* ---- Forward ---- */
 
 static gr_tensors scan_by_steps(gr_tensor **in, gr_activation gate, gr_activation output) {
     gr_tensors steps = gr_unbind(in[GR_SCAN_PROJECTED], 1), results = gr_list(3);
@@ -93,8 +90,6 @@ gr_tensors gr_lstm_scan(gr_tensors in, gr_activation gate, gr_activation output)
     if (gate == gr_sigmoid && output == gr_tanh) return gr_apply_all(&gr_op_lstm_scan, NULL, in);
     return scan_by_steps(in.at, gate, output);
 }
-
-/* ---- Backward ---- */
 
 static void grad_infer(gr_call *c) {
     make_contiguous(c);

@@ -1,6 +1,6 @@
 /* The LSTM's time loop, which recurrent.c builds layers from. */
-#ifndef GRAIN_LSTM_H
-#define GRAIN_LSTM_H
+#ifndef GRAIN_OPS_RECURRENT_LSTM_H
+#define GRAIN_OPS_RECURRENT_LSTM_H
 
 #include "kernels/attrs/sequence.h"
 #include "runtime/ops/ops.h"
@@ -18,5 +18,13 @@ static inline gr_tensor *gr_with_initial_state(gr_tensor *initial, gr_tensor *st
 
 /* Takes and returns the operands of lstm_scan; the list is empty on failure. */
 gr_tensors gr_lstm_scan(gr_tensors in, gr_activation gate, gr_activation output);
+
+/* lstm_cell.c runs the loop unrecorded, as a matmul and a fused cell for each step. That takes a
+ * device with the cell's kernel. */
+bool gr_has_lstm_cell(const gr_tensor *x);
+/* Writes the declared outputs of lstm_scan. */
+void gr_scan_by_cells(gr_call *c);
+/* Returns the results of lstm_scan_grad. */
+void gr_scan_back_by_cells(gr_call *c);
 
 #endif

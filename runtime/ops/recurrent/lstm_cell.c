@@ -1,5 +1,5 @@
 /* The LSTM's time loop and its gradient, from matmuls and fused cells. */
-#include "runtime/ops/recurrent/lstm_cell.h"
+#include "runtime/ops/recurrent/lstm.h"
 
 #include <string.h>
 

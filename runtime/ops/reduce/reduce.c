@@ -1,7 +1,7 @@
 /* Reductions. However the axes are chosen, kernels see only outer x reduced x inner, row-major. */
 #include "runtime/ops/reduce/reduce.h"
 
-#include "kernels/attrs/reduction.h"
+#include "kernels/attrs/attrs.h"
 
 enum { FAST, PRECISE };
 

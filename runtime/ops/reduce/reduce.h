@@ -1,6 +1,6 @@
 /* What the reductions share: their parameters, and the arithmetic of a set of axes. */
-#ifndef GRAIN_REDUCE_H
-#define GRAIN_REDUCE_H
+#ifndef GRAIN_OPS_REDUCE_REDUCE_H
+#define GRAIN_OPS_REDUCE_REDUCE_H
 
 #include "runtime/ops/ops.h"
 

@@ -15,8 +15,6 @@ static gr_tensor *as_wide_float(gr_tensor *x) {
 }
 static gr_tensor *is_zero(gr_tensor *x) { return gr_eq(x, gr_number(0)); }
 
-/* ---- Variance and standard deviation ---- */
-
 /* Scaling by a part of the exponent's range is enough here, and leaves room for a gradient to be
  * multiplied by the scale's square. */
 static gr_tensor *scaled_spread(gr_tensor *x, gr_ints axes, double freedom, bool root) {
@@ -58,8 +56,6 @@ GR_OP(var, .doc = "The variance over some axes, or all. It divides by the count 
 GR_OP(std, .doc = "The standard deviation: the square root of `var`.", SPREAD_PARAMS,
       .decompose = std_decompose);
 
-/* ---- logsumexp ---- */
-
 gr_tensor *gr_sum_exp_less_one(gr_tensor *x, gr_ints axes) {
     gr_tensor *peaks = gr_cast(is_zero(x), x->dtype);
     return gr_add(gr_sum(gr_sub(gr_exp(x), peaks), axes, true),
@@ -90,8 +86,6 @@ static void logsumexp_decompose(gr_call *c) {
 
 GR_OP(logsumexp, .doc = "log(sum(exp(x))) over some axes, or all, without overflow.", PLAIN,
       .decompose = logsumexp_decompose, .autocast = GR_FULL_PRECISION);
-
-/* ---- Truth ---- */
 
 static gr_tensor *count_true(const gr_call *c, gr_tensor *flags) {
     const gr_reduce_attrs *a = c->attrs;

@@ -16,8 +16,6 @@ void gr_return_new(gr_call *c, gr_tensor *x) {
     gr_return(c, gr_set_requires_grad(x, ((const gr_new_attrs *)c->attrs)->requires_grad));
 }
 
-/* ---- Constants ---- */
-
 gr_tensor *gr_full(gr_ints shape, double value, gr_dtype dtype, gr_device device) {
     return gr_write(gr_empty(shape, dtype, device), gr_number(value));
 }
@@ -66,8 +64,6 @@ GR_OP(ones_like, .doc = "Ones in the shape and dtype of `x`.",
 GR_OP(full_like, .doc = "`value` in the shape and dtype of `x`.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(full_attrs, value, NUMBER), FROM_MODEL),
       .attrs_size = sizeof(full_attrs), .decompose = full_decompose);
-
-/* ---- Ranges ---- */
 
 static void iota_infer(gr_call *c) {
     const gr_new_attrs *a = c->attrs;
@@ -138,8 +134,6 @@ GR_OP(linspace, .doc = "`steps` evenly spaced values from `start` to `stop`, bot
       GR_PARAMS(GR_ATTR(linspace_attrs, start, NUMBER), GR_ATTR(linspace_attrs, stop, NUMBER),
                 GR_ATTR(linspace_attrs, steps, INT), FROM_SHAPE),
       .attrs_size = sizeof(linspace_attrs), .decompose = linspace_decompose);
-
-/* ---- The identity ---- */
 
 gr_tensor *gr_eye(int64_t rows, int64_t columns, gr_dtype dtype, gr_device device) {
     gr_tensor *eye = gr_full(GR_INTS(rows, columns), 0, dtype, device);

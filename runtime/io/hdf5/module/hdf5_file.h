@@ -1,6 +1,6 @@
 /* What the parts of the module share. module.h describes the functions that it offers. */
-#ifndef GRAIN_HDF5_FILE_H
-#define GRAIN_HDF5_FILE_H
+#ifndef GRAIN_IO_HDF5_MODULE_HDF5_FILE_H
+#define GRAIN_IO_HDF5_MODULE_HDF5_FILE_H
 
 #include <hdf5.h>
 #include <sys/stat.h>

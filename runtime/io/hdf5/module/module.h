@@ -1,7 +1,7 @@
 /* What the HDF5 module offers: groups, datasets and attributes, with their data as plain memory.
  * docs/formats.md specifies grain's own files. */
-#ifndef GRAIN_HDF5_MODULE_H
-#define GRAIN_HDF5_MODULE_H
+#ifndef GRAIN_IO_HDF5_MODULE_MODULE_H
+#define GRAIN_IO_HDF5_MODULE_MODULE_H
 
 #include "runtime/ops/ops.h"
 

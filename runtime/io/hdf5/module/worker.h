@@ -8,8 +8,8 @@
  * Workers are forked from a small server, the program grain_hdf5_reader, which starts at first use
  * and ends with this process. Forking the host instead would copy the page tables of its heap,
  * inherit its threads' locks, and leave it children to wait for. */
-#ifndef GRAIN_HDF5_WORKER_H
-#define GRAIN_HDF5_WORKER_H
+#ifndef GRAIN_IO_HDF5_MODULE_WORKER_H
+#define GRAIN_IO_HDF5_MODULE_WORKER_H
 
 #include <sys/socket.h>
 

@@ -1,6 +1,6 @@
 /* What the image module offers: PNG and JPEG. */
-#ifndef GRAIN_IMAGE_MODULE_H
-#define GRAIN_IMAGE_MODULE_H
+#ifndef GRAIN_IO_IMAGE_MODULE_MODULE_H
+#define GRAIN_IO_IMAGE_MODULE_MODULE_H
 
 #include "runtime/io/image/raster.h"
 

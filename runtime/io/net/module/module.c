@@ -111,8 +111,6 @@ static bool advance(gr_connection *c, gr_response *response) {
     return running > 0;
 }
 
-/* ---- Checksums ---- */
-
 static void add_unzipped(EVP_MD_CTX *sum, const char *path) {
     unsigned char block[1 << 15];
     gzFile file = gzopen(path, "rbe");

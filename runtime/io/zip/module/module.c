@@ -21,8 +21,6 @@ static zip_t *open_archive(const char *path, int flags) {
     return NULL;
 }
 
-/* ---- Reading ---- */
-
 /* In pieces, so that the checksum finds the bytes still in the cache. */
 static void fetch(gr_source *source, void *data, int64_t bytes) {
     zip_file_t *file = source->handle;
@@ -67,8 +65,6 @@ static void read_archive(const char *path, int64_t file_bytes, gr_zip_visitor *v
     }
     zip_discard(archive);
 }
-
-/* ---- Writing ---- */
 
 static bool add_member(zip_t *archive, const gr_zip_member *member) {
     zip_buffer_fragment_t parts[] = {{(void *)member->head, (zip_uint64_t)member->head_bytes},
