@@ -30,7 +30,8 @@ void grb_open(grb_state *state);
 void grb_close(grb_state *state);
 const char *grb_take_error(grb_state *state);
 void grb_drop(grb_state *state, int slot);
-/* Ends a sweep. After a full collection, the next is put off until `allowance` more bytes live. */
+/* Ends a sweep of the handles. After a full collection, the next is put off until `allowance` more
+ * bytes live. */
 void grb_swept(grb_state *state, bool full, double allowance);
 
 /* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
@@ -98,7 +99,7 @@ int grb_zero_grads(grb_state *state, const double *ids, int count);
 
 typedef struct gr_backward_pass gr_backward_pass;
 
-/* A walk that waits at a custom op, unless `token` is 0. */
+/* A backward pass that waits at a custom op, unless `token` is 0. */
 typedef struct grb_pause {
     gr_backward_pass *pass;
     double token;
@@ -106,7 +107,7 @@ typedef struct grb_pause {
 } grb_pause;
 
 /* These two give the targets' gradients; or, at a pause, those of the custom op's outputs and then
- * what it saved. A walk that does not pause has ended. */
+ * what it saved. A pass that does not pause has ended. */
 int grb_backward(grb_state *state, const double *outputs, const double *grads, int n_outputs,
                  const double *targets, int n_targets, bool retain_graph, bool create_graph,
                  grb_pause *pause);

@@ -29,31 +29,31 @@ void grb_trace_suspend(bool suspended) {
 gr_plan *grb_trace_end(bool keep) {
     grb_trace_suspend(false);
     size_t mark = gr_pool_begin();
-    gr_plan *program = gr_tracing() ? gr_trace_end(keep) : NULL;
+    gr_plan *plan = gr_tracing() ? gr_trace_end(keep) : NULL;
     gr_pool_end(mark);
-    return program;
+    return plan;
 }
 
 void grb_journal_begin(void) { gr_journal_begin(); }
 void grb_journal_undo(void) { gr_journal_undo(); }
 
-void grb_free_plan(gr_plan *program) { gr_plan_free(program); }
+void grb_free_plan(gr_plan *plan) { gr_plan_free(plan); }
 
-int grb_replay(grb_state *state, gr_plan *program, const double *arguments, int count,
+int grb_replay(grb_state *state, gr_plan *plan, const double *arguments, int count,
                bool rehearsal) {
     size_t mark = grb_begin(state);
     gr_tensors given = grb_tensors(state, arguments, count), results = GRB_NOTHING;
-    bool matched = gr_failed() || gr_replay(program, given, rehearsal, &results);
+    bool matched = gr_failed() || gr_replay(plan, given, rehearsal, &results);
     int status = grb_end(state, mark, results);
     return matched ? status : GRB_MISMATCH;
 }
 
-int grb_plan_effects(grb_state *state, gr_plan *program, const double *arguments, int count) {
+int grb_plan_effects(grb_state *state, gr_plan *plan, const double *arguments, int count) {
     size_t mark = grb_begin(state);
     gr_tensors given = grb_tensors(state, arguments, count);
-    return grb_end(state, mark, gr_failed() ? GRB_NOTHING : gr_plan_effects(program, given));
+    return grb_end(state, mark, gr_failed() ? GRB_NOTHING : gr_plan_effects(plan, given));
 }
 
-char *grb_explain(const gr_plan *program) { return gr_plan_text(program); }
+char *grb_explain(const gr_plan *plan) { return gr_plan_text(plan); }
 
 void grb_free_text(char *text) { free(text); }

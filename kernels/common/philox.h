@@ -42,6 +42,11 @@ GR_HOST_DEVICE uint64_t gr_join_words(const uint32_t *words) {
     return (uint64_t)words[0] << 32 | words[1];
 }
 
+/* Uniform below `range`: the high half of a 128-bit product. Its bias is at most range / 2^64. */
+GR_HOST_DEVICE uint64_t gr_random_below(uint64_t range, const uint32_t *words) {
+    return (uint64_t)((unsigned __int128)gr_join_words(words) * range >> 64);
+}
+
 GR_HOST_DEVICE double gr_unit_double(const uint32_t *words) {
     return (double)(gr_join_words(words) >> 11) * 0x1p-53;
 }

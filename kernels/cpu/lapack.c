@@ -101,8 +101,6 @@ static bool faulted(const job *j, gr_fault_kind kind, int value, int64_t batch) 
     return j->info != 0;
 }
 
-/* ---- The routines ---- */
-
 /* (a, b) to x, where a x = b. */
 static void solve_square(job *j) {
     getrf_fn *getrf = lapack(j, "getrf");
@@ -206,8 +204,6 @@ static void svd_factors(job *j) {
         store(j, 2, batch, vh, height, ALL);
     }
 }
-
-/* ---- As kernels ---- */
 
 /* Returns the bytes of workspace. With no batches, the routine only lays that out. */
 static size_t run_batches(const gr_launch *k, int64_t batches) {

@@ -59,9 +59,9 @@ job job_of(const gr_launch *k, gr_conv_part result) {
 
 template <gr_conv_part result> gr_kernel_needs prepare(const gr_launch *k) {
     job j = job_of(k, result);
-    gr_kernel_needs plan = gr_cudnn_prepare(&j.convolution);
-    plan.workspace += j.places[GR_CONV_PARTS] + PLACE_ALIGNMENT;
-    return plan;
+    gr_kernel_needs needs = gr_cudnn_prepare(&j.convolution);
+    needs.workspace += j.places[GR_CONV_PARTS] + PLACE_ALIGNMENT;
+    return needs;
 }
 
 template <gr_conv_part result> void run(const gr_launch *k) {

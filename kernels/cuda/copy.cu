@@ -43,7 +43,7 @@ __global__ void transpose(const __grid_constant__ transposition t, Unit *to, con
 }
 
 /* False where the sides are dense along one axis, or the tiles would be mostly empty. */
-bool plan_transposition(const gr_indexer &indexer, transposition *t) {
+bool find_transposition(const gr_indexer &indexer, transposition *t) {
     int dense = indexer.rank - 1;
     while (dense > 0 && indexer.stride[dense][FROM] != 1) dense--;
     if (dense == 0 || indexer.stride[0][TO] != 1 || indexer.stride[0][FROM] <= 1 ||
@@ -68,7 +68,7 @@ template <class Unit> void copy_as(const gr_launch *k, const gr_indexer &indexer
     Unit *to = (Unit *)k->out[0]->data;
     const Unit *from = (const Unit *)k->in[0]->data;
     transposition t;
-    if (plan_transposition(indexer, &t))
+    if (find_transposition(indexer, &t))
         GR_LAUNCH(transpose<Unit>, gr_blocks(t.tiles.count, 1), GR_BLOCK, 0, k, t, to, from);
     else
         GR_LAUNCH(move<Unit>, gr_blocks(indexer.count), gr_block_for(indexer.count), 0, k, indexer,

@@ -8,7 +8,7 @@
 
 namespace {
 
-enum { OUT, MAX_INPUTS = GR_INDEXER_OPERANDS - 1, PACK = 4 };
+enum { OUT, MAX_INPUTS = GR_INDEXER_OPERANDS - 1, WIDTH = 4 };
 
 /* clang-format off */
 #define FLOAT_FORMULAS(X) GR_COMMON_FORMULAS(X) GR_FLOAT_FORMULAS(X)
@@ -44,18 +44,16 @@ template <class T> struct operand {
     T number;
 };
 
-/* The first `packs` threads take PACK neighbouring elements each, and the others one. */
+/* The first `vectors` threads take WIDTH neighbouring elements each, and the others one. */
 template <class T> struct job {
     gr_indexer indexer;
     operand<T> operands[GR_INDEXER_OPERANDS];
-    int64_t packs;
+    int64_t vectors;
     formula_id id;
     T p, q;
 };
 
-template <class T> struct alignas(PACK * sizeof(T)) pack { T at[PACK]; };
-
-bool has_packs(gr_dtype dtype) {
+bool has_vectors(gr_dtype dtype) {
     return dtype == GR_FLOAT32 || gr_is_half(dtype) || dtype == GR_BOOL || dtype == GR_UINT8;
 }
 
@@ -63,63 +61,67 @@ template <class T> GR_DEVICE T load(const operand<T> &x, int64_t offset) {
     return x.data ? gr_load<T>(x.data, x.dtype, offset) : x.number;
 }
 
-GR_DEVICE pack<float> load_pack(const operand<float> &x, int64_t offset, bool repeated) {
-    pack<float> values;
+GR_DEVICE gr_vector<float, WIDTH> load_vector(const operand<float> &x, int64_t offset,
+                                              bool repeated) {
+    gr_vector<float, WIDTH> values;
     if (!x.data || repeated) {
         float value = load(x, offset);
-        for (int i = 0; i < PACK; i++) values.at[i] = value;
+        for (int i = 0; i < WIDTH; i++) values.at[i] = value;
     } else if (x.dtype == GR_FLOAT32) {
-        values = ((const pack<float> *)x.data)[offset / PACK];
+        values = ((const gr_vector<float, WIDTH> *)x.data)[offset / WIDTH];
     } else if (gr_is_half(x.dtype)) {
-        pack<uint16_t> bits = ((const pack<uint16_t> *)x.data)[offset / PACK];
-        for (int i = 0; i < PACK; i++)
+        gr_vector<uint16_t, WIDTH> bits =
+            ((const gr_vector<uint16_t, WIDTH> *)x.data)[offset / WIDTH];
+        for (int i = 0; i < WIDTH; i++)
             values.at[i] =
                 x.dtype == GR_BFLOAT16 ? gr_from_bfloat16(bits.at[i]) : gr_from_float16(bits.at[i]);
     } else {
-        pack<uint8_t> bytes = ((const pack<uint8_t> *)x.data)[offset / PACK];
-        for (int i = 0; i < PACK; i++)
+        gr_vector<uint8_t, WIDTH> bytes =
+            ((const gr_vector<uint8_t, WIDTH> *)x.data)[offset / WIDTH];
+        for (int i = 0; i < WIDTH; i++)
             values.at[i] = x.dtype == GR_BOOL ? bytes.at[i] != 0 : bytes.at[i];
     }
     return values;
 }
 
-GR_DEVICE void store_pack(const operand<float> &x, int64_t offset, const pack<float> &values) {
+GR_DEVICE void store_vector(const operand<float> &x, int64_t offset,
+                            const gr_vector<float, WIDTH> &values) {
     if (x.dtype == GR_FLOAT32) {
-        ((pack<float> *)x.data)[offset / PACK] = values;
+        ((gr_vector<float, WIDTH> *)x.data)[offset / WIDTH] = values;
     } else if (gr_is_half(x.dtype)) {
-        pack<uint16_t> bits;
-        for (int i = 0; i < PACK; i++)
+        gr_vector<uint16_t, WIDTH> bits;
+        for (int i = 0; i < WIDTH; i++)
             bits.at[i] =
                 x.dtype == GR_BFLOAT16 ? gr_to_bfloat16(values.at[i]) : gr_to_float16(values.at[i]);
-        ((pack<uint16_t> *)x.data)[offset / PACK] = bits;
+        ((gr_vector<uint16_t, WIDTH> *)x.data)[offset / WIDTH] = bits;
     } else {
-        pack<uint8_t> bytes;
-        for (int i = 0; i < PACK; i++)
+        gr_vector<uint8_t, WIDTH> bytes;
+        for (int i = 0; i < WIDTH; i++)
             bytes.at[i] =
                 x.dtype == GR_BOOL ? values.at[i] != 0 : gr_convert<uint8_t>(values.at[i]);
-        ((pack<uint8_t> *)x.data)[offset / PACK] = bytes;
+        ((gr_vector<uint8_t, WIDTH> *)x.data)[offset / WIDTH] = bytes;
     }
 }
 
-GR_DEVICE void map_pack(const job<float> &j, const int64_t *at) {
-    pack<float> in[MAX_INPUTS], out;
+GR_DEVICE void map_vector(const job<float> &j, const int64_t *at) {
+    gr_vector<float, WIDTH> in[MAX_INPUTS], out;
 #pragma unroll
     for (int i = 1; i <= MAX_INPUTS; i++)
-        in[i - 1] = load_pack(j.operands[i], at[i], j.indexer.stride[0][i] == 0);
+        in[i - 1] = load_vector(j.operands[i], at[i], j.indexer.stride[0][i] == 0);
 #pragma unroll
-    for (int i = 0; i < PACK; i++)
+    for (int i = 0; i < WIDTH; i++)
         out.at[i] = evaluate(j.id, in[0].at[i], in[1].at[i], in[2].at[i], j.p, j.q);
-    store_pack(j.operands[OUT], at[OUT], out);
+    store_vector(j.operands[OUT], at[OUT], out);
 }
 
 template <class T> __global__ void map(const __grid_constant__ job<T> j) {
-    int64_t in_packs = j.packs * (PACK - 1);
-    GR_GRID_LOOP(i, j.indexer.count - in_packs) {
+    int64_t in_vectors = j.vectors * (WIDTH - 1);
+    GR_GRID_LOOP(i, j.indexer.count - in_vectors) {
         int64_t at[GR_INDEXER_OPERANDS];
-        gr_offsets(j.indexer, i < j.packs ? i * PACK : i + in_packs, at);
+        gr_offsets(j.indexer, i < j.vectors ? i * WIDTH : i + in_vectors, at);
         if constexpr (std::is_same_v<T, float>)
-            if (i < j.packs) {
-                map_pack(j, at);
+            if (i < j.vectors) {
+                map_vector(j, at);
                 continue;
             }
         const operand<T> *x = j.operands;
@@ -132,17 +134,18 @@ template <class T> void launch(const gr_launch *k, formula_id id, gr_constants c
     const gr_view *views[GR_INDEXER_OPERANDS] = {k->out[0]};
     for (int i = 0; i < k->n_in; i++) views[i + 1] = k->in[i];
     job<T> j = {gr_indexer_for(views, k->n_in + 1), {}, 0, id, (T)constants.p, (T)constants.q};
-    bool packed =
-        std::is_same_v<T, float> && (j.indexer.rank == 1 || j.indexer.size[0] % PACK == 0);
+    bool vectorized =
+        std::is_same_v<T, float> && (j.indexer.rank == 1 || j.indexer.size[0] % WIDTH == 0);
     for (int i = 0; i <= k->n_in; i++) {
         const gr_view *x = views[i];
         if (x->is_number) j.operands[i].number = gr_convert<T>(*(const double *)x->data);
         else j.operands[i] = {x->data, x->dtype};
         bool repeated = i != OUT && (x->is_number || j.indexer.stride[0][i] == 0);
-        packed &= repeated || (has_packs(x->dtype) && gr_is_vectorizable(j.indexer, i, x, PACK));
+        vectorized &=
+            repeated || (has_vectors(x->dtype) && gr_is_vectorizable(j.indexer, i, x, WIDTH));
     }
-    j.packs = packed ? j.indexer.count / PACK : 0;
-    int64_t threads = j.indexer.count - j.packs * (PACK - 1);
+    j.vectors = vectorized ? j.indexer.count / WIDTH : 0;
+    int64_t threads = j.indexer.count - j.vectors * (WIDTH - 1);
     GR_LAUNCH(map<T>, gr_blocks(threads), gr_block_for(threads), 0, k, j);
 }
 

@@ -177,7 +177,7 @@ gr_view stored(const gr_launch *k) {
     return index;
 }
 
-gr_kernel_needs plan_scatter(const gr_launch *k) {
+gr_kernel_needs prepare_scatter(const gr_launch *k) {
     gr_view index = stored(k);
     return gr_sort_needs(gr_count(&index));
 }
@@ -209,4 +209,4 @@ void scatter_into(const gr_launch *k) {
 
 GR_CUDA_KERNEL(iota, GR_ONLY(GR_INT64), iota);
 GR_CUDA_KERNEL(gather, GR_ANY_DTYPE, gather);
-GR_CUDA_KERNEL(scatter_into, GR_ANY_DTYPE, scatter_into, plan_scatter);
+GR_CUDA_KERNEL(scatter_into, GR_ANY_DTYPE, scatter_into, prepare_scatter);

@@ -79,6 +79,9 @@ template <class To, class From> GR_HOST_DEVICE To gr_convert(From value) {
     else return (To)value;
 }
 
+/* N elements that move in one aligned load or store. */
+template <class T, int N> struct alignas(N * sizeof(T)) gr_vector { T at[N]; };
+
 template <class T> GR_DEVICE T gr_load(const void *data, gr_dtype dtype, int64_t index) {
     switch (dtype) {
     case GR_FLOAT32: return gr_convert<T>(((const float *)data)[index]);

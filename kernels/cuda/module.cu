@@ -118,7 +118,7 @@ void memory(size_t *free_bytes, size_t *total_bytes) {
 }
 
 /* The next page to fill, which is not full. An event that was never recorded counts as complete. */
-page *page_with_room() {
+page *page_to_fill() {
     device_state &d = *current;
     if (d.bytes_in_use == PAGE_BYTES) {
         int next = (d.page_in_use + 1) % PAGES;
@@ -136,7 +136,7 @@ page *page_with_room() {
 
 void upload(void *device, const void *host, size_t bytes) {
     for (size_t done = 0, part; done < bytes; done += part) {
-        const page *p = page_with_room();
+        const page *p = page_to_fill();
         if (!p) return;
         char *pinned = p->bytes + current->bytes_in_use;
         part = gr_min(bytes - done, PAGE_BYTES - current->bytes_in_use);

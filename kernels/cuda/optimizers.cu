@@ -40,25 +40,23 @@ __global__ void begin_step(group g, const double *settings) {
     gr_find_factors(g.rule, settings, *g.members[threadIdx.x].steps += 1, g.found[threadIdx.x].at);
 }
 
-template <int N> struct alignas(N * sizeof(float)) pack { float at[N]; };
-
 template <int N>
-GR_DEVICE void update_pack(gr_optimizer rule, const factors<float> &f, const group::member &m,
-                           int64_t at) {
-    pack<N> packs[MAX_OPERANDS] = {};
+GR_DEVICE void update_vector(gr_optimizer rule, const factors<float> &f, const group::member &m,
+                             int64_t at) {
+    gr_vector<float, N> vectors[MAX_OPERANDS] = {};
 #pragma unroll
     for (int o = 0; o < MAX_OPERANDS; o++)
-        if (o < operands_of(rule)) packs[o] = *(pack<N> *)(m.data[o] + at);
+        if (o < operands_of(rule)) vectors[o] = *(gr_vector<float, N> *)(m.data[o] + at);
 #pragma unroll
     for (int i = 0; i < N; i++) {
         float x[MAX_OPERANDS];
-        for (int o = 0; o < MAX_OPERANDS; o++) x[o] = packs[o].at[i];
+        for (int o = 0; o < MAX_OPERANDS; o++) x[o] = vectors[o].at[i];
         advance(rule, f, x);
-        for (int o = 0; o < MAX_OPERANDS; o++) packs[o].at[i] = x[o];
+        for (int o = 0; o < MAX_OPERANDS; o++) vectors[o].at[i] = x[o];
     }
 #pragma unroll
     for (int o = PARAM; o < MAX_OPERANDS; o++)
-        if (o < operands_of(rule)) *(pack<N> *)(m.data[o] + at) = packs[o];
+        if (o < operands_of(rule)) *(gr_vector<float, N> *)(m.data[o] + at) = vectors[o];
 }
 
 __global__ void update_dense(group g) {
@@ -71,11 +69,11 @@ __global__ void update_dense(group g) {
     uintptr_t addresses = 0;
     for (float *data : m.data) addresses |= (uintptr_t)data;
     int64_t begin = (blockIdx.x - m.first_block) * CHUNK, end = gr_min(begin + CHUNK, m.size);
-    int64_t packed = addresses % sizeof(pack<4>) == 0 ? end - end % 4 : begin;
-    for (int64_t at = begin + 4 * threadIdx.x; at < packed; at += 4 * GR_BLOCK)
-        update_pack<4>(g.rule, f, m, at);
-    for (int64_t at = packed + threadIdx.x; at < end; at += GR_BLOCK)
-        update_pack<1>(g.rule, f, m, at);
+    int64_t vectorized = addresses % sizeof(gr_vector<float, 4>) == 0 ? end - end % 4 : begin;
+    for (int64_t at = begin + 4 * threadIdx.x; at < vectorized; at += 4 * GR_BLOCK)
+        update_vector<4>(g.rule, f, m, at);
+    for (int64_t at = vectorized + threadIdx.x; at < end; at += GR_BLOCK)
+        update_vector<1>(g.rule, f, m, at);
 }
 
 struct operands {

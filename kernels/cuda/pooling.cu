@@ -13,19 +13,17 @@ struct axis {
 
 struct pooling {
     axis along[AXES];
-    int64_t packs; /* in a pixel */
+    int64_t vectors; /* in a pixel */
 };
 
-template <class T, int N> struct alignas(N * sizeof(T)) pack { T at[N]; };
-
 struct place {
-    int64_t image, pack;
+    int64_t image, vector;
     int at[AXES];
 };
 
 __device__ place place_of(const pooling &p, int64_t i, bool pooled) {
     place found;
-    found.pack = gr_divmod(i, p.packs);
+    found.vector = gr_divmod(i, p.vectors);
     for (int a = AXES - 1; a >= 0; a--)
         found.at[a] = (int)gr_divmod(i, pooled ? p.along[a].out : p.along[a].in);
     found.image = i;
@@ -42,7 +40,7 @@ struct link {
 template <int A, class Visit>
 __device__ void each_tap(const pooling &p, const place &from, link so_far, Visit visit) {
     if constexpr (A == AXES) {
-        visit(so_far.position * p.packs + from.pack, so_far.tap);
+        visit(so_far.position * p.vectors + from.vector, so_far.tap);
     } else {
         const axis &x = p.along[A];
         for (int t = 0, at = from.at[A] * x.stride - x.before; t < x.size; t++, at += x.dilation)
@@ -56,7 +54,7 @@ __device__ void each_tap(const pooling &p, const place &from, link so_far, Visit
 template <int A, class Visit>
 __device__ void each_window(const pooling &p, const place &from, link so_far, Visit visit) {
     if constexpr (A == AXES) {
-        visit(so_far.position * p.packs + from.pack, so_far.tap);
+        visit(so_far.position * p.vectors + from.vector, so_far.tap);
     } else {
         const axis &x = p.along[A];
         int padded = from.at[A] + x.before, earliest = padded - (x.size - 1) * x.dilation;
@@ -74,12 +72,12 @@ template <int N>
 __global__ void pool(pooling p, const void *x, void *winners, void *y, int64_t count) {
     GR_GRID_LOOP(i, count) {
         place window = place_of(p, i, true);
-        pack<float, N> result;
-        pack<int32_t, N> winner = {};
+        gr_vector<float, N> result;
+        gr_vector<int32_t, N> winner = {};
         for (float &value : result.at) value = winners ? -INFINITY : 0;
         bool first = true;
         each_tap<0>(p, window, {window.image, 0}, [&](int64_t at, int tap) {
-            pack<float, N> pixel = ((const pack<float, N> *)x)[at];
+            gr_vector<float, N> pixel = ((const gr_vector<float, N> *)x)[at];
             for (int c = 0; c < N; c++) {
                 float value = pixel.at[c];
                 bool wins = first || value > result.at[c] || value != value;
@@ -88,8 +86,8 @@ __global__ void pool(pooling p, const void *x, void *winners, void *y, int64_t c
             }
             first = false;
         });
-        ((pack<float, N> *)y)[i] = result;
-        if (winners) ((pack<int32_t, N> *)winners)[i] = winner;
+        ((gr_vector<float, N> *)y)[i] = result;
+        if (winners) ((gr_vector<int32_t, N> *)winners)[i] = winner;
     }
 }
 
@@ -98,15 +96,15 @@ template <int N>
 __global__ void unpool(pooling p, const void *g, void *winners, void *out, int64_t count) {
     GR_GRID_LOOP(i, count) {
         place pixel = place_of(p, i, false);
-        pack<float, N> total = {};
+        gr_vector<float, N> total = {};
         each_window<0>(p, pixel, {pixel.image, 0}, [&](int64_t at, int tap) {
-            pack<float, N> share = ((const pack<float, N> *)g)[at];
-            pack<int32_t, N> winner = {};
-            if (winners) winner = ((const pack<int32_t, N> *)winners)[at];
+            gr_vector<float, N> share = ((const gr_vector<float, N> *)g)[at];
+            gr_vector<int32_t, N> winner = {};
+            if (winners) winner = ((const gr_vector<int32_t, N> *)winners)[at];
             for (int c = 0; c < N; c++)
                 if (!winners || winner.at[c] == tap) total.at[c] += share.at[c];
         });
-        ((pack<float, N> *)out)[i] = total;
+        ((gr_vector<float, N> *)out)[i] = total;
     }
 }
 
@@ -131,7 +129,7 @@ void run(const gr_launch *k, Kernel by_one, Kernel by_four, const gr_view *winni
     bool aligned = ((uintptr_t)in | (uintptr_t)out | (uintptr_t)winners) % 16 == 0;
     int together = aligned && channels % 4 == 0 ? 4 : 1;
     pooling p;
-    p.packs = channels / together;
+    p.vectors = channels / together;
     for (int a = 0, i = w->rank - AXES; a < AXES; a++, i++)
         p.along[a] = i < 0 ? axis{1, 1, 1, 1, 1, 0}
                            : axis{(int)w->in[i],     (int)w->out[i],      (int)w->size[i],

@@ -43,19 +43,14 @@ template <class T> __device__ packet<T> shaped(const recipe &r, const gr_random_
 template <class T>
 __global__ void draw_floats(recipe r, const uint64_t *generator, void *out, int64_t count) {
     constexpr int SIZE = packet<T>::SIZE;
-    bool packed = !gr_is_half(r.dtype) && (uintptr_t)out % 16 == 0;
+    bool vectorized = !gr_is_half(r.dtype) && (uintptr_t)out % 16 == 0;
     GR_GRID_LOOP(block, gr_ceil_div(count, SIZE)) {
         packet<T> p = shaped<T>(r, gr_philox(generator[0], generator[1], block));
-        if (packed && (block + 1) * SIZE <= count) ((packet<T> *)out)[block] = p;
+        if (vectorized && (block + 1) * SIZE <= count) ((packet<T> *)out)[block] = p;
         else
             for (int i = 0; i < SIZE; i++)
                 if (block * SIZE + i < count) gr_store(out, r.dtype, block * SIZE + i, p.at[i]);
     }
-}
-
-/* The high half of a 128-bit product; its bias is at most range / 2^64. */
-__device__ uint64_t below(uint64_t range, const uint32_t *words) {
-    return (uint64_t)((unsigned __int128)gr_join_words(words) * range >> 64);
 }
 
 __global__ void draw_integers(const uint64_t *generator, int64_t *out, int64_t count, uint64_t low,
@@ -64,7 +59,7 @@ __global__ void draw_integers(const uint64_t *generator, int64_t *out, int64_t c
         gr_random_block block = gr_philox(generator[0], generator[1], pair);
         for (int i = 0; i < 2; i++)
             if (2 * pair + i < count)
-                out[2 * pair + i] = (int64_t)(low + below(range, block.word + 2 * i));
+                out[2 * pair + i] = (int64_t)(low + gr_random_below(range, block.word + 2 * i));
     }
 }
 
@@ -74,7 +69,7 @@ __global__ void draw_integers(const uint64_t *generator, int64_t *out, int64_t c
  * step that chose it; or, if none did, what its own step found at the place that it chose. */
 
 __device__ int64_t chosen_by(const uint64_t *generator, int64_t step) {
-    return (int64_t)below(step + 1, gr_philox(generator[0], generator[1], step).word);
+    return (int64_t)gr_random_below(step + 1, gr_philox(generator[0], generator[1], step).word);
 }
 
 __global__ void list_choices(const uint64_t *generator, gr_sort_item *choices, int64_t count) {
@@ -126,7 +121,9 @@ void integers(const gr_launch *k) {
     finish_draw(k);
 }
 
-gr_kernel_needs plan_permutation(const gr_launch *k) { return gr_sort_needs(gr_count(k->out[0])); }
+gr_kernel_needs prepare_permutation(const gr_launch *k) {
+    return gr_sort_needs(gr_count(k->out[0]));
+}
 
 void permutation(const gr_launch *k) {
     if (int64_t count = gr_count(k->out[0])) {
@@ -145,4 +142,4 @@ GR_CUDA_KERNEL(random_uniform, GR_FLOATS, floats<UNIFORM>);
 GR_CUDA_KERNEL(random_normal, GR_FLOATS, floats<NORMAL>);
 GR_CUDA_KERNEL(dropout_mask, GR_FLOATS, floats<MASK>);
 GR_CUDA_KERNEL(random_integers, GR_ONLY(GR_INT64), integers);
-GR_CUDA_KERNEL(random_permutation, GR_ONLY(GR_INT64), permutation, plan_permutation);
+GR_CUDA_KERNEL(random_permutation, GR_ONLY(GR_INT64), permutation, prepare_permutation);

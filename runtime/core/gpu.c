@@ -85,9 +85,9 @@ static bool enter_for(gr_device device, gr_launch *launch) {
 
 gr_kernel_needs gr_gpu_prepare(gr_device device, gr_launch *launch) {
     if (!enter_for(device, launch)) return (gr_kernel_needs){0};
-    gr_kernel_needs plan = launch->kernel->prepare(launch);
+    gr_kernel_needs needs = launch->kernel->prepare(launch);
     gr_gpu_leave(device);
-    return plan;
+    return needs;
 }
 
 void gr_gpu_launch(gr_device device, gr_launch *launch) {

@@ -1,5 +1,4 @@
-/* Lock files. The lock belongs to the open file, so two holders in one process exclude each other.
- */
+/* Lock files. A lock belongs to the open file, so two holders in one process exclude each other. */
 #include "runtime/io/lock.h"
 
 #include <errno.h>

@@ -1,5 +1,5 @@
-/* Laying the temporaries out in one arena for each device by their lifetimes, and readying each
- * launch. */
+/* Memory planning: temporaries whose lifetimes do not overlap share bytes of one arena per device.
+ * Then each launch's operands are pointed at their memory. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,7 +18,7 @@ typedef struct arena {
     size_t size;
 } arena;
 
-static size_t room_for(const gr_buffer *b) {
+static size_t aligned_size(const gr_buffer *b) {
     return (size_t)gr_round_up(gr_max((int64_t)b->bytes, 1),
                                b->device == GR_CPU ? CPU_ALIGNMENT : GPU_ALIGNMENT);
 }
@@ -28,11 +28,11 @@ static void remove_gap(arena *a, int i) {
 }
 
 /* The tightest gap; failing that, the end. */
-static size_t take(arena *a, size_t bytes) {
+static size_t reserve(arena *a, size_t bytes) {
     int best = -1, last = a->gaps.count - 1;
     for (int i = 0; i <= last; i++) {
-        size_t room = a->gaps.at[i].end - a->gaps.at[i].start;
-        if (room >= bytes && (best < 0 || room < a->gaps.at[best].end - a->gaps.at[best].start))
+        size_t size = a->gaps.at[i].end - a->gaps.at[i].start;
+        if (size >= bytes && (best < 0 || size < a->gaps.at[best].end - a->gaps.at[best].start))
             best = i;
     }
     if (best < 0 && last >= 0 && a->gaps.at[last].end == a->size) {
@@ -45,7 +45,7 @@ static size_t take(arena *a, size_t bytes) {
     return start;
 }
 
-static void give_back(arena *a, gap freed) {
+static void release(arena *a, gap freed) {
     int i = 0;
     while (i < a->gaps.count && a->gaps.at[i].end < freed.start) i++;
     for (; i < a->gaps.count && a->gaps.at[i].start <= freed.end; remove_gap(a, i)) {
@@ -94,20 +94,20 @@ static void lay_out(gr_plan *p, arena *arenas) {
         for (int j = 0; j <= gr_operand_count(step); j++) {
             if (!(b = temporary(p, step, j)) || b->first != i || b->live) continue;
             bool inherits = giver && j == step->launch.n_in;
-            b->place = inherits ? giver->place : take(&arenas[b->device], room_for(b));
+            b->place = inherits ? giver->place : reserve(&arenas[b->device], aligned_size(b));
             b->live = true;
             if (inherits) giver->live = false;
-            p->unshared += room_for(b);
+            p->unshared += aligned_size(b);
         }
         for (int j = 0; j <= gr_operand_count(step); j++) {
             if (!(b = temporary(p, step, j)) || b->last != i || !b->live) continue;
-            give_back(&arenas[b->device], (gap){b->place, b->place + room_for(b)});
+            release(&arenas[b->device], (gap){b->place, b->place + aligned_size(b)});
             b->live = false;
         }
     }
 }
 
-static void ready(gr_plan *p, gr_step *step) {
+static void bind_launch(gr_plan *p, gr_step *step) {
     const gr_view **views = calloc((size_t)gr_operand_count(step) + 1, sizeof(gr_view *));
     if (!views) {
         gr_fail_memory(sizeof(gr_view *));
@@ -148,7 +148,7 @@ void gr_assign_memory(gr_plan *p) {
     lay_out(p, arenas);
     make_arenas(p, arenas);
     for (int i = 0; i < GR_DEVICE_COUNT; i++) free(arenas[i].gaps.at);
-    for (int i = 0; i < p->steps.count && !gr_failed(); i++) ready(p, &p->steps.at[i]);
+    for (int i = 0; i < p->steps.count && !gr_failed(); i++) bind_launch(p, &p->steps.at[i]);
     for (int i = 0; i < p->buffers.count; i++) {
         int *outer = p->buffers.at[i].kind == GR_TEMPORARY ? NULL : GR_APPEND(p->outer);
         if (outer) *outer = i;

@@ -18,7 +18,7 @@ static const gr_operand *output_of(const gr_step *step) {
     return &step->operands[step->launch.n_in];
 }
 
-/* A link gets no attributes; the copy kernel reads none of its own. */
+/* A fused op gets no attributes; the copy kernel reads none of its own. */
 static bool is_fusable(const gr_step *step) {
     return step->op->elementwise && !step->fused && step->launch.n_in < GR_FUSED_OPERANDS &&
            step->workspace < 0 &&
@@ -84,7 +84,7 @@ static void join_outer_axes(gr_operand *operands, int count) {
     }
 }
 
-/* A temporary that lives only within the chain needs just a slab. */
+/* A temporary that lives only within the fused ops needs just a slab. */
 static void assign_slabs(const gr_plan *p, gr_fused_attrs *a, gr_operand *operands, int first) {
     int owners[GR_MAX_FUSED_OPS];
     for (int i = 0; i < a->count; i++) {

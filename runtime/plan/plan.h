@@ -162,10 +162,7 @@ gr_tensors gr_plan_effects(gr_plan *p, gr_tensors arguments);
 
 /* ---- replay_gpu.c ---- */
 
-/* These queue the steps of a plan that is not wholly on the CPU, once its buffers are bound. The
- * first returns the step that failed or met a fault on the CPU, or NULL. */
-const gr_step *gr_launch_each(gr_plan *p, gr_fault *fault);
-/* False if it launched nothing, and gr_launch_each must. */
+/* Queues a plan as a CUDA graph, once its buffers are bound. False if it launched nothing. */
 bool gr_launch_graph(gr_plan *p);
 void gr_free_graph(gr_plan *p);
 /* Waits for each GPU that the plan uses. */

@@ -17,7 +17,7 @@ static gr_node *node_of(const gr_leaf *leaf, gr_tensors arguments) {
 
 /* ---- Guards ---- */
 
-/* A tensor may lie anywhere in any storage, but those that shared one must share one alike. */
+/* Binds a tensor to its buffer. It may lie in any storage, but must alias others as when traced. */
 static bool bind(gr_plan *p, const gr_port *port, const gr_tensor *x) {
     if (!x || port->operand.buffer < 0) return !x && port->operand.buffer < 0;
     gr_buffer *b = &p->buffers.at[port->operand.buffer];
@@ -72,7 +72,7 @@ static void unbind(gr_plan *p) {
 
 /* ---- Outputs ---- */
 
-/* A gradient that the call discards unread, and that nobody else holds, takes the new one. */
+/* Reuses the memory of an old gradient that the call discards unread, if nobody else holds it. */
 static void reuse_gradient(gr_plan *p, const gr_leaf *leaf, const gr_tensor *old) {
     gr_buffer *b =
         leaf->exit.operand.buffer >= 0 ? &p->buffers.at[leaf->exit.operand.buffer] : NULL;
@@ -130,18 +130,17 @@ static void settle_gradients(gr_plan *p, gr_tensors arguments, int reached) {
 
 /* ---- Launching ---- */
 
-/* Returns the step that met a fault, or NULL. A GPU's fault comes only when it is waited for. */
+/* Returns the step that failed, or NULL. A GPU's fault comes only when it is waited for. */
 static const gr_step *launch_all(gr_plan *p, gr_fault *fault) {
     for (int i = 0; i < p->moving.count; i++) {
         gr_operand *operand = p->moving.at[i];
         operand->view.data = p->buffers.at[operand->buffer].data + operand->offset;
     }
-    if (p->device != GR_CPU) return gr_launch_each(p, fault);
     for (int i = 0; i < p->steps.count; i++) {
         gr_step *step = &p->steps.at[i];
         step->launch.fault = fault;
-        gr_perform(step->op, GR_CPU, &step->launch);
-        if (fault->kind != GR_NO_FAULT) return step;
+        gr_perform(step->op, step->device, &step->launch);
+        if (fault->kind != GR_NO_FAULT || (p->device != GR_CPU && gr_failed())) return step;
     }
     return NULL;
 }

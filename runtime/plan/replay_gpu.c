@@ -2,24 +2,14 @@
  *
  * A graph's addresses are frozen. The first replay notes where the buffers outside the arena lie,
  * and the second captures. A buffer that stays put, as parameters and most gradients do, is used
- * where it is. One that has ever moved, as batches and results do, gets a fixed stand-in that each
- * call copies through; if there was a graph by then, it is captured again. */
+ * where it is. One that has ever moved, as batches and results do, gets a fixed staging buffer that
+ * each call copies through; if there was a graph by then, it is captured again. */
 #include "runtime/core/gpu.h"
 #include "runtime/core/layout.h"
 #include "runtime/dispatch/launch.h"
 #include "runtime/plan/plan.h"
 
-enum { ALIGNMENT = 256 }; /* a stand-in keeps the offsets of its operands, modulo this */
-
-const gr_step *gr_launch_each(gr_plan *p, gr_fault *fault) {
-    for (int i = 0; i < p->steps.count; i++) {
-        gr_step *step = &p->steps.at[i];
-        step->launch.fault = fault;
-        gr_perform(step->op, step->device, &step->launch);
-        if (gr_failed() || fault->kind != GR_NO_FAULT) return step;
-    }
-    return NULL;
-}
+enum { ALIGNMENT = 256 }; /* a staging buffer keeps the offsets of its operands, modulo this */
 
 void gr_synchronize_all(const gr_plan *p) {
     for (gr_device device = GR_CUDA; device <= GR_LAST_CUDA; device++)
@@ -65,8 +55,8 @@ static void copy_through(const gr_plan *p, bool inwards) {
     }
 }
 
-static void run_steps(void *program) {
-    const gr_plan *p = program;
+static void run_steps(void *context) {
+    const gr_plan *p = context;
     for (int i = 0; i < p->steps.count; i++)
         p->steps.at[i].launch.kernel->run(&p->steps.at[i].launch);
 }

@@ -51,15 +51,11 @@ static void normal(const gr_launch *k, const uint32_t *words, gr_tile *values, i
     else normal_floats(words, values->f32, count);
 }
 
-/* The high half of a 128-bit product; its bias is at most range / 2^64. */
-static int64_t below(uint64_t range, const uint32_t *words) {
-    return (int64_t)((unsigned __int128)gr_join_words(words) * range >> 64);
-}
-
 static void integers(const gr_launch *k, const uint32_t *words, gr_tile *values, int64_t count) {
     const gr_random_attrs *a = k->attrs;
     for (int64_t i = 0; i < count; i++)
-        values->i64[i] = a->low + below((uint64_t)(a->high - a->low), words + 2 * i);
+        values->i64[i] =
+            a->low + (int64_t)gr_random_below((uint64_t)(a->high - a->low), words + 2 * i);
 }
 
 static void mask(const gr_launch *k, const uint32_t *words, gr_tile *values, int64_t count) {
@@ -144,7 +140,7 @@ static void permutation(const gr_launch *k) {
     uint32_t words[4 * GR_TILE];
     for (int64_t i = 0; i < count; i++) {
         if (i % GR_TILE == 0) fill_words(k, words, i, gr_min(GR_TILE, count - i));
-        int64_t other = below((uint64_t)i + 1, words + 4 * (i % GR_TILE));
+        int64_t other = (int64_t)gr_random_below((uint64_t)i + 1, words + 4 * (i % GR_TILE));
         out[i] = other == i ? i : out[other];
         out[other] = i;
     }

@@ -21,8 +21,6 @@ static const csv_keyword PLACEHOLDERS[] = {
 static const csv_keyword INFINITIES[] = {"inf", "infinity", ""};
 static const char NO_BREAK_SPACE[] = "\u00a0", NARROW_SPACE[] = "\u202f", MINUS[] = "\u2212";
 
-/* ---- Words ---- */
-
 static bool take(csv_cell *rest, const char *prefix) {
     size_t length = strlen(prefix);
     if ((size_t)(rest->end - rest->begin) < length || memcmp(rest->begin, prefix, length) != 0)
@@ -73,8 +71,6 @@ int gr_csv_shown_length(csv_cell cell) {
     while (length > 0 && (cell.begin[length] & 0xc0) == 0x80) length--; /* a whole character */
     return length;
 }
-
-/* ---- Numbers ---- */
 
 typedef struct decimal {
     uint64_t mantissa; /* meaningless beyond EXACT_DIGITS */

@@ -201,8 +201,7 @@ static evidence evidence_of(const sample *p, const sample_row *row) {
     return e;
 }
 
-/* The only proof of a header: words above numbers. A column of codes such as 250 and V01 is none.
- */
+/* The only proof of a header is words above numbers. Codes such as 250 and V01 prove nothing. */
 static bool names_numbers(const sample *p, const sample_row *row) {
     if (!fits(p, row) || evidence_of(p, row).words <= row->numbers) return false;
     const tally *below = tally_columns(p, row + 1);

@@ -61,8 +61,6 @@ static const object *earlier_object(parser *p) {
     return NULL;
 }
 
-/* ---- Tensors ---- */
-
 /* The oldest files have no version before the name. */
 static const char *parse_class(parser *p) {
     int64_t length;
@@ -139,8 +137,6 @@ static gr_tensor *parse_tensor(parser *p, gr_dtype dtype) {
     gr_set_storage(x, storage->storage, first - 1);
     return x;
 }
-
-/* ---- Values ---- */
 
 static void parse_table(parser *p, const char *class) {
     int64_t count = gr_t7_int(&p->scan), left = gr_bytes_left(&p->scan.source);

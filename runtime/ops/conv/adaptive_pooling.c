@@ -31,8 +31,6 @@ static gr_tensor *along(gr_tensor *x, int axis, int64_t size, bool largest) {
 
 /* ---- adaptive_mean: `along` the middle of outer x length x inner ---- */
 
-extern const gr_op gr_op_adaptive_mean;
-
 static void mean_infer(gr_call *c) {
     gr_tensor *x = c->in[0] = gr_contiguous(c->in[0]);
     gr_output(c, GR_INTS(gr_size(x, 0), *(const int64_t *)c->attrs, gr_size(x, 2)), x->dtype);

@@ -1,6 +1,6 @@
 /* Arithmetic and rounding. */
 #include "runtime/ops/elementwise/elementwise.h"
-#include "runtime/ops/elementwise/range_check.h"
+#include "runtime/ops/elementwise/math_ops.h"
 
 static gr_tensor *scaled_by(gr_tensor *x, double factor) {
     return factor == 1 ? x : gr_scale(x, factor);

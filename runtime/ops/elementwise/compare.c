@@ -31,7 +31,7 @@ TEST(isfinite, "Whether x is neither NaN nor infinite, element by element.",
 
 typedef gr_tensor *comparison(gr_tensor *a, gr_tensor *b);
 
-/* The part of g that goes to a, against b. The winner takes it all, and equals share it. */
+/* The part of g that goes to a rather than b: all if a wins, and half if they tie. */
 static gr_tensor *share(gr_tensor *g, gr_tensor *a, gr_tensor *b, comparison *loses) {
     return gr_where(loses(a, b), gr_number(0), gr_where(gr_eq(a, b), gr_scale(g, 0.5), g));
 }

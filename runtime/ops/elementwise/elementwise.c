@@ -1,7 +1,7 @@
 /* The shape, dtype and memory order of an elementwise result. */
 #include "runtime/ops/elementwise/elementwise.h"
 
-/* The result lies in memory as its largest input does, the first of equals. */
+/* The result takes the memory order of its largest input; of the first, if several tie. */
 static const gr_tensor *layout_model(const gr_call *c, int rank) {
     const gr_tensor *model = NULL;
     int64_t most = 0;

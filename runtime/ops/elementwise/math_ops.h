@@ -35,4 +35,10 @@ gr_tensor *gr_gelu(gr_tensor *x, bool by_tanh);
 gr_tensor *gr_softplus(gr_tensor *x, double beta, double threshold);
 gr_tensor *gr_log_sigmoid(gr_tensor *x);
 
+/* ---- range_check.c: a kernel, so that the check is part of a traced step ---- */
+
+/* Fails on a NaN or a value outside low..high, with "<rule>, not <value> (at position <n>)".
+ * `x` may be a number. `rule` must be a string literal, since the failure may come later. */
+bool gr_check_range(gr_tensor *x, double low, double high, const char *rule);
+
 #endif

@@ -1,5 +1,5 @@
 /* Checking that values lie in a range. */
-#include "runtime/ops/elementwise/range_check.h"
+#include "runtime/ops/elementwise/math_ops.h"
 
 static void within_infer(gr_call *c) {
     c->in[0] = gr_contiguous(c->in[0]);

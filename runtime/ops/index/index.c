@@ -28,8 +28,6 @@ static bool check_index(gr_call *c, int *axis) {
                       "the indices point into an empty axis of shape %s", gr_shape_text(x));
 }
 
-/* ---- gather ---- */
-
 static void gather_infer(gr_call *c) {
     if (check_index(c, &((gr_axis_attrs *)c->attrs)->axis))
         gr_output(c, gr_shape(c->in[1]), c->in[0]->dtype);
@@ -50,8 +48,6 @@ GR_OP(gather, .doc = "Picks one element along an axis for each element of `index
 gr_tensor *gr_gather(gr_tensor *x, int axis, gr_tensor *index) {
     return GR_APPLY(gather, &(gr_axis_attrs){axis}, x, index);
 }
-
-/* ---- scatter ---- */
 
 static void scatter_into_infer(gr_call *c) { gr_return(c, c->in[0]); }
 

@@ -38,8 +38,6 @@ static int place_of(gr_ints labels, int64_t label) {
     return place;
 }
 
-/* ---- Reading the equation ---- */
-
 typedef struct subscripts {
     gr_ints letters;
     int dots; /* how many letters come before "...", or -1 */
@@ -130,8 +128,6 @@ static bool read_equation(problem *p, const char *text, gr_tensor **operands) {
     if (!gr_failed()) read_output(p, text);
     return !gr_failed();
 }
-
-/* ---- Computing ---- */
 
 static gr_ints shape_of(const problem *p, gr_ints labels) {
     for (int i = 0; i < labels.count; i++) labels.at[i] = p->size[labels.at[i]];

@@ -93,8 +93,6 @@ GR_OP(matmul, .doc = "The matrix product. Leading axes are batches, and broadcas
 
 gr_tensor *gr_matmul(gr_tensor *a, gr_tensor *b) { return GR_APPLY(matmul, NULL, a, b); }
 
-/* ---- matmul for fixed ranks ---- */
-
 static bool check_ranks(const gr_call *c, int first, int second, const char *wanted) {
     return GR_REQUIRE(c->in[0]->rank == first && c->in[1]->rank == second,
                       "expected %s, not shapes %s and %s", wanted, gr_shape_text(c->in[0]),
@@ -139,8 +137,6 @@ PRODUCT(mm, "The product of two matrices.", GR_LOW_PRECISION);
 PRODUCT(bmm, "The products of two equally long batches of matrices.", GR_LOW_PRECISION);
 PRODUCT(outer, "The matrix of each element of one vector times each of another.",
         GR_FOLLOWS_INPUTS);
-
-/* ---- linear ---- */
 
 static void linear_decompose(gr_call *c) {
     gr_tensor *x = c->in[0], *weight = c->in[1], *bias = c->in[2];

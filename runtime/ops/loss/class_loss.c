@@ -53,8 +53,7 @@ static void softmax_loss_grad_decompose(gr_call *c) {
 GR_OP(softmax_loss_grad, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_loss_grad_infer,
       .decompose = softmax_loss_grad_decompose);
 
-/* The hidden output holds each row's largest logit, and its sum of exponentials below that, less 1.
- */
+/* The hidden output holds each row's largest logit, and sum(exp(logit - largest)) - 1. */
 static void softmax_loss_infer(gr_call *c) {
     const gr_label_attrs *a = c->attrs;
     gr_tensor *logits = c->in[0] = gr_contiguous(c->in[0]);

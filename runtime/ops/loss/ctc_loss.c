@@ -62,7 +62,7 @@ static gr_tensor *inside(gr_tensor *lengths, int64_t count) {
     return gr_lt(gr_iota(count, lengths->device), gr_unsqueeze(lengths, 1));
 }
 
-/* Targets that lie end to end, as rows of `width`. What follows each in its row is arbitrary. */
+/* Splits concatenated targets into rows of `width`. What follows each in its row is arbitrary. */
 static gr_tensor *unjoined(gr_tensor *targets, gr_tensor *lengths, int64_t width) {
     int64_t batch = gr_numel(lengths), total = gr_numel(targets);
     gr_check_range(gr_sum(lengths, GR_ALL_AXES, false), (double)total, (double)total,

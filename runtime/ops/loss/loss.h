@@ -3,7 +3,6 @@
 #define GRAIN_OPS_LOSS_LOSS_H
 
 #include "runtime/ops/elementwise/math_ops.h"
-#include "runtime/ops/elementwise/range_check.h"
 
 /* Fails unless x is floating-point and `other`, named by `what`, has its shape. */
 bool gr_check_pair(const gr_tensor *x, const gr_tensor *other, const char *what);

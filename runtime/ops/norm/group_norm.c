@@ -10,8 +10,8 @@ static gr_standardized standardized_of(gr_tensor *x, const gr_groups_attrs *a) {
     return gr_standardized_of(x, GR_INTS(1, 3), true, a->eps);
 }
 
-/* The first `images` inputs come to lie as the last of them does. The results are one more such,
- * and then `more` of batch x groups x `size`, in `dtype`. */
+/* Gives the first `images` inputs the memory order of the last of them. Declares one result in that
+ * order too, and then `more` of batch x groups x `size`, in `dtype`. */
 static void declare(gr_call *c, int images, int more, int64_t size, gr_dtype dtype) {
     const gr_tensor *x = c->in[images - 1];
     gr_ints order = x->stride[1] == 1 ? GR_INTS(0, 2, 3, 1) : gr_row_major_order(4);

@@ -7,7 +7,7 @@
 
 #include "runtime/ops/ops.h"
 
-/* The largest power of two that is not above x; 1 unless x is above 0 and finite. */
+/* The binade of x: the largest power of two not above it; 1 unless x is above 0 and finite. */
 gr_tensor *gr_binade(gr_tensor *x);
 double gr_largest_finite(gr_dtype dtype);
 

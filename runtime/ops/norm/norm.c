@@ -19,9 +19,7 @@ static gr_tensor *flat_power(gr_tensor *x, double p) {
                     gr_pow(gr_where(zero, gr_number(1), x), gr_number(p)));
 }
 
-/* ---- Orders whose powers stay in range by themselves: infinite ones, and those from -1 to 1 ----
- */
-
+/* Infinite orders, and those from -1 to 1, stay in range without scaling. */
 static bool needs_scaling(double p) { return fabs(p) > 1 && !isinf(p); }
 
 static gr_tensor *unscaled_norm(gr_tensor *x, gr_ints axes, double p, bool keepdim) {
@@ -37,8 +35,6 @@ static gr_tensor *unscaled_norm(gr_tensor *x, gr_ints axes, double p, bool keepd
     gr_tensor *powers = flat_power(gr_abs(gr_cast(x, GR_FLOAT64)), p);
     return flat_power(gr_sum(powers, axes, keepdim), 1 / p);
 }
-
-/* ---- The others ---- */
 
 /* The size whose power is the largest; or 1 if that is 0 or not finite. */
 static gr_tensor *dominant(gr_tensor *sizes, gr_ints axes, double p) {
@@ -100,8 +96,6 @@ static void scaled_norm_vjp(gr_vjp *v) {
 
 GR_OP(scaled_norm, .attrs_size = sizeof(norm_attrs), .infer = scaled_norm_infer,
       .fill = scaled_norm_fill, .vjp = scaled_norm_vjp, .saves = GR_IN(0));
-
-/* ---- Any ---- */
 
 gr_tensor *gr_norm(gr_tensor *x, gr_ints axes, double p, bool keepdim) {
     gr_dtype dtype = gr_as_float(x->dtype);

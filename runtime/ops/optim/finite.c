@@ -5,7 +5,7 @@
 #include <float.h>
 
 #include "runtime/core/layout.h"
-#include "runtime/ops/elementwise/range_check.h"
+#include "runtime/ops/elementwise/math_ops.h"
 #include "runtime/ops/ops.h"
 
 /* The kernels read each input as one run of elements, in any order. An input may be absent. */

@@ -2,7 +2,7 @@
 #include <float.h>
 
 #include "kernels/common/choice.h"
-#include "runtime/ops/elementwise/range_check.h"
+#include "runtime/ops/elementwise/math_ops.h"
 
 /* ---- Uniform and normal. Their two parameters are numbers or tensors. ---- */
 

@@ -13,8 +13,6 @@ typedef struct pair_attrs {
     int first, second;
 } pair_attrs;
 
-/* ---- reshape ---- */
-
 /* Works out the one size that may be -1. */
 static bool resolve_shape(const gr_tensor *x, gr_ints *shape) {
     gr_ints asked = *shape;
@@ -137,8 +135,6 @@ GR_OP(unsqueeze, .doc = "Adds an axis of size 1, which becomes axis number `axis
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(gr_axis_attrs, axis, AXIS)),
       .attrs_size = sizeof(gr_axis_attrs), .decompose = unsqueeze_decompose);
 
-/* ---- permute ---- */
-
 static void permute_infer(gr_call *c) {
     gr_ints *axes = &((axes_attrs *)c->attrs)->axes, shape = *axes;
     const gr_tensor *x = c->in[0];
@@ -243,8 +239,6 @@ static void t_decompose(gr_call *c) {
 GR_OP(t, .doc = "The transpose of a matrix, as a view.", GR_PARAMS(GR_INPUT(x, TENSOR)),
       .decompose = t_decompose, .moves = GR_PERMUTES_AXES);
 
-/* ---- expand ---- */
-
 static void expand_infer(gr_call *c) {
     gr_ints shape = ((const shape_attrs *)c->attrs)->shape;
     const gr_tensor *x = c->in[0];
@@ -265,8 +259,6 @@ GR_OP(expand, .doc = "A view that repeats axes of size 1 without copying; -1 kee
 gr_tensor *gr_expand(gr_tensor *x, gr_ints shape) {
     return gr_has_shape(x, shape) ? x : GR_APPLY(expand, &shape, x);
 }
-
-/* ---- In the shape of another tensor ---- */
 
 static void view_as_decompose(gr_call *c) {
     gr_return(c, gr_reshape(c->in[0], gr_shape(c->in[1])));

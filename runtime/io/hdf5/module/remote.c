@@ -9,8 +9,6 @@
 
 #include "runtime/io/hdf5/module/worker.h"
 
-/* ---- Requests ---- */
-
 static int copy_to_memory_file(const h5_file *file) {
     int copy = memfd_create("image", MFD_CLOEXEC);
     for (int64_t done = 0, wrote; copy >= 0 && done < file->size; done += wrote) {
@@ -103,8 +101,6 @@ static gr_h5_texts ask_for_texts(h5_object *o, h5_request request) {
     return h5_texts(o->file);
 }
 
-/* ---- Opening ---- */
-
 /* Whether this process can act on a description without leaving its memory. */
 static bool is_valid(const h5_object *found) {
     const gr_h5_object *is = &found->is;
@@ -190,8 +186,6 @@ void h5_guarded_close(gr_h5_object *object) {
         h5_send(o->file->worker, &(h5_request){H5_CLOSE, o->remote}, sizeof(h5_request));
     h5_close(object);
 }
-
-/* ---- Reading ---- */
 
 gr_h5_texts h5_guarded_names(gr_h5_object *object, bool of_attributes) {
     h5_object *o = h5_of(object);

@@ -18,8 +18,6 @@ extern const gr_hdf5 gr_hdf5_module;
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __attribute__((weak, visibility("default"))) void __sanitizer_set_report_path(const char *path);
 
-/* ---- A worker ---- */
-
 typedef struct worker {
     int host, descriptor;
     gr_h5_object *root;
@@ -110,8 +108,6 @@ static void work(worker w) {
         free(argument);
     }
 }
-
-/* ---- The server ---- */
 
 /* Keeps nothing of the host's in use. It ends when its socket closes, and ignores the signals that
  * go to a whole job, since the host may still need it on its way to a last checkpoint. */

@@ -43,8 +43,6 @@ static bool fail_as_damaged(const reader *r) {
     return false;
 }
 
-/* ---- Tags ---- */
-
 /* Thumbnails and masks are not pages. */
 static bool find_page(reader *r, int wanted) {
     int pages = 0;
@@ -120,8 +118,6 @@ static void read_palette(const reader *r, gr_raster *raster) {
     for (int i = 0; i < 3 * raster->colours; i++)
         raster->palette[i / 3][i % 3] = (uint8_t)(ramps[i % 3][i / 3] >> shift);
 }
-
-/* ---- Samples ---- */
 
 static double half_float(int bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
@@ -201,8 +197,7 @@ static bool read_blocks(const reader *r, const gr_raster *raster) {
     return ok;
 }
 
-/* Stretches samples of a few bits over a byte, makes 0 black, and takes alpha out of the colours.
- */
+/* Stretches samples of a few bits to a byte, makes 0 black, and undoes premultiplied alpha. */
 static void normalise(const reader *r, const gr_raster *raster) {
     bool is_whole = raster->type <= GR_SAMPLE_WORD,
          inverts = is_whole && r->photometric == PHOTOMETRIC_MINISWHITE;
