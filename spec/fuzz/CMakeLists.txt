@@ -14,7 +14,7 @@ add_subdirectory(${root} library)
 set(checked -O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all -D__SANITIZE_ADDRESS__
             -fsanitize=fuzzer-no-link,address,undefined)
 file(GLOB_RECURSE runtime CONFIGURE_DEPENDS ${root}/runtime/*.c ${root}/bindings/*.c)
-set_source_files_properties(${runtime} DIRECTORY ${root} PROPERTIES COMPILE_OPTIONS "${checked}")
+set_property(SOURCE ${runtime} DIRECTORY ${root} APPEND PROPERTY COMPILE_OPTIONS ${checked})
 
 # The libraries find the sanitizers' functions in the program.
 get_directory_property(targets DIRECTORY ${root} BUILDSYSTEM_TARGETS)
