@@ -30,8 +30,7 @@ void grb_open(grb_state *state);
 void grb_close(grb_state *state);
 const char *grb_take_error(grb_state *state);
 void grb_drop(grb_state *state, int slot);
-/* Ends a sweep of the handles. After a full collection, the next is put off until `allowance` more
- * bytes live. */
+/* Ends a sweep. After a full garbage collection, the next waits for `allowance` more live bytes. */
 void grb_swept(grb_state *state, bool full, double allowance);
 
 /* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
@@ -144,12 +143,11 @@ void grb_trace_suspend(bool suspended);
 gr_plan *grb_trace_end(bool keep);
 void grb_journal_begin(void);
 void grb_journal_undo(void);
-void grb_free_plan(gr_plan *program);
-int grb_replay(grb_state *state, gr_plan *program, const double *arguments, int count,
-               bool rehearsal);
-int grb_plan_effects(grb_state *state, gr_plan *program, const double *arguments, int count);
+void grb_free_plan(gr_plan *plan);
+int grb_replay(grb_state *state, gr_plan *plan, const double *arguments, int count, bool rehearsal);
+int grb_plan_effects(grb_state *state, gr_plan *plan, const double *arguments, int count);
 /* The text goes to grb_free_text. NULL without memory. */
-char *grb_explain(const gr_plan *program);
+char *grb_explain(const gr_plan *plan);
 void grb_free_text(char *text);
 
 /* ---- Files (files.c) ---- */

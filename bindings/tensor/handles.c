@@ -196,7 +196,7 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results) {
 
 void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope) {
     table *t = table_of(state);
-    t->context.records = grad;
+    t->context.grad_enabled = grad;
     t->context.detects_anomalies = anomaly;
     t->context.autocast = autocast;
     t->scope = scope;

@@ -1,4 +1,4 @@
-/* The frame around every call from Lua: ids in, ids out. */
+/* What every call from Lua starts and ends with: ids in, ids out. */
 #ifndef GRAIN_BINDINGS_TENSOR_HANDLES_H
 #define GRAIN_BINDINGS_TENSOR_HANDLES_H
 

@@ -378,10 +378,10 @@ void gr_backward(gr_tensor *y, gr_tensor *grad) {
     if (gr_failed()) return;
     size_t mark = gr_pool_begin();
     gr_enter();
-    gr_backward_pass *walk =
+    gr_backward_pass *pass =
         gr_backward_begin(&(gr_backward_request){.outputs = {1, &y}, .grads = {1, &grad}});
-    if (walk && gr_backward_run(walk)) gr_fail("a custom op's gradient can be taken only from Lua");
-    gr_backward_end(walk);
+    if (pass && gr_backward_run(pass)) gr_fail("a custom op's gradient can be taken only from Lua");
+    gr_backward_end(pass);
     gr_leave("backward", "");
     gr_pool_end(mark);
 }

@@ -6,21 +6,21 @@
 #include "runtime/core/pool.h"
 #include "runtime/dispatch/node.h"
 
-static void forget(const void *node_attrs) {
+static void on_free(const void *node_attrs) {
     const gr_custom_attrs *attrs = node_attrs;
     gr_context *c = attrs->owner;
     if (!c->has_ended &&
-        gr_reserve(&c->forgotten, &c->forgotten_capacity, c->forgotten_count + 1, sizeof(int64_t)))
-        c->forgotten[c->forgotten_count++] = attrs->token;
+        gr_reserve(&c->freed_tokens, &c->freed_capacity, c->freed_count + 1, sizeof(int64_t)))
+        c->freed_tokens[c->freed_count++] = attrs->token;
 }
 
 const gr_op gr_op_custom = {.name = "a custom op",
                             .attrs_size = sizeof(gr_custom_attrs),
-                            .on_free = forget,
+                            .on_free = on_free,
                             .saves = GR_ALL_IN};
 
 int64_t gr_custom_next_freed(gr_context *c) {
-    return c->forgotten_count ? c->forgotten[--c->forgotten_count] : 0;
+    return c->freed_count ? c->freed_tokens[--c->freed_count] : 0;
 }
 
 static gr_tensor *without_data(const gr_tensor *x) {

@@ -17,9 +17,9 @@ void gr_end_context(gr_context *context) {
         gr_release(context->generators[device]);
         context->generators[device] = NULL;
     }
-    free(context->forgotten);
-    context->forgotten = NULL;
-    context->forgotten_count = context->forgotten_capacity = 0;
+    free(context->freed_tokens);
+    context->freed_tokens = NULL;
+    context->freed_count = context->freed_capacity = 0;
     context->has_ended = true;
 }
 

@@ -12,7 +12,7 @@ typedef struct gr_stream_position {
 } gr_stream_position;
 
 typedef struct gr_context {
-    bool records, detects_anomalies;
+    bool grad_enabled, detects_anomalies;
     gr_dtype autocast;
     int origin; /* see gr_set_origin */
 
@@ -21,8 +21,8 @@ typedef struct gr_context {
     gr_stream_position starts[GR_DEVICE_COUNT]; /* for the generators that are yet to be made */
 
     /* The tokens of custom ops whose nodes have been freed. */
-    int64_t *forgotten;
-    size_t forgotten_count, forgotten_capacity;
+    int64_t *freed_tokens;
+    size_t freed_count, freed_capacity;
     bool has_ended;
 
     /* Each GPU's flag of a pending fault, as a storage that plans may hold. */
@@ -30,7 +30,7 @@ typedef struct gr_context {
 } gr_context;
 
 #define GR_NEW_CONTEXT                                                                             \
-    { .records = true, .autocast = GR_NO_DTYPE }
+    { .grad_enabled = true, .autocast = GR_NO_DTYPE }
 
 /* The one in use on this thread. */
 gr_context *gr_current_context(void);

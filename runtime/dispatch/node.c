@@ -12,15 +12,15 @@
 static _Thread_local int64_t live;
 static atomic_uint_fast64_t recorded;
 
-bool gr_grad_enabled(void) { return gr_current_context()->records; }
+bool gr_grad_enabled(void) { return gr_current_context()->grad_enabled; }
 int64_t gr_live_nodes(void) { return live; }
 
 uint64_t gr_last_node_sequence(void) { return recorded; }
 
 bool gr_set_grad_enabled(bool on) {
     gr_context *context = gr_current_context();
-    bool was = context->records;
-    context->records = on;
+    bool was = context->grad_enabled;
+    context->grad_enabled = on;
     return was;
 }
 

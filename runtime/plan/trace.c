@@ -12,7 +12,7 @@
 #include "runtime/plan/plan.h"
 
 static _Thread_local struct {
-    gr_plan *program;
+    gr_plan *plan;
     bool has_gaps; /* something failed while recording, though the call may have gone on */
     GR_VECTOR(gr_node *) argument_nodes;
 } trace;
@@ -28,7 +28,7 @@ static int buffer_of(gr_storage *storage, gr_buffer_kind kind_if_old) {
         bool old = gr_predates_trace(storage);
         gr_buffer buffer = {old ? kind_if_old : GR_TEMPORARY, old ? storage : NULL,
                             .device = storage->device};
-        storage->buffer = gr_add_buffer(trace.program, buffer);
+        storage->buffer = gr_add_buffer(trace.plan, buffer);
         storage->trace = name;
     }
     return storage->buffer;
@@ -40,7 +40,7 @@ static gr_operand operand_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
     int64_t size = gr_dtype_size(x->dtype), reach = gr_extent(&x->view);
     gr_operand operand = {x->view, buffer_of(x->storage, kind_if_old), x->offset * size, 0};
     if (operand.buffer < 0) return operand;
-    gr_buffer *buffer = &trace.program->buffers.at[operand.buffer];
+    gr_buffer *buffer = &trace.plan->buffers.at[operand.buffer];
     if (reach > 0)
         buffer->bytes = (size_t)gr_max((int64_t)buffer->bytes, (x->offset + reach) * size);
     buffer->dtype = x->dtype;
@@ -53,7 +53,7 @@ static gr_port port_of(const gr_tensor *x, gr_buffer_kind kind_if_old) {
 }
 
 void gr_trace_capture(gr_tensor *x, bool with_data) {
-    gr_plan *p = trace.program;
+    gr_plan *p = trace.plan;
     if (!gr_tracing()) return;
     gr_capture(p, x);
     int buffer = with_data && x->storage ? buffer_of(x->storage, GR_CAPTURED) : GR_ABSENT;
@@ -88,7 +88,7 @@ static void add_step(gr_plan *p, const gr_call *c, const gr_prepared *prepared) 
 }
 
 static void on_launch(const gr_call *c, const gr_prepared *prepared) {
-    add_step(trace.program, c, prepared);
+    add_step(trace.plan, c, prepared);
     note_gaps();
 }
 
@@ -111,7 +111,7 @@ static gr_leaf *meet_leaf(gr_plan *p, gr_node *node, bool reads) {
 }
 
 static void on_gradient(gr_node *node, gr_grad_event event) {
-    gr_plan *p = trace.program;
+    gr_plan *p = trace.plan;
     if (node->op) return;
     gr_leaf *leaf = meet_leaf(p, node, event != GR_CLEARS_GRAD);
     note_gaps();
@@ -157,7 +157,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
     p->autocast = gr_autocast();
     p->threads = gr_threads();
     p->tf32 = gr_uses_tf32();
-    trace.program = p;
+    trace.plan = p;
     static const gr_tracer tracer = {on_launch, on_gradient};
     *gr_current_trace() = (gr_trace_state){&tracer, .first_storage = gr_next_storage_serial(),
                                            .last_node = gr_last_node_sequence()};
@@ -179,7 +179,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
 }
 
 gr_tensors gr_trace_results(gr_tensors results) {
-    gr_plan *p = trace.program;
+    gr_plan *p = trace.plan;
     gr_tensors fresh = gr_list(results.count);
     if (gr_current_trace()->refused[0]) gr_untraced(gr_current_trace()->refused);
     for (int i = 0; i < fresh.count && !gr_failed(); i++) {
@@ -201,7 +201,7 @@ gr_tensors gr_trace_results(gr_tensors results) {
 }
 
 gr_plan *gr_trace_end(bool keep) {
-    gr_plan *p = trace.program;
+    gr_plan *p = trace.plan;
     keep = keep && !trace.has_gaps;
     if (keep) settle_leaves(p);
     gr_note_captured_flags(p);

@@ -7,7 +7,7 @@
 /* mpirun comes first, since it may itself run inside a step of Slurm's. */
 static const struct {
     const char *rank, *size, *local_rank;
-} launchers[] = {
+} variables[] = {
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"},
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"},
@@ -25,14 +25,14 @@ gr_mpi_env gr_read_mpi_env(void) {
     gr_mpi_env env = {0, 1, -1};
     if (number_in("GRAIN_DISTRIBUTED") == 0) return (gr_mpi_env){0, 1, 0};
     bool found = false;
-    for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
-        int rank = number_in(launchers[i].rank), size = number_in(launchers[i].size);
+    for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
+        int rank = number_in(variables[i].rank), size = number_in(variables[i].size);
         if (!found && rank >= 0 && rank < size) {
             env = (gr_mpi_env){rank, size, -1};
             found = true;
         }
         /* With PMI-2, srun sets MPICH's variables for the rank and size, but its own local rank. */
-        if (env.local_rank < 0) env.local_rank = number_in(launchers[i].local_rank);
+        if (env.local_rank < 0) env.local_rank = number_in(variables[i].local_rank);
     }
     if (env.local_rank < 0 || env.size == 1) env.local_rank = 0;
     return env;

@@ -14,7 +14,7 @@ typedef struct job {
     gr_winograd w;
     int parts, partials;
     int64_t squares, partial_size;
-    int64_t peaks_size;    /* for each layer */
+    int64_t peaks_size;    /* for each partial sum */
     atomic_bool nonfinite; /* it met a value that is not finite */
 } job;
 
