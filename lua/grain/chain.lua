@@ -14,7 +14,6 @@ return check.merge(
    require "grain.chain.norms",
    require "grain.chain.pooling",
    require "grain.chain.recurrent",
-   require "grain.chain.reshaping",
    require "grain.chain.spatial",
    require "grain.chain.tying"
 )

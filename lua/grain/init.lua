@@ -78,8 +78,6 @@ function init.normal(x, mean, std)
    return x
 end
 
--- Scaled by the fans ---------------------------------------------------------------------------
-
 --- How many inputs feed one output, and how many outputs one input feeds. A matrix is
 --- inputs × outputs; higher ranks are outputs × inputs × kernel.
 ---@param who string
@@ -95,10 +93,7 @@ local function fans(who, shape)
    elseif #shape == 2 then
       return shape[1], shape[2]
    end
-   local kernel = 1
-   for axis = 3, #shape do
-      kernel = kernel * shape[axis]
-   end
+   local kernel = tables.count({ unpack(shape, 3) })
    return shape[2] * kernel, shape[1] * kernel
 end
 
@@ -142,8 +137,6 @@ init.he_uniform = scaled("he_uniform", 2, "fan_in", true)
 init.he_normal = scaled("he_normal", 2, "fan_in", false)
 init.lecun_uniform = scaled("lecun_uniform", 1, "fan_in", true)
 init.lecun_normal = scaled("lecun_normal", 1, "fan_in", false)
-
--- Orthogonal -----------------------------------------------------------------------------------
 
 local ORTHOGONAL = { gain = check.nonnegative(1) }
 

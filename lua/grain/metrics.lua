@@ -18,8 +18,8 @@ for name, kind in entries(metrics.kinds) do
       end
       options = check.options(name, options, kind.options)
       local meter = metrics.meter(name, options, { thresholded = options.threshold ~= nil })
-      meter.add(output, labels, 1)
-      return (meter.value())
+      meter:add(output, labels)
+      return (meter:value())
    end
 end
 

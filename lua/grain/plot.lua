@@ -12,10 +12,8 @@ local tables = require "grain.tensor.tables"
 
 local plot = {}
 
-local NAMES = check.rule("a list of strings or numbers", function(value)
-   return check.is_list_of(value, function(name)
-      return type(name) == "string" or type(name) == "number"
-   end)
+local NAMES = check.list("a list of strings or numbers", function(name)
+   return type(name) == "string" or type(name) == "number"
 end)()
 local LABELS = check.rule("a tensor, or " .. NAMES.what, function(value)
    return handles.is_tensor(value) or NAMES.test(value)

@@ -84,9 +84,7 @@ function autograd.detach(value)
    return (detach(value, {}, 1))
 end
 
-local TENSORS = check.rule("a tensor or a list of tensors", function(value)
-   return is_tensor(value) or (check.is_list_of(value, is_tensor) and #value > 0)
-end)()
+local TENSORS = check.list("a tensor or a list of tensors", is_tensor, 1, true)()
 
 local GRAD = {
    grad_outputs = TENSORS,

@@ -20,9 +20,7 @@ local CHAIN = members.CHAIN
 ---@overload fun(...): any
 local Chain = class("Chain")
 
-local CLASS = check.rule("a class of chain", function(value)
-   return value == Chain or (type(value) == "table" and rawget(value, "super"))
-end)()
+local CLASS = check.rule("a class of chain", members.is_class)()
 
 --- A new class that inherits from this one.
 ---@param name string
@@ -41,8 +39,6 @@ function Chain.init() end
 function Chain.forward(...) -- luacheck: no unused args
    errors.raise("this class defines no forward method")
 end
-
--- Members --------------------------------------------------------------------------------------
 
 ---@param values any[]
 ---@param names string[]
@@ -118,8 +114,6 @@ end
 Chain.flat_parameters, Chain.flat_gradients = flat_parameters.parameters, flat_parameters.gradients
 Chain.set_flat_parameters = flat_parameters.set_parameters
 
--- Looking inside -------------------------------------------------------------------------------
-
 --- Has `hook(layer, input, output, ...)` run after each call, with the first argument and all the
 --- results. A value that it returns replaces the first result. Returns the function that removes it.
 ---@param hook fun(layer: grain.Chain, input: any, output: any, ...: any): any
@@ -135,8 +129,6 @@ end
 function Chain:summary(...)
    return (lazy_require("grain.chain.format").summary(self, ...))
 end
-
--- Modes ----------------------------------------------------------------------------------------
 
 --- Puts this chain and all inside it in training mode; with `false`, in evaluation mode.
 ---@param on? boolean
@@ -186,8 +178,6 @@ function Chain:unfreeze()
    set_frozen(self, members.parameters("unfreeze", self), false)
    return self
 end
-
--- Copies ---------------------------------------------------------------------------------------
 
 --- Moves every parameter and buffer to a device, or converts the floating-point ones to a dtype.
 --- Each keeps its identity. Running statistics stay float32 in a half-precision chain.

@@ -42,8 +42,6 @@ local function own_tensors(chain)
    return list
 end
 
--- The tree -------------------------------------------------------------------------------------
-
 ---@param chain grain.Chain
 ---@return string
 local function line_of(chain)
@@ -120,8 +118,6 @@ function format.tree(root)
    end
    return table.concat(lines, "\n")
 end
-
--- The table ------------------------------------------------------------------------------------
 
 --- Runs the first chain in eval mode, and returns the shape of the first result of each.
 ---@param chains grain.Chain[]

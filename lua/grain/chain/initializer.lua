@@ -28,15 +28,6 @@ for name, fn in entries(init) do
    names[fn] = name
 end
 
-local TAKES_FANS = {
-   glorot_uniform = true,
-   glorot_normal = true,
-   he_uniform = true,
-   he_normal = true,
-   lecun_uniform = true,
-   lecun_normal = true,
-}
-
 ---@param value any
 ---@return any
 local function is_initializer(value)
@@ -88,7 +79,8 @@ function initializer.apply(how, x, fan_in, fan_out)
    if type(how) == "number" then
       init.constant(x, how)
    elseif by_name[name] then
-      by_name[name](x, TAKES_FANS[name] and { fan_in = fan_in, fan_out = fan_out } or nil)
+      local takes_fans = name:find("_uniform$") or name:find("_normal$") -- Glorot's, He's and LeCun's
+      by_name[name](x, takes_fans and { fan_in = fan_in, fan_out = fan_out } or nil)
    else
       apply_own(how --[[@as function]], x, fan_in, fan_out)
    end

@@ -74,16 +74,24 @@ end
 --- The rule for an argument that must be a chain.
 members.CHAIN = check.rule("a chain", members.is_chain)()
 
+--- Whether a value is a chain of this class, or of one that extends it.
+---@param value any
+---@param class table
+---@return boolean
+function members.is_instance(value, class)
+   local own = all_chains[value] and getmetatable(value).class
+   while own and own ~= class do
+      own = rawget(own, "super")
+   end
+   return own == class
+end
+
 --- Raises unless the `self` of the method `who` is of this class, or of one that extends it.
 ---@param who string
 ---@param self any
 ---@param class table
 function members.check_self(who, self, class)
-   local own = all_chains[self] and getmetatable(self).class
-   while own and own ~= class do
-      own = rawget(own, "super")
-   end
-   if not own then
+   if not members.is_instance(self, class) then
       local wanted = errors.describe(class):gsub(" class$", "")
       errors.raise("%s: 'self' must be %s, not %s", who, wanted, errors.describe(self))
    end
@@ -121,8 +129,6 @@ function members.buffer(x)
    origins.set_in_chain(buffer)
    return buffer
 end
-
--- Searching ------------------------------------------------------------------------------------
 
 --- The keys under which a table holds other tables: numbers in order, then strings sorted.
 ---@param holder table
@@ -267,8 +273,6 @@ function errors.chain_path(nest)
    return path
 end
 
--- Changes --------------------------------------------------------------------------------------
-
 --- Functions to call once a chain's tensors have changed device or dtype.
 ---@type fun()[]
 members.after_move = {}
@@ -277,12 +281,7 @@ members.after_move = {}
 ---@param root grain.Chain
 ---@param tensors grain.Tensor[] those of its tensors that changed
 function members.bump_versions(root, tensors)
-   local changed = {}
-   for _, list in ipairs({ tensors, (members.chains(root)) }) do
-      for _, value in ipairs(list) do
-         changed[value] = true
-      end
-   end
+   local changed = check.merge(check.set_of(tensors), check.set_of((members.chains(root))))
    for chain in entries(all_chains) do
       local state, affected = members.state(chain), changed[chain]
       if not affected then

@@ -38,8 +38,6 @@ function Norm:reset_parameters()
    return self
 end
 
--- Over the last axes ---------------------------------------------------------------------------
-
 ---@param layer grain.Chain
 ---@param shape integer|integer[]
 ---@param options table?
@@ -84,8 +82,6 @@ end
 function RMSNorm:forward(x)
    return ops.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 end
-
--- By channel -----------------------------------------------------------------------------------
 
 --- Gives each sample's groups of channels mean 0 and variance 1.
 ---@class grain.GroupNorm: grain.Norm
@@ -153,19 +149,12 @@ end
 define_tracking("BatchNorm", ops.batch_norm, true)
 define_tracking("InstanceNorm", ops.instance_norm, false)
 
--- Without parameters ---------------------------------------------------------------------------
-
-local order = check.rule("a number", function(value)
-   return type(value) == "number"
-end)
-local axes = check.rule("an axis or a list of axes", function(value)
-   return check.integer().test(value) or check.is_list_of(value, check.integer().test)
-end)
+local axes = check.list("an axis or a list of axes", check.integer().test, 0, true)
 
 layers.Normalize = op_layer("Normalize", {
    op = ops.normalize,
    arguments = { "p", "axis" },
-   options = { p = order(), axis = axes(), eps = check.nonnegative() },
+   options = { p = check.any_number(), axis = axes(), eps = check.nonnegative() },
 })
 
 layers.LocalResponseNorm = op_layer("LocalResponseNorm", {

@@ -1,15 +1,18 @@
--- Layers that resize images or compare them.
+-- Layers that flatten, resize or correlate images.
 
 local check = require "grain.core.check"
 local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
 
-local is_factor = check.positive().test
-local FACTORS = check.rule("a number above 0, or a list of them", function(value)
-   return is_factor(value) or (check.is_list_of(value, is_factor) and #value > 0)
-end)()
+local FACTORS = check.list("a number above 0, or a list of them", check.positive().test, 1, true)()
 
 return {
+   -- Keeps the batch axis unless told otherwise.
+   Flatten = op_layer("Flatten", {
+      op = ops.flatten,
+      arguments = { "first_axis", "last_axis" },
+      options = { first_axis = check.integer(2), last_axis = check.integer() },
+   }),
    Upsample = op_layer("Upsample", {
       op = ops.interpolate,
       arguments = { "size" },

@@ -12,8 +12,6 @@ local NAMES, WIDEST, INDENT = check.names(topics), 100, "   "
 
 local help = {}
 
--- Finding --------------------------------------------------------------------------------------
-
 ---@param name string
 ---@return string
 local function last_word(name)
@@ -105,8 +103,6 @@ local function look_up(query, variable)
          return (name .. " " .. topics[name].text):lower():find(query:lower(), 1, true)
       end)
 end
-
--- Setting out ----------------------------------------------------------------------------------
 
 --- Fills lines with words. The first line starts with `label`, and the rest are indented as far.
 ---@param label string

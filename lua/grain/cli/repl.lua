@@ -83,8 +83,6 @@ function Repl:who()
    end
 end
 
--- Running --------------------------------------------------------------------------------------
-
 --- Quotes each line that the message names, unless it is the one just typed.
 ---@param problem string
 ---@param first integer the entry's first line
@@ -149,8 +147,6 @@ function Repl:evaluate(chunk, is_silent, is_timed)
    end
    return problem
 end
-
--- Reading --------------------------------------------------------------------------------------
 
 ---@param line string?
 ---@return boolean

@@ -158,24 +158,6 @@ function Reachability:follow(value, name, keys, first)
    self:enqueue(value, name)
 end
 
----@param environment table
----@param name string
----@return any
-local function index(environment, name)
-   return environment[name]
-end
-
---- A global's value; nil if a strict environment raises for it.
----@param environment table
----@param name string
----@return any
-local function find_global(environment, name)
-   local ok, value = pcall(index, environment, name)
-   if ok then
-      return value
-   end
-end
-
 --- Records how a global is found, and returns it. A test runner or a sandbox may find globals by a
 --- function, which could reach the whole Lua state. So that function is not entered, but asked each time.
 ---@param environment table
@@ -189,9 +171,9 @@ function Reachability:global(environment, name)
    end
    self.finders[index_fn] = true
    if self:is_unrecorded(environment, name) then
-      self.snapshot:add_computed(name, find_global, environment, name)
+      self.snapshot:add_computed(name, errors.try_index, environment, name)
    end
-   return (find_global(environment, name))
+   return (errors.try_index(environment, name))
 end
 
 ---@param fn function

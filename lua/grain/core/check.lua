@@ -90,6 +90,26 @@ function check.is_list(value)
    return check.is_list_of(value, type)
 end
 
+--- Makes a kind of rule, as `check.rule` does, for a list whose items pass `test`.
+---@param what string
+---@param test fun(item: any): any
+---@param fewest? integer the least number of items, 0 by default
+---@param allows_single? boolean whether one item may stand in place of the list
+---@return fun(default?: any): grain.Rule
+function check.list(what, test, fewest, allows_single)
+   return check.rule(what, function(value)
+      return allows_single and test(value) or (check.is_list_of(value, test) and #value >= (fewest or 0))
+   end)
+end
+
+--- Makes a kind of rule for a whole number in a range.
+---@param low integer
+---@param high integer
+---@return fun(default?: any): grain.Rule
+function check.range(low, high)
+   return check.rule(("a whole number from %d to %d"):format(low, high), between(low, high, true))
+end
+
 local LARGEST, EXACT = 1.7976931348623157e308, 2 ^ 53
 local MOST_AXES, MOST_LAYERS = 12, 10000
 
@@ -110,9 +130,11 @@ check.any = check.rule("a value", function(value)
 end)
 check.boolean = check.rule("true or false", of_type("boolean"))
 check.string = check.rule("a string", of_type("string"))
+check.strings = check.list("a list of strings", of_type("string"))
 check.table = check.rule("a table", check.is_plain)
 check.callable = check.rule("a function", check.is_callable)
 check.tensor = check.rule("a tensor", handles.is_tensor)
+check.any_number = check.rule("a number", of_type("number"))
 check.number = check.rule("a finite number", between(-LARGEST, LARGEST))
 check.nonnegative = check.rule("a number of at least 0", between(0, LARGEST))
 check.positive = check.rule("a number above 0", between(2 ^ -1074, LARGEST))
@@ -121,22 +143,40 @@ check.integer = check.rule("a whole number", between(-EXACT, EXACT, true))
 check.whole = check.rule("a whole number of at least 0", between(0, EXACT, true))
 check.count = check.rule("a whole number of at least 1", between(1, EXACT, true))
 -- Layers are made one at a time, so too many would use up the memory without any allocation failing.
-check.layers = check.rule("a whole number from 1 to " .. MOST_LAYERS, between(1, MOST_LAYERS, true))
+check.layers = check.range(1, MOST_LAYERS)
 check.sizes = check.rule("a whole number of at least 1, or a list of them", sizes_from(1))
 check.margins = check.rule("a whole number of at least 0, or a list of them", sizes_from(0))
 check.path = check.rule("a path", function(value)
    return type(value) == "string" and value ~= "" and not value:find("%z")
 end)
 
+--- The rule for an object that is a key of `states`, the table of a class's instances.
+---@param what string
+---@param states table
+---@return grain.Rule
+function check.instance(what, states)
+   return check.rule(what, function(value)
+      return states[value]
+   end)()
+end
+
+--- The set of a list's items.
+---@param list any[]
+---@return table<any, true>
+function check.set_of(list)
+   local set = {}
+   for _, item in ipairs(list) do
+      set[item] = true
+   end
+   return set
+end
+
 --- The rule for a string among `words`.
 ---@param words string[]
 ---@param default? string
 ---@return grain.Rule
 function check.one_of(words, default)
-   local allowed = {}
-   for _, word in ipairs(words) do
-      allowed[word] = true
-   end
+   local allowed = check.set_of(words)
    return check.rule('one of "' .. table.concat(words, '", "') .. '"', function(value)
       return allowed[value]
    end)(default)

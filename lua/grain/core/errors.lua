@@ -94,6 +94,24 @@ function errors.propagate(ok, ...)
    return ...
 end
 
+---@param holder any
+---@param key any
+---@return any
+local function index(holder, key)
+   return holder[key]
+end
+
+--- `holder[key]`, or nil if that raises, as a strict environment does for an unknown global.
+---@param holder any
+---@param key any
+---@return any
+function errors.try_index(holder, key)
+   local ok, value = pcall(index, holder, key)
+   if ok then
+      return value
+   end
+end
+
 --- A caught error's message without its place, for raising within another.
 ---@param problem any
 ---@return string

@@ -13,20 +13,14 @@ local FIELDS = {
    default = check.any(),
    type = check.one_of(check.names(TYPES)),
    help = check.string(""),
-   choices = check.rule("a list of strings or numbers", function(value)
-      return check.is_list_of(value, function(choice)
-         return type(choice) == "string" or type(choice) == "number"
-      end) and #value > 0
-   end)(),
+   choices = check.list("a list of strings or numbers", function(choice)
+      return type(choice) == "string" or type(choice) == "number"
+   end, 1)(),
    min = check.number(),
    max = check.number(),
    position = check.count(),
    required = check.boolean(false),
 }
-
-local ARGUMENTS = check.rule("a list of strings", function(value)
-   return check.is_list_of(value, TYPES.string.test)
-end)()
 
 ---@class grain.Flag
 ---@field name string
@@ -39,8 +33,6 @@ end)()
 ---@field max? number
 ---@field position? integer
 ---@field required boolean
-
--- Declarations ---------------------------------------------------------------------------------
 
 --- What a flag's value must be, if `value` is not that.
 ---@param flag grain.Flag
@@ -120,8 +112,6 @@ local function command_of(declared)
    return { description = declared[1], flags = flags, by_spelling = by_spelling }
 end
 
--- Help -----------------------------------------------------------------------------------------
-
 ---@param command grain.Command
 ---@param script string
 ---@return string
@@ -179,7 +169,6 @@ local function help(command, script)
    return table.concat(lines, "\n")
 end
 
--- Parsing --------------------------------------------------------------------------------------
 -- These return the problem, if there is one.
 
 ---@param values table
@@ -268,7 +257,7 @@ local function options(declared, arguments)
    local line = rawget(_G, "arg")
    local script = arguments == nil and type(line) == "table" and line[0] or nil
    local words = script and { unpack(line) }
-      or check.argument("options", "arguments", arguments or {}, ARGUMENTS)
+      or check.argument("options", "arguments", arguments or {}, check.strings())
    local values = {}
    local problem = parse(command, values, check.merge(words))
    if script and problem == WANTS_HELP then

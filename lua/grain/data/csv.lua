@@ -3,35 +3,29 @@
 local check = require "grain.core.check"
 local new_frame = require "grain.data.frame"
 local reader = require "grain.ffi.csv"
-local lazy_require = require "grain.core.lazy_require"
+local readers = require "grain.data.readers"
 
 local csv = {}
 
-local words = check.rule("a list of strings", function(value)
-   return check.is_list_of(value, check.path().test)
-end)
+local words = check.list("a list of strings", check.path().test)
 
 csv.OPTIONS = {
    separator = check.rule("one ASCII character that is no part of a number or a quote", function(value)
       return type(value) == "string" and value:find("^[\t -~]$") and not value:find('[%w".+-]')
    end)(),
    decimal = check.one_of({ ".", "," }),
-   encoding = lazy_require("grain.data.text").ENCODING,
+   encoding = readers.ENCODING,
    header = check.boolean(),
    row_names = check.boolean(),
    names = words({}),
    skip = check.whole(),
    footer = check.whole(),
-   drop = check.rule("a list of line numbers", function(value)
-      return check.is_list_of(value, check.count().test)
-   end)({}),
+   drop = check.list("a list of line numbers", check.count().test)({}),
    blank_rows = check.one_of({ "skip", "missing" }),
    text = words({}),
    numbers = words({}),
-   missing = check.rule("a list of strings", function(value)
-      return check.is_list_of(value, function(word)
-         return word == "" or check.path().test(word)
-      end)
+   missing = check.list("a list of strings", function(word)
+      return word == "" or check.path().test(word)
    end)({}),
    usual_missing = check.boolean(true),
    quotes = check.boolean(),

@@ -33,15 +33,11 @@ local MOST_SHOWN = 40
 ---@type table<grain.Frame, grain.FrameState>
 local states = setmetatable({}, { __mode = "k" })
 
-local FRAME = check.rule("a Frame", function(value)
-   return states[value]
-end)()
+local FRAME = check.instance("a Frame", states)
 local NAME = check.rule("a column's name or position", function(value)
    return type(value) == "string" or check.integer().test(value)
 end)()
-local NAMES = check.rule("a column's name or position, or a list of them", function(value)
-   return NAME.test(value) or (check.is_list_of(value, NAME.test) and #value > 0)
-end)()
+local NAMES = check.list("a column's name or position, or a list of them", NAME.test, 1, true)()
 local FILL = check.rule('a number, "mean" or "median"', function(value)
    return type(value) == "number" or value == "mean" or value == "median"
 end)()

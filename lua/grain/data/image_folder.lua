@@ -20,9 +20,7 @@ local OPTIONS = {
    mode = check.one_of(check.names(pixels.CHANNELS), "rgb"),
    transform = check.callable(),
    workers = check.whole(),
-   classes = check.rule("a list of names", function(value)
-      return check.is_list_of(value, check.string().test)
-   end)(),
+   classes = check.list("a list of names", check.string().test)(),
 }
 
 ---@class grain.ImageFolderState
@@ -34,9 +32,7 @@ local OPTIONS = {
 ---@type table<grain.ImageFolder, grain.ImageFolderState>
 local states = private_state.table()
 
-local FOLDER = check.rule("an image folder", function(value)
-   return states[value]
-end)()
+local FOLDER = check.instance("an image folder", states)
 
 ---@class grain.ImageFolder
 ---@field classes string[] the name of label `n` is `classes[n + 1]`

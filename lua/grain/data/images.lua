@@ -25,9 +25,7 @@ local WRITE_OPTIONS = {
       end)(),
    },
    JPEG = {
-      quality = check.rule("a whole number from 1 to 100", function(value)
-         return check.count().test(value) and value <= 100
-      end)(75),
+      quality = check.range(1, 100)(75),
    },
 }
 

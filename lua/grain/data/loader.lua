@@ -14,6 +14,8 @@ local source_of = require "grain.data.dataset"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
+local loaders = {}
+
 local OPTIONS = {
    batch_size = check.count(1),
    shuffle = check.boolean(false),
@@ -37,9 +39,7 @@ local OPTIONS = {
 ---@type table<grain.Loader, grain.LoaderState>
 local states = private_state.table()
 
-local LOADER = check.rule("a loader", function(value)
-   return states[value]
-end)()
+local LOADER = check.instance("a loader", states)
 
 ---@class grain.Loader
 local Loader = {}
@@ -174,14 +174,14 @@ end
 ---@param data any
 ---@param replica grain.Replica
 ---@return (fun(): any[]?)?
-local function batches_for_rank(data, replica)
+function loaders.batches_for_rank(data, replica)
    return state_of(data) and start(data, replica)
 end
 
 --- If `data` is a loader, another that takes over its place, which passes over `data` then leave alone.
 ---@param data any
 ---@return grain.Loader?
-local function fork(data)
+function loaders.fork(data)
    local state, copy = state_of(data), setmetatable({}, meta)
    if state then
       private_state.attach(states, copy, check.merge(state))
@@ -193,21 +193,21 @@ end
 --- What grain.data.dataset gives to recognise the samples by, if `data` is a loader.
 ---@param data any
 ---@return number[]
-local function checksums(data)
+function loaders.checksums(data)
    return states[data] and states[data].source.checksums() or {}
 end
 
 --- The tensors of its data set, if `data` is a loader over tensors.
 ---@param data any
 ---@return grain.Tensor[]?
-local function tensors_of(data)
+function loaders.tensors_of(data)
    return states[data] and states[data].source.tensors
 end
 
 --- If `data` is a loader, another like it that is at the start of a pass; otherwise `data`.
 ---@param data any
 ---@return any
-local function rewound(data)
+function loaders.rewound(data)
    local state, copy = state_of(data), setmetatable({}, meta)
    if state then
       private_state.attach(states, copy, { source = state.source, options = state.options })
@@ -257,7 +257,7 @@ end
 ---@param dataset table a list of tensors, or an object with size(), and get(i) or batch(indices)
 ---@param options? table batch_size, shuffle, drop_last, transform, device
 ---@return grain.Loader
-local function loader(dataset, options)
+function loaders.loader(dataset, options)
    local state =
       { source = source_of("loader", dataset), options = check.options("loader", options, OPTIONS) }
    ops.zeros(0, { device = state.options.device }) -- a bad device is an error now, not at the first batch
@@ -266,11 +266,4 @@ local function loader(dataset, options)
    return self
 end
 
-return {
-   fork = fork,
-   loader = loader,
-   checksums = checksums,
-   rewound = rewound,
-   batches_for_rank = batches_for_rank,
-   tensors_of = tensors_of,
-}
+return loaders

@@ -18,8 +18,6 @@ local function reader_name(path, with_data)
    return (with_data and "load: " or "inspect: ") .. path
 end
 
--- Named tensors --------------------------------------------------------------------------------
-
 ---@alias grain.ExchangeFormat "safetensors"|"npy"|"npz"
 
 --- What a file says besides its tensors: safetensors' metadata, or the comments of an archive's members.
@@ -137,8 +135,6 @@ function tensor_files.write(format, path, named, notes)
       C.grb_exchange_write(handles.state, "GRB_" .. format:upper(), path, texts, ids, #tensors, #keys)
    handles.check(status, "save: " .. path)
 end
-
--- Torch7 ---------------------------------------------------------------------------------------
 
 --- The kinds of runtime/io/t7/t7.h, in order.
 local T7_KINDS = { [0] = "nil", "boolean", "number", "string", "tensor", "table", "function", "repeat" }

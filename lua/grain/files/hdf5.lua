@@ -12,14 +12,9 @@ local hdf5 = { name = "HDF5", extensions = { ".h5", ".hdf5", ".ckpt" }, layout =
 
 local SIGNATURE = "\137HDF\r\n\26\n"
 
----@param value any
----@return boolean
-local function is_range(value)
-   return check.integer().test(value) or check.is_list_of(value, check.integer().test)
-end
-
+local RANGE = check.list("a position or a range", check.integer().test, 0, true)()
 local SLICE = check.rule("a position, or a list of positions and { first, last, step }", function(value)
-   return check.integer().test(value) or check.is_list_of(value, is_range)
+   return check.integer().test(value) or check.is_list_of(value, RANGE.test)
 end)
 
 hdf5.read_options = { name = check.string(""), slice = SLICE(), attributes = check.boolean(false) }

@@ -6,9 +6,7 @@ local library = require "grain.ffi.hdf5"
 local read = require "grain.files.hdf5.read"
 local tables = require "grain.tensor.tables"
 
-local NAMES = check.rule("the name of a dataset, or a list of them", function(value)
-   return type(value) == "string" or (check.is_list_of(value, check.string().test) and #value > 0)
-end)()
+local NAMES = check.list("the name of a dataset, or a list of them", check.string().test, 1, true)()
 
 ---@class grain.Stream
 local Stream = { __name = "stream" }

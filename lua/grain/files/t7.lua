@@ -15,8 +15,6 @@ local t7 = { name = "Torch7", extensions = { ".t7" }, layout = "grain" }
 
 local DEEPEST, LONGEST_NAME, MOST_FUNCTIONS_SHOWN, HEAD_BYTES = 100000, 200, 5, 4096
 
--- Recognising ----------------------------------------------------------------------------------
-
 --- A tag, and then the number 1 of the first table, object or function; or a value of one piece.
 ---@param head string
 ---@return boolean
@@ -58,8 +56,6 @@ function t7.recognises(head)
       or head:find("^4\r?\n1\r?\n%d+\r?\n%a") ~= nil
       or is_table_of_numbers(head)
 end
-
--- Reading --------------------------------------------------------------------------------------
 
 --- A table that is being filled. Keys and values alternate, so an odd `to_come` awaits a value.
 ---@class grain.T7Frame

@@ -19,20 +19,8 @@ jit.off(true, true) -- a trace would keep this module's closures alive, and the 
 
 local torch_layout = {}
 
+local is_instance = members.is_instance
 local Cell, Recurrent = recurrent.LSTMCell.super, recurrent.LSTM.super
-
----@param value any
----@param class table
----@return boolean
-local function is_a(value, class)
-   local own = members.is_chain(value) and getmetatable(value).class
-   while own and own ~= class do
-      own = rawget(own, "super")
-   end
-   return own == class
-end
-
--- Values ---------------------------------------------------------------------------------------
 
 ---@param x grain.Tensor
 ---@return grain.Tensor
@@ -63,15 +51,13 @@ end
 ---@param key string|number
 ---@return fun(x: grain.Tensor): grain.Tensor
 local function conversion(holder, key)
-   if key == "weight" and is_a(holder, linear.Linear) then
+   if key == "weight" and is_instance(holder, linear.Linear) then
       return transposed
-   elseif key == "weight" and is_a(holder, conv.Conv) and holder.options.flip then
+   elseif key == "weight" and is_instance(holder, conv.Conv) and holder.options.flip then
       return mirrored
    end
-   return (key == "weight_ih" or key == "weight_hh") and is_a(holder, Cell) and transposed or unchanged
+   return (key == "weight_ih" or key == "weight_hh") and is_instance(holder, Cell) and transposed or unchanged
 end
-
--- Names ----------------------------------------------------------------------------------------
 
 local PROJECTIONS = { query = 1, key = 2, value = 3 }
 
@@ -88,7 +74,7 @@ local function attention_name(layer, name)
    end
    local is_stacked = true
    for other in entries(PROJECTIONS) do
-      if not (is_a(layer[other], linear.Linear) and layer[other][field]) then
+      if not (is_instance(layer[other], linear.Linear) and layer[other][field]) then
          return name
       end
       is_stacked = is_stacked and layer[other][field]:numel() == layer[projection][field]:numel()
@@ -104,11 +90,11 @@ end
 ---@param name string
 ---@return string name, integer? part
 local function name_within(holder, name)
-   if is_a(holder, attention.MultiHeadAttention) then
+   if is_instance(holder, attention.MultiHeadAttention) then
       return attention_name(holder, name)
-   elseif is_a(holder, attention.TransformerBlock) then
+   elseif is_instance(holder, attention.TransformerBlock) then
       return (name:gsub("^attention%.", "self_attn."))
-   elseif is_a(holder, Recurrent) then
+   elseif is_instance(holder, Recurrent) then
       name = name:gsub("^cells%.(%d+)%.([%w_]+)$", "%2_l%1")
       return (name:gsub("^reverse_cells%.(%d+)%.([%w_]+)$", "%2_l%1_reverse"))
    end
@@ -137,7 +123,7 @@ local function place_of(step, name)
    local holder = step.outer.value
    local place = { name = name, convert = conversion(holder, step.key) }
    local counts = step.key == "running_mean"
-      and (is_a(holder, norms.BatchNorm) or is_a(holder, norms.InstanceNorm))
+      and (is_instance(holder, norms.BatchNorm) or is_instance(holder, norms.InstanceNorm))
    while step.outer do
       local key = tostring(type(step.key) == "number" and step.key - 1 or step.key)
       place.plain = place.plain and key .. "." .. place.plain or key
@@ -161,8 +147,6 @@ local function places_of(chain)
    end)
    return places
 end
-
--- Converting -----------------------------------------------------------------------------------
 
 ---@param named table<string, grain.Tensor>
 ---@param name string

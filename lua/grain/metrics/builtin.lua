@@ -117,7 +117,7 @@ end
 
 kinds.confusion_matrix = check.merge(
    PAIRS,
-   { options = check.merge(CHOICES, { names = confusion.names() }), value = confusion.matrix }
+   { options = check.merge(CHOICES, { names = check.strings() }), value = confusion.matrix }
 )
 
 --- The chance that a positive outscores a negative, with ties as half.

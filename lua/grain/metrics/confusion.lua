@@ -176,15 +176,11 @@ function confusion.matrix(tally, options)
    return setmetatable({ counts = counts, names = names }, Matrix)
 end
 
-confusion.names = check.rule("a list of strings", function(value)
-   return check.is_list_of(value, check.string().test)
-end)
-
 --- A matrix from the fields that a file holds of it.
 ---@param stored grain.StateReader
 ---@return grain.ConfusionMatrix
 function confusion.read_matrix(stored)
-   local names = stored:value("names", confusion.names())
+   local names = stored:value("names", check.strings())
    local counts = stored:tensor("counts", { shape = { #names, #names }, dtype = "int64", device = "cpu" })
    return setmetatable({ counts = counts, names = names }, Matrix)
 end

@@ -9,14 +9,8 @@ local errors = require "grain.core.errors"
 local predictions = require "grain.metrics.predictions"
 local tables = require "grain.tensor.tables"
 
---- The metric over the batches so far.
+--- A metric's running value. A metric of the script's own has a meter with the same four public methods.
 ---@class grain.Meter
----@field add fun(output: any, target: any, samples: number)
----@field value fun(): any
----@field write fun(put: fun(number: number))
----@field read fun(take: fun(): number)
-
----@class grain.MeterState
 ---@field who string
 ---@field kind grain.MetricKind
 ---@field options table
@@ -26,6 +20,8 @@ local tables = require "grain.tensor.tables"
 ---@field one_hot table the tally of the rows as classes
 ---@field by_label table[] a tally for each label, if the metric is a mean over them
 ---@field seen table<string, boolean> by the names in FACTS
+local Meter = {}
+Meter.__index = Meter
 
 --- What a meter may have seen: labels in the output's shape; among those, rows that are not one-hot; scores
 --- that are not probabilities, with no threshold; and more than two axes, with no `axis` to go by.
@@ -34,148 +30,146 @@ local FACTS = { "rows", "not_one_hot", "logits", "no_axis" }
 --- Starts the numbers of a meter that has seen labels in the output's shape. No tally starts with it.
 local ROWS_MARK = -math.huge
 
----@param m grain.MeterState
-local function refuse_logits(m)
-   if m.seen.logits and m.seen.not_one_hot then
-      errors.raise("%s: some scores are not probabilities; for logits, set threshold = 0", m.who)
+function Meter:refuse_logits()
+   if self.seen.logits and self.seen.not_one_hot then
+      errors.raise("%s: some scores are not probabilities; for logits, set threshold = 0", self.who)
    end
 end
 
 --- Only a tally of predicted classes has more than two.
----@param m grain.MeterState
 ---@return boolean
-local function is_yes_or_no(m)
-   return (m.plain.classes or 2) <= 2
+function Meter:is_yes_or_no()
+   return (self.plain.classes or 2) <= 2
 end
 
----@param m grain.MeterState
-local function refuse_unknown_axis(m)
-   if m.seen.no_axis and m.seen.not_one_hot and m.options.average and is_yes_or_no(m) then
+function Meter:refuse_unknown_axis()
+   if self.seen.no_axis and self.seen.not_one_hot and self.options.average and self:is_yes_or_no() then
       errors.raise(
          "%s: labels with more than two axes may be masks, or several labels on one axis; "
             .. 'set task = "binary" or "multilabel"',
-         m.who
+         self.who
       )
    end
 end
 
----@param m grain.MeterState
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
-local function add_as_one_hot(m, output, labels)
+function Meter:add_as_one_hot(output, labels)
    local is_scored = output.dtype:find("float") ~= nil
-   local is_possible = not (m.seen.not_one_hot or m.task or m.thresholded)
-   local axis = is_possible and predictions.one_hot_axis(labels, m.options.axis)
+   local is_possible = not (self.seen.not_one_hot or self.task or self.thresholded)
+   local axis = is_possible and predictions.one_hot_axis(labels, self.options.axis)
    if not axis or not (is_scored or predictions.one_hot_axis(output, axis) == axis) then
-      m.seen.not_one_hot = true
+      self.seen.not_one_hot = true
       return
    end
-   m.kind.add(m.one_hot, predictions.of_rows(m.who, output, labels, check.merge(m.options, { axis = axis })))
-   if m.kind.options.threshold and not m.options.threshold then
-      m.seen.logits = m.seen.logits or output:lt(0):any():item() or output:gt(1):any():item()
+   self.kind.add(
+      self.one_hot,
+      predictions.of_rows(self.who, output, labels, check.merge(self.options, { axis = axis }))
+   )
+   if self.kind.options.threshold and not self.options.threshold then
+      self.seen.logits = self.seen.logits or output:lt(0):any():item() or output:gt(1):any():item()
    end
 end
 
----@param m grain.MeterState
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
-local function add_by_label(m, output, labels)
-   local axis = m.options.axis
-   if output.ndim > 2 and axis == -1 and m.task ~= "multilabel" then
-      m.seen.no_axis = true
+function Meter:add_by_label(output, labels)
+   local axis = self.options.axis
+   if output.ndim > 2 and axis == -1 and self.task ~= "multilabel" then
+      self.seen.no_axis = true
       if output.dtype:find("float") then -- predicted classes may yet turn out to be more than two
-         refuse_unknown_axis(m)
+         self:refuse_unknown_axis()
       end
       return
    end
    for i = 1, output:size(axis) do
-      m.by_label[i] = m.by_label[i] or {}
-      local p = predictions.read(m.who, output:narrow(axis, i, 1), labels:narrow(axis, i, 1), m.options)
-      m.kind.add(m.by_label[i], p)
+      self.by_label[i] = self.by_label[i] or {}
+      local p = predictions.read(self.who, output:narrow(axis, i, 1), labels:narrow(axis, i, 1), self.options)
+      self.kind.add(self.by_label[i], p)
    end
 end
 
 --- Whether the labels have the output's shape, with room for several in each sample. Masks of one channel,
 --- and a column, have not.
----@param m grain.MeterState
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
 ---@return boolean
-local function has_rows(m, output, labels)
-   return m.task ~= "binary"
+function Meter:has_rows(output, labels)
+   return self.task ~= "binary"
       and output.ndim > 1
       and output:numel() > 0
       and tables.shape_text(output.shape) == tables.shape_text(labels.shape)
-      and output:size(m.options.axis) > 1
-      and (m.task ~= nil or output.ndim ~= 4 or output:size(2) > 1)
+      and output:size(self.options.axis) > 1
+      and (self.task ~= nil or output.ndim ~= 4 or output:size(2) > 1)
 end
 
----@param m grain.MeterState
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
-local function add(m, output, labels)
-   if not has_rows(m, output, labels) then
-      return m.kind.add(m.plain, predictions.read(m.who, output, labels, m.options))
-   elseif m.task == "multiclass" then
-      return m.kind.add(m.plain, predictions.of_rows(m.who, output, labels, m.options, m.kind.needs_one_hot))
+function Meter:add(output, labels)
+   output = check.argument(self.who, "output", output, check.tensor()):detach()
+   labels = check.argument(self.who, "labels", labels, check.tensor()):detach()
+   if not self:has_rows(output, labels) then
+      return self.kind.add(self.plain, predictions.read(self.who, output, labels, self.options))
+   elseif self.task == "multiclass" then
+      return self.kind.add(
+         self.plain,
+         predictions.of_rows(self.who, output, labels, self.options, self.kind.needs_one_hot)
+      )
    end
-   m.seen.rows = true
-   add_as_one_hot(m, output, labels)
-   refuse_logits(m)
-   if not m.seen.logits then
-      m.kind.add(m.plain, predictions.read(m.who, output, labels, m.options))
-      if m.kind.is_by_label and m.kind.is_by_label(m.options) and is_yes_or_no(m) then
-         add_by_label(m, output, labels)
+   self.seen.rows = true
+   self:add_as_one_hot(output, labels)
+   self:refuse_logits()
+   if not self.seen.logits then
+      self.kind.add(self.plain, predictions.read(self.who, output, labels, self.options))
+      if self.kind.is_by_label and self.kind.is_by_label(self.options) and self:is_yes_or_no() then
+         self:add_by_label(output, labels)
       end
    end
 end
 
----@param m grain.MeterState
 ---@return any
-local function value(m)
-   refuse_logits(m)
-   refuse_unknown_axis(m)
-   if m.seen.rows and not m.seen.not_one_hot then
-      return m.kind.value(m.one_hot, m.options)
-   elseif m.seen.rows and m.kind.of_labels and is_yes_or_no(m) then
-      return m.kind.of_labels(m.plain, m.by_label, m.options)
+function Meter:value()
+   self:refuse_logits()
+   self:refuse_unknown_axis()
+   if self.seen.rows and not self.seen.not_one_hot then
+      return self.kind.value(self.one_hot, self.options)
+   elseif self.seen.rows and self.kind.of_labels and self:is_yes_or_no() then
+      return self.kind.of_labels(self.plain, self.by_label, self.options)
    end
-   return m.kind.value(m.plain, m.options)
+   return self.kind.value(self.plain, self.options)
 end
 
----@param m grain.MeterState
 ---@param put fun(number: number)
-local function write(m, put)
-   if m.seen.rows then
+function Meter:write(put)
+   if self.seen.rows then
       put(ROWS_MARK)
       for _, fact in ipairs(FACTS) do
-         put(m.seen[fact] and 1 or 0)
+         put(self.seen[fact] and 1 or 0)
       end
-      m.kind.write(m.one_hot, put)
-      put(#m.by_label)
-      for _, tally in ipairs(m.by_label) do
-         m.kind.write(tally, put)
+      self.kind.write(self.one_hot, put)
+      put(#self.by_label)
+      for _, tally in ipairs(self.by_label) do
+         self.kind.write(tally, put)
       end
    end
-   m.kind.write(m.plain, put)
+   self.kind.write(self.plain, put)
 end
 
----@param m grain.MeterState
 ---@param take fun(): number
-local function read(m, take)
+function Meter:read(take)
    local first = take() --[[@as number?]]
    if first == ROWS_MARK then
       for _, fact in ipairs(FACTS) do
-         m.seen[fact] = take() ~= 0 or m.seen[fact]
+         self.seen[fact] = take() ~= 0 or self.seen[fact]
       end
-      m.kind.read(m.one_hot, take)
+      self.kind.read(self.one_hot, take)
       for i = 1, take() do
-         m.by_label[i] = m.by_label[i] or {}
-         m.kind.read(m.by_label[i], take)
+         self.by_label[i] = self.by_label[i] or {}
+         self.kind.read(self.by_label[i], take)
       end
       first = nil
    end
-   m.kind.read(m.plain, function()
+   self.kind.read(self.plain, function()
       local number = first or take()
       first = nil
       return number
@@ -188,8 +182,7 @@ end
 ---@param known { task?: string, thresholded?: boolean } as in the state
 ---@return grain.Meter
 return function(who, kind, options, known)
-   ---@type grain.MeterState
-   local m = {
+   return setmetatable({
       who = who,
       kind = kind,
       options = options,
@@ -199,20 +192,5 @@ return function(who, kind, options, known)
       one_hot = {},
       by_label = {},
       seen = {},
-   }
-   return {
-      add = function(output, labels)
-         check.argument(who, "output", output, check.tensor())
-         add(m, output:detach(), check.argument(who, "labels", labels, check.tensor()):detach())
-      end,
-      value = function()
-         return (value(m))
-      end,
-      write = function(put)
-         write(m, put)
-      end,
-      read = function(take)
-         read(m, take)
-      end,
-   }
+   }, Meter)
 end

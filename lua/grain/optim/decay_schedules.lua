@@ -23,9 +23,7 @@ local StepLR = schedule.define({
    end,
 })
 
-local milestones = check.rule("a list of whole numbers", function(value)
-   return check.is_list_of(value, check.whole().test)
-end)
+local milestones = check.list("a list of whole numbers", check.whole().test)
 
 ---@param state grain.ScheduleState
 local function decay_at_milestones(state)

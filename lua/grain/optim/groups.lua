@@ -139,10 +139,7 @@ function groups.verify(who, group)
       return
    end
    local parameters, places = find_parameters(group.source)
-   local present = {}
-   for _, parameter in ipairs(parameters) do
-      present[parameter] = true
-   end
+   local present = check.set_of(parameters)
    for _, parameter in ipairs(group.parameters) do
       if not present[parameter] then
          errors.raise(

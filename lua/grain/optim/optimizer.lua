@@ -40,9 +40,7 @@ local optimizer = {}
 local states = private_state.table()
 
 --- The rule for an argument that must be an optimizer.
-optimizer.OPTIMIZER = check.rule("an optimizer", function(value)
-   return states[value]
-end)()
+optimizer.OPTIMIZER = check.instance("an optimizer", states)
 
 ---@param opt grain.Optimizer
 ---@return grain.OptimizerState
@@ -174,13 +172,6 @@ local function prepare_options(state, options, overrides, lr_scales)
    end
 end
 
----@param state grain.OptimizerState
----@param options table
----@param overrides? table[]
-local function configure(state, options, overrides)
-   prepare_options(state, options, overrides)()
-end
-
 local STATE_PROTOCOL = {}
 
 function STATE_PROTOCOL.get(self)
@@ -248,7 +239,7 @@ function optimizer.change(opt, name, rule)
       local own = group.overrides[name] or text_of(values[i]) ~= text_of(values[0])
       overrides[i] = check.merge(group.overrides, { [name] = own and values[i] or nil })
    end
-   configure(state, check.merge(state.options, { [name] = values[0] }), overrides)
+   prepare_options(state, check.merge(state.options, { [name] = values[0] }), overrides)()
 end
 
 --- The rates, by slot, that its first schedule found. Later schedules share them, until `lr` is assigned.
@@ -339,7 +330,7 @@ function optimizer.define(kind)
       end
       check.argument(kind.name, name, value, kind.options[name])
       local state = state_of(self)
-      configure(state, check.merge(state.options, { [name] = copy_of(value) }))
+      prepare_options(state, check.merge(state.options, { [name] = copy_of(value) }))()
       state.initial_lr = name ~= "lr" and state.initial_lr or nil
    end
 
@@ -353,7 +344,7 @@ function optimizer.define(kind)
       if kind.minimize and state.groups[2] then
          errors.raise("%s: there can be only one group of parameters", kind.name)
       end
-      configure(state, check.options(kind.name, options, kind.options))
+      prepare_options(state, check.options(kind.name, options, kind.options))()
       for _, group in ipairs(state.groups) do
          state_tensors.start(kind, group)
          table.move(group.parameters, 1, #group.parameters, #state.parameters + 1, state.parameters)

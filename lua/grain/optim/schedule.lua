@@ -43,9 +43,7 @@ function schedule.joins_another(state)
 end
 
 --- The rule for an argument that must be a schedule.
-schedule.SCHEDULE = check.rule("a schedule", function(value)
-   return states[value]
-end)()
+schedule.SCHEDULE = check.instance("a schedule", states)
 
 ---@param value any
 ---@return grain.ScheduleState?
@@ -67,9 +65,8 @@ function schedule.set_rates(state, rule)
 end
 
 --- The rule for an option that is one number, or one for each group.
-schedule.per_group = check.rule("a number of at least 0, or a list of one for each group", function(value)
-   return check.nonnegative().test(value) or check.is_list_of(value, check.nonnegative().test)
-end)
+schedule.per_group =
+   check.list("a number of at least 0, or a list of one for each group", check.nonnegative().test, 0, true)
 
 --- Such an option, by slot.
 ---@param state grain.ScheduleState
@@ -86,9 +83,7 @@ function schedule.slots(state, name)
    return slots
 end
 
-local MEASURE = check.rule("a number, such as the validation loss", function(value)
-   return type(value) == "number"
-end)()
+local MEASURE = check.rule("a number, such as the validation loss", check.any_number().test)()
 
 ---@class grain.Schedule
 local methods = {}

@@ -32,9 +32,7 @@ chart.OPTIONS = check.merge(LABELS, { log_x = check.boolean(), x_range = RANGE, 
 
 chart.HISTOGRAM_OPTIONS = check.merge(LABELS, {
    range = RANGE,
-   bins = check.rule("a whole number from 1 to " .. MOST_BINS, function(value)
-      return check.count().test(value) and value <= MOST_BINS
-   end)(),
+   bins = check.range(1, MOST_BINS)(),
 })
 
 ---@param who string

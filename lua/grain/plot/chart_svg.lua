@@ -33,8 +33,6 @@ local function colour_of(index)
    return COLOURS[(index - 1) % #COLOURS + 1]
 end
 
--- Marks ----------------------------------------------------------------------------------------
-
 ---@param svg grain.Svg
 ---@param canvas grain.SvgCanvas
 ---@param points number[] x1, y1, x2, y2, ...
@@ -96,8 +94,6 @@ function draw.histogram(svg, canvas, colour, s)
    end
    svg:group({ fill = colour }, bars)
 end
-
--- The frame ------------------------------------------------------------------------------------
 
 --- Draws the names in centred rows from `top`, and returns the height that they took.
 ---@param svg grain.Svg

@@ -41,8 +41,6 @@ local function painted(canvas, index, glyph)
    return (text.styled(canvas.colour and "38;5;" .. COLOURS[(index - 1) % #COLOURS + 1], glyph))
 end
 
--- Marks ----------------------------------------------------------------------------------------
-
 --- The scale starts a dot above the bottom, so that a value at a tick lies level with the tick's label.
 ---@param canvas grain.TextCanvas
 ---@param index integer
@@ -93,8 +91,6 @@ function draw.histogram(canvas, index, s)
       end
    end
 end
-
--- The frame ------------------------------------------------------------------------------------
 
 --- Chooses the axes, and sizes that space the ticks and the bars evenly.
 ---@param chart grain.Chart

@@ -9,9 +9,7 @@ local series = require "grain.plot.series"
 local WHO = "plot"
 
 local OPTIONS = check.merge(chart.OPTIONS, {
-   columns = check.rule("a list of names", function(value)
-      return check.is_list_of(value, check.string().test) and #value > 0
-   end)(),
+   columns = check.list("a list of names", check.string().test, 1)(),
 })
 
 ---@param history table[]

@@ -18,24 +18,13 @@ local WIDEST_TEXT, TITLE_PIXELS = 100, 30
 --- About the width of a bold character, for each pixel of its size.
 local TITLE_CHARACTER = 0.62
 
----@param low integer
----@param high integer
----@return grain.Rule
-local function size(low, high)
-   return check.rule(("a whole number from %d to %d"):format(low, high), function(value)
-      return check.count().test(value) and value >= low and value <= high
-   end)()
-end
-
-local TEXT = { width = size(30, 1000), height = size(4, 500), color = check.boolean() }
-local SVG = { width = size(240, 4000), height = size(160, 4000) }
+local TEXT = { width = check.range(30, 1000)(), height = check.range(4, 500)(), color = check.boolean() }
+local SVG = { width = check.range(240, 4000)(), height = check.range(160, 4000)() }
 
 ---@type table<grain.Figure, { panels: grain.Panel[], title?: string }>
 local states = setmetatable({}, { __mode = "k" })
 
-local FIGURE = check.rule("a Figure", function(value)
-   return states[value]
-end)()
+local FIGURE = check.instance("a Figure", states)
 
 ---@class grain.Figure
 local Figure = {}

@@ -36,8 +36,6 @@ local function shrunk(image, side, squash)
    return (image:to("float32"):unsqueeze(1):adaptive_avg_pool(size)[1]:round():to("uint8"))
 end
 
--- Text -----------------------------------------------------------------------------------------
-
 --- A character is two pixels, one above the other: two colours, or one shade for both.
 ---@param image grain.Tensor
 ---@param side integer
@@ -93,8 +91,6 @@ function Grid:text(width, _, colour)
    lines[#lines + 1] = self.note and text.cut("(" .. self.note .. ")", width)
    return lines
 end
-
--- SVG ------------------------------------------------------------------------------------------
 
 ---@param bytes string
 ---@return string
@@ -161,8 +157,6 @@ function Grid:svg(svg, width)
    svg:text(width / 2, height - 12, self.note, { fill = Svg.FAINT_INK, font_style = "italic" })
    return width, height
 end
-
--- Taking images --------------------------------------------------------------------------------
 
 --- The first images, each channels × height × width, and the count of them all.
 ---@param who string

@@ -21,8 +21,6 @@ local series = {}
 ---@field x? table<integer, number> 1, 2, ... if absent
 ---@field y table<integer, number>
 
--- Taking data ----------------------------------------------------------------------------------
-
 --- A float64 tensor on the CPU, from a tensor, a list of numbers or of tensors of one element, or a list of
 --- lists.
 ---@param who string
@@ -138,8 +136,6 @@ end
 function series.name_of(label, names)
    return (text.clean(names and type(label) == "number" and names[label + 1] or label))
 end
-
--- Walking the points ---------------------------------------------------------------------------
 
 --- Whether a value has a place on an axis.
 ---@param value number

@@ -9,12 +9,6 @@ local compare = {}
 local TOLERANCES =
    { rtol = check.nonnegative(1e-5), atol = check.nonnegative(1e-8), equal_nan = check.boolean(false) }
 
----@param mask grain.Tensor
----@return boolean
-local function all(mask)
-   return mask:sum():item() == mask:numel()
-end
-
 --- Whether |a - b| <= atol + rtol |b| everywhere, after broadcasting.
 ---@param a grain.Tensor
 ---@param b grain.Tensor
@@ -26,7 +20,7 @@ function compare.allclose(a, b, options)
    b = check.argument("allclose", "b", b, check.tensor()):detach():to("float64")
    local gap = (a - b):abs()
    local close = a:eq(b) + gap:le(b:abs() * given.rtol + given.atol) * gap:lt(math.huge)
-   return all(given.equal_nan and close + a:ne(a) * b:ne(b) or close)
+   return (given.equal_nan and close + a:ne(a) * b:ne(b) or close):all():item()
 end
 
 --- Whether two tensors have the same shape and the same values.
@@ -36,7 +30,7 @@ end
 function compare.equal(a, b)
    check.argument("equal", "a", a, check.tensor())
    check.argument("equal", "b", b, check.tensor())
-   return tables.shape_text(a.shape) == tables.shape_text(b.shape) and all(ops.eq(a, b))
+   return tables.shape_text(a.shape) == tables.shape_text(b.shape) and ops.eq(a, b):all():item()
 end
 
 return compare

@@ -1,6 +1,7 @@
 -- The state of everything that `grain.seed` seeds, as something to save and to load into.
 
 local StateReader = require "grain.tensor.state_reader"
+local errors = require "grain.core.errors"
 local random = require "grain.ffi.random"
 
 --- `shared` is set during a parallel training: the generators that the ranks have in common.
@@ -52,10 +53,7 @@ function random_state.under(snapshot, fn, ...)
    local ok, result = pcall(fn, ...)
    local after = random_state.capture()
    random_state.restore(before)
-   if not ok then
-      error(result, 0)
-   end
-   return result, after
+   return errors.propagate(ok, result, after)
 end
 
 local meta = {

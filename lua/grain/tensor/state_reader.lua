@@ -41,15 +41,11 @@ function StateReader:value(key, rule)
    return value
 end
 
-local NUMBER = check.rule("a number", function(value)
-   return type(value) == "number"
-end)()
-
 --- Any number: it may be infinite or NaN.
 ---@param key string|integer
 ---@return number
 function StateReader:number(key)
-   return (self:value(key, NUMBER))
+   return (self:value(key, check.any_number()))
 end
 
 ---@param key string|integer

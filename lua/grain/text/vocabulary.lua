@@ -12,12 +12,8 @@ local PIECE = 2 ^ 20
 
 local OPTIONS = { unit = check.one_of({ "character", "byte" }), unknown = check.string() }
 local TEXT = check.string()
-local TOKENS = check.rule("a list of strings", function(value)
-   return check.is_list_of(value, TEXT.test)
-end)()
-local SOURCE = check.rule("a string or a list of strings", function(value)
-   return TEXT.test(value) or TOKENS.test(value)
-end)()
+local TOKENS = check.strings()
+local SOURCE = check.list("a string or a list of strings", TEXT.test, 0, true)()
 
 ---@class grain.VocabularyState
 ---@field unit? "character"|"byte" none for a vocabulary of tokens
@@ -28,9 +24,7 @@ end)()
 ---@type table<grain.Vocabulary, grain.VocabularyState>
 local states = setmetatable({}, { __mode = "k" })
 
-local VOCABULARY = check.rule("a Vocabulary", function(value)
-   return states[value]
-end)()
+local VOCABULARY = check.instance("a Vocabulary", states)
 
 --- The bytes in the UTF-8 character that starts at `first`.
 ---@param who string

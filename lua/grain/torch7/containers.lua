@@ -31,8 +31,6 @@ function converters.DataParallelTable(module, conversion)
    return conversion:convert(fields.get(module, "modules", TABLE)[1], 1)
 end
 
--- Side by side ---------------------------------------------------------------------------------
-
 --- Layers that run side by side and give a list, which `join`, if there is one, makes a tensor.
 ---@class grain.Torch7Branches: grain.Chain
 local Branches = Chain:extend("Branches")
@@ -101,8 +99,6 @@ end
 
 converters.Concat, converters.DepthConcat = concatenation(false), concatenation(true)
 
--- nngraph --------------------------------------------------------------------------------------
-
 --- Layers in a graph. Step i takes the results of the steps in its `sources`, or the graph's input if
 --- there are none; picks item `select` of that; and runs layer i, if there is one.
 ---@class grain.Torch7Graph: grain.Chain
@@ -124,9 +120,7 @@ function Graph:forward(input)
    return results[self.last]
 end
 
-local NODES = check.rule("a list of tables", function(value)
-   return check.is_list_of(value, check.is_plain)
-end)()
+local NODES = check.list("a list of tables", check.is_plain)()
 
 --- `forwardnodes` is sorted, and each node's `mapindex` lists the `data` of those that feed it.
 function converters.gModule(module, conversion)

@@ -12,8 +12,6 @@ local converters = {}
 
 local NUMBER = check.number()
 
--- Elementwise ----------------------------------------------------------------------------------
-
 for name, op in entries({ Abs = ops.abs, Exp = ops.exp, Log = ops.log, Square = ops.square }) do
    converters[name] = function()
       return op
@@ -47,8 +45,6 @@ end
 
 converters.SpatialSoftMax, converters.SpatialLogSoftMax = converters.SoftMax, converters.LogSoftMax
 
--- Dropout --------------------------------------------------------------------------------------
-
 --- Dropout as first published, which scales at evaluation. It may drop whole channels of images.
 ---@class grain.Torch7Dropout: grain.Chain
 local PlainDropout = Chain:extend("PlainDropout")
@@ -76,8 +72,6 @@ end
 function converters.SpatialDropout(module)
    return PlainDropout(module.p, true)
 end
-
--- Shapes ---------------------------------------------------------------------------------------
 
 local SHAPE = check.rule("a short list of sizes", function(value)
    return check.tensor().test(value) and value.ndim == 1 and value:numel() <= 12
@@ -121,10 +115,8 @@ function converters.View(module)
    end
 end
 
-local SWAPS = check.rule("a list of pairs of axes", function(value)
-   return check.is_list_of(value, function(swap)
-      return check.is_list_of(swap, NUMBER.test) and #swap == 2
-   end)
+local SWAPS = check.list("a list of pairs of axes", function(swap)
+   return check.is_list_of(swap, NUMBER.test) and #swap == 2
 end)()
 
 function converters.Transpose(module)
@@ -150,8 +142,6 @@ for name, mode in entries({ Zero = "constant", Reflection = "reflect", Replicati
       end
    end
 end
-
--- Of lists -------------------------------------------------------------------------------------
 
 local FOLDS = { CAddTable = ops.add, CSubTable = ops.sub, CMulTable = ops.mul, CMaxTable = ops.maximum }
 

@@ -39,8 +39,6 @@ local function filled(layer, weight, module, conversion)
    return layer
 end
 
--- With weights ---------------------------------------------------------------------------------
-
 function converters.Linear(module, conversion)
    local weight = fields.tensor(module, "weight"):transpose(1, 2)
    return filled(chain.Linear(weight:size(1), weight:size(2), blank(module)), weight, module, conversion)
@@ -126,8 +124,6 @@ end
 converters.SpatialBatchNormalization = converters.BatchNormalization
 converters.VolumetricBatchNormalization = converters.BatchNormalization
 
--- Pooling --------------------------------------------------------------------------------------
-
 ---@param module table
 ---@param axes string[]
 ---@return table
@@ -156,8 +152,6 @@ function converters.SpatialAveragePooling(module)
    local counts = module.count_include_pad ~= false and not tostring(module.mode):find("EXCLUDE")
    return chain.AvgPool2d(check.merge(window(module, SPATIAL), { count_include_pad = counts }))
 end
-
--- Layers that take some fields as their arguments ----------------------------------------------
 
 local PLAIN = {
    ELU = { chain.ELU, "alpha" },

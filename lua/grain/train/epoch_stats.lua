@@ -36,7 +36,7 @@ end
 ---@param samples integer
 function EpochStats:update_metrics(output, target, samples)
    for _, meter in ipairs(self.meters) do
-      autograd.no_grad(meter.add, output, target, samples)
+      autograd.no_grad(meter.add, meter, output, target, samples)
    end
 end
 
@@ -45,7 +45,7 @@ end
 function EpochStats:row()
    local row = { loss = self.loss:value() }
    for i, spec in ipairs(self.metric_specs) do
-      row[spec.name] = self.meters[i].value()
+      row[spec.name] = self.meters[i]:value()
    end
    return row
 end
@@ -58,7 +58,7 @@ function EpochStats:tallies()
       numbers[#numbers + 1] = number
    end
    for _, meter in ipairs(self.meters) do
-      meter.write(put)
+      meter:write(put)
    end
    return (tables.to_tensor(numbers, "float64"))
 end
@@ -75,7 +75,7 @@ function EpochStats:add_tallies(tallies)
       return numbers[used - 1]
    end
    for _, meter in ipairs(self.meters) do
-      meter.read(take)
+      meter:read(take)
    end
 end
 

@@ -27,11 +27,11 @@ local RESERVED = { epoch = true, loss = true, seconds = true }
 --- its denominator if that is known, and otherwise by its samples. Sums are added up.
 ---@param name string
 ---@param fn function
----@return grain.Meter
+---@return table meter with the public methods of a grain.Meter
 local function mean_of(name, fn)
    local sum, total = 0, 0
    return {
-      add = function(output, target, samples)
+      add = function(_, output, target, samples)
          local value = loss_tracker.watching(fn, { output, target })
          local is_scalar = handles.is_tensor(value) and value:numel() == 1
          if not is_scalar and type(value) ~= "number" then
@@ -45,11 +45,11 @@ local function mean_of(name, fn)
       value = function()
          return total ~= 0 and sum / total or sum
       end,
-      write = function(put)
+      write = function(_, put)
          put(sum)
          put(total)
       end,
-      read = function(take)
+      read = function(_, take)
          sum = sum + take()
          total = total + take()
       end,

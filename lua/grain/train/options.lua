@@ -19,9 +19,7 @@ local patience = check.rule("a number of epochs, or a table of options", functio
 end)
 
 local PART = check.one_of({ "model", "data", "validation" })
-local changes = check.rule('a list of "model", "data" and "validation"', function(value)
-   return check.is_list_of(value, PART.test)
-end)
+local changes = check.list('a list of "model", "data" and "validation"', PART.test)
 
 local EVALUATE = {
    data = check.required(loader()),
@@ -131,10 +129,7 @@ function options.of_fit(model, config)
    -- Validation or a callback may go over the same loader, and must not move the place that is saved.
    local own = config.checkpoint and loaders.fork(config.data)
    config.original_loader, config.data, config.is_resumable = config.data, own or config.data, own ~= nil
-   config.allowed = {}
-   for _, part in ipairs(config.allow_changes) do
-      config.allowed[part] = true
-   end
+   config.allowed = check.set_of(config.allow_changes)
    config.interval = config.schedule and interval_of(config)
    return config
 end

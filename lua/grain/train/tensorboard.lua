@@ -6,8 +6,6 @@ local band, bor, bxor, lshift, rshift = bit.band, bit.bor, bit.bxor, bit.lshift,
 
 local tensorboard = {}
 
--- Records --------------------------------------------------------------------------------------
-
 local CASTAGNOLI, MASK = 0x82f63b78, 0xa282ead8
 
 --- CRC-32C, rotated and offset as the format asks.
@@ -32,8 +30,6 @@ local function record(bytes)
    return length .. checksum(length) .. bytes .. checksum(bytes)
 end
 
--- Protocol buffers -----------------------------------------------------------------------------
-
 local VARINT, DOUBLE, BYTES, FLOAT = 0, 1, 2, 5
 
 ---@param n integer
@@ -52,8 +48,6 @@ local function field(number, kind, value)
       or little_endian(kind == DOUBLE and "double" or "float", value)
    return varint(8 * number + kind) .. bytes
 end
-
--- Events ---------------------------------------------------------------------------------------
 
 local EVENT = { wall_time = 1, step = 2, file_version = 3, summary = 5, session_log = 7 }
 local SUMMARY, VALUE, SESSION = { value = 1 }, { tag = 1, simple_value = 2 }, { status = 1, START = 1 }

@@ -6,20 +6,7 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 
-local fields = {}
-
---- `value[key]`, or nil if that raises.
----@param value any
----@param key any
----@return any
-function fields.get(value, key)
-   local ok, field = pcall(function()
-      return value[key]
-   end)
-   if ok then
-      return field
-   end
-end
+local fields = { get = errors.try_index }
 
 --- Adds the keys of a table and of those that it falls back on.
 ---@param names table<any, true>

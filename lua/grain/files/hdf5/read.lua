@@ -21,16 +21,12 @@ local function refuse(object)
    errors.raise("%s: %s", object:place(), object.problem)
 end
 
--- Names ----------------------------------------------------------------------------------------
-
 --- Iterates over a group's names, each also without the dot of a chain's member, unless that is taken.
 ---@param group grain.H5Object
 ---@return fun(): string?, string
 local function members_of(group)
-   local names, taken, i = group:names(), {}, 0
-   for _, name in ipairs(names) do
-      taken[name] = true
-   end
+   local names, i = group:names(), 0
+   local taken = check.set_of(names)
    return function()
       i = i + 1
       local bare = names[i] and names[i]:match("^%.(.+)")
@@ -60,8 +56,6 @@ function read.find(root, path, how)
    end
    return object.problem and refuse(object) or object
 end
-
--- Datasets -------------------------------------------------------------------------------------
 
 --- Strings in row-major order as nested lists, or as one string for a scalar.
 ---@param texts string[]
@@ -180,8 +174,6 @@ function read.slice(object, subscript)
    end
    return (object:read(region) or refuse(object)):view(shape)
 end
-
--- Groups ---------------------------------------------------------------------------------------
 
 --- Has `holder` raise the reason when asked for a member that could not be read.
 ---@param holder table

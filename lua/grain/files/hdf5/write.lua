@@ -16,18 +16,6 @@ local PADDING_ALLOWED = 256
 local OBJECT_BYTES = 128
 
 local DTYPES = { number = "float64", boolean = "bool" }
-local ELEMENT_BYTES = {
-   bool = 1,
-   uint8 = 1,
-   int8 = 1,
-   int16 = 2,
-   int32 = 4,
-   int64 = 8,
-   float16 = 2,
-   bfloat16 = 2,
-   float32 = 4,
-   float64 = 8,
-}
 
 ---@param value any
 ---@return boolean
@@ -143,7 +131,8 @@ function write.least_bytes(value)
       local is_list = holder[1] ~= nil -- which may be one dataset
       for _, item in entries(holder) do
          if handles.is_tensor(item) and not seen[item] then
-            bytes, seen[item] = bytes + OBJECT_BYTES + item:numel() * ELEMENT_BYTES[item.dtype], true
+            local bits = tonumber(item.dtype:match("%d+")) or 8 -- only bool has no width in its name
+            bytes, seen[item] = bytes + OBJECT_BYTES + item:numel() * bits / 8, true
          elseif type(item) ~= "table" then
             local own = type(item) == "string" and #item or type(item) == "number" and 8 or 1
             bytes = bytes + own + (is_list and 0 or OBJECT_BYTES)

@@ -1,24 +1,39 @@
--- Reading a text file, and showing text that came from one.
+-- Reading a whole file as bytes, an IDX tensor or text, and making such text safe to print.
 
 local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
+local native = require "grain.ffi.native"
 local printing = require "grain.core.printing"
 
-local text = {}
+local readers = {}
 
 --- iconv would take a suffix such as "//IGNORE" as leave to drop what does not decode.
-text.ENCODING = check.rule("the name of an encoding", function(value)
+readers.ENCODING = check.rule("the name of an encoding", function(value)
    return type(value) == "string" and value:find("^[%w_.:-]+$")
 end)()
 
-local OPTIONS = { encoding = text.ENCODING, max_bytes = check.count() }
+local OPTIONS = { encoding = readers.ENCODING, max_bytes = check.count() }
+
+--- Reads a file of any size as a uint8 vector, without passing it through Lua's heap.
+---@param path string
+---@return grain.Tensor
+function readers.read_bytes(path)
+   return (bytes.read(check.argument("read_bytes", "path", path, check.path())))
+end
+
+--- Reads an IDX file, gzipped or not, as a tensor of its own dtype.
+---@param path string
+---@return grain.Tensor
+function readers.read_idx(path)
+   return (native.read_idx(check.argument("read_idx", "path", path, check.path())))
+end
 
 --- Reads a text file, gzipped or not, as a UTF-8 string. The file is in the encoding that its byte-order mark
 --- or the option `encoding` declares, and otherwise in UTF-8. Bytes that do not decode are an error.
 ---@param path string
 ---@param options? { encoding?: string, max_bytes?: integer }
 ---@return string
-function text.read_text(path, options)
+function readers.read_text(path, options)
    check.argument("read_text", "path", path, check.path())
    local given = check.options("read_text", options, OPTIONS)
    return (bytes.read_text("read_text", path, given.encoding, given.max_bytes))
@@ -28,8 +43,8 @@ end
 --- tabs, marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
 ---@param source string
 ---@return string
-function text.printable(source)
+function readers.printable(source)
    return (printing.printable_lines(check.argument("printable", "source", source, check.string())))
 end
 
-return text
+return readers
