@@ -42,7 +42,7 @@ print(
    )
 )
 report.header(
-   "length | peak MB | KB a position | MB that all scores would take | ms | causal, ms | of unmasked"
+   "length | peak MB | KB per token | full score matrix, MB | unmasked, ms | causal, ms | causal / unmasked"
 )
 for power = 9, 13 do
    grain.scope(measure, 2 ^ power)

@@ -77,7 +77,7 @@ for _ = 1, rounds do
    os.remove(ours)
 end
 
-print("| 1 GB | grain, s | plain, s | ratio | extra memory |")
+print("| 1 GB model | grain, s | raw file I/O, s | grain / raw | extra memory |")
 print("|---|--:|--:|--:|--:|")
 for _, row in ipairs({
    { "`model:save`", "save", "write" },

@@ -1,5 +1,5 @@
--- Compiled against eager for the named workloads or all, in one process and turn about, so that both meet
--- the same machine: the first step, the later ones, and the gap between their losses.
+-- Compares compiled and eager steps of the named workloads, or all: the first step, the later ones, and the
+-- difference between their losses. They alternate in one process, so both see the same load on the machine.
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
@@ -33,9 +33,7 @@ local function take_turn(step, losses, times)
    end
 end
 
-print(
-   "| workload | first step: eager, ms | with compiling, ms | later steps: speed-up | largest gap in loss |"
-)
+print("| workload | first eager step, ms | first compiled step, ms | later speed-up | max loss difference |")
 print("|---|--:|--:|--:|--:|")
 for _, name in ipairs(arg[1] and arg or require("lib.steps").WORKLOADS) do
    local compiled, eager = stepper(name, grain.compile), stepper(name, assert)

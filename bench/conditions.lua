@@ -37,7 +37,7 @@ end
 
 function conditions.batch()
    report.header(
-      "workload | ms | ten times the batch, ms | growth | peak MB | ten times the batch, MB | growth"
+      "workload | time, ms | 10× batch, ms | time ratio | peak memory, MB | 10× batch, MB | memory ratio"
    )
    for _, name in ipairs(workloads) do
       local both = steps.start(name, { USUAL, { "grain", "compiled", "10" } })
@@ -68,7 +68,9 @@ function conditions.busy()
       }
    end
    spinner:signal("STOP")
-   report.header("workload | grain, ms | crowded | slow-down | PyTorch, ms | crowded | slow-down")
+   report.header(
+      "workload | grain, ms | one core busy, ms | slow-down | PyTorch, ms | one core busy, ms | slow-down"
+   )
    for _, name in ipairs(workloads) do
       local both = steps.start(name, { USUAL, TORCH })
       local field = { both[1], crowded(both[1]), both[2], crowded(both[2]) }
@@ -92,7 +94,7 @@ function conditions.avx2()
       print(("Not measured: grain runs its %s kernels here, not AVX-512."):format(grain.instruction_set()))
       return
    end
-   report.header("workload | PyTorch, ms | grain, ms | vs PyTorch")
+   report.header("workload | PyTorch, ms | grain, ms | speed-up over PyTorch")
    local torch = { "torch", "eager", env = TORCH.env .. " " .. TORCH_ON_AVX2 }
    compare(workloads, torch, { "grain", "compiled", env = "GRAIN_ISA=avx2" })
 end

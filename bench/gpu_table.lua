@@ -8,7 +8,7 @@ for line in io.lines() do
 end
 
 local ROW = "%-9s %9s %9s %9s %9s %14s %9s %10s"
-print(("%-9s %19s %34s %20s"):format("ms a step", "grain", "PyTorch", "compiled is x faster"))
+print(("%-9s %19s %34s %20s"):format("ms/step", "grain", "PyTorch", "speed-up of compiled"))
 print(ROW:format("", "eager", "compiled", "eager", "graphs", "torch.compile", "vs eager", "vs graphs"))
 for _, name in ipairs(arg) do
    local cells, compiled = { name }, times[name .. " compiled"]

@@ -78,7 +78,7 @@ local function in_tokens(seconds)
    return report.figure(TOKENS / seconds) .. " tokens/s"
 end
 
-report.header("stage | grain | PyTorch | ratio | how PyTorch ran")
+report.header("task | grain | PyTorch | speed-up | PyTorch's fastest mode")
 for _, stage in ipairs({
    { "ResNet-18, a batch of 1 image", in_milliseconds, classify, 1 },
    { "ResNet-18, a batch of 16 images", in_milliseconds, classify, 16 },

@@ -1,4 +1,4 @@
--- Float32 matrix products against OpenBLAS, and as a share of the processor's measured peak.
+-- Float32 matmuls against OpenBLAS, and as a share of the processor's measured peak.
 -- Usage: grain matmul.lua [PART OF A NAME...]
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
@@ -8,7 +8,7 @@ local report = require "lib.report"
 
 local ROUNDS, TURN = 4, 0.025
 
--- A case is [batches of] rows × depth × columns, and whether each operand is transposed (T) or not (N).
+-- A case is [batches of] M × K × N, and whether each operand is transposed (T) or not (N).
 local KINDS = {
    { "square", "1024×1024×1024 NN, 1024×1024×1024 NT, 1024×1024×1024 TN, 1024×1024×1024 TT" },
    { "square", "32×32×32 NN, 64×64×64 NN, 128×128×128 NN, 256×256×256 NN" },
@@ -43,7 +43,7 @@ local function measure(name)
    m, k, n = tonumber(m), tonumber(k), tonumber(n)
    local a, b = operand(forms:sub(1, 1), batches, m, k), operand(forms:sub(2), batches, k, n)
    -- OpenBLAS writes into one buffer every time. In a scope so does grain, but the scope costs more than
-   -- a small product does. The better way counts, so OpenBLAS too has two tries.
+   -- a small matmul does. The better way counts, so OpenBLAS too has two tries.
    local function multiply()
       a:matmul(b)
    end
@@ -66,7 +66,7 @@ local function measure(name)
    )
 end
 
-report.header("rows × depth × columns | grain, GFLOP/s | OpenBLAS | peak | share of peak | vs OpenBLAS")
+report.header("M × K × N | grain, GFLOP/s | OpenBLAS, GFLOP/s | peak, GFLOP/s | % of peak | speed-up")
 for _, kind in ipairs(KINDS) do
    for case in kind[2]:gmatch("%d[^,]*") do
       local name = kind[1] .. ": " .. case

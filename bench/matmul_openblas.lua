@@ -30,7 +30,7 @@ local function floats(count)
    return block
 end
 
---- The best routine for one product of an m × k and a k × n matrix.
+--- The best routine for one matmul of an m × k and a k × n matrix.
 local function routine(m, k, n, a_form, b_form)
    local lda, ldb = a_form == "N" and k or m, b_form == "N" and n or k
    if n == 1 then

@@ -1,7 +1,7 @@
--- The sweep for cliffs: common ops, called eagerly, against PyTorch. grain is timed twice. In a scope, a
--- result is freed at once, as in PyTorch. Without one it waits for the collector, so the next lands in
--- colder memory. The table has the time in a scope, and the ratio both ways.
--- Usage: grain ops.lua [PART OF A NAME...]
+-- Times common ops, called eagerly, against PyTorch, to find slow cases. grain is timed twice. In a scope, a
+-- result is freed at once, as in PyTorch. Without one it waits for the collector, so the next result lands in
+-- colder memory. The table has the time in a scope, and the speed-up both ways. Usage: grain ops.lua [PART OF
+-- A NAME...]
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local contender = require "lib.contender"
@@ -80,7 +80,7 @@ end
 
 local torch = contender.start(contender.KEEP_MEMORY .. " .tools/torch/bin/python bench/ops_torch.py")
 local within, without = {}, {}
-report.header("op | inputs | grain, ms | PyTorch, ms | vs PyTorch | without a scope")
+report.header("op | inputs | grain, ms | PyTorch, ms | speed-up | speed-up without a scope")
 for _, case in ipairs(require "ops_cases") do
    local name, inputs, ours, theirs = unpack(case)
    local passes = name:find("backward") and "both" or "forward"

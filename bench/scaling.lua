@@ -59,8 +59,10 @@ local function time(ranks, copies, mode, together)
    return assert(slowest > 0 and slowest, "mpirun failed")
 end
 
-print(("Samples a second on %s, over those of one rank. Medians of %d rounds.\n"):format(workload, rounds))
-print("| Step | One rank, ms | Two, sharing the batch | Two, a batch each | Two unconnected processes |")
+print(("Throughput on %s, relative to one rank. Medians of %d rounds.\n"):format(workload, rounds))
+print(
+   "| Step | One rank, ms | Two ranks, half a batch each | Two ranks, a batch each | Two independent runs |"
+)
 print("|---|---|---|---|---|")
 for _, mode in ipairs({ "eager", "compiled" }) do
    local alone, shared, each, apart = {}, {}, {}, {}

@@ -63,11 +63,11 @@ end
 local function print_tables(rows)
    print_table(
       rows,
-      "ms a step",
+      "ms per step",
       function(figures)
          return report.milliseconds(figures.seconds)
       end,
-      "compiled vs fastest peer | eager vs PyTorch",
+      "compiled: speed-up over fastest peer | eager: speed-up over PyTorch",
       function(_, compiled, eager, torch, inductor, jax)
          local best = math.min(torch.seconds, inductor.seconds, jax.seconds)
          return report.times(best / compiled.seconds), report.times(torch.seconds / eager.seconds)
@@ -75,7 +75,7 @@ local function print_tables(rows)
    )
    print_table(
       rows,
-      "share of peak",
+      "% of peak GFLOP/s",
       function(figures, row)
          return report.percent(steps.GFLOP[row.name] / figures.seconds / row.peak)
       end,
@@ -90,7 +90,7 @@ local function print_tables(rows)
       function(figures)
          return ("%.0f"):format(figures.megabytes)
       end,
-      "grain's larger, of PyTorch's",
+      "grain's higher figure / PyTorch eager",
       function(_, compiled, eager, torch)
          return report.percent(math.max(compiled.megabytes, eager.megabytes) / torch.megabytes)
       end

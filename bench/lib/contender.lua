@@ -1,6 +1,6 @@
--- Programs that take turns at being timed, so that all meet the same machine.
+-- Contenders: programs that are timed in alternating turns, so that all see the same load on the machine.
 --
--- A contender reads requests, which are lines of fields parted by tabs, and answers each with a line:
+-- A contender reads requests, which are lines of fields separated by tabs, and answers each with a line:
 --    load FIELD...    gets ready to time what the fields describe
 --    time SECONDS     runs that for about so long, and answers with the seconds for each run
 -- Between requests it is stopped, since thread pools spin for a while after their work.

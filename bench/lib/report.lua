@@ -9,7 +9,7 @@ function report.row(...)
 end
 
 --- Starts a table whose first column is text, and whose others are figures.
----@param titles string parted by " | "
+---@param titles string separated by " | "
 function report.header(titles)
    report.row(titles)
    print("|---" .. ("|--:"):rep(select(2, titles:gsub("|", ""))) .. "|")
@@ -65,7 +65,7 @@ function report.wanted(name)
    return #arg == 0
 end
 
---- A clause that gives the least of a sweep's ratios, and their geometric mean.
+--- A clause that gives the lowest of a table's ratios, and their geometric mean.
 ---@param results { name: string, ratio: number }[]
 ---@return string
 function report.summary(results)
@@ -74,7 +74,7 @@ function report.summary(results)
       least = result.ratio < least.ratio and result or least
       logs = logs + math.log(result.ratio)
    end
-   local clause = "the geometric mean is %s, and the least is %s (%s)"
+   local clause = "the geometric mean is %s, and the lowest is %s (%s)"
    return clause:format(report.times(math.exp(logs / #results)), report.times(least.ratio), least.name)
 end
 

@@ -6,7 +6,7 @@ local steps = {}
 
 steps.WORKLOADS = { "tiny", "mlp", "cnn", "resnet", "lstm", "gpt" }
 
---- The products' and convolutions' share of a step. Attention counts only what the causal mask leaves.
+--- The GFLOP of a step's matmuls and convolutions. Attention counts only what the causal mask leaves.
 steps.GFLOP = { tiny = 0.00006, mlp = 0.205, cnn = 1.60, resnet = 15.6, lstm = 11.5, gpt = 10.6 }
 
 local PROGRAMS = {

@@ -1,4 +1,4 @@
--- `grain.cuda`: which GPUs there are, waiting for them, and their memory.
+-- `grain.cuda`: listing GPUs, synchronizing with them, and their memory statistics.
 
 local check = require "grain.core.check"
 local handles = require "grain.ffi.handles"
@@ -31,7 +31,7 @@ function cuda.is_available()
    return native.gpu_count() > 0
 end
 
---- The name that the driver gives the card.
+--- The GPU's name, as its driver reports it.
 ---@param device? string|integer
 ---@return string
 function cuda.device_name(device)
@@ -44,7 +44,8 @@ function cuda.synchronize(device)
    native.synchronize(name_of("synchronize", device))
 end
 
---- What `grain.memory` gives, for a GPU; and from its driver, `free_bytes` and `total_bytes`.
+--- Returns a GPU's memory statistics: those of `grain.memory`, and the driver's `free_bytes` and
+--- `total_bytes`.
 ---@param device? string|integer
 ---@return table<string, number>
 function cuda.memory(device)
@@ -53,8 +54,8 @@ function cuda.memory(device)
    return (native.describe_gpu("memory", name_of("memory", device)))
 end
 
---- Lets float32 products and convolutions round their operands to 10 bits of fraction, and so use
---- tensor cores. It starts off.
+--- Allows TF32: float32 matmuls and convolutions round their operands to a 10-bit mantissa, and so can use
+--- tensor cores. It is off by default. Returns the previous setting.
 ---@param on boolean
 ---@return boolean previous
 function cuda.set_tf32(on)

@@ -30,15 +30,15 @@ local function option(who, name, value, rule)
    return check.options(who, check.is_plain(value) and value or { [name] = value }, { [name] = rule })[name]
 end
 
---- The number of this process, from 0, as MPI and Slurm count.
+--- The rank of this process, from 0, as MPI and Slurm count.
 ---@return integer
 function distributed.rank()
-   -- A script may now end this rank early, which the others can notice only if it has joined them.
+   -- A script may now exit early on this rank. The others can notice that only if it has already joined them.
    comm.open("rank")
    return comm.rank
 end
 
---- The number of processes.
+--- The number of processes: the world size.
 ---@return integer
 function distributed.size()
    return comm.size
@@ -54,7 +54,7 @@ function distributed.all_reduce(x, op)
    return x
 end
 
---- Gives a tensor, or a chain's parameters and buffers, the values that they have on one rank.
+--- Copies a tensor, or a chain's parameters and buffers, from rank `src` to every other rank, in place.
 ---@generic T: grain.Tensor|grain.Chain
 ---@param x T
 ---@param src? integer|table that rank, 0 by default

@@ -1,4 +1,4 @@
--- `grain.init`: ways to set a parameter's first values. Each fills a tensor in place and returns it.
+-- `grain.init`: parameter initializers. Each fills a tensor in place and returns it.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -10,7 +10,7 @@ local init = {}
 
 local TENSOR = check.tensor()
 
---- The same memory outside the graph, where a parameter may be written.
+--- A detached view, through which a parameter can be written in place.
 ---@param who string
 ---@param x any
 ---@return grain.Tensor
@@ -140,8 +140,8 @@ init.lecun_normal = scaled("lecun_normal", 1, "fan_in", false)
 
 local ORTHOGONAL = { gain = check.nonnegative(1) }
 
---- A random matrix with orthonormal rows or columns, whichever are fewer (Saxe et al., 2014). The axes
---- after the first count as one.
+--- Fills with a random matrix whose rows or columns, whichever are fewer, are orthonormal (Saxe et al.,
+--- 2014). The axes after the first are treated as one.
 ---@param x grain.Tensor
 ---@param options? { gain?: number }
 ---@return grain.Tensor

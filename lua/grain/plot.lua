@@ -52,9 +52,9 @@ local function is_options(value, rules, x)
    return true
 end
 
---- Lines through points. `y` is a vector or a list of numbers; or, for several lines, a table of those by
---- name or position, or a matrix with one in each column. Without `x` it is 1, 2, ...
---- Options: title, x_label, y_label, names, log_x, log_y, x_range, y_range.
+--- Draws a line plot. `y` is a vector or a list of numbers. For several lines, it is a table of those, by
+--- name or position, or a matrix with a line in each column. `x` defaults to 1, 2, ... Options: title,
+--- x_label, y_label, names, log_x, log_y, x_range, y_range.
 ---@param x? any
 ---@param y any
 ---@param options? table
@@ -103,9 +103,9 @@ local function by_label(x, y, given)
    return list
 end
 
---- Points, from two vectors or from one matrix of two columns. `labels` gives each point a class, and so a
---- colour; `names[c + 1]` names class c.
---- Options: labels, names, title, x_label, y_label, log_x, log_y, x_range, y_range.
+--- Draws a scatter plot, from two vectors or one matrix of two columns. `labels` gives each point a class,
+--- and so a colour; `names[c + 1]` names class c. Options: labels, names, title, x_label, y_label, log_x,
+--- log_y, x_range, y_range.
 ---@param x any
 ---@param y? any
 ---@param options? table
@@ -128,8 +128,8 @@ function plot.scatter(x, y, options)
    return (new_figure({ chart.of_points("scatter", "scatter", list, given) }))
 end
 
---- How many of the values, of any shape, lie in each of some equal bins.
---- Options: bins, range, title, x_label, y_label, log_y.
+--- Draws a histogram of values of any shape, in bins of equal width. Options: bins, range, title, x_label,
+--- y_label, log_y.
 ---@param values any
 ---@param options? table
 ---@return grain.Figure

@@ -22,7 +22,7 @@ local CONVERTERS = check.merge(
 local PACKAGES = { nn = true, cudnn = true }
 local DEEPEST, MOST_MODULES = 100, 100000
 
---- One call of `to_chain`.
+--- The state of one call of `to_chain`.
 ---@class grain.Torch7Conversion
 ---@field options { dtype: string, converters: table<string, function> }
 ---@field path (string|integer)[] to the module being converted

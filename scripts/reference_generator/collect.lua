@@ -1,4 +1,4 @@
--- Reading the entries, and holding them against everything that `require "grain"` reaches.
+-- Reading the entries, and checking that they cover everything that `require "grain"` reaches.
 
 local check = require "grain.core.check"
 local comments = require "scripts.reference_generator.comments"

@@ -1,4 +1,4 @@
--- Making a topic of an entry, from the op registry or from the comments and the checks that it runs.
+-- Turning an entry into a topic, from the op registry or from a function's comment and argument checks.
 
 local check = require "grain.core.check"
 local comments = require "scripts.reference_generator.comments"

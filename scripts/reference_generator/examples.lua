@@ -71,7 +71,7 @@ local function plainly(_, text)
    return text
 end
 
---- A value as the prompt shows it, without colour.
+--- A value as the REPL shows it, without colour.
 function examples.show(value, width)
    return (show.value(value, plainly, width))
 end

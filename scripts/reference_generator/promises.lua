@@ -1,4 +1,4 @@
--- Holding the interface to the list of what has been promised. A line of the list is "name: fact; fact".
+-- Comparing the public interface with promised.txt. A line of that list is "name: fact; fact".
 
 local check = require "grain.core.check"
 

@@ -1,4 +1,4 @@
--- Mixed precision. runtime/dispatch/autocast.c says which op runs in which dtype.
+-- Mixed precision: `grain.autocast`. The runtime decides which op runs in which dtype.
 
 local check = require "grain.core.check"
 local modes = require "grain.ffi.modes"
@@ -9,8 +9,8 @@ local LOWER = check.rule('"bfloat16", "float16", or false for off', function(val
    return not value or value == "bfloat16" or value == "float16"
 end)()
 
---- Calls `fn(...)` with products, convolutions and attention in `dtype`, and losses, softmax and
---- sums in float32. With nil or false, calls it with neither.
+--- Calls `fn(...)` in mixed precision: matmuls, convolutions and attention run in `dtype`, and losses,
+--- softmax and sums in float32. A `dtype` of nil or false turns autocast off for the call.
 ---@param dtype "bfloat16"|"float16"|false|nil
 ---@param fn function
 ---@param ... any

@@ -1,4 +1,4 @@
--- Gradients beyond `backward`: returning them, and keeping things out of the graph.
+-- The autograd functions besides `backward`: `grad`, `detach`, `no_grad` and anomaly detection.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -25,7 +25,7 @@ function autograd.with_grad(on, fn, ...)
    return modes.with("grad", on, fn, ...)
 end
 
---- Calls `fn(...)` without recording anything for gradients.
+--- Calls `fn(...)` with gradient recording off.
 ---@param fn function
 ---@param ... any
 ---@return any ...
@@ -33,7 +33,7 @@ function autograd.no_grad(fn, ...)
    return autograd.with_grad(false, check.argument("no_grad", "fn", fn, CALLABLE), ...)
 end
 
---- Calls `fn(...)` with recording, even inside `no_grad` or a custom op.
+--- Calls `fn(...)` with gradient recording on, even inside `no_grad` or a custom op.
 ---@param fn function
 ---@param ... any
 ---@return any ...
@@ -41,14 +41,15 @@ function autograd.enable_grad(fn, ...)
    return autograd.with_grad(true, check.argument("enable_grad", "fn", fn, CALLABLE), ...)
 end
 
---- Turns on or off the mode in which the first op or gradient to give a NaN raises. It is slow.
+--- Turns anomaly detection on or off. While it is on, the first op or gradient to give a NaN raises. It is
+--- slow.
 ---@param on boolean
 function autograd.set_detect_anomaly(on)
    plans.forbid("call set_detect_anomaly")
    modes.set("anomaly", check.argument("set_detect_anomaly", "on", on, check.boolean()))
 end
 
---- Calls `fn(...)` in that mode.
+--- Calls `fn(...)` with anomaly detection on.
 ---@param fn function
 ---@param ... any
 ---@return any ...
@@ -76,7 +77,7 @@ local function detach(value, copies, depth)
    return copies[value] or value
 end
 
---- A tensor outside the graph; or a copy of nested tables with each tensor so.
+--- Detaches a tensor from the autograd graph. Given nested tables, returns a copy with each tensor detached.
 ---@generic T
 ---@param value T
 ---@return T
@@ -99,7 +100,7 @@ local function as_list(value)
    return is_tensor(value) and { value } or value or {}
 end
 
---- Returns the gradient of `outputs` for each of `inputs`, and leaves every `grad` field alone.
+--- Returns the gradient of `outputs` with respect to each of `inputs`. It changes no tensor's `grad` field.
 ---@param outputs grain.Tensor|grain.Tensor[]
 ---@param inputs grain.Tensor|grain.Tensor[]
 ---@param options? table grad_outputs, create_graph, retain_graph, allow_unused

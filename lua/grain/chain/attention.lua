@@ -45,7 +45,7 @@ local function check_arguments(who, rules, width, heads, options)
    return options, { bias = options.bias, init = options.init, bias_init = options.bias_init }
 end
 
---- Attention in several heads, between projections of batch x time x width.
+--- Multi-head attention, with its input and output projections, on tensors of batch x time x width.
 ---@class grain.MultiHeadAttention: grain.Chain
 local MultiHeadAttention = Chain:extend("MultiHeadAttention")
 
@@ -61,7 +61,7 @@ function MultiHeadAttention:init(width, heads, options)
    self.output = Linear(width, width, linear)
 end
 
---- A cache grows with self-attention. Another sequence does not change, so is projected only once.
+--- In self-attention the cache grows at each call. In cross-attention it is filled once, and then reused.
 ---@param self grain.MultiHeadAttention
 ---@param x grain.Tensor
 ---@param key? grain.Tensor
@@ -105,7 +105,7 @@ function MultiHeadAttention:forward(x, key, value, options)
    return (self.output(ops.flatten(ops.transpose(y, -3, -2), -2)))
 end
 
---- Self-attention and a two-layer perceptron, each with a residual connection and a layer norm.
+--- Self-attention and a two-layer MLP, each with a residual connection and a layer norm.
 ---@class grain.TransformerBlock: grain.Chain
 local TransformerBlock = Chain:extend("TransformerBlock")
 

@@ -22,7 +22,7 @@ local Chain = class("Chain")
 
 local CLASS = check.rule("a class of chain", members.is_class)()
 
---- A new class that inherits from this one.
+--- Returns a new class that inherits from this one.
 ---@param name string
 ---@return any
 function Chain:extend(name)
@@ -30,10 +30,10 @@ function Chain:extend(name)
    return class(check.argument("extend", "name", name, check.string()), self)
 end
 
---- Sets up a new instance; a class overrides it.
+--- The constructor. A class overrides it to create its layers and parameters.
 function Chain.init() end
 
---- What calling the chain does; a class overrides it.
+--- Computes the output when the chain is called. A class overrides it.
 ---@param ... any
 ---@return any ...
 function Chain.forward(...) -- luacheck: no unused args
@@ -87,7 +87,7 @@ function Chain:zero_grad()
    return self
 end
 
---- The inner layers go first, so that a class which sets its layers' values has the last word.
+--- Inner layers are reset first, so that a class which sets its layers' values overrides them.
 ---@param chain grain.Chain
 ---@param seen table<grain.Chain, true>
 local function reset_inside(chain, seen)
@@ -104,7 +104,7 @@ local function reset_inside(chain, seen)
    end)
 end
 
---- Draws the parameters of every layer afresh. A layer overrides this to draw its own.
+--- Initialises the parameters of every layer again. A layer overrides this to initialise its own.
 ---@return grain.Chain self
 function Chain:reset_parameters()
    reset_inside(check.argument("reset_parameters", "self", self, CHAIN), {})
@@ -114,8 +114,9 @@ end
 Chain.flat_parameters, Chain.flat_gradients = flat_parameters.parameters, flat_parameters.gradients
 Chain.set_flat_parameters = flat_parameters.set_parameters
 
---- Has `hook(layer, input, output, ...)` run after each call, with the first argument and all the
---- results. A value that it returns replaces the first result. Returns the function that removes it.
+--- Registers a forward hook. After each call, `hook(layer, input, output, ...)` gets the first argument and
+--- all the results. If it returns a value, that replaces the first result. Returns a function that removes
+--- the hook.
 ---@param hook fun(layer: grain.Chain, input: any, output: any, ...: any): any
 ---@return fun()
 function Chain:on_forward(hook)
@@ -123,7 +124,8 @@ function Chain:on_forward(hook)
    return (members.add_hook(self, check.argument("on_forward", "hook", hook, check.callable())))
 end
 
---- A table of the layers and their parameters; given example arguments, of their outputs too.
+--- Returns a table of the layers and their parameters, as text. With example arguments, it adds output
+--- shapes.
 ---@param ... any
 ---@return string
 function Chain:summary(...)
@@ -162,8 +164,8 @@ local function set_frozen(root, parameters, frozen)
    end
 end
 
---- Stops training this chain and all inside it: the parameters lose their gradients and get no more,
---- and the mode is eval whatever `train` asks.
+--- Freezes this chain and all inside it. The parameters lose their gradients and get no more, and the chain
+--- stays in eval mode even after `train`.
 ---@return grain.Chain self
 function Chain:freeze()
    local parameters = members.parameters("freeze", self)
@@ -172,7 +174,7 @@ function Chain:freeze()
    return self
 end
 
---- Every parameter trains again, and each chain takes the mode last asked of it.
+--- Undoes `freeze`: every parameter trains again, and each chain returns to the mode that was last set.
 ---@return grain.Chain self
 function Chain:unfreeze()
    set_frozen(self, members.parameters("unfreeze", self), false)
@@ -232,7 +234,7 @@ local function deep_copy(value, copies)
    return copies[value] or value
 end
 
---- A copy with parameters and buffers of its own, tied as these are.
+--- Returns a deep copy, with its own parameters and buffers. Tied parameters stay tied in the copy.
 ---@return grain.Chain
 function Chain:clone()
    return (deep_copy(check.argument("clone", "self", self, CHAIN), {}))

@@ -1,4 +1,4 @@
--- Classes of chains: making one, making its instances, and calling them.
+-- The class system of chains: defining a class, creating instances, assigning their fields and calling them.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -11,7 +11,7 @@ local upcalls = require "grain.core.upcalls"
 
 local state_of = members.state
 
---- Not a tail call, and `self` is used after it, so that an error can find the chain on the stack.
+--- Returns `...`. Using `self` after `forward` keeps the call's frame on the stack, where an error finds it.
 ---@param self grain.Chain
 ---@param ... any
 ---@return any ...
@@ -51,8 +51,8 @@ local function call(self, ...)
 end
 errors.chain_call = call
 
---- What to store in place of `old`. A plain tensor must not make a parameter or a buffer drop out of
---- training and saving unnoticed.
+--- The value to store in a field that held `old`. Assigning a plain tensor must not silently drop a parameter
+--- or a buffer from training and saving.
 ---@param who string
 ---@param key any
 ---@param old any

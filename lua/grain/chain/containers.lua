@@ -1,4 +1,4 @@
--- Chains made of other chains, or of none.
+-- Container layers: Sequential and Identity.
 
 local Chain = require("grain.chain.base").Chain
 local check = require "grain.core.check"
@@ -6,7 +6,8 @@ local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 local next = require "grain.core.next"
 
---- Chains and functions, each given the first result of the one before. `model[i]` is the i-th.
+--- Runs chains and functions in order, passing each the first result of the one before. `model[i]` is the
+--- i-th.
 ---@class grain.Sequential: grain.Chain
 local Sequential = Chain:extend("Sequential")
 
@@ -58,7 +59,7 @@ function Sequential:forward(x, ...)
    return x
 end
 
---- Returns its arguments. It stands in for a layer that a model does without.
+--- Returns its arguments unchanged. Use it as a placeholder for a layer.
 ---@class grain.Identity: grain.Chain
 local Identity = Chain:extend("Identity")
 

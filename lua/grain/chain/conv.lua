@@ -83,7 +83,7 @@ function Conv:forward(x)
    return ops.conv(x, self.weight, self.bias, self.options)
 end
 
---- The adjoint of a convolution. Its weight is inputs x outputs/groups x kernel.
+--- A transposed convolution. Its weight is inputs x outputs/groups x kernel.
 ---@class grain.ConvTranspose: grain.Conv
 local ConvTranspose = Conv:extend("ConvTranspose")
 ConvTranspose.transposed = true

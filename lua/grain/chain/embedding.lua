@@ -1,4 +1,4 @@
--- The lookup table.
+-- The embedding layer.
 
 local Chain = require("grain.chain.base").Chain
 local check = require "grain.core.check"
@@ -9,7 +9,8 @@ local ops = require "grain.tensor.ops"
 
 local OPTIONS = { padding_index = check.integer(), init = initializer.rule("normal") }
 
---- A vector for each id, from 0. That of `padding_index` starts as zeros and is never trained.
+--- Looks up a learned vector for each id, from 0. The vector of `padding_index` is zeros and is never
+--- trained.
 ---@class grain.Embedding: grain.Chain
 local Embedding = Chain:extend("Embedding")
 

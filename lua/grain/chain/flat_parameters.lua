@@ -20,7 +20,7 @@ local function joined(who, chain, part)
    return parts[1] and ops.cat(parts, 1) or ops.zeros(0)
 end
 
---- A copy of the parameters, each row-major, in the order of `parameters()`.
+--- Returns a copy of all the parameters as one vector, each row-major, in the order of `parameters()`.
 ---@param chain grain.Chain
 ---@return grain.Tensor
 function flat_parameters.parameters(chain)

@@ -90,7 +90,7 @@ local function layers_in(chain)
    return layers
 end
 
---- A chain that is held twice is set out once.
+--- The tree of a chain's layers. A layer that appears twice is expanded only the first time.
 ---@param root grain.Chain
 ---@return string
 function format.tree(root)

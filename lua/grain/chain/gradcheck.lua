@@ -9,7 +9,7 @@ local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local is_tensor = handles.is_tensor
 
@@ -116,8 +116,9 @@ local function in_float64(fn, inputs)
    return fn, arguments, variables, names
 end
 
---- Checks the gradient of every result of `fn(unpack(inputs))` for each floating-point input, and
---- for each parameter if `fn` is a chain. It works on copies. Raises, naming the worst element.
+--- Compares the gradients of `fn(unpack(inputs))` with finite differences, for each floating-point input, and
+--- for each parameter if `fn` is a chain. It works on float64 copies. On a mismatch it raises an error that
+--- names the worst element.
 ---@param fn function|grain.Chain
 ---@param inputs any[]
 ---@param options? { eps?: number, atol?: number, rtol?: number }

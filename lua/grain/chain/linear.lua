@@ -6,7 +6,7 @@ local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 local weights = require "grain.chain.weights"
 
---- An affine map of the last axis: `x W + b`.
+--- A fully connected layer, `x W + b`, on the last axis.
 ---@class grain.Linear: grain.Chain
 local Linear = Chain:extend("Linear")
 

@@ -15,7 +15,7 @@ local members = {}
 
 local DEEPEST = 500
 
---- The one real key of a chain. Its fields live apart, so that every assignment is seen.
+--- The only raw key of a chain. Its fields are stored under it, so that `__newindex` sees every assignment.
 local STATE = {}
 
 ---@class grain.ChainState
@@ -109,7 +109,7 @@ function members.role(x)
    return roles[x]
 end
 
---- A tensor on the same memory that a chain trains and saves.
+--- Makes a parameter, which a chain trains and saves once it is assigned to a field. It shares `x`'s memory.
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function members.parameter(x)
@@ -120,7 +120,7 @@ function members.parameter(x)
    return parameter
 end
 
---- A tensor on the same memory that a chain saves but does not train.
+--- Makes a buffer, which a chain saves but does not train. It shares `x`'s memory.
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function members.buffer(x)
@@ -155,7 +155,7 @@ end
 ---@param root table
 ---@param visit fun(value: any, name: string, holder: table, key: any, is_transposed: boolean?): boolean?
 function members.search(root, visit)
-   jit.off(visit) -- a trace would keep this closure alive, and the model that it holds
+   jit.off(visit) -- a JIT trace would keep this closure alive, and the model that it holds
    local inside = {}
    local function enter(value, prefix, depth)
       if depth > DEEPEST then
@@ -182,8 +182,8 @@ function members.search(root, visit)
    enter(root, "", 1)
 end
 
---- The distinct members that pass `test`, each under its first name that is not a transposed tie, if
---- it has one; all the names of each, that one first; and the set of names that are transposed ties.
+--- Finds the distinct members that pass `test`. Returns them, the main name of each (its first that is not a
+--- transposed tie, if any), all the names of each with the main one first, and the set of transposed names.
 ---@param root table
 ---@param test fun(value: any): any
 ---@return any[] values, string[] names, table<any, string[]> aliases, table<string, true> transposed
@@ -253,7 +253,7 @@ function members.chains(root)
    return chains, names
 end
 
---- Names a nest of running chains, the outermost first: "MLP.fc2".
+--- The path of a stack of nested chain calls, outermost first: "MLP.fc2".
 ---@param nest grain.Chain[]
 ---@return string
 function errors.chain_path(nest)
@@ -277,7 +277,7 @@ end
 ---@type fun()[]
 members.after_move = {}
 
---- Raises the version of every chain in `root`, and of any other that is tied to one of `tensors`.
+--- Increments the version of every chain in `root`, and of any other that is tied to one of `tensors`.
 ---@param root grain.Chain
 ---@param tensors grain.Tensor[] those of its tensors that changed
 function members.bump_versions(root, tensors)
@@ -294,7 +294,7 @@ function members.bump_versions(root, tensors)
    end
 end
 
---- Asks one chain for a mode, which takes effect when it is not frozen.
+--- Sets one chain's mode. A frozen chain remembers it, but stays in eval mode.
 ---@param chain grain.Chain
 ---@param training boolean
 function members.set_mode(chain, training)
@@ -302,7 +302,7 @@ function members.set_mode(chain, training)
    state.wants_training, state.training = training, training and not state.frozen
 end
 
---- Puts a model in training mode, but for the chains inside it that the script has put in eval mode.
+--- Puts a model in training mode, except the chains inside it that the script has put in eval mode.
 ---@param root grain.Chain
 function members.start_training(root)
    members.state(root).stays_in_eval = nil
@@ -315,7 +315,7 @@ function members.start_training(root)
    end)
 end
 
---- Puts a model that has just been loaded in eval mode, which `fit` may end even inside another model.
+--- Puts a newly loaded model in eval mode, but lets `fit` switch it to training, even inside another model.
 ---@param model grain.Chain
 ---@return grain.Chain
 function members.for_inference(model)

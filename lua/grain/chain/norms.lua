@@ -26,7 +26,7 @@ local FIRST_VALUES =
 ---@class grain.Norm: grain.Chain
 local Norm = Chain:extend("Norm")
 
---- Also forgets the running statistics.
+--- Also resets the running statistics.
 ---@return grain.Chain self
 function Norm:reset_parameters()
    members.check_self("reset_parameters", self, Norm)
@@ -51,7 +51,7 @@ local function init_last_axes(layer, shape, options, rules)
    create_affine(layer, shape, given.elementwise_affine, given.bias)
 end
 
---- Gives the last axes mean 0 and variance 1.
+--- Normalises the last axes to mean 0 and variance 1.
 ---@class grain.LayerNorm: grain.Norm
 local LayerNorm = Norm:extend("LayerNorm")
 
@@ -83,7 +83,7 @@ function RMSNorm:forward(x)
    return ops.rms_norm(x, self.normalized_shape, self.weight, self.eps)
 end
 
---- Gives each sample's groups of channels mean 0 and variance 1.
+--- Normalises each group of channels, in each sample, to mean 0 and variance 1.
 ---@class grain.GroupNorm: grain.Norm
 local GroupNorm = Norm:extend("GroupNorm")
 

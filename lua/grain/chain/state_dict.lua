@@ -1,4 +1,4 @@
--- Moving a chain's parameters and buffers to and from files and other chains.
+-- A chain's state dict, its parameters and buffers by name: listing, saving, loading and copying it.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -19,7 +19,7 @@ local function some_of(names)
    return table.concat(names, ", ", 1, math.min(#names, MOST_NAMES_SHOWN)) .. more
 end
 
---- A parameter or buffer as one of its fields gives it, outside the graph.
+--- A parameter or buffer, detached, and transposed if its field is a transposed tie.
 ---@param x grain.Tensor
 ---@param is_transposed boolean?
 ---@return grain.Tensor
@@ -42,7 +42,7 @@ function state_dict.named(chain, every_name)
    return named
 end
 
---- A field in the shape of the value that it is to take. The D grain's convolution biases are 1×C×1×1.
+--- Checks a field against the shape to be loaded. A bias is viewed as 1×C×1×1 for files of grain for D.
 ---@param who string
 ---@param name string
 ---@param field grain.Tensor
@@ -58,7 +58,7 @@ local function fitted(who, name, field, shape)
    return field
 end
 
---- Whether two names of one tensor are offered the same values, with NaN equal to NaN.
+--- Whether a file has the same values under two names of one tied tensor, with NaN equal to NaN.
 ---@param first any
 ---@param second any
 ---@param is_turned boolean whether just one of the names is a transposed tie
@@ -120,8 +120,8 @@ function state_dict.prepare(who, chain, source, how)
    return commits, missing, unexpected
 end
 
---- Writes the parameters and buffers to a file, which is replaced whole or not at all. The extension
---- picks the format. Options: `layout` and `rename`.
+--- Saves the parameters and buffers to a file, which is replaced whole or not at all. The extension picks the
+--- format. Options: `layout` and `rename`.
 ---@param chain grain.Chain
 ---@param path string
 ---@param options? table as for `grain.save`
@@ -145,7 +145,7 @@ function state_dict.load(chain, path, options)
    return missing, unexpected
 end
 
---- Takes the values of another chain of the same structure.
+--- Copies the parameters and buffers of another chain of the same structure into this one.
 ---@param chain grain.Chain
 ---@param other grain.Chain
 ---@return grain.Chain chain

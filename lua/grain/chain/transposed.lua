@@ -1,4 +1,4 @@
--- The views that a transposed tie gives out.
+-- Weights tied with a transpose, as between an embedding and an output layer.
 --
 -- The tied field holds the parameter itself, and makes a view at each read: a stored one would carry
 -- a stale graph, and would stay behind when `to` replaces the parameter's memory.

@@ -1,4 +1,4 @@
--- Making two fields share one parameter.
+-- Weight tying: making two fields share one parameter.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -24,8 +24,8 @@ local function tensor_in(chain, field)
    return chain[field]
 end
 
---- Makes `chain[field]` the parameter or buffer `source[source_field]`, in place of the one that it
---- had. With `transpose`, the field gives it with its first two axes swapped.
+--- Ties weights: `chain[field]` is replaced by the parameter or buffer `source[source_field]`. With
+--- `transpose`, reading the field gives that tensor with its first two axes swapped.
 ---@param chain grain.Chain
 ---@param field string
 ---@param source grain.Chain

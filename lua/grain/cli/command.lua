@@ -1,4 +1,4 @@
--- The `grain` command: runs scripts, code and the prompt, and describes the install or a file.
+-- The `grain` command: runs scripts, code and the REPL, and describes the install or a file.
 
 local errors = require "grain.core.errors"
 local grain = require "grain"
@@ -10,7 +10,7 @@ local USAGE = [=[
 usage: grain [-i] [-e code]... [script.lua [arguments]]
        grain info | inspect FILE | --version
   -e code       run the code, with grain loaded
-  -i            open the repl afterwards; with nothing to run, grain opens it anyway
+  -i            open the REPL afterwards; with nothing to run, grain opens it anyway
   -             read the script from standard input
   info          print versions, the instruction set, threads, devices and optional features
   inspect FILE  list the tensors in a file
@@ -69,7 +69,7 @@ local function read_script(path)
    return (source:gsub("^\239\187\191", ""):gsub("^#[^\n]*", ""))
 end
 
---- Before a prompt, the code runs in its session, which keeps the top-level locals.
+--- Before a REPL, the code runs in its session, which keeps the top-level locals.
 ---@param repl grain.Repl?
 ---@param source string
 ---@param name string

@@ -1,4 +1,4 @@
--- `?name`: finding a topic of the reference, and setting it out for the terminal.
+-- The REPL's `?name`: finding a topic of the reference, and formatting it for the terminal.
 
 local check = require "grain.core.check"
 local fields = require "grain.cli.repl.fields"

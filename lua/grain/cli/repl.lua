@@ -1,4 +1,4 @@
--- The prompt: reading an entry, running it and showing what came of it.
+-- The REPL: reading an entry, running it and printing its results.
 
 local Input = require "grain.cli.repl.input"
 local Scanner = require "grain.cli.repl.scanner"
@@ -26,7 +26,7 @@ grain, chain, optim and data are loaded. A local lasts from one line to the next
    Ctrl-C       stop what is running, and keep the variables
    Ctrl-D       leave, as does exit]]
 
---- No statement starts so: such a line goes on with the one before it.
+--- No statement starts like these, so such a line continues the one before it.
 local CONTINUATIONS =
    { "^%s+[:+*/^<>,]", "^%s+%-[^-]", "^%s+[%%=] ", "^%s+%.[.%a_]", "^%s+and%s", "^%s+or%s", "^%s+[=~]=" }
 
@@ -55,7 +55,7 @@ local function interpret_users_code()
    end, "bc")
 end
 
---- Sets the globals that the prompt offers. Call it before loading any of the user's code.
+--- Sets the globals that the REPL offers. Call it before loading any of the user's code.
 ---@return grain.Repl
 function Repl.new()
    local self = setmetatable({ session = Session.new(), lines = {} }, Repl)
@@ -110,7 +110,7 @@ local function print_results(results)
    print(table.concat(texts, table.concat(texts):find("\n") and "\n" or "\t"))
 end
 
---- The clock, once the GPU has done what it was given.
+--- The time, after waiting for every GPU in use.
 ---@return number
 local function synchronized_time()
    for device = 0, grain.cuda.device_count() - 1 do

@@ -1,4 +1,4 @@
--- What a Lua function reads of its upvalues and globals, found from its bytecode.
+-- Finding which upvalues and globals a Lua function reads, from its bytecode.
 --
 -- A read is a path: the variable, and the constant keys that the code applies to it at once. For
 -- `config.model.scale * x` that is { "config", "model", "scale" }, so other entries of `config` do not

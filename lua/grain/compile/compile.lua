@@ -1,4 +1,4 @@
--- `grain.compile`: trace a function once for each kind of call, then replay it in C.
+-- `grain.compile`: trace a function once for each signature of its arguments, then replay the plan in C.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -30,7 +30,7 @@ local function agree(found, expected)
       and found:allclose(expected, { rtol = tolerance, atol = tolerance / 10, equal_nan = true })
 end
 
---- Traces the call anew, and raises unless it has the outcome that the plan's rehearsal had.
+--- For `check = true`: traces the call again, and raises unless it matches a dry run of the plan.
 ---@param fn function
 ---@param plan grain.Plan
 ---@param arguments table
@@ -84,7 +84,7 @@ local function replay(state, arguments)
    end
 end
 
---- Warns once, when most calls are traces.
+--- Counts a trace. If most calls need a new one, warns once and names the cause.
 ---@param state grain.CompiledState
 ---@param arguments table
 local function count_trace(state, arguments)
@@ -150,7 +150,7 @@ function meta.__call(self, ...)
    return unpack(results, 1, results.n)
 end
 
---- For finding what a function that calls this one can reach.
+--- The original function, which the search for a caller's reachable state follows.
 ---@param self grain.Compiled
 ---@return function
 function meta.source(self)
@@ -168,7 +168,8 @@ function Compiled:explain()
    print(check.argument("explain", "self", self, COMPILED))
 end
 
---- Each call of the result has the effect of one call of `fn`, and returns fresh tensors.
+--- Returns a faster version of `fn`. Each call has the same effect as a call of `fn`, and returns new
+--- tensors.
 ---@param fn function|grain.Chain
 ---@param options? { check?: boolean } check compares each replay with a new trace
 ---@return grain.Compiled

@@ -98,7 +98,7 @@ local function is_trace(file)
    return file:read(#OPENING) == OPENING
 end
 
---- Names and shapes hold nothing that JSON would escape.
+--- Writes a Chrome trace. Names and shapes need no JSON escaping.
 ---@param events grain.Event[]
 ---@param path string
 local function write_trace(events, path)

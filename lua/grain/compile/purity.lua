@@ -1,8 +1,8 @@
 -- Which C functions a compiled function may call.
 --
--- A replay runs no Lua, so it can stand for a call only if each C function in it depended on nothing but
--- its arguments, and changed nothing but Lua's own tables.
--- Only those of Lua's own that are listed here are known to.
+-- A replay runs no Lua. It can replace a call only if every C function in that call depended on nothing but
+-- its arguments, and changed nothing but Lua tables. That is known only of the built-in functions listed
+-- here.
 
 local entries = require "grain.core.entries"
 local introspection = require "grain.ffi.introspection"
@@ -56,7 +56,7 @@ declare("loader", { load, loadstring, setfenv })
 declare("collector", { collectgarbage })
 declare("require", { require })
 
---- Each of these is a new function, but all of a sort have one number.
+--- Each such iterator is a new function, but all of one kind share LuaJIT's fast-function id.
 local ITERATORS =
    { [util.funcinfo(string.gmatch("", "")).ffid] = true, [util.funcinfo(coroutine.wrap(print)).ffid] = true }
 
@@ -67,7 +67,7 @@ function purity.of(fn)
    if ITERATORS[number] then
       return "iterator"
    end
-   -- A script may have put any C function in one of Lua's libraries, but only the built-in ones have numbers.
+   -- A script may have put any C function in one of Lua's libraries, but only the built-in ones have ids.
    return (number or fn == next or fn == require) and kinds[fn] or nil
 end
 

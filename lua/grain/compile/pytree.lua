@@ -1,4 +1,4 @@
--- Arguments and results as a pattern, which is fixed, and the tensors that fill it.
+-- Pytrees: splitting nested arguments or results into a fixed structure, the spec, and a list of tensors.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -11,16 +11,16 @@ local pytree = {}
 
 local DEEPEST = 100
 
---- Stands for a tensor in a pattern.
+--- Stands for a tensor in a spec.
 local TENSOR = {}
 
 ---@class grain.TreeSpec
 ---@field keys any[]
----@field items any[] for each key: TENSOR, a pattern, or a list of the one value
+---@field items any[] for each key: TENSOR, a spec, or a list of the one value
 local TreeSpec = {}
 
---- Describes a plain table, and adds its tensors to `tensors`. Objects count by their identity, and so do
---- the tables among the keys of `captured`.
+--- Returns the spec of a plain table, and appends its tensors to `tensors`. Objects are compared by identity,
+--- and so are the tables that are keys of `captured`.
 ---@param value table
 ---@param tensors grain.Tensor[]
 ---@param captured table
@@ -41,7 +41,7 @@ function pytree.describe(value, tensors, captured, depth)
    return setmetatable({ keys = keys, items = items }, TreeSpec)
 end
 
---- Equal, but telling the two zeros apart and counting NaN as itself.
+--- Equality, except that 0 differs from -0 and NaN equals NaN.
 ---@param a any
 ---@param b any
 ---@return boolean
@@ -62,7 +62,7 @@ function pytree.count(value)
    return count
 end
 
---- Whether a table fits a pattern. Adds its tensors to `tensors`, in the pattern's order.
+--- Whether a table matches a spec. Appends its tensors to `tensors`, in the spec's order.
 ---@param spec grain.TreeSpec
 ---@param value table
 ---@param tensors grain.Tensor[]
@@ -84,7 +84,7 @@ function pytree.match(spec, value, tensors)
    return pytree.count(value) == #keys
 end
 
---- A new table of that pattern, with the tensors from position `used` + 1 on.
+--- Builds a table from a spec, with the tensors from position `used` + 1 on.
 ---@param spec grain.TreeSpec
 ---@param tensors grain.Tensor[]
 ---@param used integer
@@ -104,7 +104,7 @@ function pytree.fill(spec, tensors, used)
    return value, used
 end
 
---- Calls `visit` with each value in a pattern that is neither a tensor nor a plain table.
+--- Calls `visit` with each value in a spec that is neither a tensor nor a plain table.
 ---@param spec grain.TreeSpec
 ---@param visit fun(value: any)
 function pytree.each_constant(spec, visit)

@@ -1,8 +1,8 @@
--- Finding the Lua state that a function can reach, and recording it in a snapshot.
+-- Finding the Lua state that a function can reach. A snapshot of that state guards the function's plan.
 --
--- The search goes through upvalues, globals, tables, metatables and chains. It follows the paths that
--- a function's bytecode names, and takes in the whole of whatever a path ends at. It does not enter grain's
--- own functions and objects, which keep what changes in tensors.
+-- The search goes through upvalues, globals, tables, metatables and chains. It follows the paths that a
+-- function's bytecode reads, such as `config.scale`, and includes everything below the end of a path. It
+-- skips grain's own functions and objects, whose changing state is all in tensors.
 
 local Snapshot = require "grain.compile.snapshot"
 local bytecode = require "grain.compile.bytecode"
@@ -23,7 +23,7 @@ local LONGEST_INHERITANCE = 100 -- as in LuaJIT
 ---@field keys table<grain.Tensor, string> the tensors that are keys of a table, and its name
 ---@field called? table<function, true> if given, only these functions are entered
 ---@field finders table<function, true> the `__index` functions of environments
----@field is_told_of_reads? boolean so that a chain's tables, which may be large, can wait until then
+---@field is_told_of_reads? boolean whether a chain's tables, which may be large, are searched only once read
 ---@field queue any[] the objects that are yet to be entered
 ---@field recorded table<table, table<any, true>> the single entries in the snapshot
 local Reachability = {}
@@ -32,7 +32,7 @@ Reachability.__index = Reachability
 --- Stands for a table's metatable in `recorded`.
 local METATABLE = {}
 
---- Without `called`, the search is for the time before a call, and covers all that the call could change.
+--- Without `called`, the search runs before a call, and covers everything that the call could change.
 ---@param called? table<function, true>
 ---@return grain.Reachability
 function Reachability.new(called)
@@ -58,7 +58,7 @@ local function is_grains_function(value)
    return type(value) == "function" and errors.is_ours(debug.getinfo(value, "S").source)
 end
 
---- Whether grain itself wrote every function in a table, and there is one.
+--- Whether a table has functions, all of which are grain's own.
 ---@param holder any
 ---@return boolean
 local function is_built_in(holder)
@@ -74,7 +74,7 @@ local function is_built_in(holder)
    return ours
 end
 
---- Whether a table gains entries as modules load, which is no change that a function makes.
+--- Whether a table gains entries as modules load, which does not count as a change of state.
 ---@param holder table
 ---@return boolean
 local function loads_modules(holder)
@@ -89,7 +89,7 @@ function Reachability:enqueue(value, name)
    end
 end
 
---- True only the first time.
+--- Marks an entry as recorded. Returns true only the first time.
 ---@param holder any
 ---@param key any
 ---@return boolean
@@ -123,8 +123,8 @@ function Reachability:metatable(holder, name)
    return meta
 end
 
---- Records how `holder[key]` is found, through the tables that it inherits from, and returns it. Where
---- a function finds it, all of the holder counts.
+--- Records each table that a lookup of `holder[key]` passes through, and returns the value. If an `__index`
+--- function does the lookup, the whole holder is recorded instead.
 ---@param holder any
 ---@param key any
 ---@param name string the holder's
@@ -158,8 +158,9 @@ function Reachability:follow(value, name, keys, first)
    self:enqueue(value, name)
 end
 
---- Records how a global is found, and returns it. A test runner or a sandbox may find globals by a
---- function, which could reach the whole Lua state. So that function is not entered, but asked each time.
+--- Records the lookup of a global, and returns its value. A test runner or a sandbox may find globals through
+--- an `__index` function that reaches the whole Lua state. That function is not searched, but called at each
+--- check.
 ---@param environment table
 ---@param name string
 ---@return any
@@ -225,7 +226,7 @@ function Reachability:enter_chain(chain)
    self:enqueue(getmetatable(chain).class, name)
 end
 
---- A new member of any class is counted apart, and one of grain's methods matters only if it was called.
+--- New members of classes are counted separately, and a method of grain's matters only if it was called.
 ---@param class table
 ---@param name string
 function Reachability:enter_class(class, name)
@@ -285,7 +286,7 @@ function Reachability:enter_object(object, name)
    end
 end
 
---- Adds a value and all that it leads to; or, given keys, only what lies along that path from it.
+--- Adds a value and everything reachable from it. With `keys`, adds only what lies along that path.
 ---@param value any
 ---@param name string
 ---@param keys? any[]

@@ -1,4 +1,4 @@
--- A record of some Lua state, which can tell whether that has changed, and can put it back.
+-- A snapshot of some Lua state, which can tell whether that state has changed, and can restore it.
 
 local entries = require "grain.core.entries"
 local members = require "grain.chain.members"
@@ -70,7 +70,7 @@ function Snapshot:add_table(holder, name)
    table.insert(self.tables, { holder = holder, name = name, copy = copy, count = count })
 end
 
---- Records a value that only a function can find.
+--- Records a value that must be read by calling `find`.
 ---@param name string
 ---@param find fun(holder: any, key: any): any
 ---@param holder any
@@ -95,7 +95,7 @@ local function change_in_table(record)
    return count ~= record.count and record.name or nil
 end
 
---- The name of something that is no longer as it was, or nil. Chains' modes count only if `with_modes`.
+--- The name of something that has changed, or nil. Chains' modes count only if `with_modes`.
 ---@param with_modes boolean
 ---@return string?
 function Snapshot:changed(with_modes)
@@ -140,7 +140,7 @@ function Snapshot:changed(with_modes)
    return with_modes and self.class_members ~= members.added_to_classes and "a class of chain" or nil
 end
 
---- Undoes every change, but for those to chains' modes.
+--- Undoes every change, except those to chains' modes.
 function Snapshot:restore()
    for _, record in ipairs(self.tables) do
       if change_in_table(record) then
@@ -169,8 +169,8 @@ function Snapshot:restore()
    end
 end
 
---- Makes this later snapshot of the same chains expect the modes that they had in an earlier one. Returns
---- a function that sets their modes as they are now, or nil if those are the same.
+--- Makes this snapshot expect the chains' modes from an earlier one. Returns a function that sets the modes
+--- to their present values, or nil if they have not changed.
 ---@param earlier grain.Snapshot
 ---@return function?
 function Snapshot:expect_modes_of(earlier)

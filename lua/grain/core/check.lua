@@ -1,4 +1,4 @@
--- Checking arguments and tables of options at the door.
+-- Validating the arguments and option tables of public functions.
 
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
@@ -15,7 +15,7 @@ local check = {}
 ---@field required? boolean
 ---@field is_filled? boolean the value is the caller's table to change, and so is never copied
 
---- Makes a kind of rule. Calling that with a default, or with none, gives the rule for an option.
+--- Defines a kind of rule. Call the result, with a default or with none, to get the rule itself.
 ---@param what string
 ---@param test fun(value: any): any
 ---@return fun(default?: any): grain.Rule
@@ -113,7 +113,7 @@ end
 local LARGEST, EXACT = 1.7976931348623157e308, 2 ^ 53
 local MOST_AXES, MOST_LAYERS = 12, 10000
 
---- A call passes no more values than Lua's stack holds.
+--- The most values that one call can pass, given the size of Lua's stack.
 check.MOST_RESULTS = 7000
 
 ---@param least number

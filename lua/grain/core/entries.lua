@@ -1,4 +1,4 @@
--- `pairs` over grain.core.next, which all of grain uses in its place.
+-- `entries(t)`, which all of grain uses in place of `pairs(t)`. next.lua says why.
 
 local next = require "grain.core.next"
 

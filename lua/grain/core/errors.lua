@@ -7,7 +7,7 @@ local errors = {}
 local DEEPEST_TRACED, LONGEST_DESCRIBED = 500, 40
 local OUR_FILES = debug.getinfo(1, "S").source:gsub("[/\\]core[/\\]errors%.lua$", "")
 
--- Chains fill these in: the function that calls one, and how to name a nest of them.
+-- The chain package sets these: the function that calls a chain, and one that names a stack of nested calls.
 ---@type function?
 errors.chain_call = nil
 ---@type fun(nest: table[]): string
@@ -36,8 +36,8 @@ function errors.is_users(frame)
    return frame.currentline > 0 and not errors.is_ours(frame.source)
 end
 
---- Raises a message that is safe to print as it is, and may have several lines.
---- Reading the stack only now costs a running chain nothing, and nothing needs unwinding.
+--- Raises a message that is already safe to print, and may have several lines. The user's line and the
+--- chain's path are read from the stack only now, so running a chain pays nothing for them.
 ---@param message string
 function errors.raise_verbatim(message)
    local place, nest = nil, {}
@@ -55,7 +55,7 @@ function errors.raise_verbatim(message)
    error(printing.printable((place or "") .. (path ~= "" and path .. ": " or "")) .. message, 0)
 end
 
---- The message is one printable line, since it may quote a file.
+--- Raises a formatted message, escaped into one printable line since it may quote a file.
 ---@param format string
 ---@param ... any
 function errors.raise(format, ...)
@@ -126,7 +126,7 @@ function errors.is_interruption(problem)
    return tostring(problem):find("interrupted!?$") ~= nil
 end
 
---- A value as a message names it: `2.5`, `"cuda"`, `a tensor`, `a Linear`.
+--- Describes a value for an error message: `2.5`, `"cuda"`, `a tensor`, `a Linear`.
 ---@param value any
 ---@return string
 function errors.describe(value)
@@ -142,7 +142,7 @@ function errors.describe(value)
    return (name:find("^[AEIOUaeio]") and "an " or "a ") .. name
 end
 
---- Raises for a table that has the metatable of one of grain's objects, but not its hidden state.
+--- Raises for a shallow copy of one of grain's objects, which has its metatable but not its private state.
 ---@param value table
 ---@return any
 function errors.imitation(value)

@@ -1,4 +1,4 @@
--- A script's command line: typed flags, positional arguments and --help.
+-- `grain.options`: parsing a script's command line into typed flags and positional arguments, with --help.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -169,7 +169,7 @@ local function help(command, script)
    return table.concat(lines, "\n")
 end
 
--- These return the problem, if there is one.
+-- The parsing functions below return an error message, or nil on success.
 
 ---@param values table
 ---@param flag grain.Flag

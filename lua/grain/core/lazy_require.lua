@@ -1,7 +1,7 @@
--- `require`, for the modules of grain's that load at first use.
+-- `require` for the modules that grain loads at first use, which can be retried after a failure.
 --
--- Lua refuses a module for the rest of the process once its loading has failed, as it may for lack of
--- memory or a Ctrl-C. This lets it, and those that it was loading, be tried again.
+-- Once a module has failed to load, as it may for lack of memory or on Ctrl-C, Lua refuses it for the rest of
+-- the process. This clears that mark from the module and from those that it was loading.
 
 local entries = require "grain.core.entries"
 

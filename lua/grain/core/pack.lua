@@ -1,4 +1,4 @@
--- A list of values that may include nil, with their count as `n`.
+-- `table.pack`, which LuaJIT may lack: a list of values that may include nil, with their count as `n`.
 
 ---@param ... any
 ---@return table

@@ -1,4 +1,4 @@
--- Small questions about paths, and the variables that name them.
+-- Helpers for file paths, and for the environment variables that name them.
 
 local paths = {}
 
@@ -10,8 +10,8 @@ function paths.exists(path)
    return file ~= nil and file:close() == true
 end
 
---- Whether writing a file would lose nothing of anyone else's: it is absent, or empty, or passes the test.
---- It is opened for writing too, so that a pipe does not wait. A file that cannot be is left to the write.
+--- Whether a file is safe to overwrite: it is absent, or empty, or `is_ours` accepts it. It is opened for
+--- writing too, so that a pipe does not block. If it cannot be opened, the write itself reports that.
 ---@param path string
 ---@param is_ours fun(file: file*): boolean
 ---@return boolean

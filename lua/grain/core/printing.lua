@@ -1,4 +1,4 @@
--- Text as a terminal shows it.
+-- Measuring, escaping and aligning text for a terminal.
 
 local escape = require "grain.ffi.escape"
 
@@ -53,8 +53,8 @@ function printing.width(text)
    return width
 end
 
---- One line that cannot steer a terminal: control characters, marks that reorder text, and bytes that are
---- not UTF-8 become escapes such as `\027`. Whatever grain prints of a file's text passes through here.
+--- Escapes text into one line that is safe for a terminal: control characters, marks that reorder text, and
+--- invalid UTF-8 become escapes such as `\027`. All text that grain prints from a file passes through here.
 ---@param value any
 ---@return string
 function printing.printable(value)

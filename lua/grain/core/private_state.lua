@@ -1,4 +1,4 @@
--- Private state for grain's objects, which goes when its object does.
+-- Private state for grain's objects, which is collected together with its object.
 --
 -- LuaJIT's weak-keyed tables keep their values alive. State that leads back to its object, as an
 -- optimizer's does through a model that holds the optimizer, would then never be freed. So the table here

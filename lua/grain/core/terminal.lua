@@ -1,4 +1,4 @@
--- What the terminal can show.
+-- The terminal's width and colours, and progress bars.
 
 local native = require "grain.ffi.native"
 
@@ -12,7 +12,7 @@ function terminal.width()
    return native.terminal_width() or 80
 end
 
---- The columns of a line on standard error that `ERASE_LINE` can take back, if there is one.
+--- The width of standard error, if it is a terminal on which `ERASE_LINE` works.
 ---@return integer?
 function terminal.live_width()
    return os.getenv("TERM") ~= "dumb" and native.terminal_width() or nil
@@ -20,7 +20,7 @@ end
 
 terminal.ERASE_LINE = "\r\27[K"
 
---- As in "[====  ]".
+--- A progress bar, as in "[====  ]".
 ---@param share number from 0 to 1
 ---@param cells integer
 ---@return string

@@ -1,7 +1,7 @@
 -- What upper layers register, so that lower ones can reach them without requiring them.
 
---- Hears what a function does with chains while `compile` traces it. An assignment is reported before it is
---- made.
+--- Callbacks for what a function does with chains while `compile` traces it. `assigned` runs before the
+--- change.
 ---@class grain.Tracer
 ---@field called fun(chain: grain.Chain) a chain is called, or its mode is read
 ---@field assigned fun(chain: grain.Chain, key: any, value: any)

@@ -53,7 +53,7 @@ local function class_names(bytes)
    return names
 end
 
---- The folder that holds the files themselves may be named too.
+--- `folder` may be the unpacked folder itself, as well as the one that holds it or the archive.
 ---@param set table
 ---@param given grain.PublishedOptions
 ---@return string
@@ -97,9 +97,9 @@ local function read(set, given, label, names_file)
    return split(ops.cat({ unpack(files, 3) }, 1)), split(files[2]), classes
 end
 
---- CIFAR-10's training and test sets, each { images, labels }: N x 3 x 32 x 32 in 0..1, and int64; and the
---- classes' names. They come from `folder`, or else a cache that a download fills. `download` and `mirror`
---- steer that.
+--- Returns CIFAR-10's training set, test set and class names. Each set is { images, labels }: N x 3 x 32 x 32
+--- in 0..1, and int64. The files come from `folder`, or else are downloaded once into a cache. `download` and
+--- `mirror` control downloading.
 ---@param options? string|grain.PublishedOptions
 ---@return grain.Tensor[] train, grain.Tensor[] test, string[] classes
 local function cifar10(options)

@@ -3,8 +3,8 @@
 --   size()           the number of samples
 --   get(i)           the fields of one sample; i counts from 1
 --   batch(indices)   in place of `get`: the fields of a whole batch, for a list of such positions
---   ahead(indices)   optional: hears which batch comes next, just after the one before it is made. It is
---                    only a hint: a pass's first batch comes unannounced, and a pass may be abandoned.
+--   ahead(indices)   optional: is told the next batch, just after the one before it is made. It is
+--                    only a hint: an epoch's first batch is not announced, and an epoch may be abandoned.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -21,7 +21,7 @@ local is_tensor = handles.is_tensor
 ---@field batch fun(indices: grain.Tensor): any[] one entry for each field; indices count from 0
 ---@field ahead? fun(indices: grain.Tensor)
 ---@field tensors? grain.Tensor[] all of it, if it is in memory
----@field checksums fun(): number[] a few numbers that other data would hardly share; none if that is costly
+---@field checksums fun(): number[] a few numbers that identify the data; none if they would be costly
 
 local CHECKED_SAMPLES = 16
 
@@ -72,7 +72,7 @@ local function from_tensors(who, tensors)
       end,
    }
 end
-jit.off(from_tensors, true) -- a trace would keep its closures alive, and so the data set
+jit.off(from_tensors, true) -- a JIT trace would keep its closures alive, and so the data set
 
 --- What a field of a sample is, in enough detail to tell whether two can be stacked.
 ---@param value any
@@ -95,7 +95,7 @@ local function is_numeric(value)
    return type(value) == "number" or type(value) == "boolean"
 end
 
---- Stacking samples of different dtypes promotes them, which could round the integers among them.
+--- Stacks samples. Mixed dtypes are promoted, so it raises if that would round an integer.
 ---@param who string
 ---@param field integer
 ---@param values grain.Tensor[]

@@ -1,5 +1,5 @@
--- A table of named columns, of numbers or text. All of it lives in tensors, so Lua's heap holds only what
--- is asked for: a text cell is the index of a string, and each distinct string is stored once.
+-- A data frame: named columns of numbers or text. It is stored in tensors, so Lua's heap holds only what is
+-- asked for. A text cell is the index of a string, and each distinct string is stored once.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -68,7 +68,7 @@ local function find(who, state, name)
       or errors.raise("%s: position %d is outside 1..%d", who, name, count)
 end
 
---- What a cell stands for, given the number that it is stored as.
+--- A cell's string or number, from the number that it is stored as.
 ---@param state grain.FrameState
 ---@param column table
 ---@param cell number
@@ -96,7 +96,7 @@ end
 local Frame = {}
 local meta = { __name = "Frame", __index = Frame }
 
---- One column: a float64 vector of numbers, or a list of strings. A missing cell is NaN in both.
+--- Returns one column, as a float64 vector of numbers or a list of strings. A missing cell is NaN in both.
 ---@param name string|integer
 ---@return grain.Tensor|(string|number)[]
 function Frame:column(name)
@@ -189,7 +189,7 @@ local function filled(state, columns, x, fill)
    return (ops.where(missing, tensor.from_table(values, { dtype = "float64" }), x))
 end
 
---- This and the loops over rows are no closures, since a trace would keep one alive, with its frame.
+--- This and the loops over rows are not closures, since a JIT trace would keep one alive, with its frame.
 ---@param cell number
 ---@param row integer
 ---@param state grain.FrameState
@@ -200,9 +200,9 @@ local function parts_of(cell, row, state, column)
    return high or refuse_text(state, column, row), low
 end
 
---- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on
---- text, on a missing cell without `fill`, and on a whole number that the dtype would round.
---- Options: fill (a number, "mean", "median", or a table of those by name), dtype ("float32").
+--- Returns a list of numeric columns as a matrix of rows × columns, or a single column as a vector. It raises
+--- on text, on a missing cell without `fill`, and on a whole number that the dtype would round. `fill` is a
+--- number, "mean", "median", or a table of those by column name. `dtype` is "float32" by default.
 ---@param names? string|integer|(string|integer)[] all by default
 ---@param options? { fill?: number|string|table, dtype?: string }
 ---@return grain.Tensor
@@ -306,9 +306,9 @@ local function fill_codes(codes, state, column, cells, rows, by_level)
    end
 end
 
---- A column as categories: an int64 vector of codes from 0, and the list of levels, in which code c is
---- `levels[c + 1]`. A missing cell has code -1. Give the levels of the training data to code other data
---- alike.
+--- Encodes a column as categories. Returns an int64 vector of codes from 0, and the list of levels, in which
+--- code c is `levels[c + 1]`. A missing cell has code -1. Pass the training data's levels to encode other
+--- data the same way.
 ---@param name string|integer
 ---@param levels? (string|number)[] by default the column's distinct values, sorted
 ---@return grain.Tensor codes, (string|number)[] levels

@@ -1,7 +1,7 @@
 -- A data set of image files, decoded and resized a batch ahead on other threads.
 --
--- Those threads do only what is the same every time. Anything random happens when the batch is taken, so
--- the random stream is where a checkpoint expects it, however far ahead they were.
+-- The worker threads do only deterministic work. Random transforms run when the batch is taken, so a
+-- checkpoint's random state is right however far ahead the workers were.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -138,7 +138,7 @@ function ImageFolder:batch(positions)
    return pixels.as_floats(ops.stack(decoded, 1)), tables.to_tensor(labels, "int64")
 end
 
---- Starts to decode the images at a list of positions. A loader calls this.
+--- Starts to decode the images at a list of positions in the background. A loader calls this.
 ---@param positions integer[]
 function ImageFolder:ahead(positions)
    local state, paths = select_samples("ahead", self, positions)

@@ -1,4 +1,4 @@
--- Serving a data set in batches.
+-- The data loader, which serves a data set in batches.
 
 local StateReader = require "grain.tensor.state_reader"
 local check = require "grain.core.check"
@@ -12,7 +12,7 @@ local scopes = require "grain.tensor.scope"
 local shard = require "grain.data.shard"
 local source_of = require "grain.data.dataset"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local loaders = {}
 
@@ -24,7 +24,7 @@ local OPTIONS = {
    device = check.string(),
 }
 
---- How far a pass has come. This is all that a file needs in order to take it up again.
+--- A loader's position in an epoch. It is all that a checkpoint needs to resume that epoch.
 ---@class grain.LoaderPosition
 ---@field random? grain.RandomSnapshot that its order was drawn from
 ---@field made integer how many batches
@@ -45,7 +45,7 @@ local LOADER = check.instance("a loader", states)
 local Loader = {}
 local meta = { __name = "loader", __index = Loader }
 
---- The number of batches in one pass.
+--- The number of batches in one epoch.
 ---@return integer
 function Loader:size()
    local state = states[check.argument("size", "self", self, LOADER)]
@@ -149,8 +149,8 @@ local function start(self, replica)
    end
 end
 
---- Iterates over one pass: `for x, y in loader:batches() do`. Batches are copies. A loader that was
---- saved in the middle of a pass, and has just been loaded, gives the rest of that one.
+--- Iterates over one epoch: `for x, y in loader:batches() do`. Batches are copies. If the loader was saved in
+--- the middle of an epoch and has just been loaded, it gives the rest of that epoch.
 ---@return function
 function Loader:batches()
    local next_batch = start(check.argument("batches", "self", self, LOADER), { rank = 0, size = 1 })
@@ -178,7 +178,7 @@ function loaders.batches_for_rank(data, replica)
    return state_of(data) and start(data, replica)
 end
 
---- If `data` is a loader, another that takes over its place, which passes over `data` then leave alone.
+--- If `data` is a loader, a copy that takes over its position. Iterating over `data` then leaves that alone.
 ---@param data any
 ---@return grain.Loader?
 function loaders.fork(data)
@@ -190,7 +190,7 @@ function loaders.fork(data)
    end
 end
 
---- What grain.data.dataset gives to recognise the samples by, if `data` is a loader.
+--- A few numbers that identify the samples, if `data` is a loader.
 ---@param data any
 ---@return number[]
 function loaders.checksums(data)

@@ -73,17 +73,17 @@ local function read(set, options)
    return read_split(set.who, paths[1], paths[2]), read_split(set.who, paths[3], paths[4])
 end
 
---- MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and int64.
---- They come from `folder`, or else a cache that downloads fill. `download` and `mirror` steer that.
+--- Returns MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and int64. The
+--- files come from `folder`, or else are downloaded once into a cache. `download` and `mirror` control that.
 ---@param options? string|grain.PublishedOptions
 ---@return grain.Tensor[] train, grain.Tensor[] test
 local function mnist(options)
    return read(MNIST, options)
 end
 
---- Fashion-MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and int64.
---- They come from `folder`, or else Debian's package, or else a cache that downloads fill.
---- `download` and `mirror` steer that.
+--- Returns Fashion-MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and
+--- int64. The files come from `folder`, or else from Debian's package, or else are downloaded once into a
+--- cache. `download` and `mirror` control downloading.
 ---@param options? string|grain.PublishedOptions
 ---@return grain.Tensor[] train, grain.Tensor[] test
 local function fashion_mnist(options)

@@ -1,4 +1,4 @@
--- What the readers and transforms agree on about images: their options, and the range of their values.
+-- The options and value ranges that the image readers and transforms share.
 
 local check = require "grain.core.check"
 

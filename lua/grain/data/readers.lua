@@ -7,7 +7,7 @@ local printing = require "grain.core.printing"
 
 local readers = {}
 
---- iconv would take a suffix such as "//IGNORE" as leave to drop what does not decode.
+--- A suffix such as "//IGNORE" is refused, since iconv would then drop the bytes that do not decode.
 readers.ENCODING = check.rule("the name of an encoding", function(value)
    return type(value) == "string" and value:find("^[%w_.:-]+$")
 end)()
@@ -39,8 +39,8 @@ function readers.read_text(path, options)
    return (bytes.read_text("read_text", path, given.encoding, given.max_bytes))
 end
 
---- A string that is safe to print, whatever file it came from. Control characters other than newlines and
---- tabs, marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
+--- Makes a string safe to print, whatever file it came from. Control characters other than newlines and tabs,
+--- marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
 ---@param source string
 ---@return string
 function readers.printable(source)

@@ -1,4 +1,4 @@
--- Dividing a batch among the ranks.
+-- Sharding a batch among the ranks.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -40,8 +40,8 @@ local function spans(value, count)
    return next(value) ~= nil
 end
 
---- Some samples of a batch: of each tensor in it whose first axis has them all, and of each list with an
---- item for each.
+--- Slices `own` samples from a batch: from each tensor whose first axis has `count` of them, and from each
+--- list of `count` items.
 ---@param batch any[]
 ---@param count integer
 ---@param before integer

@@ -6,7 +6,7 @@ local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local source_of = require "grain.data.dataset"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local OPTIONS = { shuffle = check.boolean(true), seed = check.integer() }
 
@@ -68,7 +68,8 @@ local function subset(dataset, indices)
    return part
 end
 
---- Two data sets of the same kind as the given one. Unshuffled, the second is its end.
+--- Splits a data set into a training set and a validation set of the same kind. With `shuffle = false`, the
+--- validation set is the last samples.
 ---@param dataset table a list of tensors, or an object with size() and get(i)
 ---@param validation? number|table the second's share, 0.1 by default, or its count of samples
 ---@param options? { shuffle?: boolean, seed?: integer } without a seed, it follows `grain.seed`

@@ -1,7 +1,7 @@
 -- `grain.data.transforms`: resizing, cropping, flipping and normalising images.
 --
--- Each takes one image, channels x height x width, or a batch of them. The random ones treat each image
--- of a batch apart, and draw from the CPU's stream wherever the images are.
+-- Each takes one image, channels x height x width, or a batch of them. The random ones draw separately for
+-- each image of a batch, and always from the CPU's generator.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -85,7 +85,8 @@ function transforms.resize(image, size, options)
    return (images.frame("resize", checked("resize", image), framing))
 end
 
---- A view of `height` rows from row `top`, and `width` columns from column `left`. Both count from 1.
+--- Crops to `height` rows from row `top` and `width` columns from column `left`, counting from 1. It is a
+--- view.
 ---@param image grain.Tensor
 ---@param top integer
 ---@param left integer
@@ -113,7 +114,7 @@ function transforms.crop(image, top, left, height, width)
    return image
 end
 
---- The centre of an image, as a square or `{ height, width }`. A smaller image is padded with zeros.
+--- Crops the centre of an image, to a square or `{ height, width }`. A smaller image is padded with zeros.
 ---@param image grain.Tensor
 ---@param size integer|integer[]
 ---@return grain.Tensor
@@ -122,14 +123,14 @@ function transforms.center_crop(image, size)
    return (images.frame("center_crop", checked("center_crop", image), framing))
 end
 
---- Mirrors left and right.
+--- Flips horizontally.
 ---@param image grain.Tensor
 ---@return grain.Tensor
 function transforms.hflip(image)
    return (checked("hflip", image):flip(-1))
 end
 
---- Mirrors top and bottom.
+--- Flips vertically.
 ---@param image grain.Tensor
 ---@return grain.Tensor
 function transforms.vflip(image)
@@ -183,7 +184,7 @@ local function random_flip(who, image, p, axis)
    )
 end
 
---- Mirrors left and right with probability `p`, 0.5 by default.
+--- Flips horizontally with probability `p`, 0.5 by default.
 ---@param image grain.Tensor
 ---@param p? number
 ---@return grain.Tensor
@@ -191,7 +192,7 @@ function transforms.random_hflip(image, p)
    return (random_flip("random_hflip", image, p, -1))
 end
 
---- Mirrors top and bottom with probability `p`, 0.5 by default.
+--- Flips vertically with probability `p`, 0.5 by default.
 ---@param image grain.Tensor
 ---@param p? number
 ---@return grain.Tensor

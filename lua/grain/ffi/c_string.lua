@@ -1,4 +1,4 @@
--- The check on every string that C takes without its length, and would otherwise end at the first NUL.
+-- Checking a string that C takes without its length, and would silently cut at the first NUL.
 
 local errors = require "grain.core.errors"
 

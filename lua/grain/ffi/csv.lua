@@ -10,7 +10,7 @@ local csv = {}
 
 local CHOICES = { [true] = 1, [false] = 2, missing = 1, skip = 2 }
 
---- What C is reading. Compiled code may drop a local that it no longer uses.
+--- Keeps the options alive while C reads them, since JIT-compiled code may drop a local after its last use.
 local in_use = {}
 
 --- The tensors that runtime/io/csv/csv.h describes.

@@ -1,9 +1,9 @@
--- The Lua functions behind the autograd nodes of custom ops, and when they are freed.
+-- Keeping the Lua backward functions of custom ops alive for as long as their autograd nodes.
 --
--- A node is in C and knows its backward function only by a token, so a table here keeps the function alive
--- until C has freed the node. But the function's context may lead to a tensor whose graph has that very
--- node, and the collector cannot see such a cycle. So for the time of a full collection, each function is
--- held by the tensors that lead to its node instead of by the table.
+-- A node lives in C and refers to its backward function by a token, so a table here keeps the function alive
+-- until C frees the node. But the function's context may hold a tensor whose graph contains that same node, a
+-- cycle that Lua's collector cannot see. So during a full collection, each function is held by the tensors
+-- that lead to its node, instead of by the table.
 
 local C = require "grain.ffi.library"
 local entries = require "grain.core.entries"
@@ -16,7 +16,7 @@ local state = handles.state
 
 local custom_nodes = {}
 
---- The backward passes that are paused at a custom op. They lead to nodes too, unseen.
+--- The backward passes that are paused at a custom op. They hold nodes too, which the collector cannot see.
 custom_nodes.walks = setmetatable({}, { __mode = "k" })
 
 --- The functions by token, twice: all of them, and those that are kept alive from here.
@@ -69,7 +69,7 @@ local function move_to_handles()
    end
 end
 
---- Takes back those that have survived.
+--- Returns the functions that survived the collection to `kept`.
 local function move_back()
    for token, backward in entries(functions) do
       kept[token] = backward

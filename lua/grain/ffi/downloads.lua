@@ -14,7 +14,7 @@ local downloads = {}
 ---@class grain.HttpRequest
 ---@field url string
 ---@field token? string a bearer token, which no redirect carries to another host
----@field patience? integer the seconds of silence to put up with
+---@field patience? integer the seconds without data before it gives up
 ---@field path? string created only if it all arrives with the checksum; nil asks only for the headers
 ---@field checksum? string in hexadecimal
 ---@field digest? "sha256"|"sha256 unzipped"|"git"

@@ -1,4 +1,4 @@
--- Driving the backward engine, which pauses at each custom op for Lua to answer.
+-- Driving the backward engine, which pauses at each custom op so that Lua can compute its gradient.
 
 local C = require "grain.ffi.library"
 local custom_nodes = require "grain.ffi.custom_nodes"
@@ -30,7 +30,7 @@ function gradients.record_custom(inputs, outputs, saved, backward_fn)
    return handles.results(count)
 end
 
---- Answers pauses until the walk ends, and returns the count of its results.
+--- Runs each custom op's backward function until the pass ends, and returns the count of its results.
 ---@param count integer
 ---@param create_graph boolean
 ---@return integer

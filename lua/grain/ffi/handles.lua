@@ -1,7 +1,8 @@
 -- Handles: the Lua tables that stand for tensors, and the freeing of those that Lua has dropped.
 --
--- A handle holds an id and has no finalizer. A weak registry shows which are gone after a collection.
--- The collector cannot see tensor bytes, so C says when they have grown enough to warrant one.
+-- A handle holds an id and has no finalizer. After a garbage collection, a weak registry shows which handles
+-- are gone. Lua's collector cannot see tensor memory, so C says when that has grown enough to need a
+-- collection.
 
 local C = require "grain.ffi.library"
 local errors = require "grain.core.errors"
@@ -27,7 +28,7 @@ handles.state = state
 
 ---@type table<number, grain.Tensor>
 local registry = setmetatable({}, { __mode = "v" })
---- Loses its element in each collection.
+--- Loses its element in each garbage collection, which shows that one has happened.
 local canary = setmetatable({}, { __mode = "v" })
 
 ---@return number
@@ -90,15 +91,15 @@ function handles.collect()
    collect_and_free()
 end
 
---- When memory has run out. The JIT's traces keep the closures that they were compiled for, and all that
---- those hold, so they go too.
+--- For when memory has run out. It also flushes the JIT's traces, which keep alive the closures that they
+--- were compiled for, and all that those hold.
 function handles.collect_all()
    jit.flush()
    handles.collect()
 end
 
---- A trace runs only once, so its peak is held down by collecting more often. Those collections go through
---- `without_hook`, and there are no other sweeps.
+--- `compile` traces a function only once, so it can afford more collections to keep peak memory down. They go
+--- through `without_hook`, and handles are freed at no other time.
 ---@param without_hook? function nil when the trace has ended
 function handles.set_tracing(without_hook)
    handles.without_hook, allowance = without_hook, without_hook and 2 * MB or USUAL_ALLOWANCE
@@ -113,8 +114,8 @@ function handles.at_each_safe_point(fn)
    safe_point_hook = fn
 end
 
---- Call this before anything that makes a handle or obeys a mode. Call it before reading ids, never after:
---- compiled code may let go of a handle once it has.
+--- A safe point: frees dropped tensors and applies modes. Call it before making a handle or depending on a
+--- mode. Never call it after reading ids, since JIT-compiled code may drop a handle once it has its id.
 function handles.safe_point()
    if safe_point_hook then
       safe_point_hook()
@@ -218,7 +219,7 @@ function handles.fence(result)
    return result
 end
 
---- Looked up now, since that takes memory.
+--- Looked up in advance, since the lookup allocates and the error may be a lack of memory.
 local take_error = C.grb_take_error
 
 ---@return string

@@ -30,7 +30,7 @@ local reply = ffi.new("grb_h5_reply")
 local Object = {}
 Object.__index = Object
 
---- Takes the description that C has just replied with.
+--- Fills an object from the description in C's latest reply.
 ---@param object table
 ---@return grain.H5Object
 local function described(object)
@@ -118,7 +118,7 @@ function Object:close()
    end
 end
 
---- What begins a message about this object.
+--- The prefix of error messages about this object.
 ---@return string
 function Object:place()
    local path = #self.path > 200 and self.path:sub(1, 200) .. "..." or self.path

@@ -1,8 +1,8 @@
 -- Modes: the settings that hold while a function runs, as `no_grad`, `autocast` and `scope` make them.
 --
--- Each belongs to the coroutine that set it. It reaches the coroutines that this one resumes, and lapses
--- while this one is suspended. Lua gives no notice of a yield, so as long as any coroutine has a mode,
--- every safe point works out anew which of them hold.
+-- A mode belongs to the coroutine that set it. Coroutines that this one resumes inherit it, and it lapses
+-- while this one is suspended. Lua gives no notice of a yield, so as long as any coroutine has set a mode,
+-- every safe point recomputes the current modes.
 
 local C = require "grain.ffi.library"
 local entries = require "grain.core.entries"
@@ -19,12 +19,12 @@ local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.G
 --- The main coroutine's modes. A scope is known by its number. While "eager", compiled functions just run.
 local main = { grad = true, anomaly = false, autocast = false, scope = 0, eager = false }
 
---- Those that each other coroutine has set, how many calls deep, and its turn: when it was last seen to
---- run, or infinity if it has been seen suspended since. That orders those that wait for one another.
+--- The modes that each other coroutine has set, their nesting `depth`, and its `turn`: when it was last seen
+--- running, or infinity if it has been seen suspended since. Turns order coroutines that resumed one another.
 ---@type table<thread, table>
 local owned = setmetatable({}, { __mode = "k" })
 local turns = 0
---- False only if no coroutine has any.
+--- False only if no coroutine has set a mode.
 local watching = false
 
 ---@return thread?
@@ -70,7 +70,7 @@ local function current_modes()
    return merged
 end
 
---- Tells C.
+--- Passes the current modes to C.
 local function apply_modes()
    watching = watching and next(owned) ~= nil
    handles.at_each_safe_point(watching and apply_modes or nil)

@@ -139,7 +139,7 @@ function native.close_scope(scope)
    C.grb_scope_close(state, scope)
 end
 
---- Has a scope pass a tensor on to the one around it.
+--- Moves a tensor from a scope to the enclosing one.
 ---@param scope number
 ---@param x grain.Tensor
 function native.spare(scope, x)

@@ -1,4 +1,4 @@
--- Where a tensor's values came from, which ops pass on. runtime/dispatch/origin.h gives the rules.
+-- A tensor's origin: the layout that its values came in, which ops propagate. See runtime/dispatch/origin.h.
 
 local C = require "grain.ffi.library"
 local bit = require "bit"
@@ -22,7 +22,7 @@ function origins.of(x)
       change or bit.band(bits, TRANSPOSED) > 0 and "transposed" or nil
 end
 
---- A parameter or buffer keeps its own.
+--- Sets a tensor's layout. A parameter or buffer keeps its own.
 ---@param x grain.Tensor
 ---@param layout grain.Layout?
 function origins.set(x, layout)

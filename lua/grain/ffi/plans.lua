@@ -28,7 +28,7 @@ end
 
 local in_dry_run = false
 
---- As `forbid`, for an action whose effect a trial run could not undo either.
+--- As `forbid`, for an action that a dry run could not undo either.
 ---@param action string
 function plans.forbid_effect(action)
    if in_dry_run then

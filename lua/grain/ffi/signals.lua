@@ -1,7 +1,7 @@
--- Ctrl-C and SIGTERM: turning the first into an error, and putting both off for a while.
+-- Handling signals: turning Ctrl-C into a Lua error, and deferring Ctrl-C and SIGTERM.
 --
--- The error comes from an op, or from a hook in the user's code. It never comes from between two
--- lines of grain's, which therefore always gets to undo `no_grad`, a scope or a trace.
+-- The error is raised by an op, or by a debug hook in the user's code. It is never raised between two lines
+-- of grain's own Lua, so grain always gets to undo `no_grad`, a scope or a trace.
 
 local C = require "grain.ffi.library"
 local errors = require "grain.core.errors"
@@ -20,7 +20,7 @@ local lua_state = ffi.gc(ffi.cast("void *", tonumber(("%p"):format(any_coroutine
 end)
 local waits = 0
 
---- Ends a Ctrl-C's wait for an answer. Returns whether no op had answered it.
+--- Clears a pending Ctrl-C. Returns true if there was one that no op had handled.
 ---@return boolean
 local function answer()
    waits = 0
@@ -39,7 +39,7 @@ local function on_hook()
    end
 end
 
---- Leaves a debugger's hook alone: only ops then stop.
+--- Installs the Ctrl-C hook, unless a debugger has its own. Then only ops can be interrupted.
 local function lend_hook()
    local current = debug.gethook()
    if current and current ~= on_hook then
@@ -101,7 +101,7 @@ local function finish(token, ...)
    return errors.propagate(...)
 end
 
---- Calls `fn(...)` with SIGINT and SIGTERM only noted. A second Ctrl-C interrupts at once.
+--- Calls `fn(...)` with SIGINT and SIGTERM deferred. A second Ctrl-C interrupts at once.
 ---@param fn function
 ---@param ... any
 ---@return any ...

@@ -1,4 +1,4 @@
--- The runtime's readers and writers of other tools' files.
+-- The runtime's readers and writers of safetensors, .npy, .npz and .t7 files.
 
 local C = require "grain.ffi.library"
 local c_string = require "grain.ffi.c_string"
@@ -23,7 +23,7 @@ end
 --- What a file says besides its tensors: safetensors' metadata, or the comments of an archive's members.
 ---@alias grain.Notes table<string, string>
 
---- Takes the next of the texts that C has laid end to end.
+--- Reads the next of the NUL-terminated strings that C has concatenated.
 ---@param cursor any
 ---@return string
 local function next_text(cursor)
@@ -139,7 +139,7 @@ end
 --- The kinds of runtime/io/t7/t7.h, in order.
 local T7_KINDS = { [0] = "nil", "boolean", "number", "string", "tensor", "table", "function", "repeat" }
 
---- It is no closure, since a trace would keep one alive, with the file's tensors.
+--- It is not a closure, since a JIT trace would keep one alive, with the file's tensors.
 ---@param file { t7: any, tensors: grain.Tensor[] }
 ---@param last integer the place of the token before
 ---@return integer?, string?, any, string?

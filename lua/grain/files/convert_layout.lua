@@ -1,4 +1,4 @@
--- Bringing a file's tensors to a chain's names and layout, each from the layout that it has.
+-- Converting a file's tensors to a chain's names and layout, whether each is in grain's layout or PyTorch's.
 
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
@@ -23,7 +23,7 @@ local function from_torch(who, chain, offered)
    return (lazy_require("grain.files.torch_layout").from_torch(who, chain, state))
 end
 
---- How many of the chain's names are offered a tensor; none, if one of them has the wrong shape.
+--- How many of the chain's tensors the file has, or 0 if any of them has the wrong shape.
 ---@param own table<string, grain.Tensor>
 ---@param offered grain.Offered
 ---@return integer
@@ -38,7 +38,8 @@ local function count_fitting(own, offered)
    return count
 end
 
---- The layout in which more of the tensors fit the chain. Raises if both fit alike but differ.
+--- The layout in which more of the tensors fit the chain. Raises if both fit equally but give different
+--- values.
 ---@param who string
 ---@param chain grain.Chain
 ---@param offered grain.Offered
@@ -62,7 +63,7 @@ local function infer_layout(who, chain, offered)
    end
 end
 
---- Returns the tensors under the chain's names, and what to begin messages about them with.
+--- Returns the tensors under the chain's names, and the prefix for error messages about them.
 ---@param who string
 ---@param chain grain.Chain
 ---@param offered grain.Offered

@@ -10,7 +10,7 @@ local format = {
    read_options = csv.OPTIONS,
 }
 
---- There is no signature, so this takes gzip, wide characters, and lines of text that have a separator or
+--- CSV has no signature, so this accepts gzip, UTF-16 or UTF-32, and lines of text that have a separator or
 --- start with a number.
 ---@param head string
 ---@return boolean
@@ -35,8 +35,8 @@ function format.read(path, options)
    return columns
 end
 
---- Only the whole file tells a column's length and type. `inspect` has no options, so a first row that may
---- be data is listed as the names, with what `load` will ask about it.
+--- A column's length and type need the whole file. `inspect` takes no options, so an ambiguous first row is
+--- listed as the header, together with the error that `load` would raise about it.
 ---@param path string
 ---@return grain.ListedItem[]
 function format.list(path)

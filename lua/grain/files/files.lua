@@ -1,4 +1,4 @@
--- Saving, loading and listing files, in whichever format a path's extension or content calls for.
+-- `save`, `load` and `inspect`, which choose a format by the path's extension or the file's content.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -13,11 +13,11 @@ local plain_data = require "grain.files.plain_data"
 local rank_zero = require "grain.files.rank_zero"
 local lazy_require = require "grain.core.lazy_require"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local files = {}
 
---- What a module in grain.files returns to be a format.
+--- The interface of a file format. Each is a module in this folder.
 ---@class grain.Format
 ---@field name string
 ---@field extensions string[] in lower case, each with its dot
@@ -80,7 +80,7 @@ local function format_by_content(who, path)
    return found --[[@as grain.Format]]
 end
 
---- Checks options, and parts those that every format takes from the format's own.
+--- Checks the options, and separates those that every format takes from the format's own.
 ---@param who string
 ---@param given table?
 ---@param rules table<string, grain.Rule>
@@ -96,8 +96,9 @@ local function split_options(who, given, rules, format, own_rules)
    return common, own
 end
 
---- Writes a value to a file, which is replaced whole or not at all. The extension picks the format,
---- and HDF5 is the default. Options: `layout` ("grain" or "torch"), and `rename`, for chains' tensors.
+--- Saves a value to a file. The write is atomic: an existing file is replaced whole or not at all. The
+--- extension picks the format, and HDF5 is the default. `layout` ("grain" or "torch") and `rename` apply to
+--- chains' tensors.
 ---@param value any nil, a tensor, chain, optimizer, schedule, loader or random state, or tables of those
 ---@param path string
 ---@param options? { layout?: "grain"|"torch", rename?: fun(name: string): string|false|nil }
@@ -149,10 +150,10 @@ local function read(who, format, source, common, own)
    return fill(format.read(source, own))
 end
 
---- Reads a file of any format as plain tables and tensors. With `into`, a chain, another object or a
---- table of them, it fills that, all or nothing, and returns the missing and the unexpected names,
---- which only `strict = false` allows. Other options: `layout` and `rename`; for HDF5, `name` reads
---- one dataset or group, `slice` a part of that dataset, and `attributes = true` its attributes.
+--- Loads a file of any format as plain tables and tensors. With `into` (a chain, another object or a table of
+--- them), it fills that instead, all or nothing, and returns the missing and the unexpected names. Either is
+--- an error unless `strict = false`. It also takes `layout` and `rename`. For HDF5, `name` reads one dataset
+--- or group, `slice` a part of that dataset, and `attributes = true` its attributes.
 ---@param path string
 ---@param options? table
 ---@return any ...
@@ -162,7 +163,7 @@ function files.load(path, options)
    return read("load: " .. path, format, path, common, own)
 end
 
---- The string that `save` would write as an HDF5 file. Options: `layout` and `rename`.
+--- Returns, as a string, the HDF5 file that `save` would write. Options: `layout` and `rename`.
 ---@param value any
 ---@param options? { layout?: "grain"|"torch", rename?: fun(name: string): string|false|nil }
 ---@return string
@@ -172,7 +173,7 @@ function files.serialize(value, options)
    return hdf5.write(reduced, nil, nil, records) --[[@as string]]
 end
 
---- Reads what `serialize` gave, or the content of any HDF5 file, with the options of `load`.
+--- Loads a string from `serialize`, or the content of any HDF5 file. It takes the options of `load`.
 ---@param bytes string
 ---@param options? table
 ---@return any ...
@@ -184,7 +185,8 @@ function files.deserialize(bytes, options)
    return read("deserialize", hdf5, { bytes = bytes }, common, own)
 end
 
---- The tensors and other values in a file: a list of `{ name, shape, dtype }` that prints as a table.
+--- Lists the tensors and other values in a file, each as `{ name, shape, dtype }`. The list prints as a
+--- table.
 ---@param path string
 ---@return grain.Listing
 function files.inspect(path)

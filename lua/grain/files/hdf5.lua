@@ -6,7 +6,7 @@ local library = require "grain.ffi.hdf5"
 local read = require "grain.files.hdf5.read"
 local write = require "grain.files.hdf5.write"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local hdf5 = { name = "HDF5", extensions = { ".h5", ".hdf5", ".ckpt" }, layout = "grain" }
 
@@ -19,7 +19,7 @@ end)
 
 hdf5.read_options = { name = check.string(""), slice = SLICE(), attributes = check.boolean(false) }
 
---- Another tool's block may come first, as in MATLAB's files.
+--- A user block may come before the signature, as in MATLAB's files.
 ---@param head string
 ---@return boolean
 function hdf5.recognises(head)

@@ -1,8 +1,8 @@
--- Whose conventions a tensor follows, grain's or PyTorch's, while it passes through tables and files.
+-- Tracking whether a tensor has grain's layout or PyTorch's, as it passes through tables and files.
 --
--- Only a chain can convert between them, since the class of a layer decides what changes. So a tensor
--- that is loaded into a plain table keeps its values and remembers its layout, the next file records
--- that, and the chain that finally takes it converts it.
+-- Only a chain can convert between the two, since a layer's class decides what changes. So a tensor loaded
+-- into a plain table keeps its values and remembers its layout. The next file records that layout, and the
+-- chain that finally loads the tensor converts it.
 
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
@@ -14,7 +14,7 @@ local layouts = {}
 
 local OTHER = { grain = "torch", torch = "grain" }
 
---- Tensors that are only a second name, which a file's metadata gave. A chain need not take them.
+--- Tensors that a file's metadata lists as aliases of others. A chain may leave them unused.
 ---@type table<grain.Tensor, true>
 layouts.aliases = setmetatable({}, { __mode = "k" })
 
@@ -41,7 +41,7 @@ end
 
 layouts.mark = origins.set
 
---- A chain's transposed tie is in that chain's layout.
+--- The origin of a tensor. A transposed tie has that of the parameter behind it.
 ---@param x grain.Tensor
 ---@return grain.Layout?, string?
 local function origin_of(x)
@@ -52,8 +52,8 @@ end
 ---@field layout? "grain"|"torch" the user's
 ---@field default_layout "grain"|"torch" the format's
 
---- Whether a table has tensors from outside the format's layout, whether the script transposed one of them,
---- and whether it left a matrix among them as it was.
+--- Whether a table has tensors in another layout than `default`, whether the script transposed one of those,
+--- and whether it left a matrix among them untransposed.
 ---@param holder table
 ---@param default "grain"|"torch"
 ---@return boolean is_mixed, boolean is_converted, boolean has_untouched
@@ -70,7 +70,7 @@ local function scan_origins(holder, default)
    return is_mixed, is_converted, has_untouched
 end
 
---- Adds to `records` what a file is to say of each tensor in a table that is being saved.
+--- Adds to `records` the layout that the file will record for each tensor in a table.
 ---
 --- A script that has transposed every matrix towards the format's layout has converted the table itself. If
 --- it left one alone, that may be an embedding or an unconverted weight, which only a chain can tell.

@@ -1,4 +1,5 @@
--- Loading into chains, tensors and other objects, all or nothing: everything is checked, then changed.
+-- `load` with `into`: filling chains, tensors and other objects. Everything is checked before anything
+-- changes.
 
 local check = require "grain.core.check"
 local convert_layout = require "grain.files.convert_layout"
@@ -12,7 +13,7 @@ local plain_data = require "grain.files.plain_data"
 local tables = require "grain.tensor.tables"
 local transaction = require "grain.tensor.transaction"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local load_into = {}
 
@@ -53,7 +54,7 @@ local function holds_objects(value)
    return false
 end
 
---- Reads all that is unread in `value`.
+--- Replaces each `grain.Unread` in `value` by its tensor.
 ---@param value any
 ---@return any
 local function read_all(value)
@@ -100,7 +101,7 @@ end
 ---@field strict boolean
 ---@field rename? function
 
---- One call of `fill`.
+--- The state of one call of `fill`.
 ---@class grain.LoadState
 ---@field who string
 ---@field options grain.LoadOptions
@@ -117,7 +118,7 @@ function LoadState:later(commit)
    self.commits[#self.commits + 1] = commit
 end
 
---- What begins a message about the part called `name`.
+--- The prefix of error messages about the part called `name`.
 ---@param name string
 ---@return string
 function LoadState:place(name)
@@ -179,7 +180,7 @@ function LoadState:tensor(x, stored, name)
    end)
 end
 
---- An object's own messages do not know the file, or its place there.
+--- Adds the file and the part's name to an object's own error messages.
 ---@param object table
 ---@param stored table
 ---@param name string
@@ -191,7 +192,7 @@ function LoadState:object(object, stored, name)
    self:later(result)
 end
 
---- What the file holds under other keys is left alone.
+--- Fills the keys that `target` has, and ignores the file's others.
 ---@param target table
 ---@param stored table
 ---@param name string

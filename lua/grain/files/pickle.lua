@@ -1,4 +1,4 @@
--- PyTorch's .pt files and other Python pickles, which are recognised only to say how to convert them.
+-- PyTorch's .pt files and other Python pickles. They are never read: the error says how to convert them.
 
 local errors = require "grain.core.errors"
 

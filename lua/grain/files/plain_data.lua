@@ -1,4 +1,4 @@
--- Reducing what a user saves to what a format writes: tensors, numbers, strings, booleans and tables.
+-- Converting chains and objects to the plain data that formats write: tensors, scalars, strings and tables.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -9,12 +9,12 @@ local members = require "grain.chain.members"
 local state_dict = require "grain.chain.state_dict"
 local lazy_require = require "grain.core.lazy_require"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local plain_data = {}
 
---- How deep tables may lie inside each other. A table that is held twice counts at its nearer place, so
---- whatever saves or loads them goes breadth first.
+--- The limit on nested tables. A table that appears twice counts at its shallower place, so saving and
+--- loading go breadth first.
 plain_data.DEEPEST = 200
 
 ---@param who string
@@ -31,7 +31,8 @@ plain_data.chains = setmetatable({}, { __mode = "k" })
 
 local SIMPLE = { ["nil"] = true, number = true, string = true, boolean = true }
 
---- How an optimizer, or any other object, is saved. `prepare` raises or returns what will make the change.
+--- How an object such as an optimizer is saved and loaded. `prepare` raises, or returns a function that
+--- loads.
 ---@class grain.StateProtocol
 ---@field get fun(object: any): table
 ---@field prepare fun(object: any, stored: any): fun()
@@ -50,8 +51,8 @@ function plain_data.protocol_of(value)
    return metafield(value, "__state")
 end
 
---- Whether `value` is a table of data. It may have a metatable with `__data`, as a history does, or a
---- table that explains its gaps after being read from a file.
+--- Whether `value` is a table of data. It may have a metatable with `__data`, as a history does, and as a
+--- loaded table does if some of its members could not be read.
 ---@param value any
 ---@return boolean
 function plain_data.is_table(value)
@@ -153,7 +154,7 @@ local function check_gaps(who, holder)
    end
 end
 
---- PyTorch wants a tied tensor under each of its names.
+--- A chain's tensors by name. In PyTorch's layout, a tied tensor appears under each of its names.
 ---@param who string
 ---@param chain grain.Chain
 ---@param options grain.SaveOptions
@@ -173,8 +174,8 @@ local function of_chain(who, chain, options, records)
    return named
 end
 
---- A copy of `root` with tables for its chains and objects. What it holds twice stays one thing. `rename`
---- and `layout` are for its chains. If there are none, they are for the outermost table and for all tensors.
+--- A copy of `root` in which chains and objects have become tables. Shared references stay shared. `rename`
+--- and `layout` apply to its chains or, if it has none, to the outermost table and all tensors.
 ---@param who string
 ---@param root any
 ---@param options grain.SaveOptions

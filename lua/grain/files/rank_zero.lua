@@ -1,5 +1,5 @@
--- A script that knows nothing of ranks runs alike on all of them. So once `fit` has made it parallel, the
--- first rank prints and saves for all, until the script shows that it does know, by using grain.distributed.
+-- Making only rank 0 print and save. An unchanged script runs the same code on every rank, so this starts
+-- once `fit` has gone parallel. It ends when the script uses grain.distributed, and so handles ranks itself.
 
 local comm = require "grain.ffi.comm"
 local errors = require "grain.core.errors"
@@ -18,7 +18,7 @@ function rank_zero.leave()
    rank_zero.enter()
 end
 
---- Calls `fn(...)`, which only this rank does.
+--- Calls `fn(...)` on this rank alone, so that a save inside it does not wait for the others.
 ---@param fn function
 ---@param ... any
 function rank_zero.alone(fn, ...)
@@ -29,7 +29,7 @@ function rank_zero.alone(fn, ...)
    errors.propagate(ok, problem)
 end
 
---- Calls `write` where it should be. When this returns, every rank can read the file.
+--- Calls `write` on the ranks that should write this path. Afterwards every rank can read the file.
 ---@param path string
 ---@param write fun()
 function rank_zero.save(path, write)

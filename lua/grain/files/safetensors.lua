@@ -19,7 +19,7 @@ function safetensors.recognises(head)
    return head:find('^....%z%z%z%z%s*{%s*["}]') ~= nil
 end
 
---- The key of the metadata that has the tensors' layout. With a dot and a name, it has that of one tensor.
+--- The metadata key for the tensors' layout. Followed by a dot and a name, it gives that of one tensor.
 local RECORD = "grain_layout"
 
 --- The library's `save_model` stores a tied tensor once, and its other names only in the metadata.

@@ -56,7 +56,7 @@ function Stream:size()
    return opened("size", self)[1].shape[1]
 end
 
---- One sample, counting from 1: a tensor from each dataset.
+--- Returns the sample at a position, counting from 1, as one tensor from each dataset.
 ---@param position integer
 ---@return grain.Tensor ...
 function Stream:get(position)
@@ -67,7 +67,7 @@ function Stream:get(position)
    return check.results("get", fields, #fields)
 end
 
---- The samples at a list of positions, stacked: a tensor from each dataset.
+--- Returns the samples at a list of positions, as one stacked tensor from each dataset.
 ---@param positions integer[]
 ---@return grain.Tensor ...
 function Stream:batch(positions)
@@ -75,7 +75,7 @@ function Stream:batch(positions)
    return check.results("batch", fields, #fields)
 end
 
---- Has the system start to fetch these samples from the disk. A loader calls it.
+--- Starts to prefetch these samples from the disk. A loader calls this.
 ---@param positions integer[]
 function Stream:ahead(positions)
    read_rows("ahead", self, positions, false)

@@ -15,7 +15,8 @@ local t7 = { name = "Torch7", extensions = { ".t7" }, layout = "grain" }
 
 local DEEPEST, LONGEST_NAME, MOST_FUNCTIONS_SHOWN, HEAD_BYTES = 100000, 200, 5, 4096
 
---- A tag, and then the number 1 of the first table, object or function; or a value of one piece.
+--- A binary file starts with a tag and the index 1 of its first table, object or function, or holds one
+--- scalar.
 ---@param head string
 ---@return boolean
 local function is_binary(head)
@@ -75,7 +76,7 @@ local function store(who, frame, value)
    frame.key, frame.to_come = value, frame.to_come - 1
 end
 
---- The file's value, and the set of what stands for its functions.
+--- Returns the file's value, and the set of placeholders for its functions.
 ---@param who string
 ---@param ... any the iterator of its tokens
 ---@return any, table<table, true>

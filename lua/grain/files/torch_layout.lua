@@ -15,7 +15,7 @@ local linear = require "grain.chain.linear"
 local norms = require "grain.chain.norms"
 local recurrent = require "grain.chain.recurrent"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local torch_layout = {}
 
@@ -101,7 +101,7 @@ local function name_within(holder, name)
    return name
 end
 
---- Where one name of a chain's tensor goes.
+--- How one name of a chain's tensor maps to PyTorch's.
 ---@class grain.TorchPlace
 ---@field name string grain's
 ---@field plain string the same with positions from 0
@@ -110,7 +110,7 @@ end
 ---@field convert fun(x: grain.Tensor): grain.Tensor
 ---@field counter? string the name of the `num_batches_tracked` that PyTorch keeps beside it
 
---- A member, and the way to it from the root.
+--- A member, and its path from the root.
 ---@class grain.TorchStep
 ---@field value any
 ---@field key? string|number
@@ -135,7 +135,7 @@ local function place_of(step, name)
    return place
 end
 
---- One for every name of every parameter and buffer.
+--- The mapping of every name of every parameter and buffer.
 ---@param chain grain.Chain
 ---@return grain.TorchPlace[]
 local function places_of(chain)
@@ -215,7 +215,7 @@ local function unwrapped(name, known)
    return removed > 0 and name:sub(2) or nil
 end
 
---- A copy of `state` whose names have no wrappers, where that gives them a place that is still free.
+--- A copy of `state` with the wrappers removed from each name that then matches a tensor not yet given.
 ---@param state table<string, grain.Tensor>
 ---@param places grain.TorchPlace[]
 ---@return table<string, grain.Tensor>
@@ -233,9 +233,9 @@ local function without_wrappers(state, places)
    return bare
 end
 
---- Gives the tensors of a `state_dict` grain's names and layouts, for loading into a chain. It also
---- takes the names of a PyTorch module that is built as grain's is, such as `attention.query.weight`.
---- Whatever has no place in the chain is passed on, under a name that has none either.
+--- Converts a `state_dict` to grain's names and layouts, for loading into a chain. It also accepts the names
+--- of a PyTorch module that is built like grain's, such as `attention.query.weight`. A tensor that matches
+--- nothing in the chain is passed on, under a name that matches nothing either.
 ---@param who string
 ---@param chain grain.Chain
 ---@param state table<string, grain.Tensor>

@@ -1,4 +1,4 @@
--- The built-in metrics. Each adds batches to a tally, so its value does not depend on their sizes.
+-- The built-in metrics. Each accumulates batches in a tally, so its value does not depend on the batch size.
 
 local check = require "grain.core.check"
 local confusion = require "grain.metrics.confusion"
@@ -120,7 +120,7 @@ kinds.confusion_matrix = check.merge(
    { options = check.merge(CHOICES, { names = check.strings() }), value = confusion.matrix }
 )
 
---- The chance that a positive outscores a negative, with ties as half.
+--- The ROC AUC: the chance that a positive outscores a negative, with ties counting as half.
 ---@param positives number[]
 ---@param negatives number[]
 ---@return number

@@ -1,4 +1,4 @@
--- Counts of each pair of true and predicted class, and what follows from them.
+-- The confusion matrix, and the metrics computed from it: precision, recall and F1.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -83,7 +83,7 @@ local function margins(tally)
    return list
 end
 
---- The weight of a class in each kind of average. Weighting by the divisor pools the counts.
+--- The weight of a class in each kind of average. Weighting by the divisor gives the micro average.
 ---@type table<string, fun(counts: grain.ClassCounts, divisor: number): number>
 local WEIGHTS = {
    binary = function(counts)

@@ -1,8 +1,8 @@
 -- A built-in metric's meter. Labels in the shape of the output may mean three things: a yes or no for each
 -- element, several labels for each sample, or one class in one-hot form.
 --
--- A batch of multi-label data may happen to look one-hot. So a meter keeps a tally for each reading that is
--- still possible, and chooses when it is asked for its value, which then does not depend on the batches.
+-- A batch of multi-label data may look one-hot by chance. So a meter keeps a tally for each meaning that is
+-- still possible, and chooses only when asked for its value, which thus does not depend on the batching.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -27,7 +27,7 @@ Meter.__index = Meter
 --- that are not probabilities, with no threshold; and more than two axes, with no `axis` to go by.
 local FACTS = { "rows", "not_one_hot", "logits", "no_axis" }
 
---- Starts the numbers of a meter that has seen labels in the output's shape. No tally starts with it.
+--- The first saved number of a meter that has seen labels in the output's shape. No tally starts with it.
 local ROWS_MARK = -math.huge
 
 function Meter:refuse_logits()
@@ -36,7 +36,7 @@ function Meter:refuse_logits()
    end
 end
 
---- Only a tally of predicted classes has more than two.
+--- Whether the task is binary. Only a tally of predicted class indices can have more than two classes.
 ---@return boolean
 function Meter:is_yes_or_no()
    return (self.plain.classes or 2) <= 2

@@ -164,9 +164,9 @@ function predictions.rows(p)
    return p.scores
 end
 
---- Their log-probabilities, whether they are logits or probabilities. The second are not normalised again,
---- which would break their ties. A small batch of logits may look like probabilities by chance, so the tally
---- remembers that it has seen logits.
+--- The scores as log-probabilities, whether they are logits or probabilities. Probabilities are not
+--- normalised again, which would break their ties. A small batch of logits may look like probabilities by
+--- chance, so the tally remembers that it has seen logits.
 ---@param p grain.Predictions
 ---@param dtype string
 ---@param tally table

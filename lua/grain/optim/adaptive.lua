@@ -1,4 +1,4 @@
--- The optimizers that divide each gradient by a measure of its past size, without Adam's corrections.
+-- Adagrad, Adadelta and RMSprop, which divide each gradient by a measure of its past size.
 
 local check = require "grain.core.check"
 local ops = require "grain.tensor.ops"

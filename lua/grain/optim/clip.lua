@@ -19,7 +19,7 @@ local function parameters_of(who, params)
    return optimizer.OPTIMIZER.test(params) and optimizer.parameters(params) or groups.parameters(who, params)
 end
 
---- Scales the gradients so that their joint norm is at most `max_norm`. Returns the norm before that.
+--- Scales the gradients so that their total norm is at most `max_norm`. Returns the norm before clipping.
 ---@param params any a chain, a tensor, a list of those, or an optimizer
 ---@param max_norm number
 ---@param options? { norm_type?: number }

@@ -1,4 +1,4 @@
--- The schedules that follow a curve from the optimizer's initial rate, or from one of their own.
+-- Learning-rate schedules that follow a curve: CosineAnnealingLR, OneCycleLR and LambdaLR.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -23,8 +23,8 @@ local function between(from, to, share)
    return from * (1 - share) + to * share
 end
 
---- Where a cosine schedule stands after some steps: the rate that it measures from, and its share of the way
---- from there to the peak.
+--- The cosine curve after `count` steps: its floor, and its height as a fraction of the way from floor to
+--- peak.
 ---@param o table its options
 ---@param count integer
 ---@return number floor, number height
@@ -35,7 +35,7 @@ local function cosine_at(o, count)
    return o.eta_min, 1 - CURVES.cos((count - o.warmup) / (o.T_max - o.warmup))
 end
 
---- The rate of a cosine schedule that has its optimizer to itself.
+--- The rate that a cosine schedule gives when it is the optimizer's only one.
 ---@param state grain.ScheduleState
 ---@param slot integer
 ---@return number
@@ -44,8 +44,8 @@ local function lone_cosine(state, slot)
    return between(floor, state.peaks[slot], height)
 end
 
---- Moves the current rates as the curve moves, as PyTorch does, so what other schedules did is kept. A rate
---- that an earlier schedule has run down to the floor could never move, so it starts again from the peak.
+--- Scales the current rates along the curve, as PyTorch does, which keeps the effect of other schedules. A
+--- rate that an earlier schedule has taken to the floor could never rise, so it restarts from the peak.
 ---@param state grain.ScheduleState
 local function follow_cosine(state)
    local o, count = state.options, state.count

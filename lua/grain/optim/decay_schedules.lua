@@ -1,4 +1,4 @@
--- The schedules that multiply the current rate now and then, and so combine with each other.
+-- Learning-rate schedules that multiply the current rate, and so can be combined with each other.
 
 local check = require "grain.core.check"
 local schedule = require "grain.optim.schedule"
@@ -57,7 +57,7 @@ local start_factor = check.rule("a number above 0 and at most 1", function(value
    return check.fraction().test(value) and value > 0
 end)
 
---- Moves the rates from one step's place on the line to the next's.
+--- Scales the rates by the ratio of this step's factor to the previous step's.
 ---@param state grain.ScheduleState
 local function follow_line(state)
    local o, count = state.options, state.count

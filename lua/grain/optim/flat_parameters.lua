@@ -66,7 +66,7 @@ function FlatParameters:set_values(vector)
    end
 end
 
---- Fits the remembered vectors to these parameters, after some were frozen or unfrozen.
+--- Resizes the vectors of LBFGS's history, after some parameters were frozen or unfrozen.
 ---@param memory table
 function FlatParameters:adapt(memory)
    if memory.move and table.concat(memory.trained, " ") ~= table.concat(self.positions, " ") then

@@ -1,4 +1,4 @@
--- Which parameters an optimizer trains, in which groups, and whether they are still the model's.
+-- An optimizer's parameter groups: parsing them, and checking that they still match the model.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -39,14 +39,14 @@ local function find_parameters(source)
    end)
    return parameters, places
 end
-jit.off(find_parameters, true) -- a trace would keep its closure alive, and so the parameters
+jit.off(find_parameters, true) -- a JIT trace would keep its closure alive, and so the parameters
 
 --- A function passes, since a list of a network's layers may hold one.
 local MEMBER = check.rule("a tensor, a chain or a table of those", function(value)
    return handles.is_tensor(value) or check.is_callable(value) or check.is_plain(value)
 end)()
 
---- A chain, a tensor, or a list of those, as something to search.
+--- Converts a chain, a tensor, or a list of those to a root for `members.search`.
 ---@param who string
 ---@param params any
 ---@return table
@@ -131,7 +131,7 @@ local function unmoved(places)
    return true
 end
 
---- Raises if a parameter has left its chain, whose new one would silently go untrained.
+--- Raises if a parameter was replaced in its chain, since the new one would silently go untrained.
 ---@param who string
 ---@param group grain.Group
 function groups.verify(who, group)

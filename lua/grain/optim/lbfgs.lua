@@ -1,4 +1,4 @@
--- Limited-memory BFGS (Nocedal, 1980), on all the parameters as one vector. It reads values.
+-- L-BFGS (Nocedal, 1980), on all the parameters as one vector. It reads tensor values, so cannot be compiled.
 
 local FlatParameters = require "grain.optim.flat_parameters"
 local autograd = require "grain.autograd.autograd"
@@ -7,7 +7,7 @@ local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 local line_search = require "grain.optim.line_search"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local LOSS = check.rule("a tensor of one element", function(value)
    return check.tensor().test(value) and value:numel() == 1
@@ -32,7 +32,7 @@ local function gradient_of(parameter)
    return parameter.grad
 end
 
---- Adds the last move, and the change in the gradient that it made, unless they curve the wrong way.
+--- Adds the last step and its change of gradient to the history, unless their curvature is not positive.
 ---@param memory table
 ---@param gradient grain.Tensor
 ---@param size integer

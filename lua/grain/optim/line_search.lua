@@ -1,7 +1,7 @@
 -- A line search for the strong Wolfe conditions: algorithms 3.5 and 3.6 of Nocedal and Wright's
 -- Numerical Optimization, with PyTorch's constants and safeguards.
 
--- The shares of the first slope that the loss must fall by, and that the new slope must be within.
+-- The constants c1 and c2 of the sufficient-decrease and curvature conditions.
 local DECREASE, CURVATURE = 1e-4, 0.9
 
 ---@class grain.LinePoint
@@ -26,7 +26,7 @@ local function interpolate(a, b, low, high)
    return least == least and math.min(math.max(least, low), high) or (low + high) / 2
 end
 
---- A loss that is NaN has not.
+--- The sufficient-decrease condition, which a NaN loss fails.
 ---@param point grain.LinePoint
 ---@param origin grain.LinePoint
 ---@return boolean

@@ -1,4 +1,4 @@
--- What all optimizers share. Settings and state live in tensors, which one op updates in place.
+-- The base of all optimizers. Hyperparameters and state live in tensors, which one op updates in place.
 
 local StateReader = require "grain.tensor.state_reader"
 local autograd = require "grain.autograd.autograd"
@@ -69,7 +69,7 @@ function optimizer.describe(name, options)
    return ("%s(%s)"):format(name, table.concat(parts, ", "))
 end
 
---- What a group steps with.
+--- A group's effective options: the optimizer's, with the group's overrides and `lr_scale` applied.
 ---@param group grain.Group
 ---@param options table the optimizer's
 ---@param overrides? table in place of the group's
@@ -87,7 +87,7 @@ end
 ---@field [string] any
 local methods = {}
 
---- Forgets the gradients of its parameters.
+--- Clears the gradients of the optimizer's parameters.
 function methods:zero_grad()
    for _, group in ipairs(states[check.argument("zero_grad", "self", self, optimizer.OPTIMIZER)].groups) do
       native.zero_grads(group.parameters)
@@ -189,7 +189,7 @@ function STATE_PROTOCOL.prepare(self, content)
    end
 end
 
---- Writes the options and the state, as `grain.save` does.
+--- Saves the optimizer's options and state to a file, as `grain.save` does.
 ---@param path string
 function methods:save(path)
    upcalls.namespace.save(check.argument("save", "self", self, optimizer.OPTIMIZER), path)
@@ -242,7 +242,7 @@ function optimizer.change(opt, name, rule)
    prepare_options(state, check.merge(state.options, { [name] = values[0] }), overrides)()
 end
 
---- The rates, by slot, that its first schedule found. Later schedules share them, until `lr` is assigned.
+--- The initial learning rates, by slot, as its first schedule found them. Assigning `lr` resets them.
 ---@param opt grain.Optimizer
 ---@param rates? table<integer, number> to replace them
 ---@return table<integer, number>
@@ -270,7 +270,7 @@ function optimizer.parameters(opt)
    return (check.merge(states[opt].parameters))
 end
 
---- Those of them that a chain does not hold.
+--- The optimizer's parameters that are not in `model`.
 ---@param opt grain.Optimizer
 ---@param model grain.Chain
 ---@return grain.Tensor[]

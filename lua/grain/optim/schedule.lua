@@ -1,4 +1,4 @@
--- What all schedules share. A schedule assigns an optimizer's options, so it works on compiled steps too.
+-- The base of all schedules. A schedule sets its optimizer's options, so it works on compiled steps too.
 
 local StateReader = require "grain.tensor.state_reader"
 local by_name = require "grain.core.positional"
@@ -68,7 +68,7 @@ end
 schedule.per_group =
    check.list("a number of at least 0, or a list of one for each group", check.nonnegative().test, 0, true)
 
---- Such an option, by slot.
+--- Expands a `per_group` option to one value for each slot.
 ---@param state grain.ScheduleState
 ---@param name string
 ---@return table<integer, number>
@@ -88,7 +88,7 @@ local MEASURE = check.rule("a number, such as the validation loss", check.any_nu
 ---@class grain.Schedule
 local methods = {}
 
---- Moves on by one step or epoch.
+--- Advances the schedule by one step or epoch, and sets the learning rate.
 ---@param measure? number|grain.Tensor for ReduceLROnPlateau
 function methods:step(measure)
    local state = states[check.argument("step", "self", self, schedule.SCHEDULE)]
@@ -108,7 +108,7 @@ function methods:get_last_lr()
    return optimizer.rates(states[check.argument("get_last_lr", "self", self, schedule.SCHEDULE)].optimizer)
 end
 
---- The names of what a schedule remembers besides its count.
+--- The names of a schedule's state fields, other than its count.
 ---@param state grain.ScheduleState
 ---@return string[]
 local function memories_of(state)

@@ -1,4 +1,4 @@
--- An optimizer's options and state as a nested table, and back again:
+-- An optimizer's state dict: its options and state as a nested table, for saving and loading.
 --
 --   kind                     the optimizer's name
 --   options                  each that has a value
@@ -56,7 +56,7 @@ local function read_options(stored, rules)
    return options
 end
 
---- LBFGS's, whose vectors each hold all the parameters that it trains.
+--- Reads LBFGS's history, in which each vector spans all the parameters that it trains.
 ---@param stored grain.StateReader
 ---@param group grain.Group
 ---@return table
@@ -85,8 +85,8 @@ local function read_memory(stored, group)
    return memory
 end
 
---- Checks the tensors of one parameter, and returns the function that makes them its own. Those that it
---- has already are written in place, since a compiled step may hold them.
+--- Checks one parameter's saved state, and returns the function that loads it. Existing tensors are written
+--- in place, since a compiled step may hold them.
 ---@param kind grain.OptimizerKind
 ---@param stored grain.StateReader
 ---@param parameter grain.Tensor
@@ -126,7 +126,7 @@ end
 ---@field initial_lr? table<integer, number>
 ---@field set_tensors fun() gives each parameter its saved state
 
---- Checks all of a saved state against an optimizer, which it leaves as it is.
+--- Checks a saved state against an optimizer, and changes nothing.
 ---@param state grain.OptimizerState
 ---@param content any
 ---@return grain.SavedOptimizer

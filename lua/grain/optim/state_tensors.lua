@@ -1,4 +1,4 @@
--- The tensors that an optimizer keeps: making them, and keeping them on the devices of the parameters.
+-- An optimizer's state tensors: creating them, and keeping them on their parameters' devices.
 --
 -- A parameter gets its state at its first update, so one that is frozen or unused costs no memory.
 
@@ -54,8 +54,8 @@ local function operands_of(kind, parameter, own)
    return operands
 end
 
---- Moves each parameter's state to it, and lists the operands of one update for each device.
---- Every tensor keeps its identity, since a compiled step may hold it.
+--- Moves each parameter's state to that parameter's device, and lists the update op's operands for each
+--- device. Every tensor keeps its identity, since a compiled step may hold it.
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
 function state_tensors.place_on_devices(kind, group)
@@ -110,7 +110,7 @@ function state_tensors.uninitialized(kind, group)
    return uninitialized
 end
 
---- Makes their state. Later calls of a compiled step must find it rather than make it again.
+--- Creates the state of those parameters outside any trace, so that a compiled step does not create it again.
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
 ---@param positions integer[]
@@ -127,9 +127,9 @@ function state_tensors.initialize(kind, group, positions, initial)
       state_tensors.place_on_devices(kind, group)
    end)
 end
-jit.off(state_tensors.initialize, true) -- a trace would keep its closure alive, and so the parameters
+jit.off(state_tensors.initialize, true) -- a JIT trace would keep its closure alive, and so the parameters
 
---- Gives a group the numbers that its update reads.
+--- Sets the hyperparameters that a group's update op reads.
 ---@param group grain.Group
 ---@param values number[]
 function state_tensors.set(group, values)
@@ -139,7 +139,7 @@ function state_tensors.set(group, values)
    end
 end
 
---- Moves the tensors among what an optimizer with a closure remembers.
+--- Moves the tensors of LBFGS's history to a device.
 ---@param memory table
 ---@param device string
 function state_tensors.move_memory(memory, device)

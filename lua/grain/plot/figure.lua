@@ -8,7 +8,7 @@ local paths = require "grain.core.paths"
 local terminal = require "grain.core.terminal"
 local text = require "grain.plot.text"
 
---- Heights are wishes: a panel takes what its content needs.
+--- Heights are only hints: a panel takes the space that its content needs.
 ---@class grain.Panel
 ---@field title? string
 ---@field text fun(self, width: integer, height: integer, colour: boolean): string[]

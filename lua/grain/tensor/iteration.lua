@@ -23,7 +23,8 @@ local function clone_of(x)
    return clone
 end
 
---- The clone is in a closure, which a deep copy passes on as it is. A freed tensor shows no entry.
+--- A tensor's one entry. The clone is inside a closure, which a deep copy leaves alone. A freed tensor has
+--- none.
 ---@param x grain.Tensor
 ---@return string?, function?
 local function entry_of(x)

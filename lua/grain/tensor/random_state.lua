@@ -1,4 +1,4 @@
--- The state of everything that `grain.seed` seeds, as something to save and to load into.
+-- Saving and restoring the state of every random generator that `grain.seed` seeds.
 
 local StateReader = require "grain.tensor.state_reader"
 local errors = require "grain.core.errors"
@@ -69,8 +69,8 @@ local meta = {
    },
 }
 
---- Stands for the random generators of every device, and so of the loaders, and for `math.random`.
---- Saving it stores where they are at that moment, and loading into it puts them back there.
+--- Returns an object that represents every random generator: each device's, which the loaders use too, and
+--- `math.random`. Saving it stores their current state, and loading into it restores that state.
 ---@return table
 function random_state.random_state()
    return setmetatable({}, meta)

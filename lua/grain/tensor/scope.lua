@@ -15,7 +15,7 @@ local scopes = {}
 ---@type table<table, true>
 scopes.holders = setmetatable({}, { __mode = "k" })
 
---- Spares a tensor, or notes a table to search.
+--- Keeps a tensor alive past the scope, or queues a table to search.
 ---@param scope number
 ---@param value any
 ---@param pending table[]
@@ -66,8 +66,8 @@ local function run(strict, fn, ...)
    return close(scope, strict, modes.try("scope", scope, fn, ...))
 end
 
---- Calls `fn(...)`, then frees the tensors that it made, except those that it returns, keeps or
---- stores in a chain.
+--- Calls `fn(...)`, then frees the tensors that it created. Those that it returns, marks with `keep` or
+--- stores in a chain survive.
 ---@param fn function
 ---@param ... any
 ---@return any ...

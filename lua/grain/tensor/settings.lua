@@ -1,4 +1,4 @@
--- The runtime's settings and figures.
+-- The runtime's global settings and memory statistics.
 
 local check = require "grain.core.check"
 local custom_nodes = require "grain.ffi.custom_nodes"
@@ -8,7 +8,7 @@ local plans = require "grain.ffi.plans"
 
 local settings = { instruction_set = native.instruction_set, threads = native.threads }
 
---- Seeds every device, and so the loaders, and `math.random`.
+--- Seeds every random generator: each device's, which the loaders use too, and `math.random`.
 ---@param seed integer
 function settings.seed(seed)
    native.seed(check.argument("seed", "seed", seed, check.integer()))
@@ -21,7 +21,7 @@ function settings.set_threads(count)
    native.set_threads(check.argument("set_threads", "count", count, check.count()))
 end
 
---- The bytes in tensors now, those kept for reuse, and the most ever in tensors.
+--- Returns the bytes held by live tensors, the bytes cached for reuse, and the peak of the live bytes.
 ---@return { live_bytes: number, cached_bytes: number, peak_bytes: number }
 function settings.memory()
    plans.forbid("call grain.memory")

@@ -1,4 +1,4 @@
--- Reading an object's saved state, which may be anything. Each method raises unless it finds what it wants.
+-- Reading an object's saved state, which cannot be trusted. Each method raises unless its field is valid.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -127,8 +127,8 @@ function StateReader.text_of(value)
    return "{ " .. table.concat(items, ", ") .. " }"
 end
 
---- The options that differ from their defaults: all that a record may hold, if it must equal a later
---- release's, which may have more options.
+--- The options that differ from their defaults. Only these are stored in a record that must equal the one
+--- made by a later release, which may have more options.
 ---@param options table<string, any>
 ---@param rules table<string, grain.Rule>
 ---@return table<string, any>

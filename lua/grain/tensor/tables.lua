@@ -1,4 +1,4 @@
--- Between tensors and nested Lua tables.
+-- Converting between tensors and nested Lua tables.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -102,8 +102,8 @@ function tables.to_tensor(values, dtype)
    )
 end
 
---- The value at one depth of nested lists, and the count of elements used after it. It is no closure,
---- since a trace would keep one alive, with all the elements.
+--- The value at one depth of nested lists, and the count of elements used after it. It is not a closure,
+--- since a JIT trace would keep one alive, with all the elements.
 ---@param values any
 ---@param used integer
 ---@param shape integer[]

@@ -1,5 +1,5 @@
--- Making several changes all or nothing. Each is first prepared, which does all of it that can fail and
--- gives a commit: a function that does the rest, and may be run again.
+-- Making several changes all or nothing. Each change is first prepared, which does everything that can fail
+-- and returns a commit: a function that does the rest, and is safe to run twice.
 
 local compare = require "grain.tensor.compare"
 local errors = require "grain.core.errors"
@@ -92,6 +92,6 @@ function transaction.commit(commits)
    end
    errors.propagate(not interruption, interruption)
 end
-jit.off(transaction.commit, true) -- a trace would keep its closure alive, and so the tensors
+jit.off(transaction.commit, true) -- a JIT trace would keep its closure alive, and so the tensors
 
 return transaction

@@ -1,4 +1,4 @@
--- Between text or tokens and their ids, which count from 0.
+-- A vocabulary, which converts between text or tokens and their ids. Ids count from 0.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
@@ -140,8 +140,9 @@ function Vocabulary:decode(ids)
    return state.unit and table.concat(tokens) or tokens
 end
 
---- The characters or bytes of a text, sorted; or the tokens of a list, as they first appear.
---- An `unknown` token stands for all others, and comes last unless it is already there.
+--- Builds a vocabulary from the characters or bytes of a text, sorted, or from a list of tokens, in order of
+--- first appearance. An `unknown` token stands for all others, and gets the last id unless it already has
+--- one.
 ---@param source string|string[]
 ---@param options? { unit?: "character"|"byte", unknown?: string }
 ---@return grain.Vocabulary

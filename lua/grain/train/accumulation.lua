@@ -1,11 +1,11 @@
--- The gradient of several batches, on one rank or many, as if they were one batch.
+-- Gradient accumulation: several batches, on one rank or many, give the gradient of one large batch.
 --
--- A term's weight in a batch is its count there, over its count in all of them. That total is known only
--- after the last forward pass. So earlier batches are weighted provisionally, and their gradients are
--- rescaled just before the last backward pass. Terms have different totals, so all but the first accumulate
--- in separate buffers until then.
+-- A loss term's weight in a batch is its denominator there, divided by its denominator over all the batches.
+-- That total is known only after the last forward pass, so earlier batches get a provisional weight, and
+-- their gradients are rescaled just before the last backward pass. Terms have different totals, so every term
+-- but the first accumulates in separate buffers until then.
 --
--- Counts may be tensors, which are never read, so all this can be compiled and needs no wait for a GPU.
+-- Counts may be tensors. Lua never reads them, so this code can be compiled and never waits for a GPU.
 
 local entries = require "grain.core.entries"
 local gradients = require "grain.ffi.gradients"
@@ -65,7 +65,7 @@ local function times(x, factor)
    return factor == 1 and x or x * to(factor, x.device)
 end
 
---- Counts a batch.
+--- Adds a batch's samples and denominators to the totals.
 ---@param terms grain.Term[]
 ---@param samples integer
 function Accumulation:count(terms, samples)
@@ -142,7 +142,7 @@ function Accumulation:count_ranks(sum)
    end
 end
 
---- What one of a term's counts weighs, once all have been counted.
+--- The final weight of each unit of a term's denominator, once every batch has been counted.
 ---@param slot grain.TermTotals
 ---@return grain.Scalar
 function Accumulation:weight_in(slot)

@@ -1,30 +1,30 @@
--- A few numbers that stand for a batch or a result, and that rounding hardly changes.
+-- An approximate hash of a batch or a result: a few numbers that rounding errors hardly change.
 --
--- A tensor is cut into blocks. Each block gives its length as a vector, and its dot product with a fixed
--- vector of mixed signs, which also notices a change of order. Rounding moves either by about the length
--- times the relative error, so a tolerance is a share of the length.
+-- A tensor is cut into blocks. Each block gives its norm, and its dot product with a fixed vector of mixed
+-- signs, which also detects a change of order. Rounding moves either by about the norm times the relative
+-- error, so tolerances are relative to the norm.
 
 local check = require "grain.core.check"
 local handles = require "grain.ffi.handles"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local approx_hash = {}
 
---- Of a larger tensor than these allow, evenly spaced parts are taken.
+--- A tensor beyond these limits is sampled at evenly spaced blocks.
 local MOST_BLOCKS, LONGEST_BLOCK, SHORTEST_BLOCK = 64, 2 ^ 18, 2 ^ 10
 local DEEPEST = 20
 
 ---@class grain.ApproxHash
 ---@field form string a checksum of the shapes, the strings and the booleans
----@field blocks grain.Tensor a product and a length for each block
+---@field blocks grain.Tensor a dot product and a norm for each block
 
 ---@param x grain.Tensor a float64 vector
----@return number product, number length
+---@return number dot_product, number norm
 local function hash_block(x)
-   -- A value that is not finite counts as an odd one that is.
+   -- NaNs and infinities are replaced by arbitrary finite values.
    x = ops.where(x:isfinite(), x, ops.where(x:isnan(), 0.77, x:sign() * 1.31))
    local weights = (ops.arange(x:numel(), { dtype = "float64" }) * 2.399963 + 1):sin()
    return (x * weights):sum():item(), x:norm():item()
@@ -56,7 +56,7 @@ local function checksum(sum, text)
    return sum
 end
 
---- Tensors, numbers, strings and plain tables of those count; other objects do not.
+--- Hashes tensors, numbers, strings and plain tables of those. Other objects are ignored.
 ---@param value any
 ---@return grain.ApproxHash
 function approx_hash.of(value)
@@ -97,11 +97,11 @@ function approx_hash.read(stored, key)
       or nil
 end
 
---- Whether two digests are of the same values, within a relative tolerance.
+--- Whether two hashes are of the same values, within a relative tolerance.
 ---@param a grain.ApproxHash
 ---@param b grain.ApproxHash
 ---@param tolerance number
----@param least? number lengths below this count as this
+---@param least? number a lower bound on the norms
 ---@return boolean
 function approx_hash.close(a, b, tolerance, least)
    if a.form ~= b.form or tables.shape_text(a.blocks.shape) ~= tables.shape_text(b.blocks.shape) then

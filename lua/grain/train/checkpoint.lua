@@ -2,10 +2,10 @@
 --
 --   model, optimizer, schedule, random
 --   others     the parameters that the optimizer trains outside the model, if there are any
---   data       the loader's place, if it can give one
---   fit        the settings, marks of the data, steps and history, what is frozen, and what early
+--   data       the loader's position, if it can give one
+--   fit        the settings, checksums of the data, steps and history, what is frozen, and what early
 --              stopping remembers
---   pass       the totals of an epoch that is under way, and the probe
+--   pass       the totals of an epoch that is under way, and the fingerprint
 --   ranks      for each rank after the first, its own random, data and pass, serialized
 
 local ResumeCheck = require "grain.train.resume_check"
@@ -27,11 +27,11 @@ local random_state = require "grain.tensor.random_state"
 local rank_zero = require "grain.files.rank_zero"
 local tables = require "grain.tensor.tables"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local checkpoint = {}
 
---- A part of a training, as an object that can be saved.
+--- Wraps a part of the training state in an object that `save` and `load` accept.
 ---@param t grain.Training
 ---@param get fun(t: grain.Training): table
 ---@param prepare fun(t: grain.Training, content: any): fun()
@@ -49,8 +49,8 @@ local function part_of(t, get, prepare)
    })
 end
 
---- The history as a file holds it: a vector for each column of numbers, so that a save stays quick after
---- thousands of epochs; and by epoch the rest, which is confusion matrices and what callbacks added.
+--- The history in its stored form. Each numeric column is one vector, so that saving stays quick after
+--- thousands of epochs. Confusion matrices, and whatever callbacks added, are stored by epoch.
 ---@param t grain.Training
 ---@return table
 local function plain_history(t)
@@ -200,7 +200,7 @@ local function weight_parts(t)
    return { model = t.model, others = others[1] and others }
 end
 
---- The other parts that the ranks have in common.
+--- The parts besides the weights that are the same on every rank.
 ---@param t grain.Training
 ---@return table
 local function state_parts(t)
@@ -239,8 +239,8 @@ local function load(t, common, own)
    end
 end
 
---- Checks the saved place of a loader. Returns the function that goes there, or nil if the loader's size or
---- options have changed, and may.
+--- Checks a loader's saved position, and returns the function that restores it. Returns nil if the loader's
+--- size or options have changed and `allow_changes` permits that.
 ---@param t grain.Training
 ---@param content any
 ---@return fun()?
@@ -252,7 +252,7 @@ local function prepare_place(t, content)
    return ok and result or nil
 end
 
---- Reads the parts that tell whether this is the same training, and changes nothing.
+--- Reads only the parts that identify the training run, and changes nothing.
 ---@param t grain.Training
 ---@return grain.StateReader fit, grain.StateReader pass
 function checkpoint.peek(t)
@@ -281,7 +281,7 @@ function checkpoint.load_weights(t)
    files.load(t.config.checkpoint, { into = weight_parts(t) })
 end
 
---- If the loader cannot take up its place, an epoch that was under way starts again.
+--- Loads the checkpoint. If the loader cannot return to its position, the unfinished epoch starts again.
 ---@param t grain.Training
 ---@param with_weights boolean
 function checkpoint.load(t, with_weights)

@@ -1,8 +1,7 @@
--- The methods of grain.train.strategy for the ranks of a job, which each take a part of every batch.
+-- The data-parallel strategy: each rank trains on a shard of every batch. strategy.lua documents the methods.
 --
--- All ranks must draw the same order of samples, but different noise. So each has generators of its own,
--- and `random_state.shared` holds the position of those that they have in common, which is where one
--- process would be.
+-- All ranks must shuffle the samples alike, but draw different noise. So each rank has its own generators,
+-- and `random_state.shared` holds the state of the shared ones, which advance as a single process's would.
 
 local EpochStats = require "grain.train.epoch_stats"
 local comm = require "grain.ffi.comm"
@@ -20,7 +19,7 @@ local hyperparameters = require "grain.train.hyperparameters"
 local shard = require "grain.data.shard"
 local step = require "grain.train.step"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 ---@class grain.DataParallel: grain.Strategy
 ---@field buckets? grain.Buckets
@@ -62,7 +61,7 @@ local function join(self)
    rank_zero.enter()
 end
 
---- Afterwards the ranks draw alike again, as the rest of an unchanged script needs.
+--- Afterwards all ranks draw the same random numbers again, which the rest of an unchanged script needs.
 function DataParallel:run(fn, ...)
    local outer = random_state.shared
    join(self)
@@ -75,7 +74,7 @@ function DataParallel:run(fn, ...)
    errors.propagate(ok, type(problem) == "string" and ("rank %d: %s"):format(self.rank, problem) or problem)
 end
 
---- Ranks with different settings would drift apart unnoticed, or fall out of step far from the cause.
+--- Ranks with different settings would diverge silently, or fail far from the cause.
 function DataParallel:check_same_settings(t)
    local config = self.config
    local all = comm.gather_strings(
@@ -110,7 +109,7 @@ local function with_shared_rng(fn)
    return result
 end
 
---- One of grain's loaders makes only this rank's samples. Any other makes whole batches on every rank.
+--- A grain loader builds only this rank's samples. Any other builds whole batches, which each rank then cuts.
 function DataParallel:batches(data)
    local own = with_shared_rng(function()
       return loaders.batches_for_rank(data, self)
@@ -138,7 +137,7 @@ function DataParallel.all_reduce(_, how, ...)
    return unpack(comm.combine("fit", { ... }, how))
 end
 
---- Every rank adds up the tallies in the same order, and so finds the same bits.
+--- Every rank adds up the tallies in the same order, so all get bit-identical results.
 function DataParallel:row(totals)
    local own, all = totals:tallies(), EpochStats.new(totals.metric_specs)
    local longest = self:all_reduce("max", own:numel())
@@ -151,7 +150,7 @@ function DataParallel:row(totals)
    return (all:row())
 end
 
---- Makes new buckets, if a callback has frozen or unfrozen anything. Returns whether it did.
+--- Rebuilds the gradient buckets if a callback has frozen or unfrozen anything. Returns whether it did.
 ---@param self grain.DataParallel
 ---@return boolean
 local function renew_buckets(self)
@@ -171,8 +170,8 @@ local function renew_buckets(self)
    return true
 end
 
---- Each rank's loss is weighted by its share of the whole, so the gradients need only be summed. Only what
---- comes before the wait for that sum is compiled.
+--- Each rank's loss is weighted by its share of the batch, so the gradients need only be summed. Only the
+--- work before the wait for that all-reduce is compiled.
 function DataParallel:update()
    local model, config = self.model, self.config
    local forward, run = step.forward("fit", model, config), nil

@@ -1,7 +1,7 @@
--- Running the script's own functions once more, such that the training goes on as if they had not run.
+-- A dry run of the script's own functions, after which training goes on as if they had not run.
 --
--- What they write to tensors and to Lua's variables is undone. They are stopped before anything that could
--- not be, such as printing, or taking the next item from an iterator.
+-- Their writes to tensors and to Lua variables are undone. They are stopped before anything that cannot be
+-- undone, such as printing or advancing an iterator.
 
 local Monitor = require "grain.compile.monitor"
 local Reachability = require "grain.compile.reachability"
@@ -11,9 +11,9 @@ local members = require "grain.chain.members"
 local no_yield = require "grain.core.no_yield"
 local plans = require "grain.ffi.plans"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
---- In place of a search of the Lua state: takes every iterator and coroutine to be older than the call.
+--- Used when the Lua state is not searched: every iterator and coroutine counts as older than the call.
 local UNSEARCHED = {
    finders = {},
    names = setmetatable({}, {

@@ -1,4 +1,4 @@
--- Early stopping: watching one column of the history, and remembering the best weights.
+-- Early stopping: monitoring one column of the history, and keeping a copy of the best weights.
 
 local StateReader = require "grain.tensor.state_reader"
 local autograd = require "grain.autograd.autograd"
@@ -47,7 +47,7 @@ function EarlyStopping.new(model, config, better)
    )
 end
 
---- Takes an epoch's row.
+--- Updates the best value, and the best weights, from an epoch's row.
 ---@param row table<string, number>
 function EarlyStopping:update(row)
    local o = self.options
@@ -61,7 +61,7 @@ function EarlyStopping:update(row)
    end
 end
 
---- The reason to stop after so many epochs, if there is one.
+--- The reason to stop after this many epochs, or nil to go on.
 ---@param epochs integer
 ---@return string?
 function EarlyStopping:reason(epochs)
@@ -87,13 +87,13 @@ function EarlyStopping:settings()
    return (StateReader.non_defaults(self.options, OPTIONS))
 end
 
---- What it remembers, for a checkpoint.
+--- The state to store in a checkpoint.
 ---@return table
 function EarlyStopping:get_state()
    return { best = self.best, best_epoch = self.best_epoch, weights = self.weights }
 end
 
---- A copy that remembers what a checkpoint holds.
+--- A copy of this object, with the state that a checkpoint holds.
 ---@param stored grain.StateReader
 ---@return grain.EarlyStopping
 function EarlyStopping:with_state(stored)

@@ -3,11 +3,11 @@
 local LossSum = require "grain.train.loss_sum"
 local errors = require "grain.core.errors"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local epoch = {}
 
---- From what a loader's `batches` returns, a function that gives each batch as a list of its fields.
+--- Wraps the iterator from a loader's `batches` in a function that returns each batch as a list of fields.
 ---@param iterate function
 ---@param state? any
 ---@param control? any
@@ -44,8 +44,8 @@ local function next_group(pass)
    return group[1] and group
 end
 
---- Runs the batches of a group of which this rank has a part. Returns the loss of all ranks' parts, and the
---- second result of `run`.
+--- Runs this rank's shards of a group of batches. Returns the loss over all ranks, and the second result of
+--- `run`.
 ---@param pass grain.Pass
 ---@param group any[][]
 ---@return grain.LossSum, any
@@ -62,7 +62,7 @@ local function run_group(pass, group)
    return loss:over(pass.strategy), extra
 end
 
---- Adds what is left of a pass to its totals.
+--- Runs the remaining batches of a pass, and adds them to its totals.
 ---@param pass grain.Pass
 function epoch.run(pass)
    local totals = pass.totals

@@ -1,5 +1,5 @@
--- What a pass over a loader has added up so far: its batches, its loss, and each metric. In a
--- parallel training the metrics are of this rank's samples, and the rest of all.
+-- The running totals of a pass over a loader: its batches, its loss, and each metric. In data-parallel
+-- training the metrics cover this rank's samples, while the batches and the loss cover all ranks.
 
 local LossSum = require "grain.train.loss_sum"
 local autograd = require "grain.autograd.autograd"
@@ -7,7 +7,7 @@ local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
 local tables = require "grain.tensor.tables"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 ---@class grain.EpochStats
 ---@field batches integer
@@ -63,7 +63,7 @@ function EpochStats:tallies()
    return (tables.to_tensor(numbers, "float64"))
 end
 
---- Adds such a vector to the metrics.
+--- Adds a vector from `tallies` to the metrics.
 ---@param tallies grain.Tensor
 function EpochStats:add_tallies(tallies)
    local numbers, count, used = native.values(tallies), tallies:numel(), 0

@@ -1,8 +1,8 @@
--- Telling whether the data, a transform or the model behaves as it did when a checkpoint was saved.
+-- A fingerprint of the data and the model, to tell whether they behave as when a checkpoint was saved.
 --
--- The probe is the first batch that the training took. A checkpoint holds the random state that it was drawn
--- with, a digest of it, and a digest of what the saved weights make of it. Resuming draws the batch again and
--- runs the model again. The batch itself is not stored, since it may be large or private.
+-- It is taken on the run's first batch. A checkpoint stores the random state that drew that batch, a hash of
+-- the batch, and a hash of the model's output for it. Resuming draws the batch and runs the model again, and
+-- compares. The batch itself is not stored, since it may be large or private.
 
 local autocast = require("grain.autograd.autocast").autocast
 local check = require "grain.core.check"
@@ -16,10 +16,10 @@ local random_state = require "grain.tensor.random_state"
 local step = require "grain.train.step"
 local dry_run = require "grain.train.dry_run"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
---- Relative tolerances. Another machine may prepare tensors, and decode images, a little differently. Another
---- device may multiply with a 10-bit fraction.
+--- Relative tolerances. Another machine may prepare tensors and decode images a little differently, and a GPU
+--- may multiply in TF32.
 local TOLERANCE = { tensors = 1e-6, batch = 2e-3, result = 2e-4, other_device = 1e-2, half = 5e-2 }
 --- A loss near 0 is the difference of larger numbers, and has their error.
 local SMALLEST_RESULT = 0.1
@@ -32,8 +32,8 @@ local SMALLEST_RESULT = 0.1
 ---@class grain.Fingerprint
 ---@field records table<string, grain.DataRecord> for "data" and "validation"
 ---@field batch? any[] a copy of the first training batch
----@field changes_lua table<string, boolean> for each way that has worked, whether the script's functions do
----@field first_mode integer the first that has not failed
+---@field changes_lua table<string, boolean> for each way, whether the script's functions change Lua state
+---@field first_way integer the first that has not failed
 local Fingerprint = {}
 Fingerprint.__index = Fingerprint
 
@@ -47,10 +47,10 @@ function Fingerprint.new(t)
       local tensors = loaders.tensors_of(t.config[option])
       records[option] = { tensors = tensors and approx_hash.of(tensors) }
    end
-   return setmetatable({ records = records, changes_lua = {}, first_mode = 1 }, Fingerprint)
+   return setmetatable({ records = records, changes_lua = {}, first_way = 1 }, Fingerprint)
 end
 
---- A step may write into its batch.
+--- A deep copy, since a step may write into its batch.
 ---@param value any
 ---@param copies table
 ---@return any
@@ -77,7 +77,7 @@ function Fingerprint:record(option, random, batch)
    end
 end
 
---- Takes over another probe's first batch of a loader.
+--- Copies another fingerprint's record of a loader's first batch.
 ---@param option string
 ---@param other grain.Fingerprint
 function Fingerprint:inherit(option, other)
@@ -86,7 +86,7 @@ function Fingerprint:inherit(option, other)
    self.batch = option == "data" and other.batch or self.batch
 end
 
---- Starts a whole pass over a loader. The first such pass gives the probe.
+--- Starts a whole pass over a loader. The first such pass records its first batch.
 ---@param t grain.Training
 ---@param option string
 ---@return fun(): any[]?
@@ -105,7 +105,7 @@ function Fingerprint:batches(t, option)
    end
 end
 
---- Whether a loader gives what a checkpoint's record says. It takes the loader's first batch to find out.
+--- Whether a loader's data matches a checkpoint's record. It draws the loader's first batch to find out.
 ---@param t grain.Training
 ---@param option string
 ---@param saved grain.DataRecord
@@ -126,10 +126,10 @@ function Fingerprint:has_same_data(t, option, saved)
       and not (saved.batch and own.batch and not approx_hash.close(saved.batch, own.batch, TOLERANCE.batch))
 end
 
---- The ways to run the model, from the one that shows the most. A training takes the first that works.
-local MODES = { "training", "eval", "model alone" }
+--- The ways to run the model, most thorough first. A training run uses the first that works.
+local WAYS = { "training", "eval", "model alone" }
 
---- What the model makes of the probe, in full precision.
+--- Runs the model on the recorded batch, in full precision.
 ---@param t grain.Training
 ---@param way string
 ---@return any results, grain.Tensor[]? buffers
@@ -147,8 +147,8 @@ function Fingerprint:run(t, way)
    return { result.loss, result.output }, copy_of(t.model:buffers(), {})
 end
 
---- A digest of that, or nil if this way does not work. The first time, it must give the same twice in a row:
---- a step that carries state from batch to batch would not have that state after resuming.
+--- The hash of that run, or nil if this way does not work. At first use it must give the same result twice,
+--- since a step that carries state from batch to batch would not have that state after resuming.
 ---@param t grain.Training
 ---@param way string
 ---@return grain.ApproxHash?
@@ -182,7 +182,7 @@ function Fingerprint:result(t, way)
    return (approx_hash.of(both[1]))
 end
 
---- How the model's results are rounded: its device, or "half".
+--- What decides the model's rounding errors: its kind of device, or "half" for half precision.
 ---@param t grain.Training
 ---@return string
 local function arithmetic_of(t)
@@ -202,19 +202,19 @@ end
 ---@field way? string
 ---@field arithmetic? string
 
---- For a checkpoint.
+--- The state to store in a checkpoint.
 ---@param t grain.Training
 ---@return table
 function Fingerprint:get_state(t)
    local result
-   while self.batch and MODES[self.first_mode] and not result do
-      result = self:result(t, MODES[self.first_mode])
-      self.first_mode = self.first_mode + (result and 0 or 1)
+   while self.batch and WAYS[self.first_way] and not result do
+      result = self:result(t, WAYS[self.first_way])
+      self.first_way = self.first_way + (result and 0 or 1)
    end
    return {
       records = self.records,
       result = result,
-      way = MODES[self.first_mode],
+      way = WAYS[self.first_way],
       arithmetic = arithmetic_of(t),
    }
 end
@@ -223,7 +223,7 @@ end
 ---@return grain.SavedFingerprint
 function Fingerprint.read(stored)
    local saved = { records = {}, result = approx_hash.read(stored, "result") }
-   saved.way = saved.result and stored:value("way", check.one_of(MODES))
+   saved.way = saved.result and stored:value("way", check.one_of(WAYS))
    saved.arithmetic = stored:value("arithmetic", check.string())
    for _, option in ipairs(Fingerprint.LOADERS) do
       local part = stored:part("records"):part(option)
@@ -241,7 +241,7 @@ end
 ---@param saved grain.SavedFingerprint?
 ---@return boolean
 function Fingerprint:has_same_result(t, saved)
-   local result, arithmetic = self.batch and self:result(t, saved and saved.way or MODES[1]), arithmetic_of(t)
+   local result, arithmetic = self.batch and self:result(t, saved and saved.way or WAYS[1]), arithmetic_of(t)
    if not (result and saved and saved.result) then
       return false
    end

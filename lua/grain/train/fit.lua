@@ -22,12 +22,12 @@ local lazy_require = require "grain.core.lazy_require"
 local signals = require "grain.ffi.signals"
 local step = require "grain.train.step"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local LOSS = { name = "loss", better = "min", is_number = true }
 local SIGNALS, URGENCY = { "INT", "TERM" }, { INT = 1, TERM = 2 }
 
---- Runs in eval mode without gradients, and leaves each chain in the mode that it had.
+--- Runs a validation pass in eval mode without gradients, then restores each chain's mode.
 ---@param who string
 ---@param strategy grain.Strategy
 ---@param start fun(): (fun(): any[]?) starts the pass
@@ -53,7 +53,7 @@ local function validate(who, strategy, start, after)
    return (strategy:row(pass.totals))
 end
 
---- The loss and metrics of a model over a loader, as { loss = ..., accuracy = ... }.
+--- Computes a model's loss and metrics over a loader, and returns them as { loss = ..., accuracy = ... }.
 ---@param model grain.Chain
 ---@param config table data, loss or step, metrics, precision
 ---@return table<string, any>
@@ -70,7 +70,7 @@ end
 ---@field totals grain.EpochStats
 ---@field started number
 ---@field trained boolean whether only validation is left
----@field random? grain.RandomSnapshot at its start, for a loader that cannot give its place
+---@field random? grain.RandomSnapshot at its start, for a loader that cannot save its position
 
 ---@class grain.Training
 ---@field model grain.Chain
@@ -86,8 +86,8 @@ end
 ---@field steps integer updates so far, in all epochs
 ---@field first_in_eval string which chains the script had put in eval mode
 ---@field resume_check? grain.ResumeCheck with a checkpoint, as are the next three
----@field non_finite_counts? table<string, integer> what was so at the start
----@field saved_fingerprint? table the probe, as the latest save packed it
+---@field non_finite_counts? table<string, integer> by tensor, at the start of the run
+---@field saved_fingerprint? table the fingerprint, as the latest checkpoint stored it
 ---@field unlock? function
 ---@field stopped? boolean
 ---@field signal? string one that ends the training, once the checkpoint is saved
@@ -99,7 +99,7 @@ local function save(t)
    end
 end
 
---- Whether the training ends here, since a callback on any rank has asked for that, or a signal has.
+--- Whether training should stop now, because a callback on any rank or a signal has asked for that.
 ---@param t grain.Training
 ---@param answer any the callback's
 ---@return boolean
@@ -110,11 +110,11 @@ local function ends(t, answer)
    return t.stopped or t.signal ~= nil
 end
 
---- Returns whether to stop.
+--- Steps the schedule, reports, and saves if that is due. Returns whether to stop.
 ---@param t grain.Training
 ---@param loss number
 ---@param norm? grain.Tensor
----@param has_ended boolean whether the loader has, which then keeps no place
+---@param has_ended boolean whether the loader has ended, and so has no position
 ---@return boolean
 local function after_update(t, loss, norm, has_ended)
    local config, lr, totals = t.config, t.config.optimizer.lr, t.pass.totals
@@ -148,8 +148,8 @@ local function start_pass(t, option)
       or t.strategy:batches(t.config[option])
 end
 
---- The batches that are left in the epoch. A loader that cannot give its place is taken back to it by
---- starting again with the same random numbers.
+--- The remaining batches of the epoch. A loader that cannot save its position is fast-forwarded: it starts
+--- again with the same random numbers, and the finished batches are skipped.
 ---@param t grain.Training
 ---@return fun(): any[]?
 local function batches_left(t)
@@ -169,7 +169,8 @@ local function batches_left(t)
    )
 end
 
---- Returns the row of the validation data. After a signal, saves a checkpoint that will start it again.
+--- Returns the validation loss and metrics. After a signal, saves a checkpoint that will repeat the
+--- validation.
 ---@param t grain.Training
 ---@return table<string, any>
 local function run_validation(t)
@@ -231,8 +232,8 @@ local function run_epoch(t)
    return row
 end
 
---- Records an epoch, and saves it unless `on_step` has cut it short. One process does so even if
---- `on_epoch` raises; a rank cannot, since the others may be anywhere.
+--- Records an epoch, and saves a checkpoint unless `on_step` cut the epoch short. A single process saves even
+--- if `on_epoch` raises. A rank cannot, since it does not know where the other ranks are.
 ---@param t grain.Training
 ---@param row table<string, any>
 ---@param log? fun(row: table)
@@ -258,7 +259,7 @@ local function after_epoch(t, row, log)
    errors.propagate(ok, answer)
 end
 
---- What must be said even without `progress`.
+--- Prints a message on rank 0, even if `progress` is off.
 ---@param t grain.Training
 ---@param format string
 ---@param ... any
@@ -310,7 +311,7 @@ local function run_epochs(t)
    end
 end
 
---- The columns of the losses and the numeric metrics, the way in which each improves, and the others.
+--- Returns the history's numeric columns, whether each is best at "min" or "max", and its other columns.
 ---@param config table
 ---@return string[], table<string, string|false>, string[]
 local function columns_of(config)
@@ -347,9 +348,9 @@ local function new_training(model, config)
    }
 end
 
---- Trains a model, and returns the history: one row for each epoch. With a checkpoint, it resumes from
---- that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves. Under mpirun or
---- srun, the ranks share each batch.
+--- Trains a model, and returns the history, with one row for each epoch. With a `checkpoint`, it resumes from
+--- that file if it exists, and on Ctrl-C or SIGTERM it finishes the step and saves before stopping. Under
+--- mpirun or srun, each batch is divided among the ranks.
 ---@param model grain.Chain
 ---@param config table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
 --- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes, log,

@@ -1,5 +1,5 @@
--- What is frozen, or stays in eval mode, in a training.
--- A callback may have changed that, and will not do so again after resuming.
+-- Saving and restoring which layers are frozen or held in eval mode. A callback may have changed that, and
+-- would not do so again after resuming.
 
 local check = require "grain.core.check"
 local members = require "grain.chain.members"
@@ -7,7 +7,7 @@ local optimizer = require "grain.optim.optimizer"
 
 local freezing = {}
 
---- The positions of the chains that stay in eval mode, but for the model itself.
+--- The positions of the chains that are held in eval mode, not counting the model itself.
 ---@param model grain.Chain
 ---@return string
 function freezing.in_eval(model)
@@ -49,7 +49,7 @@ local function set_of(stored, key)
    return set
 end
 
---- Reads those from a checkpoint, and returns the function that freezes them and unfreezes the rest.
+--- Reads that state from a checkpoint, and returns the function that applies it.
 ---@param t grain.Training
 ---@param stored grain.StateReader
 ---@return fun()

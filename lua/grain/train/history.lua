@@ -1,4 +1,4 @@
--- What `fit` returns: a list with a row for each epoch, which can draw itself.
+-- The history that `fit` returns: a list with a row for each epoch, and a `plot` method.
 
 local check = require "grain.core.check"
 local lazy_require = require "grain.core.lazy_require"
@@ -12,8 +12,7 @@ local HISTORY = check.rule("a history", function(value)
    return getmetatable(value) == meta and check.is_list_of(check.merge(value), check.is_plain)
 end)()
 
---- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and
---- validation together.
+--- Plots the training and validation curves by epoch, with one panel for the loss and one for each metric.
 ---@param options? table columns (those to draw, in one panel), and the options of `plot.line`
 ---@return grain.Figure
 function History:plot(options)

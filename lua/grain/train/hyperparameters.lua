@@ -1,5 +1,5 @@
--- The settings that decide the course of a training, as text, so that resuming can tell what has changed.
--- The number of epochs is not among them, nor is anything that only reports.
+-- A training run's hyperparameters as text, so that resuming can tell what has changed. The number of epochs
+-- is left out, and so is any option that only affects reporting.
 --
 -- The text is stored in checkpoints, so a later release must write the same for the same training. That is
 -- why an option at its default is left out, and why a layer's `options` holds a new one only if it was given.
@@ -17,7 +17,7 @@ local schedules = require "grain.optim.schedule"
 
 local hyperparameters = {}
 
---- The options of one of grain's layers, but for how it started. A script's own could hold anything.
+--- A built-in layer's options, without its initializers. A script's own layer could hold anything there.
 ---@param chain grain.Chain
 ---@return table
 local function options_of(chain)
@@ -34,7 +34,7 @@ local function options_of(chain)
    return own
 end
 
---- A layer or a loss. A function of the script's own has no name that would last.
+--- Describes a layer or a loss. A script's own function has no stable name.
 ---@param part any
 ---@return string
 local function text_of(part)
@@ -110,7 +110,7 @@ local function parse(text)
    return values
 end
 
---- The settings that are in `now` as they are in none of the others, each with its value in the first of
+--- The settings whose value in `now` matches none of the other texts. `was` is the value in the first of
 --- those.
 ---@param now string
 ---@param ... string

@@ -1,4 +1,4 @@
--- The history as a CSV file or as TensorBoard's events. Each row is in the file as soon as its epoch ends.
+-- Logging the history to a CSV file or for TensorBoard. Each row is written as soon as its epoch ends.
 
 local bytes = require "grain.ffi.bytes"
 local data_sets = require "grain.ffi.data_sets"
@@ -23,10 +23,10 @@ local function append(path, content)
    end
 end
 
---- The bytes of a row that ended at some time.
+--- Encodes the row of an epoch that ended at `time`.
 ---@alias grain.RowEncoder fun(row: table, time: number): string
---- Of a path, the columns and a time: gives the log's file, its first bytes, its encoder, and the files of
---- earlier runs that it replaces.
+--- Takes a path, the columns and the start time. Returns the log's file, its header, its row encoder, and the
+--- files of earlier runs to delete.
 ---@alias grain.LogFormat fun(path: string, ...: any): string, string, grain.RowEncoder, string[]
 
 --- Whether a file holds a log's header, a row of numbers for each epoch from 1, and nothing else. The last
@@ -77,8 +77,8 @@ local function as_csv(path, columns)
    return path, table.concat(cells, ",") .. "\n", line, {}
 end
 
---- A TensorBoard that is watching never reads a file again, so each run has a new one, which sorts last. One
---- that starts later would show the tags of earlier files, whatever the new one says, so those must go.
+--- A running TensorBoard never rereads a file, so each run writes a new one whose name sorts last. A
+--- TensorBoard started later would still show the tags of the earlier files, so those must be deleted.
 ---@param folder string
 ---@return string file
 ---@return string[] earlier grain's files
@@ -114,8 +114,8 @@ local function as_events(folder, columns, started)
    return file, events.opening(started, not is_shared), scalars, old_files
 end
 
---- Starts the log afresh with the rows already done, and returns the function that adds one. So a resumed
---- run has each epoch once, even if the log had run ahead of the checkpoint, or was lost.
+--- Rewrites the log with the finished rows, and returns the function that appends a row. A resumed run thus
+--- logs each epoch once, even if the log was ahead of the checkpoint, or was lost.
 ---@param path string a CSV file, by its extension; or else a folder for TensorBoard
 ---@param columns string[]
 ---@param done? table<string, number>[]

@@ -1,12 +1,12 @@
--- The loss of several batches, as if they were one: each term's mean over its own denominator.
+-- The running loss over several batches: each term is averaged over its own total denominator.
 --
--- A term that only some batches have counts by their share of the samples.
+-- A term that only some batches have is weighted by their share of the samples.
 
 local handles = require "grain.ffi.handles"
 local loss_terms = require "grain.train.loss_terms"
 
---- A list of numbers, so that ranks can add theirs up and a checkpoint can hold it: the samples; and for each
---- slot its terms times their counts, those counts, and their samples.
+--- A flat list of numbers, so that ranks can all-reduce it and a checkpoint can hold it. First comes the
+--- count of samples; then, for each slot, the sums of value × count, of counts, and of samples.
 ---@class grain.LossSum
 ---@field [integer] number
 local LossSum = {}
@@ -52,7 +52,7 @@ function LossSum:merge(other)
    end
 end
 
---- The sum of all ranks'.
+--- The sum over all ranks.
 ---@param strategy grain.Strategy
 ---@return grain.LossSum
 function LossSum:over(strategy)

@@ -1,8 +1,7 @@
--- A loss as a sum of terms, each with its own denominator, so that batches can be weighted as if they were
--- one.
+-- Splitting a loss into terms, each with its own denominator, so that batches can be weighted correctly.
 --
--- A batch's cross entropy is a mean over the labels that count, which may be few in one batch and many in the
--- next. grain.train.loss_tracker finds what a loss is made of. Whatever it does not recognise is taken to be
+-- For example, cross entropy is a mean over the labels that are not ignored, which may be few in one batch
+-- and many in the next. loss_tracker.lua finds the terms. Anything that it does not recognise is taken to be
 -- a mean over the samples.
 
 local handles = require "grain.ffi.handles"
@@ -10,8 +9,8 @@ local loss_tracker = require "grain.train.loss_tracker"
 
 local loss_terms = {}
 
---- A term has the same slot in each batch. The first slots are for means, in the order that the loss has
---- them. Any further ones join the mean over the samples. Sums, which batches just add up, come last.
+--- A term has the same slot in every batch. Means take the first slots, in their order in the loss, and any
+--- that do not fit share SAMPLE_SLOT. Sums, which are simply added across batches, go in SUM_SLOT.
 loss_terms.SAMPLE_SLOT, loss_terms.SUM_SLOT, loss_terms.SLOTS = 15, 16, 16
 
 ---@class grain.Term
@@ -30,7 +29,7 @@ local function count_of(note)
    if not note.weight then
       return counted:sum()
    end
-   -- A bad label is for the loss to report.
+   -- Labels are clamped here, since the loss itself reports one that is out of range.
    local classes = note.labels:to("int64"):clamp(0, note.weight:numel() - 1):flatten()
    return (note.weight:detach():to("float64"):index_select(1, classes) * counted:flatten()):sum()
 end
@@ -61,7 +60,7 @@ local function slot_for(note, firsts)
    return loss_terms.SAMPLE_SLOT
 end
 
---- The terms of a loss that `loss_tracker.watching` saw computed, by rising slot.
+--- The terms of a loss that `loss_tracker.track` saw computed, by rising slot.
 ---@param loss grain.Tensor
 ---@param samples integer
 ---@return grain.Term[]

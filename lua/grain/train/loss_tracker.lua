@@ -1,8 +1,8 @@
--- Watching the ops of a loss, to learn what it is a mean over.
+-- Tracking the ops that compute a loss, to learn the denominator of each of its terms.
 --
--- The loss may come from any function of the script's. Each mean or sum is noted on its result as the op
--- runs, and sums and multiples of those keep the notes. A tensor also carries whether it has an element for
--- each item of the batch, since a sum over the batch's items differs from one over weights or classes.
+-- The loss may be any function of the script's. As each mean or sum runs, its result is tagged as a term, and
+-- sums and multiples of tagged tensors keep the tags. Each tensor is also tagged with whether it has an
+-- element per batch item, since a sum over items is weighted differently from one over weights or classes.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -18,7 +18,7 @@ local loss_tracker = {}
 
 local USUAL_IGNORE_INDEX = -100
 
---- One term of a tensor of one element. With no field but `value`, it is a mean over the samples.
+--- One term of a scalar loss. With no field but `value`, it is a mean over the samples.
 ---@class grain.TrackedTerm
 ---@field value grain.Tensor
 ---@field count? number|grain.Tensor its denominator...
@@ -44,7 +44,7 @@ end
 
 -- Items ----------------------------------------------------------------------------------------
 
---- A tensor has an element or a row for each item of the batch; or it has, but was divided by their number.
+--- PER_ITEM: a tensor has an element or row for each batch item. AVERAGED: the same, divided by their number.
 local PER_ITEM, AVERAGED = 1, 2
 
 ---@param x any a tensor, or a list of them
@@ -66,7 +66,7 @@ local function includes_first_axis(axes, x)
    return false
 end
 
---- A result keeps the items if it keeps the first axis, or all the elements.
+--- A result stays per-item if it keeps the first axis, or all the elements.
 ---@param name string
 ---@param y grain.Tensor
 ---@param a any
@@ -88,7 +88,7 @@ end
 
 -- Means and sums -------------------------------------------------------------------------------
 
---- What each op's call says about its result `y`, which has one element.
+--- For each op, the function that tags its one-element result `y`.
 ---@type table<string, fun(y: grain.Tensor, ...: any)>
 local rules = {}
 
@@ -140,7 +140,7 @@ define_losses("cross_entropy nll_loss", function(options, scores, labels, weight
    }
 end)
 
---- The sum of the losses that a tensor stacks, with their notes.
+--- If `x` is a stack of losses, their sum, which keeps their tags.
 ---@param x any
 ---@return grain.Tensor?
 local function total_of_stack(x)
@@ -151,7 +151,7 @@ local function total_of_stack(x)
    return total
 end
 
---- Notes that `y` has the value of `x`.
+--- `y` has the value of `x`, and so its terms.
 function rules.clone(y, x)
    local notes = terms_of(x)
    if notes and not rawequal(x, y) then
@@ -178,7 +178,7 @@ function rules.sum(y, x, axes)
    end
 end
 
---- A count is often kept from being 0. What it was before is the real one.
+--- A denominator is often clamped to avoid 0. Its value before clamping is the true count.
 function rules.clamp(y, x, least, most)
    rawset(y, "_unclamped", most == nil and type(least) == "number" and least <= 1 and x or nil)
 end
@@ -186,7 +186,7 @@ rules.maximum = rules.clamp
 
 -- Arithmetic on those --------------------------------------------------------------------------
 
---- Notes that `y` is a linear function of `x`.
+--- Tags `y` as a linear function of `x`.
 ---@param y grain.Tensor
 ---@param x any
 ---@param apply fun(term: grain.Tensor): grain.Tensor
@@ -259,7 +259,7 @@ for name, sign in entries({ add = ops.clone, sub = ops.neg }) do
          join(y, a, b, sign)
       end
    end
-   -- The old value is gone, so it is worked out again.
+   -- An in-place op has overwritten the old value, so that is recomputed.
    rules[name .. "_"] = function(y, _, b, options)
       local notes = terms_of(y)
       rawset(y, "_terms", nil)
@@ -296,23 +296,23 @@ local function listen(name, y, ...)
    end
 end
 
---- How many calls are watching. Coroutines may end theirs in any order.
-local watchers = 0
+--- How many calls are being tracked. Coroutines may end theirs in any order.
+local trackers = 0
 
 ---@param ... any what pcall returned
 ---@return any ...
-local function stop_watching(...)
-   watchers = watchers - 1
-   invoke.listener = watchers > 0 and listen or nil
+local function stop_tracking(...)
+   trackers = trackers - 1
+   invoke.listener = trackers > 0 and listen or nil
    return errors.propagate(...)
 end
 
---- Calls `fn` with the fields of a batch, to compute a loss. A replay runs no ops to watch, so compiled
+--- Calls `fn` on the fields of a batch, and tracks its ops. A replayed plan calls no ops, so compiled
 --- functions run eagerly meanwhile.
 ---@param fn function
 ---@param batch any[]
 ---@return any ...
-function loss_tracker.watching(fn, batch)
+function loss_tracker.track(fn, batch)
    for _, field in ipairs(batch) do
       for _, x in entries(check.is_plain(field) and not field[1] and field or { field }) do
          if is_tensor(x) and x.ndim > 0 then
@@ -320,9 +320,9 @@ function loss_tracker.watching(fn, batch)
          end
       end
    end
-   watchers, invoke.listener = watchers + 1, listen
-   return stop_watching(modes.try("eager", true, fn, unpack(batch)))
+   trackers, invoke.listener = trackers + 1, listen
+   return stop_tracking(modes.try("eager", true, fn, unpack(batch)))
 end
-jit.off(loss_tracker.watching) -- a trace would keep the script's closure alive, and the model that it holds
+jit.off(loss_tracker.track) -- a JIT trace would keep the script's closure alive, and the model that it holds
 
 return loss_tracker

@@ -1,4 +1,4 @@
--- The `metrics` option of `fit` and `evaluate`: which metrics it names, and a meter for each.
+-- Parsing the `metrics` option of `fit` and `evaluate` into a list of metrics, each able to start a meter.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
@@ -11,7 +11,7 @@ local metrics = require "grain.metrics.builtin"
 local ops = require "grain.tensor.ops"
 local public = require "grain.metrics"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local RESERVED = { epoch = true, loss = true, seconds = true }
 
@@ -23,8 +23,8 @@ local RESERVED = { epoch = true, loss = true, seconds = true }
 ---@field kind? string the built-in metric that it is, with its...
 ---@field options? table
 
---- The mean of what a function gives for each batch, which is weighted as a loss's first term would be: by
---- its denominator if that is known, and otherwise by its samples. Sums are added up.
+--- A meter for a metric function. Each batch's value is weighted like a loss's first term: by its denominator
+--- if that is known, and otherwise by its samples. A sum is added up instead.
 ---@param name string
 ---@param fn function
 ---@return table meter with the public methods of a grain.Meter
@@ -32,7 +32,7 @@ local function mean_of(name, fn)
    local sum, total = 0, 0
    return {
       add = function(_, output, target, samples)
-         local value = loss_tracker.watching(fn, { output, target })
+         local value = loss_tracker.track(fn, { output, target })
          local is_scalar = handles.is_tensor(value) and value:numel() == 1
          if not is_scalar and type(value) ~= "number" then
             errors.raise("the metric '%s' must return one number, not %s", name, errors.describe(value))

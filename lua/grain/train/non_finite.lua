@@ -1,11 +1,11 @@
--- Errors for values that are not finite: in a loss, in a gradient, or in what a checkpoint would hold.
+-- Reporting NaNs and infinities in the loss, the gradients, or the tensors that a checkpoint would hold.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 local optimizer = require "grain.optim.optimizer"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local non_finite = {}
 
@@ -28,7 +28,7 @@ function non_finite.raise(t, subject, is_nan, batch)
    )
 end
 
---- Passes on an update's error. That of a check on the loss or the gradients is worded for the training.
+--- Re-raises an update's error. One about a non-finite loss or gradient gains the batch, epoch and advice.
 ---@param t grain.Training
 ---@param problem any
 ---@param batch integer
@@ -71,8 +71,8 @@ function non_finite.count_non_finite(t)
    return counts
 end
 
---- Raises rather than let a checkpoint be replaced. What was not finite from the start, such as a mask, is
---- intentional, and allowed.
+--- Raises instead of replacing a good checkpoint with one that has NaNs or infinities. Those present from the
+--- start, as in a mask, are intentional and allowed.
 ---@param t grain.Training
 function non_finite.check_before_saving(t)
    local counts = non_finite.count_non_finite(t)

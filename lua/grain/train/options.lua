@@ -62,7 +62,7 @@ local function parse(who, model, config, rules)
    return config
 end
 
---- The number of batches in a pass, if the loader tells.
+--- The number of batches in an epoch, if the loader has a `size` method.
 ---@param data any
 ---@return integer?
 function options.batches(data)
@@ -106,7 +106,7 @@ function options.check_schedule(config, epochs, batches)
    end
 end
 
---- The options, and `metric_specs`.
+--- The checked options, with `metric_specs` added.
 ---@param model any
 ---@param config any
 ---@return table
@@ -114,8 +114,8 @@ function options.of_evaluate(model, config)
    return (parse("evaluate", model, config, EVALUATE))
 end
 
---- The options, `metric_specs`, the schedule's `interval`, whether the loader `is_resumable` in a file, the
---- `original_loader` that `data` may be a copy of, and the set of changes that are `allowed`.
+--- The checked options. It adds `metric_specs`, the schedule's `interval`, whether the loader `is_resumable`,
+--- the `original_loader` that `data` may be a copy of, and the set of changes that are `allowed`.
 ---@param model any
 ---@param config any
 ---@return table
@@ -126,7 +126,7 @@ function options.of_fit(model, config)
    elseif config.checkpoint_every and not config.checkpoint then
       errors.raise("fit: 'checkpoint_every' needs 'checkpoint', the file to save")
    end
-   -- Validation or a callback may go over the same loader, and must not move the place that is saved.
+   -- Validation or a callback may iterate over the same loader, and must not move the position that is saved.
    local own = config.checkpoint and loaders.fork(config.data)
    config.original_loader, config.data, config.is_resumable = config.data, own or config.data, own ~= nil
    config.allowed = check.set_of(config.allow_changes)

@@ -66,7 +66,7 @@ function Progress:line(step, samples, loss, elapsed)
    return table.concat(parts, "  ")
 end
 
---- Reports if it is time to, and brings back a bar that was cleared.
+--- Prints progress if it is due, and redraws a bar that was cleared.
 ---@param step integer
 ---@param samples integer so far
 ---@param loss number

@@ -1,4 +1,4 @@
--- Taking up a training from its checkpoint, once that is known to be the same training's.
+-- Resuming `fit` from its checkpoint, after checking that the checkpoint belongs to this training run.
 
 local ResumeCheck = require "grain.train.resume_check"
 local Fingerprint = require "grain.train.fingerprint"
@@ -14,13 +14,13 @@ local members = require "grain.chain.members"
 local optimizer = require "grain.optim.optimizer"
 local rank_zero = require "grain.files.rank_zero"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local NO_SUCH_FILE = 2
 local OTHER_RESULT = "with the saved weights, %s gives another result than before (it has been changed, "
    .. "or it reads a variable that a callback had set, which a checkpoint does not hold)"
 
---- A message of grain's without the place in the script and the words that `load` or `save` adds.
+--- An error message without the script's line and the prefix that `load` or `save` adds.
 ---@param problem any
 ---@param path string
 ---@return string
@@ -30,7 +30,7 @@ local function reason_in(problem, path)
    return last and text:sub(last + 1) or errors.reason(text)
 end
 
---- Two trainings would replace each other's work. The holder may be a coroutine that was abandoned.
+--- Keeps two runs from overwriting one checkpoint. A collection frees a lock held by an abandoned coroutine.
 ---@param path string
 ---@return function unlock
 local function lock(path)
@@ -45,8 +45,8 @@ local function lock(path)
    return unlock --[[@as function]]
 end
 
---- Locks the checkpoint. A folder, a format or a read-only file that will not take it is an error now, rather
---- than an epoch later.
+--- Locks the checkpoint and tries a save, so that a bad folder, format or permission fails now rather than
+--- after the first epoch.
 ---@param t grain.Training
 local function lock_and_test(t)
    local path = t.config.checkpoint
@@ -62,7 +62,7 @@ local function lock_and_test(t)
    os.remove(test_path)
 end
 
---- A file that cannot be read exists too, and must not be replaced.
+--- An unreadable file counts as existing, so that it is not replaced.
 ---@param path string
 ---@return boolean
 local function exists(path)
@@ -73,7 +73,7 @@ local function exists(path)
    return code ~= NO_SUCH_FILE
 end
 
---- Calls `fn`, and gives the weights back their values if it raises.
+--- Calls `fn`, and restores the weights if it raises.
 ---@param t grain.Training
 ---@param fn fun()
 local function undoing_on_error(t, fn)
@@ -93,7 +93,7 @@ local function undoing_on_error(t, fn)
    errors.propagate(ok, problem)
 end
 
---- Raises, and changes nothing, unless the checkpoint is this training's.
+--- Loads the checkpoint. If it belongs to another training run, raises and changes nothing.
 ---@param t grain.Training
 local function check_and_load(t)
    local resume_check = t.resume_check --[[@as grain.ResumeCheck]]
@@ -117,7 +117,7 @@ local function check_and_load(t)
    end)
 end
 
---- Takes up the training from its checkpoint, if that exists. Returns whether it does.
+--- Resumes from the checkpoint, if there is one. Returns whether there was.
 ---@param t grain.Training
 ---@return boolean
 return function(t)

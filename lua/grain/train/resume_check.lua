@@ -1,4 +1,4 @@
--- Whether a training is the one that a checkpoint was saved from: by its settings, its data and its model.
+-- Checking that a checkpoint belongs to this training run: the same settings, data and model.
 
 local Fingerprint = require "grain.train.fingerprint"
 local check = require "grain.core.check"
@@ -11,14 +11,14 @@ local ROUNDING = 1e-4 -- of data that another machine has prepared
 local OTHER_SAMPLES = "'%s' has other samples than before, or another transform (if samples are drawn "
    .. "or split at random, call grain.seed first)"
 
---- By optimizer, how its latest training went: the settings with which it began and those that it left
---- behind, its probe, and, weakly, its loaders.
+--- For each optimizer, a record of its latest call of `fit`: the settings at the start and at the end, the
+--- fingerprint, and weak references to the loaders.
 ---@type table<grain.Optimizer, { first: string, last: string, probe: grain.Fingerprint, loaders: table }>
 local earlier = setmetatable({}, { __mode = "k" })
 
 ---@class grain.ResumeCheck
 ---@field first string the settings when the training began, in whichever process
----@field marks table<string, grain.Tensor> of each loader's samples
+---@field marks table<string, grain.Tensor> checksums of each loader's samples
 ---@field fingerprint grain.Fingerprint
 local ResumeCheck = {}
 ResumeCheck.__index = ResumeCheck
@@ -36,7 +36,7 @@ function ResumeCheck.new(t)
    )
 end
 
---- For a checkpoint.
+--- The state to store in a checkpoint.
 ---@param t grain.Training
 ---@return table
 function ResumeCheck:get_state(t)
@@ -52,7 +52,7 @@ local function loaders_of(t)
    )
 end
 
---- Notes how a training has left its settings, which may be later than any checkpoint of it.
+--- Records the settings at the end of `fit`, which may be newer than those in its last checkpoint.
 ---@param t grain.Training
 function ResumeCheck:leave(t)
    earlier[t.config.optimizer] = {
@@ -63,7 +63,7 @@ function ResumeCheck:leave(t)
    }
 end
 
---- Raises for a change, unless the script has allowed it.
+--- Raises an error about a change, unless `allow_changes` permits it.
 ---@param t grain.Training
 ---@param part? string the entry of `allow_changes` that would allow it
 ---@param format string
@@ -85,9 +85,9 @@ local function part_of(name)
    return name == "the number of validation batches" and "validation" or nil
 end
 
---- Each setting must be as it was when the training began or, if the same objects are trained again, as
---- schedules and callbacks have left it. A checkpoint restores what those do to the optimizer and to
---- freezing, but not to a layer's options.
+--- Each setting must equal its value at the start of the run or, if the same objects are trained again, the
+--- value that schedules and callbacks left. A checkpoint restores their changes to the optimizer and to
+--- freezing, but not their changes to a layer's options.
 ---@param t grain.Training
 ---@param first string
 ---@param last string
@@ -124,8 +124,7 @@ function ResumeCheck:check_stored_settings(t, stored)
    local is_same_run = run and run.first == first
    self:check_settings(t, first, last, is_same_run and run.last or last)
    self.first = first
-   -- A loader that goes on from an earlier call of `fit` may have changed its state, as it would in one long
-   -- call.
+   -- A loader reused from an earlier call of `fit` may have changed its state, as it would in one long call.
    for _, option in ipairs(is_same_run and Fingerprint.LOADERS or {}) do
       if rawequal(run.loaders[option], loaders_of(t)[option]) then
          self.fingerprint:inherit(option, run.fingerprint)

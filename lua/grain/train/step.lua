@@ -1,4 +1,5 @@
--- What `fit` does with batches. These functions read no values and keep no state, so they can be compiled.
+-- One training step of `fit`. These functions read no tensor values and keep no state, so they can be
+-- compiled.
 
 local Accumulation = require "grain.train.accumulation"
 local LossSum = require "grain.train.loss_sum"
@@ -15,11 +16,11 @@ local optimizer = require "grain.optim.optimizer"
 local lazy_require = require "grain.core.lazy_require"
 local tables = require "grain.tensor.tables"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local step = {}
 
---- The first axis of the batch's first tensor; 1 if it has none.
+--- The batch size: the first axis of the batch's first tensor, or 1 if there is none.
 ---@param batch any[]
 ---@return integer
 function step.samples(batch)
@@ -46,14 +47,14 @@ end
 ---@field output any for the metrics, as is `target`
 ---@field target any
 
---- The function from a batch to its result.
+--- Returns the function that runs the forward pass and the loss on a batch.
 ---@param who string
 ---@param model grain.Chain
 ---@param config table the options
 ---@param keeps_output? boolean even without metrics
 ---@return fun(batch: any[]): grain.BatchResult
 function step.forward(who, model, config, keeps_output)
-   -- The model is watched too, since its output may be a loss.
+   -- The model's ops are tracked too, since its output may itself be a loss.
    local function apply(...)
       local batch = { ... }
       local output = model(unpack(batch, 1, #batch - 1))
@@ -62,11 +63,11 @@ function step.forward(who, model, config, keeps_output)
    local function forward(batch)
       local loss, output, target
       if config.step then
-         loss, output, target = loss_tracker.watching(config.step, batch)
+         loss, output, target = loss_tracker.track(config.step, batch)
       elseif #batch < 2 then
          errors.raise("%s: a batch needs inputs and a target, but has one field; use 'step' for that", who)
       else
-         loss, output = loss_tracker.watching(apply, batch)
+         loss, output = loss_tracker.track(apply, batch)
       end
       if not handles.is_tensor(loss) or loss:numel() ~= 1 then
          local found = handles.is_tensor(loss) and "one of shape " .. tables.shape_text(loss.shape)
@@ -96,7 +97,7 @@ end
 --- Makes one update from some batches. Returns their results, and the norm of the gradients if it clips them.
 ---@alias grain.Update fun(batches: any[][]): grain.BatchResult[], grain.Tensor?
 
---- Frees a result from the graph, once backward has run.
+--- Detaches a result from the autograd graph, once backward has run.
 ---@param result grain.BatchResult
 local function detach(result)
    result.loss = result.loss:detach()
@@ -105,11 +106,11 @@ local function detach(result)
    end
 end
 
----@class grain.GradientSync how a rank's gradients join the others'
+---@class grain.GradientSync how a rank's gradients are summed with the others'
 ---@field sum fun(x: grain.Tensor) over the ranks, in place
 ---@field before_last fun() is called just before the last backward pass
 
---- Computes the gradients anew, as those of one batch made of all these, and of the other ranks'.
+--- Zeroes the gradients, and computes those of one large batch made of these batches and the other ranks'.
 ---@param forward fun(batch: any[]): grain.BatchResult
 ---@param opt grain.Optimizer
 ---@param batches any[][]
@@ -154,7 +155,8 @@ end
 ---@return function
 function step.compiled(model, config, fn)
    local replay = config.compile and lazy_require("grain.compile.compile").compile(fn)
-   -- `compile` watches its arguments, but not what grain's own functions hold.
+   -- `compile` guards its arguments but not the upvalues of grain's own functions, so the model is passed
+   -- too.
    return not replay and fn
       or function(batches)
          return replay(batches, model, config.step or config.loss)
@@ -173,7 +175,8 @@ function step.optimize(strategy, differentiate)
    if not optimizer.needs_closure(opt) then
       return function(batches)
          local results = differentiate(batches)
-         -- Ranks must all raise or all go on, and only their gradients are the same.
+         -- Ranks must all raise or all go on. Their losses differ, so with several only the gradients are
+         -- checked.
          for _, result in ipairs(strategy.size == 1 and results or {}) do
             ops.check_loss(result.loss)
          end

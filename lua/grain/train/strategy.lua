@@ -6,7 +6,7 @@ local epoch = require "grain.train.epoch"
 local lazy_require = require "grain.core.lazy_require"
 local step = require "grain.train.step"
 
---- Its first rank prints and saves.
+--- Rank 0 prints and saves.
 ---@class grain.Strategy: grain.Replica
 ---@field model grain.Chain
 ---@field config table the options
@@ -20,7 +20,7 @@ function Strategy.single_process(model, config)
    return setmetatable({ rank = 0, size = 1, model = model, config = config }, Strategy)
 end
 
---- The strategy that the launcher, if there is one, has set up.
+--- The data-parallel strategy under mpirun or srun, and otherwise that of one process.
 ---@param model grain.Chain
 ---@param config table
 ---@return grain.Strategy
@@ -42,7 +42,7 @@ end
 ---@param _t grain.Training
 function Strategy.check_same_settings(_, _t) end
 
---- Starts a pass over this rank's part of each batch. One of which it has no part is an empty list.
+--- Starts a pass over this rank's shard of each batch. An empty shard is an empty list.
 ---@param _ grain.Strategy
 ---@param data grain.Loader
 ---@return fun(): any[]?
@@ -72,7 +72,7 @@ function Strategy.row(_, totals)
    return (totals:row())
 end
 
---- Gives all ranks the first one's buffers, such as the statistics of batch normalisation.
+--- Copies rank 0's buffers, such as batch norm's statistics, to every rank.
 function Strategy.broadcast_buffers(_) end
 
 return Strategy

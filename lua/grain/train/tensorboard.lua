@@ -1,4 +1,4 @@
--- The bytes of TensorBoard's event files: `Event` protocol buffers, each framed as a TFRecord.
+-- Encoding TensorBoard's event files: `Event` protocol buffers, each framed as a TFRecord.
 
 local little_endian = require("grain.ffi.bytes").little_endian
 

@@ -1,4 +1,4 @@
--- Layers, their methods and their first values.
+-- Layers, their methods and their initializers.
 -- luacheck: no max line length
 
 local comments = require "scripts.reference_generator.comments"
@@ -36,7 +36,7 @@ local layers = {
    Identity = "chain.Identity()(x)",
    Flatten = {
       "chain.Flatten()(images)",
-      text = "Joins a range of axes into one; by default, all but the batch's.",
+      text = "Flattens a range of axes into one: by default, all but the batch axis.",
    },
    Dropout = "chain.Dropout(0.1)(batch)",
    Upsample = "chain.Upsample({ scale_factor = 2 })(images)",
@@ -63,7 +63,7 @@ for rank, input in entries({ [""] = "images", ["1d"] = "signals", ["2d"] = "imag
    end
    local kernel = rank == "" and "{ 3, 3 }" or "3"
    local fixed = rank ~= ""
-      and (" Here the rank is %s, and one size may serve every axis."):format(rank:sub(1, 1))
+      and (" The number of spatial axes is %s, and a single size applies to them all."):format(rank:sub(1, 1))
    layers["Conv" .. rank] = { use("Conv", "3, 4, " .. kernel .. ", { padding = 1 }"), more = fixed }
    layers["ConvTranspose" .. rank] =
       { use("ConvTranspose", "3, 4, " .. kernel .. ", { stride = 2 }"), more = fixed }
@@ -73,27 +73,27 @@ for rank, input in entries({ [""] = "images", ["1d"] = "signals", ["2d"] = "imag
    layers["BatchNorm" .. rank] = {
       use("BatchNorm", "3"),
       args = TRACKING,
-      text = "Standardises each channel: by the batch in training mode, and otherwise by running statistics.",
+      text = "Normalises each channel, with the batch's statistics in training mode and running statistics otherwise.",
    }
    layers["InstanceNorm" .. rank] =
-      { use("InstanceNorm", "3"), args = TRACKING, text = "Standardises each channel of each sample." }
+      { use("InstanceNorm", "3"), args = TRACKING, text = "Normalises each channel of each sample." }
 end
 
 for name, kind in entries({
-   RNN = "An Elman network",
-   LSTM = "A long short-term memory",
-   GRU = "A gated recurrent unit",
+   RNN = "An Elman RNN",
+   LSTM = "An LSTM (long short-term memory)",
+   GRU = "A GRU (gated recurrent unit)",
 }) do
    layers[name] = {
       ("local layer = chain.%s(8, 16, { layers = 2 })\nlocal output, state = layer(sequences)\noutput"):format(
          name
       ),
-      text = kind .. ", run over whole sequences.",
+      text = kind .. " that runs over whole sequences.",
       guide = "sequences.md",
    }
    layers[name .. "Cell"] = {
       ("chain.%sCell(3, 16)(batch)"):format(name),
-      text = kind .. ", a step at a time.",
+      text = kind .. " cell, which computes one time step.",
       guide = "sequences.md",
    }
 end
@@ -163,7 +163,7 @@ return {
          Chain = {
             SCALE,
             type = "grain.Chain",
-            text = "The class of every layer and model. See `Chain` for its methods.",
+            text = "The base class of every layer and model. See `Chain` for its methods.",
          },
          parameter = SCALE,
          buffer = "model.mean = grain.buffer(grain.zeros(3))",
@@ -188,7 +188,7 @@ return {
          },
          buffers = "#chain.BatchNorm(3):buffers()",
          named_chains = "for name, layer in net:named_chains() do print(name, #layer:parameters()) end",
-         zero_grad = { "model:zero_grad();", text = "Forgets the gradients of its parameters." },
+         zero_grad = { "model:zero_grad();", text = "Clears the gradients of its parameters." },
          reset_parameters = "net:reset_parameters();",
          flat_parameters = "model:flat_parameters()",
          flat_gradients = {
@@ -212,7 +212,7 @@ return {
          load = {
             'model:save("model.h5")\nchain.Linear(3, 2):load("model.h5");',
             without = { "attributes", "into", "slice" },
-            text = "Reads its parameters and buffers from a file, all or nothing. Returns the names that the file lacks and those that the chain lacks, which only `strict = false` allows.",
+            text = "Reads its parameters and buffers from a file, all or nothing. Returns the missing and the unexpected names. Either is an error unless `strict = false`.",
          },
       },
    },
@@ -234,7 +234,7 @@ return {
    { title = "Losses", of = "grain.chain", guide = "layers.md", common = from_op, entries = losses },
    {
       of = "grain.init",
-      text = "Ways to set a parameter's first values. Each fills a tensor in place and returns it.",
+      text = "Parameter initializers. Each fills a tensor in place and returns it.",
       entries = initializers,
    },
 }

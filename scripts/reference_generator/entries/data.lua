@@ -39,7 +39,7 @@ return {
    {
       class = "Loader",
       sample = "loader",
-      text = "What `data.loader` gives.",
+      text = "The result of `data.loader`.",
       entries = {
          size = "loader:size()",
          batches = "for inputs, targets in loader:batches() do print(inputs:size(1), targets:size(1)) end",
@@ -49,7 +49,7 @@ return {
       class = "Stream",
       sample = "stream",
       guide = "files.md",
-      text = "What `data.stream` gives.",
+      text = "The result of `data.stream`.",
       entries = {
          size = "stream:size()",
          get = "stream:get(2)",
@@ -62,7 +62,7 @@ return {
       class = "Frame",
       sample = "frame",
       guide = "csv.md",
-      text = "What `data.read_csv` gives.",
+      text = "The result of `data.read_csv`.",
       entries = {
          column = 'frame:column("colour")',
          tensor = 'frame:tensor({ "acid", "sugar" }, { fill = 0 })',
@@ -73,7 +73,7 @@ return {
       class = "Vocabulary",
       sample = "vocabulary",
       guide = "data.md",
-      text = "What `data.Vocabulary` gives: an id, from 0, for each token.",
+      text = "The result of `data.Vocabulary`, which maps each token to an id from 0.",
       entries = {
          size = { "vocabulary:size()", text = "The number of tokens." },
          tokens = "vocabulary:tokens()",
@@ -83,7 +83,7 @@ return {
          },
          decode = {
             "vocabulary:decode({ 1, 0 })",
-            text = "The text that ids stand for; or for a vocabulary of tokens, a list.",
+            text = "Converts ids back to text, or to a list if the vocabulary was made from tokens.",
          },
       },
    },
@@ -110,7 +110,7 @@ data.read_idx("labels.idx")]],
       class = "ImageFolder",
       sample = "pets",
       guide = "images.md",
-      text = "What `data.image_folder` gives.",
+      text = "The result of `data.image_folder`.",
       entries = {
          size = "pets:size()",
          file = "pets:file(1)",

@@ -1,11 +1,11 @@
--- Products and factorisations.
+-- Matrix multiplication and factorisations.
 
 return {
    title = "Linear algebra",
-   holds = "Products, solvers and factorisations",
+   holds = "Matrix multiplication, solvers and factorisations",
    guide = "ops.md",
    {
-      title = "Products",
+      title = "Matrix multiplication",
       of = "grain",
       entries = {
          matmul = "a:matmul(m)",

@@ -2,7 +2,7 @@
 -- luacheck: no max line length
 
 return {
-   title = "Ops of networks",
+   title = "Neural network ops",
    holds = "Convolution, pooling, normalisation, attention and losses, as functions",
    guide = "layers.md",
    {

@@ -19,7 +19,7 @@ return {
    {
       class = "Figure",
       sample = "grain.plot.line(y)",
-      text = "What each function of `grain.plot` gives.",
+      text = "The result of each function of `grain.plot`.",
       entries = {
          text = "print(grain.plot.line(y):text({ width = 40, height = 8 }))",
          svg = "local document = grain.plot.line(y):svg({ width = 400 })",
@@ -29,7 +29,7 @@ return {
    {
       class = "History",
       sample = "history",
-      text = "What `fit` gives: a list with a row for each epoch.",
+      text = "The result of `fit`: a list with a row for each epoch.",
       entries = { plot = "print(history:plot())" },
    },
    {

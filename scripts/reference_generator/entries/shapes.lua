@@ -1,8 +1,8 @@
--- The ops that arrange, pick and reduce.
+-- The ops that reshape, index and reduce.
 
 return {
    title = "Shapes, indexing and reductions",
-   holds = "Views, joining, picking elements, reductions and sorting",
+   holds = "Views, joining, indexing, reductions and sorting",
    guide = "ops.md",
    {
       title = "Shapes",
@@ -43,7 +43,7 @@ return {
       },
    },
    {
-      title = "Picking and writing",
+      title = "Indexing and writing",
       of = "grain",
       entries = {
          select = "m:select(2, -1)",
@@ -89,7 +89,7 @@ return {
       },
    },
    {
-      title = "Order and counts",
+      title = "Sorting and counting",
       of = "grain",
       entries = {
          sort = "y:sort()",

@@ -41,7 +41,7 @@ return {
       entries = {
          fully_connected = {
             'symbol.fully_connected(input, { outputs = 10, name = "fc" }):list_inputs()',
-            text = "An affine map. Like each layer, it makes the parameters that are left out.",
+            text = "A fully connected layer. Like every layer, it creates the parameters that are not given.",
          },
          convolution = {
             "symbol.convolution(input, { outputs = 8, kernel = { 3, 3 } }):list_inputs()",
@@ -53,7 +53,7 @@ return {
          },
          pooling = {
             'local pooled = symbol.pooling(input, { type = "avg", kernel = 2, stride = 2 })',
-            text = "The largest value, mean or sum of each window.",
+            text = "Max, average or sum pooling.",
          },
          correlation = {
             'local match = symbol.correlation(input, symbol.variable("other"))',
@@ -65,7 +65,7 @@ return {
          },
          leaky_relu = {
             'symbol.leaky_relu(input, { type = "prelu" }):list_inputs()',
-            text = "A rectifier that lets some of a negative input through.",
+            text = "A leaky ReLU, or one of its variants.",
          },
          softmax_activation = {
             'local probabilities = symbol.softmax_activation(input, { mode = "channel" })',
@@ -77,11 +77,11 @@ return {
          },
          batch_norm = {
             "symbol.batch_norm(input):list_auxiliaries()",
-            text = "Batch normalisation. Its `momentum` is the old statistics' share.",
+            text = "Batch normalisation. Its `momentum` is the weight of the old running statistics.",
          },
          instance_norm = {
             "symbol.instance_norm(input):list_inputs()",
-            text = "Standardises each channel of each sample.",
+            text = "Normalises each channel of each sample.",
          },
          l2_normalization = {
             "local unit = symbol.l2_normalization(input)",
@@ -94,11 +94,11 @@ return {
          },
          make_loss = {
             "local loss = symbol.make_loss(input:square())",
-            text = "Passes its input on, and gives it a constant gradient.",
+            text = "Returns its input, and treats it as a loss: its gradient is a constant.",
          },
          block_grad = {
             "local fixed = symbol.block_grad(input)",
-            text = "Passes its input on, and lets no gradient back.",
+            text = "Returns its input, and stops the gradient.",
          },
          custom = 'local cubed = symbol.custom(input, { op = "cube" })',
       },

@@ -80,7 +80,7 @@ return {
          set_threads = { "grain.set_threads(grain.threads())", text = "Sets how many threads an op may use." },
          threads = {
             "print(grain.threads())",
-            text = "How many threads an op may use. `GRAIN_THREADS` sets the first count.",
+            text = "How many threads an op may use. `GRAIN_THREADS` sets the initial count.",
          },
          instruction_set = {
             "print(grain.instruction_set())",
@@ -92,7 +92,7 @@ return {
    {
       of = "grain.cuda",
       guide = "gpu.md",
-      text = "Which GPUs there are, waiting for them, and their memory.",
+      text = "Listing GPUs, synchronizing with them, and their memory statistics.",
       entries = {
          is_available = {
             'local device = grain.cuda.is_available() and "cuda" or "cpu"',

@@ -35,7 +35,7 @@ return {
    holds = "`fit`, optimizers, schedules, metrics and several processes",
    guide = "training.md",
    {
-      title = "The loop",
+      title = "The training loop",
       of = "grain",
       entries = {
          fit = {
@@ -56,13 +56,17 @@ print(history[2].loss, history[2].accuracy)]],
       of = "grain.optim",
       text = "Optimizers, clipping and schedules.",
       entries = {
-         SGD = optimizer("SGD", "Gradient descent, with or without momentum.", "lr = 0.1, momentum = 0.9"),
-         Adam = optimizer("Adam", "Steps by running averages of the gradient and its square.", "lr = 1e-3"),
-         AdamW = optimizer(
-            "AdamW",
-            "Adam, with weight decay that bypasses the averages.",
-            "weight_decay = 0.1"
+         SGD = optimizer(
+            "SGD",
+            "Stochastic gradient descent, with or without momentum.",
+            "lr = 0.1, momentum = 0.9"
          ),
+         Adam = optimizer(
+            "Adam",
+            "Scales each step by running averages of the gradient and its square.",
+            "lr = 1e-3"
+         ),
+         AdamW = optimizer("AdamW", "Adam with decoupled weight decay.", "weight_decay = 0.1"),
          Adamax = optimizer("Adamax", "Adam, with the largest recent gradient as the divisor."),
          Adagrad = optimizer("Adagrad", "Divides each gradient by the root of the sum of its past squares."),
          Adadelta = optimizer(
@@ -79,14 +83,14 @@ print(history[2].loss, history[2].accuracy)]],
    {
       class = "Optimizer",
       sample = "opt",
-      text = "What an optimizer's constructor gives. Its options are fields, which can be assigned.",
+      text = "An optimizer. Its options, such as `lr`, are fields that can be read and assigned.",
       entries = {
          zero_grad = "opt:zero_grad()",
          step = "opt:zero_grad()\n" .. BACKWARD .. "opt:step();",
          save = 'opt:save("optimizer.h5");',
          load = {
             'opt:save("optimizer.h5")\nopt:load("optimizer.h5");',
-            text = "Reads the options and state that `save` wrote; or raises and changes nothing.",
+            text = "Loads the options and state that `save` wrote. On an error it changes nothing.",
          },
       },
    },
@@ -97,35 +101,35 @@ print(history[2].loss, history[2].accuracy)]],
       entries = {
          StepLR = {
             "local schedule = optim.StepLR(opt, 30, 0.1)",
-            text = "Multiplies the rate by `gamma` every `step_size` steps.",
+            text = "Multiplies the learning rate by `gamma` every `step_size` steps.",
          },
          MultiStepLR = {
             "local schedule = optim.MultiStepLR(opt, { 30, 80 })",
-            text = "Multiplies the rate by `gamma` at each milestone.",
+            text = "Multiplies the learning rate by `gamma` at each milestone.",
          },
          ExponentialLR = {
             "local schedule = optim.ExponentialLR(opt, 0.95)",
-            text = "Multiplies the rate by `gamma` at every step.",
+            text = "Multiplies the learning rate by `gamma` at every step.",
          },
          LinearLR = {
             "local schedule = optim.LinearLR(opt, 0.1, 1, 5)",
-            text = "Takes the rate in a straight line from `start_factor` times itself to `end_factor` times, in `total_iters` steps.",
+            text = "Scales the learning rate by a factor that goes linearly from `start_factor` to `end_factor` in `total_iters` steps.",
          },
          LambdaLR = {
             "local schedule = optim.LambdaLR(opt, function(count) return 1 / (count + 1) end)",
-            text = "Sets the rate to its first value times `lr_lambda(count)`, where `count` is the steps so far, from 0.",
+            text = "Sets the learning rate to its initial value times `lr_lambda(count)`, where `count` is the steps so far, from 0.",
          },
          CosineAnnealingLR = {
             "local schedule = optim.CosineAnnealingLR(opt, 100)",
-            text = "Lowers the rate to `eta_min` along half a cosine of `T_max` steps.",
+            text = "Lowers the learning rate to `eta_min` along half a cosine of `T_max` steps.",
          },
          OneCycleLR = {
             "local schedule = optim.OneCycleLR(opt, 0.5, 1000)",
-            text = "Raises the rate to `max_lr`, then lowers it to almost nothing.",
+            text = "Raises the learning rate to `max_lr`, then lowers it to almost nothing.",
          },
          ReduceLROnPlateau = {
             "local schedule = optim.ReduceLROnPlateau(opt, { patience = 3 })",
-            text = "Multiplies the rate by `factor` when a measure stops improving.",
+            text = "Multiplies the learning rate by `factor` when a metric stops improving.",
          },
       },
    },
@@ -140,16 +144,16 @@ print(history[2].loss, history[2].accuracy)]],
    },
    {
       of = "grain.metrics",
-      text = "Measures of a model's output against labels. `fit` takes them by name.",
+      text = "Metrics, which compare a model's output with labels. `fit` takes them by name.",
       common = of_metric,
       entries = {
          accuracy = {
             "grain.metrics.accuracy(logits, labels)",
-            text = "The share of predictions that are right.",
+            text = "The fraction of predictions that are right.",
          },
          top_k = {
             "grain.metrics.top_k(logits, labels, { k = 2 })",
-            text = "The share of labels that are among the `k` highest scores.",
+            text = "The fraction of labels that are among the `k` highest scores.",
             args = { "output grain.Tensor", "labels grain.Tensor", "k? integer", "options? table" },
             by_name = true,
          },
@@ -159,11 +163,11 @@ print(history[2].loss, history[2].accuracy)]],
          },
          precision = {
             "grain.metrics.precision(logits, labels)",
-            text = "The share of a class's predictions that are right.",
+            text = "The fraction of a class's predictions that are right.",
          },
          recall = {
             "grain.metrics.recall(logits, labels)",
-            text = "The share of a class's samples that are found.",
+            text = "The fraction of a class's samples that are found.",
          },
          f1 = {
             'grain.metrics.f1(logits, labels, { average = "micro" })',
@@ -172,7 +176,7 @@ print(history[2].loss, history[2].accuracy)]],
          auc = { "grain.metrics.auc(p, yes_no)", text = "The area under the ROC curve." },
          confusion_matrix = {
             "grain.metrics.confusion_matrix(logits, labels).counts",
-            text = "The count of each pair of true and predicted class. It prints as a table.",
+            text = "Counts the samples for each pair of true and predicted class. It prints as a table.",
             returns = "grain.ConfusionMatrix",
          },
       },

@@ -1,4 +1,4 @@
--- What Tab does: completing variables, fields, methods and file names.
+-- Tab completion of variables, fields, methods and file names.
 
 local check = require "grain.core.check"
 local console = require "grain.ffi.terminal"

@@ -1,4 +1,4 @@
--- The names that a value answers to, including those that only its metatable knows.
+-- Listing a value's fields and methods for completion and help, including those behind its metatable.
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"

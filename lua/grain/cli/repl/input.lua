@@ -1,4 +1,4 @@
--- The prompt's lines: from the line editor, with a history, or else from standard input as it is.
+-- The REPL's input: from the line editor, with a history, or else straight from standard input.
 
 local console = require "grain.ffi.terminal"
 local lazy_require = require "grain.core.lazy_require"
@@ -65,7 +65,7 @@ function Input.open(complete)
    return self
 end
 
---- Each entry is appended at once, so that a crash loses none and two prompts can share the file.
+--- Each entry is appended at once, so that a crash loses none and two REPLs can share the file.
 ---@param entry string
 function Input:remember(entry)
    if entry:find("%S") and entry ~= self.latest then

@@ -1,5 +1,5 @@
--- Following Lua's syntax a line at a time, only so far as to tell code from strings and comments, and what
--- is still open. The compiler cannot: it must start again at the first line.
+-- A line-by-line Lua scanner, which only tells code from strings and comments and counts the open blocks.
+-- Lua's compiler cannot do that incrementally: it must start again from the first line.
 
 local NAME = "[%a_\128-\255][%w_\128-\255]*"
 
@@ -9,7 +9,7 @@ for opening, closing in ("()[]{}"):gmatch("(.)(.)") do
    DEPTHS[opening], DEPTHS[closing] = 1, -1
 end
 
---- No entry ends so.
+--- A complete entry cannot end like these.
 local LOOSE_ENDS = { "[-+*/%%^,=<>]$", "[^.]%.%.$", "%f[%w_]and$", "%f[%w_]or$" }
 
 ---@class grain.Scanner

@@ -1,4 +1,4 @@
--- A result as text: tables nested, and everything else as `tostring` gives it.
+-- Formatting the REPL's results: tables are expanded, and everything else goes through `tostring`.
 
 local entries = require "grain.core.entries"
 local handles = require "grain.ffi.handles"

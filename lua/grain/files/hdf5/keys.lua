@@ -1,4 +1,4 @@
--- Between the keys of tables and the names of a group's members. docs/formats.md gives the rules.
+-- Converting between table keys and the names of an HDF5 group's members. docs/formats.md gives the rules.
 
 local keys = {}
 

@@ -8,11 +8,11 @@ local ops = require "grain.tensor.ops"
 local plain_data = require "grain.files.plain_data"
 local tables = require "grain.tensor.tables"
 
-jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
 local read = {}
 
---- A tensor of this many elements is worth leaving in the file until its place is known.
+--- A tensor this large stays in the file until its destination is known, and is then read straight into that.
 local LARGE = 2 ^ 16
 
 ---@param object grain.H5Object
@@ -21,7 +21,8 @@ local function refuse(object)
    errors.raise("%s: %s", object:place(), object.problem)
 end
 
---- Iterates over a group's names, each also without the dot of a chain's member, unless that is taken.
+--- Iterates over a group's names. The second result drops the dot of a chain's member, unless that name
+--- exists.
 ---@param group grain.H5Object
 ---@return fun(): string?, string
 local function members_of(group)
@@ -89,7 +90,7 @@ local function layout_of(object)
    return recorded or (object.is_member and object.kind == "numbers" and "grain" or nil)
 end
 
---- Nil if the object is unsupported.
+--- Reads a dataset or an attribute. Returns nil if its type is unsupported.
 ---@param object grain.H5Object
 ---@return any
 local function value_of(object)
@@ -113,7 +114,7 @@ end
 ---@field tensor? grain.Tensor
 local Unread = { __unread = true }
 
---- Whatever is wanted of an unsupported dataset raises the reason.
+--- Asking for the shape or dtype of an unsupported dataset raises the reason.
 ---@param key string
 ---@return any
 function Unread:__index(key)
@@ -129,7 +130,7 @@ function Unread:read()
    return self.tensor
 end
 
---- Data that its checksums vouch for can go straight into the target, with no second copy in memory.
+--- Checksummed data is verified, and then read straight into the target with no second copy in memory.
 ---@param target grain.Tensor
 ---@return fun()?
 function Unread:prepare_copy(target)
@@ -175,7 +176,7 @@ function read.slice(object, subscript)
    return (object:read(region) or refuse(object)):view(shape)
 end
 
---- Has `holder` raise the reason when asked for a member that could not be read.
+--- Makes `holder[key]` raise the reason why that member could not be read.
 ---@param holder table
 ---@param key any
 ---@param object grain.H5Object
@@ -213,7 +214,7 @@ local function walk(root, visit)
    end
 end
 
---- A dataset's value, or a table that is yet to get a group's members.
+--- A dataset's value, or for a group an empty table that the caller fills.
 ---@param object grain.H5Object
 ---@param seen table<number, any> what has been read, by address
 ---@param lazily boolean
@@ -236,7 +237,7 @@ local function read_object(object, seen, lazily)
    return value, is_unread
 end
 
---- Another tool may have added a name that grain would have spelt otherwise, such as "%41" beside "A".
+--- The table key for a member. Raises if two names give one key, as "A" and another tool's "%41" would.
 ---@param group grain.H5Object
 ---@param name string
 ---@param bare string
@@ -266,7 +267,8 @@ local function is_single(object)
    return #names == 0 or (#names == 1 and names[1] == "value")
 end
 
---- All that an object holds. Lazily, large tensors are `grain.Unread`, and last while the file is open.
+--- Reads all that an object holds. If `lazily`, large tensors are `grain.Unread`, valid while the file is
+--- open.
 ---@param object grain.H5Object
 ---@param lazily boolean
 ---@return any
@@ -292,7 +294,7 @@ function read.value(object, lazily)
    return value
 end
 
---- A scalar is a number or a boolean, unless it is an integer that a number cannot hold.
+--- Reads an object's attributes. A scalar becomes a number or a boolean, unless a number would round it.
 ---@param object grain.H5Object
 ---@return table<string, any>
 function read.attributes(object)

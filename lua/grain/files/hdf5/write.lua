@@ -9,10 +9,10 @@ local tables = require "grain.tensor.tables"
 
 local write = {}
 
---- Readers such as h5py take a longer string badly as one element.
+--- Readers such as h5py handle a longer string badly as one element.
 local LONGEST_TEXT = 2 ^ 24
 local PADDING_ALLOWED = 256
---- No group or dataset takes less, with its header and its link.
+--- The least space that a group or dataset takes, with its header and its link.
 local OBJECT_BYTES = 128
 
 local DTYPES = { number = "float64", boolean = "bool" }
@@ -60,7 +60,7 @@ local function tagged(object, tag)
    return object
 end
 
---- Adds any value that is one dataset. Nil for a table that needs a group.
+--- Writes a value as one dataset. Returns nil for a table that needs a group.
 ---@param group grain.H5Object
 ---@param name string
 ---@param value any
@@ -122,7 +122,7 @@ local function fill_groups(root, value, records)
    end
 end
 
---- A size that the file will have at least.
+--- A lower bound on the size of the file.
 ---@param value any as `plain_data.of` gives it
 ---@return number
 function write.least_bytes(value)
