@@ -5,6 +5,7 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local metrics = require "grain.metrics.builtin"
+local new_meter = require "grain.metrics.meter"
 
 ---@type table<string, fun(output: grain.Tensor, labels: grain.Tensor, options?: any, more?: table): any>
 local functions = {}
@@ -17,7 +18,7 @@ for name, kind in entries(metrics.kinds) do
          errors.raise("%s: too many arguments; options go in one table", name)
       end
       options = check.options(name, options, kind.options)
-      local meter = metrics.meter(name, options, { thresholded = options.threshold ~= nil })
+      local meter = new_meter(name, kind, options, { thresholded = options.threshold ~= nil })
       meter:add(output, labels)
       return (meter:value())
    end

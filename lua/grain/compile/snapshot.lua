@@ -21,7 +21,7 @@ Snapshot.__index = Snapshot
 
 ---@return grain.Snapshot
 function Snapshot.new()
-   local lists = {
+   return setmetatable({
       upvalues = {},
       environments = {},
       computed = {},
@@ -29,9 +29,8 @@ function Snapshot.new()
       entries = {},
       tables = {},
       chains = {},
-   }
-   lists.class_members = members.added_to_classes
-   return setmetatable(lists, Snapshot)
+      class_members = members.added_to_classes,
+   }, Snapshot)
 end
 
 --- The name of a table's entry, for messages. Names stop growing in a deep structure.

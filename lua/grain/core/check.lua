@@ -197,6 +197,18 @@ function check.argument(who, name, value, rule)
    return value
 end
 
+--- Raises unless `position` is that of one of `count` samples, and otherwise returns it.
+---@param who string
+---@param position any
+---@param count integer
+---@return integer
+function check.position(who, position, count)
+   if type(position) ~= "number" or not (position >= 1 and position <= count) or position % 1 ~= 0 then
+      errors.raise("%s: %s is not a position from 1 to %d", who, errors.describe(position), count)
+   end
+   return position
+end
+
 --- Unpacks the first `count` values of a list, or raises if a call cannot pass so many.
 ---@param who string
 ---@param list table

@@ -19,11 +19,13 @@ end
 ---@param states table
 ---@param object table
 ---@param state table
+---@return any object
 function private_state.attach(states, object, state)
    rawset(object, private_state.KEY, function()
       return state
    end)
    states[object] = state
+   return object
 end
 
 return private_state

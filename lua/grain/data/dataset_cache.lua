@@ -48,18 +48,14 @@ local function find(folder, file)
    end
 end
 
----@return string
-local function cache_folder()
-   return paths.setting("GRAIN_CACHE") or paths.caches() .. "/grain"
-end
-
 --- The path of one of a data set's files, which is downloaded if it is missing and that is allowed.
 ---@param set grain.Publication
 ---@param file grain.PublishedFile
 ---@param given grain.PublishedOptions
 ---@return string
 function dataset_cache.locate(set, file, given)
-   local folder = given.folder or cache_folder() .. "/" .. set.cache
+   local cache = paths.setting("GRAIN_CACHE") or paths.caches() .. "/grain"
+   local folder = given.folder or cache .. "/" .. set.cache
    local anywhere = not (given.folder or given.download or given.mirror)
    local path = anywhere and set.installed and find(set.installed, file) or find(folder, file)
    if path then

@@ -50,15 +50,8 @@ end
 local function select_samples(who, self, positions)
    local state, paths, labels = states[check.argument(who, "self", self, FOLDER)], {}, {}
    for i = 1, math.max(#check.argument(who, "positions", positions, check.table()), 1) do
-      paths[i], labels[i] = state.paths[positions[i]], state.labels[positions[i]]
-      if not paths[i] then
-         errors.raise(
-            "%s: %s is not a position from 1 to %d",
-            who,
-            errors.describe(positions[i]),
-            #state.paths
-         )
-      end
+      local position = check.position(who, positions[i], #state.paths)
+      paths[i], labels[i] = state.paths[position], state.labels[position]
    end
    return state, paths, labels
 end
@@ -161,9 +154,11 @@ local function image_folder(folder, options)
    check.argument("image_folder", "folder", folder, check.path())
    local given = check.options("image_folder", options, OPTIONS)
    local classes, paths, labels = list_images(folder, given.classes)
-   local self = setmetatable({ classes = classes }, meta)
-   private_state.attach(states, self, { options = given, paths = paths, labels = labels })
-   return self
+   return private_state.attach(
+      states,
+      setmetatable({ classes = classes }, meta),
+      { options = given, paths = paths, labels = labels }
+   )
 end
 
 return { image_folder = image_folder }

@@ -182,9 +182,9 @@ end
 ---@param data any
 ---@return grain.Loader?
 function loaders.fork(data)
-   local state, copy = state_of(data), setmetatable({}, meta)
+   local state = state_of(data)
    if state then
-      private_state.attach(states, copy, check.merge(state))
+      local copy = private_state.attach(states, setmetatable({}, meta), check.merge(state))
       state.resumes = false
       return copy
    end
@@ -208,11 +208,9 @@ end
 ---@param data any
 ---@return any
 function loaders.rewound(data)
-   local state, copy = state_of(data), setmetatable({}, meta)
-   if state then
-      private_state.attach(states, copy, { source = state.source, options = state.options })
-   end
-   return state and copy or data
+   local state = state_of(data)
+   local fresh = state and { source = state.source, options = state.options }
+   return fresh and private_state.attach(states, setmetatable({}, meta), fresh) or data
 end
 
 --- What must not change between saving and loading.
@@ -261,9 +259,7 @@ function loaders.loader(dataset, options)
    local state =
       { source = source_of("loader", dataset), options = check.options("loader", options, OPTIONS) }
    ops.zeros(0, { device = state.options.device }) -- a bad device is an error now, not at the first batch
-   local self = setmetatable({}, meta)
-   private_state.attach(states, self, state)
-   return self
+   return private_state.attach(states, setmetatable({}, meta), state)
 end
 
 return loaders

@@ -43,10 +43,7 @@ end
 local function subset(dataset, indices)
    local part = setmetatable({}, { __chosen = indices })
    local function locate(method, i)
-      if not indices[i] then
-         errors.raise("%s: %s is not a position from 1 to %d", method, errors.describe(i), #indices)
-      end
-      return indices[i] + 1
+      return indices[check.position(method, i, #indices)] + 1
    end
    function part.size()
       return #indices

@@ -143,8 +143,6 @@ function Object:child(name, status)
    return described(child)
 end
 
--- Reading --------------------------------------------------------------------------------------
-
 --- The names of its members, or of its attributes, sorted.
 ---@param of_attributes? boolean
 ---@return string[]
@@ -211,8 +209,6 @@ function Object:read_into(x)
    self:check(C.grb_h5_read_into(state, self.pointer, handles.id(x)))
 end
 
--- Writing --------------------------------------------------------------------------------------
-
 ---@param name string
 ---@return grain.H5Object
 function Object:add_group(name)
@@ -255,8 +251,10 @@ function Object:add_link(name, path)
 end
 
 ---@param tag string
+---@return grain.H5Object self
 function Object:set_tag(tag)
    self:check(C.grb_h5_set_tag(self.pointer, tag))
+   return self
 end
 
 --- Completes a new file. Returns its content, if it was made in memory.

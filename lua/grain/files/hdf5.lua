@@ -33,13 +33,6 @@ end
 
 ---@alias grain.H5Source string|{ bytes: string } a path, or a file's content
 
----@param source grain.H5Source
----@param fn fun(root: grain.H5Object): ...
----@return any ...
-local function with_file(source, fn)
-   return library.open(type(source) == "string" and "load: " .. source or "deserialize", source):use(fn)
-end
-
 ---@param root grain.H5Object
 ---@param options { name: string, slice?: any, attributes: boolean }
 ---@param lazily boolean
@@ -56,24 +49,22 @@ local function chosen(root, options, lazily)
    return read.value(object, lazily)
 end
 
+--- With `use`, large tensors are left unread, and the value is passed to `use` while the file is open.
 ---@param source grain.H5Source
 ---@param options table
----@return any
-function hdf5.read(source, options)
-   return with_file(source, function(root)
+---@param use? fun(value: any): ...
+---@return any ...
+function hdf5.read(source, options, use)
+   local who = type(source) == "string" and "load: " .. source or "deserialize"
+   return library.open(who, source):use(function(root)
+      if use then
+         return use(chosen(root, options, true))
+      end
       return chosen(root, options, false)
    end)
 end
 
----@param source grain.H5Source
----@param options table
----@param use fun(value: any): ...
----@return any ...
-function hdf5.borrow(source, options, use)
-   return with_file(source, function(root)
-      return use(chosen(root, options, true))
-   end)
-end
+hdf5.borrow = hdf5.read
 
 ---@param path string
 ---@return grain.ListedItem[]

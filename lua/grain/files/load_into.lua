@@ -22,8 +22,7 @@ local MOST_NAMES = 2 ^ 20
 ---@param value any
 ---@return boolean
 local function is_unread(value)
-   local meta = type(value) == "table" and getmetatable(value)
-   return type(meta) == "table" and meta.__unread == true
+   return plain_data.metafield(value, "__unread") == true
 end
 
 ---@param value any

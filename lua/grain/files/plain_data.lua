@@ -40,7 +40,7 @@ local SIMPLE = { ["nil"] = true, number = true, string = true, boolean = true }
 ---@param value any
 ---@param field string
 ---@return any
-local function metafield(value, field)
+function plain_data.metafield(value, field)
    local meta = type(value) == "table" and getmetatable(value)
    return type(meta) == "table" and meta[field] or nil
 end
@@ -48,7 +48,7 @@ end
 ---@param value any
 ---@return grain.StateProtocol?
 function plain_data.protocol_of(value)
-   return metafield(value, "__state")
+   return plain_data.metafield(value, "__state")
 end
 
 --- Whether `value` is a table of data. It may have a metatable with `__data`, as a history does, and as a
@@ -56,7 +56,7 @@ end
 ---@param value any
 ---@return boolean
 function plain_data.is_table(value)
-   return check.is_plain(value) or metafield(value, "__data") == true
+   return check.is_plain(value) or plain_data.metafield(value, "__data") == true
 end
 
 --- `root` and the tables of data inside it, each once.
@@ -116,7 +116,7 @@ function plain_data.renamed(who, named, rename)
    if not (rename and plain_data.is_table(named)) then
       return named
    end
-   local renamed = setmetatable({}, metafield(named, "gaps") and getmetatable(named))
+   local renamed = setmetatable({}, plain_data.metafield(named, "gaps") and getmetatable(named))
    for _, key in ipairs(plain_data.keys(named)) do
       local name = key
       if type(key) == "string" then
@@ -142,7 +142,7 @@ end
 ---@param who string
 ---@param holder table
 local function check_gaps(who, holder)
-   local gaps = metafield(holder, "gaps") or {}
+   local gaps = plain_data.metafield(holder, "gaps") or {}
    for _, key in ipairs(plain_data.keys(gaps)) do
       if rawget(holder, key) == nil then
          errors.raise(

@@ -38,11 +38,7 @@ local function read_rows(who, stream, positions, now)
    local datasets, fields = opened(who, stream), {}
    local size, rows = datasets[1].shape[1], {}
    for i = 1, #check.argument(who, "positions", positions, check.table()) do
-      local position = positions[i]
-      if type(position) ~= "number" or position < 1 or position > size or position % 1 ~= 0 then
-         errors.raise("%s: %s is not a position from 1 to %d", who, errors.describe(position), size)
-      end
-      rows[i] = position -- the FFI would begin with a key 0
+      rows[i] = check.position(who, positions[i], size) -- the FFI would begin with a key 0
    end
    for i, dataset in ipairs(datasets) do
       fields[i] = dataset:read_rows(rows, now)

@@ -5,7 +5,6 @@ local confusion = require "grain.metrics.confusion"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
-local new_meter = require "grain.metrics.meter"
 local ops = require "grain.tensor.ops"
 local predictions = require "grain.metrics.predictions"
 
@@ -214,12 +213,4 @@ kinds.auc = {
    end,
 }
 
----@param name string
----@param options table checked
----@param known { task?: string, thresholded?: boolean }
----@return grain.Meter
-local function meter(name, options, known)
-   return (new_meter(name, kinds[name], options, known))
-end
-
-return { kinds = kinds, meter = meter }
+return { kinds = kinds, MEAN = MEAN }

@@ -350,9 +350,7 @@ function optimizer.define(kind)
          table.move(group.parameters, 1, #group.parameters, #state.parameters + 1, state.parameters)
       end
       invoke.own_lists[state.parameters] = true
-      local self = setmetatable({}, meta)
-      private_state.attach(states, self, state)
-      return self
+      return private_state.attach(states, setmetatable({}, meta), state)
    end
 end
 

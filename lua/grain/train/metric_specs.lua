@@ -8,6 +8,7 @@ local loss_tracker = require "grain.train.loss_tracker"
 local loss_terms = require "grain.train.loss_terms"
 local members = require "grain.chain.members"
 local metrics = require "grain.metrics.builtin"
+local new_meter = require "grain.metrics.meter"
 local ops = require "grain.tensor.ops"
 local public = require "grain.metrics"
 
@@ -29,9 +30,10 @@ local RESERVED = { epoch = true, loss = true, seconds = true }
 ---@param fn function
 ---@return table meter with the public methods of a grain.Meter
 local function mean_of(name, fn)
-   local sum, total = 0, 0
    return {
-      add = function(_, output, target, samples)
+      sum = 0,
+      count = 0,
+      add = function(self, output, target, samples)
          local value = loss_tracker.track(fn, { output, target })
          local is_scalar = handles.is_tensor(value) and value:numel() == 1
          if not is_scalar and type(value) ~= "number" then
@@ -39,20 +41,14 @@ local function mean_of(name, fn)
          end
          local term = is_scalar and loss_terms.of(value, samples)[1] or { count = samples }
          local count = handles.is_tensor(term.count) and term.count:item() or term.count
-         sum = sum + (count ~= 0 and count * (is_scalar and value:item() or value) or 0)
-         total = total + (term.slot == loss_terms.SUM_SLOT and 0 or count)
+         self.sum = self.sum + (count ~= 0 and count * (is_scalar and value:item() or value) or 0)
+         self.count = self.count + (term.slot == loss_terms.SUM_SLOT and 0 or count)
       end,
-      value = function()
-         return total ~= 0 and sum / total or sum
+      value = function(self)
+         return self.count ~= 0 and self.sum / self.count or self.sum
       end,
-      write = function(_, put)
-         put(sum)
-         put(total)
-      end,
-      read = function(_, take)
-         sum = sum + take()
-         total = total + take()
-      end,
+      write = metrics.MEAN.write,
+      read = metrics.MEAN.read,
    }
 end
 
@@ -129,7 +125,7 @@ local function spec_of(who, name, entry, implied)
       better = kind.better,
       is_number = kind.better ~= nil,
       start = function()
-         return metrics.meter(kind_name, options, known)
+         return new_meter(kind_name, kind, options, known)
       end,
    }
 end

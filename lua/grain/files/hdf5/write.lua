@@ -52,14 +52,6 @@ local function dtype_of(value)
    return is_uniform and DTYPES[kind] or nil
 end
 
----@param object grain.H5Object
----@param tag string
----@return grain.H5Object
-local function tagged(object, tag)
-   object:set_tag(tag)
-   return object
-end
-
 --- Writes a value as one dataset. Returns nil for a table that needs a group.
 ---@param group grain.H5Object
 ---@param name string
@@ -69,15 +61,15 @@ end
 local function add_dataset(group, name, value, layout)
    if handles.is_tensor(value) then
       local dataset = group:add_tensor(name, value)
-      return layout and tagged(dataset, layout .. "_layout") or dataset
+      return layout and dataset:set_tag(layout .. "_layout") or dataset
    elseif is_text(value) then
       return group:add_texts(name, value, math.max(#value, 1))
    elseif type(value) == "string" then
-      return tagged(group:add_bytes(name, value), "bytes")
+      return group:add_bytes(name, value):set_tag("bytes")
    end
    local dtype = dtype_of(value)
    if dtype then
-      return tagged(group:add_tensor(name, tables.to_tensor(value, dtype)), "plain")
+      return group:add_tensor(name, tables.to_tensor(value, dtype)):set_tag("plain")
    end
    local width = width_of_texts(value)
    return width and group:add_texts(name, value, width)
@@ -107,18 +99,6 @@ local function fill_group(group, holder, paths, unfilled, records)
             paths[value] = object.path
          end
       end
-   end
-end
-
----@param root grain.H5Object
----@param value table
----@param records grain.Records
-local function fill_groups(root, value, records)
-   local paths, unfilled = { [value] = root.path }, {}
-   fill_group(root, value, paths, unfilled, records)
-   for _, part in ipairs(unfilled) do
-      fill_group(part.group, part.holder, paths, unfilled, records)
-      part.group:close()
    end
 end
 
@@ -153,7 +133,12 @@ function write.file(root, value, records)
    if value == nil or add_dataset(root, "value", value, records[value]) then
       root:set_tag("single")
    else
-      fill_groups(root, value, records)
+      local paths, unfilled = { [value] = root.path }, {}
+      fill_group(root, value, paths, unfilled, records)
+      for _, part in ipairs(unfilled) do
+         fill_group(part.group, part.holder, paths, unfilled, records)
+         part.group:close()
+      end
    end
    return (root:commit())
 end
