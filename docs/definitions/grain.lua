@@ -23,7 +23,7 @@ local grain = {}
 ---@return function
 function grain.custom_op(definition) end
 
---- A tensor outside the graph; or a copy of nested tables with each tensor so.
+--- Detaches a tensor from the autograd graph. Given nested tables, returns a copy with each tensor detached.
 ---@generic T
 ---@param value T
 ---@return T
@@ -35,7 +35,7 @@ function grain.detach(value) end
 ---@return any ...
 function grain.detect_anomaly(fn, ...) end
 
---- Calls `fn(...)` with recording, even inside `no_grad` or a custom op.
+--- Calls `fn(...)` with gradient recording on, even inside `no_grad` or a custom op.
 ---@param fn function|table
 ---@param ... any
 ---@return any ...
@@ -47,7 +47,7 @@ function grain.enable_grad(fn, ...) end
 ---@field grad_outputs? any # a tensor or a list of tensors
 ---@field retain_graph? boolean
 
---- Returns the gradient of `outputs` for each of `inputs`, and leaves every `grad` field alone.
+--- Returns the gradient of `outputs` with respect to each of `inputs`. It changes no tensor's `grad` field.
 ---@param outputs grain.Tensor|grain.Tensor[]
 ---@param inputs grain.Tensor|grain.Tensor[]
 ---@param options? grain.options.grad
@@ -59,20 +59,20 @@ function grain.grad(outputs, inputs, options) end
 ---@field eps? number # a number above 0; default 1e-06
 ---@field rtol? number # a number of at least 0; default 0.001
 
---- Checks the gradient of every result of `fn(unpack(inputs))` for each floating-point input, and for each parameter if `fn` is a chain. It works on copies. Raises, naming the worst element.
+--- Compares the gradients of `fn(unpack(inputs))` with finite differences, for each floating-point input, and for each parameter if `fn` is a chain. It works on float64 copies. On a mismatch it raises an error that names the worst element.
 ---@param fn function|grain.Chain
 ---@param inputs any[]
 ---@param options? grain.options.gradcheck
 ---@return true
 function grain.gradcheck(fn, inputs, options) end
 
---- Calls `fn(...)` without recording anything for gradients.
+--- Calls `fn(...)` with gradient recording off.
 ---@param fn function|table
 ---@param ... any
 ---@return any ...
 function grain.no_grad(fn, ...) end
 
---- Turns on or off the mode in which the first op or gradient to give a NaN raises. It is slow.
+--- Turns anomaly detection on or off. While it is on, the first op or gradient to give a NaN raises. It is slow.
 ---@param on boolean
 function grain.set_detect_anomaly(on) end
 
@@ -88,7 +88,7 @@ function Context:save(...) end
 ---@return grain.Tensor ...
 function Context:saved() end
 
---- Calls `fn(...)` with products, convolutions and attention in `dtype`, and losses, softmax and sums in float32. With nil or false, calls it with neither.
+--- Calls `fn(...)` in mixed precision: matmuls, convolutions and attention run in `dtype`, and losses, softmax and sums in float32. A `dtype` of nil or false turns autocast off for the call.
 ---@param dtype "bfloat16"|"float16"|false|nil
 ---@param fn function|table
 ---@param ... any
@@ -98,7 +98,7 @@ function grain.autocast(dtype, fn, ...) end
 ---@class grain.options.compile
 ---@field check? boolean # default false
 
---- Each call of the result has the effect of one call of `fn`, and returns fresh tensors. It is traced once for each kind of call, and then replayed in C.
+--- Returns a faster version of `fn`. Each call has the same effect as a call of `fn`, and returns new tensors. It is traced once for each signature of its arguments, such as their shapes, and then replayed in C.
 ---@param fn function|grain.Chain
 ---@param options? grain.options.compile check compares each replay with a new trace
 ---@return grain.Compiled
@@ -115,7 +115,7 @@ function grain.compile(fn, options) end
 ---@return grain.ProfileRow[]
 function grain.profile(fn, options) end
 
---- What `grain.compile` gives. Call it as the function that it was made from.
+--- The result of `grain.compile`. Call it like the original function.
 ---@class grain.Compiled
 ---@overload fun(...): ...
 local Compiled = {}
@@ -123,16 +123,16 @@ local Compiled = {}
 --- Prints the plan of the latest call: its kernels, fusions and arena. `tostring` gives the same text.
 function Compiled:explain() end
 
---- The class of every layer and model. See `Chain` for its methods.
+--- The base class of every layer and model. See `Chain` for its methods.
 ---@type grain.Chain
 grain.Chain = nil
 
---- A tensor on the same memory that a chain saves but does not train.
+--- Makes a buffer, which a chain saves but does not train. It shares `x`'s memory.
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function grain.buffer(x) end
 
---- A tensor on the same memory that a chain trains and saves.
+--- Makes a parameter, which a chain trains and saves once it is assigned to a field. It shares `x`'s memory.
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function grain.parameter(x) end
@@ -148,11 +148,11 @@ local Chain = {}
 ---@return grain.Tensor[]
 function Chain:buffers() end
 
---- A copy with parameters and buffers of its own, tied as these are.
+--- Returns a deep copy, with its own parameters and buffers. Tied parameters stay tied in the copy.
 ---@return grain.Chain
 function Chain:clone() end
 
---- Takes the values of another chain of the same structure.
+--- Copies the parameters and buffers of another chain of the same structure into this one.
 ---@param other grain.Chain
 ---@return grain.Chain chain
 function Chain:copy_(other) end
@@ -161,7 +161,7 @@ function Chain:copy_(other) end
 ---@return grain.Chain self
 function Chain:eval() end
 
---- A new class that inherits from this one.
+--- Returns a new class that inherits from this one.
 ---@param name string
 ---@return any
 function Chain:extend(name) end
@@ -170,20 +170,20 @@ function Chain:extend(name) end
 ---@return grain.Tensor
 function Chain:flat_gradients() end
 
---- A copy of the parameters, each row-major, in the order of `parameters()`.
+--- Returns a copy of all the parameters as one vector, each row-major, in the order of `parameters()`.
 ---@return grain.Tensor
 function Chain:flat_parameters() end
 
---- What calling the chain does; a class overrides it.
+--- Computes the output when the chain is called. A class overrides it.
 ---@param ... any
 ---@return any ...
 function Chain:forward(...) end
 
---- Stops training this chain and all inside it: the parameters lose their gradients and get no more, and the mode is eval whatever `train` asks.
+--- Freezes this chain and all inside it. The parameters lose their gradients and get no more, and the chain stays in eval mode even after `train`.
 ---@return grain.Chain self
 function Chain:freeze() end
 
---- Sets up a new instance; a class overrides it.
+--- The constructor. A class overrides it to create its layers and parameters.
 ---@param ... any
 function Chain:init(...) end
 
@@ -193,7 +193,7 @@ function Chain:init(...) end
 ---@field rename? function|table # a function
 ---@field strict? boolean # default true
 
---- Reads its parameters and buffers from a file, all or nothing. Returns the names that the file lacks and those that the chain lacks, which only `strict = false` allows.
+--- Reads its parameters and buffers from a file, all or nothing. Returns the missing and the unexpected names. Either is an error unless `strict = false`.
 ---@param path string
 ---@param options? grain.options.Chain.load as for `grain.load`
 ---@return string[] missing, string[] unexpected
@@ -211,7 +211,7 @@ function Chain:named_chains() end
 ---@return fun(): string?, grain.Tensor
 function Chain:named_parameters() end
 
---- Has `hook(layer, input, output, ...)` run after each call, with the first argument and all the results. A value that it returns replaces the first result. Returns the function that removes it.
+--- Registers a forward hook. After each call, `hook(layer, input, output, ...)` gets the first argument and all the results. If it returns a value, that replaces the first result. Returns a function that removes the hook.
 ---@param hook fun(layer: grain.Chain, input: any, output: any, ...: any): any
 ---@return fun()
 function Chain:on_forward(hook) end
@@ -220,7 +220,7 @@ function Chain:on_forward(hook) end
 ---@return grain.Tensor[]
 function Chain:parameters() end
 
---- Draws the parameters of every layer afresh. A layer overrides this to draw its own.
+--- Initialises the parameters of every layer again. A layer overrides this to initialise its own.
 ---@return grain.Chain self
 function Chain:reset_parameters() end
 
@@ -228,7 +228,7 @@ function Chain:reset_parameters() end
 ---@field layout? "grain"|"torch"
 ---@field rename? function|table # a function
 
---- Writes the parameters and buffers to a file, which is replaced whole or not at all. The extension picks the format.
+--- Saves the parameters and buffers to a file, which is replaced whole or not at all. The extension picks the format.
 ---@param path string
 ---@param options? grain.options.Chain.save as for `grain.save`
 function Chain:save(path, options) end
@@ -238,7 +238,7 @@ function Chain:save(path, options) end
 ---@return grain.Chain chain
 function Chain:set_flat_parameters(vector) end
 
---- A table of the layers and their parameters; given example arguments, of their outputs too.
+--- Returns a table of the layers and their parameters, as text. With example arguments, it adds output shapes.
 ---@param ... any
 ---@return string
 function Chain:summary(...) end
@@ -253,11 +253,11 @@ function Chain:to(...) end
 ---@return grain.Chain self
 function Chain:train(on) end
 
---- Every parameter trains again, and each chain takes the mode last asked of it.
+--- Undoes `freeze`: every parameter trains again, and each chain returns to the mode that was last set.
 ---@return grain.Chain self
 function Chain:unfreeze() end
 
---- Forgets the gradients of its parameters.
+--- Clears the gradients of its parameters.
 ---@return grain.Chain self
 function Chain:zero_grad() end
 
@@ -398,7 +398,7 @@ function grain.chain.AvgPool3d(kernel_size, stride, options) end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default true
 
---- Standardises each channel: by the batch in training mode, and otherwise by running statistics.
+--- Normalises each channel, with the batch's statistics in training mode and running statistics otherwise.
 ---@param channels integer
 ---@param options? grain.options.chain.BatchNorm
 ---@return grain.Chain
@@ -410,7 +410,7 @@ function grain.chain.BatchNorm(channels, options) end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default true
 
---- Standardises each channel: by the batch in training mode, and otherwise by running statistics.
+--- Normalises each channel, with the batch's statistics in training mode and running statistics otherwise.
 ---@param channels integer
 ---@param options? grain.options.chain.BatchNorm1d
 ---@return grain.Chain
@@ -422,7 +422,7 @@ function grain.chain.BatchNorm1d(channels, options) end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default true
 
---- Standardises each channel: by the batch in training mode, and otherwise by running statistics.
+--- Normalises each channel, with the batch's statistics in training mode and running statistics otherwise.
 ---@param channels integer
 ---@param options? grain.options.chain.BatchNorm2d
 ---@return grain.Chain
@@ -434,7 +434,7 @@ function grain.chain.BatchNorm2d(channels, options) end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default true
 
---- Standardises each channel: by the batch in training mode, and otherwise by running statistics.
+--- Normalises each channel, with the batch's statistics in training mode and running statistics otherwise.
 ---@param channels integer
 ---@param options? grain.options.chain.BatchNorm3d
 ---@return grain.Chain
@@ -470,7 +470,7 @@ function grain.chain.Conv(inputs, outputs, kernel, options) end
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
---- A convolution over as many spatial axes as its kernel has. Here the rank is 1, and one size may serve every axis.
+--- A convolution over as many spatial axes as its kernel has. The number of spatial axes is 1, and a single size applies to them all.
 ---@param inputs integer
 ---@param outputs integer
 ---@param kernel integer|integer[]
@@ -489,7 +489,7 @@ function grain.chain.Conv1d(inputs, outputs, kernel, options) end
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
---- A convolution over as many spatial axes as its kernel has. Here the rank is 2, and one size may serve every axis.
+--- A convolution over as many spatial axes as its kernel has. The number of spatial axes is 2, and a single size applies to them all.
 ---@param inputs integer
 ---@param outputs integer
 ---@param kernel integer|integer[]
@@ -508,7 +508,7 @@ function grain.chain.Conv2d(inputs, outputs, kernel, options) end
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
---- A convolution over as many spatial axes as its kernel has. Here the rank is 3, and one size may serve every axis.
+--- A convolution over as many spatial axes as its kernel has. The number of spatial axes is 3, and a single size applies to them all.
 ---@param inputs integer
 ---@param outputs integer
 ---@param kernel integer|integer[]
@@ -528,7 +528,7 @@ function grain.chain.Conv3d(inputs, outputs, kernel, options) end
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
---- The adjoint of a convolution. Its weight is inputs x outputs/groups x kernel.
+--- A transposed convolution. Its weight is inputs x outputs/groups x kernel.
 ---@param inputs integer
 ---@param outputs integer
 ---@param kernel integer|integer[]
@@ -548,7 +548,7 @@ function grain.chain.ConvTranspose(inputs, outputs, kernel, options) end
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
---- The adjoint of a convolution. Its weight is inputs x outputs/groups x kernel. Here the rank is 1, and one size may serve every axis.
+--- A transposed convolution. Its weight is inputs x outputs/groups x kernel. The number of spatial axes is 1, and a single size applies to them all.
 ---@param inputs integer
 ---@param outputs integer
 ---@param kernel integer|integer[]
@@ -568,7 +568,7 @@ function grain.chain.ConvTranspose1d(inputs, outputs, kernel, options) end
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
---- The adjoint of a convolution. Its weight is inputs x outputs/groups x kernel. Here the rank is 2, and one size may serve every axis.
+--- A transposed convolution. Its weight is inputs x outputs/groups x kernel. The number of spatial axes is 2, and a single size applies to them all.
 ---@param inputs integer
 ---@param outputs integer
 ---@param kernel integer|integer[]
@@ -588,7 +588,7 @@ function grain.chain.ConvTranspose2d(inputs, outputs, kernel, options) end
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
---- The adjoint of a convolution. Its weight is inputs x outputs/groups x kernel. Here the rank is 3, and one size may serve every axis.
+--- A transposed convolution. Its weight is inputs x outputs/groups x kernel. The number of spatial axes is 3, and a single size applies to them all.
 ---@param inputs integer
 ---@param outputs integer
 ---@param kernel integer|integer[]
@@ -618,7 +618,7 @@ function grain.chain.Dropout(p) end
 ---@field init? any # a function, a number or a name in grain.init; default "normal"
 ---@field padding_index? integer
 
---- A vector for each id, from 0. That of `padding_index` starts as zeros and is never trained.
+--- Looks up a learned vector for each id, from 0. The vector of `padding_index` is zeros and is never trained.
 ---@param count integer
 ---@param width integer
 ---@param options? grain.options.chain.Embedding
@@ -629,7 +629,7 @@ function grain.chain.Embedding(count, width, options) end
 ---@field first_axis? integer # default 2
 ---@field last_axis? integer # default -1
 
---- Joins a range of axes into one; by default, all but the batch's.
+--- Flattens a range of axes into one: by default, all but the batch axis.
 ---@param first_axis? integer|grain.options.chain.Flatten
 ---@param last_axis? integer|grain.options.chain.Flatten
 ---@param options? grain.options.chain.Flatten
@@ -647,7 +647,7 @@ function grain.chain.Flatten(first_axis, last_axis, options) end
 ---@field layers? integer # a whole number from 1 to 10000; default 1
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
---- A gated recurrent unit, run over whole sequences.
+--- A GRU (gated recurrent unit) that runs over whole sequences.
 ---@param inputs integer
 ---@param hidden integer
 ---@param options? grain.options.chain.GRU
@@ -662,7 +662,7 @@ function grain.chain.GRU(inputs, hidden, options) end
 ---@field init? any # a function, a number or a name in grain.init
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
---- A gated recurrent unit, a step at a time.
+--- A GRU (gated recurrent unit) cell, which computes one time step.
 ---@param inputs integer
 ---@param hidden integer
 ---@param options? grain.options.chain.GRUCell
@@ -689,14 +689,14 @@ function grain.chain.GlobalMaxPool(options) end
 ---@field affine? boolean # default true
 ---@field eps? number # a number of at least 0; default 1e-05
 
---- Gives each sample's groups of channels mean 0 and variance 1.
+--- Normalises each group of channels, in each sample, to mean 0 and variance 1.
 ---@param groups integer
 ---@param channels integer
 ---@param options? grain.options.chain.GroupNorm
 ---@return grain.Chain
 function grain.chain.GroupNorm(groups, channels, options) end
 
---- Returns its arguments. It stands in for a layer that a model does without.
+--- Returns its arguments unchanged. Use it as a placeholder for a layer.
 ---@return grain.Chain
 function grain.chain.Identity() end
 
@@ -706,7 +706,7 @@ function grain.chain.Identity() end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default false
 
---- Standardises each channel of each sample.
+--- Normalises each channel of each sample.
 ---@param channels integer
 ---@param options? grain.options.chain.InstanceNorm
 ---@return grain.Chain
@@ -718,7 +718,7 @@ function grain.chain.InstanceNorm(channels, options) end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default false
 
---- Standardises each channel of each sample.
+--- Normalises each channel of each sample.
 ---@param channels integer
 ---@param options? grain.options.chain.InstanceNorm1d
 ---@return grain.Chain
@@ -730,7 +730,7 @@ function grain.chain.InstanceNorm1d(channels, options) end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default false
 
---- Standardises each channel of each sample.
+--- Normalises each channel of each sample.
 ---@param channels integer
 ---@param options? grain.options.chain.InstanceNorm2d
 ---@return grain.Chain
@@ -742,7 +742,7 @@ function grain.chain.InstanceNorm2d(channels, options) end
 ---@field momentum? number # a number from 0 to 1; default 0.1
 ---@field track_running_stats? boolean # default false
 
---- Standardises each channel of each sample.
+--- Normalises each channel of each sample.
 ---@param channels integer
 ---@param options? grain.options.chain.InstanceNorm3d
 ---@return grain.Chain
@@ -760,7 +760,7 @@ function grain.chain.InstanceNorm3d(channels, options) end
 ---@field layers? integer # a whole number from 1 to 10000; default 1
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
---- A long short-term memory, run over whole sequences.
+--- An LSTM (long short-term memory) that runs over whole sequences.
 ---@param inputs integer
 ---@param hidden integer
 ---@param options? grain.options.chain.LSTM
@@ -776,7 +776,7 @@ function grain.chain.LSTM(inputs, hidden, options) end
 ---@field init? any # a function, a number or a name in grain.init
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
---- A long short-term memory, a step at a time.
+--- An LSTM (long short-term memory) cell, which computes one time step.
 ---@param inputs integer
 ---@param hidden integer
 ---@param options? grain.options.chain.LSTMCell
@@ -788,7 +788,7 @@ function grain.chain.LSTMCell(inputs, hidden, options) end
 ---@field elementwise_affine? boolean # default true
 ---@field eps? number # a number of at least 0; default 1e-05
 
---- Gives the last axes mean 0 and variance 1.
+--- Normalises the last axes to mean 0 and variance 1.
 ---@param shape integer|integer[] of the last axes
 ---@param options? grain.options.chain.LayerNorm
 ---@return grain.Chain
@@ -799,7 +799,7 @@ function grain.chain.LayerNorm(shape, options) end
 ---@field bias_init? any # a function, a number or a name in grain.init
 ---@field init? any # a function, a number or a name in grain.init
 
---- An affine map of the last axis: `x W + b`.
+--- A fully connected layer, `x W + b`, on the last axis.
 ---@param inputs integer
 ---@param outputs integer
 ---@param options? grain.options.chain.Linear
@@ -886,7 +886,7 @@ function grain.chain.MaxPool3d(kernel_size, stride, options) end
 ---@field kdim? integer # a whole number of at least 1
 ---@field vdim? integer # a whole number of at least 1
 
---- Attention in several heads, between projections of batch x time x width.
+--- Multi-head attention, with its input and output projections, on tensors of batch x time x width.
 ---@param width integer
 ---@param heads integer
 ---@param options? grain.options.chain.MultiHeadAttention
@@ -925,7 +925,7 @@ function grain.chain.RMSNorm(shape, options) end
 ---@field layers? integer # a whole number from 1 to 10000; default 1
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
---- An Elman network, run over whole sequences.
+--- An Elman RNN that runs over whole sequences.
 ---@param inputs integer
 ---@param hidden integer
 ---@param options? grain.options.chain.RNN
@@ -939,14 +939,14 @@ function grain.chain.RNN(inputs, hidden, options) end
 ---@field init? any # a function, a number or a name in grain.init
 ---@field recurrent_init? any # a function, a number or a name in grain.init
 
---- An Elman network, a step at a time.
+--- An Elman RNN cell, which computes one time step.
 ---@param inputs integer
 ---@param hidden integer
 ---@param options? grain.options.chain.RNNCell
 ---@return grain.Chain
 function grain.chain.RNNCell(inputs, hidden, options) end
 
---- Chains and functions, each given the first result of the one before. `model[i]` is the i-th.
+--- Runs chains and functions in order, passing each the first result of the one before. `model[i]` is the i-th.
 ---@param layers? (grain.Chain|function)[]
 ---@return grain.Sequential
 function grain.chain.Sequential(layers) end
@@ -975,7 +975,7 @@ function grain.chain.SumPool(kernel_size, stride, options) end
 ---@field init? any # a function, a number or a name in grain.init
 ---@field norm_first? boolean # default true
 
---- Self-attention and a two-layer perceptron, each with a residual connection and a layer norm.
+--- Self-attention and a two-layer MLP, each with a residual connection and a layer norm.
 ---@param width integer
 ---@param heads integer
 ---@param options? grain.options.chain.TransformerBlock
@@ -997,7 +997,7 @@ function grain.chain.Upsample(size, options) end
 ---@class grain.options.chain.tie
 ---@field transpose? boolean # default false
 
---- Makes `chain[field]` the parameter or buffer `source[source_field]`, in place of the one that it had. With `transpose`, the field gives it with its first two axes swapped.
+--- Ties weights: `chain[field]` is replaced by the parameter or buffer `source[source_field]`. With `transpose`, reading the field gives that tensor with its first two axes swapped.
 ---@param chain grain.Chain
 ---@param field string
 ---@param source grain.Chain
@@ -1006,7 +1006,7 @@ function grain.chain.Upsample(size, options) end
 ---@return grain.Chain chain
 function grain.chain.tie(chain, field, source, source_field, options) end
 
---- Chains and functions, each given the first result of the one before. `model[i]` is the i-th.
+--- Runs chains and functions in order, passing each the first result of the one before. `model[i]` is the i-th.
 ---@class grain.Sequential: grain.Chain
 ---@overload fun(...): grain.Tensor|any, any
 local Sequential = {}
@@ -1261,7 +1261,7 @@ function grain.chain.NLL(options) end
 ---@return grain.Chain
 function grain.chain.SmoothL1(options) end
 
---- Ways to set a parameter's first values. Each fills a tensor in place and returns it.
+--- Parameter initializers. Each fills a tensor in place and returns it.
 grain.init = {}
 
 --- Fills with one value.
@@ -1357,7 +1357,7 @@ function grain.init.ones(x) end
 ---@class grain.options.init.orthogonal
 ---@field gain? number # a number of at least 0; default 1
 
---- A random matrix with orthonormal rows or columns, whichever are fewer (Saxe et al., 2014). The axes after the first count as one.
+--- Fills with a random matrix whose rows or columns, whichever are fewer, are orthonormal (Saxe et al., 2014). The axes after the first are treated as one.
 ---@param x grain.Tensor
 ---@param options? grain.options.init.orthogonal
 ---@return grain.Tensor
@@ -1382,7 +1382,7 @@ grain.data = {}
 ---@field unit? "character"|"byte"
 ---@field unknown? string
 
---- The characters or bytes of a text, sorted; or the tokens of a list, as they first appear. An `unknown` token stands for all others, and comes last unless it is already there.
+--- Builds a vocabulary from the characters or bytes of a text, sorted, or from a list of tokens, in order of first appearance. An `unknown` token stands for all others, and gets the last id unless it already has one.
 ---@param source string|string[]
 ---@param options? grain.options.data.Vocabulary
 ---@return grain.Vocabulary
@@ -1401,7 +1401,7 @@ function grain.data.Vocabulary(source, options) end
 ---@return grain.Loader
 function grain.data.loader(dataset, options) end
 
---- A string that is safe to print, whatever file it came from. Control characters other than newlines and tabs, marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
+--- Makes a string safe to print, whatever file it came from. Control characters other than newlines and tabs, marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
 ---@param source string
 ---@return string
 function grain.data.printable(source) end
@@ -1449,7 +1449,7 @@ function grain.data.read_text(path, options) end
 ---@field seed? integer
 ---@field shuffle? boolean # default true
 
---- Two data sets of the same kind as the given one. Unshuffled, the second is its end.
+--- Splits a data set into a training set and a validation set of the same kind. With `shuffle = false`, the validation set is the last samples.
 ---@param dataset table a list of tensors, or an object with size() and get(i)
 ---@param validation? number|grain.options.data.split the second's share, 0.1 by default, or its count of samples
 ---@param options? grain.options.data.split
@@ -1462,27 +1462,27 @@ function grain.data.split(dataset, validation, options) end
 ---@return grain.Stream
 function grain.data.stream(path, names) end
 
---- What `data.loader` gives.
+--- The result of `data.loader`.
 ---@class grain.Loader
 local Loader = {}
 
---- Iterates over one pass: `for x, y in loader:batches() do`. Batches are copies. A loader that was saved in the middle of a pass, and has just been loaded, gives the rest of that one.
+--- Iterates over one epoch: `for x, y in loader:batches() do`. Batches are copies. If the loader was saved in the middle of an epoch and has just been loaded, it gives the rest of that epoch.
 ---@return function
 function Loader:batches() end
 
---- The number of batches in one pass.
+--- The number of batches in one epoch.
 ---@return integer
 function Loader:size() end
 
---- What `data.stream` gives.
+--- The result of `data.stream`.
 ---@class grain.Stream
 local Stream = {}
 
---- Has the system start to fetch these samples from the disk. A loader calls it.
+--- Starts to prefetch these samples from the disk. A loader calls this.
 ---@param positions integer[]
 function Stream:ahead(positions) end
 
---- The samples at a list of positions, stacked: a tensor from each dataset.
+--- Returns the samples at a list of positions, as one stacked tensor from each dataset.
 ---@param positions integer[]
 ---@return grain.Tensor ...
 function Stream:batch(positions) end
@@ -1490,7 +1490,7 @@ function Stream:batch(positions) end
 --- Closes the file, which otherwise stays open until the stream is collected.
 function Stream:close() end
 
---- One sample, counting from 1: a tensor from each dataset.
+--- Returns the sample at a position, counting from 1, as one tensor from each dataset.
 ---@param position integer
 ---@return grain.Tensor ...
 function Stream:get(position) end
@@ -1499,20 +1499,20 @@ function Stream:get(position) end
 ---@return integer
 function Stream:size() end
 
---- What `data.read_csv` gives.
+--- The result of `data.read_csv`.
 ---@class grain.Frame
 ---@field columns string[] # the names, in order
 ---@field types table<string, "number"|"text"> # by name
 ---@field rows integer
 local Frame = {}
 
---- A column as categories: an int64 vector of codes from 0, and the list of levels, in which code c is `levels[c + 1]`. A missing cell has code -1. Give the levels of the training data to code other data alike.
+--- Encodes a column as categories. Returns an int64 vector of codes from 0, and the list of levels, in which code c is `levels[c + 1]`. A missing cell has code -1. Pass the training data's levels to encode other data the same way.
 ---@param name string|integer
 ---@param levels? (string|number)[] by default the column's distinct values, sorted
 ---@return grain.Tensor codes, (string|number)[] levels
 function Frame:codes(name, levels) end
 
---- One column: a float64 vector of numbers, or a list of strings. A missing cell is NaN in both.
+--- Returns one column, as a float64 vector of numbers or a list of strings. A missing cell is NaN in both.
 ---@param name string|integer
 ---@return grain.Tensor|(string|number)[]
 function Frame:column(name) end
@@ -1521,17 +1521,17 @@ function Frame:column(name) end
 ---@field dtype? string # default "float32"
 ---@field fill? any # a number, "mean" or "median", or a table of those by name
 
---- Columns of numbers as a matrix with a row for each row; or one, named by itself, as a vector. It raises on text, on a missing cell without `fill`, and on a whole number that the dtype would round. Options: fill (a number, "mean", "median", or a table of those by name), dtype ("float32").
+--- Returns a list of numeric columns as a matrix of rows × columns, or a single column as a vector. It raises on text, on a missing cell without `fill`, and on a whole number that the dtype would round. `fill` is a number, "mean", "median", or a table of those by column name. `dtype` is "float32" by default.
 ---@param names? string|integer|(string|integer)[] all by default
 ---@param options? grain.options.Frame.tensor
 ---@return grain.Tensor
 function Frame:tensor(names, options) end
 
---- What `data.Vocabulary` gives: an id, from 0, for each token.
+--- The result of `data.Vocabulary`, which maps each token to an id from 0.
 ---@class grain.Vocabulary
 local Vocabulary = {}
 
---- The text that ids stand for; or for a vocabulary of tokens, a list.
+--- Converts ids back to text, or to a list if the vocabulary was made from tokens.
 ---@param ids any
 ---@return any
 function Vocabulary:decode(ids) end
@@ -1554,7 +1554,7 @@ function Vocabulary:tokens() end
 ---@field download? boolean
 ---@field mirror? string
 
---- CIFAR-10's training and test sets, each { images, labels }: N x 3 x 32 x 32 in 0..1, and int64; and the classes' names. They come from `folder`, or else a cache that a download fills. `download` and `mirror` steer that.
+--- Returns CIFAR-10's training set, test set and class names. Each set is { images, labels }: N x 3 x 32 x 32 in 0..1, and int64. The files come from `folder`, or else are downloaded once into a cache. `download` and `mirror` control downloading.
 ---@param options? string|grain.options.data.cifar10
 ---@return grain.Tensor[] train, grain.Tensor[] test, string[] classes
 function grain.data.cifar10(options) end
@@ -1575,7 +1575,7 @@ function grain.data.cifar100(options) end
 ---@field download? boolean
 ---@field mirror? string
 
---- Fashion-MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and int64. They come from `folder`, or else Debian's package, or else a cache that downloads fill. `download` and `mirror` steer that.
+--- Returns Fashion-MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and int64. The files come from `folder`, or else from Debian's package, or else are downloaded once into a cache. `download` and `mirror` control downloading.
 ---@param options? string|grain.options.data.fashion_mnist
 ---@return grain.Tensor[] train, grain.Tensor[] test
 function grain.data.fashion_mnist(options) end
@@ -1600,7 +1600,7 @@ function grain.data.image_folder(folder, options) end
 ---@field download? boolean
 ---@field mirror? string
 
---- MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and int64. They come from `folder`, or else a cache that downloads fill. `download` and `mirror` steer that.
+--- Returns MNIST's training and test sets, each { images, labels }: N x 1 x 28 x 28 in 0..1, and int64. The files come from `folder`, or else are downloaded once into a cache. `download` and `mirror` control that.
 ---@param options? string|grain.options.data.mnist
 ---@return grain.Tensor[] train, grain.Tensor[] test
 function grain.data.mnist(options) end
@@ -1631,12 +1631,12 @@ function grain.data.read_image(path, options) end
 ---@param options? grain.options.data.write_image
 function grain.data.write_image(image, path, options) end
 
---- What `data.image_folder` gives.
+--- The result of `data.image_folder`.
 ---@class grain.ImageFolder
 ---@field classes string[] # the name of label `n` is `classes[n + 1]`
 local ImageFolder = {}
 
---- Starts to decode the images at a list of positions. A loader calls this.
+--- Starts to decode the images at a list of positions in the background. A loader calls this.
 ---@param positions integer[]
 function ImageFolder:ahead(positions) end
 
@@ -1662,13 +1662,13 @@ function ImageFolder:size() end
 --- Resizing, cropping and augmenting one image or a batch.
 grain.data.transforms = {}
 
---- The centre of an image, as a square or `{ height, width }`. A smaller image is padded with zeros.
+--- Crops the centre of an image, to a square or `{ height, width }`. A smaller image is padded with zeros.
 ---@param image grain.Tensor
 ---@param size integer|integer[]
 ---@return grain.Tensor
 function grain.data.transforms.center_crop(image, size) end
 
---- A view of `height` rows from row `top`, and `width` columns from column `left`. Both count from 1.
+--- Crops to `height` rows from row `top` and `width` columns from column `left`, counting from 1. It is a view.
 ---@param image grain.Tensor
 ---@param top integer
 ---@param left integer
@@ -1677,7 +1677,7 @@ function grain.data.transforms.center_crop(image, size) end
 ---@return grain.Tensor
 function grain.data.transforms.crop(image, top, left, height, width) end
 
---- Mirrors left and right.
+--- Flips horizontally.
 ---@param image grain.Tensor
 ---@return grain.Tensor
 function grain.data.transforms.hflip(image) end
@@ -1700,7 +1700,7 @@ function grain.data.transforms.normalize(image, mean, std) end
 ---@return grain.Tensor
 function grain.data.transforms.random_crop(image, size, options) end
 
---- Mirrors left and right with probability `p`, 0.5 by default.
+--- Flips horizontally with probability `p`, 0.5 by default.
 ---@param image grain.Tensor
 ---@param p? number
 ---@return grain.Tensor
@@ -1718,7 +1718,7 @@ function grain.data.transforms.random_hflip(image, p) end
 ---@return grain.Tensor
 function grain.data.transforms.random_resized_crop(image, size, options) end
 
---- Mirrors top and bottom with probability `p`, 0.5 by default.
+--- Flips vertically with probability `p`, 0.5 by default.
 ---@param image grain.Tensor
 ---@param p? number
 ---@return grain.Tensor
@@ -1734,7 +1734,7 @@ function grain.data.transforms.random_vflip(image, p) end
 ---@return grain.Tensor
 function grain.data.transforms.resize(image, size, options) end
 
---- Mirrors top and bottom.
+--- Flips vertically.
 ---@param image grain.Tensor
 ---@return grain.Tensor
 function grain.data.transforms.vflip(image) end
@@ -2369,13 +2369,13 @@ grain.tanh_, Ops.tanh_ = grain.tanh, grain.tanh
 ---@field slice? any # a position, or a list of positions and { first, last, step }
 ---@field strict? boolean # default true
 
---- Reads what `serialize` gave, or the content of any HDF5 file, with the options of `load`.
+--- Loads a string from `serialize`, or the content of any HDF5 file. It takes the options of `load`.
 ---@param bytes string
 ---@param options? grain.options.deserialize
 ---@return any ...
 function grain.deserialize(bytes, options) end
 
---- The tensors and other values in a file: a list of `{ name, shape, dtype }` that prints as a table.
+--- Lists the tensors and other values in a file, each as `{ name, shape, dtype }`. The list prints as a table.
 ---@param path string
 ---@return grain.Listing
 function grain.inspect(path) end
@@ -2389,13 +2389,13 @@ function grain.inspect(path) end
 ---@field slice? any # a position, or a list of positions and { first, last, step }
 ---@field strict? boolean # default true
 
---- Reads a file of any format as plain tables and tensors. With `into`, a chain, another object or a table of them, it fills that, all or nothing, and returns the missing and the unexpected names, which only `strict = false` allows. Other options: `layout` and `rename`; for HDF5, `name` reads one dataset or group, `slice` a part of that dataset, and `attributes = true` its attributes.
+--- Loads a file of any format as plain tables and tensors. With `into` (a chain, another object or a table of them), it fills that instead, all or nothing, and returns the missing and the unexpected names. Either is an error unless `strict = false`. It also takes `layout` and `rename`. For HDF5, `name` reads one dataset or group, `slice` a part of that dataset, and `attributes = true` its attributes.
 ---@param path string
 ---@param options? grain.options.load
 ---@return any ...
 function grain.load(path, options) end
 
---- Stands for the random generators of every device, and so of the loaders, and for `math.random`. Saving it stores where they are at that moment, and loading into it puts them back there.
+--- Returns an object that represents every random generator: each device's, which the loaders use too, and `math.random`. Saving it stores their current state, and loading into it restores that state.
 ---@return table
 function grain.random_state() end
 
@@ -2403,7 +2403,7 @@ function grain.random_state() end
 ---@field layout? "grain"|"torch"
 ---@field rename? function|table # a function
 
---- Writes a value to a file, which is replaced whole or not at all. The extension picks the format, and HDF5 is the default. Options: `layout` ("grain" or "torch"), and `rename`, for chains' tensors.
+--- Saves a value to a file. The write is atomic: an existing file is replaced whole or not at all. The extension picks the format, and HDF5 is the default. `layout` ("grain" or "torch") and `rename` apply to chains' tensors.
 ---@param value any nil, a tensor, chain, optimizer, schedule, loader or random state, or tables of those
 ---@param path string
 ---@param options? grain.options.save
@@ -2413,7 +2413,7 @@ function grain.save(value, path, options) end
 ---@field layout? "grain"|"torch"
 ---@field rename? function|table # a function
 
---- The string that `save` would write as an HDF5 file.
+--- Returns, as a string, the HDF5 file that `save` would write.
 ---@param value any
 ---@param options? grain.options.serialize
 ---@return string
@@ -3613,7 +3613,7 @@ function grain.plot.confusion_matrix(counts, options) end
 ---@field x_label? string
 ---@field y_label? string
 
---- How many of the values, of any shape, lie in each of some equal bins.
+--- Draws a histogram of values of any shape, in bins of equal width.
 ---@param values any
 ---@param options? grain.options.plot.histogram
 ---@return grain.Figure
@@ -3642,7 +3642,7 @@ function grain.plot.image_grid(images, options) end
 ---@field y_label? string
 ---@field y_range? any # { low, high }, with low below high
 
---- Lines through points. `y` is a vector or a list of numbers; or, for several lines, a table of those by name or position, or a matrix with one in each column. Without `x` it is 1, 2, ...
+--- Draws a line plot. `y` is a vector or a list of numbers. For several lines, it is a table of those, by name or position, or a matrix with a line in each column. `x` defaults to 1, 2, ...
 ---@param x? any
 ---@param y any
 ---@param options? grain.options.plot.line
@@ -3660,14 +3660,14 @@ function grain.plot.line(x, y, options) end
 ---@field y_label? string
 ---@field y_range? any # { low, high }, with low below high
 
---- Points, from two vectors or from one matrix of two columns. `labels` gives each point a class, and so a colour; `names[c + 1]` names class c.
+--- Draws a scatter plot, from two vectors or one matrix of two columns. `labels` gives each point a class, and so a colour; `names[c + 1]` names class c.
 ---@param x any
 ---@param y? any
 ---@param options? grain.options.plot.scatter
 ---@return grain.Figure
 function grain.plot.scatter(x, y, options) end
 
---- What each function of `grain.plot` gives.
+--- The result of each function of `grain.plot`.
 ---@class grain.Figure
 local Figure = {}
 
@@ -3700,7 +3700,7 @@ function Figure:svg(options) end
 ---@return string
 function Figure:text(options) end
 
---- What `fit` gives: a list with a row for each epoch.
+--- The result of `fit`: a list with a row for each epoch.
 ---@class grain.History
 ---@field [integer] table<string, any>
 local History = {}
@@ -3715,7 +3715,7 @@ local History = {}
 ---@field y_label? string
 ---@field y_range? any # { low, high }, with low below high
 
---- A figure of the curves by epoch: a panel for the loss and one for each metric, with training and validation together.
+--- Plots the training and validation curves by epoch, with one panel for the loss and one for each metric.
 ---@param options? grain.options.History.plot columns (those to draw, in one panel), and the options of `plot.line`
 ---@return grain.Figure
 function History:plot(options) end
@@ -4560,7 +4560,7 @@ function grain.symbol.activation(x, options) end
 ---@field moving_mean? any # a symbol or a tensor
 ---@field moving_var? any # a symbol or a tensor
 
---- Batch normalisation. Its `momentum` is the old statistics' share.
+--- Batch normalisation. Its `momentum` is the weight of the old running statistics.
 ---@param x? any|grain.options.symbol.batch_norm a symbol or a tensor
 ---@param gamma? any|grain.options.symbol.batch_norm a symbol or a tensor
 ---@param beta? any|grain.options.symbol.batch_norm a symbol or a tensor
@@ -4575,7 +4575,7 @@ function grain.symbol.batch_norm(x, gamma, beta, moving_mean, moving_var, option
 ---@field name? any # a string, not empty and without zero bytes
 ---@field x? any # a symbol or a tensor
 
---- Passes its input on, and lets no gradient back.
+--- Returns its input, and stops the gradient.
 ---@param x? any|grain.options.symbol.block_grad a symbol or a tensor
 ---@param options? grain.options.symbol.block_grad
 ---@return grain.Symbol
@@ -4676,7 +4676,7 @@ function grain.symbol.dropout(x, options) end
 ---@field weight? any # a symbol or a tensor
 ---@field bias? any # a symbol, a tensor, true or false; default true
 
---- An affine map. Like each layer, it makes the parameters that are left out.
+--- A fully connected layer. Like every layer, it creates the parameters that are not given.
 ---@param x? any|grain.options.symbol.fully_connected a symbol or a tensor
 ---@param weight? any|grain.options.symbol.fully_connected a symbol or a tensor
 ---@param bias? any|grain.options.symbol.fully_connected a symbol, a tensor, true or false
@@ -4692,7 +4692,7 @@ function grain.symbol.fully_connected(x, weight, bias, options) end
 ---@field gamma? any # a symbol or a tensor
 ---@field beta? any # a symbol or a tensor
 
---- Standardises each channel of each sample.
+--- Normalises each channel of each sample.
 ---@param x? any|grain.options.symbol.instance_norm a symbol or a tensor
 ---@param gamma? any|grain.options.symbol.instance_norm a symbol or a tensor
 ---@param beta? any|grain.options.symbol.instance_norm a symbol or a tensor
@@ -4723,7 +4723,7 @@ function grain.symbol.l2_normalization(x, options) end
 ---@field x? any # a symbol or a tensor
 ---@field gamma? any # a symbol or a tensor
 
---- A rectifier that lets some of a negative input through.
+--- A leaky ReLU, or one of its variants.
 ---@param x? any|grain.options.symbol.leaky_relu a symbol or a tensor
 ---@param gamma? any|grain.options.symbol.leaky_relu a symbol or a tensor
 ---@param options? grain.options.symbol.leaky_relu
@@ -4753,7 +4753,7 @@ function grain.symbol.lrn(x, options) end
 ---@field valid_thresh? number # default 0
 ---@field x? any # a symbol or a tensor
 
---- Passes its input on, and gives it a constant gradient.
+--- Returns its input, and treats it as a loss: its gradient is a constant.
 ---@param x? any|grain.options.symbol.make_loss a symbol or a tensor
 ---@param options? grain.options.symbol.make_loss
 ---@return grain.Symbol
@@ -4771,7 +4771,7 @@ function grain.symbol.make_loss(x, options) end
 ---@field type? "max"|"avg"|"sum" # default "max"
 ---@field x? any # a symbol or a tensor
 
---- The largest value, mean or sum of each window.
+--- Max, average or sum pooling.
 ---@param x? any|grain.options.symbol.pooling a symbol or a tensor
 ---@param options? grain.options.symbol.pooling
 ---@return grain.Symbol
@@ -5224,7 +5224,7 @@ Ops.randn_like = grain.randn_like
 ---@return grain.Tensor
 function grain.randperm(count, options) end
 
---- Seeds every device, and so the loaders, and `math.random`.
+--- Seeds every random generator: each device's, which the loaders use too, and `math.random`.
 ---@param seed integer
 function grain.seed(seed) end
 
@@ -5364,11 +5364,11 @@ function grain.to(x, ...) end
 ---@return string
 function grain.instruction_set() end
 
---- The bytes in tensors now, those kept for reuse, and the most ever in tensors.
+--- Returns the bytes held by live tensors, the bytes cached for reuse, and the peak of the live bytes.
 ---@return { live_bytes: number, cached_bytes: number, peak_bytes: number }
 function grain.memory() end
 
---- Calls `fn(...)`, then frees the tensors that it made, except those that it returns, keeps or stores in a chain.
+--- Calls `fn(...)`, then frees the tensors that it created. Those that it returns, marks with `keep` or stores in a chain survive.
 ---@param fn function|table
 ---@param ... any
 ---@return any ...
@@ -5378,7 +5378,7 @@ function grain.scope(fn, ...) end
 ---@param count integer
 function grain.set_threads(count) end
 
---- How many threads an op may use. `GRAIN_THREADS` sets the first count.
+--- How many threads an op may use. `GRAIN_THREADS` sets the initial count.
 ---@return integer
 function grain.threads() end
 
@@ -5386,14 +5386,14 @@ function grain.threads() end
 ---@type string
 grain.version = nil
 
---- Which GPUs there are, waiting for them, and their memory.
+--- Listing GPUs, synchronizing with them, and their memory statistics.
 grain.cuda = {}
 
 --- The number of GPUs: 0 without a driver or grain's CUDA back end.
 ---@return integer
 function grain.cuda.device_count() end
 
---- The name that the driver gives the card.
+--- The GPU's name, as its driver reports it.
 ---@param device? string|integer
 ---@return string
 function grain.cuda.device_name(device) end
@@ -5402,12 +5402,12 @@ function grain.cuda.device_name(device) end
 ---@return boolean
 function grain.cuda.is_available() end
 
---- What `grain.memory` gives, for a GPU; and from its driver, `free_bytes` and `total_bytes`.
+--- Returns a GPU's memory statistics: those of `grain.memory`, and the driver's `free_bytes` and `total_bytes`.
 ---@param device? string|integer
 ---@return table<string, number>
 function grain.cuda.memory(device) end
 
---- Lets float32 products and convolutions round their operands to 10 bits of fraction, and so use tensor cores. It starts off.
+--- Allows TF32: float32 matmuls and convolutions round their operands to a 10-bit mantissa, and so can use tensor cores. It is off by default. Returns the previous setting.
 ---@param on boolean
 ---@return boolean previous
 function grain.cuda.set_tf32(on) end
@@ -5423,7 +5423,7 @@ function grain.cuda.synchronize(device) end
 ---@field precision? "float32"|"bfloat16"
 ---@field step? function|table # a function
 
---- The loss and metrics of a model over a loader, as { loss = ..., accuracy = ... }.
+--- Computes a model's loss and metrics over a loader, and returns them as { loss = ..., accuracy = ... }.
 ---@param model grain.Chain
 ---@param options grain.options.evaluate
 ---@return table<string, any>
@@ -5451,7 +5451,7 @@ function grain.evaluate(model, options) end
 ---@field step? function|table # a function
 ---@field validation? any # a loader, or an object with batches()
 
---- Trains a model, and returns the history: one row for each epoch. With a checkpoint, it resumes from that file if it exists, and Ctrl-C or SIGTERM first finishes the step and saves. Under mpirun or srun, the ranks share each batch.
+--- Trains a model, and returns the history, with one row for each epoch. With a `checkpoint`, it resumes from that file if it exists, and on Ctrl-C or SIGTERM it finishes the step and saves before stopping. Under mpirun or srun, each batch is divided among the ranks.
 ---@param model grain.Chain
 ---@param options grain.options.fit
 ---@return grain.History
@@ -5492,7 +5492,7 @@ function grain.optim.Adagrad(params, options) end
 ---@field lr? number # a number of at least 0; default 0.001
 ---@field weight_decay? number # a number of at least 0; default 0
 
---- Steps by running averages of the gradient and its square.
+--- Scales each step by running averages of the gradient and its square.
 ---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
 ---@param options? grain.options.optim.Adam
 ---@return grain.Optimizer
@@ -5505,7 +5505,7 @@ function grain.optim.Adam(params, options) end
 ---@field lr? number # a number of at least 0; default 0.001
 ---@field weight_decay? number # a number of at least 0; default 0.01
 
---- Adam, with weight decay that bypasses the averages.
+--- Adam with decoupled weight decay.
 ---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
 ---@param options? grain.options.optim.AdamW
 ---@return grain.Optimizer
@@ -5559,7 +5559,7 @@ function grain.optim.RMSprop(params, options) end
 ---@field nesterov? boolean # default false
 ---@field weight_decay? number # a number of at least 0; default 0
 
---- Gradient descent, with or without momentum.
+--- Stochastic gradient descent, with or without momentum.
 ---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
 ---@param options? grain.options.optim.SGD
 ---@return grain.Optimizer
@@ -5568,7 +5568,7 @@ function grain.optim.SGD(params, options) end
 ---@class grain.options.optim.clip_grad_norm
 ---@field norm_type? any # a number above 0, or math.huge; default 2
 
---- Scales the gradients so that their joint norm is at most `max_norm`. Returns the norm before that.
+--- Scales the gradients so that their total norm is at most `max_norm`. Returns the norm before clipping.
 ---@param params any a chain, a tensor, a list of those, or an optimizer
 ---@param max_norm number
 ---@param options? grain.options.optim.clip_grad_norm
@@ -5580,17 +5580,17 @@ function grain.optim.clip_grad_norm(params, max_norm, options) end
 ---@param clip_value number
 function grain.optim.clip_grad_value(params, clip_value) end
 
---- What an optimizer's constructor gives. Its options are fields, which can be assigned.
+--- An optimizer. Its options, such as `lr`, are fields that can be read and assigned.
 ---@class grain.Optimizer
 ---@field lr number
 ---@field [string] any
 local Optimizer = {}
 
---- Reads the options and state that `save` wrote; or raises and changes nothing.
+--- Loads the options and state that `save` wrote. On an error it changes nothing.
 ---@param path string
 function Optimizer:load(path) end
 
---- Writes the options and the state, as `grain.save` does.
+--- Saves the optimizer's options and state to a file, as `grain.save` does.
 ---@param path string
 function Optimizer:save(path) end
 
@@ -5599,7 +5599,7 @@ function Optimizer:save(path) end
 ---@return grain.Tensor? loss what the closure first returned
 function Optimizer:step(closure) end
 
---- Forgets the gradients of its parameters.
+--- Clears the gradients of the optimizer's parameters.
 function Optimizer:zero_grad() end
 
 ---@class grain.options.optim.CosineAnnealingLR
@@ -5609,7 +5609,7 @@ function Optimizer:zero_grad() end
 ---@field T_max? integer # a whole number of at least 1
 ---@field eta_min? number # a number of at least 0; default 0
 
---- Lowers the rate to `eta_min` along half a cosine of `T_max` steps.
+--- Lowers the learning rate to `eta_min` along half a cosine of `T_max` steps.
 ---@param opt? grain.Optimizer|grain.options.optim.CosineAnnealingLR
 ---@param T_max? integer|grain.options.optim.CosineAnnealingLR a whole number of at least 1
 ---@param eta_min? number|grain.options.optim.CosineAnnealingLR a number of at least 0
@@ -5622,7 +5622,7 @@ function grain.optim.CosineAnnealingLR(opt, T_max, eta_min, options) end
 ---@field opt? grain.Optimizer
 ---@field gamma? number # a number of at least 0
 
---- Multiplies the rate by `gamma` at every step.
+--- Multiplies the learning rate by `gamma` at every step.
 ---@param opt? grain.Optimizer|grain.options.optim.ExponentialLR
 ---@param gamma? number|grain.options.optim.ExponentialLR a number of at least 0
 ---@param options? grain.options.optim.ExponentialLR
@@ -5634,7 +5634,7 @@ function grain.optim.ExponentialLR(opt, gamma, options) end
 ---@field opt? grain.Optimizer
 ---@field lr_lambda? function|table # a function
 
---- Sets the rate to its first value times `lr_lambda(count)`, where `count` is the steps so far, from 0.
+--- Sets the learning rate to its initial value times `lr_lambda(count)`, where `count` is the steps so far, from 0.
 ---@param opt? grain.Optimizer|grain.options.optim.LambdaLR
 ---@param lr_lambda? function|grain.options.optim.LambdaLR a function
 ---@param options? grain.options.optim.LambdaLR
@@ -5648,7 +5648,7 @@ function grain.optim.LambdaLR(opt, lr_lambda, options) end
 ---@field end_factor? number # a number from 0 to 1; default 1
 ---@field total_iters? integer # a whole number of at least 1; default 5
 
---- Takes the rate in a straight line from `start_factor` times itself to `end_factor` times, in `total_iters` steps.
+--- Scales the learning rate by a factor that goes linearly from `start_factor` to `end_factor` in `total_iters` steps.
 ---@param opt? grain.Optimizer|grain.options.optim.LinearLR
 ---@param start_factor? number|grain.options.optim.LinearLR a number above 0 and at most 1
 ---@param end_factor? number|grain.options.optim.LinearLR a number from 0 to 1
@@ -5663,7 +5663,7 @@ function grain.optim.LinearLR(opt, start_factor, end_factor, total_iters, option
 ---@field milestones? any # a list of whole numbers
 ---@field gamma? number # a number of at least 0; default 0.1
 
---- Multiplies the rate by `gamma` at each milestone.
+--- Multiplies the learning rate by `gamma` at each milestone.
 ---@param opt? grain.Optimizer|grain.options.optim.MultiStepLR
 ---@param milestones? any|grain.options.optim.MultiStepLR a list of whole numbers
 ---@param gamma? number|grain.options.optim.MultiStepLR a number of at least 0
@@ -5687,7 +5687,7 @@ function grain.optim.MultiStepLR(opt, milestones, gamma, options) end
 ---@field max_lr? any # a number of at least 0, or a list of one for each group
 ---@field total_steps? integer # a whole number of at least 1
 
---- Raises the rate to `max_lr`, then lowers it to almost nothing.
+--- Raises the learning rate to `max_lr`, then lowers it to almost nothing.
 ---@param opt? grain.Optimizer|grain.options.optim.OneCycleLR
 ---@param max_lr? any|grain.options.optim.OneCycleLR a number of at least 0, or a list of one for each group
 ---@param total_steps? integer|grain.options.optim.OneCycleLR a whole number of at least 1
@@ -5706,7 +5706,7 @@ function grain.optim.OneCycleLR(opt, max_lr, total_steps, options) end
 ---@field factor? number # a number from 0 to below 1; default 0.1
 ---@field patience? integer # a whole number of at least 0; default 10
 
---- Multiplies the rate by `factor` when a measure stops improving.
+--- Multiplies the learning rate by `factor` when a metric stops improving.
 ---@param opt? grain.Optimizer|grain.options.optim.ReduceLROnPlateau
 ---@param mode? "min"|"max"|grain.options.optim.ReduceLROnPlateau
 ---@param factor? number|grain.options.optim.ReduceLROnPlateau a number from 0 to below 1
@@ -5721,7 +5721,7 @@ function grain.optim.ReduceLROnPlateau(opt, mode, factor, patience, options) end
 ---@field step_size? integer # a whole number of at least 1
 ---@field gamma? number # a number of at least 0; default 0.1
 
---- Multiplies the rate by `gamma` every `step_size` steps.
+--- Multiplies the learning rate by `gamma` every `step_size` steps.
 ---@param opt? grain.Optimizer|grain.options.optim.StepLR
 ---@param step_size? integer|grain.options.optim.StepLR a whole number of at least 1
 ---@param gamma? number|grain.options.optim.StepLR a number of at least 0
@@ -5737,11 +5737,11 @@ local Schedule = {}
 ---@return number[]
 function Schedule:get_last_lr() end
 
---- Moves on by one step or epoch.
+--- Advances the schedule by one step or epoch, and sets the learning rate.
 ---@param measure? number|grain.Tensor for ReduceLROnPlateau
 function Schedule:step(measure) end
 
---- Measures of a model's output against labels. `fit` takes them by name.
+--- Metrics, which compare a model's output with labels. `fit` takes them by name.
 grain.metrics = {}
 
 ---@class grain.options.metrics.accuracy
@@ -5750,7 +5750,7 @@ grain.metrics = {}
 ---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
---- The share of predictions that are right.
+--- The fraction of predictions that are right.
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
 ---@param options? grain.options.metrics.accuracy
@@ -5776,7 +5776,7 @@ function grain.metrics.auc(output, labels, options) end
 ---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
---- The count of each pair of true and predicted class. It prints as a table.
+--- Counts the samples for each pair of true and predicted class. It prints as a table.
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
 ---@param options? grain.options.metrics.confusion_matrix
@@ -5815,7 +5815,7 @@ function grain.metrics.perplexity(output, labels, options) end
 ---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
---- The share of a class's predictions that are right.
+--- The fraction of a class's predictions that are right.
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
 ---@param options? grain.options.metrics.precision
@@ -5829,7 +5829,7 @@ function grain.metrics.precision(output, labels, options) end
 ---@field task? "binary"|"multiclass"|"multilabel"
 ---@field threshold? number
 
---- The share of a class's samples that are found.
+--- The fraction of a class's samples that are found.
 ---@param output grain.Tensor
 ---@param labels grain.Tensor
 ---@param options? grain.options.metrics.recall
@@ -5843,7 +5843,7 @@ function grain.metrics.recall(output, labels, options) end
 ---@field labels? grain.Tensor
 ---@field k? integer # a whole number of at least 1; default 5
 
---- The share of labels that are among the `k` highest scores.
+--- The fraction of labels that are among the `k` highest scores.
 ---@param output? grain.Tensor|grain.options.metrics.top_k
 ---@param labels? grain.Tensor|grain.options.metrics.top_k
 ---@param k? integer|grain.options.metrics.top_k a whole number of at least 1
@@ -5874,18 +5874,18 @@ function grain.distributed.barrier() end
 ---@class grain.options.distributed.broadcast
 ---@field src? any # a rank, from 0; default 0
 
---- Gives a tensor, or a chain's parameters and buffers, the values that they have on one rank.
+--- Copies a tensor, or a chain's parameters and buffers, from rank `src` to every other rank, in place.
 ---@generic T: grain.Tensor|grain.Chain
 ---@param x T
 ---@param src? integer|grain.options.distributed.broadcast that rank, 0 by default
 ---@return T x
 function grain.distributed.broadcast(x, src) end
 
---- The number of this process, from 0, as MPI and Slurm count.
+--- The rank of this process, from 0, as MPI and Slurm count.
 ---@return integer
 function grain.distributed.rank() end
 
---- The number of processes.
+--- The number of processes: the world size.
 ---@return integer
 function grain.distributed.size() end
 

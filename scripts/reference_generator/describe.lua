@@ -114,7 +114,7 @@ local function add_options(topic, rules, schema)
       end
    end
    if last and (last.type:find("^table") or last.type:find("^{") or last.type:find("Options$")) then
-      last.name = (last.name == "given" or last.name == "config") and "options" or last.name
+      last.name = last.name == "given" and "options" or last.name
       last.type, last.text = "table", last.text and not only_lists(last.text, rules) and last.text or nil
    end
 end

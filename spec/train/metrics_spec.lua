@@ -238,8 +238,8 @@ describe("in evaluate and fit, a metric", function()
       local all = EpochStats.new(measures)
       for _, rows in ipairs({ { 1, 2 }, { 3, 3 } }) do
          local part = EpochStats.new(measures)
-         part:measure(tagged:narrow(1, unpack(rows)), tags:narrow(1, unpack(rows)), rows[2])
-         all:absorb(part:tallies())
+         part:update_metrics(tagged:narrow(1, unpack(rows)), tags:narrow(1, unpack(rows)), rows[2])
+         all:add_tallies(part:tallies())
       end
       assert.close({ 0.5, 0.452381 }, { all:row().auc, all:row().f1 }, 1e-5)
    end)

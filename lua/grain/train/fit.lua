@@ -55,10 +55,10 @@ end
 
 --- Computes a model's loss and metrics over a loader, and returns them as { loss = ..., accuracy = ... }.
 ---@param model grain.Chain
----@param config table data, loss or step, metrics, precision
+---@param given table data, loss or step, metrics, precision
 ---@return table<string, any>
-local function evaluate(model, config)
-   config = options.of_evaluate(model, config)
+local function evaluate(model, given)
+   local config = options.of_evaluate(model, given)
    local strategy = Strategy.single_process(model, config)
    local function start()
       return (strategy:batches(config.data))
@@ -352,12 +352,12 @@ end
 --- that file if it exists, and on Ctrl-C or SIGTERM it finishes the step and saves before stopping. Under
 --- mpirun or srun, each batch is divided among the ranks.
 ---@param model grain.Chain
----@param config table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
+---@param given table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
 --- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes, log,
 --- on_step, on_epoch, progress
 ---@return table<string, any>[]
-local function fit(model, config)
-   local t = new_training(model, options.of_fit(model, config))
+local function fit(model, given)
+   local t = new_training(model, options.of_fit(model, given))
    local ok, problem
    if t.config.checkpoint then
       ok, problem = pcall(t.strategy.run, t.strategy, signals.deferring, run_epochs, t)
