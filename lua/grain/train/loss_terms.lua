@@ -18,20 +18,20 @@ loss_terms.SAMPLE_SLOT, loss_terms.SUM_SLOT, loss_terms.SLOTS = 15, 16, 16
 ---@field count number|grain.Tensor a scalar; 1 for a sum
 ---@field slot integer
 
----@param note grain.TrackedTerm
+---@param tag grain.TrackedTerm
 ---@return number|grain.Tensor
-local function count_of(note)
-   if not note.labels then
-      local count = note.count --[[@as any]]
+local function count_of(tag)
+   if not tag.labels then
+      local count = tag.count --[[@as any]]
       return handles.is_tensor(count) and count:reshape({}) or count
    end
-   local counted = note.labels:ne(note.ignore_index)
-   if not note.weight then
+   local counted = tag.labels:ne(tag.ignore_index)
+   if not tag.weight then
       return counted:sum()
    end
    -- Labels are clamped here, since the loss itself reports one that is out of range.
-   local classes = note.labels:to("int64"):clamp(0, note.weight:numel() - 1):flatten()
-   return (note.weight:detach():to("float64"):index_select(1, classes) * counted:flatten()):sum()
+   local classes = tag.labels:to("int64"):clamp(0, tag.weight:numel() - 1):flatten()
+   return (tag.weight:detach():to("float64"):index_select(1, classes) * counted:flatten()):sum()
 end
 
 --- Counts that merely happen to be equal must not share a slot, since they may differ in the next batch.
@@ -45,15 +45,15 @@ local function share_denominator(a, b)
       and a.ignore_index == b.ignore_index
 end
 
----@param note grain.TrackedTerm
----@param firsts table<integer, grain.TrackedTerm> the first note in each slot so far
+---@param tag grain.TrackedTerm
+---@param firsts table<integer, grain.TrackedTerm> the first tag in each slot so far
 ---@return integer
-local function slot_for(note, firsts)
-   if note.sum_over == "items" then
+local function slot_for(tag, firsts)
+   if tag.sum_over == "items" then
       return loss_terms.SUM_SLOT
    end
-   for slot = 1, (note.count or note.labels) and loss_terms.SAMPLE_SLOT - 1 or 0 do
-      if not firsts[slot] or share_denominator(firsts[slot], note) then
+   for slot = 1, (tag.count or tag.labels) and loss_terms.SAMPLE_SLOT - 1 or 0 do
+      if not firsts[slot] or share_denominator(firsts[slot], tag) then
          return slot
       end
    end
@@ -66,10 +66,9 @@ end
 ---@return grain.Term[]
 function loss_terms.of(loss, samples)
    local firsts, values, terms = {}, {}, {}
-   for _, note in ipairs(loss_tracker.on(loss) or { { value = loss } }) do
-      local slot = slot_for(note, firsts)
-      firsts[slot], values[slot] =
-         firsts[slot] or note, values[slot] and values[slot] + note.value or note.value
+   for _, tag in ipairs(loss_tracker.on(loss) or { { value = loss } }) do
+      local slot = slot_for(tag, firsts)
+      firsts[slot], values[slot] = firsts[slot] or tag, values[slot] and values[slot] + tag.value or tag.value
    end
    for slot = 1, loss_terms.SLOTS do
       if values[slot] then

@@ -36,10 +36,10 @@ end
 loss_tracker.on = terms_of
 
 ---@param x grain.Tensor
----@param note table
-local function annotate(x, note)
-   note.value = x
-   rawset(x, "_terms", { note })
+---@param tag table
+local function annotate(x, tag)
+   tag.value = x
+   rawset(x, "_terms", { tag })
 end
 
 -- Items ----------------------------------------------------------------------------------------
@@ -93,7 +93,7 @@ end
 local rules = {}
 
 ---@param names string
----@param describe fun(options: table, ...: any): table the note for a mean
+---@param describe fun(options: table, ...: any): table the tag for a mean
 local function define_losses(names, describe)
    for name in names:gmatch("%S+") do
       rules[name] = function(y, ...)
@@ -153,9 +153,9 @@ end
 
 --- `y` has the value of `x`, and so its terms.
 function rules.clone(y, x)
-   local notes = terms_of(x)
-   if notes and not rawequal(x, y) then
-      rawset(y, "_terms", notes[2] and notes or { check.merge(notes[1], { value = y }) })
+   local tags = terms_of(x)
+   if tags and not rawequal(x, y) then
+      rawset(y, "_terms", tags[2] and tags or { check.merge(tags[1], { value = y }) })
    end
 end
 rules.to, rules.reshape, rules.view, rules.squeeze = rules.clone, rules.clone, rules.clone, rules.clone
@@ -191,11 +191,11 @@ rules.maximum = rules.clamp
 ---@param x any
 ---@param apply fun(term: grain.Tensor): grain.Tensor
 local function scale(y, x, apply)
-   local notes, scaled = terms_of(x), {}
-   for i, note in ipairs(notes or {}) do
-      scaled[i] = check.merge(note, { value = notes and notes[2] and apply(note.value) or y })
+   local tags, scaled = terms_of(x), {}
+   for i, tag in ipairs(tags or {}) do
+      scaled[i] = check.merge(tag, { value = tags and tags[2] and apply(tag.value) or y })
    end
-   rawset(y, "_terms", notes and scaled)
+   rawset(y, "_terms", tags and scaled)
 end
 
 function rules.neg(y, x)
@@ -214,8 +214,8 @@ end
 ---@return boolean, boolean
 local function is_sum(x)
    local all, over_items = terms_of(x) ~= nil, false
-   for _, note in ipairs(terms_of(x) or {}) do
-      all, over_items = all and note.sum_over ~= nil, over_items or note.sum_over == "items"
+   for _, tag in ipairs(terms_of(x) or {}) do
+      all, over_items = all and tag.sum_over ~= nil, over_items or tag.sum_over == "items"
    end
    return all, over_items
 end
@@ -246,8 +246,8 @@ local function join(y, a, b, sign)
    end
    local joined = {}
    for side, x in ipairs((terms_of(a) or terms_of(b)) and { a, b } or {}) do
-      for _, note in ipairs(terms_of(x) or { { value = is_tensor(x) and x or ops.full_like(y, x) } }) do
-         joined[#joined + 1] = check.merge(note, { value = side == 2 and sign(note.value) or note.value })
+      for _, tag in ipairs(terms_of(x) or { { value = is_tensor(x) and x or ops.full_like(y, x) } }) do
+         joined[#joined + 1] = check.merge(tag, { value = side == 2 and sign(tag.value) or tag.value })
       end
    end
    rawset(y, "_terms", joined[1] and joined)
@@ -261,11 +261,11 @@ for name, sign in entries({ add = ops.clone, sub = ops.neg }) do
    end
    -- An in-place op has overwritten the old value, so that is recomputed.
    rules[name .. "_"] = function(y, _, b, options)
-      local notes = terms_of(y)
+      local tags = terms_of(y)
       rawset(y, "_terms", nil)
-      if options == nil and (notes or terms_of(b)) and not rawequal(y, b) then
+      if options == nil and (tags or terms_of(b)) and not rawequal(y, b) then
          local old = y - (is_tensor(b) and sign(b) or (name == "add" and b or -b))
-         rawset(old, "_terms", notes and (notes[2] and notes or { check.merge(notes[1], { value = old }) }))
+         rawset(old, "_terms", tags and (tags[2] and tags or { check.merge(tags[1], { value = old }) }))
          join(y, old, b, sign)
       end
    end

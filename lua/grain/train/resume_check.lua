@@ -13,7 +13,7 @@ local OTHER_SAMPLES = "'%s' has other samples than before, or another transform 
 
 --- For each optimizer, a record of its latest call of `fit`: the settings at the start and at the end, the
 --- fingerprint, and weak references to the loaders.
----@type table<grain.Optimizer, { first: string, last: string, probe: grain.Fingerprint, loaders: table }>
+---@type table<table, { first: string, last: string, fingerprint: grain.Fingerprint, loaders: table }>
 local earlier = setmetatable({}, { __mode = "k" })
 
 ---@class grain.ResumeCheck
