@@ -71,6 +71,7 @@ typedef struct grb_tensor_info {
     double shape[GR_MAX_RANK], numel;
     const char *dtype, *device;
     bool requires_grad;
+    bool is_recorded; /* an export must hear of each size that is read */
 } grb_tensor_info;
 
 int grb_describe(grb_state *state, double id, grb_tensor_info *info);

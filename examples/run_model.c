@@ -1,12 +1,19 @@
 /* Runs a model that grain.export wrote, with grain's C interface alone.
- * Usage: run_model MODEL.h5 < numbers
- * It reads the values of each input, in the shape of the exported example, and prints each output
- * on a line. */
+ * Usage: run_model MODEL.h5 [SHAPE...] < numbers
+ * It reads the values of each input, and prints each output on a line. An input has the shape that
+ * is given for it, such as 2x3, or else that of the exported example. */
 #include <grain.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { MOST_INPUTS = 16 };
+
+static gr_ints parse_shape(char *text) {
+    gr_ints shape = {0};
+    do shape.at[shape.count++] = strtoll(text, &text, 10);
+    while (*text++ == 'x' && shape.count < GR_MAX_RANK);
+    return shape;
+}
 
 /* NULL if there are too few numbers. */
 static gr_tensor *read_input(gr_ints shape, gr_dtype dtype) {
@@ -31,7 +38,7 @@ static void print_output(gr_tensor *y) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 2) return fprintf(stderr, "usage: run_model MODEL.h5 < numbers\n"), 2;
+    if (argc < 2) return fprintf(stderr, "usage: run_model MODEL.h5 [SHAPE...] < numbers\n"), 2;
     size_t mark = gr_pool_begin();
     gr_model *model = gr_model_load(argv[1]);
 
@@ -39,7 +46,8 @@ int main(int argc, char **argv) {
     gr_tensors inputs = {0, tensors};
     const char *problem = NULL;
     for (int i = 0; i < gr_model_input_count(model) && i < MOST_INPUTS; i++) {
-        tensors[i] = read_input(gr_model_input_shape(model, i), gr_model_input_dtype(model, i));
+        gr_ints shape = i + 2 < argc ? parse_shape(argv[i + 2]) : gr_model_input_shape(model, i);
+        tensors[i] = read_input(shape, gr_model_input_dtype(model, i));
         if (!tensors[inputs.count++]) problem = "there are too few numbers on standard input";
     }
     gr_tensors outputs = gr_model_run(model, inputs);

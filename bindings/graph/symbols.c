@@ -1,7 +1,8 @@
-/* What grain.symbol asks about ops and tensors, and its documents. */
+/* Symbols and exported models: their documents, the recorder and the evaluator. */
 #include "bindings/graph/symbols.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "bindings/tensor/handles.h"
 #include "runtime/core/generator.h"
@@ -9,22 +10,9 @@
 #include "runtime/dispatch/node.h"
 #include "runtime/graph/document.h"
 #include "runtime/graph/model.h"
+#include "runtime/graph/recorder.h"
 #include "runtime/io/json/json.h"
 #include "runtime/io/model/model_file.h"
-
-bool grb_op_param(const gr_op *op, int index, grb_param_info *info) {
-    const gr_param *param = &op->params[index];
-    bool is_list = param->kind == GR_PARAM_TENSORS || param->kind >= GR_PARAM_INTS;
-    *info = (grb_param_info){param->name, param->fallback, is_list && !param->by_name_only,
-                             param->spread, op->elementwise};
-    return param->name != NULL;
-}
-
-int grb_check_call(grb_state *state, const gr_op *op, const grb_arg *args, int count,
-                   const double *values) {
-    gr_op idle = gr_dry_op(op);
-    return grb_invoke(state, &idle, false, args, count, values);
-}
 
 bool grb_is_leaf(grb_state *state, double id) { return gr_is_leaf(grb_tensor(state, id)); }
 
@@ -75,12 +63,90 @@ int grb_load_model(grb_state *state, const char *path, const gr_json **document)
     size_t mark = grb_begin(state);
     grb_forget_document();
     last.model = gr_model_load(path);
-    if (last.model) *document = gr_model_document(last.model);
-    return grb_end(state, mark, last.model ? gr_model_weights(last.model) : GRB_NOTHING);
+    if (last.model) *document = &last.model->graph->document;
+    return grb_end(state, mark, last.model ? last.model->weights : GRB_NOTHING);
 }
 
 int grb_from_bytes(grb_state *state, const char *bytes, double length) {
     size_t mark = grb_begin(state);
     gr_tensor *x = gr_from_data(bytes, GR_INTS((int64_t)length), GR_UINT8);
     return grb_end(state, mark, GR_TENSORS(x));
+}
+
+/* ---- Recording ---- */
+
+static gr_reference slot_of(void *context, gr_tensor *x, double number) {
+    (void)context, (void)number;
+    return (gr_reference){x ? x->handle : -1};
+}
+
+int grb_write_call(grb_state *state, const gr_op *op, const grb_arg *args, int count,
+                   const double *values, const gr_json **node) {
+    size_t mark = grb_begin(state);
+    gr_arg resolved[GRB_MOST_ARGS];
+    gr_matched m;
+    grb_resolve(state, args, count, values, resolved);
+    grb_forget_document();
+    gr_check_call(&m, op, resolved, count);
+    last.document = gr_write_call(&m, false, slot_of, NULL);
+    *node = &last.document;
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+int grb_record_begin(grb_state *state, const double *examples, const int *dynamic, int count) {
+    size_t mark = grb_begin(state);
+    return grb_end(state, mark, gr_record_begin(grb_tensors(state, examples, count), dynamic));
+}
+
+int grb_record_end(grb_state *state, const double *outputs, int count, const gr_json **document) {
+    size_t mark = grb_begin(state);
+    grb_forget_document();
+    gr_tensors stored =
+        count ? gr_record_outputs(grb_tensors(state, outputs, count), &last.document) : GRB_NOTHING;
+    gr_record_end();
+    *document = &last.document;
+    return grb_end(state, mark, stored);
+}
+
+void grb_size_argument(grb_state *state, const grb_size *size, void *number) {
+    size_t mark = grb_begin(state);
+    *(double *)number = gr_size_argument((int64_t)size->recorded, size->value);
+    grb_end(state, mark, GRB_NOTHING);
+}
+
+bool grb_size_in(grb_state *state, double id, grb_size *size) {
+    const gr_tensor *x = grb_tensor(state, id);
+    *size = (grb_size){x->number, (double)x->recorded};
+    return x->recorded > grb_context(state)->last_recorded + 1;
+}
+
+/* ---- Evaluating ---- */
+
+gr_graph *grb_new_graph(const gr_json *document) { return gr_graph_new(gr_json_copy(*document)); }
+void grb_free_graph(gr_graph *graph) { gr_graph_free(graph); }
+
+gr_evaluation *grb_new_evaluation(const gr_graph *graph, const char *device, bool training) {
+    gr_device where = !device                       ? GR_NO_DEVICE
+                      : strcmp(device, "meta") == 0 ? GR_META
+                                                    : gr_device_named(device);
+    return gr_failed() ? NULL : gr_evaluation_new(graph, where, training);
+}
+
+void grb_free_evaluation(gr_evaluation *run) { gr_evaluation_free(run); }
+
+int grb_evaluate(grb_state *state, gr_evaluation *run, int node) {
+    size_t mark = grb_begin(state);
+    gr_evaluate(run, node);
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+int grb_supply(grb_state *state, gr_evaluation *run, int node, const double *ids, int count) {
+    size_t mark = grb_begin(state);
+    gr_supply(run, node, grb_tensors(state, ids, count));
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
+int grb_result(grb_state *state, gr_evaluation *run, int node, int result) {
+    size_t mark = grb_begin(state);
+    return grb_end(state, mark, GR_TENSORS(gr_result(run, (gr_reference){node, result})));
 }

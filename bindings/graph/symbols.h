@@ -7,20 +7,6 @@
 
 #pragma GCC visibility push(default)
 
-/* ---- Ops ---- */
-
-typedef struct grb_param_info {
-    const char *name;
-    double fallback;
-    bool positional_list, spread, of_elementwise_op;
-} grb_param_info;
-
-/* Describes parameter `index` of an op, from 0. False after the last. */
-bool grb_op_param(const gr_op *op, int index, grb_param_info *info);
-/* As grb_invoke, but only checks the arguments. */
-int grb_check_call(grb_state *state, const gr_op *op, const grb_arg *args, int count,
-                   const double *values);
-
 /* ---- Tensors ---- */
 
 bool grb_is_leaf(grb_state *state, double id);
@@ -38,6 +24,38 @@ int grb_load_model(grb_state *state, const char *path, const gr_json **document)
 /* Frees that sooner. */
 void grb_forget_document(void);
 int grb_from_bytes(grb_state *state, const char *bytes, double length);
+
+/* ---- Recording. See runtime/graph/recorder.h. ---- */
+
+/* Checks a call, and gives its node without running it. A reference names the slot of a handle. */
+int grb_write_call(grb_state *state, const gr_op *op, const grb_arg *args, int count,
+                   const double *values, const gr_json **node);
+int grb_record_begin(grb_state *state, const double *examples, const int *dynamic, int count);
+/* With no outputs, it abandons the recording. */
+int grb_record_end(grb_state *state, const double *outputs, int count, const gr_json **document);
+
+typedef struct grb_size {
+    double value, recorded;
+} grb_size;
+
+/* Reads a result of axis_size or size_arithmetic. False if it is just a number. */
+bool grb_size_in(grb_state *state, double id, grb_size *size);
+/* Writes the double that stands for the size in a call. Lua could not hold it. */
+void grb_size_argument(grb_state *state, const grb_size *size, void *number);
+
+/* ---- Evaluating. See runtime/graph/evaluator.h. ---- */
+
+typedef struct gr_graph gr_graph;
+typedef struct gr_evaluation gr_evaluation;
+
+/* Copies a document that grain wrote, and does not validate it. */
+gr_graph *grb_new_graph(const gr_json *document);
+void grb_free_graph(gr_graph *graph);
+gr_evaluation *grb_new_evaluation(const gr_graph *graph, const char *device, bool training);
+void grb_free_evaluation(gr_evaluation *run);
+int grb_evaluate(grb_state *state, gr_evaluation *run, int node);
+int grb_supply(grb_state *state, gr_evaluation *run, int node, const double *ids, int count);
+int grb_result(grb_state *state, gr_evaluation *run, int node, int result);
 
 #pragma GCC visibility pop
 #endif

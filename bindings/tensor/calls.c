@@ -24,11 +24,16 @@ static gr_arg resolve(grb_state *state, const grb_arg *from, const double *value
     return arg;
 }
 
+void grb_resolve(grb_state *state, const grb_arg *args, int count, const double *values,
+                 gr_arg *resolved) {
+    for (int i = 0; i < count; i++) resolved[i] = resolve(state, &args[i], values);
+}
+
 int grb_invoke(grb_state *state, const gr_op *op, bool in_place, const grb_arg *args, int count,
                const double *values) {
     size_t mark = grb_begin(state);
     gr_arg resolved[GRB_MOST_ARGS];
-    for (int i = 0; i < count; i++) resolved[i] = resolve(state, &args[i], values);
+    grb_resolve(state, args, count, values, resolved);
     gr_error_context("%s", op->name);
     return grb_end(state, mark, gr_invoke_op(op, in_place, resolved, count));
 }

@@ -76,9 +76,10 @@ int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, cons
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause) {
     size_t mark = grb_begin(state);
     int64_t token = 0;
-    gr_tensors results = gr_record_custom(grb_tensors(state, inputs, n_inputs),
-                                          grb_tensors(state, outputs, n_outputs),
-                                          grb_tensors(state, saved, n_saved), &token);
+    gr_tensors results = grb_tensors(state, outputs, n_outputs);
+    if (!grb_context(state)->recorder) /* an exported custom op is the ops of its forward */
+        results = gr_record_custom(grb_tensors(state, inputs, n_inputs), results,
+                                   grb_tensors(state, saved, n_saved), &token);
     pause->token = (double)token;
     return grb_end(state, mark, results);
 }

@@ -5,6 +5,7 @@
 
 #include "runtime/dispatch/launch.h"
 #include "runtime/dispatch/node.h"
+#include "runtime/graph/recorder.h"
 #include "runtime/plan/trace.h"
 
 /* What a handle or a node is taken to weigh, so that a loop of tiny tensors is collected too. */
@@ -182,8 +183,10 @@ size_t grb_begin(grb_state *state) {
 int grb_end(grb_state *state, size_t mark, gr_tensors results) {
     table *t = table_of(state);
     gr_reserve(&state->results, &t->results_capacity, (size_t)results.count, sizeof(double));
-    for (int i = 0; i < results.count && !gr_failed(); i++)
+    for (int i = 0; i < results.count && !gr_failed(); i++) {
+        if (t->context.recorder) gr_record_outsider(results.at[i], false);
         state->results[i] = id_for(t, results.at[i]);
+    }
     if (gr_failed_for_memory() && gr_wrote_old_storage())
         gr_error_context("stopped after it began to write");
     gr_pool_end(mark);

@@ -20,14 +20,17 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results);
 /* From now on a trace hears of each use of a tensor that is older than the latest scope. */
 void grb_start_capturing(grb_state *state);
 
-/* The tensor that an id names; NULL for 0; poison, after failing, for a stale one. */
 /* For a slot from 1 to state->slots. NULL if it is free. */
 gr_tensor *grb_in_slot(grb_state *state, int index);
+/* The tensor that an id names; for a stale id, these fail and give poison. The first takes 0 for
+ * NULL. */
 gr_tensor *grb_optional(grb_state *state, double id);
 gr_tensor *grb_tensor(grb_state *state, double id);
 /* As grb_tensor, for a caller that will not reach its data. */
 const gr_tensor *grb_properties(grb_state *state, double id);
 gr_tensors grb_tensors(grb_state *state, const double *ids, int count);
+void grb_resolve(grb_state *state, const grb_arg *args, int count, const double *values,
+                 gr_arg *resolved);
 
 #pragma GCC visibility pop
 #endif

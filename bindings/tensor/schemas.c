@@ -44,7 +44,8 @@ static double fallback_of(const gr_param *param) {
 
 bool grb_schema(const gr_op *op, int index, grb_schema_row *row) {
     const gr_param *p = &op->params[index];
-    *row = (grb_schema_row){p->name,         type_of(p->kind), p->choices,    p->optional,
-                            p->by_name_only, p->spread,        p->takes_bool, fallback_of(p)};
+    *row = (grb_schema_row){p->name,       type_of(p->kind), p->choices,
+                            p->optional,   p->by_name_only,  p->spread,
+                            p->takes_bool, op->elementwise,  fallback_of(p)};
     return p->name != NULL;
 }

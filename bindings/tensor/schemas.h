@@ -1,4 +1,4 @@
-/* An op's parameters in full, for the reference. It is not public. */
+/* An op's parameters in full, for the reference and for symbols. It is not public. */
 #ifndef GRAIN_BINDINGS_TENSOR_SCHEMAS_H
 #define GRAIN_BINDINGS_TENSOR_SCHEMAS_H
 
@@ -8,7 +8,7 @@ typedef struct grb_schema_row {
     const char *name;
     const char *type; /* as LuaCATS writes it, without the choices */
     const char *const *choices;
-    bool optional, by_name_only, spread, takes_bool;
+    bool optional, by_name_only, spread, takes_bool, of_elementwise_op;
     double fallback; /* as Lua counts; for a choice, its index. NaN if there is none to show. */
 } grb_schema_row;
 

@@ -6,6 +6,7 @@
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/invoke.h"
 #include "runtime/dispatch/node.h"
+#include "runtime/graph/recorder.h"
 #include "runtime/ops/ops.h"
 
 int grb_describe(grb_state *state, double id, grb_tensor_info *info) {
@@ -16,7 +17,11 @@ int grb_describe(grb_state *state, double id, grb_tensor_info *info) {
     info->dtype = gr_dtype_name(x->dtype);
     info->device = gr_device_name(x->device);
     info->requires_grad = x->requires_grad;
-    return gr_failed() ? -1 : 0;
+    info->is_recorded = false;
+    if (!grb_context(state)->recorder) return gr_failed() ? -1 : 0;
+    size_t mark = grb_begin(state);
+    info->is_recorded = gr_record_description(x);
+    return grb_end(state, mark, GRB_NOTHING);
 }
 
 double grb_first_element(grb_state *state, double id) {
@@ -54,6 +59,7 @@ int grb_from_values(grb_state *state, const double *values, const double *sizes,
     gr_tensor *x = gr_from_data(values, shape_of(sizes, rank), GR_FLOAT64);
     if (!gr_failed()) gr_check_numbers_fit(dtype, values, gr_numel(x));
     x = gr_cast(x, dtype);
+    gr_record_outsider(x, true);
     gr_error_context("tensor");
     return grb_end(state, mark, GR_TENSORS(x));
 }
@@ -61,6 +67,7 @@ int grb_from_values(grb_state *state, const double *values, const double *sizes,
 int grb_read(grb_state *state, double id, double *values, double count) {
     size_t mark = grb_begin(state);
     gr_tensor *x = grb_tensor(state, id);
+    gr_record_read(x);
     if (GR_REQUIRE((double)gr_numel(x) == count, "a tensor of shape %s is not one number",
                    gr_shape_text(x)))
         gr_read(x, values, GR_FLOAT64);

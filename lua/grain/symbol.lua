@@ -79,8 +79,13 @@ end
 ---@param text string
 ---@return grain.Symbol
 function symbol.from_json(text)
-   local _, ends =
+   local nodes, ends =
       document.read(symbols.parse("from_json", check.argument("from_json", "text", text, STRING)))
+   for _, node in ipairs(nodes) do
+      if node.op == "axis_size" or node.op == "size_arithmetic" then
+         errors.raise("from_json: this is the graph of a model with dynamic axes; load its file with import")
+      end
+   end
    return expression.group(ends.outputs)
 end
 
@@ -217,7 +222,7 @@ end
 
 ---@return string
 function methods:to_json()
-   return (document.write("to_json", program_of("to_json", self)))
+   return (symbols.write("to_json", document.of(program_of("to_json", self), true)))
 end
 
 ---@return string

@@ -16,6 +16,9 @@ typedef struct gr_context {
     gr_dtype autocast;
     int origin; /* see gr_set_origin */
 
+    struct gr_recorder *recorder; /* takes each call of gr_invoke_op, while a model is exported */
+    int64_t last_recorded;        /* the highest number that a recording has given to a tensor */
+
     bool seeded;
     gr_tensor *generators[GR_DEVICE_COUNT];
     gr_stream_position starts[GR_DEVICE_COUNT]; /* for the generators that are yet to be made */

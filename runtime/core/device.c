@@ -9,6 +9,9 @@
 #include "runtime/core/gpu.h"
 #include "runtime/platform/mpi_environment.h"
 
+/* Only this very string names GR_META, so that no user can ask for that device. */
+static const char META[] = "meta";
+
 const gr_backend *gr_backend_of(gr_device device) {
     if (device == GR_CPU) return &gr_cpu_backend;
     return gr_is_gpu(device) && gr_cuda_table() ? &gr_cuda_table()->backend : NULL;
@@ -18,7 +21,7 @@ const char *gr_device_name(gr_device device) {
     static const char *const gpus[GR_MAX_GPUS] = {
         "cuda:0", "cuda:1", "cuda:2",  "cuda:3",  "cuda:4",  "cuda:5",  "cuda:6",  "cuda:7",
         "cuda:8", "cuda:9", "cuda:10", "cuda:11", "cuda:12", "cuda:13", "cuda:14", "cuda:15"};
-    return gr_is_gpu(device) ? gpus[device - GR_CUDA] : device == GR_CPU ? "cpu" : "meta";
+    return gr_is_gpu(device) ? gpus[device - GR_CUDA] : device == GR_CPU ? "cpu" : META;
 }
 
 /* What "cuda" means: the first GPU, or in a parallel job the one of this rank. */
@@ -29,6 +32,7 @@ static gr_device own_gpu(void) {
 
 gr_device gr_device_named(const char *name) {
     if (strcmp(name, "cpu") == 0) return GR_CPU;
+    if (name == META) return GR_META;
     gr_device device = GR_CUDA;
     if (strcmp(name, "cuda") == 0) device = own_gpu();
     else

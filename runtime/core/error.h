@@ -16,6 +16,9 @@ bool gr_failed_for_memory(void);
 /* Puts "<context>: " before the pending message, if there is one. */
 GR_FOR_MODULES void gr_error_context(const char *format, ...) GR_PRINTF(1);
 
+/* The error for reading a tensor on GR_META. Only an op whose result's shape needs that does it. */
+#define GR_NO_VALUES "the shape of its result depends on a tensor's values"
+
 /* True if the condition holds. Otherwise fails, and only then evaluates the message. */
 #define GR_REQUIRE(condition, ...) ((condition) || (gr_fail(__VA_ARGS__), false))
 

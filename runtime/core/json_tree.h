@@ -22,6 +22,10 @@ typedef struct gr_json {
     struct gr_json *items;
 } gr_json;
 
+/* Adds a deep copy of `value` to a list, or under `key` to a record, that only this function has
+ * filled. Returns the copy, which stays where it is until the next addition to `parent`. */
+gr_json *gr_json_add(gr_json *parent, const char *key, gr_json value);
+gr_json gr_json_copy(gr_json value);
 void gr_json_free(gr_json *tree);
 /* NULL unless `record` is one and has that key. */
 const gr_json *gr_json_field(const gr_json *record, const char *key);

@@ -81,3 +81,8 @@ void gr_pool_end_keeping(size_t mark, gr_tensors survivors) {
     for (int i = 0; i < survivors.count; i++)
         if (survivors.at[i]) survivors.at[i] = gr_pool_adopt(survivors.at[i]);
 }
+
+void *gr_append(void *items, size_t *capacity, int *count, size_t size) {
+    if (!gr_reserve(items, capacity, (size_t)*count + 1, size)) return NULL;
+    return memset(*(char **)items + (size_t)(*count)++ * size, 0, size);
+}

@@ -19,4 +19,16 @@ void gr_pool_free(void);
 /* Makes room for `needed` items in a malloc'ed array. On failure it leaves the array as it was. */
 bool gr_reserve(void *array, size_t *capacity, size_t needed, size_t size);
 
+#define GR_VECTOR(type)                                                                            \
+    struct {                                                                                       \
+        type *at;                                                                                  \
+        size_t capacity;                                                                           \
+        int count;                                                                                 \
+    }
+
+/* Adds a zeroed item and gives its address, or NULL on failure. */
+#define GR_APPEND(vector)                                                                          \
+    gr_append(&(vector).at, &(vector).capacity, &(vector).count, sizeof *(vector).at)
+void *gr_append(void *items, size_t *capacity, int *count, size_t size);
+
 #endif

@@ -29,6 +29,8 @@ struct gr_tensor {
     int output;       /* which of the node's outputs this is */
     gr_node *node;    /* the op that made it, or a leaf's place for its gradient */
     uint64_t rebinds; /* the storage's count when this view was taken */
+    int64_t recorded; /* which value of a recording it is: see runtime/graph/recorder.c */
+    int capture;      /* its place among the captures of the plan that last took it */
 };
 
 /* A row-major tensor in the pool with no storage yet. Fails on a size that cannot be. */

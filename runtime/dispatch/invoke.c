@@ -4,40 +4,34 @@
 #include <stdalign.h>
 #include <string.h>
 
+#include "runtime/core/context.h"
 #include "runtime/core/pool.h"
 #include "runtime/dispatch/apply.h"
 #include "runtime/dispatch/origin.h"
 
-enum { MOST_PARAMS = 24 };
-
-typedef struct matching {
-    const gr_param *params;
-    const gr_arg *given[MOST_PARAMS];
-    gr_arg spread; /* separate arguments, gathered into a list */
-    double numbers[GR_MAX_RANK + 1];
-} matching;
+gr_tensors (*gr_record_call)(const gr_matched *m, bool in_place);
 
 static bool takes_list(const gr_param *param) {
     return param->kind == GR_PARAM_TENSORS || param->kind >= GR_PARAM_INTS;
 }
 
-static void match_name(matching *m, const gr_arg *arg) {
+static void match_name(gr_matched *m, const gr_arg *arg) {
     const char *name = arg->name;
-    for (int i = 0; m->params[i].name; i++) {
-        if (strcmp(m->params[i].name, name) != 0) continue;
+    for (int i = 0; m->op->params[i].name; i++) {
+        if (strcmp(m->op->params[i].name, name) != 0) continue;
         if (m->given[i]) gr_fail("'%s' is given twice", name);
         m->given[i] = arg;
         return;
     }
     gr_suggestion nearest = {.wrong = strncmp(name, "dim", 3) == 0 ? "axis" : name};
-    for (const gr_param *param = m->params; param->name; param++)
+    for (const gr_param *param = m->op->params; param->name; param++)
         if (param->optional || param->kind > GR_PARAM_TENSORS) gr_suggest(&nearest, param->name);
     if (nearest.best) gr_fail("unknown option '%s' (did you mean '%s'?)", name, nearest.best);
     else gr_fail("unknown option '%s' (there are none)", name);
 }
 
 /* Makes m->spread of the leading arguments that are of one kind, and returns how many those are. */
-static int gather_spread(matching *m, const gr_arg *args, int count) {
+static int gather_spread(gr_matched *m, const gr_arg *args, int count) {
     int run = 1;
     while (run < count && args[run].kind == args[0].kind && !args[run].name) run++;
     if (args[0].kind == GR_ARG_TENSOR) {
@@ -52,11 +46,12 @@ static int gather_spread(matching *m, const gr_arg *args, int count) {
     return run;
 }
 
-static void match(matching *m, const gr_arg *args, int count) {
+static void match(gr_matched *m, const gr_op *op, const gr_arg *args, int count) {
+    *m = (gr_matched){op};
     int next = 0;
     for (int i = 0; i < count && !gr_failed(); i++) {
         const gr_arg *arg = &args[i];
-        const gr_param *param = &m->params[next];
+        const gr_param *param = &m->op->params[next];
         bool open = param->name && !param->by_name_only;
         bool empty = arg->kind == GR_ARG_NUMBERS && arg->count == 0; /* or a table of no options */
         if (arg->name) {
@@ -96,9 +91,9 @@ static gr_tensors append_list(gr_tensors in, const gr_param *param, const gr_arg
     return all;
 }
 
-static gr_tensors bind(const matching *m, gr_tensors in, void *attrs) {
-    for (int i = 0; m->params[i].name && !gr_failed(); i++) {
-        const gr_param *param = &m->params[i];
+static gr_tensors bind(const gr_matched *m, gr_tensors in, void *attrs) {
+    for (int i = 0; m->op->params[i].name && !gr_failed(); i++) {
+        const gr_param *param = &m->op->params[i];
         const gr_arg *arg = m->given[i];
         if (!arg && !param->optional) gr_fail("argument '%s' is missing", param->name);
         else if (param->kind == GR_PARAM_TENSORS) in = append_list(in, param, arg);
@@ -108,15 +103,24 @@ static gr_tensors bind(const matching *m, gr_tensors in, void *attrs) {
     return in;
 }
 
+void gr_check_call(gr_matched *m, const gr_op *op, const gr_arg *args, int count) {
+    alignas(max_align_t) char attrs[GR_MAX_ATTRS_SIZE];
+    gr_tensor *few[GR_MOST_PARAMS];
+    match(m, op, args, count);
+    bind(m, (gr_tensors){0, few}, attrs);
+    gr_error_context("%s", op->name);
+}
+
 gr_tensors gr_invoke_op(const gr_op *op, bool in_place, const gr_arg *args, int count) {
     if (gr_failed()) return GR_NO_INPUTS;
     alignas(max_align_t) char attrs[GR_MAX_ATTRS_SIZE];
-    gr_tensor *few[MOST_PARAMS];
-    matching m = {.params = op->params};
+    gr_tensor *few[GR_MOST_PARAMS];
+    gr_matched m;
     memset(attrs, 0, op->attrs_size);
 
+    match(&m, op, args, count);
+    if (!gr_failed() && gr_current_context()->recorder) return gr_record_call(&m, in_place);
     gr_enter();
-    match(&m, args, count);
     gr_tensors in = bind(&m, (gr_tensors){0, few}, attrs);
     gr_tensors results = in_place ? gr_list(1) : gr_apply_all(op, attrs, in);
     if (in_place && results.at) results.at[0] = gr_apply_in_place(op, attrs, in);

@@ -29,6 +29,7 @@ struct gr_node {
     int64_t refs;
     uint64_t sequence; /* a node's inputs all come from nodes with lower numbers */
     int n_in, n_out;
+    int leaf;   /* its place among the leaves of the plan that last took it */
     bool spent; /* backward has released what it saved */
     union {
         size_t step;        /* while a walk is being planned: its place there, from 1 */

@@ -1,4 +1,4 @@
-/* A symbol's JSON, which docs/symbols.md specifies: the one validator. */
+/* The JSON of a symbol or an exported model, which docs/symbols.md specifies: the one validator. */
 #ifndef GRAIN_DOCUMENT_H
 #define GRAIN_DOCUMENT_H
 
@@ -8,8 +8,12 @@
 /* Fails unless every node names an allowed op, with arguments that fit it, from earlier nodes. */
 void gr_document_check(const gr_json *document);
 
-/* A copy of `op` that takes the same arguments and does nothing, to check a call without inputs. */
-gr_op gr_dry_op(const gr_op *op);
+#define GR_WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
+#define GR_AMONG(word, ...) gr_is_among(word, GR_WORDS(__VA_ARGS__))
+bool gr_is_among(const char *word, const char *const *words);
+/* Fails unless `record` is one, and has no other keys. */
+#define GR_ONLY_FIELDS(record, ...) gr_only_fields(record, GR_WORDS(__VA_ARGS__))
+void gr_only_fields(const gr_json *record, const char *const *known);
 
 /* ---- Reading a valid document ---- */
 
@@ -19,10 +23,5 @@ const char *gr_text_at(const gr_json *record, const char *key);
 int gr_count_at(const gr_json *record, const char *key, int fallback);
 gr_ints gr_shape_at(const gr_json *record, const char *key);
 gr_dtype gr_dtype_at(const gr_json *record, const char *key);
-
-/* Gives the tensor that a reference, {"node": n, "result": r}, stands for. */
-typedef gr_tensor *gr_resolver(void *context, const gr_json *reference);
-/* Applies a node's op; or, if `dry`, only checks its arguments. */
-gr_tensors gr_node_apply(const gr_json *node, bool dry, gr_resolver *resolve, void *context);
 
 #endif

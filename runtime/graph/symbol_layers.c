@@ -160,25 +160,3 @@ GR_OP(global_pool,
       GR_PARAMS(GR_INPUT(x, TENSOR),
                 GR_OPTION(layer_attrs, mode, CHOICE, GR_CHOICES("max", "avg", "sum"))),
       .attrs_size = sizeof(layer_attrs), .decompose = global_pool_decompose);
-
-/* ---- What an exported model assumed about a tensor. A size of -1 is free. ---- */
-
-static void fixed_shape_decompose(gr_call *c) {
-    const gr_new_attrs *a = c->attrs;
-    const gr_tensor *x = c->in[0];
-    if (!GR_REQUIRE(x->rank == a->shape.count && x->dtype == a->dtype,
-                    "the model was exported for %s with %d axes, but got %s of shape %s",
-                    gr_dtype_name(a->dtype), a->shape.count, gr_dtype_name(x->dtype),
-                    gr_shape_text(x)))
-        return;
-    for (int i = 0; i < x->rank; i++)
-        if (a->shape.at[i] != -1 && a->shape.at[i] != x->shape[i])
-            gr_fail("axis %lld of shape %s must have size %lld: the model's forward read that "
-                    "size, so exporting fixed it",
-                    gr_shown(i), gr_shape_text(x), (long long)a->shape.at[i]);
-}
-
-GR_OP(fixed_shape,
-      GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(gr_new_attrs, shape, INTS),
-                GR_ATTR(gr_new_attrs, dtype, DTYPE)),
-      .attrs_size = sizeof(gr_new_attrs), .decompose = fixed_shape_decompose);

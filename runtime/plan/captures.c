@@ -5,8 +5,8 @@
 #include "runtime/plan/plan.h"
 
 void gr_capture(gr_plan *p, gr_tensor *x) {
-    for (int i = p->captures.count - 1; i >= 0; i--)
-        if (p->captures.at[i].tensor == x) return;
+    if (x->capture < p->captures.count && p->captures.at[x->capture].tensor == x) return;
+    x->capture = p->captures.count;
     gr_captured *capture = GR_APPEND(p->captures);
     if (capture)
         *capture = (gr_captured){gr_retain(x), x->view, x->requires_grad, x->requires_grad};

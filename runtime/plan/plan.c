@@ -8,11 +8,6 @@
 #include "runtime/core/pool.h"
 #include "runtime/dispatch/node.h"
 
-void *gr_append(void *items, size_t *capacity, int *count, size_t size) {
-    if (!gr_reserve(items, capacity, (size_t)*count + 1, size)) return NULL;
-    return memset(*(char **)items + (size_t)(*count)++ * size, 0, size);
-}
-
 int gr_add_buffer(gr_plan *p, gr_buffer buffer) {
     gr_buffer *added = GR_APPEND(p->buffers);
     if (!added) return GR_ABSENT;

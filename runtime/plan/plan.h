@@ -1,10 +1,11 @@
 /* A plan: one call of a function as a flat list of kernel launches on views of buffers.
  *
- * trace.c records it, the passes rewrite it, plan_arena.c gives it memory, and replay.c runs it,
+ * trace.c records it, the passes rewrite it, arena.c gives it memory, and replay.c runs it,
  * with replay_gpu.c where it uses a GPU. */
 #ifndef GRAIN_PLAN_PLAN_H
 #define GRAIN_PLAN_PLAN_H
 
+#include "runtime/core/pool.h"
 #include "runtime/dispatch/op.h"
 
 typedef enum gr_buffer_kind {
@@ -83,18 +84,6 @@ typedef struct gr_captured {
     bool requires_before, requires_after;
 } gr_captured;
 
-#define GR_VECTOR(type)                                                                            \
-    struct {                                                                                       \
-        type *at;                                                                                  \
-        size_t capacity;                                                                           \
-        int count;                                                                                 \
-    }
-
-/* Adds a zeroed item and gives its address, or NULL on failure. */
-#define GR_APPEND(vector)                                                                          \
-    gr_append(&(vector).at, &(vector).capacity, &(vector).count, sizeof *(vector).at)
-void *gr_append(void *items, size_t *capacity, int *count, size_t size);
-
 typedef struct gr_plan {
     GR_VECTOR(gr_buffer) buffers;
     GR_VECTOR(gr_step) steps;
@@ -168,7 +157,7 @@ void gr_free_graph(gr_plan *p);
 /* Waits for each GPU that the plan uses. */
 void gr_synchronize_all(const gr_plan *p);
 
-/* ---- plan_text.c ---- */
+/* ---- explain.c ---- */
 
 /* The caller frees it. NULL on failure. */
 char *gr_plan_text(const gr_plan *p);

@@ -95,8 +95,9 @@ static void on_launch(const gr_call *c, const gr_prepared *prepared) {
 /* ---- Gradients ---- */
 
 static gr_leaf *meet_leaf(gr_plan *p, gr_node *node, bool reads) {
-    for (int i = p->leaves.count - 1; i >= 0; i--)
-        if (p->leaves.at[i].node == node) return &p->leaves.at[i];
+    if (node->leaf < p->leaves.count && p->leaves.at[node->leaf].node == node)
+        return &p->leaves.at[node->leaf];
+    node->leaf = p->leaves.count;
     gr_leaf *leaf = GR_APPEND(p->leaves);
     if (!leaf) return NULL;
     *leaf = (gr_leaf){gr_node_retain(node), -1, reads, port_of(reads ? node->grad : NULL, GR_BOUND),

@@ -5,7 +5,7 @@ local comments = require "scripts.reference_generator.comments"
 local entries = require "grain.core.entries"
 local examples = require "scripts.reference_generator.examples"
 local ops = require "grain.tensor.ops"
-local schemas, internal_schemas = require "grain.ffi.schemas"()
+local schemas, internal_schemas = require("grain.ffi.schemas").all()
 local show = require "grain.cli.repl.show"
 
 local describe = {}

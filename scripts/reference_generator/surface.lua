@@ -75,7 +75,7 @@ end
 
 --- A file names an op's parameters too. Most ops are listed already, as functions of the same name.
 local function add_stored_ops(surface, listed)
-   for name, schema in entries(check.merge(require "grain.ffi.schemas"())) do
+   for name, schema in entries(check.merge(require("grain.ffi.schemas").all())) do
       if not listed[name] and may_be_stored(name) then
          surface["op " .. name] = {}
          add_call(surface, "op " .. name, { parameters = {}, options = schema.parameters })

@@ -4,9 +4,10 @@ local assert = require "luassert"
 local grain = require "grain"
 local say = require "say"
 
-for name in ("chain data optim compile custom_op init fit scope gradcheck allclose seed"):gmatch("%S+") do
+for name in ("chain data optim compile custom_op init fit scope gradcheck allclose seed save"):gmatch("%S+") do
    assert(grain[name])
 end
+require "grain.tensor.sizes" -- the FFI lets a type be defined only once
 
 -- Otherwise `assert.same` could pass over keys.
 local iteration = require "grain.tensor.iteration"

@@ -11,9 +11,11 @@ local function round_trip(model, example)
 end
 
 --- What examples/run_model.c prints, and its exit status.
-local function run_in_c(file, numbers)
+local function run_in_c(file, numbers, shape)
    local program = system.quote(os.getenv("GRAIN_BUILD") .. "/run_model")
-   return system.run(("echo %s | %s %s"):format(table.concat(numbers, " "), program, system.quote(file)))
+   return system.run(
+      ("echo %s | %s %s %s"):format(table.concat(numbers, " "), program, system.quote(file), shape or "")
+   )
 end
 
 local function convnet()
@@ -131,6 +133,26 @@ describe("an exported model", function()
       assert.equal(2, x:sum():item())
    end)
 
+   it("is refused where a compiled function would be", function()
+      local x, calls = grain.ones(2), 0
+      assert.raises("export: an exported model cannot call math.random", round_trip, function(input)
+         return input * math.random()
+      end, x)
+      assert.raises("export: an exported model cannot call os.time", round_trip, function(input)
+         return input * os.time()
+      end, x)
+      assert.raises("export: the function changes 'calls'", round_trip, function(input)
+         calls = calls + 1
+         return input * calls
+      end, x)
+      assert.close({ 2, 2 }, round_trip(grain.relu, x)(x + 1))
+   end)
+
+   it("can be exported again", function()
+      local model, x = convnet():eval(), grain.randn(3, 1, 4, 4)
+      assert.close(model(x), round_trip(round_trip(model, x[{ { 1, 2 } }]), x)(x), 0)
+   end)
+
    it("is refused if its file is not whole", function()
       local model = chain.Linear(2, 2)
       model:save(path)
@@ -143,5 +165,98 @@ describe("an exported model", function()
       assert.raises("'weight' has shape 3, but the graph says 2x2", grain.import, path)
       native.save(path, { "graph" }, { content.graph[{ { 1, 50 } }] })
       assert.raises("the JSON is truncated", grain.import, path)
+   end)
+end)
+
+describe("a model that is exported with dynamic axes", function()
+   local function with_free(axes, model, example)
+      grain.export(model, example, path, { dynamic = axes })
+      return grain.import(path)
+   end
+
+   it("runs at other batch sizes and lengths, as GPT-2 does", function()
+      local model =
+         grain.models.GPT2({ vocab_size = 11, n_positions = 8, n_embd = 8, n_layer = 2, n_head = 2 })
+      for _, example in ipairs({ { 1, 8 }, { 1, 1 }, { 3, 3 } }) do
+         local imported = with_free({ { 1, 2 } }, model, grain.randint(0, 11, example))
+         for _, shape in ipairs({ { 1, 1 }, { 3, 5 }, { 2, 8 } }) do
+            local ids = grain.randint(0, 11, shape)
+            assert.close(model:eval()(ids), imported(ids), 0)
+            assert.close(model(ids), grain.compile(imported)(ids), 1e-6)
+         end
+         assert.raises("hold only if 9 <= 8", imported, grain.randint(0, 11, { 1, 9 }))
+      end
+   end)
+
+   it("runs at other sizes in C", function()
+      local model =
+         grain.models.GPT2({ vocab_size = 5, n_positions = 8, n_embd = 4, n_layer = 1, n_head = 2 })
+      grain.export(model, grain.randint(0, 5, { 1, 2 }), path, { dynamic = { { 1, 2 } } })
+      local ids = grain.randint(0, 5, { 2, 3 })
+      local output, status = run_in_c(path, ids:flatten():totable(), "2x3")
+      assert.equal(0, status, output)
+      assert.close(model:eval()(ids), loadstring("return {" .. output:gsub(" ", ",") .. "}")(), 1e-5)
+   end)
+
+   it("computes with their sizes, and leaves the others plain", function()
+      local function model(x)
+         local rows, columns = unpack(x.shape)
+         local steps = grain.arange(rows):view(rows, 1) + grain.ones({ rows, math.floor(columns) })
+         return rows * x[{ { 1, (rows - rows % 2) / 2 } }]:sum() / x:numel(), steps * (-rows) ^ 2
+      end
+      local imported = with_free({ { 1 } }, model, grain.zeros(4, 2))
+      local x = tensor({ { 1, 2 }, { 3, 4 }, { 5, 6 } })
+      assert.close({ 1.5, 9, 9, 18, 18, 27, 27 }, { imported(x) })
+      assert.close({ 1.5, 9, 9, 18, 18, 27, 27 }, { with_free({ { -2 } }, imported, grain.zeros(6, 2))(x) })
+      assert.raises("must have size 2", imported, grain.ones(3, 3))
+   end)
+
+   it("follows a size that depends on values", function()
+      local imported = with_free({ { 1 } }, function(x)
+         local chosen = x[x:gt(0)]
+         return chosen:sum() / chosen:size(1)
+      end, tensor({ 1, 3 }))
+      assert.close({ 4 }, imported(tensor({ 2, -1, 4, 6 })))
+   end)
+
+   it("is refused at the line that fixes one", function()
+      local table_of_3 = grain.ones(3)
+      local fixers = {
+         function(x)
+            return (x:view(3, 2))
+         end,
+         function(x)
+            return x:sum(2) + table_of_3 * 1 + x:sum(2):dot(table_of_3)
+         end,
+         function(x)
+            return x:size(1) == 3 and x or -x
+         end,
+         function(x)
+            return x / math.sqrt(x:size(1))
+         end,
+         function(x)
+            for _ = 1, x:size(1) do
+               x = x + 1
+            end
+            return x
+         end,
+      }
+      for _, fixer in ipairs(fixers) do
+         local line = "export_spec.lua:" .. debug.getinfo(fixer, "S").linedefined + 1 .. ":"
+         assert.raises(line, with_free, { { 1 } }, fixer, grain.ones(3, 2))
+         assert.raises("dynamic", with_free, { { 1 } }, fixer, grain.ones(3, 2))
+      end
+   end)
+
+   it("must name axes that its inputs have", function()
+      assert.raises(
+         "names axis 3 of input 1, which has 2",
+         with_free,
+         { { 3 } },
+         grain.relu,
+         grain.ones(1, 1)
+      )
+      assert.raises("axes for 2 inputs, but there are 1", with_free, { {}, {} }, grain.relu, grain.ones(1))
+      assert.raises("a list of axes for each input", with_free, { 1 }, grain.relu, grain.ones(1))
    end)
 end)

@@ -5,6 +5,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
+local modes = require "grain.ffi.modes"
 local pack = require "grain.core.pack"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
@@ -109,7 +110,7 @@ local function custom_op(definition)
       if #outputs == 0 then
          errors.raise("%s: forward returned no tensor", op.name)
       end
-      for i, x in ipairs(inputs) do
+      for i, x in ipairs(modes.get("grad") and inputs or {}) do
          shapes[i] = tables.shape_text(x.shape)
       end
       for i, y in

@@ -17,6 +17,7 @@ local getinfo = debug.getinfo
 local EVENT = 5
 
 ---@class grain.Monitor
+---@field who? string the function that is tracing, for messages
 ---@field called table<function, true> the Lua functions that have run
 ---@field refusal? string what the function cannot do, and tried to
 ---@field interruption? any an error for the hook to raise
@@ -204,8 +205,9 @@ function Monitor:refuse()
    errors.propagate(not self.failure, self.failure)
    if self.refusal then
       errors.raise(
-         "compile: a compiled function cannot %s, since its Lua code runs only once; do that outside, "
+         "%s cannot %s, since its Lua code runs only once; do that outside, "
             .. "and pass what changes as an argument",
+         self.who == "export" and "export: an exported model" or "compile: a compiled function",
          self.refusal
       )
    end

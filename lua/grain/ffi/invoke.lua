@@ -11,7 +11,7 @@ local next = require "grain.core.next"
 --- Calling it defines the ops. Its hooks are for grain.symbol, and the listener is for grain.train.
 ---@class grain.invoke
 ---@field on_refusal? fun(name: string, ...): table? may answer, with a list, a call that C refused
----@field observer? fun(name: string, run: function, ...): ... takes every call; `run` makes it, once unset
+---@field observer? fun(name: string, run: function, ...): ... takes every call; `run` makes it
 ---@field listener? fun(name: string, result: grain.Tensor, ...) hears of each result of each call
 ---@field apply_to_symbols? fun(chain: any, ...): ... calls a chain whose input is a symbol
 ---@field own_lists table<table, true> grain's, which need no slow search for keys beyond their length
@@ -27,7 +27,7 @@ function invoke.is_symbol(_)
 end
 
 local Tensor, state, id, result = handles.Tensor, handles.state, handles.id, handles.result
-local MOST_ARGS = C.GRB_MOST_ARGS
+local MOST_ARGS, NUMBER_OFFSET = C.GRB_MOST_ARGS, ffi.offsetof("grb_arg", "number")
 local HOLDS_NUL = "a string that holds a NUL (a zero byte)"
 
 ---@type any, any
@@ -41,6 +41,13 @@ local function reserve(needed)
    local larger = ffi.new("double[?]", 2 * needed)
    ffi.copy(larger, values, used * ffi.sizeof("double"))
    values, capacity = larger, 2 * needed
+end
+
+--- Whether a value is a size that an export keeps free; see grain.tensor.sizes.
+---@param value any
+---@return boolean
+function invoke.is_size(value)
+   return type(value) == "cdata" and ffi.istype("grb_size", value)
 end
 
 --- Returns what is wrong with the list, if anything.
@@ -58,6 +65,8 @@ local function put_list(arg, list)
          values[used + i - 1] = id(item)
       elseif not of_tensors and type(item) == "number" then
          values[used + i - 1] = item
+      elseif not of_tensors and invoke.is_size(item) then
+         C.grb_size_argument(state, item, values + used + i - 1)
       else
          return "a list holding " .. errors.describe(item)
       end
@@ -91,6 +100,9 @@ local function put(index, value, name)
       arg.kind, arg.text = C.GR_ARG_TEXT, value
    elseif kind == "string" then -- C would see only its start
       arg.kind, arg.text = C.GR_ARG_OTHER, HOLDS_NUL
+   elseif invoke.is_size(value) then
+      arg.kind = C.GR_ARG_NUMBER
+      C.grb_size_argument(state, value, ffi.cast("char *", arg) + NUMBER_OFFSET)
    else
       local plain = kind == "table" and getmetatable(value) == nil
       local problem = not plain and errors.describe(value) or put_list(arg, value)
@@ -203,7 +215,7 @@ local function wrap(name, op, in_place)
    end
    local function run(...)
       if invoke.observer then
-         return invoke.observer(name, run, ...)
+         return invoke.observer(name, call, ...)
       elseif handles.without_hook then
          return handles.without_hook(call, ...)
       end
@@ -212,12 +224,13 @@ local function wrap(name, op, in_place)
    return run
 end
 
---- Raises unless the arguments fit the op's schema. It runs nothing.
+--- Raises unless the arguments fit the op's schema, and leaves the call's node in `node`. It runs nothing.
+---@param node ffi.cdata*
 ---@param name string
 ---@param ... any
-function invoke.check(name, ...)
+function invoke.write_call(node, name, ...)
    local count = put_all(...)
-   handles.check(C.grb_check_call(state, invoke.descriptors[name], args, count, values))
+   handles.check(C.grb_write_call(state, invoke.descriptors[name], args, count, values, node))
 end
 
 --- Calls `define(name, fn, doc)` for every op. An internal one has no doc.

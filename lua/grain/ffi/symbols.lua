@@ -1,46 +1,20 @@
--- What grain.symbol needs of the runtime: schemas, data-less tensors and JSON.
+-- What symbols and export need of the runtime: data-less tensors, documents, the recorder and the evaluator.
 
 local C = require "grain.ffi.library"
 local c_string = require "grain.ffi.c_string"
 local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local json = require "grain.ffi.json"
 local next = require "grain.core.next"
 
-local state, id, check = handles.state, handles.id, handles.check
+local state, id, ids, check = handles.state, handles.id, handles.ids, handles.check
 
 local symbols = {}
 
--- Ops and tensors ------------------------------------------------------------------------------
-
----@class grain.Schema
----@field [integer] string the parameters' names, in order
----@field defaults table<string, number> for every parameter; 0 where a number cannot say
----@field lists table<string, boolean> the lists that may be given by position
----@field spread? string the list that may be written as separate arguments
----@field elementwise boolean
-
----@type table<string, grain.Schema>
-local schemas = {}
-
----@param name string of an op
----@return grain.Schema
-function symbols.schema(name)
-   if not schemas[name] then
-      ---@type any
-      local info, schema = ffi.new("grb_param_info"), { defaults = {}, lists = {} }
-      while handles.fence(C.grb_op_param(invoke.descriptors[name], #schema, info)) do
-         local param = ffi.string(info.name)
-         schema[#schema + 1], schema.defaults[param], schema.lists[param] =
-            param, info.fallback, info.positional_list
-         schema.spread = info.spread and param or schema.spread
-      end
-      schema.elementwise, schemas[name] = info.of_elementwise_op, schema
-   end
-   return schemas[name]
-end
+-- Tensors --------------------------------------------------------------------------------------
 
 --- A tensor without data, on which ops only infer. It must never reach the user.
 ---@param shape integer[]
@@ -123,6 +97,20 @@ local document_out, text_out = ffi.new("const gr_json *[1]"), ffi.new("const cha
 --- What C is reading. Compiled code may drop a local that it no longer uses.
 local in_use = {}
 
+--- Calls `fn(tree)` with a table as a JSON tree.
+---@param document table
+---@param fn fun(tree: ffi.cdata*): any
+---@return any
+local function with_tree(document, fn)
+   ---@type any
+   local tree = Trees(1)
+   in_use[1] = { document, tree }
+   fill_tree(tree[0], document, in_use[1])
+   local result = fn(tree)
+   in_use[1] = nil
+   return result
+end
+
 ---@return table
 local function take_document()
    local document = json.value_of(document_out[0])
@@ -144,12 +132,9 @@ end
 ---@param document table
 ---@return string
 function symbols.write(who, document)
-   ---@type any
-   local tree = Trees(1)
-   in_use[1] = { document, tree }
-   fill_tree(tree[0], document, in_use[1])
-   local status = C.grb_write_document(state, tree, text_out)
-   in_use[1] = nil
+   local status = with_tree(document, function(tree)
+      return C.grb_write_document(state, tree, text_out)
+   end)
    check(status, who)
    local text = ffi.string(text_out[0])
    C.grb_forget_document()
@@ -163,6 +148,110 @@ function symbols.load_model(path)
    handles.safe_point()
    local weights = handles.results(check(C.grb_load_model(state, path, document_out)))
    return take_document(), weights
+end
+
+-- The recorder ---------------------------------------------------------------------------------
+
+--- The arguments of a call by their parameters' names, with `{ node = slot }` for the tensor in that slot.
+---@param op string
+---@param ... any
+---@return table<string, any>
+function symbols.arguments_by_name(op, ...)
+   invoke.write_call(document_out, op, ...)
+   return take_document().args
+end
+
+--- Starts to record every op, and returns the tensors that stand for the examples.
+---@param examples grain.Tensor[]
+---@param dynamic integer[] for each, a bit for each axis that may vary
+---@return grain.Tensor[]
+function symbols.begin_recording(examples, dynamic)
+   handles.safe_point()
+   local masks = ffi.new("int[?]", #examples, dynamic)
+   return handles.results(check(C.grb_record_begin(state, ids(examples), masks, #examples), "export"))
+end
+
+--- Returns the document, and for each variable after the inputs, the tensor that was used and then its copy.
+---@param outputs grain.Tensor[] none to abandon the recording
+---@return table, grain.Tensor[]
+function symbols.end_recording(outputs)
+   local stored = handles.results(check(C.grb_record_end(state, ids(outputs), #outputs, document_out)))
+   return take_document(), stored
+end
+
+--- Gives sizes their operators. Returns a function from a result of a size op to a size or a number.
+---@param meta table
+---@return fun(x: grain.Tensor): any
+function symbols.define_sizes(meta)
+   local Size = ffi.metatype("grb_size", meta)
+   return function(x)
+      ---@type any
+      local size = Size()
+      return handles.fence(C.grb_size_in(state, id(x), size)) and size or size.value
+   end
+end
+
+-- The evaluator --------------------------------------------------------------------------------
+
+---@param pointer ffi.cdata*
+---@param free function
+---@return ffi.cdata*
+local function owned(pointer, free)
+   check(pointer == nil and -1 or 0)
+   return ffi.gc(pointer, free)
+end
+
+---@param document table
+---@return ffi.cdata*
+function symbols.new_graph(document)
+   return owned(with_tree(document, C.grb_new_graph), C.grb_free_graph)
+end
+
+--- One run of a graph. Nodes and their results count from 1.
+---@class grain.Evaluation
+---@field graph ffi.cdata* which `run` points into
+---@field run ffi.cdata*
+local Evaluation = {}
+Evaluation.__index = Evaluation
+
+---@param graph ffi.cdata*
+---@param device? string for ops that have no input tensor
+---@param training boolean
+---@return grain.Evaluation
+function symbols.new_evaluation(graph, device, training)
+   local run = owned(C.grb_new_evaluation(graph, device, training), C.grb_free_evaluation)
+   return setmetatable({ graph = graph, run = run }, Evaluation)
+end
+
+--- Applies a node's op. When memory runs out, it collects and tries once more.
+---@param node integer
+function Evaluation:apply(node)
+   handles.safe_point()
+   if handles.fence(C.grb_evaluate(state, self.run, node - 1)) < 0 then
+      local message = handles.take_error()
+      errors.propagate(state.out_of_memory, message)
+      handles.collect_all()
+      check(C.grb_evaluate(state, self.run, node - 1))
+   end
+end
+
+---@param node integer
+---@param results grain.Tensor[]
+function Evaluation:supply(node, results)
+   check(C.grb_supply(state, self.run, node - 1, ids(results), #results))
+end
+
+---@param node integer
+---@param result integer
+---@return grain.Tensor
+function Evaluation:result(node, result)
+   handles.safe_point()
+   check(C.grb_result(state, self.run, node - 1, result - 1))
+   return handles.result(0)
+end
+
+function Evaluation:free()
+   C.grb_free_evaluation(ffi.gc(self.run, nil))
 end
 
 return symbols

@@ -40,11 +40,11 @@ local function unless_empty(record)
    return record and next(record) and record or nil
 end
 
----@param who string
 ---@param program grain.Program
+---@param with_values boolean those of the constants
 ---@param inputs? grain.Ref[] those that an exported model takes
----@return string
-function document.write(who, program, inputs)
+---@return table
+function document.of(program, with_values, inputs)
    local function reference(ref)
       return { node = program.positions[ref.node] - 1, result = ref.result > 1 and ref.result - 1 or nil }
    end
@@ -53,7 +53,7 @@ function document.write(who, program, inputs)
       local entry = { op = node.op, name = program.names[i], attrs = unless_empty(node.attrs) }
       if node.op == "variable" or node.op == "constant" then
          entry.shape, entry.dtype, entry.role, entry.init = node.shape, node.dtype, node.role, node.init
-         entry.values = node.op == "constant" and values_of(node.value, entry.name) or nil
+         entry.values = with_values and node.op == "constant" and values_of(node.value, entry.name) or nil
       else
          entry.args = unless_empty(graph.map(node.args, graph.is_ref, reference)) or symbols.EMPTY_RECORD
          entry.results = node.results ~= 1 and node.results or nil
@@ -63,13 +63,7 @@ function document.write(who, program, inputs)
    end
    local whole = graph.map({ outputs = program.outputs, inputs = inputs }, graph.is_ref, reference)
    whole.format, whole.version, whole.nodes = "grain.symbol", 1, entries
-   return symbols.write(who, whole)
-end
-
----@param value any
----@return boolean
-local function is_reference(value)
-   return type(value) == "table" and value.node ~= nil
+   return whole
 end
 
 --- The nodes of a validated document, in order, and its `outputs` and `inputs`.
@@ -81,11 +75,11 @@ function document.read(whole)
       return graph.ref(nodes[reference.node + 1], (reference.result or 0) + 1)
    end
    for i, node in ipairs(whole.nodes) do
-      node.args = node.args and graph.map(node.args, is_reference, ref)
+      node.args = node.args and graph.map(node.args, graph.is_json_ref, ref)
       node.value, node.values = node.values and constant_in(node), nil
       nodes[i] = graph.node(node)
    end
-   return nodes, graph.map({ outputs = whole.outputs, inputs = whole.inputs }, is_reference, ref)
+   return nodes, graph.map({ outputs = whole.outputs, inputs = whole.inputs }, graph.is_json_ref, ref)
 end
 
 return document

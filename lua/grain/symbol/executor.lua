@@ -9,10 +9,10 @@ local check = require "grain.core.check"
 local compile = require("grain.compile.compile").compile
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
+local evaluation = require "grain.symbol.evaluation"
 local handles = require "grain.ffi.handles"
 local next = require "grain.core.next"
 local ops = require "grain.tensor.ops"
-local replay = require "grain.symbol.replay"
 local shapes = require "grain.symbol.shapes"
 local symbols = require "grain.ffi.symbols"
 
@@ -126,8 +126,8 @@ local function pass_of(program, requests, device)
          end
       end
       local mode = { train = train, create_graph = heads ~= nil or grad_nodes > 1, constants = constants }
-      local outputs = replay.run("forward", program, tensors, mode)
-      for i, grad in ipairs(heads and replay.gradients(outputs, heads, targets, NONE) or NONE) do
+      local outputs = evaluation.run("forward", program, tensors, mode)
+      for i, grad in ipairs(heads and evaluation.gradients(outputs, heads, targets, NONE) or NONE) do
          grads[names[i]] = grad
       end
       return autograd.detach(outputs), grads
@@ -283,7 +283,7 @@ function executor.new(who, program, device, tensors, grad_req)
       errors.raise("%s: no tensor is given for '%s'", who, table.concat(missing, "', '"))
    end
    local requests = requests_for(who, program, self.inputs, grad_req)
-   local eager = pass_of(program, requests, device)
+   local eager = pass_of(evaluation.prepare(program), requests, device)
    local pass = is_static(who, program, check.merge(self.inputs, self.auxiliaries)) and compile(eager)
       or eager
    for name in entries(requests) do

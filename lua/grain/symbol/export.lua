@@ -6,32 +6,62 @@ local check = require "grain.core.check"
 local document = require "grain.symbol.document"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
+local evaluation = require "grain.symbol.evaluation"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local keys = require "grain.files.hdf5.keys"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
-local no_yield = require "grain.core.no_yield"
-local record = require "grain.symbol.recorder"
-local replay = require "grain.symbol.replay"
+local record = require "grain.symbol.recording"
 local symbols = require "grain.ffi.symbols"
 
 local EXAMPLES = check.rule("a tensor or a list of tensors", function(value)
    return handles.is_tensor(value) or (check.is_list_of(value, handles.is_tensor) and #value > 0)
 end)()
 
+local OPTIONS = {
+   dynamic = check.rule("a list of axes for each input, such as { { 1, 2 } }", function(value)
+      return check.is_list_of(value, function(axes)
+         return check.is_list_of(axes, check.integer().test)
+      end)
+   end)({}),
+}
+
+--- For each example, a bit for each axis that may vary.
+---@param examples grain.Tensor[]
+---@param dynamic integer[][]
+---@return integer[]
+local function axis_masks(examples, dynamic)
+   local masks = {}
+   if #dynamic > #examples then
+      errors.raise("export: 'dynamic' lists axes for %d inputs, but there are %d", #dynamic, #examples)
+   end
+   for i, x in ipairs(examples) do
+      masks[i] = 0
+      for _, axis in ipairs(dynamic[i] or {}) do
+         if axis == 0 or math.abs(axis) > x.ndim then
+            errors.raise("export: 'dynamic' names axis %d of input %d, which has %d axes", axis, i, x.ndim)
+         end
+         masks[i] = bit.bor(masks[i], 2 ^ (axis > 0 and axis - 1 or x.ndim + axis))
+      end
+   end
+   return masks
+end
+
 --- Runs the model once, in evaluation mode, and writes the ops that it called and the tensors that they used.
+--- `dynamic` lists, for each input, the axes whose sizes must stay free.
 ---@param model function|grain.Chain
 ---@param example_input grain.Tensor|grain.Tensor[] one for each argument
 ---@param path string
-local function export(model, example_input, path)
+---@param options? { dynamic?: integer[][] }
+local function export(model, example_input, path, options)
    check.argument("export", "model", model, check.callable())
    check.argument("export", "example_input", example_input, EXAMPLES)
    check.argument("export", "path", path, check.path())
    local examples = handles.is_tensor(example_input) and { example_input } or example_input
+   local masks = axis_masks(examples, check.options("export", options, OPTIONS).dynamic)
    local root = members.is_chain(model) and model or Chain()
-   local program, inputs =
-      no_yield("export", members.in_eval_mode, root, autograd.no_grad, record, model, examples)
+   local program, inputs = members.in_eval_mode(root, autograd.no_grad, record, model, examples, masks)
    local names, tensors = { "graph" }, {}
    for i, node in ipairs(program.nodes) do
       if node.value then
@@ -39,7 +69,7 @@ local function export(model, example_input, path)
          names[#names + 1], tensors[#names + 1] = "." .. program.names[i], node.value
       end
    end
-   tensors[1] = symbols.bytes(document.write("export", program, inputs))
+   tensors[1] = symbols.bytes(symbols.write("export", document.of(program, true, inputs)))
    native.save(path, names, tensors)
 end
 
@@ -51,7 +81,7 @@ local Imported = Chain:extend("Imported")
 function Imported:init(path)
    local whole, weights = symbols.load_model(path)
    local nodes, ends = document.read(whole)
-   local program, stored = graph.program(ends.outputs, nodes), {}
+   local program, stored = evaluation.prepare(graph.program(ends.outputs, nodes)), {}
    for i, node in ipairs(nodes) do
       if weights[i] then
          local name, trained = program.names[i], node.role == "parameter" and weights[i].dtype:find("float")
@@ -74,7 +104,7 @@ function Imported:init(path)
          tensors[graph.name_of(program, ref)] =
             check.argument("forward", "input " .. i, given[i], check.tensor())
       end
-      return replay.run("forward", program, tensors, { beside = given[1] })
+      return evaluation.run("forward", program, tensors, { device = given[1].device })
    end
 end
 

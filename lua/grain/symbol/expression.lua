@@ -1,6 +1,5 @@
 -- Symbols, and how every op comes to accept them: C refuses one, and the call becomes a node.
 
-local calls = require "grain.symbol.calls"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
@@ -11,9 +10,12 @@ local members = require "grain.chain.members"
 local modes = require "grain.ffi.modes"
 local no_yield = require "grain.core.no_yield"
 local ops = require "grain.tensor.ops"
+local schemas = require "grain.ffi.schemas"
 local subscript = require "grain.tensor.subscript"
 local symbols = require "grain.ffi.symbols"
 local transposed = require "grain.chain.transposed"
+
+jit.off(true, true) -- compiled code may drop a stand-in before C has seen it
 
 local is_tensor = handles.is_tensor
 
@@ -75,9 +77,51 @@ end
 
 -- Operands -------------------------------------------------------------------------------------
 
---- Tensors that take a symbol's place in a subscript.
+--- Tensors that take a symbol's place in a subscript, or while C matches a call's arguments.
 ---@type table<grain.Tensor, grain.Symbol>
 local standing_for = setmetatable({}, { __mode = "k" })
+
+---@param values table
+---@return table
+local function with_stand_ins(values)
+   return graph.map(values, is_symbol, function(symbol)
+      local x = symbols.placeholder({}, "int64")
+      standing_for[x] = symbol
+      return x
+   end)
+end
+
+--- The outermost and the innermost of the chains that are running.
+---@return grain.Chain?, grain.Chain?
+local function running_chains()
+   local outermost, innermost
+   for level = 2, math.huge do
+      local frame = debug.getinfo(level, "f")
+      if not frame then
+         break
+      elseif frame.func == errors.chain_call then
+         outermost = select(2, debug.getlocal(level, 1))
+         innermost = innermost or outermost
+      end
+   end
+   return outermost, innermost
+end
+
+--- The names of each running chain's tensors, found once for each call of `apply`.
+---@type table<grain.Chain, table<grain.Tensor, string[]>>
+local paths = {}
+
+---@param x grain.Tensor
+---@return grain.Node
+local function leaf_for(x)
+   local root = members.role(x) and running_chains()
+   local known = root and paths[root] or {}
+   if root and not known[x] then
+      known = select(3, members.tensors(root))
+      paths[root] = invoke.observer and known
+   end
+   return graph.leaf(x, known[x] and root, known[x] and known[x][1])
+end
 
 ---@param value any
 ---@return boolean
@@ -103,7 +147,7 @@ function expression.ref_to(who, operand)
          who
       )
    end
-   return graph.ref(calls.holder(x))
+   return graph.ref(leaf_for(x))
 end
 
 ---@param x any a tensor
@@ -114,7 +158,7 @@ end
 
 -- Calls ----------------------------------------------------------------------------------------
 
---- Lua must know how many symbols to return before any shape is known. Replay checks the count, and
+--- Lua must know how many symbols to return before any shape is known. The evaluator checks the count, and
 --- `results` corrects it for an op that is not here.
 ---@type table<string, integer|fun(args: table): integer>
 local RESULTS = {
@@ -140,17 +184,17 @@ local RESULTS = {
 --- Ties an op's mode to the executor's, unless the call turned it off or its chain is frozen.
 ---@param node grain.Node
 local function follow_executor(node)
-   local has, args = symbols.schema(node.op).defaults, node.args or {}
+   local has, args = schemas.of(node.op).by_name, node.args or {}
    local name = has.training and "training"
       or has.use_input_stats and "use_input_stats"
       or has.dropout and "dropout"
    if not name or (has.running_mean and not args.running_mean) then
       return
    end
-   local _, chain = calls.running_chains()
+   local _, chain = running_chains()
    local resting = chain and not chain.training and not members.state(chain).frozen
    if name ~= "dropout" then
-      args[name] = args[name] or (args[name] == nil and has[name] ~= 0) or resting == true
+      args[name] = args[name] or (args[name] == nil and has[name].default == "true") or resting == true
    elseif chain and resting and type(chain.dropout) == "number" then
       args[name] = chain.dropout
    end
@@ -162,8 +206,13 @@ end
 ---@param ... any
 ---@return grain.Symbol[]
 local function call(op, ...)
-   local given, first = calls.by_name(op, is_operand, ...), symbols.schema(op)[1]
-   local target = calls.writes(op) and given[first]
+   local stand_ins, first = with_stand_ins({ ... }), schemas.of(op)[1]
+   local by_name = symbols.arguments_by_name(op, unpack(stand_ins, 1, select("#", ...)))
+   local given = graph.map(by_name, graph.is_json_ref, function(reference)
+      local x = handles.in_slot(reference.node)
+      return standing_for[x] or x
+   end)
+   local target = graph.writes(op) and given[first]
    if target and not is_symbol(target) then
       errors.raise("%s: a symbol cannot be written into a tensor", op)
    elseif target then
@@ -209,14 +258,10 @@ end
 ---@param ... any
 ---@return any ...
 local function defer_members(op, run, ...)
-   invoke.observer = nil
-   local outcome = {
-      pcall(function(...)
-         return any(members.role, { ... }, 2) and call(op, ...) or { run(...) }
-      end, ...),
-   }
-   invoke.observer = defer_members
-   return unpack((errors.propagate(unpack(outcome, 1, 2))))
+   if any(members.role, { ... }, 2) then
+      return unpack(call(op, ...))
+   end
+   return run(...)
 end
 
 --- Calls a chain, making a symbol even of an op on its parameters alone.
@@ -225,7 +270,7 @@ end
 ---@return any ...
 function expression.apply(chain, ...)
    local function finish(previous, ...)
-      invoke.observer = previous
+      invoke.observer, paths = previous, previous and paths or {}
       return errors.propagate(...)
    end
    check.argument("apply", "chain", chain, check.callable())
@@ -238,16 +283,6 @@ invoke.apply_to_symbols = expression.apply
 
 -- Fields and operators -------------------------------------------------------------------------
 
----@param key any
----@return any
-local function with_stand_ins(key)
-   return graph.map({ key }, is_symbol, function(symbol)
-      local x = symbols.placeholder({}, "int64")
-      standing_for[x] = symbol
-      return x
-   end)[1]
-end
-
 local OF_TENSORS = {}
 for name in ("shape ndim dtype device requires_grad size numel item totable backward"):gmatch("%S+") do
    OF_TENSORS[name] = true
@@ -255,7 +290,7 @@ end
 
 function Symbol.__index(self, key)
    if type(key) ~= "string" then
-      return (subscript.get(self, with_stand_ins(key)))
+      return (subscript.get(self, with_stand_ins({ key })[1]))
    elseif OF_TENSORS[key] then
       errors.raise("a symbol has no '%s' until it is bound; count axes from the end, or see infer_shape", key)
    end
@@ -266,7 +301,7 @@ function Symbol.__newindex(self, key, value)
    if type(key) == "string" then
       errors.raise("symbol: '%s' cannot be assigned; see set_attr", key)
    end
-   subscript.set(self, with_stand_ins(key), value)
+   subscript.set(self, with_stand_ins({ key })[1], value)
 end
 
 for event, op in entries({

@@ -6,7 +6,8 @@
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local symbols = require "grain.ffi.symbols"
+local members = require "grain.chain.members"
+local schemas = require "grain.ffi.schemas"
 
 local graph = {}
 
@@ -50,16 +51,31 @@ function graph.is_ref(value)
    return getmetatable(value) == Ref
 end
 
+--- Whether a value is a reference as JSON has it.
+---@param value any
+---@return boolean
+function graph.is_json_ref(value)
+   return check.is_plain(value) and value.node ~= nil
+end
+
 --- The ops that are not the registry's, and their parameters.
 graph.SPECIAL = { variable = {}, constant = {}, grad = { "of", "wrt" }, custom = { "op", "inputs" } }
 
 ---@param op string
 ---@return string[]
 function graph.parameters_of(op)
-   return graph.SPECIAL[op] or symbols.schema(op)
+   return graph.SPECIAL[op] or schemas.of(op)
 end
 
-local NONE = {}
+--- Whether the op writes into its first argument.
+---@param op string
+---@return boolean
+function graph.writes(op)
+   return op:sub(-1) == "_" or op == "assign" or op == "assign_by"
+end
+
+--- The deepest operand is in a list, in a table of options.
+local NONE, DEEPEST = {}, 2
 
 --- Completes a node's fields.
 ---@param node grain.Node
@@ -77,25 +93,36 @@ function graph.node(node)
    return node
 end
 
+--- The node for a real tensor: a variable if it is trained or a buffer, and otherwise a constant.
+---@param x grain.Tensor
+---@param chain? grain.Chain the outermost one that holds it
+---@param path? string its name there
+---@return grain.Node
+function graph.leaf(x, chain, path)
+   local role = members.role(x) or (x.requires_grad and "parameter" or nil)
+   local node =
+      { op = role and "variable" or "constant", kind = role, value = x, chain = chain, suffix = path }
+   node.role, node.shape, node.dtype = role == "buffer" and "auxiliary" or role, x.shape, x.dtype
+   return graph.node(node)
+end
+
 --- A copy of some arguments, with `replace(value)` for each that passes `test`, in lists too.
 ---@param args table
 ---@param test fun(value: any): any
 ---@param replace fun(value: any): any
 ---@param order? string[] all the names, where the order of replacing matters
+---@param depth? integer
 ---@return table
-function graph.map(args, test, replace, order)
+function graph.map(args, test, replace, order, depth)
    local copy = {}
+   depth = depth or 0
    for key, entry in (order and ipairs or entries)(order or args) do
       local name = order and entry or key
       local value = args[name]
       if test(value) then
          value = replace(value)
       elseif check.is_plain(value) then
-         local list = {}
-         for index, item in entries(value) do
-            list[index] = test(item) and replace(item) or item
-         end
-         value = list
+         value = depth == DEEPEST and value or graph.map(value, test, replace, nil, depth + 1)
       end
       copy[name] = value
    end
@@ -112,7 +139,7 @@ end
 ---@field inputs string[] the variables' names, but for the auxiliaries
 ---@field auxiliaries string[]
 ---@field variables table<string, grain.Node>
----@field last_uses integer[] for each position, the last that needs its results
+---@field graph? ffi.cdata* C's copy, once the program is ready to run
 
 --- Depth first, each node after its inputs.
 ---@param outputs grain.Ref[]
@@ -201,20 +228,13 @@ end
 ---@param order? grain.Node[] if not just what the outputs need
 ---@return grain.Program
 function graph.program(outputs, order)
-   local nodes, positions, holders, last_uses = {}, {}, {}, {}
+   local nodes, positions, holders = {}, {}, {}
    for _, node in ipairs(order or graph.walk(outputs)) do
       local position = holders[node.value] or #nodes + 1
       nodes[position], positions[node], holders[node.value or NONE] =
          nodes[position] or node, position, position
-      last_uses[position] = last_uses[position] or position
-      for _, ref in ipairs(node.inputs) do
-         last_uses[positions[ref.node]] = position
-      end
    end
-   for _, ref in ipairs(outputs) do
-      last_uses[positions[ref.node]] = math.huge
-   end
-   local program = { nodes = nodes, positions = positions, last_uses = last_uses, outputs = outputs }
+   local program = { nodes = nodes, positions = positions, outputs = outputs }
    program.names, program.inputs, program.auxiliaries, program.variables = name_all(nodes), {}, {}, {}
    list_variables(program)
    return program

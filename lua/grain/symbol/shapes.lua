@@ -1,12 +1,13 @@
--- Inferring shapes, by replaying a program on tensors that have no data.
+-- Inferring shapes, by running a program on tensors that have no data.
 
 local autograd = require "grain.autograd.autograd"
 local errors = require "grain.core.errors"
+local evaluation = require "grain.symbol.evaluation"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local ops = require "grain.tensor.ops"
-local replay = require "grain.symbol.replay"
 local rules = require "grain.symbol.rules"
+local schemas = require "grain.ffi.schemas"
 local symbols = require "grain.ffi.symbols"
 local tables = require "grain.tensor.tables"
 
@@ -59,9 +60,9 @@ local function settle(form)
 end
 
 ---@param x grain.Tensor
----@return grain.Form
-local function form_of(x)
-   return x.device == "meta" and { tensor = x } or { shape = x.shape, dtype = x.dtype }
+---@return grain.Tensor?
+local function placeholder_for(x)
+   return settle({ shape = x.shape, dtype = x.dtype })
 end
 
 ---@param node grain.Node
@@ -79,7 +80,7 @@ end
 ---@param node grain.Node
 ---@param fetch fun(ref: grain.Ref): grain.Form
 local function deduce(node, fetch)
-   local schema, model = symbols.schema(node.op), first_known(node, fetch)
+   local schema, model = schemas.of(node.op), first_known(node, fetch)
    local known, own = { model and model.shape }, rules.by_op[node.op] or NONE
    for i, name in ipairs(model and schema or NONE) do
       local form = graph.is_ref(node.args[name]) and fetch(node.args[name])
@@ -105,29 +106,16 @@ local function zeros_for(x)
    return ops.zeros(x.shape, { dtype = x.dtype })
 end
 
----@param node grain.Node
----@param args table
----@return grain.Tensor[]
-local function results_of(node, args)
-   if node.op == "grad" then
-      return args.wrt
-   elseif node.op == "custom" then -- its Lua code may do anything with a tensor, so it gets real ones
-      args = graph.map(args, handles.is_tensor, zeros_for)
-   end
-   local ok, results = pcall(replay.apply, node, args, NONE)
-   if not ok and tostring(results):find("has no values to read", 1, true) then
-      errors.raise("%s: %s", node.op, NEEDS_VALUES)
-   end
-   return (errors.propagate(ok, results))
-end
-
 --- Returns the form of each variable by name, and the outputs' shapes.
 ---@param who string
 ---@param program grain.Program
 ---@param given table<string, { shape?: integer[], dtype?: string }>
 ---@return table<string, grain.Form>, integer[][]
 function shapes.infer(who, program, given)
-   local forms = {}
+   local forms, leaves = {}, {}
+   local function form_at(ref, result)
+      return leaves[program.positions[ref.node]] or { tensor = result(ref) }
+   end
    local function tensor_for(form, ref, model)
       if not settle(form) then
          errors.raise(
@@ -139,33 +127,46 @@ function shapes.infer(who, program, given)
       end
       return form.tensor
    end
-   local function step(node, name, fetch)
+   local function step(run, i, result)
+      local node, name = program.nodes[i], program.names[i]
       if node.op == "variable" or node.op == "constant" then
          local own = node.op == "variable" and given[name] or NONE
          if own.shape and not unify(own.shape, node.shape) then
             errors.raise("it was given shape %s, but has shape %s", text(own.shape), text(node.shape))
          end
-         local form = { shape = unify(own.shape, node.shape), dtype = own.dtype or node.dtype }
-         forms[name] = node.op == "variable" and form or forms[name]
-         return { form }
-      elseif not graph.SPECIAL[node.op] then
+         leaves[i] = { shape = unify(own.shape, node.shape), dtype = own.dtype or node.dtype }
+         forms[name] = node.op == "variable" and leaves[i] or forms[name]
+         return
+      end
+      local function fetch(ref)
+         return form_at(ref, result)
+      end
+      if not graph.SPECIAL[node.op] then
          deduce(node, fetch)
       end
+      -- A variable's shape may be known only now, at its first use.
       local model = first_known(node, fetch)
       local args = graph.map(node.args, graph.is_ref, function(ref)
-         return tensor_for(fetch(ref), ref, model)
+         local position, x = program.positions[ref.node], tensor_for(fetch(ref), ref, model)
+         if leaves[position] then
+            run:supply(position, { x })
+         end
+         return x
       end, graph.parameters_of(node.op))
-      local results = {}
-      for i, y in ipairs(results_of(node, args)) do
-         results[i] = form_of(y)
+      if node.op == "custom" then -- its Lua code may do anything with a tensor, so it gets real ones
+         local results = evaluation.custom(graph.map(args, handles.is_tensor, zeros_for))
+         run:supply(i, graph.map(results, handles.is_tensor, placeholder_for))
+      elseif node.op == "grad" then
+         run:supply(i, args.wrt)
+      else
+         run:apply(i)
       end
-      return results
    end
-   local outputs = autograd.with_grad(true, replay.each, who, program, step)
-   for i, form in ipairs(outputs) do
-      outputs[i] = tensor_for(form, program.outputs[i]).shape
+   local function shape_of(ref, result)
+      return tensor_for(form_at(ref, result), ref).shape
    end
-   return forms, outputs
+   evaluation.prepare(program)
+   return forms, autograd.with_grad(true, evaluation.each, who, program, { device = "meta" }, step, shape_of)
 end
 
 --- Whether an error of `infer` says only that a shape depends on values, as that of x[mask] does.

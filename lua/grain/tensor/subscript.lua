@@ -19,7 +19,7 @@ local subscript = {}
 ---@param value any
 ---@return boolean
 local function is_number(value)
-   return type(value) == "number"
+   return type(value) == "number" or invoke.is_size(value)
 end
 
 --- The ranges in the form of the `index` op, then the tensor entry, if any, and its axis among

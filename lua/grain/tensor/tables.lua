@@ -17,7 +17,11 @@ local MOST_VALUES = 2 ^ 28 - 16
 ---@param shape integer[]
 ---@return string
 function tables.shape_text(shape)
-   return #shape == 0 and "scalar" or table.concat(shape, "x")
+   local sizes = {}
+   for i, size in ipairs(shape) do
+      sizes[i] = tostring(size)
+   end
+   return #shape == 0 and "scalar" or table.concat(sizes, "x")
 end
 
 --- The number of elements in a shape.

@@ -36,8 +36,9 @@ local methods = check.merge(ops.public)
 local getters = {
    shape = function(x)
       local info, shape = native.describe(x), {}
+      local recorded_size = info.is_recorded and require_later("grain.tensor.sizes")
       for axis = 1, info.rank do
-         shape[axis] = info.shape[axis - 1]
+         shape[axis] = recorded_size and recorded_size(x, axis) or info.shape[axis - 1]
       end
       return shape
    end,
@@ -110,13 +111,16 @@ function methods:size(axis)
          tables.shape_text(self.shape),
          axis
       )
+   elseif info.is_recorded then
+      return require_later("grain.tensor.sizes")(self, axis)
    end
    return info.shape[axis > 0 and axis - 1 or info.rank + axis]
 end
 
 ---@return integer
 function methods:numel()
-   return native.describe(check.argument("numel", "self", self, TENSOR)).numel
+   local info = native.describe(check.argument("numel", "self", self, TENSOR))
+   return info.is_recorded and tables.count(self.shape) or info.numel
 end
 
 --- The one element, or the one at the given positions: a number, or a boolean for `bool`.

@@ -1,6 +1,7 @@
 -- Attention, and the recurrent and attention chains against PyTorch's modules with the same weights.
 
 local grain = require "grain"
+local members = require "grain.chain.members"
 local rows = require "spec.support.rows"
 local chain, T, I, B = grain.chain, rows.T, rows.I, rows.B
 
@@ -51,13 +52,19 @@ local function model_row(name, make, module, formula, forward, ...)
    ):format(formula, string.char(95 + #row), module)
    row.skip = { integer = "the input must be floating-point" }
    function row.call(...)
-      local flat = select(-1, ...)
-      for _, slot in ipairs(slots) do
+      local flat, own = select(-1, ...), {}
+      -- The fields are swapped directly, and swapped back, so that compile and export see no change.
+      for i, slot in ipairs(slots) do
          local owner, key, first, size, shape = unpack(slot)
-         owner[key] = nil -- a parameter cannot be replaced by a plain tensor
-         owner[key] = flat:narrow(1, first, size):view(shape):t()
+         local fields = members.state(owner).fields
+         own[i], fields[key] = fields[key], flat:narrow(1, first, size):view(shape):t()
       end
-      return forward(model, ...)
+      local results = { pcall(forward, model, ...) }
+      for i, slot in ipairs(slots) do
+         members.state(slot[1]).fields[slot[2]] = own[i]
+      end
+      assert(results[1], results[2])
+      return unpack(results, 2)
    end
    return row
 end
