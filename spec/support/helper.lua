@@ -4,7 +4,8 @@ local assert = require "luassert"
 local grain = require "grain"
 local say = require "say"
 
-for name in ("chain data optim compile custom_op init fit scope gradcheck allclose seed save"):gmatch("%S+") do
+local PRELOADED = "chain data optim compile custom_op init fit scope gradcheck allclose seed save"
+for name in PRELOADED:gmatch("%S+") do
    assert(grain[name])
 end
 require "grain.tensor.sizes" -- the FFI lets a type be defined only once

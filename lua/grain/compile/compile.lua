@@ -6,6 +6,7 @@ local plans = require "grain.ffi.plans"
 local printing = require "grain.core.printing"
 local pytree = require "grain.compile.pytree"
 local trace = require "grain.compile.trace"
+local upcalls = require "grain.core.upcalls"
 
 local MOST_PLANS, TRACES_BEFORE_WARNING = 8, 12
 local OPTIONS = { check = check.boolean(false) }
@@ -143,6 +144,10 @@ function meta.__call(self, ...)
    local state = state_of(self)
    if not plans.may_compile() then
       return state.fn(...)
+   elseif upcalls.tracer then
+      errors.raise(
+         "export: the model uses the results of a compiled function, which are not ops; call the original"
+      )
    end
    state.calls = state.calls + 1
    local arguments = { n = select("#", ...), ... }
