@@ -10,7 +10,7 @@ describe("a module of grain's", function()
       assert.equal("false\ton purpose\ntrue\n", (system.run(system.lua(code))))
    end)
 
-   it("is loaded by require_later wherever a function loads it", function()
+   it("is loaded by lazy_require wherever a function loads it", function()
       local found = {}
       for line in system.run([[grep -rnE '^ +.*\<require(\(| ")' lua --include=*.lua]]):gmatch("[^\n]+") do
          local is_at_load = line:find(':   require "[%w_.]+",?$') or line:find("^lua/grain/cli/command.lua")

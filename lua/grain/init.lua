@@ -2,8 +2,8 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local ops = require "grain.tensor.ops"
 local lazy_require = require "grain.core.lazy_require"
+local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
 local init = {}

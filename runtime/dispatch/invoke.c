@@ -105,7 +105,7 @@ static gr_tensors bind(const gr_matched *m, gr_tensors in, void *attrs) {
 
 void gr_check_call(gr_matched *m, const gr_op *op, const gr_arg *args, int count) {
     alignas(max_align_t) char attrs[GR_MAX_ATTRS_SIZE];
-    gr_tensor *few[GR_MOST_PARAMS];
+    gr_tensor *few[GR_MAX_PARAMS];
     match(m, op, args, count);
     bind(m, (gr_tensors){0, few}, attrs);
     gr_error_context("%s", op->name);
@@ -114,7 +114,7 @@ void gr_check_call(gr_matched *m, const gr_op *op, const gr_arg *args, int count
 gr_tensors gr_invoke_op(const gr_op *op, bool in_place, const gr_arg *args, int count) {
     if (gr_failed()) return GR_NO_INPUTS;
     alignas(max_align_t) char attrs[GR_MAX_ATTRS_SIZE];
-    gr_tensor *few[GR_MOST_PARAMS];
+    gr_tensor *few[GR_MAX_PARAMS];
     gr_matched m;
     memset(attrs, 0, op->attrs_size);
 

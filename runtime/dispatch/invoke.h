@@ -4,13 +4,13 @@
 
 #include "runtime/dispatch/op.h"
 
-enum { GR_MOST_PARAMS = 24 };
+enum { GR_MAX_PARAMS = 24 };
 
 /* A call's arguments, by parameter. It points into the arguments that it was made from. */
 typedef struct gr_matched {
     const gr_op *op;
-    const gr_arg *given[GR_MOST_PARAMS]; /* NULL for one that was left out */
-    gr_arg spread;                       /* separate arguments, gathered into a list */
+    const gr_arg *given[GR_MAX_PARAMS]; /* NULL for one that was left out */
+    gr_arg spread;                      /* separate arguments, gathered into a list */
     double numbers[GR_MAX_RANK + 1];
 } gr_matched;
 

@@ -1,7 +1,7 @@
-local tensorboard = require "grain.train.tensorboard"
 local grain = require "grain"
 local open_log = require "grain.train.log"
 local system = require "spec.support.system"
+local tensorboard = require "grain.train.tensorboard"
 
 local COLUMNS = { "epoch", "loss", "seconds" }
 

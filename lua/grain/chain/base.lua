@@ -6,11 +6,11 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local flat_parameters = require "grain.chain.flat_parameters"
 local handles = require "grain.ffi.handles"
+local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local state_dict = require "grain.chain.state_dict"
-local lazy_require = require "grain.core.lazy_require"
 
 local CHAIN = members.CHAIN
 

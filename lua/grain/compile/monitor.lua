@@ -5,8 +5,8 @@
 
 local bytecode = require "grain.compile.bytecode"
 local errors = require "grain.core.errors"
-local purity = require "grain.compile.purity"
 local lazy_require = require "grain.core.lazy_require"
+local purity = require "grain.compile.purity"
 local signals = require "grain.ffi.signals"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold

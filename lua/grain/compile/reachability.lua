@@ -9,8 +9,8 @@ local bytecode = require "grain.compile.bytecode"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local private_state = require "grain.core.private_state"
 local members = require "grain.chain.members"
+local private_state = require "grain.core.private_state"
 
 local name_of = Snapshot.name_of
 

@@ -5,8 +5,8 @@ local Watch = require "grain.compile.watch"
 local errors = require "grain.core.errors"
 local next = require "grain.core.next"
 local plans = require "grain.ffi.plans"
-local scope = require "grain.tensor.scope"
 local pytree = require "grain.compile.pytree"
+local scope = require "grain.tensor.scope"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

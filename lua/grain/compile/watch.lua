@@ -29,7 +29,8 @@ Watch.__index = Watch
 ---@param fn any
 ---@return grain.Watch
 function Watch.new(who, fn)
-   local self = setmetatable({ reach = Reachability.new(), roots = {}, read = {}, made = {}, called = {} }, Watch)
+   local self =
+      setmetatable({ reach = Reachability.new(), roots = {}, read = {}, made = {}, called = {} }, Watch)
    self.reach.is_told_of_reads = true
    self.monitor = Monitor.new(self.reach, function(value, name, keys)
       self:add_root(value, name, keys)
@@ -83,19 +84,24 @@ function Watch:tracer()
    }
 end
 
+---@param ... any what pcall returned
+---@return table
+local function finish(...)
+   upcalls.tracer = nil
+   handles.set_tracing(nil)
+   return pack(errors.propagate(...))
+end
+
 --- Calls `fn` under watch, and returns its results, packed.
 ---@param fn any
 ---@param arguments table packed
 ---@return table
 function Watch:call(fn, arguments)
-   upcalls.tracer = self:tracer()
-   handles.set_tracing(Monitor.without_hook)
-   local monitor = self.monitor
-   local outcome =
-      pack(pcall(monitor.run, monitor, no_yield, monitor.who, fn, unpack(arguments, 1, arguments.n)))
-   upcalls.tracer = nil
-   handles.set_tracing(nil)
-   return pack(errors.propagate(unpack(outcome, 1, outcome.n)))
+   return finish(pcall(function()
+      upcalls.tracer = self:tracer()
+      handles.set_tracing(Monitor.without_hook)
+      return self.monitor:run(no_yield, self.monitor.who, fn, unpack(arguments, 1, arguments.n))
+   end))
 end
 
 --- Raises if the call changed any Lua state that it could reach.

@@ -4,10 +4,10 @@
 
 local check = require "grain.core.check"
 local data_sets = require "grain.ffi.data_sets"
+local dataset_cache = require "grain.data.dataset_cache"
 local errors = require "grain.core.errors"
 local ops = require "grain.tensor.ops"
 local paths = require "grain.core.paths"
-local dataset_cache = require "grain.data.dataset_cache"
 
 local PUBLISHER = { url = "https://www.cs.toronto.edu/~kriz", cache = "cifar", digest = "sha256" }
 local IMAGE_BYTES, MOST_NAME_BYTES = 3 * 32 * 32, 2 ^ 12

@@ -8,11 +8,11 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local exact_integers = require "grain.data.exact_integers"
 local handles = require "grain.ffi.handles"
 local ops = require "grain.tensor.ops"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
-local exact_integers = require "grain.data.exact_integers"
 
 local is_tensor = handles.is_tensor
 

@@ -4,13 +4,13 @@
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
+local exact_integers = require "grain.data.exact_integers"
 local native = require "grain.ffi.native"
 local next = require "grain.core.next"
 local ops = require "grain.tensor.ops"
 local printing = require "grain.core.printing"
 local reader = require "grain.ffi.csv"
 local tensor = require "grain.tensor.tensor"
-local exact_integers = require "grain.data.exact_integers"
 
 local NAN = math.abs(0 / 0)
 local MOST_SHOWN = 40

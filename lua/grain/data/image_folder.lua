@@ -5,12 +5,12 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local private_state = require "grain.core.private_state"
 local images = require "grain.ffi.images"
 local list_images = require "grain.data.image_listing"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local pixels = require "grain.data.pixels"
+local private_state = require "grain.core.private_state"
 local tables = require "grain.tensor.tables"
 
 local OPTIONS = {

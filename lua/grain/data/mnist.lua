@@ -1,8 +1,8 @@
 -- MNIST (LeCun, Cortes and Burges), and Fashion-MNIST (Xiao, Rasul and Vollgraf), which has its form.
 
+local dataset_cache = require "grain.data.dataset_cache"
 local errors = require "grain.core.errors"
 local native = require "grain.ffi.native"
-local dataset_cache = require "grain.data.dataset_cache"
 local tables = require "grain.tensor.tables"
 
 local NAMES = {

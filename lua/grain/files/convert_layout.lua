@@ -3,9 +3,9 @@
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local layouts = require "grain.files.layouts"
+local lazy_require = require "grain.core.lazy_require"
 local next = require "grain.core.next"
 local state_dict = require "grain.chain.state_dict"
-local lazy_require = require "grain.core.lazy_require"
 local tables = require "grain.tensor.tables"
 local transaction = require "grain.tensor.transaction"
 

@@ -5,13 +5,13 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local hdf5 = require "grain.files.hdf5"
-local load_into = require "grain.files.load_into"
 local layouts = require "grain.files.layouts"
+local lazy_require = require "grain.core.lazy_require"
 local listing = require "grain.files.listing"
+local load_into = require "grain.files.load_into"
 local native = require "grain.ffi.native"
 local plain_data = require "grain.files.plain_data"
 local rank_zero = require "grain.files.rank_zero"
-local lazy_require = require "grain.core.lazy_require"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 

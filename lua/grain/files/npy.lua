@@ -1,8 +1,8 @@
 -- NumPy's .npy format: one tensor. An array of records is read as a table of its fields.
 
 local errors = require "grain.core.errors"
-local tensor_files = require "grain.ffi.tensor_files"
 local handles = require "grain.ffi.handles"
+local tensor_files = require "grain.ffi.tensor_files"
 
 local npy = { name = "npy", extensions = { ".npy" }, layout = "grain" }
 

@@ -5,9 +5,9 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local layouts = require "grain.files.layouts"
+local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local state_dict = require "grain.chain.state_dict"
-local lazy_require = require "grain.core.lazy_require"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 

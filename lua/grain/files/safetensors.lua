@@ -2,8 +2,8 @@
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
-local tensor_files = require "grain.ffi.tensor_files"
 local layouts = require "grain.files.layouts"
+local tensor_files = require "grain.ffi.tensor_files"
 
 local safetensors = {
    name = "safetensors",

@@ -5,11 +5,11 @@
 
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local tensor_files = require "grain.ffi.tensor_files"
 local handles = require "grain.ffi.handles"
 local next = require "grain.core.next"
 local plain_data = require "grain.files.plain_data"
 local printing = require "grain.core.printing"
+local tensor_files = require "grain.ffi.tensor_files"
 
 local t7 = { name = "Torch7", extensions = { ".t7" }, layout = "grain" }
 

@@ -3,9 +3,9 @@
 local FlatParameters = require "grain.optim.flat_parameters"
 local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
+local line_search = require "grain.optim.line_search"
 local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
-local line_search = require "grain.optim.line_search"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 

@@ -5,9 +5,9 @@ local by_name = require "grain.core.positional"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local private_state = require "grain.core.private_state"
 local optimizer = require "grain.optim.optimizer"
 local plans = require "grain.ffi.plans"
+local private_state = require "grain.core.private_state"
 
 local schedule = {}
 

@@ -8,9 +8,9 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
+local lazy_require = require "grain.core.lazy_require"
 local next = require "grain.core.next"
 local ops = require "grain.tensor.ops"
-local lazy_require = require "grain.core.lazy_require"
 
 local is_tensor = handles.is_tensor
 

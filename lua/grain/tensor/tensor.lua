@@ -4,9 +4,9 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
+local lazy_require = require "grain.core.lazy_require"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
-local lazy_require = require "grain.core.lazy_require"
 local subscript = require "grain.tensor.subscript"
 local tables = require "grain.tensor.tables"
 
@@ -36,7 +36,7 @@ local methods = check.merge(ops.public)
 local getters = {
    shape = function(x)
       local info, shape = native.describe(x), {}
-      local recorded_size = info.is_recorded and require_later("grain.tensor.sizes")
+      local recorded_size = info.is_recorded and lazy_require("grain.tensor.sizes")
       for axis = 1, info.rank do
          shape[axis] = recorded_size and recorded_size(x, axis) or info.shape[axis - 1]
       end
@@ -112,7 +112,7 @@ function methods:size(axis)
          axis
       )
    elseif info.is_recorded then
-      return require_later("grain.tensor.sizes")(self, axis)
+      return lazy_require("grain.tensor.sizes")(self, axis)
    end
    return info.shape[axis > 0 and axis - 1 or info.rank + axis]
 end

@@ -4,9 +4,10 @@
 -- the batch, and a hash of the model's output for it. Resuming draws the batch and runs the model again, and
 -- compares. The batch itself is not stored, since it may be large or private.
 
+local approx_hash = require "grain.train.approx_hash"
 local autocast = require("grain.autograd.autocast").autocast
 local check = require "grain.core.check"
-local approx_hash = require "grain.train.approx_hash"
+local dry_run = require "grain.train.dry_run"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
@@ -14,7 +15,6 @@ local loaders = require "grain.data.loader"
 local members = require "grain.chain.members"
 local random_state = require "grain.tensor.random_state"
 local step = require "grain.train.step"
-local dry_run = require "grain.train.dry_run"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 

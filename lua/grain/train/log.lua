@@ -3,8 +3,8 @@
 local bytes = require "grain.ffi.bytes"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.core.errors"
-local paths = require "grain.core.paths"
 local lazy_require = require "grain.core.lazy_require"
+local paths = require "grain.core.paths"
 
 local WHO = "fit: cannot write the log"
 local CSV_EXTENSIONS = { csv = true, log = true, txt = true }

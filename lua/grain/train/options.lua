@@ -3,8 +3,8 @@
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local loaders = require "grain.data.loader"
-local metric_specs_of = require "grain.train.metric_specs"
 local members = require "grain.chain.members"
+local metric_specs_of = require "grain.train.metric_specs"
 local optimizer = require "grain.optim.optimizer"
 local schedule = require "grain.optim.schedule"
 

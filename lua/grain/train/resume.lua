@@ -1,16 +1,16 @@
 -- Resuming `fit` from its checkpoint, after checking that the checkpoint belongs to this training run.
 
-local ResumeCheck = require "grain.train.resume_check"
 local Fingerprint = require "grain.train.fingerprint"
+local ResumeCheck = require "grain.train.resume_check"
 local checkpoint = require "grain.train.checkpoint"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local files = require "grain.files.files"
-local non_finite = require "grain.train.non_finite"
 local handles = require "grain.ffi.handles"
 local hdf5 = require "grain.ffi.hdf5"
 local locks = require "grain.ffi.locks"
 local members = require "grain.chain.members"
+local non_finite = require "grain.train.non_finite"
 local optimizer = require "grain.optim.optimizer"
 local rank_zero = require "grain.files.rank_zero"
 

@@ -3,8 +3,8 @@
 local Fingerprint = require "grain.train.fingerprint"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local loaders = require "grain.data.loader"
 local hyperparameters = require "grain.train.hyperparameters"
+local loaders = require "grain.data.loader"
 local tables = require "grain.tensor.tables"
 
 local ROUNDING = 1e-4 -- of data that another machine has prepared

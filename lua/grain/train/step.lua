@@ -9,11 +9,11 @@ local check = require "grain.core.check"
 local clip = require "grain.optim.clip"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local loss_tracker = require "grain.train.loss_tracker"
+local lazy_require = require "grain.core.lazy_require"
 local loss_terms = require "grain.train.loss_terms"
+local loss_tracker = require "grain.train.loss_tracker"
 local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
-local lazy_require = require "grain.core.lazy_require"
 local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
