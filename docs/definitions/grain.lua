@@ -2595,9 +2595,9 @@ grain.models = {}
 ---@field vocab_size? integer # a whole number of at least 1; default 50257
 
 --- A language model, from batch × time ids to batch × time × vocabulary scores for each next token.
----@param options? grain.options.models.GPT2
+---@param config? grain.options.models.GPT2
 ---@return grain.GPT2
-function grain.models.GPT2(options) end
+function grain.models.GPT2(config) end
 
 ---@class grain.options.models.ResNet
 ---@field init? any # a function, a number or a name in grain.init; default "he_normal"
@@ -4930,15 +4930,11 @@ function Executor:backward(heads) end
 ---@return grain.Tensor[]
 function Executor:forward(inputs, options) end
 
----@class grain.options.export
----@field dynamic? any # a list of axes for each input, such as { { 1, 2 } }; default {}
-
---- Runs the model once, in evaluation mode, and writes the ops that it called and the tensors that they used. `dynamic` lists, for each input, the axes whose sizes must stay free.
+--- Runs the model once, in evaluation mode, and writes the ops that it called and the tensors that they used.
 ---@param model function|grain.Chain
 ---@param example_input grain.Tensor|grain.Tensor[] one for each argument
 ---@param path string
----@param options? grain.options.export
-function grain.export(model, example_input, path, options) end
+function grain.export(model, example_input, path) end
 
 --- An exported model, as a chain with the parameters that it had.
 ---@param path string

@@ -171,6 +171,10 @@ function Reachability:global(environment, name)
       return (self:look_up(environment, name, ""))
    end
    self.finders[index_fn] = true
+   for position = 1, debug.getinfo(index_fn, "u").nups do -- its helpers count too, for tail calls
+      local _, helper = debug.getupvalue(index_fn, position)
+      self.finders[type(helper) == "function" and helper or index_fn] = true
+   end
    if self:is_unrecorded(environment, name) then
       self.snapshot:add_computed(name, errors.try_index, environment, name)
    end
