@@ -3,8 +3,7 @@
  * Lua never holds a pointer to a tensor, only an id that each call checks. Numbers cross as
  * doubles, which Lua does not box. Unless it says otherwise, a function that returns int gives how
  * many ids it left in the state's `results`, or -1 with a message for grb_take_error. */
-#ifndef GRAIN_BINDINGS_BRIDGE_H
-#define GRAIN_BINDINGS_BRIDGE_H
+#pragma once
 
 #include "grain.h"
 
@@ -185,5 +184,3 @@ double grb_seconds(void);
 /* The width of the terminal that standard error is, or 0. */
 int grb_terminal_width(void);
 const char *grb_nearest(const char *wrong, const char **candidates, int count);
-
-#endif

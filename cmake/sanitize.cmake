@@ -4,6 +4,9 @@ set(CMAKE_C_FLAGS_DEBUG "-O1 -g1 -fno-omit-frame-pointer")
 set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 add_compile_options(${sanitizers})
 add_link_options(${sanitizers})
+# With -O1, the unrolled kernels take seven times as long to compile.
+file(GLOB unrolled kernels/cpu/vector/*.c kernels/cpu/tiled/*.c)
+set_property(SOURCE ${unrolled} PROPERTY COMPILE_OPTIONS -Og)
 # The micro-kernel is many times slower with its sums on the stack, so only its operands are checked.
 set_property(SOURCE kernels/cpu/tiled/micro_kernel.c PROPERTY COMPILE_OPTIONS
              -O2 -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0)

@@ -1,6 +1,5 @@
 /* What grain.profile calls through the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_GRAPH_PROFILES_H
-#define GRAIN_BINDINGS_GRAPH_PROFILES_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -15,5 +14,3 @@ bool grb_profile_begin(void);
 double grb_profile_end(bool *truncated);
 /* Describes an event, from 0. After the last it frees them all, and returns false. */
 bool grb_profile_event(int index, grb_event *event);
-
-#endif

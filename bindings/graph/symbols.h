@@ -1,11 +1,8 @@
 /* What grain.symbol calls through the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_SYMBOLS_H
-#define GRAIN_SYMBOLS_H
+#pragma once
 
 #include "bindings/bridge.h"
 #include "runtime/io/json/json.h"
-
-#pragma GCC visibility push(default)
 
 /* ---- Tensors ---- */
 
@@ -56,6 +53,3 @@ void grb_free_evaluation(gr_evaluation *run);
 int grb_evaluate(grb_state *state, gr_evaluation *run, int node);
 int grb_supply(grb_state *state, gr_evaluation *run, int node, const double *ids, int count);
 int grb_result(grb_state *state, gr_evaluation *run, int node, int result);
-
-#pragma GCC visibility pop
-#endif

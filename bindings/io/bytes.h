@@ -1,6 +1,5 @@
 /* Whole files as plain bytes, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_IO_BYTES_H
-#define GRAIN_BINDINGS_IO_BYTES_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -8,5 +7,3 @@ int grb_read_bytes(grb_state *state, const char *path);
 /* Replaces a file atomically, and first makes its folders if asked. */
 int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
                     bool make_folders);
-
-#endif

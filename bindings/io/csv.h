@@ -1,6 +1,5 @@
 /* Reading CSV, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_IO_CSV_H
-#define GRAIN_BINDINGS_IO_CSV_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -19,5 +18,3 @@ int grb_read_csv(grb_state *state, const char *path, const grb_csv_options *opti
 /* Points `text` at string `index`, from 0, of a CSV's bytes and starts. Returns its length. */
 double grb_csv_string(grb_state *state, double bytes, double starts, double index,
                       const char **text);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the readers of data sets call through the FFI. bridge.h gives the conventions. */
-#ifndef GRAIN_BINDINGS_IO_DATA_SETS_H
-#define GRAIN_BINDINGS_IO_DATA_SETS_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -19,5 +18,3 @@ grb_tree *grb_open_tree(const char *root);
  * Unless `deep`, it enters no folder but the root. */
 int grb_next_in_tree(grb_tree *tree, bool deep, const char **path);
 void grb_close_tree(grb_tree *tree);
-
-#endif

@@ -1,7 +1,6 @@
 /* What downloads and their cache call through the FFI. bridge.h gives the conventions. It is not
  * public. */
-#ifndef GRAIN_BINDINGS_IO_DOWNLOADS_H
-#define GRAIN_BINDINGS_IO_DOWNLOADS_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -22,5 +21,3 @@ int grb_download_end(gr_download *download);
 /* Makes `path` a symbolic link, written as `link`, to `file`; or failing that, moves `file` there.
  * It creates the folders that `path` lies in. */
 int grb_link(const char *path, const char *link, const char *file);
-
-#endif

@@ -1,6 +1,5 @@
 /* Other tools' files, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_IO_EXCHANGE_H
-#define GRAIN_BINDINGS_IO_EXCHANGE_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -30,5 +29,3 @@ typedef struct grb_t7 {
 /* The results are the tensors. The rest lasts until the next read, or grb_forget_exchange. */
 int grb_read_t7(grb_state *state, const char *path, bool with_data, grb_t7 *t7);
 void grb_forget_exchange(void);
-
-#endif

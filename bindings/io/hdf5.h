@@ -1,7 +1,6 @@
 /* HDF5 files, for the FFI. bridge.h gives the conventions, and runtime/io/hdf5/module/module.h the
  * meanings. It is not public. Lua must not use an object after closing it or its file. */
-#ifndef GRAIN_BINDINGS_IO_HDF5_H
-#define GRAIN_BINDINGS_IO_HDF5_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -49,5 +48,3 @@ int grb_h5_add_texts(gr_h5_object *parent, const char *name, const char *bytes, 
                      double width, grb_h5_reply *reply);
 int grb_h5_add_link(gr_h5_object *parent, const char *name, const char *existing_path);
 int grb_h5_set_tag(gr_h5_object *object, const char *tag);
-
-#endif

@@ -1,6 +1,5 @@
 /* What images call through the FFI. bridge.h gives the conventions. */
-#ifndef GRAIN_BINDINGS_IO_IMAGES_H
-#define GRAIN_BINDINGS_IO_IMAGES_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -30,5 +29,3 @@ gr_image_batch *grb_start_images(const char **paths, int count, int channels,
                                  const grb_resize_crop *resize, int workers);
 int grb_finish_images(grb_state *state, gr_image_batch *batch);
 void grb_free_images(gr_image_batch *batch);
-
-#endif

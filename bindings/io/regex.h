@@ -1,6 +1,5 @@
 /* Regular expressions, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_IO_REGEX_H
-#define GRAIN_BINDINGS_IO_REGEX_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -9,5 +8,3 @@ void *grb_regex_compile(const char *source);
 void grb_regex_free(void *pattern);
 int grb_regex_split(const void *pattern, const char *text, double first, double last,
                     uint32_t *ends);
-
-#endif

@@ -1,6 +1,5 @@
 /* Text files, JSON and escaping, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_IO_TEXT_H
-#define GRAIN_BINDINGS_IO_TEXT_H
+#pragma once
 
 #include "bindings/bridge.h"
 #include "runtime/core/json_tree.h"
@@ -14,5 +13,3 @@ size_t grb_printable(char *out, size_t capacity, const char *text, size_t length
 
 int grb_json_parse(const char *text, double length, gr_json *tree);
 void grb_json_free(gr_json *tree);
-
-#endif

@@ -1,6 +1,5 @@
 /* Communication between ranks, for the FFI. bridge.h gives the conventions. It is not public. */
-#ifndef GRAIN_BINDINGS_SYSTEM_COMM_H
-#define GRAIN_BINDINGS_SYSTEM_COMM_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -26,5 +25,3 @@ int grb_finish_buckets(grb_state *state, gr_buckets *buckets);
 
 /* Sends standard output nowhere, or back to where it went. */
 void grb_mute_output(bool muted);
-
-#endif

@@ -1,6 +1,5 @@
 /* What `grain info` asks about the install. It is not public. */
-#ifndef GRAIN_BINDINGS_SYSTEM_FEATURES_H
-#define GRAIN_BINDINGS_SYSTEM_FEATURES_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -10,5 +9,3 @@ const char *grb_module_problem(const char *name);
 const char *grb_blas_version(void);
 /* Only once its module has loaded. */
 const char *grb_hdf5_version(void);
-
-#endif

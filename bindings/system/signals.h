@@ -1,6 +1,5 @@
 /* Ctrl-C and SIGTERM, for lua/grain/ffi/signals.lua. It is not public. */
-#ifndef GRAIN_BINDINGS_SYSTEM_SIGNALS_H
-#define GRAIN_BINDINGS_SYSTEM_SIGNALS_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -33,5 +32,3 @@ int grb_noted_signal(void);
 void grb_forget_signal(void);
 /* Flushes every file, then ends the process as the signal does by default. */
 void grb_die_of(int name);
-
-#endif

@@ -1,6 +1,5 @@
 /* The terminal, for lua/grain/ffi/terminal.lua. It is not public. */
-#ifndef GRAIN_BINDINGS_SYSTEM_TERMINAL_H
-#define GRAIN_BINDINGS_SYSTEM_TERMINAL_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -26,5 +25,3 @@ void grb_create_private(const char *path);
 /* Path `index`, from 0, of those that match a shell pattern; NULL after the last. Index 0 starts
  * the search. A folder ends in a slash. */
 const char *grb_matching_path(const char *pattern, int index);
-
-#endif

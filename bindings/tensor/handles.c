@@ -40,7 +40,7 @@ int grb_state_bytes(void) { return sizeof(table); }
 
 void grb_open(grb_state *state) {
     *table_of(state) = (table){.context = GR_NEW_CONTEXT};
-    grb_context(state)->origin = 1;
+    grb_context(state)->index_base = 1;
 }
 
 void grb_close(grb_state *state) {

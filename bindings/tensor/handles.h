@@ -1,6 +1,5 @@
 /* What every call from Lua starts and ends with: ids in, ids out. */
-#ifndef GRAIN_BINDINGS_TENSOR_HANDLES_H
-#define GRAIN_BINDINGS_TENSOR_HANDLES_H
+#pragma once
 
 #include "bindings/bridge.h"
 #include "runtime/core/context.h"
@@ -33,4 +32,3 @@ void grb_resolve(grb_state *state, const grb_arg *args, int count, const double 
                  gr_arg *resolved);
 
 #pragma GCC visibility pop
-#endif

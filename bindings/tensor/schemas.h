@@ -1,6 +1,5 @@
 /* An op's parameters in full, for the reference and for symbols. It is not public. */
-#ifndef GRAIN_BINDINGS_TENSOR_SCHEMAS_H
-#define GRAIN_BINDINGS_TENSOR_SCHEMAS_H
+#pragma once
 
 #include "bindings/bridge.h"
 
@@ -14,5 +13,3 @@ typedef struct grb_schema_row {
 
 /* Describes parameter `index`, from 0. False after the last. */
 bool grb_schema(const gr_op *op, int index, grb_schema_row *row);
-
-#endif

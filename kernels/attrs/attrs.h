@@ -1,6 +1,5 @@
 /* The plain attributes that ops hand to their kernels, on any back end. */
-#ifndef GRAIN_ATTRS_ATTRS_H
-#define GRAIN_ATTRS_ATTRS_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -93,5 +92,3 @@ typedef struct gr_middle_attrs {
 typedef struct gr_squares_attrs {
     bool centred; /* the squares are of the distances from the mean */
 } gr_squares_attrs;
-
-#endif

@@ -1,7 +1,6 @@
 /* The attributes of `elementwise_chain`, the kernel that runs several fused elementwise ops. It
  * takes a slab of rows through all the ops, so intermediate results never leave the cache. */
-#ifndef GRAIN_ATTRS_FUSED_ELEMENTWISE_H
-#define GRAIN_ATTRS_FUSED_ELEMENTWISE_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -22,5 +21,3 @@ typedef struct gr_fused_attrs {
     size_t slab_bytes; /* the workspace has `slabs` of these for each thread */
     gr_fused_op ops[GR_MAX_FUSED_OPS];
 } gr_fused_attrs;
-
-#endif

@@ -7,11 +7,8 @@
  * The images all lie row-major, or all with their positions innermost; the rest is row-major. The
  * weight and the bias are groups x channels of a group. `moments` has, for each sample and group,
  * the mean and the variance, as float64. */
-#ifndef GRAIN_ATTRS_GROUP_NORM_H
-#define GRAIN_ATTRS_GROUP_NORM_H
+#pragma once
 
 typedef struct gr_groups_attrs {
     double eps;
 } gr_groups_attrs;
-
-#endif

@@ -1,7 +1,6 @@
 /* One step of the LSTM's time loop, except for its matmul, on operands laid out as in sequence.h. A
  * cell reads and writes whole sequences at its step, so nothing is copied. */
-#ifndef GRAIN_ATTRS_LSTM_CELL_H
-#define GRAIN_ATTRS_LSTM_CELL_H
+#pragma once
 
 #include "kernels/attrs/sequence.h"
 
@@ -15,5 +14,3 @@ enum { GR_CELL_RECURRENT, GR_CELL_PROJECTED, GR_CELL_C0, GR_CELL_Y, GR_CELL_CELL
 /* lstm_cell_grad takes the inputs of lstm_scan_grad and then these. The first two come from the
  * next step, and are absent at the last. It gives `dz`, written at its step, and a new `dc`. */
 enum { GR_CELL_DH = GR_BACK_GATES + 1, GR_CELL_DC, GR_CELL_DZ };
-
-#endif

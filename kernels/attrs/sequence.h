@@ -1,6 +1,5 @@
 /* What the fused LSTM and attention ops hand to their kernels, on any back end. */
-#ifndef GRAIN_ATTRS_SEQUENCE_H
-#define GRAIN_ATTRS_SEQUENCE_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -28,5 +27,3 @@ typedef struct gr_attention_attrs {
     double scale;
     bool causal; /* the last query sees every key, and each earlier query one fewer */
 } gr_attention_attrs;
-
-#endif

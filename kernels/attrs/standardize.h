@@ -8,8 +8,7 @@
  * each column. `moments` has two rows: the means, and the mean squared distances from them.
  * Given moments are in the dtype of x. Measured ones are float64, which holds any float32's square,
  * and the digits that a large mean needs beside a small deviation. */
-#ifndef GRAIN_ATTRS_STANDARDIZE_H
-#define GRAIN_ATTRS_STANDARDIZE_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -19,5 +18,3 @@ typedef struct gr_standardize_attrs {
     bool centred; /* if not, the mean counts as zero; only along axis 1 */
     double eps;
 } gr_standardize_attrs;
-
-#endif

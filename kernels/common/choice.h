@@ -4,8 +4,7 @@
  * Every back end goes down the same binary tree of sums, so that equal draws choose alike. Node i
  * has the children 2i and 2i + 1, and the `count` weights are the nodes from `count` on. A choice,
  * and a removal, each take log(count) steps. */
-#ifndef GRAIN_COMMON_CHOICE_H
-#define GRAIN_COMMON_CHOICE_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -36,5 +35,3 @@ GR_HOST_DEVICE void gr_remove_choice(double *tree, int64_t count, int64_t choice
     tree[count + choice] = 0;
     for (int64_t node = (count + choice) / 2; node > 0; node /= 2) gr_sum_children(tree, node);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The attributes of an elementwise op whose formula has constants. */
-#ifndef GRAIN_COMMON_CONSTANTS_H
-#define GRAIN_COMMON_CONSTANTS_H
+#pragma once
 
 typedef struct gr_constants {
     double p, q;
@@ -15,5 +14,3 @@ typedef struct gr_constants {
 
 /* Above this log-probability, 1 - p is taken through expm1. */
 #define GR_LOG_LIKELY (-0.25F)
-
-#endif

@@ -10,8 +10,7 @@
  *     y[t][s] = u[t][s] + sum_k w[k][t][s] y[t - 1][s - k]
  * and `backwards`, its transpose:
  *     y[t][s] = u[t][s] + sum_k w[k][t + 1][s + k] y[t + 1][s + k] */
-#ifndef GRAIN_COMMON_CTC_H
-#define GRAIN_COMMON_CTC_H
+#pragma once
 
 #include <math.h>
 
@@ -76,5 +75,3 @@ GR_HOST_DEVICE void gr_ctc_flow_at(const gr_trellis *z, bool backwards, int64_t 
     }
     z->out[at] = total;
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * A row is X(name, operands, formula). The operands are a, b and c, of type T: float or double in
  * the floating lists, where the type picks each function, and int64_t in the integer ones. */
-#ifndef GRAIN_COMMON_FORMULAS_H
-#define GRAIN_COMMON_FORMULAS_H
+#pragma once
 
 #include <stdint.h>
 #ifdef __cplusplus
@@ -141,5 +140,3 @@ GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     X(softplus_grad, 2, p * b > q ? a : a * GR_SIGMOID(p * b))
 
 /* clang-format on */
-
-#endif

@@ -1,7 +1,6 @@
 /* Narrowing floats: to float16 and bfloat16 as bit patterns, rounding to nearest even, and back;
  * and to integers. */
-#ifndef GRAIN_COMMON_HALF_H
-#define GRAIN_COMMON_HALF_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -53,5 +52,3 @@ GR_HOST_DEVICE uint16_t gr_to_float16(float value) {
 GR_HOST_DEVICE int64_t gr_to_int64(double x) {
     return x != x ? 0 : x >= 0x1p63 ? INT64_MAX : x <= -0x1p63 ? INT64_MIN : (int64_t)x;
 }
-
-#endif

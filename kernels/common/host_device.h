@@ -1,11 +1,8 @@
 /* Marks a small function that both host code and CUDA device code may call. */
-#ifndef GRAIN_COMMON_HOST_DEVICE_H
-#define GRAIN_COMMON_HOST_DEVICE_H
+#pragma once
 
 #ifdef __CUDACC__
 #define GR_HOST_DEVICE static inline __host__ __device__
 #else
 #define GR_HOST_DEVICE static inline
-#endif
-
 #endif

@@ -2,8 +2,7 @@
  *
  * A kernel is arithmetic on resolved views. It never allocates, validates or records: the op's
  * `infer` has checked the shapes and fixed the layouts that the kernel's comment asks for. */
-#ifndef GRAIN_COMMON_KERNEL_H
-#define GRAIN_COMMON_KERNEL_H
+#pragma once
 
 #include "grain.h"
 #include "kernels/common/host_device.h"
@@ -134,5 +133,3 @@ static inline bool gr_launch_has_work(const gr_launch *k) {
         if (gr_count(k->out[i]) > 0) return true;
     return false;
 }
-
-#endif

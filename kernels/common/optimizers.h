@@ -1,7 +1,6 @@
 /* The optimizers' formulas, shared by all back ends. Each is param = kept param - rate step.
  * runtime/ops/optim/optimizers.c writes them again with ops, and is their oracle. */
-#ifndef GRAIN_COMMON_OPTIMIZERS_H
-#define GRAIN_COMMON_OPTIMIZERS_H
+#pragma once
 
 #include "kernels/attrs/attrs.h"
 #include "kernels/common/formulas.h"
@@ -129,5 +128,3 @@ GR_ON_ELEMENTS gr_element gr_updated(gr_optimizer o, const gr_element *f, gr_ele
     gr_element step = gr_step_for(o, f, grad + gr_term(f[GR_DECAY], param), states);
     return f[GR_KEPT] * param - f[GR_RATE] * step;
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * It maps a key and a counter straight to 128 random bits. The key is the seed; the counter is the
  * number of the draw and of the block within it. So no value depends on which thread made it. */
-#ifndef GRAIN_COMMON_PHILOX_H
-#define GRAIN_COMMON_PHILOX_H
+#pragma once
 
 #include <stdint.h>
 
@@ -50,5 +49,3 @@ GR_HOST_DEVICE uint64_t gr_random_below(uint64_t range, const uint32_t *words) {
 GR_HOST_DEVICE double gr_unit_double(const uint32_t *words) {
     return (double)(gr_join_words(words) >> 11) * 0x1p-53;
 }
-
-#endif

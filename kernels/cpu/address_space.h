@@ -1,6 +1,5 @@
 /* Checking for address space before calling a library that crashes or hangs if it runs out. */
-#ifndef GRAIN_CPU_ADDRESS_SPACE_H
-#define GRAIN_CPU_ADDRESS_SPACE_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/mman.h>
@@ -13,5 +12,3 @@ static inline bool gr_can_map(size_t bytes) {
     void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return block != MAP_FAILED && munmap(block, bytes) == 0;
 }
-
-#endif

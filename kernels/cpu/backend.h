@@ -1,6 +1,5 @@
 /* The CPU back end, and how a file adds a kernel to it. */
-#ifndef GRAIN_CPU_BACKEND_H
-#define GRAIN_CPU_BACKEND_H
+#pragma once
 
 #include "kernels/attrs/attrs.h"
 
@@ -32,5 +31,3 @@ void gr_cpu_register(gr_cpu_kernel *kernel);
     }                                                                                              \
     static gr_cpu_kernel tag##_kernel = {{#id, dtypes, __VA_ARGS__}, GR_ISA, NULL}
 #define GR_CPU_KERNEL(id, dtypes, ...) GR_CPU_KERNEL_AS(id, id, dtypes, __VA_ARGS__)
-
-#endif

@@ -1,6 +1,5 @@
 /* OpenBLAS, loaded at first use: linking it would cost every script start-up time and threads. */
-#ifndef GRAIN_CPU_BLAS_H
-#define GRAIN_CPU_BLAS_H
+#pragma once
 
 /* Loads it, for this many single-threaded callers at once. Returns NULL, or why it cannot. */
 const char *gr_blas_problem(int callers);
@@ -20,5 +19,3 @@ void gr_blas_leave(void);
  * count and obeys OpenMP's, so the first sets that to 1, and the second restores the host's. */
 int gr_blas_single_thread(void);
 void gr_blas_restore(int limit);
-
-#endif

@@ -1,6 +1,5 @@
 /* The time, for those that wait or measure. */
-#ifndef GRAIN_CPU_CLOCK_H
-#define GRAIN_CPU_CLOCK_H
+#pragma once
 
 #include <time.h>
 
@@ -10,5 +9,3 @@ static inline double gr_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
-
-#endif

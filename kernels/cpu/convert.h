@@ -1,6 +1,5 @@
 /* Moving runs of elements between any dtype and the three compute dtypes. */
-#ifndef GRAIN_CPU_CONVERT_H
-#define GRAIN_CPU_CONVERT_H
+#pragma once
 
 #include "kernels/cpu/backend.h"
 
@@ -27,5 +26,3 @@ void gr_load_run(void *dense, gr_dtype compute, const void *source, gr_dtype dty
                  int64_t count);
 void gr_store_run(void *target, gr_dtype dtype, int64_t step, const void *dense, gr_dtype compute,
                   int64_t count);
-
-#endif

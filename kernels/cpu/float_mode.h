@@ -2,8 +2,7 @@
  *
  * grain computes in the standard mode of IEEE 754 whatever its host has set, and then puts the
  * host's mode back. Only a kernel that sets `flushes` takes denormals as zero. */
-#ifndef GRAIN_CPU_FLOAT_MODE_H
-#define GRAIN_CPU_FLOAT_MODE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -53,6 +52,4 @@ static inline gr_float_mode gr_enter_float_mode(bool flush) {
     fesetenv(FE_DFL_ENV);
     return before;
 }
-#endif
-
 #endif

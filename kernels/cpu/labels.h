@@ -1,6 +1,5 @@
 /* The check that every kernel on class labels starts with. */
-#ifndef GRAIN_CPU_LABELS_H
-#define GRAIN_CPU_LABELS_H
+#pragma once
 
 #include "kernels/attrs/attrs.h"
 
@@ -19,5 +18,3 @@ static inline int64_t gr_count_labels(const gr_launch *k, const gr_view *labels)
     }
     return counted;
 }
-
-#endif

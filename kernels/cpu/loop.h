@@ -1,6 +1,5 @@
 /* Iterating over several strided operands together, in blocks that suit their layouts. */
-#ifndef GRAIN_CPU_LOOP_H
-#define GRAIN_CPU_LOOP_H
+#pragma once
 
 #include "kernels/cpu/parallel.h"
 
@@ -32,5 +31,3 @@ typedef struct gr_block {
 /*     for (gr_first_block(loop, range, &block); block.left; gr_next_block(loop, &block)) */
 void gr_first_block(const gr_loop *loop, gr_range range, gr_block *block);
 void gr_next_block(const gr_loop *loop, gr_block *block);
-
-#endif

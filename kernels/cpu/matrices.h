@@ -1,7 +1,6 @@
 /* The operands of a GEMM, which is the op `product`: (a, b, bias) with broadcast batch axes, to a
  * row-major result. */
-#ifndef GRAIN_CPU_MATRICES_H
-#define GRAIN_CPU_MATRICES_H
+#pragma once
 
 #include "kernels/cpu/parallel.h"
 
@@ -46,5 +45,3 @@ static inline int64_t gr_batch_offset(const gr_view *x, const gr_view *out, int6
 static inline int gr_gemm_parts(const gr_launch *k, double multiply_adds) {
     return gr_parts(k, multiply_adds < 0x1p60 ? (int64_t)multiply_adds / 16 : INT64_MAX);
 }
-
-#endif

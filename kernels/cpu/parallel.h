@@ -1,6 +1,5 @@
 /* The one way that CPU kernels use threads. */
-#ifndef GRAIN_CPU_PARALLEL_H
-#define GRAIN_CPU_PARALLEL_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -50,5 +49,3 @@ static inline gr_range gr_share(int64_t count, int64_t unit, gr_part part) {
     return (gr_range){gr_min(count, units * part.index / part.count * unit),
                       gr_min(count, units * (part.index + 1) / part.count * unit)};
 }
-
-#endif

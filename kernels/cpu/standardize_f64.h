@@ -1,7 +1,6 @@
 /* Standardising float32 values in float64, one at a time. The vector kernels fall back on this for
  * a row, a column or a group whose squares float32 cannot hold. */
-#ifndef GRAIN_CPU_STANDARDIZE_F64_H
-#define GRAIN_CPU_STANDARDIZE_F64_H
+#pragma once
 
 #include <math.h>
 
@@ -49,5 +48,3 @@ void gr_standardize_f64(const gr_norm_group *p, gr_moments m);
 /* Writes the gradient of x, and each channel's of the weight and the bias unless those are NULL. */
 void gr_standardize_grad_f64(const gr_norm_group *p, gr_moments m, float *weight_grad,
                              float *bias_grad);
-
-#endif

@@ -1,6 +1,5 @@
 /* Convolutions on cuDNN, whose plans are kept by shape. */
-#ifndef GRAIN_CUDA_CONVOLUTION_H
-#define GRAIN_CUDA_CONVOLUTION_H
+#pragma once
 
 #include "kernels/attrs/attrs.h"
 
@@ -27,6 +26,4 @@ void gr_cudnn_convolve(const gr_convolution *c, void *const *data, void *workspa
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

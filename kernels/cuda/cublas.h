@@ -1,6 +1,5 @@
 /* Floating-point GEMMs on cuBLASLt. */
-#ifndef GRAIN_CUDA_CUBLAS_H
-#define GRAIN_CUDA_CUBLAS_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -19,6 +18,4 @@ bool gr_cublas_gemm(const gr_launch *k, const void *bias, bool relu);
 
 #ifdef __cplusplus
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* Describing a convolution to cuDNN's graph interface, and choosing an engine for it. */
-#ifndef GRAIN_CUDA_CUDNN_PLAN_H
-#define GRAIN_CUDA_CUDNN_PLAN_H
+#pragma once
 
 #include <cudnn.h>
 
@@ -30,5 +29,3 @@ void gr_cudnn_free_plan(gr_cudnn_plan *plan);
 /* `data` is indexed by gr_conv_part. */
 cudnnStatus_t gr_cudnn_execute(cudnnHandle_t handle, const gr_cudnn_plan *plan, void *const *data,
                                void *workspace);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the copy kernel borrows from the elementwise ones. */
-#ifndef GRAIN_CUDA_ELEMENTWISE_CUH
-#define GRAIN_CUDA_ELEMENTWISE_CUH
+#pragma once
 
 #include "kernels/cuda/launch.cuh"
 
@@ -15,5 +14,3 @@ static inline bool gr_is_vectorizable(const gr_indexer &indexer, int operand, co
         aligned &= indexer.stride[axis][operand] % count == 0;
     return aligned && indexer.stride[0][operand] == 1;
 }
-
-#endif

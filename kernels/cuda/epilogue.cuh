@@ -1,6 +1,5 @@
 /* The bias and the relu after a GEMM or a convolution, where the library has left them out. */
-#ifndef GRAIN_CUDA_EPILOGUE_CUH
-#define GRAIN_CUDA_EPILOGUE_CUH
+#pragma once
 
 #include "kernels/cuda/launch.cuh"
 
@@ -23,5 +22,3 @@ static inline void gr_run_epilogue(const gr_launch *k, bool relu) {
     GR_LAUNCH(epilogue, gr_blocks(gr_count(y)), GR_BLOCK, 0, k, y->data,
               bias ? bias->data : nullptr, k->dtype, gr_count(y), bias ? bias->shape[0] : 1, relu);
 }
-
-#endif

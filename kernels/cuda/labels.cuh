@@ -1,6 +1,5 @@
 /* The check that every kernel on class labels starts with. */
-#ifndef GRAIN_CUDA_LABELS_CUH
-#define GRAIN_CUDA_LABELS_CUH
+#pragma once
 
 #include "kernels/cuda/launch.cuh"
 
@@ -13,5 +12,3 @@ GR_DEVICE int64_t gr_class_of(const gr_label_attrs &a, const int64_t *labels, in
     gr_raise(fault, GR_BAD_LABEL, (double)label, row, a.classes);
     return -1;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What every CUDA kernel is written with: registration, launches and device helpers. */
-#ifndef GRAIN_CUDA_LAUNCH_CUH
-#define GRAIN_CUDA_LAUNCH_CUH
+#pragma once
 
 #include <cuda_runtime.h>
 #include <math.h>
@@ -176,5 +175,3 @@ GR_DEVICE void gr_offsets(const gr_indexer &indexer, int64_t index, int64_t (&at
         for (int i = 0; i < N; i++) at[i] += place * indexer.stride[axis][i];
     }
 }
-
-#endif

@@ -4,8 +4,7 @@
  * neighbouring columns, then the next row, so that loads coalesce whatever the inner size. Where
  * there are too few lines to fill the device, they are cut into pieces. All of this depends only on
  * the shape, and so does the order of every sum. */
-#ifndef GRAIN_CUDA_LINES_CUH
-#define GRAIN_CUDA_LINES_CUH
+#pragma once
 
 #include "kernels/cuda/launch.cuh"
 
@@ -88,5 +87,3 @@ GR_DEVICE T gr_reduce_line(const gr_lines &l, int lane, T value, Join join) {
     }
     return values[thread - lane * l.width];
 }
-
-#endif

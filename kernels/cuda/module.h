@@ -1,6 +1,5 @@
 /* What libgrain_cuda.so exports: the kernels, and the devices that they run on. */
-#ifndef GRAIN_CUDA_MODULE_H
-#define GRAIN_CUDA_MODULE_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -56,5 +55,4 @@ const gr_kernel *gr_cuda_find(const char *op, gr_dtype dtype);
 
 #ifdef __cplusplus
 }
-#endif
 #endif

@@ -1,6 +1,5 @@
 /* Sorting keyed items on the device, for the kernels that are built on a sort. */
-#ifndef GRAIN_CUDA_SORT_CUH
-#define GRAIN_CUDA_SORT_CUH
+#pragma once
 
 #include "kernels/cuda/launch.cuh"
 
@@ -31,5 +30,3 @@ static inline gr_kernel_needs gr_sort_needs(int64_t items) {
  * where in the workspace they now lie. */
 const gr_sort_item *gr_sort_items(const gr_launch *k, int64_t lines, int64_t length,
                                   int64_t wanted);
-
-#endif

@@ -1,6 +1,5 @@
 /* The mode that fails at the first op, or gradient of one, whose result holds a NaN. */
-#ifndef GRAIN_AUTOGRAD_ANOMALY_H
-#define GRAIN_AUTOGRAD_ANOMALY_H
+#pragma once
 
 #include "runtime/core/context.h"
 
@@ -8,5 +7,3 @@
  * mask it again. The first returns the argument for the second. */
 static inline bool gr_anomaly_begin(void) { return gr_set_anomaly_mode(false); }
 void gr_anomaly_end(bool watching, gr_tensors results, gr_tensors inputs);
-
-#endif

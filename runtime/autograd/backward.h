@@ -1,6 +1,5 @@
 /* The backward engine. backward.c explains how it works. */
-#ifndef GRAIN_AUTOGRAD_BACKWARD_H
-#define GRAIN_AUTOGRAD_BACKWARD_H
+#pragma once
 
 #include "runtime/autograd/custom.h"
 
@@ -33,5 +32,3 @@ void gr_backward_end(gr_backward_pass *pass);
  * pass. A NULL watcher removes the one with this context, which must outlive the pass. */
 typedef void gr_leaf_watcher(void *context, const gr_node *leaf);
 void gr_watch_leaves(gr_leaf_watcher *watcher, void *context);
-
-#endif

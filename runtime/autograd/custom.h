@@ -1,7 +1,6 @@
 /* Ops whose gradient is written in the host language. The backward pass pauses at each and returns,
  * so C never calls back. */
-#ifndef GRAIN_AUTOGRAD_CUSTOM_H
-#define GRAIN_AUTOGRAD_CUSTOM_H
+#pragma once
 
 #include "runtime/core/context.h"
 #include "runtime/dispatch/op.h"
@@ -20,5 +19,3 @@ gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors sa
                             int64_t *token);
 /* A token of this context whose node has since been freed, or 0. */
 int64_t gr_custom_next_freed(gr_context *context);
-
-#endif

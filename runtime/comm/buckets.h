@@ -3,8 +3,7 @@
  * Parameters are grouped in buckets, the last first, since backward meets them in about that order.
  * A gradient moves into its bucket as soon as it is final, and a full bucket starts its all-reduce
  * once those before it have: every rank must start them in one order, whatever its graph. */
-#ifndef GRAIN_COMM_BUCKETS_H
-#define GRAIN_COMM_BUCKETS_H
+#pragma once
 
 #include "grain.h"
 
@@ -22,5 +21,3 @@ void gr_buckets_flush(gr_buckets *b);
 /* Waits for the sums, and makes them the gradients. A parameter that had none on any rank has none.
  * They lie in the buckets, so the next update overwrites them. */
 void gr_buckets_finish(gr_buckets *b);
-
-#endif

@@ -1,7 +1,6 @@
 /* Collectives on tensors. They are launches, so a trace records them. They carry no gradient.
  * In a job of more than one rank, gr_world_open comes first. */
-#ifndef GRAIN_COMM_COLLECTIVES_H
-#define GRAIN_COMM_COLLECTIVES_H
+#pragma once
 
 #include "runtime/comm/transport.h"
 
@@ -17,5 +16,3 @@ void gr_barrier(void);
 void gr_start_sum(gr_tensor *x);
 /* Makes progress on the sums that were started, without waiting. */
 void gr_poll_sums(void);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the two modules that move data between ranks export: MPI's, and NCCL's for GPUs.
  * Their functions fail as any other does. */
-#ifndef GRAIN_COMM_TRANSPORT_H
-#define GRAIN_COMM_TRANSPORT_H
+#pragma once
 
 #include <sched.h>
 
@@ -54,5 +53,3 @@ typedef struct gr_nccl {
     /* Makes all that comes later in `stream` wait for the collectives so far. */
     void (*join)(void *stream);
 } gr_nccl;
-
-#endif

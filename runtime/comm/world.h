@@ -1,7 +1,6 @@
 /* The job that this process is a rank of: joining it, and moving memory between its ranks.
  * One thread may use it. */
-#ifndef GRAIN_COMM_WORLD_H
-#define GRAIN_COMM_WORLD_H
+#pragma once
 
 #include "runtime/comm/transport.h"
 
@@ -17,5 +16,3 @@ void gr_world_poll(void);
 /* Waits for every check and collective that was started. On a GPU, only the device waits. */
 void gr_world_wait(void);
 bool gr_world_busy(void);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * Each thread has a context of its own. A language binding has one for each interpreter, and lends
  * it to the thread for each call. So interpreters may share a thread, or move to another. */
-#ifndef GRAIN_CORE_CONTEXT_H
-#define GRAIN_CORE_CONTEXT_H
+#pragma once
 
 #include "runtime/core/storage.h"
 
@@ -14,7 +13,7 @@ typedef struct gr_stream_position {
 typedef struct gr_context {
     bool grad_enabled, detects_anomalies;
     gr_dtype autocast;
-    int origin; /* see gr_set_origin */
+    int index_base; /* see gr_set_index_base */
 
     struct gr_recorder *recorder; /* takes each call of gr_invoke_op, while a model is exported */
     int64_t last_recorded;        /* the highest number that a recording has given to a tensor */
@@ -47,5 +46,3 @@ bool gr_set_anomaly_mode(bool on);
 
 /* Has the thread free its pool and its own context when it exits. */
 void gr_free_at_thread_exit(void);
-
-#endif

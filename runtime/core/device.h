@@ -1,6 +1,5 @@
 /* Devices, and the back end behind each. */
-#ifndef GRAIN_CORE_DEVICE_H
-#define GRAIN_CORE_DEVICE_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -15,5 +14,3 @@ gr_device gr_device_named(const char *name);
 
 /* Fails with the message for what a kernel found wrong with its data (fault.c). */
 void gr_report_fault(const gr_fault *fault);
-
-#endif

@@ -1,6 +1,5 @@
 /* The names of dtypes, and the dtype that a mix of them gives. */
-#ifndef GRAIN_CORE_DTYPE_H
-#define GRAIN_CORE_DTYPE_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -15,5 +14,3 @@ bool gr_loses_kind(gr_dtype from, gr_dtype to);
 static inline gr_dtype gr_as_float(gr_dtype dtype) {
     return gr_is_float(dtype) ? dtype : GR_FLOAT32;
 }
-
-#endif

@@ -25,9 +25,9 @@ bool gr_failed(void) { return state.pending; }
 bool gr_failed_for_memory(void) { return state.for_memory; }
 const char *gr_error(void) { return state.pending ? state.message : NULL; }
 void gr_clear_error(void) { state.pending = state.for_memory = false; }
-void gr_set_origin(int origin) { gr_current_context()->origin = origin; }
+void gr_set_index_base(int base) { gr_current_context()->index_base = base; }
 long long gr_shown(int64_t position) {
-    return position < 0 ? position : position + gr_current_context()->origin;
+    return position < 0 ? position : position + gr_current_context()->index_base;
 }
 
 gr_tensor *gr_poison(void) {

@@ -1,6 +1,5 @@
 /* Failing: the thread's pending error, the poison tensor, and the words that messages share. */
-#ifndef GRAIN_CORE_ERROR_H
-#define GRAIN_CORE_ERROR_H
+#pragma once
 
 #include "grain.h"
 
@@ -23,7 +22,7 @@ GR_FOR_MODULES void gr_error_context(const char *format, ...) GR_PRINTF(1);
 #define GR_REQUIRE(condition, ...) ((condition) || (gr_fail(__VA_ARGS__), false))
 
 /* The number that the caller's language gives to the first axis or position: 0 unless set. */
-void gr_set_origin(int origin);
+void gr_set_index_base(int base);
 /* An axis or position as the caller would write it. */
 long long gr_shown(int64_t position);
 
@@ -37,5 +36,3 @@ typedef struct gr_suggestion {
     int distance;
 } gr_suggestion;
 void gr_suggest(gr_suggestion *suggestion, const char *candidate);
-
-#endif

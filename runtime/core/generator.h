@@ -1,6 +1,5 @@
 /* The context's random streams, one for each device. */
-#ifndef GRAIN_CORE_GENERATOR_H
-#define GRAIN_CORE_GENERATOR_H
+#pragma once
 
 #include "grain.h"
 
@@ -13,5 +12,3 @@ gr_tensor *gr_generator(gr_device device);
 gr_tensor *gr_random_streams(void);
 /* Puts them back. A GPU that is not in use takes up its stream if it ever is. */
 void gr_set_random_streams(gr_tensor *rows);
-
-#endif

@@ -1,6 +1,5 @@
 /* The runtime's way to a GPU, through the CUDA module. Whatever goes wrong becomes an error. */
-#ifndef GRAIN_CORE_GPU_H
-#define GRAIN_CORE_GPU_H
+#pragma once
 
 #include "kernels/cuda/module.h"
 
@@ -31,5 +30,3 @@ gr_fault gr_gpu_wait(gr_device device);
 /* Copies bytes between any two devices. It waits for the source, as gr_synchronize does, unless
  * that is the CPU or the target too. */
 void gr_move_bytes(void *target, gr_device to, const void *source, gr_device from, size_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* An undo log for a trial run: a storage's bytes are copied before the first op writes to it. */
-#ifndef GRAIN_CORE_JOURNAL_H
-#define GRAIN_CORE_JOURNAL_H
+#pragma once
 
 #include "runtime/core/storage.h"
 
@@ -10,5 +9,3 @@ void gr_journal_begin(void);
 void gr_journal_save(gr_storage *storage);
 /* Gives those storages their bytes back, and ends the journal. */
 void gr_journal_undo(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* A JSON value as a tree of plain values. runtime/io/json parses and writes the text. */
-#ifndef GRAIN_CORE_JSON_TREE_H
-#define GRAIN_CORE_JSON_TREE_H
+#pragma once
 
 #include "grain.h"
 
@@ -29,5 +28,3 @@ gr_json gr_json_copy(gr_json value);
 void gr_json_free(gr_json *tree);
 /* NULL unless `record` is one and has that key. */
 const gr_json *gr_json_field(const gr_json *record, const char *key);
-
-#endif

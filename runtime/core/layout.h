@@ -1,6 +1,5 @@
 /* Questions about shapes and strides. An "order" lists axes from the outermost in memory. */
-#ifndef GRAIN_CORE_LAYOUT_H
-#define GRAIN_CORE_LAYOUT_H
+#pragma once
 
 #include "runtime/core/tensor.h"
 
@@ -30,5 +29,3 @@ bool gr_broadcasts_to(const gr_tensor *x, gr_ints shape);
 void gr_ints_insert(gr_ints *list, int position, int64_t value);
 void gr_ints_push(gr_ints *list, int64_t value);
 void gr_ints_remove(gr_ints *list, int position);
-
-#endif

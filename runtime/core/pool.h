@@ -1,6 +1,5 @@
 /* The thread's pool of temporaries, which spares every op its cleanup code. */
-#ifndef GRAIN_CORE_POOL_H
-#define GRAIN_CORE_POOL_H
+#pragma once
 
 #include "runtime/core/error.h"
 
@@ -30,5 +29,3 @@ bool gr_reserve(void *array, size_t *capacity, size_t needed, size_t size);
 #define GR_APPEND(vector)                                                                          \
     gr_append(&(vector).at, &(vector).capacity, &(vector).count, sizeof *(vector).at)
 void *gr_append(void *items, size_t *capacity, int *count, size_t size);
-
-#endif

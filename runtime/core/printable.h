@@ -1,6 +1,5 @@
 /* Text that is safe to show on a terminal. */
-#ifndef GRAIN_CORE_PRINTABLE_H
-#define GRAIN_CORE_PRINTABLE_H
+#pragma once
 
 #include <stddef.h>
 
@@ -11,5 +10,3 @@ enum { GR_ESCAPE_SIZE = 4 };
  * mark that reorders text, or of invalid UTF-8. The copy takes at most `capacity` bytes, the last
  * of them a zero. Returns its length. Copying a copy changes nothing more. */
 size_t gr_printable(char *out, size_t capacity, const char *text, size_t length);
-
-#endif

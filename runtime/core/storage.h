@@ -1,6 +1,5 @@
 /* Reference-counted blocks of device memory, from a caching allocator. */
-#ifndef GRAIN_CORE_STORAGE_H
-#define GRAIN_CORE_STORAGE_H
+#pragma once
 
 #include "runtime/core/device.h"
 
@@ -36,5 +35,3 @@ bool gr_ensure_mappable(size_t bytes);
 
 /* The bytes in use on all devices together. Cheap enough to ask after every op. */
 size_t gr_live_bytes(void);
-
-#endif

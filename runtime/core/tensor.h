@@ -1,6 +1,5 @@
 /* A tensor: a strided view of a storage, and its place in the autograd graph. */
-#ifndef GRAIN_CORE_TENSOR_H
-#define GRAIN_CORE_TENSOR_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 #include "runtime/core/storage.h"
@@ -55,5 +54,3 @@ static inline int64_t gr_size(const gr_tensor *x, int axis) {
 
 /* How a tensor lets go of its autograd node. The dispatcher sets this when the library loads. */
 extern void (*gr_release_node)(struct gr_node *node);
-
-#endif

@@ -1,8 +1,7 @@
 /* What the layers below runtime/plan know of a trace: whether there is one, and whom to tell.
  *
  * A thread records one trace at a time. Without one, all of these do nothing. */
-#ifndef GRAIN_CORE_TRACING_H
-#define GRAIN_CORE_TRACING_H
+#pragma once
 
 #include "runtime/core/storage.h"
 
@@ -32,5 +31,3 @@ static inline bool gr_tracing(void) { return gr_active_tracer() != NULL; }
 bool gr_predates_trace(const gr_storage *storage);
 /* While tracing, fails with "a compiled function cannot <action>" and returns false. */
 bool gr_untraced(const char *action);
-
-#endif

@@ -1,6 +1,5 @@
 /* Applying an op, and what `infer` and `decompose` use to declare their outputs. */
-#ifndef GRAIN_APPLY_H
-#define GRAIN_APPLY_H
+#pragma once
 
 #include "runtime/dispatch/op.h"
 
@@ -35,5 +34,3 @@ gr_tensor *gr_output(gr_call *c, gr_ints shape, gr_dtype dtype);
 gr_tensor *gr_output_like(gr_call *c, const gr_tensor *model, gr_dtype dtype);
 /* Declares a view of the first input, which starts `skip` elements further into the storage. */
 gr_tensor *gr_output_view(gr_call *c, gr_ints shape, const int64_t *stride, int64_t skip);
-
-#endif

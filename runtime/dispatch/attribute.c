@@ -58,11 +58,11 @@ static int64_t whole(const gr_param *param, double value) {
                     param->name, value))
         return 0;
     if (value < 0 || !(is_axis || is_position)) return (int64_t)value;
-    int64_t origin = gr_shown(0);
-    if (value < (double)origin)
+    int64_t base = gr_shown(0);
+    if (value < (double)base)
         gr_fail("there is no %s 0: %s count from 1, or from -1 at the end",
                 is_axis ? "axis" : "position", is_axis ? "axes" : "positions");
-    return (int64_t)value - origin;
+    return (int64_t)value - base;
 }
 
 static bool check_length(const gr_param *param, const gr_arg *arg) {

@@ -1,6 +1,5 @@
 /* Mixed precision. grain.h has the setter. */
-#ifndef GRAIN_AUTOCAST_H
-#define GRAIN_AUTOCAST_H
+#pragma once
 
 #include "runtime/dispatch/op.h"
 
@@ -9,5 +8,3 @@ gr_dtype gr_autocast(void);
 /* Converts the inputs of a call that no other op made, so that what an op does inside, and the
  * dtypes that its kernels get, never depend on the setting. */
 void gr_autocast_inputs(gr_call *c);
-
-#endif

@@ -1,6 +1,5 @@
 /* Handing an inferred call to its device's kernel. */
-#ifndef GRAIN_LAUNCH_H
-#define GRAIN_LAUNCH_H
+#pragma once
 
 #include "runtime/core/device.h"
 #include "runtime/dispatch/op.h"
@@ -24,5 +23,3 @@ void gr_perform(const gr_op *op, gr_device device, gr_launch *launch);
  * fails after that cannot be tried again. */
 void gr_watch_writes(void);
 bool gr_wrote_old_storage(void);
-
-#endif

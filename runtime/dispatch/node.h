@@ -1,6 +1,5 @@
 /* The autograd graph: a node for each recorded op, and one for each leaf. */
-#ifndef GRAIN_NODE_H
-#define GRAIN_NODE_H
+#pragma once
 
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/op.h"
@@ -67,5 +66,3 @@ int64_t gr_live_nodes(void);
 void gr_trace_leaf(gr_node *leaf, gr_grad_event event);
 /* Replaces a leaf's gradient with a copy of `grad`, or with none. */
 void gr_set_grad(gr_tensor *x, gr_tensor *grad);
-
-#endif

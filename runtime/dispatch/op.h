@@ -1,6 +1,5 @@
 /* What an op is: one constant descriptor. docs/architecture.md shows how to add one. */
-#ifndef GRAIN_OP_H
-#define GRAIN_OP_H
+#pragma once
 
 #include <limits.h>
 
@@ -18,7 +17,7 @@ typedef enum gr_param_kind {
     GR_PARAM_BOOL,
     GR_PARAM_NUMBER,
     GR_PARAM_INT,
-    GR_PARAM_AXIS, /* this kind, POSITION and their lists count from the caller's origin */
+    GR_PARAM_AXIS, /* this kind, POSITION and their lists count from the caller's index base */
     GR_PARAM_POSITION,
     GR_PARAM_CHOICE, /* the index of a word in `choices` */
     GR_PARAM_DTYPE,
@@ -196,5 +195,3 @@ const gr_op *gr_next_op(const gr_op *op);
 const gr_op *gr_find_op(const char *name, bool *in_place);
 /* NULL when the device has no kernel for this op and dtype. */
 const gr_kernel *gr_find_kernel(const gr_op *op, gr_device device, gr_dtype dtype);
-
-#endif

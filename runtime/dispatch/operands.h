@@ -1,6 +1,5 @@
 /* Checking an op's operands, and bringing them into the dtype and layout that its kernel wants. */
-#ifndef GRAIN_OPERANDS_H
-#define GRAIN_OPERANDS_H
+#pragma once
 
 #include "runtime/core/dtype.h"
 #include "runtime/core/layout.h"
@@ -45,5 +44,3 @@ bool gr_may_rebind(const gr_tensor *x);
 /* Gives `x` the values of `result`, and its autograd node, so that later gradients pass through
  * that. */
 gr_tensor *gr_rebind(gr_tensor *x, gr_tensor *result);
-
-#endif

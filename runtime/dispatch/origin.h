@@ -2,8 +2,7 @@
  *
  * A square weight and its transpose look alike, so a copy, a rounding or an average of weights has
  * to carry their layout along, for the file that it is saved in to record. */
-#ifndef GRAIN_ORIGIN_H
-#define GRAIN_ORIGIN_H
+#pragma once
 
 #include "runtime/dispatch/op.h"
 
@@ -17,5 +16,3 @@ enum {
 };
 
 void gr_pass_on_origin(const gr_op *op, gr_tensors in, gr_tensors results);
-
-#endif

@@ -1,6 +1,5 @@
 /* Timing each kernel that a thread launches. */
-#ifndef GRAIN_PROFILE_H
-#define GRAIN_PROFILE_H
+#pragma once
 
 #include "kernels/cpu/clock.h"
 #include "runtime/dispatch/op.h"
@@ -27,5 +26,3 @@ gr_profile gr_profile_end(void);
 
 /* Notes a launch that began at `start` and has just finished. */
 void gr_profile_launch(const gr_op *op, const gr_launch *launch, double start);
-
-#endif

@@ -126,14 +126,14 @@ gr_tensors gr_run_call(const gr_json *node, const gr_call_mode *mode) {
     if (!args) return GR_NO_INPUTS;
     int count = read_arguments(args, given, op, gr_text_at(node, "follows"), mode);
 
-    int origin = (int)gr_shown(0);
+    int base = (int)gr_shown(0);
     bool detaches = no_grad && no_grad->number;
     bool was_enabled = gr_set_grad_enabled(gr_grad_enabled() && !detaches);
     gr_tensors results = GR_NO_INPUTS;
-    gr_set_origin(1);
+    gr_set_index_base(1);
     if (!mode->only_checks) results = gr_invoke_op(op, in_place, args, count);
     else if (!gr_failed()) gr_check_call(&(gr_matched){0}, op, args, count);
-    gr_set_origin(origin);
+    gr_set_index_base(base);
     gr_set_grad_enabled(was_enabled);
     for (int i = 0; detaches && i < results.count; i++) results.at[i] = gr_detach(results.at[i]);
     return results;

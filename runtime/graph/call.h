@@ -1,6 +1,5 @@
 /* Between a call of an op and its node in a graph's JSON, in both directions. */
-#ifndef GRAIN_CALL_H
-#define GRAIN_CALL_H
+#pragma once
 
 #include "runtime/core/json_tree.h"
 #include "runtime/dispatch/invoke.h"
@@ -32,5 +31,3 @@ typedef struct gr_call_mode {
 
 /* Applies the op that a node names. */
 gr_tensors gr_run_call(const gr_json *node, const gr_call_mode *mode);
-
-#endif

@@ -1,6 +1,5 @@
 /* The JSON of a symbol or an exported model, which docs/symbols.md specifies: the one validator. */
-#ifndef GRAIN_DOCUMENT_H
-#define GRAIN_DOCUMENT_H
+#pragma once
 
 #include "runtime/core/json_tree.h"
 #include "runtime/dispatch/op.h"
@@ -23,5 +22,3 @@ const char *gr_text_at(const gr_json *record, const char *key);
 int gr_count_at(const gr_json *record, const char *key, int fallback);
 gr_ints gr_shape_at(const gr_json *record, const char *key);
 gr_dtype gr_dtype_at(const gr_json *record, const char *key);
-
-#endif

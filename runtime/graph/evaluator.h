@@ -3,8 +3,7 @@
  *
  * It applies the ops. Its caller supplies the results of the other nodes: variables and constants,
  * and the "grad" and "custom" nodes, which may run Lua code. */
-#ifndef GRAIN_EVALUATOR_H
-#define GRAIN_EVALUATOR_H
+#pragma once
 
 #include "runtime/graph/call.h"
 
@@ -30,5 +29,3 @@ void gr_evaluate(gr_evaluation *run, int node);
 void gr_supply(gr_evaluation *run, int node, gr_tensors results);
 /* A result that a later node or the outputs need. */
 gr_tensor *gr_result(void *run, gr_reference reference);
-
-#endif

@@ -1,6 +1,5 @@
 /* An exported model, as the bindings see it. */
-#ifndef GRAIN_MODEL_H
-#define GRAIN_MODEL_H
+#pragma once
 
 #include "runtime/graph/evaluator.h"
 
@@ -12,5 +11,3 @@ struct gr_model {
 
 /* Takes over a document that has passed gr_document_check. NULL on failure. */
 gr_model *gr_model_new(gr_json document, gr_named_tensors content);
-
-#endif

@@ -1,7 +1,6 @@
 /* The recorder, which turns the ops that a model calls into a graph, for grain.export. A context
  * has at most one recording at a time. Without one, the last four functions do nothing. */
-#ifndef GRAIN_RECORDER_H
-#define GRAIN_RECORDER_H
+#pragma once
 
 #include "runtime/graph/call.h"
 
@@ -21,5 +20,3 @@ void gr_record_read(const gr_tensor *x);
 void gr_record_outsider(gr_tensor *x, bool is_constant);
 /* The number to pass to an op for a result of axis_size or size_arithmetic. */
 double gr_size_argument(int64_t recorded, double size);
-
-#endif

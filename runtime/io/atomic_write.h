@@ -1,6 +1,5 @@
 /* Replacing a file atomically: write a temporary file (the draft) beside it, flush, rename. */
-#ifndef GRAIN_IO_ATOMIC_WRITE_H
-#define GRAIN_IO_ATOMIC_WRITE_H
+#pragma once
 
 #include <limits.h>
 #include <sys/stat.h>
@@ -26,5 +25,3 @@ GR_FOR_MODULES void gr_replace_cancel(gr_replacement *r);
 
 /* For a caller that will replace a file again and again: takes a lock that stands for that file. */
 gr_lock_outcome gr_lock_target(gr_lock *lock, const char *path);
-
-#endif

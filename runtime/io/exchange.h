@@ -2,8 +2,7 @@
  *
  * What a reader gives lives in the pool, and means nothing after a failure. A writer replaces
  * `path` whole or not at all. */
-#ifndef GRAIN_IO_EXCHANGE_H
-#define GRAIN_IO_EXCHANGE_H
+#pragma once
 
 #include <string.h>
 
@@ -41,5 +40,3 @@ void gr_write_npy(const char *path, gr_named_tensors content, const gr_note *not
 gr_named_tensors gr_read_npz(const char *path, gr_read_request request);
 /* The notes come in the order of their arrays. */
 void gr_write_npz(const char *path, gr_named_tensors content, const gr_note *notes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Files as data sets are published: gzipped, in tar archives, and in the IDX format. */
-#ifndef GRAIN_IO_GZIP_TAR_H
-#define GRAIN_IO_GZIP_TAR_H
+#pragma once
 
 #include "runtime/io/stream.h"
 
@@ -18,5 +17,3 @@ gr_tensors gr_read_members(const char *path, const char *const *names, int count
 gr_tensor *gr_read_idx_on(const char *path, gr_device device);
 /* From the first bytes of a file, gzipped or not. */
 bool gr_looks_like_idx(const char *head, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* Lock files: empty files that one process at a time holds, and that a killed one leaves free. */
-#ifndef GRAIN_IO_LOCK_H
-#define GRAIN_IO_LOCK_H
+#pragma once
 
 #include <limits.h>
 #include <sys/types.h>
@@ -24,5 +23,3 @@ typedef enum gr_lock_outcome {
 gr_lock_outcome gr_try_lock(gr_lock *lock);
 /* Removes the file. */
 void gr_unlock(gr_lock *lock);
-
-#endif

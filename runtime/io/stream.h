@@ -1,8 +1,7 @@
 /* Bytes in and out, and tensors as bytes: what the readers and writers of other tools' files share.
  *
  * As with ops, a failure is left pending, and every later call does nothing. */
-#ifndef GRAIN_IO_STREAM_H
-#define GRAIN_IO_STREAM_H
+#pragma once
 
 #include <stdio.h>
 
@@ -75,5 +74,3 @@ void gr_put(gr_sink *sink, const void *data, int64_t bytes);
 void gr_put_tensor(gr_sink *sink, gr_tensor *x);
 /* A CPU tensor whose memory is the elements of `x`, row-major and little-endian. */
 gr_tensor *gr_encode(gr_tensor *x);
-
-#endif

@@ -1,6 +1,5 @@
 /* Text files as UTF-8, from the encoding that is declared, and gzipped or not. */
-#ifndef GRAIN_IO_TEXT_H
-#define GRAIN_IO_TEXT_H
+#pragma once
 
 #include <string.h>
 
@@ -43,5 +42,3 @@ void gr_prefer_huge_pages(void *block, size_t bytes);
 
 /* How many line ends lie between two places. */
 int64_t gr_count_lines(const char *begin, const char *end);
-
-#endif

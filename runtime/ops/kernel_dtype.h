@@ -1,6 +1,5 @@
 /* The dtype in which matmuls and convolutions are handed to their kernels. */
-#ifndef GRAIN_OPS_KERNEL_DTYPE_H
-#define GRAIN_OPS_KERNEL_DTYPE_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -9,5 +8,3 @@ static inline gr_dtype gr_kernel_dtype(const gr_op *op, const gr_tensor *x, gr_d
     bool as_it_is = gr_is_half(dtype) && !gr_failed() && gr_find_kernel(op, x->device, dtype);
     return as_it_is ? dtype : gr_compute_dtype(dtype);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The ops that other ops are written with. Every file below this folder includes this one. */
-#ifndef GRAIN_OPS_OPS_H
-#define GRAIN_OPS_OPS_H
+#pragma once
 
 #include "kernels/attrs/attrs.h"
 #include "runtime/dispatch/operands.h"
@@ -159,5 +158,3 @@ gr_tensor *gr_softmax(gr_tensor *x, int axis);
 gr_tensor *gr_log_softmax(gr_tensor *x, int axis);
 #define GR_REDUCTION(attrs) GR_OPTION(attrs, reduction, CHOICE, GR_CHOICES("mean", "sum", "none"))
 gr_tensor *gr_reduce_loss(gr_tensor *losses, int reduction);
-
-#endif

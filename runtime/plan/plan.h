@@ -2,8 +2,7 @@
  *
  * trace.c records it, the passes rewrite it, arena.c gives it memory, and replay.c runs it,
  * with replay_gpu.c where it uses a GPU. */
-#ifndef GRAIN_PLAN_PLAN_H
-#define GRAIN_PLAN_PLAN_H
+#pragma once
 
 #include "runtime/core/pool.h"
 #include "runtime/dispatch/op.h"
@@ -161,5 +160,3 @@ void gr_synchronize_all(const gr_plan *p);
 
 /* The caller frees it. NULL on failure. */
 char *gr_plan_text(const gr_plan *p);
-
-#endif

@@ -1,6 +1,5 @@
 /* Recording a plan while a function runs eagerly. A thread records one at a time. */
-#ifndef GRAIN_PLAN_TRACE_H
-#define GRAIN_PLAN_TRACE_H
+#pragma once
 
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/launch.h"
@@ -18,5 +17,3 @@ gr_plan *gr_trace_end(bool keep);
 void gr_trace_error(void);
 /* The function has reached a tensor some other way than through its arguments. */
 void gr_trace_capture(gr_tensor *x, bool with_data);
-
-#endif

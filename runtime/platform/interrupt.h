@@ -1,8 +1,5 @@
 /* A request, usually from a signal handler, that the work in hand should stop. */
-#ifndef GRAIN_PLATFORM_INTERRUPT_H
-#define GRAIN_PLATFORM_INTERRUPT_H
+#pragma once
 
 /* Nonzero while a request waits. Kernels poll it through `gr_launch.interrupt`. */
 extern int gr_interrupt_requested;
-
-#endif

@@ -1,6 +1,5 @@
 /* What mpirun or srun has told this process through its environment. None of this loads MPI. */
-#ifndef GRAIN_PLATFORM_MPI_ENVIRONMENT_H
-#define GRAIN_PLATFORM_MPI_ENVIRONMENT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,5 +20,3 @@ bool gr_has_default_binding(bool by_default);
 
 /* FNV-1a, going on from `hash`. */
 uint64_t gr_hash_text(uint64_t hash, const char *text);
-
-#endif

@@ -1,6 +1,5 @@
 /* Editing a line at the terminal. libedit, in a module loaded at first use, does it. */
-#ifndef GRAIN_TERMINAL_EDITOR_H
-#define GRAIN_TERMINAL_EDITOR_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -20,5 +19,3 @@ typedef struct gr_editor {
     gr_edit_event (*edit)(const char **text);
     void (*complete)(const char *insertion, const char *listing);
 } gr_editor;
-
-#endif

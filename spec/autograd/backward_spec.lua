@@ -29,7 +29,7 @@ describe("backward", function()
       assert.same({ "float32", "float64" }, { a.grad.dtype, b.grad.dtype })
    end)
 
-   it("goes through a million chained ops, and frees them", function()
+   it("goes through a million chained ops, and frees them #long", function()
       local x = leaf(1)
       local y = x
       for _ = 1, 1e6 do

@@ -1,7 +1,6 @@
 /* As much of the CUDA language as the kernels use, for g++. The emulation's build puts this before
  * every .cu file. */
-#ifndef GRAIN_EMULATION_DEVICE_H
-#define GRAIN_EMULATION_DEVICE_H
+#pragma once
 
 #include <cuda_runtime.h>
 #include <math.h>
@@ -88,5 +87,3 @@ template <class T> T atomicCAS(T *place, T expected, T value) {
     if (old == expected) *place = value;
     return old;
 }
-
-#endif

@@ -3,8 +3,7 @@
  * Work on a stream waits until the host synchronises, so a missing wait shows. Device memory can be
  * touched only by that work. What a GPU reports as an error is returned as one; what it would
  * leave undefined ends the process with a message. Nothing here runs concurrently. */
-#ifndef GRAIN_EMULATION_H
-#define GRAIN_EMULATION_H
+#pragma once
 
 #include <cuda_runtime_api.h>
 
@@ -30,6 +29,4 @@ template <class Work> cudaError_t emulated_submit(cudaStream_t stream, const Wor
     return emulated_submit(
         stream, [](const void *copy) { (*(const Work *)copy)(); }, &work, sizeof work);
 }
-#endif
-
 #endif

@@ -1,6 +1,5 @@
 /* What the files of the emulated CUDA runtime share. */
-#ifndef GRAIN_EMULATION_INTERNAL_H
-#define GRAIN_EMULATION_INTERNAL_H
+#pragma once
 
 #include <mutex>
 
@@ -31,5 +30,3 @@ span allocation_of(const void *data);
 void expose_memory(int device, bool exposed);
 
 } // namespace emulation
-
-#endif

@@ -1,6 +1,5 @@
 /* What the stand-ins for cuBLASLt and cuDNN share: floats of any type in device memory. */
-#ifndef GRAIN_EMULATION_NUMBERS_H
-#define GRAIN_EMULATION_NUMBERS_H
+#pragma once
 
 #include "kernels/common/half.h"
 #include "kernels/common/kernel.h"
@@ -42,5 +41,3 @@ inline void spoil(void *workspace, size_t bytes) {
 }
 
 } // namespace emulation
-
-#endif

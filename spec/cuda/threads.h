@@ -1,6 +1,5 @@
 /* Running every thread of a grid on the host. */
-#ifndef GRAIN_EMULATION_THREADS_H
-#define GRAIN_EMULATION_THREADS_H
+#pragma once
 
 #include "spec/cuda/device.h"
 
@@ -17,5 +16,3 @@ struct grid_run {
 void run_grid(const grid_run &run);
 
 } // namespace emulation
-
-#endif

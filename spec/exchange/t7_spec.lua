@@ -84,7 +84,7 @@ describe("a .t7 file", function()
       assert.is_false(require("grain.files.t7").recognises("3\n1\n2\n1\n1\n1\n7\n"))
    end)
 
-   it("may nest far deeper than Lua's stack, up to a limit", function()
+   it("may nest far deeper than Lua's stack, up to a limit #long", function()
       local function nested(depth)
          local parts = {}
          for i = 1, depth do

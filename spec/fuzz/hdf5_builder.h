@@ -1,6 +1,5 @@
 /* Sound HDF5 files of any structure, from any bytes. Damaged ones would test only HDF5 itself. */
-#ifndef GRAIN_HDF5_BUILDER_H
-#define GRAIN_HDF5_BUILDER_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -9,5 +8,3 @@
 long build_hdf5_file(const char *path, const uint8_t *recipe, size_t size);
 /* The files, groups, datasets, attributes and types that are open in this process. */
 long count_open_hdf5_objects(void);
-
-#endif

@@ -102,7 +102,7 @@ describe("what the script has dropped is freed:", function()
       ["a compiled training"] = TRAINING:format("compile = true"),
       ["a training with a checkpoint"] = TRAINING:format("checkpoint = os.tmpname() .. '.h5'"),
    }) do
-      it(name, function()
+      it(name .. " #long", function()
          local script = [[
             local grain = require "grain"
             local function use() %s end

@@ -11,7 +11,7 @@ describe("a checkpoint", function()
       path = folder .. "/run.h5"
    end)
 
-   it("is whole, old or new, after each of 200 kills during saves", function()
+   it("is whole, old or new, after each of 200 kills during saves #long", function()
       -- Each child saves without pause, every element of a save being its number, until it is killed.
       local output = system.run("GRAIN_THREADS=1 " .. system.lua(([[
          local ffi, path = require "ffi", %q

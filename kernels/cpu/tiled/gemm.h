@@ -1,7 +1,6 @@
 /* The blocked GEMM, for a launch of `product`. If the launch's dtype is bfloat16, each float of A
  * and B is really a pair of bfloat16, and the result is still float32. */
-#ifndef GRAIN_CPU_TILED_GEMM_H
-#define GRAIN_CPU_TILED_GEMM_H
+#pragma once
 
 #include "kernels/cpu/vector/vec.h"
 
@@ -10,5 +9,3 @@
 int64_t gr_blocked_gemm_space(const gr_launch *k);
 #define gr_blocked_gemm PER_ISA(gr_blocked_gemm)
 void gr_blocked_gemm(const gr_launch *k);
-
-#endif

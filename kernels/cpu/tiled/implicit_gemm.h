@@ -1,8 +1,7 @@
 /* Convolution as an implicit GEMM: im2col without the copy. Each output pixel is a row of A, made
  * of the input channels under each tap and read through offsets. B is the weights, packed in the
  * same order. A convolution is one such GEMM, and its input's gradient is a few. */
-#ifndef GRAIN_CPU_TILED_IMPLICIT_GEMM_H
-#define GRAIN_CPU_TILED_IMPLICIT_GEMM_H
+#pragma once
 
 #include "kernels/cpu/tiled/padding.h"
 
@@ -25,5 +24,3 @@ typedef struct gr_implicit_gemm {
 
 #define gr_run_implicit_gemm PER_ISA(gr_run_implicit_gemm)
 void gr_run_implicit_gemm(gr_implicit_gemm *s);
-
-#endif

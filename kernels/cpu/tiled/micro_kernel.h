@@ -17,8 +17,7 @@
  * in the order in which the loop reads it. That pays once several rows of A reuse the panel. A is
  * not packed, but read through tables of offsets. A "row" may thus be a row of a matrix, a column
  * of one, or the window around a pixel, so convolution needs no im2col buffer. */
-#ifndef GRAIN_CPU_TILED_MICRO_KERNEL_H
-#define GRAIN_CPU_TILED_MICRO_KERNEL_H
+#pragma once
 
 #include "kernels/cpu/vector/epilogue.h"
 
@@ -61,5 +60,3 @@ void gr_micro_kernel(const gr_micro_gemm *p);
 #define gr_pack PER_ISA(gr_pack)
 void gr_pack(float *packed, const float *b, int64_t row_stride, int64_t column_stride,
              int64_t depth, int64_t columns);
-
-#endif

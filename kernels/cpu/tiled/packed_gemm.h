@@ -1,6 +1,5 @@
 /* A single-threaded GEMM whose B is already packed, for kernels that reuse B many times. */
-#ifndef GRAIN_CPU_TILED_PACKED_GEMM_H
-#define GRAIN_CPU_TILED_PACKED_GEMM_H
+#pragma once
 
 #include "kernels/cpu/tiled/micro_kernel.h"
 
@@ -34,5 +33,3 @@ typedef struct gr_packed_gemm {
 
 #define gr_multiply_packed PER_ISA(gr_multiply_packed)
 void gr_multiply_packed(const gr_packed_gemm *m);
-
-#endif

@@ -1,6 +1,5 @@
 /* Channels-last images as the convolution kernels address them: offsets, and zero padding. */
-#ifndef GRAIN_CPU_TILED_PADDING_H
-#define GRAIN_CPU_TILED_PADDING_H
+#pragma once
 
 #include "kernels/cpu/vector/vec.h"
 
@@ -53,5 +52,3 @@ static inline gr_kernel_needs gr_needs_floats(double floats) {
     return floats < 0x1p40 ? (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)}
                            : (gr_kernel_needs){.refusal = "the padded input is too large"};
 }
-
-#endif

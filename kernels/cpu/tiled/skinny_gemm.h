@@ -1,6 +1,5 @@
 /* Float32 GEMMs with only a few rows or columns, such as a matrix times a vector. */
-#ifndef GRAIN_CPU_TILED_SKINNY_GEMM_H
-#define GRAIN_CPU_TILED_SKINNY_GEMM_H
+#pragma once
 
 #include "kernels/cpu/matrices.h"
 #include "kernels/cpu/tiled/micro_kernel.h"
@@ -25,5 +24,3 @@ static inline void gr_finish_run(const gr_launch *k, const float *sums, const fl
         vec_store_upto(to + c, gr_apply_epilogue(epilogue, y, at + c, left), left);
     });
 }
-
-#endif

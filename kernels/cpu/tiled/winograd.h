@@ -17,8 +17,7 @@
  * error of an outlier reaches outputs that do not depend on it. Outputs near an outlier are found
  * and recomputed directly (winograd_guard.h, winograd_audit.c). Where that cannot help, a function
  * here returns false, and its caller runs the direct convolution instead. */
-#ifndef GRAIN_CPU_TILED_WINOGRAD_H
-#define GRAIN_CPU_TILED_WINOGRAD_H
+#pragma once
 
 #include "kernels/cpu/vector/vec.h"
 
@@ -51,5 +50,3 @@ static inline int64_t gr_partial_size(const gr_launch *k) {
 int64_t gr_winograd_weight_space(const gr_winograd *w);
 #define gr_winograd_weight_grad PER_ISA(gr_winograd_weight_grad)
 bool gr_winograd_weight_grad(const gr_winograd *w, int *partials);
-
-#endif

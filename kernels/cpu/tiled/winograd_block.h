@@ -1,6 +1,5 @@
 /* Taking blocks of tiles between images and the points of Winograd's method. */
-#ifndef GRAIN_CPU_TILED_WINOGRAD_BLOCK_H
-#define GRAIN_CPU_TILED_WINOGRAD_BLOCK_H
+#pragma once
 
 #include "kernels/cpu/tiled/winograd.h"
 #include "kernels/cpu/tiled/winograd_tile.h"
@@ -64,5 +63,3 @@ bool gr_write_tiles(const gr_winograd *w, gr_tile_block from, gr_range tiles, gr
  * wrong. */
 #define gr_audit_filters PER_ISA(gr_audit_filters)
 bool gr_audit_filters(const gr_winograd *w, int partials, const float *peaks);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where the tiles of a batch of images lie, and the pixels of a tile or a patch. */
-#ifndef GRAIN_CPU_TILED_WINOGRAD_GEOMETRY_H
-#define GRAIN_CPU_TILED_WINOGRAD_GEOMETRY_H
+#pragma once
 
 #include "kernels/cpu/tiled/winograd_block.h"
 
@@ -45,5 +44,3 @@ GR_INLINE square patch_at(const gr_winograd *w, place tile) {
     place corner = {tile.image, tile.top - w->before[0], tile.left - w->before[1]};
     return square_at(corner, PATCH, w->in, w->channels);
 }
-
-#endif

@@ -4,8 +4,7 @@
  * run records how large its filters are, marks each output whose window holds only far smaller
  * values than its patch does, and then computes those outputs again as plain sums. Every decision
  * is about one filter or one tile, so none depends on how the work is shared among threads. */
-#ifndef GRAIN_CPU_TILED_WINOGRAD_GUARD_H
-#define GRAIN_CPU_TILED_WINOGRAD_GUARD_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -113,5 +112,3 @@ GR_INLINE void gr_mark_tile(gr_guard *g, int64_t tile, place at, square patch,
     }
     if (bar > 0) gr_examine_tile(g, tile, bar);
 }
-
-#endif

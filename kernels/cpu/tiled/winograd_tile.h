@@ -5,8 +5,7 @@
  * 1 and 2 would round twice as badly; these give about twice the error of the plain sum.
  *
  * Each function works on a vector of channels, and runs along one axis and then the other. */
-#ifndef GRAIN_CPU_TILED_WINOGRAD_TILE_H
-#define GRAIN_CPU_TILED_WINOGRAD_TILE_H
+#pragma once
 
 #include "kernels/cpu/tiled/micro_kernel.h"
 
@@ -104,5 +103,3 @@ GR_INLINE bool is_corner(int i, int j, int side) {
     return i % (side - 1) == 0 && j % (side - 1) == 0;
 }
 GR_INLINE ivec is_nonfinite(vec corner_sizes) { return ~(corner_sizes < 0x1p100F); }
-
-#endif

@@ -1,7 +1,6 @@
 /* Epilogues: elementwise ops that a kernel applies to its result while that is still in registers.
  * A plan finds such a kernel by its name, as in `convolve_then_relu`. */
-#ifndef GRAIN_CPU_VECTOR_EPILOGUE_H
-#define GRAIN_CPU_VECTOR_EPILOGUE_H
+#pragma once
 
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/vector/vec.h"
@@ -80,5 +79,3 @@ GR_INLINE void gr_store_finished(gr_epilogue e, float *y, vec sum, int64_t at, i
     vec_store_upto(y + at, tiny ? sum : gr_apply_epilogue(e, sum, at, left), left);
     if (__builtin_expect(tiny, 0)) gr_finish_stored(e, y, NULL, at, left);
 }
-
-#endif

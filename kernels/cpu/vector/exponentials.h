@@ -2,8 +2,7 @@
  * inlined these are several times faster than calls to SLEEF.
  *
  * Each polynomial is a minimax fit of the relative error. NaN passes through them all. */
-#ifndef GRAIN_CPU_VECTOR_EXPONENTIALS_H
-#define GRAIN_CPU_VECTOR_EXPONENTIALS_H
+#pragma once
 
 /* By Horner's rule, from the highest power down. */
 #define VEC_POLYNOMIAL(x, ...)                                                                     \
@@ -89,5 +88,3 @@ GR_INLINE vec vec_erf(vec x) {
     vec far = 1 - 2 * vec_normal_at((float)-M_SQRT2 * vec_abs(x)).below;
     return vec_where(vec_abs(x) < 1, vec_fma(x, near, x), vec_with_sign(far, x));
 }
-
-#endif

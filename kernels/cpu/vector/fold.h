@@ -1,7 +1,6 @@
 /* Folding floats by sum, maximum or minimum. A NaN beats every number. Callers pass a constant
  * reducer, so that each gets its own loop. */
-#ifndef GRAIN_CPU_VECTOR_FOLD_H
-#define GRAIN_CPU_VECTOR_FOLD_H
+#pragma once
 
 #include "kernels/cpu/vector/vec.h"
 
@@ -62,5 +61,3 @@ GR_INLINE void fold_columns(gr_reducer reducer, float *out, const float *x, int6
         vec_store_upto(out + column, all, width - column);
     }
 }
-
-#endif

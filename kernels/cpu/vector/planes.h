@@ -1,6 +1,5 @@
 /* Moving one operand's share of a loop's block: unchanged, or to and from a compute dtype. */
-#ifndef GRAIN_CPU_VECTOR_PLANES_H
-#define GRAIN_CPU_VECTOR_PLANES_H
+#pragma once
 
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/loop.h"
@@ -60,5 +59,3 @@ void gr_move_plane(const gr_plane *to, const gr_plane *from);
 /* As gr_load_run and gr_store_run, for planes of up to GR_TILE elements. */
 void gr_load_plane(void *dense, gr_dtype compute, const gr_plane *source);
 void gr_store_plane(const gr_plane *target, const void *dense, gr_dtype compute);
-
-#endif

@@ -1,6 +1,5 @@
 /* Transposing a matrix of floats, or of any other four-byte elements. */
-#ifndef GRAIN_CPU_VECTOR_TRANSPOSE_H
-#define GRAIN_CPU_VECTOR_TRANSPOSE_H
+#pragma once
 
 #include "kernels/cpu/vector/vec.h"
 
@@ -8,5 +7,3 @@
 #define gr_transpose_floats PER_ISA(gr_transpose_floats)
 void gr_transpose_floats(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                          int64_t rows, int64_t columns);
-
-#endif

@@ -1,7 +1,6 @@
 /* A vector of floats, as wide as the instruction set that this compilation is for. The operators
  * + - * / work on it, with a float on either side too; the rest is here. */
-#ifndef GRAIN_CPU_VECTOR_VEC_H
-#define GRAIN_CPU_VECTOR_VEC_H
+#pragma once
 
 #include <math.h>
 #include <string.h>
@@ -197,5 +196,3 @@ GR_INLINE unsigned true_lanes(ivec mask) {
 }
 
 #include "kernels/cpu/vector/exponentials.h"
-
-#endif

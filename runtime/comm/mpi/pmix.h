@@ -1,7 +1,6 @@
 /* What mpirun or srun tells only through PMIx. Without PMIx or an answer, these give -1 and
  * false. */
-#ifndef GRAIN_COMM_MPI_PMIX_H
-#define GRAIN_COMM_MPI_PMIX_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -10,5 +9,3 @@
 int gr_pmix_ended_rank(int own_rank);
 /* Whether this process is bound to a core by Open MPI 5's default. */
 bool gr_pmix_bound_by_default(void);
-
-#endif

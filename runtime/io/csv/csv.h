@@ -1,6 +1,5 @@
 /* Reading CSV and its relatives. docs/csv.md gives the rules. */
-#ifndef GRAIN_IO_CSV_CSV_H
-#define GRAIN_IO_CSV_CSV_H
+#pragma once
 
 #include "grain.h"
 
@@ -38,5 +37,3 @@ enum {
 };
 
 gr_tensors gr_read_csv(const char *path, const gr_csv_options *options);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the parts of the CSV reader share: rows, cells, the layout and the strings. */
-#ifndef GRAIN_IO_CSV_INTERNAL_H
-#define GRAIN_IO_CSV_INTERNAL_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 #include "runtime/io/csv/csv.h"
@@ -121,5 +120,3 @@ static inline csv_cell csv_string(const csv_strings *strings, int64_t index) {
     const int64_t *start = strings->starts + index;
     return (csv_cell){strings->bytes + start[0], strings->bytes + start[1], false};
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The table that the CSV reader fills, and what it learns of each column on the way. */
-#ifndef GRAIN_IO_CSV_TABLE_H
-#define GRAIN_IO_CSV_TABLE_H
+#pragma once
 
 #include "runtime/io/csv/internal.h"
 
@@ -53,5 +52,3 @@ void gr_csv_name_columns(table *t, const csv_cell *header, int count);
 /* After the first pass, decides which columns are text, and fails on whatever allows two readings.
  * Returns the decimal mark, if the first pass took some mark of thousands for it; otherwise 0. */
 char gr_csv_infer_types(table *t);
-
-#endif

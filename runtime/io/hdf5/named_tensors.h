@@ -1,6 +1,5 @@
 /* Tensors in and out of HDF5 datasets, through the module. */
-#ifndef GRAIN_IO_HDF5_NAMED_TENSORS_H
-#define GRAIN_IO_HDF5_NAMED_TENSORS_H
+#pragma once
 
 #include "runtime/io/hdf5/module/module.h"
 
@@ -15,5 +14,3 @@ gr_h5_object *gr_h5_add_tensor(gr_h5_object *group, const char *name, gr_tensor 
 gr_tensor *gr_h5_read_tensor(gr_h5_object *object, const gr_region *region);
 /* Overwrites `x`, which has the same shape, in any dtype and layout and on any device. */
 void gr_h5_read_into(gr_h5_object *object, gr_tensor *x);
-
-#endif

@@ -1,6 +1,5 @@
 /* Images: reading, writing and resizing them, and decoding many on other threads. */
-#ifndef GRAIN_IO_IMAGE_IMAGE_H
-#define GRAIN_IO_IMAGE_IMAGE_H
+#pragma once
 
 #include "runtime/io/image/raster.h"
 
@@ -75,5 +74,3 @@ gr_image_batch *gr_image_batch_start(const char *const *paths, int count, int ch
 gr_tensors gr_image_batch_finish(gr_image_batch *batch);
 /* Waits only for the files that are being read. */
 void gr_image_batch_free(gr_image_batch *batch);
-
-#endif

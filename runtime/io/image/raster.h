@@ -1,7 +1,6 @@
 /* What the image codecs share: pixels in the order that files have them. Each codec is in a module.
  */
-#ifndef GRAIN_IO_IMAGE_RASTER_H
-#define GRAIN_IO_IMAGE_RASTER_H
+#pragma once
 
 #include <stdio.h>
 
@@ -97,5 +96,3 @@ static inline int gr_white(const gr_raster *raster) {
     if (raster->type == GR_SAMPLE_WORD) return raster->white ? raster->white : UINT16_MAX;
     return raster->type == GR_SAMPLE_BYTE ? UINT8_MAX : 1;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* JSON text, which Jansson reads and writes in a module that loads at first use.
  *
  * JSON has no NaN or infinity, so those numbers are written {"$number": "nan"}, "inf" or "-inf". */
-#ifndef GRAIN_IO_JSON_JSON_H
-#define GRAIN_IO_JSON_JSON_H
+#pragma once
 
 #include "runtime/core/json_tree.h"
 
@@ -16,5 +15,3 @@ typedef struct gr_jansson {
 gr_json gr_json_parse(const char *text, size_t length);
 /* Text for `free`, with each record's keys sorted; NULL on failure. */
 char *gr_json_write(const gr_json *tree);
-
-#endif

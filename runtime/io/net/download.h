@@ -1,6 +1,5 @@
 /* Fetching a file of known content, a step at a time, so that the caller can report and give up. */
-#ifndef GRAIN_IO_NET_DOWNLOAD_H
-#define GRAIN_IO_NET_DOWNLOAD_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -45,5 +44,3 @@ typedef struct gr_net {
     void (*close)(gr_connection *connection);
     void (*checksum)(const char *path, gr_digest digest, char hex[65]);
 } gr_net;
-
-#endif

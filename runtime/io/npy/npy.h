@@ -1,6 +1,5 @@
 /* One array in NumPy's format, which .npy and .npz files share. */
-#ifndef GRAIN_IO_NPY_NPY_H
-#define GRAIN_IO_NPY_NPY_H
+#pragma once
 
 #include "runtime/io/stream.h"
 
@@ -31,5 +30,3 @@ enum { GR_NPY_MAX_HEADER = 384 };
 
 /* Writes the header for the bytes of gr_encode(x), and returns its length. */
 int gr_npy_header_for(const gr_tensor *x, char header[GR_NPY_MAX_HEADER]);
-
-#endif

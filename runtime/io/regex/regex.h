@@ -1,6 +1,5 @@
 /* What the module of Unicode regular expressions offers. */
-#ifndef GRAIN_IO_REGEX_REGEX_H
-#define GRAIN_IO_REGEX_REGEX_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ typedef struct gr_regex {
     void *(*compile)(const char *source);
     void (*free)(void *pattern);
 } gr_regex;
-
-#endif

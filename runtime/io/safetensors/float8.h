@@ -1,6 +1,5 @@
 /* The 8-bit floats of safetensors files. grain has no such dtype, so they widen to float32. */
-#ifndef GRAIN_IO_SAFETENSORS_FLOAT8_H
-#define GRAIN_IO_SAFETENSORS_FLOAT8_H
+#pragma once
 
 #include "grain.h"
 
@@ -10,5 +9,3 @@ typedef struct gr_float8 gr_float8;
 const gr_float8 *gr_float8_named(const char *name);
 /* The exact values of a contiguous uint8 tensor's bytes. */
 gr_tensor *gr_widen_float8(const gr_tensor *bytes, const gr_float8 *format);
-
-#endif

@@ -1,6 +1,5 @@
 /* The numbers, strings and storages that a .t7 file is made of, in binary or as text. */
-#ifndef GRAIN_IO_T7_SCAN_H
-#define GRAIN_IO_T7_SCAN_H
+#pragma once
 
 #include "runtime/io/stream.h"
 
@@ -20,5 +19,3 @@ const char *gr_t7_string(gr_t7_scanner *s, int64_t *length);
 gr_tensor *gr_t7_storage(gr_t7_scanner *s, gr_dtype dtype);
 /* Fails if anything but white space is left. */
 void gr_t7_finish(gr_t7_scanner *s);
-
-#endif

@@ -1,6 +1,5 @@
 /* Torch7's .t7 files, binary and ASCII, as a flat list of tokens and the tensors that they name. */
-#ifndef GRAIN_IO_T7_T7_H
-#define GRAIN_IO_T7_T7_H
+#pragma once
 
 #include "grain.h"
 
@@ -29,5 +28,3 @@ typedef struct gr_t7 {
 
 /* The result lives in the pool. `device` is GR_CPU, or GR_META if the elements are not wanted. */
 gr_t7 gr_read_t7(const char *path, gr_device device);
-
-#endif

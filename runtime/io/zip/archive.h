@@ -1,6 +1,5 @@
 /* Zip archives. libzip, in a module loaded at first use, reads and writes them. */
-#ifndef GRAIN_IO_ZIP_ARCHIVE_H
-#define GRAIN_IO_ZIP_ARCHIVE_H
+#pragma once
 
 #include "runtime/io/stream.h"
 
@@ -19,5 +18,3 @@ typedef struct gr_zip {
     void (*read)(const char *path, int64_t file_bytes, gr_zip_visitor *visit, void *job);
     void (*write)(const char *path, const gr_zip_member *members, int count);
 } gr_zip;
-
-#endif

@@ -1,7 +1,6 @@
 /* Sliding windows over the spatial axes of batch x channels x space: what convolution and pooling
  * share. The functions on tensors are their portable decomposition. */
-#ifndef GRAIN_OPS_CONV_WINDOW_H
-#define GRAIN_OPS_CONV_WINDOW_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -73,5 +72,3 @@ gr_tensor *gr_window_max(gr_tensor *x, const gr_window *window);
 gr_tensor *gr_window_sum(gr_tensor *x, const gr_window *window);
 /* `sizes` has one number of at least 1 for each spatial axis. */
 gr_tensor *gr_adaptive_avg_pool(gr_tensor *x, const int64_t *sizes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Defining an elementwise op. Its kernel is the formula so named in kernels/common/formulas.h. */
-#ifndef GRAIN_OPS_ELEMENTWISE_ELEMENTWISE_H
-#define GRAIN_OPS_ELEMENTWISE_ELEMENTWISE_H
+#pragma once
 
 #include "kernels/common/constants.h"
 #include "runtime/ops/elementwise/math_ops.h"
@@ -51,5 +50,3 @@ void gr_unary_vjp(gr_vjp *v, const gr_op *op, gr_tensor *x);
     static void id##_vjp(gr_vjp *v) { gr_unary_vjp(v, &gr_op_##id##_grad, v->in[0]); }             \
     GR_OP(id##_grad, .attrs_size = (size), .infer = gr_infer_float,                                \
           .decompose = id##_grad_decompose, .elementwise = true)
-
-#endif

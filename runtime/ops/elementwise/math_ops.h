@@ -1,6 +1,5 @@
 /* The elementwise ops that other ops are written with, beyond the basic ones in ops.h. */
-#ifndef GRAIN_OPS_ELEMENTWISE_MATH_OPS_H
-#define GRAIN_OPS_ELEMENTWISE_MATH_OPS_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -40,5 +39,3 @@ gr_tensor *gr_log_sigmoid(gr_tensor *x);
 /* Fails on a NaN or a value outside low..high, with "<rule>, not <value> (at position <n>)".
  * `x` may be a number. `rule` must be a string literal, since the failure may come later. */
 bool gr_check_range(gr_tensor *x, double low, double high, const char *rule);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the solvers (solve.c) and the factorisations (factor.c) share. All work on the last two
  * axes. */
-#ifndef GRAIN_OPS_LINALG_LINALG_H
-#define GRAIN_OPS_LINALG_LINALG_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -33,5 +32,3 @@ static inline gr_ints gr_batch_of(const gr_tensor *a, gr_ints sizes) {
 static inline gr_tensor *gr_identity_for(const gr_tensor *a, int64_t size) {
     return gr_eye(size, size, a->dtype, a->device);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Group norm in one kernel, which keeps the order of an image in memory. */
-#ifndef GRAIN_OPS_NORM_GROUP_NORM_H
-#define GRAIN_OPS_NORM_GROUP_NORM_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -9,5 +8,3 @@ bool gr_can_fuse_groups(const gr_tensor *x);
 /* The operands have been checked. The weight and the bias may be NULL. */
 gr_tensor *gr_fused_group_norm(gr_tensor *x, int64_t groups, gr_tensor *weight, gr_tensor *bias,
                                double eps);
-
-#endif

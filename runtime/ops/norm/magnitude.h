@@ -2,8 +2,7 @@
  *
  * The values are first divided by a power of two near their size. That is exact, so it costs
  * ordinary values nothing. Inputs are float32 or float64, and results keep the reduced axes. */
-#ifndef GRAIN_OPS_NORM_MAGNITUDE_H
-#define GRAIN_OPS_NORM_MAGNITUDE_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -37,5 +36,3 @@ gr_standardized gr_standardized_of(gr_tensor *x, gr_ints axes, bool centred, dou
 gr_tensor *gr_norm_as_float64(gr_tensor *x, gr_ints axes, double p);
 /* The binade of the 2-norm, or of `least` if that is more. It has no gradient. */
 gr_tensor *gr_binade_of_length(gr_tensor *x, gr_ints axes, double least);
-
-#endif

@@ -1,7 +1,6 @@
 /* Defining an optimizer's update: one op over all parameters, laid out as kernels/attrs/attrs.h
  * says. */
-#ifndef GRAIN_OPS_OPTIM_UPDATE_H
-#define GRAIN_OPS_OPTIM_UPDATE_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -26,5 +25,3 @@ void gr_update_step(gr_call *c, int n_states, const gr_op *update);
     static void id##_step(gr_call *c) { gr_update_step(c, n_states, &gr_op_##id##_update); }       \
     GR_OP(id##_step, GR_PARAMS(GR_INPUT(settings, TENSOR), GR_INPUT(tensors, TENSORS)),            \
           .decompose = id##_step)
-
-#endif

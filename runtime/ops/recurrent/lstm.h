@@ -1,6 +1,5 @@
 /* The LSTM's time loop, which recurrent.c builds layers from. */
-#ifndef GRAIN_OPS_RECURRENT_LSTM_H
-#define GRAIN_OPS_RECURRENT_LSTM_H
+#pragma once
 
 #include "kernels/attrs/sequence.h"
 #include "runtime/ops/ops.h"
@@ -26,5 +25,3 @@ bool gr_has_lstm_cell(const gr_tensor *x);
 void gr_scan_by_cells(gr_call *c);
 /* Returns the results of lstm_scan_grad. */
 void gr_scan_back_by_cells(gr_call *c);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the reductions share: their parameters, and the arithmetic of a set of axes. */
-#ifndef GRAIN_OPS_REDUCE_REDUCE_H
-#define GRAIN_OPS_REDUCE_REDUCE_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -36,5 +35,3 @@ int64_t gr_reduced_count(const gr_tensor *x, unsigned reduced);
 bool gr_check_not_empty(const gr_tensor *x, int64_t count);
 /* For each element, the product of all the others along an axis (scan.c). */
 gr_tensor *gr_product_of_others(gr_tensor *x, int axis);
-
-#endif

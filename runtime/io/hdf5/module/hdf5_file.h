@@ -1,6 +1,5 @@
 /* What the parts of the module share. module.h describes the functions that it offers. */
-#ifndef GRAIN_IO_HDF5_MODULE_HDF5_FILE_H
-#define GRAIN_IO_HDF5_MODULE_HDF5_FILE_H
+#pragma once
 
 #include <hdf5.h>
 #include <sys/stat.h>
@@ -189,5 +188,3 @@ void h5_set_tag(gr_h5_object *object, const char *tag);
 void h5_write_version(h5_object *root);
 /* New creation properties of a class, without the times that would make equal files differ. */
 hid_t h5_without_times(hid_t class);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the HDF5 module offers: groups, datasets and attributes, with their data as plain memory.
  * docs/formats.md specifies grain's own files. */
-#ifndef GRAIN_IO_HDF5_MODULE_MODULE_H
-#define GRAIN_IO_HDF5_MODULE_MODULE_H
+#pragma once
 
 #include "runtime/ops/ops.h"
 
@@ -75,5 +74,3 @@ typedef struct gr_hdf5 {
 /* From the runtime, for the module: runs `task` for each of `count` items on grain's threads. */
 GR_FOR_MODULES void gr_h5_in_parallel(int64_t count,
                                       void (*task)(void *job, int64_t item, int part), void *job);
-
-#endif

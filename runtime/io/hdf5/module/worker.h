@@ -8,8 +8,7 @@
  * Workers are forked from a small server, the program grain_hdf5_reader, which starts at first use
  * and ends with this process. Forking the host instead would copy the page tables of its heap,
  * inherit its threads' locks, and leave it children to wait for. */
-#ifndef GRAIN_IO_HDF5_MODULE_WORKER_H
-#define GRAIN_IO_HDF5_MODULE_WORKER_H
+#pragma once
 
 #include <sys/socket.h>
 
@@ -82,5 +81,3 @@ void h5_start_watchdog(int socket);
 /* The work of a request lies between these two. */
 void h5_watch(void);
 void h5_stop_watching(void);
-
-#endif

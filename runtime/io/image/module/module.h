@@ -1,6 +1,5 @@
 /* What the image module offers: PNG and JPEG. */
-#ifndef GRAIN_IO_IMAGE_MODULE_MODULE_H
-#define GRAIN_IO_IMAGE_MODULE_MODULE_H
+#pragma once
 
 #include "runtime/io/image/raster.h"
 
@@ -11,5 +10,3 @@ void gr_decode_png(const gr_decoding *from, gr_raster *raster);
 void gr_encode_png(FILE *file, const gr_raster *raster, int quality);
 void gr_decode_jpeg(const gr_decoding *from, gr_raster *raster);
 void gr_encode_jpeg(FILE *file, const gr_raster *raster, int quality);
-
-#endif
