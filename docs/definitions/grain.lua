@@ -4930,11 +4930,15 @@ function Executor:backward(heads) end
 ---@return grain.Tensor[]
 function Executor:forward(inputs, options) end
 
---- Runs the model once, in evaluation mode, and writes the ops that it called and the tensors that they used.
+---@class grain.options.export
+---@field dynamic? any # a list of axes for each input, such as { { 1, 2 } }; default {}
+
+--- Runs the model once, in evaluation mode, and writes the ops that it called and the tensors that they used. `dynamic` lists, for each input, the axes whose sizes must stay free.
 ---@param model function|grain.Chain
 ---@param example_input grain.Tensor|grain.Tensor[] one for each argument
 ---@param path string
-function grain.export(model, example_input, path) end
+---@param options? grain.options.export
+function grain.export(model, example_input, path, options) end
 
 --- An exported model, as a chain with the parameters that it had.
 ---@param path string
