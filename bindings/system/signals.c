@@ -48,8 +48,6 @@ void grb_die_of(int name) {
     die_of(name == GRB_INT ? SIGINT : SIGTERM);
 }
 
-/* ---- Interrupting ---- */
-
 static atomic_bool alarm_is_set;
 
 static void on_no_answer(int number) {
@@ -122,8 +120,6 @@ void grb_catch_interrupts(bool patient) {
 }
 
 bool grb_was_interrupted(void) { return atomic_exchange(&interrupted, false); }
-
-/* ---- Deferring ---- */
 
 static void on_deferred(int number) {
     if (number == SIGTERM) {

@@ -10,8 +10,6 @@
 #include "runtime/core/pool.h"
 #include "runtime/core/tensor.h"
 
-/* ---- gzip ---- */
-
 enum { READ_BYTES = 1 << 24 };
 
 static void check_stream(gzFile file) {

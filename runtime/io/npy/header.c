@@ -75,8 +75,6 @@ static gr_ints parse_shape(char **at) {
     return shape;
 }
 
-/* ---- Types ---- */
-
 static void add_field(gr_npy_header *header, const char *name, const char *type, gr_ints shape) {
     const char *code = type + (*type && strchr("<>|=", *type));
     gr_npy_field field = {name, {GR_NO_DTYPE}, shape, header->element_bytes};
@@ -149,8 +147,6 @@ gr_npy_header gr_take_npy_header(gr_source *source) {
     if (header.fields) parse_header(&text, &header);
     return header;
 }
-
-/* ---- Writing ---- */
 
 int gr_npy_header_for(const gr_tensor *x, char header[GR_NPY_MAX_HEADER]) {
     if (!GR_REQUIRE(x->dtype != GR_BFLOAT16, "NumPy has no bfloat16; convert it to float32 first"))

@@ -49,8 +49,6 @@ static gr_tensor *mean_along(gr_tensor *x, int axis, int64_t size) {
     return gr_reshape(GR_APPLY(adaptive_mean, &size, gr_three_axes(x, axis, axis + 1)), shape);
 }
 
-/* ---- Any sizes ---- */
-
 static gr_tensor *pool_to(gr_tensor *x, const int64_t *sizes, bool largest) {
     if (gr_failed()) return gr_poison();
     gr_window w = {.rank = x->rank - 2};
@@ -78,8 +76,6 @@ gr_tensor *gr_adaptive_avg_pool(gr_tensor *x, const int64_t *sizes) {
     if (!gr_check_float(x, "the input")) return gr_poison();
     return gr_cast(pool_to(gr_widen(x), sizes, false), x->dtype);
 }
-
-/* ---- The public ops ---- */
 
 typedef struct adaptive_attrs {
     gr_ints output_size;

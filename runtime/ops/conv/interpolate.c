@@ -27,8 +27,6 @@ static void resample_decompose(gr_call *c) {
 
 GR_OP(resample, .infer = resample_infer, .decompose = resample_decompose);
 
-/* ---- interpolate ---- */
-
 /* Where each of `size` results lies along an axis of the channels-last x, in float64. */
 static gr_tensor *sources(const interpolate_attrs *a, const gr_tensor *x, int axis, int64_t size) {
     gr_tensor *i = gr_cast(gr_iota(size, x->device), GR_FLOAT64);

@@ -62,8 +62,6 @@ GR_OP(window_max, .attrs_size = sizeof(gr_window), .infer = window_max_infer,
 
 gr_tensor *gr_window_max(gr_tensor *x, const gr_window *w) { return GR_APPLY(window_max, w, x); }
 
-/* ---- The sum of each window ---- */
-
 static void window_sum_grad_decompose(gr_call *c) {
     gr_tensor *g = one_per_patch(c->in[0], c->attrs);
     gr_return(c, gr_merge_patches(gr_expand(g, patches_shape(g, c->attrs)), c->attrs));
@@ -85,8 +83,6 @@ GR_OP(window_sum, .attrs_size = sizeof(gr_window), .infer = pool_infer,
       .decompose = window_sum_decompose, .vjp = window_sum_vjp, .never_faults = true);
 
 gr_tensor *gr_window_sum(gr_tensor *x, const gr_window *w) { return GR_APPLY(window_sum, w, x); }
-
-/* ---- The public ops ---- */
 
 typedef struct pool_attrs {
     gr_window_spec spec;

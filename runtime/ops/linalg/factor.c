@@ -89,8 +89,6 @@ GR_OP(linalg_eigh,
       FACTORING(GR_ATTR(factor_attrs, UPLO, CHOICE, .optional = true, GR_CHOICES("L", "U"))),
       .decompose = eigh_decompose);
 
-/* ---- QR ---- */
-
 enum { REDUCED, COMPLETE, ONLY_R };
 
 static void qr_infer(gr_call *c) {
@@ -132,8 +130,6 @@ GR_OP(linalg_qr, .doc = "q with orthonormal columns and upper triangular r, whos
       FACTORING(GR_ATTR(factor_attrs, mode, CHOICE, .optional = true,
                         GR_CHOICES("reduced", "complete", "r"))),
       .decompose = qr_decompose);
-
-/* ---- SVD ---- */
 
 static void svd_infer(gr_call *c) {
     const gr_tensor *a = c->in[0];

@@ -59,8 +59,6 @@ static double product_arithmetic(const gr_launch *k) {
 GR_OP(product, .infer = product_infer, .arithmetic = product_arithmetic, .vjp = product_vjp,
       .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true);
 
-/* ---- The public ops ---- */
-
 /* A batch of rows against one matrix is a single, larger GEMM. */
 static gr_tensor *matmul_as_rows(gr_tensor *x, gr_tensor *matrix, gr_tensor *bias) {
     if (x->rank == 2) return product(x, matrix, bias);

@@ -49,8 +49,6 @@ static void ctc_forward_vjp(gr_vjp *v) {
 GR_OP(ctc_forward, .infer = recurrence_infer, .vjp = ctc_forward_vjp,
       .saves = GR_IN(1) | GR_OUT(0));
 
-/* ---- The loss ---- */
-
 typedef struct ctc_attrs {
     int64_t blank;
     int reduction;

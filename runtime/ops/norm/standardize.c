@@ -21,8 +21,6 @@ static void matrix_infer(gr_call *c) {
     gr_output(c, gr_shape(c->in[0]), c->in[0]->dtype);
 }
 
-/* ---- The gradient ---- */
-
 static void grad_infer(gr_call *c) {
     matrix_infer(c);
     gr_output(c, GR_INTS(gr_size(c->in[0], 1)), c->in[0]->dtype);
@@ -67,8 +65,6 @@ static void standardize_vjp(gr_vjp *v) {
 GR_OP(standardize, .attrs_size = sizeof(gr_standardize_attrs), .infer = standardize_infer,
       .decompose = standardize_decompose, .vjp = standardize_vjp,
       .saves = GR_IN(0) | GR_IN(1) | GR_OUT(1));
-
-/* ---- With given moments ---- */
 
 static void with_decompose(gr_call *c) {
     double eps = ((const gr_standardize_attrs *)c->attrs)->eps;

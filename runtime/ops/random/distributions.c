@@ -68,8 +68,6 @@ DISTRIBUTION(uniform, low, high,
              "uniform random numbers from `low` up to but not including `high`.");
 DISTRIBUTION(normal, mean, std, "normal random numbers of a mean and a standard deviation.");
 
-/* ---- Bernoulli ---- */
-
 /* The draws are float64, since float32 ones are 0 once in 2^24, and then below any probability. */
 static gr_tensor *coins(const gr_tensor *model, gr_tensor *p) {
     if (!gr_check_broadcast(p, gr_shape(model)) ||
@@ -93,8 +91,6 @@ GR_OP(bernoulli_,
       .doc = "Sets each element to 1 with probability `p`, a half unless told, and otherwise to 0.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_INPUT(p, OPERAND, .optional = true)),
       .decompose = bernoulli_fill_decompose);
-
-/* ---- Multinomial ---- */
 
 static void weighted_choice_infer(gr_call *c) {
     c->in[0] = gr_contiguous(c->in[0]);

@@ -20,8 +20,6 @@ static gr_tensor *hard_sigmoid(gr_tensor *x) {
 #define ACTIVATION_NAMES GR_CHOICES("tanh", "sigmoid", "relu", "hard_sigmoid", "identity")
 static const gr_activation activations[] = {gr_tanh, gr_sigmoid, gr_relu, hard_sigmoid, identity};
 
-/* ---- Checks ---- */
-
 static bool check_weights(gr_tensor **in, int cell) {
     const gr_tensor *input = in[WEIGHT_IH], *recurrent = in[WEIGHT_HH];
     int gates = cell == LSTM ? GR_LSTM_GATES : cell == GRU ? 3 : 1;
@@ -67,8 +65,6 @@ static gr_tensor *checked_lengths(gr_tensor *lengths, int64_t time) {
     return gr_unsqueeze(found, 1);
 }
 
-/* ---- Moving along time ---- */
-
 /* x[b][steps[b][t]], for batch x time x features and steps that broadcast along the batch. */
 static gr_tensor *at_steps(gr_tensor *x, gr_tensor *steps) {
     gr_ints shape = GR_INTS(gr_size(x, 0), gr_size(steps, -1), gr_size(x, 2));
@@ -113,8 +109,6 @@ static gr_tensor *scan(const recur_attrs *a, gr_tensor **in, gr_tensor *projecte
     }
     return gr_failed() ? gr_poison() : gr_stack(y, 1);
 }
-
-/* ---- The layer ---- */
 
 /* Gives x an axis of time, and this layer its own state, all in the dtype for arithmetic. */
 static void prepare_inputs(gr_call *c, gr_dtype wide) {

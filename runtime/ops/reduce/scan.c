@@ -32,8 +32,6 @@ static void scan_vjp(gr_vjp *v) {
 GR_OP(scan_middle, .attrs_size = sizeof(gr_scan_attrs), .infer = scan_infer, .vjp = scan_vjp,
       .saves = GR_IN(1), .saves_for = {0, GR_OUT(0)});
 
-/* ---- Along any axis ---- */
-
 /* Applies `run` to x as three axes of a compute dtype. Integers and bools give int64. */
 static gr_tensor *along(gr_tensor *x, int axis, gr_tensor *(*run)(gr_tensor *)) {
     if (!gr_check_axis(&axis, x->rank)) return gr_poison();

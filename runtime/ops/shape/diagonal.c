@@ -96,8 +96,6 @@ static void diag_decompose(gr_call *c) {
 GR_OP(diag, .doc = "The matrix with a vector on a diagonal, or a copy of a matrix's diagonal.",
       WITH_OFFSET(diagonal), .decompose = diag_decompose);
 
-/* ---- Triangles ---- */
-
 static gr_tensor *triangle(gr_tensor *x, int64_t diagonal,
                            gr_tensor *(*keeps)(gr_tensor *, gr_tensor *)) {
     if (!gr_check_matrices(x)) return gr_poison();

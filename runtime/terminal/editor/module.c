@@ -67,8 +67,6 @@ static bool wait_for_key(void) {
     return true;
 }
 
-/* ---- Keys ---- */
-
 /* It reads no further than it must, since what is typed ahead may be for the user's program. */
 static int read_key(EditLine *unused, wchar_t *key) {
     (void)unused;
@@ -122,8 +120,6 @@ static void bind_keys(void) {
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
         el_set(editor, EL_BIND, keys[i][0], keys[i][1], NULL);
 }
-
-/* ---- The module ---- */
 
 static bool open_editor(void) {
     screen = isatty(STDOUT_FILENO) ? stdout : stderr;
