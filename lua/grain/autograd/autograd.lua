@@ -1,7 +1,6 @@
 -- The autograd functions besides `backward`: `grad`, `detach`, `no_grad` and anomaly detection.
 
 local check = require "grain.core.check"
-local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
@@ -9,12 +8,13 @@ local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
+local tables = require "grain.tensor.tables"
 
 local is_tensor = handles.is_tensor
 
 local autograd = {}
 
-local CALLABLE, DEEPEST = check.callable(), 200
+local CALLABLE = check.callable()
 
 --- Calls `fn(...)` with recording on or off.
 ---@param on boolean
@@ -59,22 +59,9 @@ function autograd.detect_anomaly(fn, ...)
 end
 
 ---@param value any
----@param copies table<table, table>
----@param depth integer
 ---@return any
-local function detach(value, copies, depth)
-   if is_tensor(value) or invoke.is_symbol(value) then
-      return ops.detach(value)
-   elseif check.is_plain(value) and not copies[value] then
-      if depth > DEEPEST then
-         errors.raise("detach: the tables are nested more than %d deep", DEEPEST)
-      end
-      copies[value] = {}
-      for key, item in entries(value) do
-         copies[value][key] = detach(item, copies, depth + 1)
-      end
-   end
-   return copies[value] or value
+local function detach(value)
+   return (is_tensor(value) or invoke.is_symbol(value)) and ops.detach(value) or value
 end
 
 --- Detaches a tensor from the autograd graph. Given nested tables, returns a copy with each tensor detached.
@@ -82,7 +69,7 @@ end
 ---@param value T
 ---@return T
 function autograd.detach(value)
-   return (detach(value, {}, 1))
+   return (tables.map("detach", value, detach))
 end
 
 local TENSORS = check.list("a tensor or a list of tensors", is_tensor, 1, true)()

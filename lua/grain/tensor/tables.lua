@@ -1,6 +1,7 @@
 -- Converting between tensors and nested Lua tables.
 
 local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
@@ -12,6 +13,7 @@ local tables = {}
 local DEEPEST = 32
 -- The FFI cannot make a larger array of doubles.
 local MOST_VALUES = 2 ^ 28 - 16
+local DEEPEST_MAPPED = 200
 
 --- A shape as messages write it: "2x3".
 ---@param shape integer[]
@@ -33,6 +35,37 @@ function tables.count(shape)
       count = count * size
    end
    return count
+end
+
+---@param who string
+---@param value any
+---@param fn fun(value: any): any
+---@param copies table<table, table>
+---@param depth integer
+---@return any
+local function map(who, value, fn, copies, depth)
+   if not check.is_plain(value) then
+      return (fn(value))
+   elseif not copies[value] then
+      if depth > DEEPEST_MAPPED then
+         errors.raise("%s: the tables are nested more than %d deep", who, DEEPEST_MAPPED)
+      end
+      copies[value] = {}
+      for key, item in entries(value) do
+         copies[value][key] = map(who, item, fn, copies, depth + 1)
+      end
+   end
+   return copies[value]
+end
+jit.off(map) -- a JIT trace would keep `fn` alive, and the tensors that it holds
+
+--- A copy of nested plain tables, with `fn` applied to every other value in them.
+---@param who string
+---@param value any
+---@param fn fun(value: any): any
+---@return any
+function tables.map(who, value, fn)
+   return (map(who, value, fn, {}, 1))
 end
 
 --- The shape that the first elements suggest, the count of values, and the first value.
@@ -147,15 +180,15 @@ end
 ---@param x grain.Tensor
 ---@return any
 function tables.to_table(x)
-   local shape, is_bool, entries = x.shape, x.dtype == "bool", 1
+   local shape, is_bool, count = x.shape, x.dtype == "bool", 1
    for _, size in ipairs(shape) do
-      entries = entries * size
-      if entries > MOST_VALUES or size > 2 ^ 26 then
+      count = count * size
+      if count > MOST_VALUES or size > 2 ^ 26 then
          errors.raise("totable: shape %s is too large for Lua tables", tables.shape_text(shape))
       end
    end
    local values = native.values(x)
-   for i = 0, x.dtype == "int64" and entries - 1 or -1 do
+   for i = 0, x.dtype == "int64" and count - 1 or -1 do
       if math.abs(values[i]) >= 2 ^ 53 then
          tables.check_exact("totable", x)
          break
