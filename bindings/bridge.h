@@ -144,6 +144,7 @@ gr_plan *grb_trace_end(bool keep);
 void grb_journal_begin(void);
 void grb_journal_undo(void);
 void grb_free_plan(gr_plan *plan);
+void grb_share_arenas(grb_state *state, gr_plan **plans, int count);
 int grb_replay(grb_state *state, gr_plan *plan, const double *arguments, int count, bool rehearsal);
 int grb_plan_effects(grb_state *state, gr_plan *plan, const double *arguments, int count);
 /* The text goes to grb_free_text. NULL without memory. */

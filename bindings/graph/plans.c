@@ -39,6 +39,12 @@ void grb_journal_undo(void) { gr_journal_undo(); }
 
 void grb_free_plan(gr_plan *plan) { gr_plan_free(plan); }
 
+void grb_share_arenas(grb_state *state, gr_plan **plans, int count) {
+    size_t mark = grb_begin(state);
+    gr_share_arenas(plans, count);
+    grb_end(state, mark, GRB_NOTHING);
+}
+
 int grb_replay(grb_state *state, gr_plan *plan, const double *arguments, int count,
                bool rehearsal) {
     size_t mark = grb_begin(state);

@@ -115,15 +115,29 @@ static void bind_launch(gr_plan *p, gr_step *step) {
     }
     step->launch.in = views;
     step->launch.out = views + step->launch.n_in;
-    step->launch.workspace = step->workspace >= 0 ? p->buffers.at[step->workspace].data : NULL;
     for (int j = 0; j < gr_operand_count(step); j++) {
         gr_operand *operand = &step->operands[j], **moving;
         views[j] = operand->buffer == GR_ABSENT ? NULL : &operand->view;
         if (operand->buffer == GR_A_NUMBER) operand->view.data = &operand->number;
-        if (operand->buffer < 0) continue;
-        const gr_buffer *b = &p->buffers.at[operand->buffer];
-        if (b->kind == GR_TEMPORARY) operand->view.data = b->data + operand->offset;
-        else if ((moving = GR_APPEND(p->moving))) *moving = operand;
+        if (operand->buffer >= 0 && !temporary(p, step, j) && (moving = GR_APPEND(p->moving)))
+            *moving = operand;
+    }
+}
+
+/* Gives the launches the addresses of their temporaries. */
+static void point_into_arenas(gr_plan *p) {
+    for (int i = 0; i < p->buffers.count; i++) {
+        gr_buffer *b = &p->buffers.at[i];
+        if (b->used && b->kind == GR_TEMPORARY)
+            b->data = (char *)p->arenas[b->device]->data + b->place;
+    }
+    for (int i = 0; i < p->steps.count; i++) {
+        gr_step *step = &p->steps.at[i];
+        step->launch.workspace = step->workspace >= 0 ? p->buffers.at[step->workspace].data : NULL;
+        for (int j = 0; j < gr_operand_count(step); j++) {
+            const gr_buffer *b = temporary(p, step, j);
+            if (b) step->operands[j].view.data = b->data + step->operands[j].offset;
+        }
     }
 }
 
@@ -131,15 +145,13 @@ static void bind_launch(gr_plan *p, gr_step *step) {
 static void make_arenas(gr_plan *p, const arena *arenas) {
     for (int i = 0, made = 0; i < p->buffers.count && !gr_failed(); i++) {
         gr_buffer *b = &p->buffers.at[i];
-        if (!b->used) continue;
-        if (!p->arenas[b->device]) {
+        if (b->used && !p->arenas[b->device]) {
+            p->arena_bytes[b->device] = arenas[b->device].size;
             /* The eager call's blocks would otherwise stay cached beside what replaces them. */
             gr_release_cached(b->device, arenas[b->device].size);
             p->arenas[b->device] = gr_storage_new(arenas[b->device].size, b->device);
             p->device = made++ ? GR_NO_DEVICE : b->device;
         }
-        if (b->kind == GR_TEMPORARY && p->arenas[b->device])
-            b->data = (char *)p->arenas[b->device]->data + b->place;
     }
 }
 
@@ -149,8 +161,54 @@ void gr_assign_memory(gr_plan *p) {
     make_arenas(p, arenas);
     for (int i = 0; i < GR_DEVICE_COUNT; i++) free(arenas[i].gaps.at);
     for (int i = 0; i < p->steps.count && !gr_failed(); i++) bind_launch(p, &p->steps.at[i]);
+    if (!gr_failed()) point_into_arenas(p);
     for (int i = 0; i < p->buffers.count; i++) {
         int *outer = p->buffers.at[i].kind == GR_TEMPORARY ? NULL : GR_APPEND(p->outer);
         if (outer) *outer = i;
+    }
+}
+
+/* ---- Sharing ---- */
+
+/* A CUDA graph holds the old addresses, so the next replay captures another. */
+static void move_to_arena(gr_plan *p, gr_storage *shared) {
+    gr_storage *old = p->arenas[shared->device];
+    if (!old || old == shared) return;
+    size_t freed = old->refs == 1 ? old->bytes : 0;
+    gr_free_graph(p);
+    p->arenas[shared->device] = gr_storage_retain(shared);
+    point_into_arenas(p);
+    gr_storage_release(old);
+    gr_release_cached(shared->device, freed); /* nothing else is likely to want that block */
+}
+
+/* The smallest of the plans' arenas that has so many bytes, or NULL if none uses the device. */
+static gr_storage *smallest_arena(gr_plan *const *plans, int count, gr_device device,
+                                  size_t bytes) {
+    gr_storage *best = NULL;
+    for (int i = 0; i < count; i++) {
+        gr_storage *own = plans[i]->arenas[device];
+        if (!own || own->bytes < bytes) continue;
+        /* Of two alike, the one that more plans are in already. */
+        if (!best || own->bytes < best->bytes ||
+            (own->bytes == best->bytes && own->refs > best->refs))
+            best = own;
+    }
+    return best;
+}
+
+void gr_share_arenas(gr_plan *const *plans, int count) {
+    for (gr_device device = 0; device < GR_DEVICE_COUNT; device++) {
+        size_t needed = 0;
+        for (int i = 0; i < count; i++)
+            if (plans[i]->arena_bytes[device] > needed) needed = plans[i]->arena_bytes[device];
+        gr_storage *found = smallest_arena(plans, count, device, needed);
+        if (!found) continue;
+        /* It is too large once the plan that needed it has gone, but it will do. */
+        gr_storage *shared = found->bytes > needed ? gr_storage_new(needed, device) : NULL;
+        gr_clear_error();
+        if (!shared) shared = gr_storage_retain(found);
+        for (int i = 0; i < count; i++) move_to_arena(plans[i], shared);
+        gr_storage_release(shared);
     }
 }

@@ -37,7 +37,7 @@ char *gr_plan_text(const gr_plan *p) {
     fprintf(out, "%d kernels (%d traced, %d pruned, %d fused away); arena ", p->steps.count,
             p->traced, p->pruned, p->traced - p->pruned - p->steps.count);
     size_t arenas = 0;
-    for (int i = 0; i < GR_DEVICE_COUNT; i++) arenas += p->arenas[i] ? p->arenas[i]->bytes : 0;
+    for (int i = 0; i < GR_DEVICE_COUNT; i++) arenas += p->arena_bytes[i];
     print_size(out, arenas);
     fputs(" for ", out);
     print_size(out, p->unshared);

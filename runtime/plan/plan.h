@@ -89,9 +89,10 @@ typedef struct gr_plan {
     GR_VECTOR(gr_port) arguments, results;
     GR_VECTOR(gr_leaf) leaves;
     GR_VECTOR(gr_captured) captures;
-    GR_VECTOR(int) outer;           /* the buffers outside the arena... */
-    GR_VECTOR(gr_operand *) moving; /* ...and the operands on them */
-    gr_storage *arenas[GR_DEVICE_COUNT];
+    GR_VECTOR(int) outer;                /* the buffers outside the arena... */
+    GR_VECTOR(gr_operand *) moving;      /* ...and the operands on them */
+    gr_storage *arenas[GR_DEVICE_COUNT]; /* which other plans may share */
+    size_t arena_bytes[GR_DEVICE_COUNT]; /* how much of each this one uses */
     gr_device device; /* of every buffer that a step uses, or GR_NO_DEVICE if they differ */
     void *graph;      /* the CUDA graph, once there is one */
     bool replayed, uncapturable;
@@ -139,6 +140,10 @@ void gr_prune(gr_plan *p);
 void gr_fuse_epilogues(gr_plan *p);
 void gr_fuse_elementwise(gr_plan *p);
 void gr_assign_memory(gr_plan *p);
+
+/* Gives plans that never run at the same time one arena on each device, as large as the largest
+ * needs. Nothing in an arena outlives a call. */
+void gr_share_arenas(gr_plan *const *plans, int count);
 
 /* ---- replay.c ---- */
 

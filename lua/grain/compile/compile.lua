@@ -1,23 +1,24 @@
 -- `grain.compile`: trace a function once for each signature of its arguments, then replay the plan in C.
 
+local PlanCache = require "grain.compile.plan_cache"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local handles = require "grain.ffi.handles"
+local modes = require "grain.ffi.modes"
+local pack = require "grain.core.pack"
 local plans = require "grain.ffi.plans"
-local printing = require "grain.core.printing"
 local pytree = require "grain.compile.pytree"
+local tables = require "grain.tensor.tables"
 local trace = require "grain.compile.trace"
 local upcalls = require "grain.core.upcalls"
 
-local MOST_PLANS, TRACES_BEFORE_WARNING = 8, 12
 local OPTIONS = { check = check.boolean(false) }
-local STATE, NONE = {}, {}
+local STATE = {}
 
 ---@class grain.CompiledState
 ---@field fn function
 ---@field checks boolean
----@field plans grain.Plan[] the latest used first
----@field traces integer
----@field calls integer
+---@field cache grain.PlanCache
 
 ---@param found grain.Tensor?
 ---@param expected grain.Tensor?
@@ -60,68 +61,39 @@ local function verify(fn, plan, arguments, tensors, replayed)
    return results
 end
 
----@param state grain.CompiledState
----@param arguments table
----@return table?
-local function replay(state, arguments)
-   for i, plan in ipairs(state.plans) do
-      local tensors = {}
-      local fits = pytree.match(plan.arguments, arguments, tensors) and not plan.snapshot:changed(true)
-      for _, x in ipairs(plan.keys and tensors or NONE) do
-         fits = fits and not plan.keys[x]
-      end
-      local results = fits and plans.replay(plan.handle, tensors, state.checks)
-      if results then
-         if i > 1 then
-            table.insert(state.plans, 1, table.remove(state.plans, i))
-         end
-         if state.checks then
-            return verify(state.fn, plan, arguments, tensors, results)
-         elseif plan.set_modes then
-            plan.set_modes()
-         end
-         return (pytree.fill(plan.results, results, 0))
-      end
-   end
+--- As a replay's are, a result is a new tensor, outside the graph.
+---@param value any
+---@return any
+local function fresh(value)
+   return handles.is_tensor(value) and value:detach():clone() or value
 end
 
---- Counts a trace. If most calls need a new one, warns once and names the cause.
----@param state grain.CompiledState
----@param arguments table
-local function count_trace(state, arguments)
-   local latest = state.plans[1]
-   state.traces = state.traces + 1
-   if latest and state.traces >= TRACES_BEFORE_WARNING and 2 * state.traces > state.calls then
-      local changed = latest.snapshot:changed(true)
-      local cause = "the shapes, layouts or gradients of its tensors keep changing"
-      if changed then
-         cause = ("'%s' keeps changing"):format(changed)
-      elseif not pytree.match(latest.arguments, arguments, {}) then
-         cause = "an argument that is not a tensor keeps changing"
-      end
-      printing.note(
-         "grain: a compiled function was traced %d times in %d calls, because %s. "
-            .. "Pass what changes as tensors of one shape.",
-         state.traces,
-         state.calls,
-         cause
-      )
-      state.traces = -math.huge
-   end
-end
-
----@param state grain.CompiledState
+--- Runs a call that has no plan. Compiled functions inside it run eagerly too, as they would in its trace.
+---@param fn function
 ---@param arguments table
 ---@return table
-local function retrace(state, arguments)
-   count_trace(state, arguments)
-   local results, plan = trace(state.fn, arguments)
-   if plan.handle then
-      table.insert(state.plans, 1, plan)
+local function run_eagerly(fn, arguments)
+   local results = pack(modes.with("eager", true, fn, unpack(arguments, 1, arguments.n)))
+   return (tables.map("compile", results, fresh))
+end
+
+---@param state grain.CompiledState
+---@param arguments table packed
+---@return table results packed
+local function run(state, arguments)
+   local plan, replayed, tensors = state.cache:replay(arguments, state.checks)
+   if plan and state.checks then
+      return (verify(state.fn, plan, arguments, tensors, replayed))
+   elseif plan then
+      if plan.set_modes then
+         plan.set_modes()
+      end
+      return (pytree.fill(plan.results, replayed, 0))
+   elseif not state.cache:admits(arguments) then
+      return (run_eagerly(state.fn, arguments))
    end
-   if #state.plans > MOST_PLANS then
-      plans.free(table.remove(state.plans).handle)
-   end
+   local results, traced = trace(state.fn, arguments)
+   state.cache:add(traced, arguments)
    return results
 end
 
@@ -149,9 +121,7 @@ function meta.__call(self, ...)
          "export: the model uses the results of a compiled function, which are not ops; call the original"
       )
    end
-   state.calls = state.calls + 1
-   local arguments = { n = select("#", ...), ... }
-   local results = replay(state, arguments) or retrace(state, arguments)
+   local results = run(state, { n = select("#", ...), ... })
    return unpack(results, 1, results.n)
 end
 
@@ -163,12 +133,12 @@ function meta.source(self)
 end
 
 function meta.__tostring(self)
-   local plan = state_of(self).plans[1]
+   local plan = state_of(self).cache.plans[1]
    return plan and plans.explain(plan.handle):sub(1, -2)
       or "a compiled function with no plan yet; call it first"
 end
 
---- Prints the plan of the latest call: its kernels, fusions and arena. `tostring` gives the same text.
+--- Prints the plan that was used last: its kernels, fusions and arena. `tostring` gives the same text.
 function Compiled:explain()
    print(check.argument("explain", "self", self, COMPILED))
 end
@@ -181,7 +151,7 @@ end
 local function compile(fn, options)
    check.argument("compile", "fn", fn, check.callable())
    local checks = check.options("compile", options, OPTIONS).check
-   return setmetatable({ [STATE] = { fn = fn, checks = checks, plans = {}, traces = 0, calls = 0 } }, meta)
+   return setmetatable({ [STATE] = { fn = fn, checks = checks, cache = PlanCache.new() } }, meta)
 end
 
 return { compile = compile }

@@ -91,6 +91,17 @@ function plans.free(handle)
    C.grb_free_plan(ffi.gc(handle, nil))
 end
 
+--- Gives plans that never run at the same time one arena, as large as the largest needs.
+---@param list { handle: ffi.cdata*? }[]
+function plans.share_arenas(list)
+   ---@type any
+   local array = ffi.new("gr_plan *[?]", #list)
+   for i, plan in ipairs(list) do
+      array[i - 1] = plan.handle
+   end
+   C.grb_share_arenas(state, array, #list)
+end
+
 --- Returns the results; or nil, having changed nothing, if the plan does not fit this call.
 ---@param handle ffi.cdata*
 ---@param arguments grain.Tensor[]
