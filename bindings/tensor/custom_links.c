@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "bindings/tensor/handles.h"
-#include "runtime/autograd/custom.h"
+#include "runtime/autograd/recompute.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/plan/plan.h"
 
@@ -26,6 +26,8 @@ static void reach(search *s, gr_node *node, int slot) {
     if (!added) return;
     *added = node;
     node->step = (size_t)slot;
+    if (node->region)
+        add_link(s, (grb_graph_link){slot, 0, (double)gr_region_attrs(node->region)->token});
     if (node->op == &gr_op_custom)
         add_link(s,
                  (grb_graph_link){slot, 0, (double)((const gr_custom_attrs *)node->attrs)->token});

@@ -16,12 +16,14 @@
  *
  * A vjp is written in ordinary ops. With `create_graph` those are recorded too, which gives higher
  * derivatives. A custom op's gradient is Lua code, which C never calls: the pass returns to its
- * caller there, and gr_backward_resume continues it. */
+ * caller there, and gr_backward_resume continues it. It pauses in the same way at a node whose
+ * saved values must first be computed again (recompute.h). */
 #include "runtime/autograd/backward.h"
 
 #include <stdlib.h>
 
 #include "runtime/autograd/anomaly.h"
+#include "runtime/autograd/recompute.h"
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/ops.h"
@@ -52,6 +54,8 @@ struct gr_backward_pass {
     size_t *results; /* a place in `grads` from 1 for each target, or 0 */
     int n_targets;
     gr_tensors custom_grads; /* for the custom op at `next` */
+    gr_region *region;       /* of the latest node to have one */
+    gr_region *awaited;      /* the one that the host is running again */
     watch watch;
     bool accumulates, retain_graph, create_graph;
 };
@@ -103,6 +107,7 @@ static void prune(gr_backward_pass *pass, gr_tensors targets) {
         s->is_target = true;
         pass->results[i] = s->grads + (size_t)target->output + 1;
     }
+    const gr_region *checked = NULL;
     for (size_t i = pass->count; i-- > 0;) {
         step *s = &pass->steps[i];
         for (int j = 0; j < s->node->n_in; j++) {
@@ -115,6 +120,9 @@ static void prune(gr_backward_pass *pass, gr_tensors targets) {
         /* What lies behind a dead end is unknown, and might be wanted. */
         bool is_dead_end = s->node->op && s->node->n_in == 0 && !s->is_target;
         if ((s->runs || is_dead_end) && !gr_node_check(s->node)) return;
+        if (!s->runs || !s->node->region || s->node->region == checked) continue;
+        checked = s->node->region;
+        if (!gr_region_check(checked)) return;
     }
 }
 
@@ -211,6 +219,8 @@ static bool is_misplaced(const gr_tensor *grad, const gr_tensor *x) {
 /* ---- Running ---- */
 
 static void check_request(const gr_backward_request *request) {
+    if (request->targets.count == 0 && gr_current_context()->region)
+        gr_fail("a recomputed block runs twice, so it cannot accumulate gradients; use grain.grad");
     for (int i = 0; i < request->outputs.count; i++) {
         const gr_tensor *y = request->outputs.at[i], *grad = request->grads.at[i];
         if (!y->requires_grad)
@@ -307,6 +317,7 @@ static void run_step(gr_backward_pass *pass, const step *s) {
         grad_out[i] = NULL;
     }
     if (!pass->retain_graph) gr_node_spend(node);
+    else if (node->region) gr_region_unload(node);
     for (int i = 0; i < grad_in.count; i++)
         if (grad_in.at[i])
             deliver(pass, pass->edges[s->edges + (size_t)i], node->operands[i].output,
@@ -324,10 +335,28 @@ static void advance(gr_backward_pass *pass) {
     gr_set_grad_enabled(was_enabled);
 }
 
+/* A region's nodes are consecutive, so the pass never comes back to the one that it leaves. */
+static void enter_region(gr_backward_pass *pass, gr_region *region) {
+    if (region == pass->region) return;
+    gr_region_empty(pass->region);
+    gr_region_release(pass->region);
+    pass->region = gr_region_retain(region);
+}
+
+/* Whether a node has the values that it saved. If not, the pass has failed or awaits a region. */
+static bool load_saved(gr_backward_pass *pass, gr_node *node) {
+    if (!node->region) return true;
+    enter_region(pass, node->region);
+    pass->awaited = gr_region_retain(gr_region_load(node));
+    return !pass->awaited && !gr_failed() && gr_node_check(node);
+}
+
 const gr_custom_attrs *gr_backward_run(gr_backward_pass *pass) {
     while (pass->next < pass->count && !gr_failed()) {
         const step *s = &pass->steps[pass->next];
         if (!should_run(pass, s)) pass->next++;
+        else if (!load_saved(pass, s->node))
+            return pass->awaited ? gr_region_attrs(pass->awaited) : NULL;
         else if (s->node->op == &gr_op_custom) return s->node->attrs;
         else advance(pass);
         if (pass->watch.watcher) report_leaves(pass, s);
@@ -338,6 +367,7 @@ const gr_custom_attrs *gr_backward_run(gr_backward_pass *pass) {
 static gr_tensor *shared(gr_tensor *grad) { return grad ? gr_pool_adopt(gr_retain(grad)) : NULL; }
 
 gr_tensors gr_backward_custom_args(const gr_backward_pass *pass) {
+    if (pass->awaited) return GR_NO_INPUTS;
     const step *s = &pass->steps[pass->next];
     int inputs = ((const gr_custom_attrs *)s->node->attrs)->inputs, outputs = s->node->n_out;
     gr_tensors given = gr_list(outputs + s->node->n_in - inputs);
@@ -353,8 +383,10 @@ gr_tensors gr_backward_custom_args(const gr_backward_pass *pass) {
 
 void gr_backward_resume(gr_backward_pass *pass, gr_tensors grads) {
     pass->custom_grads = grads;
-    if (!gr_failed()) advance(pass);
+    if (!gr_failed() && !pass->awaited) advance(pass);
     pass->custom_grads = GR_NO_INPUTS;
+    gr_region_release(pass->awaited);
+    pass->awaited = NULL;
 }
 
 gr_tensors gr_backward_results(const gr_backward_pass *pass) {
@@ -366,6 +398,8 @@ gr_tensors gr_backward_results(const gr_backward_pass *pass) {
 
 void gr_backward_end(gr_backward_pass *pass) {
     if (!pass) return;
+    gr_region_release(pass->awaited);
+    enter_region(pass, NULL);
     for (size_t i = 0; pass->grads && i < pass->n_grads; i++) gr_release(pass->grads[i]);
     for (size_t i = 0; i < pass->count; i++) gr_node_release(pass->steps[i].node);
     free(pass->steps);

@@ -17,7 +17,7 @@ typedef struct gr_backward_pass gr_backward_pass;
 /* Orders the nodes and checks every saved value, changing nothing. NULL on failure. */
 gr_backward_pass *gr_backward_begin(const gr_backward_request *request);
 /* Runs the pass. Returns NULL at its end or on failure; or pauses at a custom op, and returns
- * it. */
+ * it. A region that must run again pauses it too, as a custom op without inputs or outputs. */
 const gr_custom_attrs *gr_backward_run(gr_backward_pass *pass);
 /* At a custom op: the gradients of its outputs, then the tensors that it saved. */
 gr_tensors gr_backward_custom_args(const gr_backward_pass *pass);

@@ -19,6 +19,11 @@ const gr_op gr_op_custom = {.name = "a custom op",
                             .on_free = on_free,
                             .saves = GR_ALL_IN};
 
+int64_t gr_custom_new_token(void) {
+    static atomic_int_fast64_t tokens;
+    return ++tokens;
+}
+
 int64_t gr_custom_next_freed(gr_context *c) {
     return c->freed_count ? c->freed_tokens[--c->freed_count] : 0;
 }
@@ -42,7 +47,6 @@ static gr_tensor *result_from(gr_tensor *output, gr_tensors inputs) {
 
 gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors saved,
                             int64_t *token) {
-    static atomic_int_fast64_t tokens;
     gr_tensors results = gr_list(outputs.count), operands = gr_list(inputs.count + saved.count);
     gr_node *node = NULL;
     for (int i = 0; i < inputs.count; i++) gr_check_view(inputs.at[i]);
@@ -51,7 +55,8 @@ gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors sa
         operands.at[i] = i < inputs.count ? without_data(inputs.at[i]) : saved.at[i - inputs.count];
     if (gr_failed() || !gr_wants_grad(inputs)) return results;
 
-    gr_custom_attrs attrs = {++tokens, inputs.count, outputs.count, gr_current_context()};
+    gr_custom_attrs attrs = {gr_custom_new_token(), inputs.count, outputs.count,
+                             gr_current_context()};
     gr_record(
         &(gr_call){&gr_op_custom, &attrs, operands.at, results.at, operands.count, results.count});
     for (int i = 0; i < results.count; i++)

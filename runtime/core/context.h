@@ -27,6 +27,9 @@ typedef struct gr_context {
     size_t freed_count, freed_capacity;
     bool has_ended;
 
+    /* The innermost open region of runtime/autograd/recompute.h, or NULL. */
+    struct gr_region *region;
+
     /* Each GPU's flag of a pending fault, as a storage that plans may hold. */
     gr_storage fault_flags[GR_DEVICE_COUNT];
 } gr_context;

@@ -110,6 +110,9 @@ static bool shares_storage(const gr_tensor *x, gr_tensors others) {
 }
 
 static void compute(gr_call *c, gr_prepared *prepared) {
+    gr_region *region = gr_current_context()->region;
+    if (region) gr_region_hooks.before_compute(region, c);
+    if (region && gr_failed()) return;
     for (int i = 0; i < c->n_out; i++) {
         if (c->out[i]->storage) gr_journal_save(c->out[i]->storage);
         has_written |= c->out[i]->storage != NULL;

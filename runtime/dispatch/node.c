@@ -9,6 +9,8 @@
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/operands.h"
 
+struct gr_region_hooks gr_region_hooks;
+
 static _Thread_local int64_t live;
 static atomic_uint_fast64_t recorded;
 
@@ -93,6 +95,10 @@ void gr_node_spend(gr_node *node) {
         gr_storage_release(saved->storage);
         saved->storage = NULL;
     }
+    if (!node->region) return;
+    gr_region_hooks.release(node->region);
+    node->region = NULL;
+    node->spent = true;
 }
 
 void gr_set_node(gr_tensor *x, gr_node *node, int output) {
@@ -160,6 +166,8 @@ void gr_record(const gr_call *c) {
         node->operands[c->n_in + i] = remember(c->out[i], saves & GR_OUT(i), &space);
         if (is_differentiable(op, c->n_out, i, c->out[i]->dtype)) gr_set_node(c->out[i], node, i);
     }
+    gr_region *region = gr_current_context()->region;
+    if (region) gr_region_hooks.on_record(region, node);
     gr_node_release(node);
 }
 

@@ -4,6 +4,8 @@
 #include "runtime/core/tracing.h"
 #include "runtime/dispatch/op.h"
 
+typedef struct gr_region gr_region;
+
 /* An operand as the node remembers it. This is not a tensor, so the graph has no cycles. */
 typedef struct gr_saved {
     gr_node *node;       /* of an input that requires gradients: the edge that backward follows */
@@ -15,6 +17,7 @@ typedef struct gr_saved {
     int64_t offset;
     const int64_t *sizes; /* the shape, then the strides */
     int output;           /* which of that node's outputs; -1 - i for this node's own output i */
+    int slot;             /* from 1, if the node's region has taken the storage */
     gr_device device;
     gr_dtype dtype;
     int8_t rank; /* -1 for an absent input */
@@ -24,7 +27,8 @@ typedef struct gr_saved {
 struct gr_node {
     const gr_op *op; /* NULL in a leaf */
     const void *attrs;
-    gr_tensor *grad; /* a leaf's gradient, or NULL */
+    gr_tensor *grad;   /* a leaf's gradient, or NULL */
+    gr_region *region; /* that computes its saved values again, or NULL */
     int64_t refs;
     uint64_t sequence; /* a node's inputs all come from nodes with lower numbers */
     int n_in, n_out;
@@ -36,6 +40,13 @@ struct gr_node {
     };
     gr_saved operands[]; /* inputs, then outputs */
 };
+
+/* What the context's open region hears of. runtime/autograd/recompute.c sets these. */
+extern struct gr_region_hooks {
+    void (*before_compute)(gr_region *r, const gr_call *c);
+    void (*on_record)(gr_region *r, gr_node *node);
+    void (*release)(gr_region *r);
+} gr_region_hooks;
 
 bool gr_grad_enabled(void);
 /* Whether an op on these inputs is recorded. */

@@ -43,6 +43,26 @@ describe("a CUDA graph", function()
       end)
    end
 
+   it("is captured again when a larger plan moves the arena, and recomputes a block", function()
+      local function block(x)
+         return x:sin():dropout(0.5):cumsum(1):tanh()
+      end
+      local function slope(x)
+         return grain.grad(grain.recompute(block, x):sum(), x)
+      end
+      local step, results = grain.compile(slope), {}
+      for i, fn in ipairs({ slope, step }) do
+         grain.seed(1)
+         local slopes = {}
+         for j, length in ipairs({ 4, 4, 4, 4, 300, 4, 300, 4, 300, 4 }) do
+            slopes[j] = fn(grain.randn({ length }, { device = "cuda", requires_grad = true }))
+         end
+         results[i] = grain.cat(slopes)
+      end
+      assert_graph(step)
+      assert.close(results[1], results[2], 1e-6)
+   end)
+
    it("leaves running statistics alone until a fault is raised", function()
       local norm, rows = grain.chain.BatchNorm(2):to("cuda"), grain.tensor({ { 1, 2 }, { 3, 6 } }, CUDA)
       local step = grain.compile(function(ids)

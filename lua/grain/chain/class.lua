@@ -80,6 +80,9 @@ local function assign(self, key, value)
       upcalls.tracer.assigned(self, key, value)
    end
    local state, who = state_of(self), getmetatable(self).__name
+   if upcalls.on_field then
+      upcalls.on_field(key == "training" and state or state.fields, key)
+   end
    if key == "training" then
       members.set_mode(self, check.argument(who, "training", value, check.boolean()))
       state.stays_in_eval = not value or nil
@@ -129,6 +132,9 @@ return function(name, parent)
    function meta.__index(self, key)
       local state = state_of(self)
       local value = state.fields[key]
+      if upcalls.on_field then
+         upcalls.on_field(key == "training" and state or state.fields, key)
+      end
       if value ~= nil then
          if upcalls.tracer and type(value) == "table" then
             upcalls.tracer.reads(self, key, value)

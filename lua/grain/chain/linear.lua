@@ -1,6 +1,7 @@
 -- The fully connected layer.
 
 local Chain = require("grain.chain.base").Chain
+local adapter_of = require("grain.chain.lora_adapter").adapter_of
 local check = require "grain.core.check"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
@@ -28,7 +29,9 @@ end
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function Linear:forward(x)
-   return ops.linear(x, self.weight, self.bias)
+   local y, adapter = ops.linear(x, self.weight, self.bias), adapter_of(self)
+   -- The adapter may be more precise than the layer, and the sum is rounded once.
+   return adapter and ops.to(y + adapter(x), { dtype = y.dtype }) or y
 end
 
 return { Linear = Linear }

@@ -10,5 +10,6 @@
 
 ---@class grain.Upcalls
 ---@field tracer grain.Tracer?
+---@field on_field? fun(holder: table, key: any) a recomputed block is about to use a chain's field or mode
 ---@field namespace table `grain` itself, whose `save` and `load` serve the methods of those names
 return {}

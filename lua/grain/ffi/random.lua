@@ -51,4 +51,14 @@ function random.set_lua_state(state)
    end
 end
 
+--- Returns a function that puts `math.random` back where it is now.
+---@return fun()
+function random.mark_lua_state()
+   local words, bytes = lua_words(), 32
+   local copy = ffi.string(words, bytes)
+   return function()
+      ffi.copy(words, copy, bytes)
+   end
+end
+
 return random

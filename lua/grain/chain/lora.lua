@@ -1,0 +1,328 @@
+-- LoRA: choosing a model's layers, giving them adapters, and folding those back into the weights.
+
+local Linear = require("grain.chain.linear").Linear
+local LoRA = require("grain.chain.lora_adapter").LoRA
+local adapter_of = require("grain.chain.lora_adapter").adapter_of
+local autocast = require("grain.autograd.autocast").autocast
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local members = require "grain.chain.members"
+local native = require "grain.ffi.native"
+local transaction = require "grain.tensor.transaction"
+
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
+
+local lora = {}
+
+local ALL = "all-linear"
+--- The names of a published model's output layer, which "all-linear" leaves alone.
+local HEADS = { "lm_head", "predictions.decoder", "lm_head.decoder", "vocab_projector", "proj_out" }
+
+---@param value any
+---@return boolean
+local function is_names(value)
+   return check.is_list_of(value, check.string().test)
+end
+
+local OPTIONS = {
+   rank = check.count(8),
+   alpha = check.positive(16),
+   dropout = check.fraction(0),
+   use_rslora = check.boolean(false),
+   targets = check.rule('"all-linear", or a list of the names of layers', function(value)
+      return value == ALL or (is_names(value) and #value > 0)
+   end)(ALL),
+   train = check.rule("a list of the names of layers", is_names)({}),
+}
+
+-- Finding layers -------------------------------------------------------------------------------
+
+---@class grain.NamedLayer
+---@field chain grain.Chain
+---@field path string
+---@field published string the name that other tools know it by
+
+--- transformers' name for the path of a layer or a parameter, if the model knows it.
+---@param model grain.Chain
+---@param path string
+---@return string
+function lora.published_name(model, path)
+   return check.is_callable(model.published_name) and path ~= "" and model:published_name(path) or path
+end
+
+--- The model, with an empty path, and all the chains in it but the adapters.
+---@param model grain.Chain
+---@return grain.NamedLayer[]
+function lora.layers(model)
+   local chains, paths = members.chains(model)
+   local layers = {}
+   for i, chain in ipairs(chains) do
+      if getmetatable(chain).class ~= LoRA then
+         layers[#layers + 1] =
+            { chain = chain, path = paths[i], published = lora.published_name(model, paths[i]) }
+      end
+   end
+   return layers
+end
+
+--- Whether a path ends in one of the names, in whole parts.
+---@param path string
+---@param names string[]
+---@return boolean
+function lora.ends_in(path, names)
+   for _, name in ipairs(names) do
+      if ("." .. path):sub(-#name - 1) == "." .. name then
+         return true
+      end
+   end
+   return false
+end
+
+---@param layer grain.NamedLayer
+---@param names string[]
+---@return boolean
+local function matches(layer, names)
+   return lora.ends_in(layer.path, names) or lora.ends_in(layer.published, names)
+end
+
+--- The set of some layers, and of all the chains inside them.
+---@param layers grain.NamedLayer[]
+---@return table<grain.Chain, true>
+function lora.chains_in(layers)
+   local set = {}
+   for _, layer in ipairs(layers) do
+      for _, chain in ipairs((members.chains(layer.chain))) do
+         set[chain] = true
+      end
+   end
+   return set
+end
+
+---@param layers grain.NamedLayer[]
+---@param name string
+---@return grain.NamedLayer[]
+local function filter(layers, name)
+   local found = {}
+   for _, layer in ipairs(layers) do
+      found[#found + 1] = matches(layer, { name }) and layer or nil
+   end
+   return found
+end
+
+--- The layers that a name matches. If there are none, raises with the nearest name that has as many parts.
+---@param kind string
+---@param layers grain.NamedLayer[]
+---@param name string
+---@return grain.NamedLayer[]
+local function select_layers(kind, layers, name)
+   local found, known = filter(layers, name), {}
+   if not found[1] then
+      local ending = ("[^.]*%."):rep(math.min(select(2, name:gsub("%.", "")), 20)) .. "[^.]*$"
+      for _, layer in ipairs(layers) do
+         known[layer.path:match(ending) or layer.path] = true
+         known[layer.published:match(ending) or layer.published] = true
+      end
+      known[""] = nil
+      check.unknown("lora", kind, name, known)
+   end
+   return found
+end
+
+---@param chain grain.Chain
+---@return boolean
+function lora.is_linear(chain)
+   return (pcall(members.check_self, "lora", chain, Linear))
+end
+
+--- Why a layer cannot take an adapter, if it cannot.
+---@param chain grain.Chain
+---@return string?
+function lora.objection(chain)
+   local what = errors.describe(chain)
+   if not lora.is_linear(chain) then
+      return ("is %s, and only a Linear takes an adapter"):format(what)
+   elseif chain.forward ~= Linear.forward then
+      return ("is %s with a forward method of its own, which might not use an adapter"):format(what)
+   elseif chain.lora ~= nil then
+      return "already has a field named 'lora'"
+   end
+end
+
+--- The Linear layers that `targets` names, other than those inside the layers that are trained whole.
+---@param model grain.Chain
+---@param layers grain.NamedLayer[]
+---@param targets string|string[]
+---@param trained grain.NamedLayer[]
+---@return grain.NamedLayer[]
+local function choose_targets(model, layers, targets, trained)
+   local linears, chosen, is_excluded = {}, {}, lora.chains_in(trained)
+   for _, layer in ipairs(layers) do
+      linears[#linears + 1] = lora.is_linear(layer.chain) and layer or nil
+   end
+   local names = targets == ALL and {} or targets --[[@as string[] ]]
+   for _, name in ipairs(names) do
+      local other = not filter(linears, name)[1] and filter(layers, name)[1]
+      if other then
+         errors.raise("lora: the target '%s' %s", other.path, lora.objection(other.chain))
+      end
+      select_layers("target", linears, name)
+   end
+   for _, layer in ipairs(linears) do
+      local is_head = model.published_name ~= nil and matches(layer, HEADS)
+      if not is_excluded[layer.chain] and (targets == ALL and not is_head or matches(layer, names)) then
+         if lora.objection(layer.chain) then
+            errors.raise("lora: the target '%s' %s", layer.path, lora.objection(layer.chain))
+         end
+         chosen[#chosen + 1] = layer
+      end
+   end
+   if not chosen[1] then
+      errors.raise("lora: no Linear layer is left to adapt%s", trained[1] and " outside 'train'" or "")
+   end
+   return chosen
+end
+
+-- Tied weights ---------------------------------------------------------------------------------
+
+--- How many fields hold each parameter. A layer that is used in two places counts once.
+---@param root grain.Chain
+---@return table<grain.Tensor, integer>
+local function count_holders(root)
+   local counts, seen = {}, {}
+   members.search(root, function(value, _, holder, key)
+      seen[holder] = seen[holder] or {}
+      if members.role(value) == "parameter" and not seen[holder][key] then
+         seen[holder][key], counts[value] = true, (counts[value] or 0) + 1
+      end
+   end)
+   return counts
+end
+
+--- Gives a field a parameter of its own, with the values that it has.
+---@param chain grain.Chain
+---@param key any
+local function untie(chain, key)
+   local old = chain[key]
+   local own = members.parameter(old:detach():clone())
+   own.requires_grad = old.requires_grad
+   chain[key] = own
+end
+
+--- Unties a layer's parameters from the rest of the model, so that training it changes nothing else.
+---@param model grain.Chain
+---@param layer grain.Chain
+local function isolate(model, layer)
+   local everywhere, inside = count_holders(model), count_holders(layer)
+   for _, chain in ipairs((members.chains(layer))) do
+      local state = members.state(chain)
+      for _, key in ipairs(state.order) do
+         local value = state.fields[key]
+         if inside[value] and inside[value] < everywhere[value] then
+            untie(chain, key)
+         end
+      end
+   end
+end
+
+-- Adding and merging ---------------------------------------------------------------------------
+
+--- Raises if the model has adapters.
+---@param who string
+---@param layers grain.NamedLayer[]
+function lora.check_unadapted(who, layers)
+   for _, layer in ipairs(layers) do
+      if adapter_of(layer.chain) then
+         errors.raise("%s: the model already has adapters; fold them in with grain.merge_lora first", who)
+      end
+   end
+end
+
+--- Gives layers their adapters, and freezes everything but those and the `trained` layers. Unlike `freeze`,
+--- this leaves the modes alone, so the model's own dropout still works while it trains.
+---@param model grain.Chain
+---@param adapters table<integer, { layer: grain.Chain, adapter: grain.LoRA }>
+---@param trained grain.NamedLayer[]
+function lora.install(model, adapters, trained)
+   for _, layer in ipairs(trained) do
+      isolate(model, layer.chain)
+   end
+   local parameters = model:parameters()
+   native.zero_grads(parameters)
+   for _, parameter in ipairs(parameters) do
+      parameter.requires_grad = false
+   end
+   for _, layer in ipairs(trained) do
+      members.state(layer.chain:unfreeze()).is_trained_whole = true
+   end
+   for _, pair in ipairs(adapters) do
+      members.set_mode(pair.adapter, members.state(pair.layer).wants_training)
+      pair.layer.lora = pair.adapter
+   end
+end
+
+--- Gives the Linear layers whose paths end in one of `targets` a low-rank adapter each, in place. All other
+--- parameters are frozen, except those of the layers that `train` names. Create the optimizer afterwards.
+---@param model grain.Chain
+---@param options? table rank, alpha, dropout, use_rslora, targets, train
+---@return grain.Chain model
+function lora.lora(model, options)
+   check.argument("lora", "model", model, members.CHAIN)
+   local given, layers, trained, adapters =
+      check.options("lora", options, OPTIONS), lora.layers(model), {}, {}
+   lora.check_unadapted("lora", layers)
+   for _, name in ipairs(given.train) do
+      for _, layer in ipairs(select_layers("layer to train", layers, name)) do
+         trained[#trained + 1] = layer
+      end
+   end
+   for i, layer in ipairs(choose_targets(model, layers, given.targets, trained)) do
+      adapters[i] = { layer = layer.chain, adapter = LoRA(layer.chain.weight, given):reset_parameters() }
+   end
+   lora.install(model, adapters, trained)
+   return model
+end
+
+--- The weight that does the work of a layer and its adapter, in the adapter's precision.
+---@param layer grain.Chain
+---@return grain.Tensor
+local function merged_weight(layer)
+   local adapter = layer.lora
+   local dtype = adapter.A.dtype == "float64" and "float64" or "float32"
+   local update = (adapter.A:detach():to(dtype) * adapter:scale()):matmul(adapter.B:detach():to(dtype))
+   return update + layer.weight:detach():to(dtype)
+end
+
+--- Adds each adapter to its layer's weight, and removes it. A weight that was tied to another layer becomes
+--- the layer's own. The parameters stay frozen.
+---@param model grain.Chain
+---@return grain.Chain model
+function lora.merge_lora(model)
+   check.argument("merge_lora", "model", model, members.CHAIN)
+   local layers, holders, has_merged = lora.layers(model), count_holders(model), false
+   for _, layer in ipairs(layers) do
+      local chain = layer.chain
+      if adapter_of(chain) then
+         local merged, weight = autocast(false, merged_weight, chain), members.state(chain).fields.weight
+         if holders[weight] > 1 then
+            untie(chain, "weight")
+            holders[weight] = holders[weight] - 1
+         end
+         transaction.commit({
+            transaction.prepare_copy("merge_lora: " .. layer.path, chain.weight:detach(), merged),
+            function()
+               chain.lora = nil
+            end,
+         })
+         has_merged = true
+      end
+   end
+   if not has_merged then
+      errors.raise("merge_lora: the model has no adapters")
+   end
+   for _, layer in ipairs(layers) do
+      members.state(layer.chain).is_trained_whole = nil
+   end
+   return model
+end
+
+return lora
