@@ -131,6 +131,16 @@ describe("a loader for a GPU", function()
       assert.is_nil(next_batch())
    end)
 
+   it("moves named fields too", function()
+      local function collate(samples)
+         return { inputs = { ids = grain.tensor(samples) } }
+      end
+      local next_batch = grain.data.loader({ 7, 8 }, { collate = collate, device = "cuda" }):batches()
+      grain.scope(next_batch)
+      local ids = next_batch().inputs.ids
+      assert.same({ "cuda:0", { 8 } }, { ids.device, ids:totable() })
+   end)
+
    it("serves and splits a data set that is there already", function()
       local train = grain.data.split({ grain.arange(5):to("cuda") }, 1, { shuffle = false })
       local x = grain.data.loader(train, { batch_size = 3 }):batches()()

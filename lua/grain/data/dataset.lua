@@ -1,4 +1,5 @@
--- The two kinds of data set behind one interface: a list of tensors, or an object with these methods.
+-- The kinds of data set behind one interface: a list of tensors, a list of samples with a function that
+-- collates them, or an object with these methods.
 --
 --   size()           the number of samples
 --   get(i)           the fields of one sample; i counts from 1
@@ -19,6 +20,7 @@ local is_tensor = handles.is_tensor
 ---@class grain.Samples
 ---@field size fun(): integer
 ---@field batch fun(indices: grain.Tensor): any[] one entry for each field; indices count from 0
+---@field sample? fun(i: integer): any one sample, as `collate` gets it; i counts from 1
 ---@field ahead? fun(indices: grain.Tensor)
 ---@field tensors? grain.Tensor[] all of it, if it is in memory
 ---@field checksums fun(): number[] a few numbers that identify the data; none if they would be costly
@@ -47,7 +49,8 @@ local function from_tensors(who, tensors)
    for i, x in ipairs(tensors) do
       if x.ndim == 0 or x:size(1) ~= tensors[1]:size(1) then
          errors.raise(
-            "%s: the tensors need a first axis of one size, but tensor %d has shape %s and the first %s",
+            "%s: the tensors need a first axis of one size, but tensor %d has shape %s and the first %s"
+               .. " (if they are samples, give a loader 'collate')",
             who,
             i,
             tables.shape_text(x.shape),
@@ -57,6 +60,13 @@ local function from_tensors(who, tensors)
    end
    return {
       tensors = tensors,
+      sample = function(i)
+         local fields = {}
+         for field, x in ipairs(tensors) do
+            fields[field] = x[i]
+         end
+         return fields[2] and fields or fields[1]
+      end,
       size = function()
          return tensors[1]:size(1)
       end,
@@ -117,7 +127,7 @@ end
 --- number. Anything else stays a list.
 ---@param values any[]
 ---@return any
-local function collate(values)
+local function collate_field(values)
    if not is_numeric(values[1]) then
       return values
    end
@@ -172,7 +182,7 @@ local function from_samples(who, dataset, positions)
       end
    end
    for i, column in ipairs(columns) do
-      columns[i] = is_tensor(column[1]) and stack_exactly(who, i, column, positions) or collate(column)
+      columns[i] = is_tensor(column[1]) and stack_exactly(who, i, column, positions) or collate_field(column)
    end
    return columns
 end
@@ -195,18 +205,56 @@ local function whole_batch(who, dataset, positions)
    return fields
 end
 
+--- Several results of `get` make a list.
 ---@param who string
 ---@param dataset table
+---@param position integer
+---@return any
+local function sample_at(who, dataset, position)
+   local values = { dataset:get(position) }
+   if values[1] == nil then
+      errors.raise("%s: get(%d) returned nothing", who, position)
+   end
+   return values[2] == nil and values[1] or values
+end
+
+---@param who string
+---@param dataset table
+---@param positions integer[]
+---@param collate any a function
+---@return any[]
+local function collated(who, dataset, positions, collate)
+   local samples = {}
+   for row, position in ipairs(positions) do
+      samples[row] = sample_at(who, dataset, position)
+   end
+   local fields = { collate(samples) }
+   for i = 1, math.max(table.maxn(fields), 1) do
+      check.argument(who, ("result %d of collate"):format(i), fields[i], check.any())
+   end
+   return fields
+end
+
+---@param who string
+---@param dataset table
+---@param collate? function
 ---@return grain.Samples
-local function from_object(who, dataset)
-   local gather = check.is_callable(dataset.batch) and whole_batch or from_samples
+local function from_object(who, dataset, collate)
+   local has_get = check.is_callable(dataset.get)
+   local gather = collate and collated or check.is_callable(dataset.batch) and whole_batch or from_samples
+   if collate and not has_get then
+      errors.raise("%s: 'collate' takes single samples, but this data set has no get(i)", who)
+   end
    return {
       size = function()
          return check.argument(who, "the data set's size()", dataset:size(), check.whole())
       end,
       batch = function(indices)
-         return (gather(who, dataset, (indices + 1):totable()))
+         return (gather(who, dataset, (indices + 1):totable(), collate))
       end,
+      sample = has_get and function(i)
+         return (sample_at(who, dataset, i))
+      end or nil,
       ahead = check.is_callable(dataset.ahead) and function(indices)
          dataset:ahead((indices + 1):totable())
       end or nil,
@@ -219,12 +267,30 @@ local function from_object(who, dataset)
 end
 jit.off(from_object, true) -- likewise
 
+--- A list of samples as an object.
+local List = {}
+List.__index = List
+
+function List:size()
+   return #self.samples
+end
+
+function List:get(i)
+   return self.samples[i]
+end
+
 ---@param who string
 ---@param dataset any
+---@param collate? function with which a list is one of samples, even if they are tensors
 ---@return grain.Samples
-return function(who, dataset)
-   if check.is_list_of(dataset, is_tensor) and #dataset > 0 then
+return function(who, dataset, collate)
+   if collate and check.is_list(dataset) then
+      local list = setmetatable({ samples = check.merge(dataset) }, List)
+      return from_object(who, list, collate)
+   elseif check.is_list_of(dataset, is_tensor) and #dataset > 0 then
       return from_tensors(who, dataset)
+   elseif check.is_list(dataset) and #dataset > 0 then
+      errors.raise("%s: a data set is a list of tensors; for a list of samples, give 'collate'", who)
    elseif
       type(dataset) ~= "table"
       or not check.is_callable(dataset.size)
@@ -236,5 +302,5 @@ return function(who, dataset)
          errors.describe(dataset)
       )
    end
-   return from_object(who, dataset)
+   return from_object(who, dataset, collate)
 end

@@ -4,6 +4,7 @@ local StateReader = require "grain.tensor.state_reader"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
+local length_groups = require "grain.data.length_groups"
 local ops = require "grain.tensor.ops"
 local plans = require "grain.ffi.plans"
 local private_state = require "grain.core.private_state"
@@ -11,6 +12,7 @@ local random_state = require "grain.tensor.random_state"
 local scopes = require "grain.tensor.scope"
 local shard = require "grain.data.shard"
 local source_of = require "grain.data.dataset"
+local tables = require "grain.tensor.tables"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
@@ -20,6 +22,8 @@ local OPTIONS = {
    batch_size = check.count(1),
    shuffle = check.boolean(false),
    drop_last = check.boolean(false),
+   collate = check.callable(),
+   group_by_length = length_groups.RULE,
    transform = check.callable(),
    device = check.string(),
 }
@@ -33,6 +37,7 @@ local OPTIONS = {
 ---@class grain.LoaderState
 ---@field source grain.Samples
 ---@field options table
+---@field lengths? grain.Tensor of the samples, if they are grouped by that
 ---@field place? grain.LoaderPosition of the latest pass, until it ends
 ---@field resumes? boolean whether the next pass starts there
 
@@ -58,10 +63,11 @@ end
 ---@param batch any[]
 ---@return any[]
 local function to_device(state, batch)
-   for i, field in ipairs(state.options.device and batch or {}) do
-      batch[i] = handles.is_tensor(field) and field:to(state.options.device) or field
-   end
-   return batch
+   local device = state.options.device
+   return not device and batch
+      or tables.map("loader", batch, function(value)
+         return handles.is_tensor(value) and value:to(device) or value
+      end)
 end
 
 --- Returns the function that makes each further batch of a pass, or one rank's part of each.
@@ -103,12 +109,16 @@ end
 ---@param place grain.LoaderPosition
 ---@param make fun(): any[]?
 local function prefetch(place, make)
-   place.waiting = make()
-   for _, field in ipairs(place.waiting or {}) do
-      if handles.is_tensor(field) then
-         field:keep() -- past the end of any scope around this call
-      end
-   end
+   place.waiting = tables.map("loader", make(), function(value)
+      return handles.is_tensor(value) and value:keep() or value -- past the end of any scope around this call
+   end)
+end
+
+---@param state grain.LoaderState
+---@return grain.Tensor
+local function draw_order(state)
+   local order = (state.options.shuffle and ops.randperm or ops.arange)(state.source.size())
+   return state.lengths and length_groups.arrange(order, state.lengths, state.options) or order
 end
 
 --- The order of the samples in a pass: drawn now, or drawn again as it was.
@@ -116,14 +126,11 @@ end
 ---@param place grain.LoaderPosition
 ---@return grain.Tensor
 local function order_of(state, place)
-   local samples = state.source.size()
-   if not state.options.shuffle then
-      return (ops.arange(samples))
-   elseif place.random then
-      return (random_state.under(place.random, ops.randperm, samples))
+   if place.random then
+      return (random_state.under(place.random, draw_order, state))
    end
-   place.random = random_state.capture()
-   return (ops.randperm(samples))
+   place.random = state.options.shuffle and random_state.capture() or nil
+   return (draw_order(state))
 end
 
 --- Starts a pass. Returns the function that gives each batch as a list of its fields.
@@ -209,7 +216,7 @@ end
 ---@return any
 function loaders.rewound(data)
    local state = state_of(data)
-   local fresh = state and { source = state.source, options = state.options }
+   local fresh = state and { source = state.source, options = state.options, lengths = state.lengths }
    return fresh and private_state.attach(states, setmetatable({}, meta), fresh) or data
 end
 
@@ -223,6 +230,7 @@ local function settings_of(state)
       batch_size = o.batch_size,
       shuffle = o.shuffle,
       drop_last = o.drop_last,
+      lengths = state.lengths and length_groups.checksum(state.lengths),
    }
 end
 
@@ -236,7 +244,12 @@ end
 function meta.__state.prepare(self, content)
    local state = states[self] or errors.imitation(self)
    local stored, place = StateReader.open(content, "a loader", "batch_size"), nil
-   stored:expect(settings_of(state))
+   local settings = settings_of(state)
+   if content.lengths ~= settings.lengths and content.samples == settings.samples then
+      errors.raise("group_by_length, or the lengths that it finds, have changed")
+   end
+   settings.lengths = nil
+   stored:expect(settings)
    if stored:has("place") then
       local part = stored:part("place")
       place = {
@@ -251,14 +264,17 @@ function meta.__state.prepare(self, content)
    end
 end
 
---- `transform` takes the fields of a batch and returns the ones to serve.
----@param dataset table a list of tensors, or an object with size(), and get(i) or batch(indices)
----@param options? table batch_size, shuffle, drop_last, transform, device
+--- `collate` takes a list of samples and returns the fields of their batch. `transform` takes the fields of a
+--- batch and returns the ones to serve. `group_by_length` puts samples of similar length in each batch.
+---@param dataset table a list of tensors, or with `collate` of samples; or an object with size(), and get(i)
+--- or batch(indices)
+---@param options? table batch_size, shuffle, drop_last, collate, group_by_length, transform, device
 ---@return grain.Loader
 function loaders.loader(dataset, options)
-   local state =
-      { source = source_of("loader", dataset), options = check.options("loader", options, OPTIONS) }
-   ops.zeros(0, { device = state.options.device }) -- a bad device is an error now, not at the first batch
+   local given = check.options("loader", options, OPTIONS)
+   local state = { source = source_of("loader", dataset, given.collate), options = given }
+   ops.zeros(0, { device = given.device }) -- a bad device is an error now, not at the first batch
+   state.lengths = given.group_by_length and length_groups.measure(state.source, given.group_by_length) or nil
    return private_state.attach(states, setmetatable({}, meta), state)
 end
 

@@ -2,6 +2,7 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local handles = require "grain.ffi.handles"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local source_of = require "grain.data.dataset"
@@ -65,9 +66,15 @@ local function subset(dataset, indices)
    return part
 end
 
+---@param samples any[]
+---@return any[]
+local function as_they_are(samples)
+   return samples
+end
+
 --- Splits a data set into a training set and a validation set of the same kind. With `shuffle = false`, the
 --- validation set is the last samples.
----@param dataset table a list of tensors, or an object with size() and get(i)
+---@param dataset table a list of tensors, a list of other samples, or an object with size() and get(i)
 ---@param validation? number|table the second's share, 0.1 by default, or its count of samples
 ---@param options? { shuffle?: boolean, seed?: integer } without a seed, it follows `grain.seed`
 ---@return table train, table validation
@@ -75,7 +82,9 @@ local function split(dataset, validation, options)
    if options == nil and check.is_plain(validation) then
       validation, options = nil, validation --[[@as table]]
    end
-   local source, given = source_of("split", dataset), check.options("split", options, OPTIONS)
+   local is_samples = check.is_list(dataset) and not handles.is_tensor(dataset[1]) and dataset[1] ~= nil
+   local source = source_of("split", dataset, is_samples and as_they_are or nil)
+   local given = check.options("split", options, OPTIONS)
    local count, share = source.size(), check.argument("split", "validation", validation, SHARE)
    local held = share < 1 and math.max(math.floor(share * count + 0.5), 1) or share
    if held >= count then
@@ -87,6 +96,8 @@ local function split(dataset, validation, options)
    local first, second = order:narrow(1, 1, count - held), order:narrow(1, count - held + 1, held)
    if dataset.size then
       return subset(dataset, first:totable()), subset(dataset, second:totable())
+   elseif is_samples then
+      return source.batch(first)[1], source.batch(second)[1]
    end
    return source.batch(first), source.batch(second)
 end
