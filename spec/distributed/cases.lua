@@ -180,6 +180,20 @@ function CASES.stopped_by_one_rank()
       }
 end
 
+--- Each rank pads its own sentences, and counts its own labels. The last epoch is cut short.
+function CASES.padded_and_recomputed()
+   local model, options = require("spec.support.tagger")({ batch_size = 5, shuffle = true })
+   return model, merge(options, { accumulate = 2, max_steps = 7 })
+end
+
+function CASES.lora_recomputed_and_compiled()
+   local model = grain.lora(perceptron(8), { rank = 2, alpha = 2, train = { "5" } })
+   local function step(x, y)
+      return grain.cross_entropy(grain.recompute(model, x), y)
+   end
+   return model, { step = step, compile = true }
+end
+
 cases.names = require("grain.core.check").names(CASES)
 
 --- The weights and the history of a case, as one vector. Ranks after the first start from other weights.
@@ -193,7 +207,7 @@ function cases.run(name)
       model,
       merge({
          data = loader(samples, { batch_size = 10, shuffle = true }),
-         loss = grain.cross_entropy,
+         loss = not options.step and grain.cross_entropy or nil,
          optimizer = optim.SGD(model, { lr = 0.1, momentum = 0.9 }),
          epochs = 3,
          progress = false,

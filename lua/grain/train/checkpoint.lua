@@ -110,6 +110,9 @@ end
 local function prepare_training(t, content)
    local stored = StateReader.open(content, "a training", "history")
    local steps = stored:value("steps", check.whole())
+   if steps > (t.config.max_steps or math.huge) then
+      errors.raise("it has reached step %d, and 'max_steps' is now %d", steps, t.config.max_steps)
+   end
    local history = read_history(t, stored:part("history"))
    local stopping = t.stopping and t.stopping:with_state(stored:part("stopping"))
    local freeze = stored:has("frozen") and freezing.prepare(t, stored:part("frozen"))

@@ -81,6 +81,7 @@ function DataParallel:check_same_settings(t)
       "fit",
       hyperparameters.describe(t, {
          epochs = config.epochs,
+         max_steps = config.max_steps,
          checkpoint = config.checkpoint and "given",
          checkpoint_every = config.checkpoint_every,
          ["the number of batches"] = options.batches(config.data),

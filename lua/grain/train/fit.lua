@@ -5,6 +5,7 @@ local EpochStats = require "grain.train.epoch_stats"
 local Progress = require "grain.train.progress"
 local Strategy = require "grain.train.strategy"
 local autograd = require "grain.autograd.autograd"
+local duration = require "grain.train.duration"
 local entries = require "grain.core.entries"
 local epoch = require "grain.train.epoch"
 local errors = require "grain.core.errors"
@@ -132,7 +133,7 @@ local function after_update(t, loss, norm, has_ended)
       answer = config.on_step(report)
    end
    t.progress:update(totals.batches, totals.loss:samples(), totals.loss:value())
-   local is_last = ends(t, answer)
+   local is_last = ends(t, duration.cuts_epoch_short(t) and "stop" or answer)
    if is_last or (config.checkpoint_every and t.steps % config.checkpoint_every == 0) then
       save(t)
    end
@@ -195,9 +196,11 @@ local function run_epoch(t)
    local pass = t.pass
       or { totals = EpochStats.new(config.metric_specs), started = native.seconds(), trained = false }
    t.pass = pass
-   t.progress:start(("epoch %d/%d"):format(number, config.epochs), options.batches(config.data), pass.started)
+   local label, batches = duration.of_epoch(t)
+   t.progress:start(label, batches, pass.started)
    members.start_training(t.model)
-   if not pass.trained then
+   t.stopped = duration.cuts_epoch_short(t) -- a finished training that is resumed only reports its last epoch
+   if not (pass.trained or t.stopped) then
       ---@type grain.Pass
       local training = {
          who = "fit",
@@ -232,8 +235,8 @@ local function run_epoch(t)
    return row
 end
 
---- Records an epoch, and saves a checkpoint unless `on_step` cut the epoch short. A single process saves even
---- if `on_epoch` raises. A rank cannot, since it does not know where the other ranks are.
+--- Records an epoch, and saves a checkpoint unless `on_step` or `max_steps` cut the epoch short. A single
+--- process saves even if `on_epoch` raises. A rank cannot, since it does not know where the other ranks are.
 ---@param t grain.Training
 ---@param row table<string, any>
 ---@param log? fun(row: table)
@@ -276,8 +279,9 @@ local function resume(t)
    if config.checkpoint and lazy_require("grain.train.resume")(t) then
       local place = t.pass and ("batch %d of epoch %d"):format(t.pass.totals.batches, #t.history + 1)
       announce(t, "resuming from %s, after %s", config.checkpoint, place or ("epoch " .. #t.history))
-      if #t.history >= config.epochs or (t.stopping and t.stopping:reason(#t.history)) then
-         local remedy = #t.history >= config.epochs and "raise 'epochs' to go on, or " or ""
+      local limit = duration.limit_reached(t)
+      if limit or (t.stopping and t.stopping:reason(#t.history)) then
+         local remedy = limit and ("raise '%s' to go on, or "):format(limit) or ""
          announce(
             t,
             "that training has already finished, so nothing is trained; %sname another checkpoint",
@@ -285,7 +289,7 @@ local function resume(t)
          )
       end
    end
-   options.check_schedule(config, #t.history, t.pass and t.pass.totals.batches or 0)
+   duration.check_schedule(t)
 end
 
 ---@param t grain.Training
@@ -295,7 +299,7 @@ local function run_epochs(t)
    local config, logged = t.config, { "epoch", unpack(t.columns) }
    logged[#logged + 1] = "seconds"
    local log = config.log and t.strategy.rank == 0 and open_log(config.log, logged, t.history) or nil
-   while #t.history < config.epochs and not t.stopped and not t.signal do
+   while (t.pass or not duration.limit_reached(t)) and not t.stopped and not t.signal do
       local reason = t.stopping and t.stopping:reason(#t.history)
       if reason then
          t.progress:say(reason)
@@ -352,9 +356,9 @@ end
 --- that file if it exists, and on Ctrl-C or SIGTERM it finishes the step and saves before stopping. Under
 --- mpirun or srun, each batch is divided among the ranks.
 ---@param model grain.Chain
----@param given table data, loss or step, optimizer, epochs, validation, metrics, schedule, clip_norm,
---- accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes, log,
---- on_step, on_epoch, progress
+---@param given table data, loss or step, optimizer, epochs, max_steps, validation, metrics, schedule,
+--- clip_norm, accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes,
+--- log, on_step, on_epoch, progress
 ---@return table<string, any>[]
 local function fit(model, given)
    local t = new_training(model, options.of_fit(model, given))

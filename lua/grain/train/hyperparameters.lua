@@ -1,5 +1,5 @@
 -- A training run's hyperparameters as text, so that resuming can tell what has changed. The number of epochs
--- is left out, and so is any option that only affects reporting.
+-- or steps is left out, and so is any option that only affects reporting.
 --
 -- The text is stored in checkpoints, so a later release must write the same for the same training. That is
 -- why an option at its default is left out, and why a layer's `options` holds a new one only if it was given.

@@ -33,6 +33,7 @@ local FIT = check.merge(EVALUATE, {
    optimizer = check.required(check.merge(optimizer.OPTIMIZER)),
    validation = loader(),
    epochs = check.whole(1),
+   max_steps = check.whole(),
    schedule = schedule.SCHEDULE,
    clip_norm = check.positive(),
    accumulate = check.count(1),
@@ -84,28 +85,6 @@ local function interval_of(config)
    return state.options.interval or "epoch"
 end
 
---- Raises if the schedule would run out before the last epoch ends.
----@param config table
----@param epochs integer how many are done
----@param batches integer and how many of the next
-function options.check_schedule(config, epochs, batches)
-   local state, needed = schedule.state(config.schedule), config.epochs - epochs
-   if config.interval == "step" then
-      needed = needed * math.ceil((options.batches(config.data) or 0) / config.accumulate)
-         - math.ceil(batches / config.accumulate)
-   end
-   if state and state.length and needed > state.length - state.count then
-      errors.raise(
-         "fit: the %s has %d %ss left, but this training takes %d%s",
-         state.kind.name,
-         math.max(state.length - state.count, 0),
-         config.interval,
-         needed,
-         config.interval == "step" and '; to count in epochs, make it with interval = "epoch"' or ""
-      )
-   end
-end
-
 --- The checked options, with `metric_specs` added.
 ---@param model any
 ---@param config any
@@ -115,12 +94,15 @@ function options.of_evaluate(model, config)
 end
 
 --- The checked options. It adds `metric_specs`, the schedule's `interval`, whether the loader `is_resumable`,
---- the `original_loader` that `data` may be a copy of, and the set of changes that are `allowed`.
+--- the `original_loader` that `data` may be a copy of, and the set of changes that are `allowed`. With
+--- `max_steps` alone, `epochs` is infinite.
 ---@param model any
 ---@param config any
 ---@return table
 function options.of_fit(model, config)
+   local is_endless = check.is_plain(config) and config.max_steps ~= nil and config.epochs == nil
    config = parse("fit", model, config, FIT)
+   config.epochs = is_endless and math.huge or config.epochs
    if config.compile and optimizer.needs_closure(config.optimizer) then
       errors.raise("fit: %s reads values, so its step cannot be compiled", errors.describe(config.optimizer))
    elseif config.checkpoint_every and not config.checkpoint then
