@@ -72,6 +72,12 @@ function grain.gradcheck(fn, inputs, options) end
 ---@return any ...
 function grain.no_grad(fn, ...) end
 
+--- As `block(...)`, but the block keeps no activations for backward, which runs it again instead. Gradients, random draws and running statistics are those of the plain call.
+---@param block function|grain.Chain
+---@param ... any
+---@return any ...
+function grain.recompute(block, ...) end
+
 --- Turns anomaly detection on or off. While it is on, the first op or gradient to give a NaN raises. It is slow.
 ---@param on boolean
 function grain.set_detect_anomaly(on) end
@@ -120,7 +126,7 @@ function grain.profile(fn, options) end
 ---@overload fun(...): ...
 local Compiled = {}
 
---- Prints the plan of the latest call: its kernels, fusions and arena. `tostring` gives the same text.
+--- Prints the plan that was used last: its kernels, fusions and arena. `tostring` gives the same text.
 function Compiled:explain() end
 
 --- The base class of every layer and model. See `Chain` for its methods.
@@ -1390,13 +1396,15 @@ function grain.data.Vocabulary(source, options) end
 
 ---@class grain.options.data.loader
 ---@field batch_size? integer # a whole number of at least 1; default 1
+---@field collate? function|table # a function
 ---@field device? string
 ---@field drop_last? boolean # default false
+---@field group_by_length? any # true, a function of a sample, or a list of lengths; default false
 ---@field shuffle? boolean # default false
 ---@field transform? function|table # a function
 
---- Serves a data set in batches. `transform` takes the fields of a batch and returns the ones to serve.
----@param dataset table a list of tensors, or an object with size(), and get(i) or batch(indices)
+--- Serves a data set in batches. `collate` takes a list of samples and returns the fields of their batch. `transform` takes the fields of a batch and returns the ones to serve. `group_by_length` puts samples of similar length in each batch.
+---@param dataset table a list of tensors, or with `collate` of samples; or an object with size(), and get(i) or batch(indices)
 ---@param options? grain.options.data.loader
 ---@return grain.Loader
 function grain.data.loader(dataset, options) end
@@ -1450,7 +1458,7 @@ function grain.data.read_text(path, options) end
 ---@field shuffle? boolean # default true
 
 --- Splits a data set into a training set and a validation set of the same kind. With `shuffle = false`, the validation set is the last samples.
----@param dataset table a list of tensors, or an object with size() and get(i)
+---@param dataset table a list of tensors, a list of other samples, or an object with size() and get(i)
 ---@param validation? number|grain.options.data.split the second's share, 0.1 by default, or its count of samples
 ---@param options? grain.options.data.split
 ---@return table train, table validation
@@ -3950,6 +3958,18 @@ function grain.cat(tensors, axis, options) end
 function grain.chunk(x, chunks, axis, options) end
 Ops.chunk = grain.chunk
 
+---@class grain.options.pad_sequence
+---@field dtype? string
+---@field multiple_of? integer # a whole number of at least 1; default 1
+---@field padding_side? "right"|"left" # default "right"
+---@field padding_value? any # a number; default 0
+
+--- Stacks sequences into batch × length × ..., padded along their first axis to the longest. Also returns a bool mask of batch × length, which is false at the padding. `multiple_of` rounds the length up. Lists of numbers become int64, unless there is a `dtype`.
+---@param sequences (grain.Tensor|number[])[]
+---@param options? grain.options.pad_sequence
+---@return grain.Tensor batch, grain.Tensor mask
+function grain.pad_sequence(sequences, options) end
+
 ---@class grain.options.split
 ---@field sizes? integer|integer[]
 ---@field axis? integer # default 1
@@ -5445,6 +5465,7 @@ function grain.evaluate(model, options) end
 ---@field epochs? integer # a whole number of at least 0; default 1
 ---@field log? string # a path
 ---@field loss? function|table # a function
+---@field max_steps? integer # a whole number of at least 0
 ---@field metrics? table # default {}
 ---@field on_epoch? function|table # a function
 ---@field on_step? function|table # a function
@@ -5460,6 +5481,25 @@ function grain.evaluate(model, options) end
 ---@param options grain.options.fit
 ---@return grain.History
 function grain.fit(model, options) end
+
+---@class grain.options.lora
+---@field alpha? number # a number above 0; default 16
+---@field dropout? number # a number from 0 to 1; default 0
+---@field rank? integer # a whole number of at least 1; default 8
+---@field targets? any # "all-linear", or a list of the names of layers; default "all-linear"
+---@field train? any # a list of the names of layers; default {}
+---@field use_rslora? boolean # default false
+
+--- Gives the Linear layers whose paths end in one of `targets` a low-rank adapter each, in place. All other parameters are frozen, except those of the layers that `train` names. Create the optimizer afterwards.
+---@param model grain.Chain
+---@param options? grain.options.lora
+---@return grain.Chain model
+function grain.lora(model, options) end
+
+--- Adds each adapter to its layer's weight, and removes it. A weight that was tied to another layer becomes the layer's own. The parameters stay frozen.
+---@param model grain.Chain
+---@return grain.Chain model
+function grain.merge_lora(model) end
 
 --- Optimizers, clipping and schedules.
 grain.optim = {}

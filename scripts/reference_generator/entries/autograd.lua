@@ -29,6 +29,7 @@ return {
 grain.set_detect_anomaly(true)
 print(pcall(grain.sqrt, x))
 grain.set_detect_anomaly(false)]],
+         recompute = { "grain.recompute(net, batch):sum():backward();", guide = "fine-tuning.md" },
          gradcheck = "grain.gradcheck(grain.tanh, { x })",
          custom_op = [[
 local cube = grain.custom_op({

@@ -15,7 +15,7 @@ return {
       entries = {
          loader = {
             "local loader = data.loader(dataset, { batch_size = 8, shuffle = true })\nloader:size()",
-            text = "Serves a data set in batches. `transform` takes the fields of a batch and returns the ones to serve.",
+            text = "Serves a data set in batches. `collate` takes a list of samples and returns the fields of their batch. `transform` takes the fields of a batch and returns the ones to serve. `group_by_length` puts samples of similar length in each batch.",
          },
          split = "local train, validation = data.split(dataset, 0.25)\nvalidation[1]",
          stream = {

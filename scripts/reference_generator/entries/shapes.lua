@@ -37,6 +37,10 @@ return {
       entries = {
          cat = "grain.cat({ x, y }, 1)",
          stack = "grain.stack({ x, y }, 1)",
+         pad_sequence = {
+            "grain.pad_sequence({ { 5, 6, 7 }, { 8 } }, { multiple_of = 2 })",
+            guide = "data.md",
+         },
          split = "x:split({ 1, 2 })",
          chunk = "x:chunk(2)",
          unbind = "m:unbind(1)",

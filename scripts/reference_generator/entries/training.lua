@@ -52,6 +52,15 @@ print(history[2].loss, history[2].accuracy)]],
       },
    },
    {
+      title = "Fine-tuning",
+      of = "grain",
+      guide = "fine-tuning.md",
+      entries = {
+         lora = 'grain.lora(net, { rank = 2, targets = { "1" }, train = { "3" } })',
+         merge_lora = "grain.merge_lora(grain.lora(net))",
+      },
+   },
+   {
       title = "Optimizers",
       of = "grain.optim",
       text = "Optimizers, clipping and schedules.",
