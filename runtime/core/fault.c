@@ -1,4 +1,4 @@
-/* Wording what a kernel found wrong with its data. */
+/* Wording what a kernel found wrong with its data, as in "... (labels count from 0)". */
 #include <math.h>
 #include <stdio.h>
 

@@ -134,7 +134,7 @@ end
 function Subject:against_torch(variant, dtype, layout, run)
    self.case = rows.case(self.row, variant)
    local expected, label = self.references[self.case.key], ("%s, %s %s"):format(variant, dtype, layout or "")
-   assert(expected ~= nil, "this row has no reference yet; run scripts/expected-values")
+   assert(expected ~= nil, "this row has no expected values yet; run scripts/expected-values FAMILY")
    local inputs, leaves = self:inputs(self.case, dtype, LAYOUTS[layout])
    local ok, found = pcall(self.evaluate, self, inputs, leaves, run)
    if expected and not self.skip[variant] then

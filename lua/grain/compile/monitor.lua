@@ -200,7 +200,7 @@ function Monitor:hook(previous)
    end
 end
 
---- Raises if the function has tried what it cannot do, even if it caught that error.
+--- Raises "a compiled function cannot call ...", or the like, even if the function caught that error.
 function Monitor:refuse()
    errors.propagate(not self.failure, self.failure)
    if self.refusal then
