@@ -1,4 +1,4 @@
-/* What the fused LSTM and attention ops hand to their kernels, on any back end. */
+/* What the fused LSTM ops hand to their kernels, on any back end. */
 #pragma once
 
 #include "kernels/common/kernel.h"

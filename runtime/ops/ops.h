@@ -152,6 +152,13 @@ gr_tensor *gr_scatter(gr_tensor *x, int axis, gr_tensor *index, gr_tensor *sourc
 /* The axes of `index` take the place of `axis`. */
 gr_tensor *gr_index_select(gr_tensor *x, int axis, gr_tensor *index);
 
+/* ---- Random numbers that an op draws more than once (random.c) ---- */
+
+/* A copy of the device's generator. The generator itself moves on by one draw. */
+gr_tensor *gr_reserve_draw(gr_device device);
+/* Dropout's float32 factors, 0 or 1 / (1 - p), which are the same for the same reserved draw. */
+gr_tensor *gr_dropout_mask(gr_tensor *reserved, gr_ints shape, double p);
+
 /* ---- Networks (softmax.c, loss.c) ---- */
 
 gr_tensor *gr_softmax(gr_tensor *x, int axis);

@@ -38,12 +38,10 @@ describe("#kernels denormals", function()
       assert_all(64 * TINY.float64, grain.conv2d(x, grain.ones_like(x)))
    end)
 
-   if grain.instruction_set() ~= "portable" then -- where attention is two float32 products
-      it("pass through attention's values", function()
-         local q = grain.zeros(1, 2, 4, 8)
-         assert_all(TINY.float32, grain.scaled_dot_product_attention(q, q, q + TINY.float32))
-      end)
-   end
+   it("pass through attention's values", function()
+      local q = grain.zeros(1, 2, 4, 8)
+      assert_all(TINY.float32, grain.scaled_dot_product_attention(q, q, q + TINY.float32))
+   end)
 
    if ffi.arch == "x64" then
       it("do not depend on the host's mode, and leave it as it was", function()

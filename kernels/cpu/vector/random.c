@@ -2,7 +2,7 @@
 #include "kernels/common/philox.h"
 
 #include "kernels/cpu/convert.h"
-#include "kernels/cpu/vector/vec.h"
+#include "kernels/cpu/vector/vec_philox.h"
 
 #define TAU 6.283185307179586
 
@@ -71,36 +71,15 @@ typedef struct distribution {
     shape_fn *shape;
 } distribution;
 
-/* A word in the low half of each lane. The high halves are ignored. */
-typedef uint64_t wide_words __attribute__((vector_size(sizeof(vec))));
-
-GR_INLINE wide_words times(wide_words x, uint32_t factor) {
-#if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
-    return (wide_words)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
-#elif GR_ISA == GR_ISA_AVX2
-    return (wide_words)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
-#else
-    for (int i = 0; i < LANES / 2; i++) x[i] = (uint64_t)(uint32_t)x[i] * factor;
-    return x;
-#endif
-}
-
-/* gr_philox on vectors: four words for each of `count` blocks of this draw, or of a few more. */
+/* Four words for each of `count` blocks of this draw, or of a few more. */
 static void fill_words(const gr_launch *k, uint32_t *words, int64_t first, int64_t count) {
-    const uint64_t *generator = k->in[0]->data, seed = generator[0];
-    wide_words block, draw = (wide_words){0} + generator[1];
+    const uint64_t *generator = k->in[0]->data;
+    wide_words block;
     for (int i = 0; i < LANES / 2; i++) block[i] = (uint64_t)(first + i);
     for (int64_t done = 0; done < count; done += LANES / 2, block += LANES / 2) {
-        wide_words w0 = block, w1 = block >> 32, w2 = draw, w3 = draw >> 32;
-#pragma GCC unroll 10
-        for (uint64_t round = 0; round < 10; round++) {
-            wide_words left = times(w0, 0xD2511F53), right = times(w2, 0xCD9E8D57);
-            w0 = right >> 32 ^ (w1 ^ (seed + round * 0x9E3779B9));
-            w2 = left >> 32 ^ (w3 ^ ((seed >> 32) + round * 0xBB67AE85));
-            w1 = right;
-            w3 = left;
-        }
-        wide_words low = (w0 & UINT32_MAX) | w1 << 32, high = (w2 & UINT32_MAX) | w3 << 32;
+        vec_random_block bits = vec_philox(generator, block);
+        wide_words low = vec_join_words(bits.word[0], bits.word[1]);
+        wide_words high = vec_join_words(bits.word[2], bits.word[3]);
         for (int i = 0; i < LANES / 2; i++)
             memcpy(words + 4 * (done + i), (uint64_t[]){low[i], high[i]}, 4 * sizeof *words);
     }

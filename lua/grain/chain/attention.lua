@@ -16,6 +16,8 @@ local SHARED = {
    bias = check.boolean(true),
    causal = CAUSAL(false),
    dropout = check.fraction(0),
+   kv_heads = check.count(),
+   window = check.count(),
    init = initializer.rule(),
    bias_init = initializer.rule(),
 }
@@ -42,6 +44,9 @@ local function check_arguments(who, rules, width, heads, options)
       errors.raise("%s: a width of %d does not divide into %d heads", who, width, heads)
    end
    options = check.options(who, options, rules)
+   if heads % (options.kv_heads or heads) ~= 0 then
+      errors.raise("%s: %d heads are not a multiple of kv_heads = %d", who, heads, options.kv_heads)
+   end
    return options, { bias = options.bias, init = options.init, bias_init = options.bias_init }
 end
 
@@ -51,13 +56,15 @@ local MultiHeadAttention = Chain:extend("MultiHeadAttention")
 
 ---@param width integer
 ---@param heads integer
----@param options? table causal, dropout, bias, kdim, vdim, init, bias_init
+---@param options? table causal, window, kv_heads, dropout, bias, kdim, vdim, init, bias_init
 function MultiHeadAttention:init(width, heads, options)
    local given, linear = check_arguments("MultiHeadAttention", ATTENTION, width, heads, options)
    self.heads, self.causal, self.dropout = heads, given.causal, given.dropout
+   self.kv_heads, self.window = given.kv_heads, given.window
+   local kv_width = width / heads * (given.kv_heads or heads)
    self.query = Linear(width, width, linear)
-   self.key = Linear(given.kdim or width, width, linear)
-   self.value = Linear(given.vdim or given.kdim or width, width, linear)
+   self.key = Linear(given.kdim or width, kv_width, linear)
+   self.value = Linear(given.vdim or given.kdim or width, kv_width, linear)
    self.output = Linear(width, width, linear)
 end
 
@@ -72,8 +79,9 @@ local function keys_and_values(self, x, key, value, cache)
    if cache.keys and key and not rawequal(key, x) then
       return cache.keys, cache.values
    end
-   local keys = ops.split_heads(self.key(key or x), self.heads)
-   local values = ops.split_heads(self.value(value or key or x), self.heads)
+   local heads = self.kv_heads or self.heads
+   local keys = ops.split_heads(self.key(key or x), heads)
+   local values = ops.split_heads(self.value(value or key or x), heads)
    if cache.keys then
       return ops.cat({ cache.keys, keys }, -2), ops.cat({ cache.values, values }, -2)
    end
@@ -99,6 +107,8 @@ function MultiHeadAttention:forward(x, key, value, options)
    local y = ops.scaled_dot_product_attention(queries, keys, values, {
       mask = given.mask,
       causal = causal and cache.keys and "bottom_right" or causal,
+      window = self.window,
+      enable_gqa = self.kv_heads and true,
       dropout = self.training and self.dropout or 0,
    })
    cache.keys, cache.values = keys, values
@@ -111,7 +121,7 @@ local TransformerBlock = Chain:extend("TransformerBlock")
 
 ---@param width integer
 ---@param heads integer
----@param options? table causal, dropout, hidden, activation, norm_first, eps, bias, init, bias_init
+---@param options? table causal, window, kv_heads, dropout, hidden, activation, norm_first, eps, bias, init, bias_init
 function TransformerBlock:init(width, heads, options)
    local given, linear = check_arguments("TransformerBlock", BLOCK, width, heads, options)
    local hidden, norm = given.hidden or (4 * width), { eps = given.eps, bias = given.bias }
@@ -120,7 +130,12 @@ function TransformerBlock:init(width, heads, options)
    self.attention = MultiHeadAttention(
       width,
       heads,
-      check.merge(linear, { causal = given.causal, dropout = given.dropout })
+      check.merge(linear, {
+         causal = given.causal,
+         window = given.window,
+         kv_heads = given.kv_heads,
+         dropout = given.dropout,
+      })
    )
    self.norm2 = norms.LayerNorm(width, norm)
    self.linear1 = Linear(width, hidden, linear)

@@ -1,190 +1,209 @@
-/* Scaled dot-product attention. Without a mask or dropout it is a fused op, whose kernels never
- * hold the queries x keys matrix: the gradient saves q, k and v, and recomputes the weights. */
+/* Scaled dot-product attention: checking its arguments, and bringing them into the form that the
+ * fused op in attend.c takes. */
 #include <math.h>
 
-#include "kernels/attrs/sequence.h"
+#include "runtime/dispatch/autocast.h"
+#include "runtime/dispatch/node.h"
+#include "runtime/ops/attention/attend.h"
 #include "runtime/ops/kernel_dtype.h"
 
-enum { Q, K, V, MASK, GRAD = MASK };
-
-extern const gr_op gr_op_attend, gr_op_attend_grad, gr_op_product;
-
-/* How much each query takes from each key. softmax gives zeros for a row that is all masked. */
-static gr_tensor *weights_of(gr_tensor **in, const gr_attention_attrs *a, gr_tensor *mask) {
-    gr_tensor *scores = gr_matmul(gr_scale(in[Q], a->scale), gr_transposed(in[K]));
-    gr_tensor *never = gr_number(-INFINITY);
-    if (mask && mask->dtype == GR_BOOL) scores = gr_where(mask, scores, never);
-    else if (mask) scores = gr_add(scores, gr_cast(mask, scores->dtype));
-    if (a->causal) {
-        int64_t queries = gr_size(in[Q], -2), keys = gr_size(in[K], -2);
-        gr_tensor *last_seen = gr_shift(gr_iota(queries, in[Q]->device), (double)(keys - queries));
-        gr_tensor *seen = gr_le(gr_iota(keys, in[Q]->device), gr_unsqueeze(last_seen, 1));
-        scores = gr_where(seen, scores, never);
-    }
-    return gr_softmax(scores, -1);
-}
-
-/* ---- The fused ops. Their inputs have the same batch axes, and any strides but the last. ---- */
-
-static void make_rows_dense(gr_call *c) {
-    for (int i = 0; i < c->n_in; i++)
-        if (c->in[i]->stride[c->in[i]->rank - 1] != 1) c->in[i] = gr_contiguous(c->in[i]);
-}
-
-/* A result lies as `model` does, so heads that were split from a tensor join again for free. */
-static void output_rows(gr_call *c, const gr_tensor *model, int64_t width) {
-    if (gr_failed()) return;
-    gr_ints shape = gr_shape(model), order = gr_order_of(model);
-    int last = model->rank - 1;
-    shape.at[last] = width;
-    gr_tensor *out = gr_output(c, shape, model->dtype);
-    if (!gr_failed() && order.at[last] == last) gr_set_order(out, order);
-}
-
-static void attend_infer(gr_call *c) {
-    make_rows_dense(c);
-    output_rows(c, c->in[Q], gr_size(c->in[V], -1));
-}
-
-static void attend_decompose(gr_call *c) {
-    gr_return(c, gr_matmul(weights_of(c->in, c->attrs, NULL), c->in[V]));
-}
-
-static void attend_vjp(gr_vjp *v) {
-    gr_tensors grads = gr_apply_all(&gr_op_attend_grad, v->attrs,
-                                    GR_TENSORS(v->in[Q], v->in[K], v->in[V], v->grad_out[0]));
-    for (int i = 0; i < grads.count; i++) v->grad_in[i] = grads.at[i];
-}
-
-/* Two products over the pairs of a query and a key that it sees. The gradient has four. */
-static double arithmetic(const gr_launch *k) {
-    int time = k->in[Q]->rank - 2;
-    double queries = (double)k->in[Q]->shape[time], keys = (double)k->in[K]->shape[time];
-    double corner = ((const gr_attention_attrs *)k->attrs)->causal ? fmin(queries, keys) : 0;
-    double pairs = corner ? corner * (keys - (corner - 1) / 2) : queries * keys;
-    double widths = (double)(k->in[Q]->shape[time + 1] + k->in[V]->shape[time + 1]);
-    return (k->n_in > GRAD ? 4 : 2) * (double)gr_product_of(k->in[Q]->shape, time) * pairs * widths;
-}
-
-GR_OP(attend, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_attrs),
-      .infer = attend_infer, .decompose = attend_decompose, .vjp = attend_vjp, .saves = GR_ALL_IN);
-
-static void grad_infer(gr_call *c) {
-    make_rows_dense(c);
-    for (int i = Q; i <= V; i++) output_rows(c, c->in[i], gr_size(c->in[i], -1));
-}
-
-/* With weights p and dp = g v^T, the gradient of the scores is p (dp - sum(p dp)). */
-static void grad_decompose(gr_call *c) {
-    const gr_attention_attrs *a = c->attrs;
-    gr_tensor *p = weights_of(c->in, a, NULL), *g = c->in[GRAD];
-    gr_tensor *dp = gr_matmul(g, gr_transposed(c->in[V]));
-    gr_tensor *centred = gr_sub(dp, gr_sum(gr_mul(p, dp), GR_INTS(-1), true));
-    gr_tensor *ds = gr_scale(gr_mul(p, centred), a->scale);
-    gr_return(c, gr_matmul(ds, c->in[K]));
-    gr_return(c, gr_matmul(gr_transposed(ds), c->in[Q]));
-    gr_return(c, gr_matmul(gr_transposed(p), g));
-}
-
-GR_OP(attend_grad, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_attrs),
-      .infer = grad_infer, .decompose = grad_decompose);
-
-/* ---- The public op ---- */
+extern const gr_op gr_op_product;
 
 enum { BOTTOM_RIGHT, NOT_CAUSAL = -1 };
+
+#define NO_WINDOW (-0x1p62)
 
 typedef struct options {
     int causal;
     double scale, dropout;
+    int64_t window;
+    bool enable_gqa;
 } options;
 
-/* Also gives the batch axes that the three broadcast to. */
-static bool check_shapes(gr_tensor **in, gr_ints *batch) {
+/* ---- Checks ---- */
+
+static bool check_matrices(gr_tensor **in) {
     static const char *const names[] = {"q", "k", "v"};
-    for (int i = Q; i <= V; i++) {
+    for (int i = GR_QUERIES; i <= GR_VALUES; i++)
+        if (!gr_check_float(in[i], names[i]) ||
+            !GR_REQUIRE(in[i]->rank >= 2, "%s must end in time x width, but has shape %s", names[i],
+                        gr_shape_text(in[i])))
+            return false;
+    const gr_tensor *q = in[GR_QUERIES], *k = in[GR_KEYS], *v = in[GR_VALUES];
+    return GR_REQUIRE(gr_size(q, -1) == gr_size(k, -1),
+                      "q (shape %s) and k (shape %s) differ in width", gr_shape_text(q),
+                      gr_shape_text(k)) &&
+           GR_REQUIRE(gr_size(k, -2) == gr_size(v, -2),
+                      "k (shape %s) and v (shape %s) differ in length", gr_shape_text(k),
+                      gr_shape_text(v));
+}
+
+/* How many heads of q share each head of k and v; but 1 where they simply broadcast. The first of
+ * only three axes may be a batch, so it holds heads only if the caller says so. */
+static int64_t group_size(gr_tensor **in, const options *o) {
+    int64_t heads = gr_size(in[GR_QUERIES], -3);
+    int64_t key_heads = gr_max(gr_size(in[GR_KEYS], -3), gr_size(in[GR_VALUES], -3));
+    if ((in[GR_QUERIES]->rank < 4 && !o->enable_gqa) || heads <= 1 || key_heads <= 1) return 1;
+    if (heads % key_heads == 0) return heads / key_heads;
+    gr_fail("the %lld heads of q (shape %s) are not a multiple of the %lld of k and v",
+            (long long)heads, gr_shape_text(in[GR_QUERIES]), (long long)key_heads);
+    return 1;
+}
+
+/* Also gives the batch axes of the result. */
+static bool check_batches(gr_tensor **in, int64_t group, gr_ints *batch) {
+    for (int i = GR_QUERIES; i <= GR_VALUES; i++) {
         gr_tensor leading = {.view = in[i]->view};
         leading.rank -= 2;
-        if (!gr_check_float(in[i], names[i]) ||
-            !GR_REQUIRE(leading.rank >= 0, "%s must end in time x width, but has shape %s",
-                        names[i], gr_shape_text(in[i])) ||
-            !GR_REQUIRE(gr_broadcast(batch, &leading),
+        if (i != GR_QUERIES && gr_size(&leading, -1) > 1) leading.shape[leading.rank - 1] *= group;
+        if (!GR_REQUIRE(gr_broadcast(batch, &leading),
                         "the batch axes of q (%s), k (%s) and v (%s) do not broadcast together",
-                        gr_shape_text(in[Q]), gr_shape_text(in[K]), gr_shape_text(in[V])))
+                        gr_shape_text(in[GR_QUERIES]), gr_shape_text(in[GR_KEYS]),
+                        gr_shape_text(in[GR_VALUES])))
             return false;
     }
-    return GR_REQUIRE(gr_size(in[Q], -1) == gr_size(in[K], -1),
-                      "q (shape %s) and k (shape %s) differ in width", gr_shape_text(in[Q]),
-                      gr_shape_text(in[K])) &&
-           GR_REQUIRE(gr_size(in[K], -2) == gr_size(in[V], -2),
-                      "k (shape %s) and v (shape %s) differ in length", gr_shape_text(in[K]),
-                      gr_shape_text(in[V]));
+    return true;
 }
 
-static gr_ints matrices(gr_ints batch, int64_t rows, int64_t columns) {
-    gr_ints_push(&batch, rows);
-    gr_ints_push(&batch, columns);
-    return batch;
+static bool check_covers(const gr_tensor *x, const char *name, gr_ints scores) {
+    return GR_REQUIRE(gr_broadcasts_to(x, scores),
+                      "a %s of shape %s does not broadcast to %s (batch axes, queries, keys)", name,
+                      gr_shape_text(x), gr_ints_text(scores));
 }
 
-static bool check_mask(const gr_tensor *mask, gr_ints scores) {
-    return GR_REQUIRE(mask->dtype == GR_BOOL || gr_is_float(mask->dtype),
-                      "the mask must be bool or floating-point, not %s",
-                      gr_dtype_name(mask->dtype)) &&
-           GR_REQUIRE(gr_broadcasts_to(mask, scores),
-                      "a mask of shape %s does not broadcast to %s (batch axes, queries, keys)",
-                      gr_shape_text(mask), gr_ints_text(scores));
+static bool check_masks(const gr_tensor *mask, const gr_tensor *bias, gr_ints scores) {
+    if (bias && !(gr_check_float(bias, "the bias") && check_covers(bias, "bias", scores)))
+        return false;
+    return !mask || (GR_REQUIRE(mask->dtype == GR_BOOL || gr_is_float(mask->dtype),
+                                "the mask must be bool or floating-point, not %s",
+                                gr_dtype_name(mask->dtype)) &&
+                     check_covers(mask, "mask", scores));
 }
 
-static bool is_causal(int causal, int64_t queries, int64_t keys) {
-    if (causal == NOT_CAUSAL) return false;
-    return causal == BOTTOM_RIGHT ||
-           GR_REQUIRE(queries == keys,
+static bool check_integers(const gr_tensor *x, const char *name) {
+    return GR_REQUIRE(x->dtype != GR_BOOL && !gr_is_float(x->dtype),
+                      "'%s' must be a tensor of integers, not of %s", name,
+                      gr_dtype_name(x->dtype));
+}
+
+/* The kernel checks their values. */
+static bool check_lengths(gr_tensor **in) {
+    const gr_tensor *length = in[GR_KEY_LENGTH], *offsets = in[GR_OFFSETS];
+    int64_t queries = gr_size(in[GR_QUERIES], -2), keys = gr_size(in[GR_KEYS], -2);
+    if (length &&
+        !(check_integers(length, "key_length") &&
+          GR_REQUIRE(gr_numel(length) == 1, "'key_length' must have one element, not shape %s",
+                     gr_shape_text(length))))
+        return false;
+    return !offsets ||
+           (check_integers(offsets, "offsets") &&
+            GR_REQUIRE(offsets->rank == 1 && offsets->shape[0] > 0,
+                       "'offsets' must be a vector that starts at 0, but has shape %s",
+                       gr_shape_text(offsets)) &&
+            GR_REQUIRE(length || queries == keys,
+                       "'offsets' needs as many queries as keys, but there are %lld and %lld",
+                       (long long)queries, (long long)keys));
+}
+
+static bool check_options(gr_tensor **in, const options *o) {
+    int64_t queries = gr_size(in[GR_QUERIES], -2), keys = gr_size(in[GR_KEYS], -2);
+    bool unaligned = o->causal != NOT_CAUSAL && o->causal != BOTTOM_RIGHT;
+    return GR_REQUIRE(o->dropout >= 0 && o->dropout <= 1, "'dropout' must be from 0 to 1, not %g",
+                      o->dropout) &&
+           GR_REQUIRE(o->window > 0 || o->window == (int64_t)NO_WINDOW,
+                      "'window' must be at least 1, not %lld", (long long)o->window) &&
+           GR_REQUIRE(!unaligned || !in[GR_KEY_LENGTH],
+                      "causal = true is ambiguous with 'key_length'; "
+                      "causal = \"bottom_right\" lets the last query see every key that exists") &&
+           GR_REQUIRE(!unaligned || queries == keys,
                       "causal = true is ambiguous for %lld queries and %lld keys; "
                       "causal = \"bottom_right\" lets the last query see every key",
                       (long long)queries, (long long)keys);
 }
 
-static gr_tensor *dropped(gr_tensor *x, double p) {
-    gr_arg args[] = {{GR_ARG_TENSOR, .tensor = x}, {GR_ARG_NUMBER, .number = p}};
-    gr_tensors results = gr_invoke("dropout", args, 2);
-    return results.count ? results.at[0] : gr_poison();
+/* ---- The fused op's operands ---- */
+
+/* Sets the dtypes of q, k and v, and returns that of the result. The op applies autocast itself,
+ * because the dispatcher would convert a whole cache, and expand a broadcast mask. */
+static gr_dtype convert(gr_tensor **in) {
+    gr_dtype dtype = gr_common_dtype((gr_tensors){GR_VALUES + 1, in});
+    if (gr_autocast() != GR_NO_DTYPE && dtype != GR_FLOAT64) dtype = gr_autocast();
+    for (int i = GR_QUERIES; i <= (in[GR_KEY_LENGTH] ? GR_QUERIES : GR_VALUES); i++)
+        if (gr_is_half(dtype)) in[i] = gr_cast(in[i], dtype);
+    gr_tensor *q = in[GR_QUERIES];
+    bool fused = gr_find_kernel(&gr_op_attend, q->device, gr_compute_dtype(dtype));
+    in[GR_QUERIES] = gr_cast(q, gr_kernel_dtype(fused ? &gr_op_attend : &gr_op_product, q, dtype));
+    return dtype;
+}
+
+/* Only the fused op's bias gets a gradient, so an additive mask that wants one takes its place. */
+static void move_learned_mask(gr_tensor **in) {
+    gr_tensor *mask = in[GR_MASK], *bias = in[GR_BIAS];
+    if (!gr_wants_grad(GR_TENSORS(mask))) return;
+    bool both_learn = gr_wants_grad(GR_TENSORS(bias));
+    in[GR_BIAS] = both_learn ? gr_add(mask, bias) : mask;
+    in[GR_MASK] = both_learn ? NULL : bias;
+}
+
+/* Views the axis of heads as key heads x group. Keys then broadcast along the group. */
+static gr_tensor *in_groups(gr_tensor *x, int64_t heads, int64_t group) {
+    if (!x || x->rank < 3) return x;
+    gr_ints shape = gr_shape(x);
+    int64_t members = gr_size(x, -3) == heads ? group : 1;
+    shape.at[x->rank - 3] /= members;
+    gr_ints_insert(&shape, x->rank - 2, members);
+    return gr_reshape(x, shape);
+}
+
+static gr_attention_attrs attrs_of(const options *o, int64_t width) {
+    return (gr_attention_attrs){.scale =
+                                    isnan(o->scale) ? 1 / sqrt((double)gr_max(width, 1)) : o->scale,
+                                .dropout = o->dropout,
+                                .window = o->window > 0 ? o->window : INT64_MAX,
+                                .causal = o->causal != NOT_CAUSAL || o->window > 0};
 }
 
 static void attention_decompose(gr_call *c) {
     const options *o = c->attrs;
-    gr_tensor **in = c->in;
+    gr_tensor *in[GR_ATTENTION_GRAD] = {0};
+    for (int i = 0; i < c->n_in; i++) in[i] = c->in[i];
+    if (!check_matrices(in)) return;
+    int64_t group = group_size(in, o), heads = gr_size(in[GR_QUERIES], -3);
+    int64_t queries = gr_size(in[GR_QUERIES], -2), width = gr_size(in[GR_QUERIES], -1);
+    int64_t keys = gr_size(in[GR_VALUES], -2), value_width = gr_size(in[GR_VALUES], -1);
     gr_ints batch = GR_SCALAR;
-    int64_t queries = gr_size(in[Q], -2), keys = gr_size(in[K], -2);
-    if (!check_shapes(in, &batch) ||
-        (in[MASK] && !check_mask(in[MASK], matrices(batch, queries, keys))) ||
-        !GR_REQUIRE(o->dropout >= 0 && o->dropout <= 1, "'dropout' must be from 0 to 1, not %g",
-                    o->dropout))
+    if (gr_failed() || !check_batches(in, group, &batch) ||
+        !check_masks(in[GR_MASK], in[GR_BIAS], gr_matrices_shape(batch, queries, keys)) ||
+        !check_lengths(in) || !check_options(in, o))
         return;
-    gr_attention_attrs a = {o->scale, is_causal(o->causal, queries, keys)};
-    if (isnan(a.scale)) a.scale = 1 / sqrt((double)gr_max(gr_size(in[Q], -1), 1));
-    gr_dtype dtype = gr_common_dtype((gr_tensors){MASK, in});
-    bool plain = !in[MASK] && o->dropout == 0;
-    bool fused = plain && gr_find_kernel(&gr_op_attend, c->device, gr_compute_dtype(dtype));
-    gr_dtype wide = gr_kernel_dtype(fused ? &gr_op_attend : &gr_op_product, in[Q], dtype);
-    for (int i = Q; i <= V; i++)
-        in[i] = gr_expand(gr_cast(in[i], wide),
-                          matrices(batch, gr_size(in[i], -2), gr_size(in[i], -1)));
-    if (gr_failed()) return;
-    gr_tensor *y = plain ? GR_APPLY(attend, &a, in[Q], in[K], in[V])
-                         : gr_matmul(dropped(weights_of(in, &a, in[MASK]), o->dropout), in[V]);
-    gr_return(c, gr_cast(y, dtype));
+
+    gr_dtype dtype = convert(in);
+    in[GR_QUERIES] = gr_expand(in[GR_QUERIES], gr_matrices_shape(batch, queries, width));
+    move_learned_mask(in);
+    for (int i = GR_QUERIES; i <= GR_BIAS && group > 1; i++) in[i] = in_groups(in[i], heads, group);
+    if (in[GR_KEY_LENGTH])
+        in[GR_KEY_LENGTH] = gr_reshape(gr_cast(in[GR_KEY_LENGTH], GR_INT64), GR_SCALAR);
+    in[GR_OFFSETS] = gr_contiguous(gr_cast(in[GR_OFFSETS], GR_INT64));
+    if (o->dropout > 0) in[GR_DRAW] = gr_reserve_draw(c->device);
+
+    gr_attention_attrs a = attrs_of(o, width);
+    gr_tensor *y = gr_apply(&gr_op_attend, &a, (gr_tensors){GR_ATTENTION_GRAD, in});
+    gr_return(c, gr_cast(gr_reshape(y, gr_matrices_shape(batch, queries, value_width)), dtype));
 }
 
+#define NAMED_INPUT(id) GR_INPUT(id, TENSOR, .optional = true, .by_name_only = true)
+
 GR_OP(scaled_dot_product_attention,
-      .doc = "softmax(scale q k^T + mask) v, each batch x heads x time x width.",
+      .doc = "softmax(scale q k^T + mask + bias) v, each batch x heads x time x width.",
       GR_PARAMS(GR_INPUT(q, TENSOR), GR_INPUT(k, TENSOR), GR_INPUT(v, TENSOR),
-                GR_INPUT(mask, TENSOR, .optional = true),
+                GR_INPUT(mask, TENSOR, .optional = true), NAMED_INPUT(bias),
+                NAMED_INPUT(key_length), NAMED_INPUT(offsets),
                 GR_OPTION(options, causal, CHOICE, GR_CHOICES("bottom_right"), .takes_bool = true,
                           .fallback = NOT_CAUSAL),
+                GR_OPTION(options, window, INT, .fallback = NO_WINDOW),
                 GR_OPTION(options, scale, NUMBER, .fallback = NAN),
-                GR_OPTION(options, dropout, NUMBER)),
-      .attrs_size = sizeof(options), .decompose = attention_decompose,
-      .autocast = GR_LOW_PRECISION);
+                GR_OPTION(options, dropout, NUMBER), GR_OPTION(options, enable_gqa, BOOL)),
+      .attrs_size = sizeof(options), .decompose = attention_decompose);
 
 /* ---- For MultiHeadAttention: time x (heads * width) as heads x time x width ---- */
 
@@ -202,7 +221,8 @@ static void split_heads_decompose(gr_call *c) {
         return;
     gr_ints leading = gr_shape(x);
     leading.count--;
-    gr_return(c, gr_transpose(gr_reshape(x, matrices(leading, heads, width / heads)), -3, -2));
+    gr_tensor *split = gr_reshape(x, gr_matrices_shape(leading, heads, width / heads));
+    gr_return(c, gr_transpose(split, -3, -2));
 }
 
 GR_OP(split_heads, GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(heads_attrs, heads, INT)),

@@ -138,13 +138,18 @@ static void index_select_decompose(gr_call *c) {
 GR_OP(index_select, .doc = "The slices along an axis that `index` lists.", GR_PARAMS(INDEX_PARAMS),
       .attrs_size = sizeof(gr_axis_attrs), .decompose = index_select_decompose);
 
+/* The values for the selected slices, in the shape of the index that spread_index made. */
+static gr_tensor *spread_values(const gr_tensor *x, int axis, const gr_tensor *index,
+                                const gr_tensor *spread, gr_tensor *values) {
+    return gr_reshape(gr_expand(values, selection_shape(x, axis, index)), gr_shape(spread));
+}
+
 /* A copy of x with `values` in the selected slices, or added to them. */
 static gr_tensor *put_slices(gr_tensor *x, int axis, gr_tensor *index, gr_tensor *values,
                              bool add) {
     if (!gr_check_real_axis(&axis, x)) return gr_poison();
     gr_tensor *spread = spread_index(x, axis, index);
-    if (!values->is_number)
-        values = gr_reshape(gr_expand(values, selection_shape(x, axis, index)), gr_shape(spread));
+    if (!values->is_number) values = spread_values(x, axis, index, spread, values);
     return gr_scatter(x, axis, spread, values, add);
 }
 
@@ -155,6 +160,31 @@ static void index_fill_decompose(gr_call *c) {
 
 GR_OP(index_fill, .doc = "A copy with `value` in the slices along an axis that `index` lists.",
       WRITES(value), .decompose = index_fill_decompose);
+
+/* Other in-place ops that are not elementwise compute a whole new tensor and copy it back. Unless a
+ * gradient is recorded, this one costs only what it writes, so it can fill a key-value cache. */
+static void index_copy_into(gr_call *c) {
+    int axis = ((const gr_axis_attrs *)c->attrs)->axis;
+    gr_tensor *x = c->in[0], *index = c->in[1], *source = c->in[2];
+    if (!gr_check_real_axis(&axis, x)) return;
+    if (gr_wants_grad(GR_TENSORS(x, source)) || gr_overlaps_itself(x) || gr_numel(x) == 0) {
+        gr_return(c, gr_assign(x, put_slices(x, axis, index, source, false)));
+        return;
+    }
+    if (index->storage == x->storage) index = gr_clone(index);
+    source = source->storage == x->storage ? gr_clone(source) : gr_cast(source, x->dtype);
+    gr_tensor *spread = spread_index(x, axis, index);
+    gr_return(c, GR_APPLY(scatter_into, (&(gr_scatter_attrs){axis, false}), x, spread,
+                          spread_values(x, axis, index, spread, source)));
+}
+
+#define COPIES_SLICES                                                                              \
+    GR_PARAMS(INDEX_PARAMS, GR_INPUT(source, TENSOR)), .attrs_size = sizeof(gr_axis_attrs)
+
+GR_OP(index_copy, .doc = "A copy with the slices of `source` in place of those that `index` lists.",
+      COPIES_SLICES, .decompose = index_fill_decompose);
+GR_OP(index_copy_, .doc = "Writes the slices of `source` over those that `index` lists.",
+      COPIES_SLICES, .decompose = index_copy_into);
 
 typedef struct index_add_attrs {
     gr_axis_attrs along;

@@ -101,6 +101,17 @@ GR_OP(randperm, .doc = "The integers from 0 to `count` - 1 in random order.",
       GR_PARAMS(GR_ATTR(integer_attrs, count, INT), GR_NEW_OPTIONS(GR_INT64, GR_CPU)),
       .attrs_size = sizeof(integer_attrs), .decompose = randperm_decompose);
 
+gr_tensor *gr_reserve_draw(gr_device device) {
+    gr_tensor *reserved = gr_clone(gr_generator(device));
+    gr_rand(GR_SCALAR, GR_FLOAT32, device);
+    return reserved;
+}
+
+gr_tensor *gr_dropout_mask(gr_tensor *reserved, gr_ints shape, double p) {
+    gr_random_attrs a = {shape, GR_FLOAT32, reserved->device, .p = p};
+    return GR_APPLY(dropout_mask, &a, gr_clone(reserved));
+}
+
 typedef struct dropout_attrs {
     double p;
     bool training;

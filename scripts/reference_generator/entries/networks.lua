@@ -28,6 +28,12 @@ local q = grain.randn(2, 4, 5, 8)
 grain.scaled_dot_product_attention(q, q, q, { causal = true })]],
             guide = "sequences.md",
          },
+         rope = {
+            [[
+local q, frequencies = grain.randn(2, 4, 5, 8), 10000 ^ (grain.arange(4) / -4)
+grain.rope(q, grain.arange(5), frequencies)]],
+            guide = "sequences.md",
+         },
          interpolate = 'images:interpolate({ scale_factor = 2, mode = "bilinear" })',
          correlation = "images:correlation(images, { max_displacement = 1, pad_size = 1 })",
       },

@@ -59,6 +59,8 @@ return {
          scatter = "x:scatter(1, ids:narrow(1, 1, 2), y)",
          scatter_add = "x:scatter_add(1, ids, y)",
          index_add = "x:index_add(1, ids, y)",
+         index_copy = "x:index_copy(1, ids:narrow(1, 1, 2), y:narrow(1, 1, 2))",
+         index_copy_ = "x:index_copy_(1, ids:narrow(1, 1, 2), y:narrow(1, 1, 2))",
          index_fill = "x:index_fill(1, ids, 9)",
          copy_ = "x:copy_(y)",
          fill_ = "x:fill_(7)",

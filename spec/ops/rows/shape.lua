@@ -84,6 +84,8 @@ return {
    { "scatter", T(3, 2), 1, I(3, 1, 2), 1, torch = "a.scatter(0, b, 1)" },
    { "scatter_add", T(2, 3), 2, I(3, 2, 5), T(2, 5), torch = "a.scatter_add(1, b, c)" },
    { "index_add", T(2, 3), 2, I(3, 5), T(2, 5), { alpha = 2 }, torch = "a.index_add(1, b, c, alpha=2)", skip = NEEDS_AXES },
+   { "index_copy", T(2, 4), 2, I(4, 3), T(2, 3), torch = "a.index_copy(1, b, c)", skip = NEEDS_AXES },
+   { "index_copy_", T(2, 4, 2), I(4, 3), T(2, 3, 2), call = function(x, index, source) return x:clone():index_copy_(-2, index, source) end, torch = "a.clone().index_copy_(-2, b, c)", skip = NEEDS_AXES },
    { "index_fill", T(2, 4), -1, I(4, 2), 1, torch = "a.index_fill(-1, b, 1)", skip = NEEDS_AXES },
    { "masked_select", T(3, 1), B(3, 4), torch = "a.masked_select(b)" },
    { "nonzero", B(2, 3, 4), torch = "a.nonzero()" },

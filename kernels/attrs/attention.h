@@ -1,0 +1,49 @@
+/* What the fused attention and RoPE ops hand to their kernels, on any back end. */
+#ifndef GRAIN_ATTRS_ATTENTION_H
+#define GRAIN_ATTRS_ATTENTION_H
+
+#include "kernels/common/kernel.h"
+
+/* The inputs of `attend`, which may have any strides. All but the first three may be absent. The
+ * batch axes of the others broadcast to those of the queries. `attend_grad` takes one input more,
+ * and gives the gradients of the queries, the keys, the values and perhaps the bias. */
+enum {
+    GR_QUERIES,
+    GR_KEYS, /* these and the values may be in half precision */
+    GR_VALUES,
+    GR_MASK,       /* bool, or floats that are added to the scores */
+    GR_BIAS,       /* floats that are added to the scores, and that can get a gradient */
+    GR_KEY_LENGTH, /* one int64 */
+    GR_OFFSETS,    /* a dense int64 vector */
+    GR_DRAW,       /* with dropout: a copy of the generator, {seed, draws so far} */
+    GR_ATTENTION_GRAD
+};
+
+/* Query i has the position i + (the keys that exist) - (the queries) among the keys. */
+typedef struct gr_attention_attrs {
+    double scale, dropout;
+    int64_t window; /* a causal query sees at most this many keys, the last at its own position */
+    bool causal;
+    bool bias_grad; /* whether `attend_grad` has a fourth result */
+} gr_attention_attrs;
+
+/* Attention drops the weights that a float32 `dropout_mask` of the shape batch axes x queries x
+ * keys would drop, if the keys were padded to a multiple of this. One block of Philox then serves
+ * four keys of a single query. */
+#define GR_KEYS_PER_DRAW 4
+
+/* The rules that a GR_OUT_OF_RANGE fault names, in the order in which they are checked. */
+#define GR_KEY_LENGTH_RULE "'key_length' must be from 0 to the length of k"
+#define GR_FIRST_OFFSET_RULE "'offsets' must start at 0"
+#define GR_OFFSETS_RULE "'offsets' must be from 0 to the length of k"
+#define GR_OFFSET_STEP_RULE "each step from one of 'offsets' to the next must be 0 or more"
+
+/* The inputs of `rotate_pairs` are x, int64 positions that broadcast to x without its last axis,
+ * and a dense float32 vector of frequencies. */
+typedef struct gr_rope_attrs {
+    double scale;
+    bool interleaved;
+    bool reversed; /* turns the other way, for the gradient */
+} gr_rope_attrs;
+
+#endif
