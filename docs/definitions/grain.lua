@@ -890,7 +890,9 @@ function grain.chain.MaxPool3d(kernel_size, stride, options) end
 ---@field dropout? number # a number from 0 to 1; default 0
 ---@field init? any # a function, a number or a name in grain.init
 ---@field kdim? integer # a whole number of at least 1
+---@field kv_heads? integer # a whole number of at least 1
 ---@field vdim? integer # a whole number of at least 1
+---@field window? integer # a whole number of at least 1
 
 --- Multi-head attention, with its input and output projections, on tensors of batch x time x width.
 ---@param width integer
@@ -979,7 +981,9 @@ function grain.chain.SumPool(kernel_size, stride, options) end
 ---@field eps? number # a number above 0; default 1e-05
 ---@field hidden? integer # a whole number of at least 1
 ---@field init? any # a function, a number or a name in grain.init
+---@field kv_heads? integer # a whole number of at least 1
 ---@field norm_first? boolean # default true
+---@field window? integer # a whole number of at least 1
 
 --- Self-attention and a two-layer MLP, each with a residual connection and a layer norm.
 ---@param width integer
@@ -2603,9 +2607,9 @@ grain.models = {}
 ---@field vocab_size? integer # a whole number of at least 1; default 50257
 
 --- A language model, from batch × time ids to batch × time × vocabulary scores for each next token.
----@param config? grain.options.models.GPT2
+---@param options? grain.options.models.GPT2
 ---@return grain.GPT2
-function grain.models.GPT2(config) end
+function grain.models.GPT2(options) end
 
 ---@class grain.options.models.ResNet
 ---@field init? any # a function, a number or a name in grain.init; default "he_normal"
@@ -2958,15 +2962,36 @@ Ops.linear = grain.linear
 function grain.log_softmax(x, axis, options) end
 Ops.log_softmax = grain.log_softmax
 
+---@class grain.options.rope
+---@field interleaved? boolean # default false
+---@field scale? number # default 1
+---@field positions? grain.Ops
+---@field frequencies? grain.Ops
+
+--- Rotary position embedding: turns pair i of each row by position * frequencies[i].
+---@generic T: grain.Ops
+---@param x T
+---@param positions grain.Ops|grain.options.rope
+---@param frequencies grain.Ops|grain.options.rope
+---@param options? grain.options.rope
+---@return T
+function grain.rope(x, positions, frequencies, options) end
+Ops.rope = grain.rope
+
 ---@class grain.options.scaled_dot_product_attention
+---@field bias? grain.Ops
+---@field key_length? grain.Ops
+---@field offsets? grain.Ops
 ---@field causal? boolean|"bottom_right" # default false
+---@field window? integer
 ---@field scale? number
 ---@field dropout? number # default 0
+---@field enable_gqa? boolean # default false
 ---@field k? grain.Ops
 ---@field v? grain.Ops
 ---@field mask? grain.Ops
 
---- softmax(scale q k^T + mask) v, each batch x heads x time x width.
+--- softmax(scale q k^T + mask + bias) v, each batch x heads x time x width.
 ---@generic T: grain.Ops
 ---@param q T
 ---@param k grain.Ops|grain.options.scaled_dot_product_attention
@@ -4089,6 +4114,26 @@ Ops.gather = grain.gather
 function grain.index_add(x, axis, index, source, options) end
 Ops.index_add = grain.index_add
 grain.index_add_, Ops.index_add_ = grain.index_add, grain.index_add
+
+--- A copy with the slices of `source` in place of those that `index` lists.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer
+---@param index grain.Ops
+---@param source grain.Ops
+---@return T
+function grain.index_copy(x, axis, index, source) end
+Ops.index_copy = grain.index_copy
+
+--- Writes the slices of `source` over those that `index` lists.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer
+---@param index grain.Ops
+---@param source grain.Ops
+---@return T
+function grain.index_copy_(x, axis, index, source) end
+Ops.index_copy_ = grain.index_copy_
 
 --- A copy with `value` in the slices along an axis that `index` lists.
 ---@generic T: grain.Ops

@@ -3,6 +3,7 @@
 local grain = require "grain"
 local refusals = require "spec.support.refusals"
 local same_as_eager = require "spec.support.same_as_eager"
+local system = require "spec.support.system"
 local chain, attention = grain.chain, grain.scaled_dot_product_attention
 
 local function integers(list)
@@ -99,6 +100,27 @@ describe("scaled_dot_product_attention", function()
             note(step(integers({ 0, cut, 6 })))
          end
       end)
+   end)
+
+   it("exports and infers shapes with every option", function()
+      local function attend(x, bias, length, offsets)
+         local turned = grain.rope(x, grain.arange(6), grain.ones(2))
+         local keys = turned:narrow(2, 1, 2)
+         return attention(
+            turned,
+            keys,
+            keys,
+            { bias = bias, key_length = length, offsets = offsets, window = 2 }
+         )
+      end
+      local path, x, bias = system.folder() .. "/model.h5", grain.randn(1, 4, 6, 4), grain.randn(4, 6, 6)
+      grain.export(attend, { x, bias, integers({ 6 }), integers({ 0, 2, 6 }) }, path)
+      local others = { x, bias, integers({ 5 }), integers({ 0, 3, 4 }) }
+      assert.close(attend(unpack(others)), grain.import(path)(unpack(others)), 0)
+
+      local free = grain.symbol.variable("x")
+      local y = attention(free, free, free, { key_length = others[3], offsets = others[4], dropout = 0.5 })
+      assert.same({ x.shape }, (select(2, y:infer_shape({ x = x.shape }))))
    end)
 
    it("copies neither a cache nor heads that are views", function()

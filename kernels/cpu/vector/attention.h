@@ -1,7 +1,7 @@
 /* What the attention kernels share: a launch's sizes, and how to find one head in its operands.
  * attention.c explains the method. */
-#ifndef GRAIN_CPU_ATTENTION_H
-#define GRAIN_CPU_ATTENTION_H
+#ifndef GRAIN_CPU_VECTOR_ATTENTION_H
+#define GRAIN_CPU_VECTOR_ATTENTION_H
 
 #include "kernels/attrs/attention.h"
 #include "kernels/cpu/vector/vec.h"

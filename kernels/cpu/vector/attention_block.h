@@ -1,6 +1,6 @@
 /* A block of queries on its way through attention: the steps that forward and backward share. */
-#ifndef GRAIN_CPU_ATTENTION_BLOCK_H
-#define GRAIN_CPU_ATTENTION_BLOCK_H
+#ifndef GRAIN_CPU_VECTOR_ATTENTION_BLOCK_H
+#define GRAIN_CPU_VECTOR_ATTENTION_BLOCK_H
 
 #include "kernels/cpu/vector/attention_gemm.h"
 

@@ -1,6 +1,6 @@
 /* The small matrix products inside attention. */
-#ifndef GRAIN_CPU_ATTENTION_GEMM_H
-#define GRAIN_CPU_ATTENTION_GEMM_H
+#ifndef GRAIN_CPU_VECTOR_ATTENTION_GEMM_H
+#define GRAIN_CPU_VECTOR_ATTENTION_GEMM_H
 
 #include "kernels/cpu/vector/attention.h"
 

@@ -1,6 +1,6 @@
 /* gr_philox (kernels/common/philox.h) on vectors: LANES / 2 blocks at a time. */
-#ifndef GRAIN_CPU_VEC_PHILOX_H
-#define GRAIN_CPU_VEC_PHILOX_H
+#ifndef GRAIN_CPU_VECTOR_VEC_PHILOX_H
+#define GRAIN_CPU_VECTOR_VEC_PHILOX_H
 
 #include "kernels/cpu/vector/vec.h"
 

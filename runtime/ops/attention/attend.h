@@ -1,6 +1,6 @@
 /* The fused op under scaled_dot_product_attention. kernels/attrs/attention.h lists its inputs. */
-#ifndef GRAIN_ATTEND_H
-#define GRAIN_ATTEND_H
+#ifndef GRAIN_OPS_ATTENTION_ATTEND_H
+#define GRAIN_OPS_ATTENTION_ATTEND_H
 
 #include "kernels/attrs/attention.h"
 #include "runtime/ops/ops.h"
