@@ -4,6 +4,7 @@
 #define GRAIN_CPU_VECTOR_ATTENTION_H
 
 #include "kernels/attrs/attention.h"
+#include "kernels/cpu/convert.h"
 #include "kernels/cpu/vector/vec.h"
 
 /* A loop whose count is a constant once inlined, and whose arrays must become registers. */
@@ -99,8 +100,14 @@ static inline bool has_float_rows(const matrix *m) {
 }
 
 /* Copies `count` values of a row as scaled floats, and pads them with zeros to whole vectors. */
-#define gr_load_row PER_ISA(gr_load_row)
-void gr_load_row(float *to, const matrix *m, const char *from, int64_t count, float scale);
+GR_INLINE void load_row(float *to, const matrix *m, const char *from, int64_t count, float scale) {
+    const float *floats = (const float *)from;
+    if (__builtin_expect(!has_float_rows(m), 0)) {
+        gr_load_run(to, GR_FLOAT32, from, m->dtype, m->column, count);
+        floats = to;
+    }
+    EACH_VECTOR(0, count, vec_store(to + c, vec_load_upto(floats + c, left) * scale));
+}
 
 /* Zeroes, in every head of a result, the rows outside a range. */
 #define gr_clear_other_rows PER_ISA(gr_clear_other_rows)

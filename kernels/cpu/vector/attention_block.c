@@ -95,7 +95,7 @@ static key_rows fetch(const block *b, int input, int64_t width, bool reused, are
     key_rows x = {area_of(b, copy), gr_round_up(width, LANES),
                   keys_seen(a, s.keys, s.queries.begin).begin};
     for (int64_t key = x.first; key < s.keys.end; key++)
-        gr_load_row(row_for(x, key), &m, m.at + key * m.row, width, 1);
+        load_row(row_for(x, key), &m, m.at + key * m.row, width, 1);
     return x;
 }
 
@@ -111,9 +111,10 @@ GR_INLINE char *row_of(const block *b, const matrix *m, int64_t i) {
 void gr_load_block(const block *b, const matrix *m, int64_t width, float scale, area rows) {
     int64_t step = gr_round_up(width, LANES);
     float *to = area_of(b, rows);
-    for (int64_t i = 0; i < b->count; i++)
-        gr_load_row(to + i * step, m, row_of(b, m, i), width, scale);
-    for (int64_t i = b->count * step; i < b->lanes * step; i += LANES) vec_store(to + i, (vec){0});
+    const matrix from = *m; /* a copy, which the stores below cannot change */
+    for (int64_t i = 0, count = b->count; i < count; i++)
+        load_row(to + i * step, &from, row_of(b, &from, i), width, scale);
+    memset(to + b->count * step, 0, (size_t)((b->lanes - b->count) * step) * sizeof(float));
     gr_transpose_floats(area_of(b, rows + 1), b->lanes, to, step, b->lanes, step);
 }
 

@@ -16,8 +16,17 @@ enum { PIECE = MASK_RUN, MEMBERS = 4, WIDEST = 512 };
 /* A piece's result for one head is its sums, and then a vector that starts with these. */
 enum { PEAK, TOTAL };
 
+/* gcc would otherwise load the vector again for each head, as an operand of the multiplication. */
+GR_INLINE vec vec_load_once(const void *from) {
+    vec x = vec_load(from);
+#ifdef __AVX2__
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 GR_INLINE vec vec_load_as(gr_dtype dtype, const char *from) {
-    if (dtype == GR_FLOAT32) return vec_load(from);
+    if (dtype == GR_FLOAT32) return vec_load_once(from);
 #if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
     __m256i halves = _mm256_loadu_si256((const void *)from);
     return dtype == GR_FLOAT16 ? (vec)_mm512_cvtph_ps(halves)
@@ -37,14 +46,24 @@ GR_INLINE vec vec_load_as(gr_dtype dtype, const char *from) {
 #endif
 }
 
+/* Lane i is lane from[i] of a and b, laid end to end. Only clang makes a shuffle of the loop. */
+GR_INLINE vec vec_shuffle(vec a, vec b, ivec from) {
+#ifdef __clang__
+    vec x = a;
+    IN_REGISTERS for (int i = 0; i < LANES; i++) {
+        x[i] = from[i] < LANES ? a[from[i] % LANES] : b[from[i] % LANES];
+    }
+    return x;
+#else
+    return __builtin_shuffle(a, b, from);
+#endif
+}
+
 /* Lanes without the bit `apart` get sums of two lanes of a, and the others of two lanes of b. */
 GR_INLINE vec fold_pair(vec a, vec b, int apart) {
-    vec kept = a, moved = a;
-    IN_REGISTERS for (int i = 0; i < LANES; i++) {
-        kept[i] = i & apart ? b[i] : a[i];
-        moved[i] = i & apart ? b[i ^ apart] : a[i ^ apart];
-    }
-    return kept + moved;
+    ivec own = {0};
+    IN_REGISTERS for (int i = 0; i < LANES; i++) own[i] = i & apart ? LANES + i : i;
+    return vec_shuffle(a, b, own) + vec_shuffle(a, b, own ^ apart);
 }
 
 /* Lane i is the sum of vector i. It takes one addition for each vector, where vec_sum takes 4. */
@@ -55,6 +74,14 @@ GR_INLINE vec sum_each(vec x[LANES]) {
         }
     }
     return x[0];
+}
+
+/* A model's weights push its cache out to main memory between steps. So while a piece reads its
+ * keys it asks for its values, and while it reads those it asks for the next piece's keys. The
+ * address is right if both are laid out alike, and a wrong one is harmless. */
+GR_INLINE void prefetch(const char *at, intptr_t distance) {
+    __builtin_prefetch(
+        (const void *)((intptr_t)at + distance)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /* Up to MEMBERS heads of a group, and a piece of their keys. */
@@ -72,6 +99,7 @@ typedef struct piece {
 GR_INLINE void score_keys(piece *p, gr_dtype dtype, int members) {
     const int tile = LANES / (members == 3 ? 4 : members);
     int64_t width = p->a->width, size = gr_dtype_size(dtype), count = p->count, row = p->keys.row;
+    intptr_t to_values = (intptr_t)p->values.at - (intptr_t)p->keys.at;
     for (int64_t first = 0; first < count; first += tile) {
         vec dots[LANES];
         const char *keys[LANES];
@@ -86,6 +114,7 @@ GR_INLINE void score_keys(piece *p, gr_dtype dtype, int members) {
             }
             IN_REGISTERS for (int i = 0; i < tile; i++) {
                 vec key = vec_load_as(dtype, keys[i] + c * size);
+                prefetch(keys[i] + c * size, to_values);
                 IN_REGISTERS for (int m = 0; m < members; m++) {
                     dots[m * tile + i] = vec_fma(q[m], key, dots[m * tile + i]);
                 }
@@ -104,12 +133,14 @@ GR_INLINE void mix_columns(piece *p, gr_dtype dtype, int members, int64_t first,
     vec sums[MEMBERS][4];
     int64_t size = gr_dtype_size(dtype), count = p->count, row = p->values.row;
     const char *at = p->values.at + first * size;
+    intptr_t to_next_keys = (intptr_t)p->keys.at + PIECE * row - (intptr_t)p->values.at;
     IN_REGISTERS for (int i = 0; i < members * vectors; i++) {
         sums[i / vectors][i % vectors] = (vec){0};
     }
     for (int64_t key = 0; key < count; key++, at += row) {
         IN_REGISTERS for (int64_t v = 0; v < vectors; v++) {
             vec value = vec_load_as(dtype, at + v * LANES * size);
+            prefetch(at + v * LANES * size, to_next_keys);
             IN_REGISTERS for (int m = 0; m < members; m++) {
                 sums[m][v] = vec_fma(vec_of(p->scores[m][key]), value, sums[m][v]);
             }
@@ -224,9 +255,9 @@ static void decode_piece(void *context, int64_t item, int part) {
         p.values.at += visible.begin * p.values.row;
         p.results = results_of(j, head_index, members.begin) + number * j->result_size;
         for (int64_t m = 0; m < length_of(members); m++)
-            gr_load_row(p.queries + m * WIDEST, &queries,
-                        queries.at + (members.begin + m) * queries.member, a->width,
-                        (float)a->attrs->scale);
+            load_row(p.queries + m * WIDEST, &queries,
+                     queries.at + (members.begin + m) * queries.member, a->width,
+                     (float)a->attrs->scale);
         multiply_piece(&p, false, length_of(members));
         for (int64_t m = 0; m < length_of(members); m++)
             weigh(p.scores[m], in[GR_MASK] || in[GR_BIAS] ? masks[m] + visible.begin - first : NULL,

@@ -1,5 +1,4 @@
 /* Reading attention's operands: their sizes, the lengths that tensors hold, and their rows. */
-#include "kernels/cpu/convert.h"
 #include "kernels/cpu/vector/attention.h"
 
 attention gr_attention_of(const gr_launch *k, bool in_groups) {
@@ -36,15 +35,6 @@ bool gr_read_lengths(attention *a) {
     for (int64_t i = 0; valid && i < a->sequences; i++)
         valid = check_range(a, at[i + 1] - at[i], a->capacity, i, GR_OFFSET_STEP_RULE);
     return valid;
-}
-
-void gr_load_row(float *to, const matrix *m, const char *from, int64_t count, float scale) {
-    const float *floats = (const float *)from;
-    if (!has_float_rows(m)) {
-        gr_load_run(to, GR_FLOAT32, from, m->dtype, m->column, count);
-        floats = to;
-    }
-    EACH_VECTOR(0, count, vec_store(to + c, vec_load_upto(floats + c, left) * scale));
 }
 
 void gr_clear_other_rows(const attention *a, const gr_view *out, gr_range kept) {
