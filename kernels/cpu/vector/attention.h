@@ -88,11 +88,14 @@ static inline int64_t step_along(const gr_view *x, int from_end) {
 }
 
 static inline matrix matrix_of(const gr_view *x, const head *h) {
-    if (!x) return (matrix){0};
     matrix m = {x->data, x->dtype, step_along(x, 3), step_along(x, 2), step_along(x, 1)};
     for (int from_end = 3; from_end <= x->rank; from_end++)
         m.at += h->at[from_end] * step_along(x, from_end);
     return m;
+}
+
+static inline matrix optional_matrix_of(const gr_view *x, const head *h) {
+    return x ? matrix_of(x, h) : (matrix){0};
 }
 
 static inline bool has_float_rows(const matrix *m) {

@@ -78,8 +78,8 @@ void gr_begin_blocks(block *b, const blocking *plan, int part, head h, int64_t s
     int64_t reach = gr_min(length_of(b->sequence.keys), a->attrs->window);
     b->size = a->attrs->causal && reach * a->group < 512 ? BLOCK / 2 : BLOCK;
     b->queries = matrix_of(a->k->in[GR_QUERIES], &h);
-    b->mask = matrix_of(a->k->in[GR_MASK], &h);
-    b->bias = matrix_of(a->k->in[GR_BIAS], &h);
+    b->mask = optional_matrix_of(a->k->in[GR_MASK], &h);
+    b->bias = optional_matrix_of(a->k->in[GR_BIAS], &h);
     b->chunks = (gr_range *)area_of(b, CHUNKS);
 }
 
@@ -180,20 +180,30 @@ typedef struct positions {
     gr_range common;
 } positions;
 
-static void apply_masks(block *b, const masks *x, const positions *p) {
+/* Hides each of these keys from the lanes whose positions do not let them see it. */
+static void hide_by_position(block *b, const positions *p, gr_range keys) {
+    int64_t step = b->lanes;
+    for (int64_t lane = 0; lane < step && keys.begin < keys.end; lane += LANES) {
+        ivec begin = (ivec)vec_load(p->begin + lane), end = (ivec)vec_load(p->end + lane);
+        ivec key = (ivec){0} + (int32_t)keys.begin;
+        float *at = row_for(b->scores, keys.begin) + lane;
+        for (int64_t i = keys.begin; i < keys.end; i++, key += 1, at += step)
+            vec_store(at, vec_where((begin <= key) & (key < end), vec_load(at), vec_of(-INFINITY)));
+    }
+}
+
+static void apply_masks(block *b, const masks *x) {
     const float *by_query = area_of(b, BY_KEY);
     gr_range keys = x->visible;
     int64_t step = b->lanes;
     for (int64_t lane = 0; lane < step; lane += LANES) {
-        ivec begin = (ivec)vec_load(p->begin + lane), end = (ivec)vec_load(p->end + lane);
         float *at = row_for(b->scores, keys.begin) + lane;
         for (int64_t key = keys.begin; key < keys.end; key++, at += step) {
             vec s = vec_load(at);
             if (x->by_query)
                 s = masked(s, vec_load(by_query + (key - x->first_by_query) * step + lane));
             if (x->by_key) s = masked(s, vec_of(x->of_key[key - x->first_key]));
-            vec_store(at, vec_where((begin <= (int32_t)key) & (end > (int32_t)key), s,
-                                    vec_of(-INFINITY)));
+            vec_store(at, s);
         }
     }
 }
@@ -219,16 +229,17 @@ static gr_range place_rows(block *b, int64_t first, positions *p) {
     b->count = gr_min(b->size, b->rows - first);
     b->lanes = gr_round_up(b->count, LANES);
     int64_t query = b->sequence.queries.begin + first / a->group, member = first % a->group;
+    gr_range earliest = keys_seen(a, b->sequence.keys, query), seen = earliest;
     for (int64_t i = 0; i < b->lanes; i++) {
-        gr_range seen = keys_seen(a, b->sequence.keys, query);
+        seen = keys_seen(a, b->sequence.keys, query);
         b->query[i] = query;
         b->member[i] = member;
         p->begin[i] = (int32_t)seen.begin;
         p->end[i] = (int32_t)seen.end;
         if (i + 1 < b->count && ++member == a->group) member = 0, query++;
     }
-    p->common = (gr_range){p->begin[b->count - 1], p->end[0]};
-    return (gr_range){p->begin[0], p->end[b->count - 1]};
+    p->common = (gr_range){seen.begin, earliest.end};
+    return (gr_range){earliest.begin, seen.end};
 }
 
 void gr_find_scores(block *b, int64_t first) {
@@ -251,8 +262,9 @@ void gr_find_scores(block *b, int64_t first) {
         gr_small_gemm(&(small_gemm){
             length_of(keys), a->width, b->lanes, row_for(b->keys, keys.begin), b->keys.step, 1,
             area_of(b, QUERY_LANES), b->lanes, row_for(b->scores, keys.begin), b->lanes});
-        if (x.by_key || x.by_query || keys.begin < p.common.begin || keys.end > p.common.end)
-            apply_masks(b, &x, &p);
+        if (x.by_key || x.by_query) apply_masks(b, &x);
+        hide_by_position(b, &p, (gr_range){keys.begin, gr_min(keys.end, p.common.begin)});
+        hide_by_position(b, &p, (gr_range){gr_max(keys.begin, p.common.end), keys.end});
         raise_peaks(b, keys);
     }
 }

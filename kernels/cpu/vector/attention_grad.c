@@ -120,7 +120,7 @@ static void head_grad(const job *j, int part, head h, int64_t sequence_index) {
     block b;
     gr_begin_blocks(&b, &j->plan, part, h, sequence_index);
     gr_fetch_keys(&b, b.rows > b.size);
-    gradients g = {matrix_of(k->in[GR_ATTENTION_GRAD], &h), matrix_of(j->bias_grad, &h),
+    gradients g = {matrix_of(k->in[GR_ATTENTION_GRAD], &h), optional_matrix_of(j->bias_grad, &h),
                    zeros_for(&b, KEY_GRADS, j->plan.padded_width),
                    zeros_for(&b, VALUE_GRADS, j->plan.padded_value_width)};
     for (int64_t first = 0; first < b.rows && !gr_interrupted(k); first += b.size)

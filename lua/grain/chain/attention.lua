@@ -121,7 +121,7 @@ local TransformerBlock = Chain:extend("TransformerBlock")
 
 ---@param width integer
 ---@param heads integer
----@param options? table causal, window, kv_heads, dropout, hidden, activation, norm_first, eps, bias, init, bias_init
+---@param options? table hidden, activation, norm_first, eps, and MultiHeadAttention's except kdim and vdim
 function TransformerBlock:init(width, heads, options)
    local given, linear = check_arguments("TransformerBlock", BLOCK, width, heads, options)
    local hidden, norm = given.hidden or (4 * width), { eps = given.eps, bias = given.bias }

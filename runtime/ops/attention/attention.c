@@ -166,7 +166,7 @@ static gr_attention_attrs attrs_of(const options *o, int64_t width) {
 static void attention_decompose(gr_call *c) {
     const options *o = c->attrs;
     gr_tensor *in[GR_ATTENTION_GRAD] = {0};
-    for (int i = 0; i < c->n_in; i++) in[i] = c->in[i];
+    for (int i = GR_QUERIES; i <= GR_OFFSETS; i++) in[i] = c->in[i];
     if (!check_matrices(in)) return;
     int64_t group = group_size(in, o), heads = gr_size(in[GR_QUERIES], -3);
     int64_t queries = gr_size(in[GR_QUERIES], -2), width = gr_size(in[GR_QUERIES], -1);
