@@ -2607,9 +2607,9 @@ grain.models = {}
 ---@field vocab_size? integer # a whole number of at least 1; default 50257
 
 --- A language model, from batch × time ids to batch × time × vocabulary scores for each next token.
----@param options? grain.options.models.GPT2
+---@param config? grain.options.models.GPT2
 ---@return grain.GPT2
-function grain.models.GPT2(options) end
+function grain.models.GPT2(config) end
 
 ---@class grain.options.models.ResNet
 ---@field init? any # a function, a number or a name in grain.init; default "he_normal"

@@ -1,6 +1,5 @@
 /* What the fused attention and RoPE ops hand to their kernels, on any back end. */
-#ifndef GRAIN_ATTRS_ATTENTION_H
-#define GRAIN_ATTRS_ATTENTION_H
+#pragma once
 
 #include "kernels/common/kernel.h"
 
@@ -45,5 +44,3 @@ typedef struct gr_rope_attrs {
     bool interleaved;
     bool reversed; /* turns the other way, for the gradient */
 } gr_rope_attrs;
-
-#endif

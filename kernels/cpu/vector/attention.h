@@ -1,7 +1,6 @@
 /* What the attention kernels share: a launch's sizes, and how to find one head in its operands.
  * attention.c explains the method. */
-#ifndef GRAIN_CPU_VECTOR_ATTENTION_H
-#define GRAIN_CPU_VECTOR_ATTENTION_H
+#pragma once
 
 #include "kernels/attrs/attention.h"
 #include "kernels/cpu/convert.h"
@@ -150,5 +149,3 @@ bool gr_is_decoding(const attention *a);
 double gr_decoding_floats(const attention *a); /* of workspace */
 #define gr_decode PER_ISA(gr_decode)
 void gr_decode(const attention *a);
-
-#endif

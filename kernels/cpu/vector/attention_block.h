@@ -1,6 +1,5 @@
 /* A block of queries on its way through attention: the steps that forward and backward share. */
-#ifndef GRAIN_CPU_VECTOR_ATTENTION_BLOCK_H
-#define GRAIN_CPU_VECTOR_ATTENTION_BLOCK_H
+#pragma once
 
 #include "kernels/cpu/vector/attention_gemm.h"
 
@@ -119,5 +118,3 @@ static inline void mix_keys(const block *b, int64_t chunk, key_rows factors, key
 /* Writes the area SUMS, with a factor for each row, to the block's rows of the first result. */
 #define gr_store_block PER_ISA(gr_store_block)
 void gr_store_block(const block *b, const float *factors);
-
-#endif

@@ -1,6 +1,5 @@
 /* The small matrix products inside attention. */
-#ifndef GRAIN_CPU_VECTOR_ATTENTION_GEMM_H
-#define GRAIN_CPU_VECTOR_ATTENTION_GEMM_H
+#pragma once
 
 #include "kernels/cpu/vector/attention.h"
 
@@ -18,5 +17,3 @@ typedef struct small_gemm {
 
 #define gr_small_gemm PER_ISA(gr_small_gemm)
 void gr_small_gemm(const small_gemm *m);
-
-#endif

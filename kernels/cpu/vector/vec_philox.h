@@ -1,6 +1,5 @@
 /* gr_philox (kernels/common/philox.h) on vectors: LANES / 2 blocks at a time. */
-#ifndef GRAIN_CPU_VECTOR_VEC_PHILOX_H
-#define GRAIN_CPU_VECTOR_VEC_PHILOX_H
+#pragma once
 
 #include "kernels/cpu/vector/vec.h"
 
@@ -42,5 +41,3 @@ GR_INLINE vec_random_block vec_philox(const uint64_t *generator, wide_words coun
 GR_INLINE wide_words vec_join_words(wide_words even, wide_words odd) {
     return (even & UINT32_MAX) | odd << 32;
 }
-
-#endif

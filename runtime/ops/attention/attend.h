@@ -1,6 +1,5 @@
 /* The fused op under scaled_dot_product_attention. kernels/attrs/attention.h lists its inputs. */
-#ifndef GRAIN_OPS_ATTENTION_ATTEND_H
-#define GRAIN_OPS_ATTENTION_ATTEND_H
+#pragma once
 
 #include "kernels/attrs/attention.h"
 #include "runtime/ops/ops.h"
@@ -13,5 +12,3 @@ static inline gr_ints gr_matrices_shape(gr_ints batch, int64_t rows, int64_t col
     gr_ints_push(&batch, columns);
     return batch;
 }
-
-#endif

@@ -165,8 +165,8 @@ static gr_attention_attrs attrs_of(const options *o, int64_t width) {
 
 static void attention_decompose(gr_call *c) {
     const options *o = c->attrs;
-    gr_tensor *in[GR_ATTENTION_GRAD] = {0};
-    for (int i = GR_QUERIES; i <= GR_OFFSETS; i++) in[i] = c->in[i];
+    gr_tensor *in[GR_ATTENTION_GRAD] = {c->in[GR_QUERIES], c->in[GR_KEYS], c->in[GR_VALUES]};
+    for (int i = GR_MASK; i < c->n_in; i++) in[i] = c->in[i];
     if (!check_matrices(in)) return;
     int64_t group = group_size(in, o), heads = gr_size(in[GR_QUERIES], -3);
     int64_t queries = gr_size(in[GR_QUERIES], -2), width = gr_size(in[GR_QUERIES], -1);
