@@ -125,6 +125,17 @@ function(add_module name)
   install(TARGETS grain_${name} DESTINATION ${LIBDIR}/grain)
 endfunction()
 
+# For a module that includes runtime/io/crc32.h.
+function(use_fast_crc32 target)
+  find_library(DEFLATE_LIBRARY deflate)
+  find_path(DEFLATE_INCLUDE libdeflate.h)
+  if(DEFLATE_LIBRARY AND DEFLATE_INCLUDE)
+    target_compile_definitions(${target} PRIVATE GRAIN_LIBDEFLATE)
+    target_include_directories(${target} SYSTEM PRIVATE ${DEFLATE_INCLUDE})
+    target_link_libraries(${target} PRIVATE ${DEFLATE_LIBRARY})
+  endif()
+endfunction()
+
 # Each module's folder says what it needs. One whose libraries are missing leaves itself out.
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS runtime/module.cmake)
 foreach(module ${modules})

@@ -6,6 +6,8 @@
 #include "runtime/io/net/download.h"
 #include "runtime/io/stream.h"
 
+void grb_make_folders(const char *path) { gr_make_folders(path); }
+
 int grb_read_bytes(grb_state *state, const char *path) {
     size_t mark = grb_begin(state);
     gr_source source;
@@ -17,11 +19,9 @@ int grb_read_bytes(grb_state *state, const char *path) {
     return grb_end(state, mark, GR_TENSORS(x));
 }
 
-int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
-                    bool make_folders) {
+int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length) {
     size_t mark = grb_begin(state);
     gr_sink sink;
-    if (make_folders) gr_make_folders(path);
     if (gr_open_sink(&sink, path, length)) {
         gr_put(&sink, bytes, (int64_t)length);
         gr_close_sink(&sink);

@@ -3,7 +3,8 @@
 
 #include "bindings/bridge.h"
 
+/* Creates the folders that `path` lies in. */
+void grb_make_folders(const char *path);
 int grb_read_bytes(grb_state *state, const char *path);
-/* Replaces a file atomically, and first makes its folders if asked. */
-int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length,
-                    bool make_folders);
+/* Replaces a file atomically. */
+int grb_write_bytes(grb_state *state, const char *path, const char *bytes, double length);

@@ -14,7 +14,7 @@
 #include "runtime/io/exchange.h"
 #include "runtime/ops/ops.h"
 
-enum { BUFFER_BYTES = 1 << 14, THREAD_BYTES = 1 << 20, ENDED_EARLY = -1 };
+enum { BUFFER_BYTES = 1 << 14, THREAD_BYTES = 1 << 18, PIECE_BYTES = 1 << 21, ENDED_EARLY = -1 };
 
 static const bool HOST_IS_BIG_ENDIAN = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
 
@@ -173,9 +173,10 @@ static void widen_unsigned(void *data, int64_t count, int size) {
     }
 }
 
-static void decode(gr_tensor *x, gr_encoding encoding) {
+void gr_take_elements(gr_source *source, gr_tensor *x, gr_encoding encoding) {
     uint8_t *bytes = x->data;
     int64_t count = gr_numel(x);
+    if (!gr_take(source, bytes, count * gr_encoded_size(encoding))) return;
     if (encoding.big_endian != HOST_IS_BIG_ENDIAN)
         swap_bytes(bytes, count, gr_encoded_size(encoding));
     if (encoding.unsigned_size) widen_unsigned(bytes, count, encoding.unsigned_size);
@@ -191,7 +192,7 @@ gr_tensor *gr_take_tensor(gr_source *source, gr_ints shape, gr_encoding encoding
     gr_tensor *x = gr_empty(shape, encoding.dtype, device);
     if (gr_failed()) return x;
     if (device == GR_META) source->position += (int64_t)bytes;
-    else if (gr_take(source, x->data, (int64_t)bytes)) decode(x, encoding);
+    else gr_take_elements(source, x, encoding);
     return gr_failed() ? gr_poison() : x;
 }
 
@@ -238,7 +239,15 @@ gr_tensor *gr_encode(gr_tensor *x) {
 
 void gr_put_tensor(gr_sink *sink, gr_tensor *x) {
     size_t mark = gr_pool_begin();
-    x = gr_encode(x);
-    gr_put(sink, x->data, gr_numel(x) * gr_dtype_size(x->dtype));
+    int64_t bytes = gr_numel(x) * gr_dtype_size(x->dtype);
+    if (gr_failed() || bytes <= PIECE_BYTES || (x->device == GR_CPU && gr_is_contiguous(x))) {
+        gr_put(sink, gr_encode(x)->data, bytes);
+    } else if (x->shape[0] == 1) {
+        gr_put_tensor(sink, gr_select(gr_detach(x), 0, 0));
+    } else {
+        int64_t half = x->shape[0] / 2;
+        gr_put_tensor(sink, gr_narrow(gr_detach(x), 0, 0, half));
+        gr_put_tensor(sink, gr_narrow(gr_detach(x), 0, half, x->shape[0] - half));
+    }
     gr_pool_end(mark);
 }

@@ -52,6 +52,8 @@ typedef struct gr_encoding {
 int64_t gr_encoded_size(gr_encoding encoding);
 /* As a double, since a file's shape may overflow anything else. */
 double gr_encoded_bytes(gr_ints shape, gr_encoding encoding);
+/* Reads elements into a dense CPU tensor of the encoding's dtype, in the order of its memory. */
+void gr_take_elements(gr_source *source, gr_tensor *x, gr_encoding encoding);
 /* Reads row-major elements straight into a new tensor.
  * `device` is GR_CPU, or GR_META to pass over them and give only the shape and dtype. */
 gr_tensor *gr_take_tensor(gr_source *source, gr_ints shape, gr_encoding encoding, gr_device device);
@@ -71,6 +73,7 @@ bool gr_open_sink(gr_sink *sink, const char *path, double least_bytes);
 void gr_close_sink(gr_sink *sink);
 
 void gr_put(gr_sink *sink, const void *data, int64_t bytes);
+/* Whatever must be rearranged or brought from a GPU goes a piece at a time. */
 void gr_put_tensor(gr_sink *sink, gr_tensor *x);
 /* A CPU tensor whose memory is the elements of `x`, row-major and little-endian. */
 gr_tensor *gr_encode(gr_tensor *x);

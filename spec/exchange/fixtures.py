@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -113,8 +114,37 @@ def write_arrays():
     np.savez(FOLDER / "mixed.npz", x=counts, names=np.array(["cat", "dog"]), records=records)
     with open(FOLDER / "version2.npy", "wb") as file:
         np.lib.format.write_array(file, counts, version=(2, 0))
+
+
+def write_pickles():
+    def both(value, name, **options):
+        torch.save(value, FOLDER / f"{name}.pt", **options)
+        torch.save(value, FOLDER / f"{name}_legacy.pt", _use_new_zipfile_serialization=False, **options)
+
     torch.save({"x": torch.ones(1)}, FOLDER / "zipped.pt")
     torch.save({"x": torch.ones(1)}, FOLDER / "old.pt", _use_new_zipfile_serialization=False)
+    both(load_file(FOLDER / "dtypes.safetensors"), "dtypes")
+    torch.save(load_file(FOLDER / "float8.safetensors"), FOLDER / "float8.pt")
+    both(load_file(FOLDER / "sequential.safetensors"), "sequential")
+
+    base, noted = torch.arange(24.0), torch.ones(2, dtype=torch.bfloat16)
+    noted.note = "left out"
+    views = {"base": base, "turned": base.view(4, 6).t(), "stepped": base[3::7], "wide": base[5:7].expand(3, 2)}
+    checkpoint = {
+        "views": nn.ParameterDict(views).state_dict(),
+        "parameter": nn.Parameter(torch.tensor([1.5])),
+        "noted": noted,
+        "state": {0: {"step": 70000}},
+        "values": [-3, 2**40, -(2**40), 0.1, float("-inf"), True, "é", b"\xff\0", (1, 2), None, {7}],
+        "others": [torch.Size([2, 3]), torch.float16, torch.device("cuda", 1), Counter([5, 5])],
+    }
+    both(checkpoint, "checkpoint")
+    torch.save(checkpoint, FOLDER / "protocol4.pt", pickle_protocol=4)
+    with zipfile.ZipFile(FOLDER / "checkpoint.pt") as stored:
+        with zipfile.ZipFile(FOLDER / "deflated.pt", "w", zipfile.ZIP_DEFLATED) as deflated:
+            for name in stored.namelist():
+                deflated.writestr(name, stored.read(name))
+    torch.save(nn.ReLU(), FOLDER / "module.pt")
 
 
 def write_as_published():
@@ -157,4 +187,5 @@ else:
     write_models()
     write_arrays()
     write_as_published()
+    write_pickles()
     torch7_fixtures.write(FOLDER)

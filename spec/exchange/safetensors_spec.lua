@@ -113,15 +113,3 @@ describe("safetensors", function()
       assert.raises("not UTF-8", grain.save, { ["\255"] = grain.ones(1) }, path)
    end)
 end)
-
-describe("a pickle", function()
-   it("is refused with the way to convert it, whatever its name", function()
-      for _, name in ipairs({ "zipped", "old" }) do
-         local file = fixture(name .. ".pt")
-         assert.raises(('}, "%s")'):format(fixture(name .. ".safetensors")), grain.load, file)
-         assert.raises("safetensors.torch.save_file", grain.inspect, file)
-         assert.raises("it is a Python pickle", support.load, system.read(file))
-      end
-      assert.raises(".safetensors", grain.save, { x = grain.ones(1) }, support.scratch("x.pt"))
-   end)
-end)

@@ -29,6 +29,10 @@ describe("the formats", function()
    it("know a zipped pickle that mentions a NumPy file", function()
       local zipped, count = system.read("spec/exchange/fixtures/zipped.pt"):gsub("storage", "the.npy", 1)
       assert.equal(1, count)
-      assert.raises("it is a Python pickle", grain.load, system.write(system.folder() .. "/x.ckpt", zipped))
+      assert.raises(
+         "it is damaged: its bytes do not have the checksum",
+         grain.load,
+         system.write(system.folder() .. "/x.ckpt", zipped)
+      )
    end)
 end)

@@ -37,13 +37,22 @@ function bytes.read_text(who, path, encoding, most_bytes)
    return ffi.string(text[0], length)
 end
 
+--- Creates the folders that `path` lies in. A failure shows when the file itself is created.
+---@param path string
+function bytes.make_folders(path)
+   C.grb_make_folders(path)
+end
+
 --- Replaces a file, whole or not at all.
 ---@param who string
 ---@param path string
 ---@param content string
 ---@param make_folders? boolean
 function bytes.write(who, path, content, make_folders)
-   check(C.grb_write_bytes(state, path, content, #content, make_folders == true), who .. ": " .. path)
+   if make_folders then
+      bytes.make_folders(path)
+   end
+   check(C.grb_write_bytes(state, path, content, #content), who .. ": " .. path)
 end
 
 --- A number's bytes as a C type, the least significant first.

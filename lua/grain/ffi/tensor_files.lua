@@ -37,11 +37,13 @@ end
 ---@param path string
 ---@param only string?
 ---@param with_data boolean
+---@param who? string
 ---@return table<string, grain.Tensor>, grain.Notes
-local function read(format, path, only, with_data)
+local function read(format, path, only, with_data, who)
    ---@type any
    local cursor, note_count = ffi.new("const char *[1]"), ffi.new("int[1]")
-   local named, notes, who = {}, {}, reader_name(path, with_data)
+   local named, notes = {}, {}
+   who = who or reader_name(path, with_data)
    c_string(who .. ": the name", only)
    handles.safe_point()
    local count =
@@ -79,9 +81,10 @@ end
 --- Tensors that have only shapes and dtypes, or false where grain has no dtype.
 ---@param format grain.ExchangeFormat
 ---@param path string
+---@param who? string begins a message
 ---@return table<string, grain.Tensor>, grain.Notes
-function tensor_files.describe(format, path)
-   return read(format, path, nil, false)
+function tensor_files.describe(format, path, who)
+   return read(format, path, nil, false, who)
 end
 
 --- Lists what `describe` gave, in the order of the names.

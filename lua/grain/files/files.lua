@@ -30,9 +30,9 @@ local files = {}
 ---@field write_options? table<string, grain.Rule>
 ---@field borrow? function as `read`, but passes the value, with `grain.Unread` tensors, to a third argument
 
---- A file has the first format that recognises it, so those with no signature come last. A pickle in a
+--- A file has the first format that recognises it, so those with no signature come last. PyTorch's
 --- zip archive may mention a .npy file, so it comes before npz.
-local FORMATS = { "hdf5", "safetensors", "npy", "pickle", "npz", "t7", "image", "idx", "csv" }
+local FORMATS = { "hdf5", "safetensors", "npy", "pytorch", "npz", "shards", "t7", "image", "idx", "csv" }
 local HEAD_BYTES = 4096
 
 local LAYOUT = check.one_of({ "grain", "torch" })
@@ -152,8 +152,8 @@ end
 
 --- Loads a file of any format as plain tables and tensors. With `into` (a chain, another object or a table of
 --- them), it fills that instead, all or nothing, and returns the missing and the unexpected names. Either is
---- an error unless `strict = false`. It also takes `layout` and `rename`. For HDF5, `name` reads one dataset
---- or group, `slice` a part of that dataset, and `attributes = true` its attributes.
+--- an error unless `strict = false`. It also takes `layout` and `rename`. `name` reads one tensor or group
+--- alone. For HDF5, `slice` reads a part of that, and `attributes = true` its attributes.
 ---@param path string
 ---@param options? table
 ---@return any ...
@@ -191,7 +191,7 @@ end
 ---@return grain.Listing
 function files.inspect(path)
    local format = format_by_content("inspect", path)
-   return listing(path, format.name, format.list(path))
+   return listing.new(path, format.name, format.list(path))
 end
 
 return files

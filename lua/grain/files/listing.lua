@@ -1,7 +1,10 @@
 -- What `grain.inspect` returns, and how it prints.
 
+local plain_data = require "grain.files.plain_data"
 local printing = require "grain.core.printing"
 local tables = require "grain.tensor.tables"
+
+local listing = {}
 
 local printable, width_of = printing.printable, printing.width
 
@@ -16,7 +19,7 @@ local printable, width_of = printing.printable, printing.width
 ---@field format string
 local Listing = { __name = "listing" }
 
-local WIDEST_COLUMN = 60
+local WIDEST_COLUMN, LONGEST_NAME = 60, 200
 
 ---@return string
 function Listing:__tostring()
@@ -47,10 +50,35 @@ end
 ---@param format string
 ---@param items grain.ListedItem[]
 ---@return grain.Listing
-return function(path, format, items)
+function listing.new(path, format, items)
    local list = { path = path, format = format }
    for i, item in ipairs(items) do
       list[i] = item
    end
    return setmetatable(list, Listing)
 end
+
+--- Calls `visit` for each value inside `root`, under its shortest name. Each table is visited once.
+---@param root any
+---@param visit fun(value: any, name: string)
+function listing.search(root, visit)
+   local queue, names, seen = { root }, { "" }, {}
+   for i, name in ipairs(names) do
+      local value = queue[i]
+      if not plain_data.is_table(value) then
+         visit(value, name)
+      elseif not seen[value] then
+         seen[value] = true
+         visit(value, name)
+         for _, key in ipairs(plain_data.keys(value)) do
+            local inner = plain_data.join(name, type(key) == "table" and "(table)" or key)
+            if key ~= "_class" then
+               names[#names + 1] = #inner > LONGEST_NAME and "..." .. inner:sub(-LONGEST_NAME) or inner
+               queue[#names] = value[key]
+            end
+         end
+      end
+   end
+end
+
+return listing

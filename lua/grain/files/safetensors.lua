@@ -1,9 +1,12 @@
 -- The safetensors format: a flat table of named tensors, in PyTorch's layout unless told otherwise.
 
+local StoredTensor = require "grain.files.stored_tensor"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
-local layouts = require "grain.files.layouts"
 local tensor_files = require "grain.ffi.tensor_files"
+local json = require "grain.ffi.json"
+local layouts = require "grain.files.layouts"
+local stored_tensors = require "grain.ffi.stored_tensors"
 
 local safetensors = {
    name = "safetensors",
@@ -65,6 +68,33 @@ function safetensors.list(path)
       named[alias] = named[name]
    end
    return tensor_files.list(named)
+end
+
+--- Where each tensor lies in the file. `describe` has checked all that this takes from the header.
+---@param who string
+---@param path string
+---@return table<string, grain.StoredTensor>
+function safetensors.locate(who, path)
+   local file = stored_tensors.stamp(who, path)
+   local described, metadata = tensor_files.describe("safetensors", path, who)
+   local length = stored_tensors.read_length(file, 0)
+   local header = json.parse(who, stored_tensors.read_bytes(file, { offset = 8, size = length }))
+   local named = {}
+   for name, x in entries(described) do
+      local record, offsets = header[name], header[name].data_offsets
+      local range = { offset = 8 + length + offsets[1], size = offsets[2] - offsets[1] }
+      named[name] = StoredTensor.new({
+         file = file,
+         range = range,
+         type = record.dtype,
+         dtype = x and x.dtype or nil,
+         shape = record.shape,
+      })
+   end
+   for alias, name in entries(aliases_in(named, metadata)) do
+      named[alias] = named[name]
+   end
+   return named
 end
 
 ---@param named table<string, grain.Tensor>

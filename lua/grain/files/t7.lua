@@ -6,14 +6,14 @@
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
+local listing = require "grain.files.listing"
 local next = require "grain.core.next"
-local plain_data = require "grain.files.plain_data"
 local printing = require "grain.core.printing"
 local tensor_files = require "grain.ffi.tensor_files"
 
 local t7 = { name = "Torch7", extensions = { ".t7" }, layout = "grain" }
 
-local DEEPEST, LONGEST_NAME, MOST_FUNCTIONS_SHOWN, HEAD_BYTES = 100000, 200, 5, 4096
+local DEEPEST, MOST_FUNCTIONS_SHOWN, HEAD_BYTES = 100000, 5, 4096
 
 --- A binary file starts with a tag and the index 1 of its first table, object or function, or holds one
 --- scalar.
@@ -107,29 +107,6 @@ local function build(who, ...)
    return root[1], functions
 end
 
---- Calls `visit` for each value inside `root`, under its shortest name. Each table is visited once.
----@param root any
----@param visit fun(value: any, name: string)
-local function search(root, visit)
-   local queue, names, seen = { root }, { "" }, {}
-   for i, name in ipairs(names) do
-      local value = queue[i]
-      if type(value) ~= "table" or handles.is_tensor(value) then
-         visit(value, name)
-      elseif not seen[value] then
-         seen[value] = true
-         visit(value, name)
-         for _, key in ipairs(plain_data.keys(value)) do
-            local inner = plain_data.join(name, type(key) == "table" and "(table)" or key)
-            if key ~= "_class" then
-               names[#names + 1] = #inner > LONGEST_NAME and "..." .. inner:sub(-LONGEST_NAME) or inner
-               queue[#names] = value[key]
-            end
-         end
-      end
-   end
-end
-
 ---@param path string
 ---@param root any
 ---@param functions table<table, true>
@@ -138,7 +115,7 @@ local function report_functions(path, root, functions)
    for _ in entries(functions) do
       count = count + 1
    end
-   search(root, function(value, name)
+   listing.search(root, function(value, name)
       names[#names + 1] = functions[value] and #names < MOST_FUNCTIONS_SHOWN and printing.quoted(name) or nil
    end)
    local message = "grain: %s: left out %d Lua function%s, which grain never runs: %s%s"
@@ -167,7 +144,7 @@ end
 ---@return grain.ListedItem[]
 function t7.list(path)
    local items = {}
-   search(build("inspect: " .. path, tensor_files.t7_tokens(path, false)), function(value, name)
+   listing.search(build("inspect: " .. path, tensor_files.t7_tokens(path, false)), function(value, name)
       if handles.is_tensor(value) then
          items[#items + 1] = { name = name, shape = value.shape, dtype = value.dtype }
       elseif type(value) ~= "table" or value._class then

@@ -1,5 +1,4 @@
 /* NumPy's .npz files: a zip archive with a member "name.npy" for each array. */
-#include "runtime/core/module.h"
 #include "runtime/core/pool.h"
 #include "runtime/core/tensor.h"
 #include "runtime/io/exchange.h"
@@ -7,10 +6,6 @@
 #include "runtime/io/zip/archive.h"
 
 static const char SUFFIX[] = ".npy";
-
-static const gr_zip *libzip(void) {
-    return gr_failed() ? NULL : gr_module("zip", "libzip (libzip-dev)");
-}
 
 typedef struct reading {
     gr_read_request request;
@@ -34,7 +29,7 @@ static void read_member(void *job, const char *file_name, const char *comment, g
 gr_named_tensors gr_read_npz(const char *path, gr_read_request request) {
     reading r = {request};
     gr_source file;
-    const gr_zip *zip = libzip();
+    const gr_zip *zip = gr_libzip();
     if (!zip || !gr_open_source(&file, path)) return r.content;
     zip->read(path, file.size, read_member, &r);
     gr_close_source(&file);
@@ -56,7 +51,7 @@ static gr_zip_member member_for(const char *name, gr_tensor *x) {
 
 void gr_write_npz(const char *path, gr_named_tensors content, const gr_note *notes) {
     static const char EMPTY_ARCHIVE[22] = "PK\5\6"; /* which libzip will not write */
-    const gr_zip *zip = libzip();
+    const gr_zip *zip = gr_libzip();
     gr_sink sink;
     if (!zip || !gr_open_sink(&sink, path, gr_content_bytes(content))) return;
     gr_zip_member *members = gr_scratch((size_t)content.count, sizeof *members);

@@ -8,43 +8,24 @@
 #include "runtime/core/tensor.h"
 #include "runtime/io/exchange.h"
 #include "runtime/io/json/json.h"
-#include "runtime/io/safetensors/float8.h"
-#include "runtime/io/stream.h"
+#include "runtime/io/stored_tensor.h"
 
 enum { MAX_HEADER_BYTES = 32 << 20 };
 
 static const char METADATA[] = "__metadata__";
 
-/* grain's own dtypes come first, in order. */
-static const struct {
-    const char *name;
-    gr_encoding encoding;
-} TYPES[] = {{"BOOL", {GR_BOOL}},    {"U8", {GR_UINT8}},
-             {"I8", {GR_INT8}},      {"I16", {GR_INT16}},
-             {"I32", {GR_INT32}},    {"I64", {GR_INT64}},
-             {"F16", {GR_FLOAT16}},  {"BF16", {GR_BFLOAT16}},
-             {"F32", {GR_FLOAT32}},  {"F64", {GR_FLOAT64}},
-             {"U16", {GR_INT32, 2}}, {"U32", {GR_INT64, 4}},
-             {"U64", {GR_INT64, 8}}, {NULL}};
-
 /* ---- Reading ---- */
 
 typedef struct entry {
     const char *name, *foreign_type; /* its type, if grain has no dtype for that */
-    const gr_float8 *float8;
-    gr_encoding encoding;
-    gr_ints shape;
+    gr_stored_tensor stored;
     int64_t begin, end;
 } entry;
 
 static void take_type(const gr_json *record, entry *e) {
     const gr_json *dtype = gr_json_field(record, "dtype");
     if (!GR_REQUIRE(dtype && dtype->kind == GR_JSON_TEXT, "it has no \"dtype\"")) return;
-    int i = 0;
-    while (TYPES[i].name && strcmp(TYPES[i].name, dtype->text) != 0) i++;
-    e->encoding = TYPES[i].name ? TYPES[i].encoding : (gr_encoding){GR_UINT8};
-    e->float8 = gr_float8_named(dtype->text);
-    e->foreign_type = TYPES[i].name || e->float8 ? NULL : dtype->text;
+    e->foreign_type = gr_set_stored_type(&e->stored, dtype->text) ? NULL : dtype->text;
 }
 
 static gr_ints sizes_in(const gr_json *record, const char *key) {
@@ -66,16 +47,16 @@ static gr_ints sizes_in(const gr_json *record, const char *key) {
 static entry parse_entry(const gr_json *record) {
     entry e = {record->key};
     take_type(record, &e);
-    e.shape = sizes_in(record, "shape");
+    e.stored.shape = sizes_in(record, "shape");
     gr_ints range = sizes_in(record, "data_offsets");
     e.begin = range.at[0];
     e.end = range.at[1];
-    double bytes = gr_encoded_bytes(e.shape, e.encoding);
+    double bytes = gr_encoded_bytes(e.stored.shape, e.stored.encoding);
     if (range.count != 2) gr_fail("its \"data_offsets\" must be two numbers");
     if (e.end < e.begin) gr_fail("its \"data_offsets\" are not in order");
     if (!e.foreign_type && bytes != (double)(e.end - e.begin))
-        gr_fail("shape %s needs %.0f bytes, but its offsets span %lld", gr_ints_text(e.shape),
-                bytes, (long long)(e.end - e.begin));
+        gr_fail("shape %s needs %.0f bytes, but its offsets span %lld",
+                gr_ints_text(e.stored.shape), bytes, (long long)(e.end - e.begin));
     gr_error_context("%s", e.name);
     return e;
 }
@@ -112,8 +93,8 @@ static gr_json read_header(gr_source *source) {
 static gr_tensor *take_entry(gr_source *source, const entry *e, gr_device device) {
     if (e->foreign_type)
         return device == GR_META ? NULL : gr_fail("grain has no dtype for %s", e->foreign_type);
-    gr_tensor *x = gr_take_tensor(source, e->shape, e->encoding, device);
-    return e->float8 ? gr_widen_float8(x, e->float8) : x;
+    gr_tensor *x = gr_take_tensor(source, e->stored.shape, e->stored.encoding, device);
+    return e->stored.float8 ? gr_widen_float8(x, e->stored.float8) : x;
 }
 
 static void take_metadata(const gr_json *metadata, gr_note **notes) {
@@ -193,7 +174,8 @@ static char *header_text(gr_named_tensors content, const gr_note *notes) {
     for (int64_t i = 0, begin = 0, end; i < content.count; i++, begin = end) {
         const gr_tensor *x = content.tensors[i];
         end = begin + gr_numel(x) * gr_dtype_size(x->dtype);
-        fields[i][0] = (gr_json){GR_JSON_TEXT, .key = "dtype", .text = TYPES[x->dtype].name};
+        fields[i][0] =
+            (gr_json){GR_JSON_TEXT, .key = "dtype", .text = gr_stored_type_name(x->dtype)};
         fields[i][1] = number_list("shape", gr_shape(x));
         fields[i][2] = number_list("data_offsets", GR_INTS(begin, end));
         records[i] = (gr_json){GR_JSON_RECORD, 3, content.names[i], .items = fields[i]};

@@ -7,15 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "runtime/io/crc32.h"
 #include "runtime/io/hdf5/module/hdf5_file.h"
-
-#ifdef GRAIN_LIBDEFLATE
-#include <libdeflate.h>
-#define CRC32 libdeflate_crc32
-#else
-#include <zlib.h>
-#define CRC32(sum, data, bytes) ((uint32_t)crc32_z(sum, (const Bytef *)(data), bytes))
-#endif
 
 /* The negative ones are problems beside errno's. */
 enum { PIECE_BYTES = 1 << 17, CUT_SHORT = -1, MISMATCH = -2 };

@@ -1,10 +1,22 @@
 /* The zip module: an archive's members as sources, through libzip. */
+#include <errno.h>
 #include <string.h>
 #include <zip.h>
 
+#include "runtime/io/crc32.h"
 #include "runtime/io/zip/archive.h"
 
-enum { READ_BYTES = 1 << 20 };
+enum { READ_BYTES = 1 << 20, MOST_MEMBERS = 1 << 20 };
+
+static void report(zip_error_t *error) {
+    int code = zip_error_code_zip(error);
+    if (code == ZIP_ER_NOZIP) gr_fail("it is cut short, or not a zip archive");
+    else if (code == ZIP_ER_INCONS)
+        gr_fail("its directory disagrees with its members: it is damaged, or was padded or zipped "
+                "through a pipe");
+    else gr_fail("%s", zip_error_strerror(error));
+    zip_error_fini(error);
+}
 
 static zip_t *open_archive(const char *path, int flags) {
     int code = 0;
@@ -12,12 +24,7 @@ static zip_t *open_archive(const char *path, int flags) {
     if (archive) return archive;
     zip_error_t error;
     zip_error_init_with_code(&error, code);
-    if (code == ZIP_ER_NOZIP) gr_fail("it is cut short, or not a zip archive");
-    else if (code == ZIP_ER_INCONS)
-        gr_fail("its directory disagrees with its members: it is damaged, or was padded or zipped "
-                "through a pipe");
-    else gr_fail("%s", zip_error_strerror(&error));
-    zip_error_fini(&error);
+    report(&error);
     return NULL;
 }
 
@@ -66,6 +73,53 @@ static void read_archive(const char *path, int64_t file_bytes, gr_zip_visitor *v
     zip_discard(archive);
 }
 
+/* libzip does not say where a member's bytes lie, but reading the first leaves `stream` after it.
+ */
+static gr_byte_range range_of(zip_t *archive, FILE *stream, const zip_stat_t *member) {
+    bool is_deflated = member->comp_method == ZIP_CM_DEFLATE;
+    gr_byte_range range = {0, (int64_t)member->size, is_deflated ? (int64_t)member->comp_size : 0,
+                           member->crc};
+    if (member->size == 0 || !GR_REQUIRE(is_deflated || member->comp_method == ZIP_CM_STORE,
+                                         "it is compressed by a method other than deflate"))
+        return range;
+    zip_file_t *file = zip_fopen_index(archive, member->index, ZIP_FL_COMPRESSED);
+    if (!GR_REQUIRE(file, "%s", zip_strerror(archive))) return range;
+    if (GR_REQUIRE(zip_fread(file, &(char){0}, 1) == 1, "it is cut short"))
+        range.offset = ftello(stream) - 1;
+    zip_fclose(file);
+    return range;
+}
+
+/* ZIP_CHECKCONS is not asked for, since PyTorch leaves the sizes out of its members' own headers.
+ */
+static void locate(const char *path, int64_t file_bytes, gr_zip_locator *found, void *job) {
+    FILE *stream = fopen(path, "rbe");
+    if (!GR_REQUIRE(stream, "%s", strerror(errno))) return;
+    zip_error_t error;
+    zip_error_init(&error);
+    zip_source_t *source = zip_source_filep_create(stream, 0, -1, &error); /* which closes it */
+    zip_t *archive = source ? zip_open_from_source(source, ZIP_RDONLY, &error) : NULL;
+    if (!archive) {
+        report(&error);
+        if (source) zip_source_free(source);
+        else fclose(stream);
+        return;
+    }
+    uint64_t unclaimed = (uint64_t)file_bytes;
+    int64_t count = zip_get_num_entries(archive, 0);
+    if (count > MOST_MEMBERS) gr_fail("it has over %d members", MOST_MEMBERS);
+    for (int i = 0; i < count && !gr_failed(); i++) {
+        zip_stat_t member;
+        if (!GR_REQUIRE(zip_stat_index(archive, (uint64_t)i, 0, &member) == 0, "%s",
+                        zip_strerror(archive)))
+            break;
+        if (is_plausible(&member, &unclaimed))
+            found(job, (int)count, member.name, range_of(archive, stream, &member));
+        gr_error_context("%s", member.name);
+    }
+    zip_discard(archive);
+}
+
 static bool add_member(zip_t *archive, const gr_zip_member *member) {
     zip_buffer_fragment_t parts[] = {{(void *)member->head, (zip_uint64_t)member->head_bytes},
                                      {(void *)member->body, (zip_uint64_t)member->body_bytes}};
@@ -89,4 +143,6 @@ static void write_archive(const char *path, const gr_zip_member *members, int co
     zip_discard(archive);
 }
 
-GR_FOR_MODULES const gr_zip gr_zip_module = {read_archive, write_archive};
+static uint32_t add_to_crc(uint32_t crc, const void *data, size_t bytes) { return CRC32(crc, data, bytes); }
+
+GR_FOR_MODULES const gr_zip gr_zip_module = {read_archive, locate, write_archive, add_to_crc};

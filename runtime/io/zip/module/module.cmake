@@ -1,6 +1,7 @@
 find_library(ZIP_LIBRARY zip)
 find_path(ZIP_INCLUDE zip.h)
 if(ZIP_LIBRARY AND ZIP_INCLUDE)
-  add_module(zip ${ZIP_LIBRARY})
+  add_module(zip ${ZIP_LIBRARY} ZLIB::ZLIB)
+  use_fast_crc32(grain_zip)
   target_include_directories(grain_zip SYSTEM PRIVATE ${ZIP_INCLUDE})
 endif()
