@@ -31,8 +31,6 @@ bool gr_set_stored_type(gr_stored_tensor *stored, const char *name) {
 
 const char *gr_stored_type_name(gr_dtype dtype) { return TYPES[dtype].name; }
 
-/* ---- Views ---- */
-
 /* A tensor with the stored shape and strides and no storage, if that stays within `held` elements.
  * Doubles do the sums, since a file's numbers may overflow anything else. */
 static gr_tensor *describe(const gr_stored_tensor *stored, gr_dtype dtype, gr_device device,
@@ -57,8 +55,6 @@ gr_tensor *gr_view_stored(const gr_tensor *elements, const gr_stored_tensor *sto
         gr_set_storage(x, elements->storage, elements->offset + (gr_numel(x) ? stored->first : 0));
     return x;
 }
-
-/* ---- Reading ---- */
 
 /* The axis that spans the most of the file. Cutting it reads a dense tensor in order. */
 static int widest_axis(const gr_stored_tensor *stored) {

@@ -63,8 +63,8 @@ local function unpickler(file, range, big_endian)
    end
    -- The id is ("storage", class, key, device, length), and in the older format also where a view lies in it.
    local function persistent(m, id)
-      local element = m:length(id) and id[1] == "storage" and torch_globals.storages[id[2]]
-      if not (element and type(id[3]) == "string" and check.whole().test(id[5])) then
+      local element = torch_globals.storages[m:length(id) and id[2]]
+      if not (element and id[1] == "storage" and type(id[3]) == "string" and check.whole().test(id[5])) then
          m:damaged("it refers to something that is not a storage")
       elseif id[6] ~= nil then
          errors.raise(

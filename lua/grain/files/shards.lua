@@ -4,7 +4,7 @@ local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local json = require "grain.ffi.json"
+local json = require "grain.text.json"
 local native = require "grain.ffi.native"
 local pytorch = require "grain.files.pytorch"
 local safetensors = require "grain.files.safetensors"
@@ -34,10 +34,10 @@ function shards.format_of(who, path)
    local head = native.read_head(who, path, 4096)
    if head:find("^version https://git%-lfs") then
       errors.raise("%s: %s: it is only a Git LFS pointer to the weights; run git lfs pull", who, path)
+   elseif not (safetensors.recognises(head) or pytorch.recognises(head)) then
+      errors.raise("%s: %s: it is damaged, or is neither safetensors nor a PyTorch file", who, path)
    end
-   return safetensors.recognises(head) and safetensors
-      or pytorch.recognises(head) and pytorch
-      or errors.raise("%s: %s: it is damaged, or is neither safetensors nor a PyTorch file", who, path)
+   return safetensors.recognises(head) and safetensors or pytorch
 end
 
 --- The file of each tensor. A shard lies beside its index, so no name may have a folder in it.

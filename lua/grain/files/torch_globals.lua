@@ -52,8 +52,6 @@ storages["torch.storage.UntypedStorage"], allowed["torch.storage.UntypedStorage"
 
 torch_globals.allowed, torch_globals.storages = allowed, storages
 
--- Tensors --------------------------------------------------------------------------------------
-
 --- A storage, or a tensor on one.
 ---@class grain.TorchTensor: grain.StoredTensor
 ---@field element grain.TorchType
@@ -154,8 +152,6 @@ allowed["torch._tensor._rebuild_from_type_v2"] = function(m, rebuild, _, argumen
    end
    return allowed[rebuild](m, unpack(arguments, 1, 8))
 end
-
--- Other values ---------------------------------------------------------------------------------
 
 allowed["torch.Size"] = function(m, items)
    return m:length(items) and items

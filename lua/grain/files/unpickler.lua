@@ -177,11 +177,11 @@ end
 function Unpickler:set(dict, key, value)
    if self.lengths[dict] ~= false then
       self:damaged("%s stands where a dict belongs", errors.describe(dict))
-   elseif key == nil or key ~= key or getmetatable(key) and type(key) == "table" then
+   elseif key == nil or key ~= key or type(key) == "table" then
       errors.raise(
          "%s: a dict in it has %s as a key, which grain cannot follow",
          self.who,
-         errors.describe(key)
+         type(key) == "table" and "a tuple or a tensor" or tostring(key)
       )
    end
    dict[key] = value
