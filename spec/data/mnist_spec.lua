@@ -38,7 +38,11 @@ describe("mnist and fashion_mnist", function()
          name or "fashion_mnist",
          mirror
       )
-      return (system.run(("no_proxy=127.0.0.1 GRAIN_CACHE=%s %s"):format(cache, system.lua(code))))
+      return (
+         system.run(
+            ("no_proxy=127.0.0.1 GRAIN_DOWNLOAD_RETRIES=0 GRAIN_CACHE=%s %s"):format(cache, system.lua(code))
+         )
+      )
    end
 
    it("finds Debian's package", function()

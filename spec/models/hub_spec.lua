@@ -34,6 +34,10 @@ describe("the hub's cache", function()
    --- The command that runs Lua code with one of the server's routes as its hub.
    local function command(route, code, settings)
       local usual = "HF_TOKEN= HF_HUB_OFFLINE= HF_HUB_DOWNLOAD_TIMEOUT= no_proxy=127.0.0.1,localhost"
+      usual = usual
+         .. " GRAIN_DOWNLOAD_RETRIES=0 HF_HUB_DISABLE_IMPLICIT_TOKEN= HF_TOKEN_PATH="
+         .. served
+         .. "/token"
       local hub = ("HF_HUB_CACHE=%s HF_ENDPOINT=http://127.0.0.1:%d/%s/"):format(cache, port, route)
       return table.concat({ usual, hub, settings or "", system.lua(code) }, " ")
    end
@@ -92,6 +96,48 @@ describe("the hub's cache", function()
          assert.not_matches("secret", output)
       end
       assert.matches("48\n$", load("private", "", "HF_TOKEN=sesame"))
+   end)
+
+   it("reads the stored token, and sends that to the hub alone too", function()
+      local home = system.folder()
+      local settings = "HF_TOKEN_PATH= HF_HOME=" .. home
+      system.write(home .. "/token", "sesame\n")
+      assert.matches(
+         "it needs an HF_TOKEN",
+         load("private", "", settings .. " HF_HUB_DISABLE_IMPLICIT_TOKEN=1")
+      )
+      assert.matches("48\n$", load("away", "", settings))
+      assert.matches("model.safetensors Bearer sesame\nGET /store/model.safetensors %-\n", ask("/log"))
+   end)
+
+   it("finds optional files and those in subfolders, and then needs no request", function()
+      system.run("mkdir -p " .. served .. "/1_Pooling")
+      system.write(served .. "/1_Pooling/config.json", '{ "size": 3 }')
+      local code = [[require("grain.models.hub").read("x", "me/tiny", { progress = false }, function(source)
+         print(source:optional_json("1_Pooling/config.json").size, source:optional_json("%s") ~= nil)
+      end)]]
+      local function read(file, settings)
+         return (system.run(command("files", code:format(file), settings)))
+      end
+      assert.equal("3\tfalse\n", read("absent.json"))
+      ask("/log")
+      assert.equal("3\tfalse\n", read("absent.json"))
+      assert.equal("3\tfalse\n", read("config.json", "HF_HUB_OFFLINE=1"))
+      assert.matches("is not the name of a file inside", read("1_Pooling/../../x"))
+      assert.equal("", ask("/log"))
+      local closed = assert(socket.bind("127.0.0.1", 0))
+      local nowhere = "HF_ENDPOINT=http://127.0.0.1:" .. select(2, closed:getsockname())
+      closed:close()
+      assert.matches("could not reach the hub.*\n3\tfalse\n$", read("config.json", nowhere))
+   end)
+
+   it("resumes what an earlier process left", function()
+      for _ = 1, 4 do
+         assert.matches("could not download", load("ranges"))
+      end
+      assert.matches("48\n$", load("ranges"))
+      assert.matches("model.safetensors %- from %d+\n$", ask("/log"))
+      assert.equal(2, #system.list(entry .. "/blobs"))
    end)
 
    it("keeps nothing of a download that fails", function()

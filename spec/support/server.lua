@@ -76,6 +76,42 @@ function routes.private(reply, request)
    reply.status = request.token == "Bearer sesame" and 200 or 401
 end
 
+--- It gives ranges, but never more than a third of the file at once.
+function routes.ranges(reply, request)
+   local size, first = #reply.body, request.first or 0
+   reply.headers["Accept-Ranges"], reply.headers.ETag = "bytes", reply.headers.ETag or '"first"'
+   if request.first then
+      reply.status = first < size and 206 or 416
+      reply.headers["Content-Range"] = ("bytes %d-%d/%d"):format(first, size - 1, size)
+   end
+   reply.length, reply.body =
+      math.max(size - first, 0), reply.body:sub(first + 1, first + math.ceil(size / 3))
+end
+
+--- Its file is another once it has been asked for a range.
+local has_changed = false
+function routes.changing(reply, request)
+   has_changed = has_changed or request.first ~= nil
+   reply.body = has_changed and reply.body:upper() or reply.body
+   if request.first or not has_changed then
+      routes.ranges(reply, request)
+   end
+   reply.headers.ETag = has_changed and '"second"' or '"first"'
+end
+
+--- It refuses until a second after it was first asked.
+local opens_at
+function routes.busy(reply)
+   opens_at = opens_at or socket.gettime() + 1
+   if socket.gettime() < opens_at then
+      reply.status, reply.headers["Retry-After"] = 429, "1"
+   end
+end
+
+function routes.closed(reply)
+   reply.status, reply.headers["Retry-After"] = 503, "Fri, 01 Jan 2100 00:00:00 GMT"
+end
+
 function routes.badtag(reply)
    reply.headers.ETag = '"../../../escaped"'
 end
@@ -98,7 +134,7 @@ local function reply_to(request)
 end
 
 local function send(client, reply, with_body)
-   local body, pieces = reply.status == 200 and reply.body or "", reply.pieces or 1
+   local body, pieces = reply.status < 300 and reply.body or "", reply.pieces or 1
    client:send(("HTTP/1.0 %d Status\r\nContent-Length: %d\r\n"):format(reply.status, reply.length or #body))
    for name, value in pairs(reply.headers) do
       client:send(name .. ": " .. value .. "\r\n")
@@ -118,9 +154,11 @@ local function receive(client)
    local method, path = (client:receive() or ""):match("^(%u+) (%S+)")
    local request = { method = method, path = path or "" }
    request.route, request.rest, request.name = request.path:match("^/(%a+)/(.-([%w._-]+))$")
+   request.name = request.path:match("/resolve/[^/]+/(.*)") or request.name
    repeat
       local header = client:receive() or ""
       request.token = header:match("^Authorization: (.*)") or request.token
+      request.first = tonumber(header:match("^Range: bytes=(%d+)%-")) or request.first
    until header == ""
    return request
 end
@@ -132,7 +170,12 @@ for client in server.accept, server do
       client:send(table.concat(log))
       log = {}
    else
-      log[#log + 1] = ("%s %s %s\n"):format(request.method, request.path, request.token or "-")
+      log[#log + 1] = ("%s %s %s%s\n"):format(
+         request.method,
+         request.path,
+         request.token or "-",
+         request.first and " from " .. request.first or ""
+      )
       send(client, reply_to(request), request.method == "GET")
    end
    client:close()

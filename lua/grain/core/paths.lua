@@ -45,6 +45,12 @@ function paths.caches()
    return paths.setting("XDG_CACHE_HOME") or (paths.setting("HOME") or ".") .. "/.cache"
 end
 
+--- grain's own cache.
+---@return string
+function paths.cache()
+   return paths.setting("GRAIN_CACHE") or paths.caches() .. "/grain"
+end
+
 --- A folder that comes with grain, such as "docs": in grain's folder once installed, or else in the checkout.
 ---@param name string
 ---@param in_checkout? string its path there, if that differs

@@ -1,8 +1,8 @@
 -- Finding the files of a published data set: in the user's folder, the system's, or a cache of downloads.
 
 local check = require "grain.core.check"
-local download = require "grain.data.download"
 local errors = require "grain.core.errors"
+local http = require "grain.data.http"
 local paths = require "grain.core.paths"
 local printing = require "grain.core.printing"
 
@@ -54,8 +54,7 @@ end
 ---@param given grain.PublishedOptions
 ---@return string
 function dataset_cache.locate(set, file, given)
-   local cache = paths.setting("GRAIN_CACHE") or paths.caches() .. "/grain"
-   local folder = given.folder or cache .. "/" .. set.cache
+   local folder = given.folder or paths.cache() .. "/" .. set.cache
    local anywhere = not (given.folder or given.download or given.mirror)
    local path = anywhere and set.installed and find(set.installed, file) or find(folder, file)
    if path then
@@ -66,7 +65,7 @@ function dataset_cache.locate(set, file, given)
    local url = (given.mirror or set.url):gsub("/$", "") .. "/" .. file.name
    path = folder .. "/" .. file.name
    printing.note("grain: downloading %s", url)
-   download({ url = url, path = path, checksum = file.checksum, digest = set.digest })
+   http.download({ url = url, path = path, checksum = file.checksum, digest = set.digest })
    return path
 end
 

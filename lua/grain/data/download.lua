@@ -1,52 +1,83 @@
--- Downloading a file, with a progress bar if standard error is a terminal.
+-- Downloading any file, once.
 
+local check = require "grain.core.check"
 local downloads = require "grain.ffi.downloads"
 local errors = require "grain.core.errors"
-local native = require "grain.ffi.native"
-local terminal = require "grain.core.terminal"
+local http = require "grain.data.http"
+local paths = require "grain.core.paths"
+local printing = require "grain.core.printing"
+local stored_tensors = require "grain.ffi.stored_tensors"
 
-local SECONDS_BETWEEN_BARS, BAR_WIDTH = 0.1, 20
-local ERASE_LINE = terminal.ERASE_LINE
+---@param what string
+---@param pattern string
+---@return grain.Rule
+local function matching(what, pattern)
+   return check.rule(what, function(value)
+      return type(value) == "string" and value:lower():find(pattern) ~= nil
+   end)()
+end
 
----@param received number
----@param expected number or 0
----@param seconds number
+local URL = matching("an address that starts with http:// or https://", "^https?://[^%c /][^%c ]*$")
+
+local OPTIONS = {
+   path = check.path(),
+   sha256 = matching("64 hexadecimal digits", "^" .. ("%x"):rep(64) .. "$"),
+   token = check.string(),
+   refresh = check.boolean(false),
+   progress = check.boolean(true),
+}
+
+--- Two primes below 2^44, so that the hashes of an address are exact.
+local MODULI = { 17592186044399, 17592186044299 }
+
+--- In the cache, each address has a folder, where the file keeps its name.
+---@param url string
 ---@return string
-local function bar(received, expected, seconds)
-   local speed = ("%.1f MB/s"):format(received / 1e6 / seconds)
-   if expected == 0 then
-      return ("%.1f MB  %s"):format(received / 1e6, speed)
-   end
-   local cells = terminal.bar(math.min(received / expected, 1), BAR_WIDTH)
-   return ("%s  %.1f/%.1f MB  %s"):format(cells, received / 1e6, expected / 1e6, speed)
-end
-
----@param request grain.HttpRequest
----@param width integer of the terminal
----@return grain.HttpResponse
-local function with_bar(request, width)
-   local started = native.seconds()
-   local shown = started
-   local ok, response = pcall(downloads.request, request, function(received, expected)
-      local now = native.seconds()
-      if now - shown >= SECONDS_BETWEEN_BARS then
-         io.stderr:write(ERASE_LINE, bar(received, expected, now - started):sub(1, width - 1))
-         shown = now
+local function cached_path(url)
+   local folder = ""
+   for _, modulus in ipairs(MODULI) do
+      local hash = 0
+      for i = 1, #url do
+         hash = (hash * 257 + url:byte(i)) % modulus
       end
-   end)
-   io.stderr:write(shown > started and ERASE_LINE or "")
-   return (errors.propagate(ok, response))
-end
-
---- Creates `request.path` and its folders, or raises and leaves no file.
----@param request grain.HttpRequest
----@param quiet? boolean
-local function download(request, quiet)
-   local width = not quiet and terminal.live_width()
-   local problem = (width and with_bar(request, width) or downloads.request(request)).problem
-   if problem then
-      errors.raise("could not download %s to %s: %s", request.url, request.path, problem)
+      folder = folder .. ("%011x"):format(hash)
    end
+   local name = url:match("^[^?#]*"):sub(-100):match("[%w_][%w_.-]*$") or "file"
+   return ("%s/downloads/%s/%s"):format(paths.cache(), folder, name)
 end
 
-return download
+--- Downloads a file to the option `path`, or else to grain's cache, and returns its path. A file that is
+--- there already is kept, unless `refresh` is true or it does not have the checksum `sha256`. `token` is a
+--- bearer token. A failed request is tried again, from where it stopped.
+---@param url string
+---@param options? { path?: string, sha256?: string, token?: string, refresh?: boolean, progress?: boolean }
+---@return string
+local function download(url, options)
+   check.argument("download", "url", url, URL)
+   local given = check.options("download", options, OPTIONS)
+   if given.token and not given.token:find("^[!-~]+$") then
+      errors.raise("download: 'token' is empty, or has a space or a control character in it")
+   end
+   local path, checksum = given.path or cached_path(url), given.sha256 and given.sha256:lower()
+   if path:find("/$") or stored_tensors.exists(path .. "/.") then
+      errors.raise("download: 'path' must name a file, but %s is a folder", path)
+   end
+   local is_there = stored_tensors.exists(path)
+   if is_there and not given.refresh and (not checksum or downloads.checksum(path) == checksum) then
+      return path
+   elseif given.progress then
+      printing.note("grain: downloading %s", url)
+   end
+   local quiet = not given.progress
+   http.download({
+      url = url,
+      path = path,
+      checksum = checksum,
+      token = given.token,
+      replaces = is_there,
+      quiet = quiet,
+   })
+   return path
+end
+
+return { download = download }

@@ -5,18 +5,24 @@
 --    models--OWNER--NAME/blobs/CHECKSUM           the content
 --                        snapshots/COMMIT/FILE    a link to it
 --                        refs/REVISION            the commit that a branch or a tag last named
+--                        .no_exist/COMMIT/FILE    an empty file, if the hub has none of that name
 
 local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
-local download = require "grain.data.download"
 local downloads = require "grain.ffi.downloads"
+local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local json = require "grain.ffi.json"
+local http = require "grain.data.http"
+local json = require "grain.text.json"
 local paths = require "grain.core.paths"
 local printing = require "grain.core.printing"
+local stored_tensors = require "grain.ffi.stored_tensors"
 
 local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
+local MOST_TEXT_BYTES = 2 ^ 27
 local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }
+
+local exists = stored_tensors.exists
 
 local hub = {}
 
@@ -49,12 +55,20 @@ local OPTIONS = {
    progress = check.boolean(true),
 }
 
+---@param name string of a variable of the environment
+---@return boolean
+local function is_set(name)
+   return YES[(paths.setting(name) or ""):lower()] == true
+end
+
+--- The path that a variable gives, or else the usual one in Hugging Face's folder.
+---@param name string
+---@param usual string
 ---@return string
-local function cache_folder()
-   local user = paths.setting("HOME") or "."
+local function path_in_home(name, usual)
    local home = paths.setting("HF_HOME") or paths.caches() .. "/huggingface"
-   local folder = paths.setting("HF_HUB_CACHE") or home .. "/hub"
-   return folder:sub(1, 2) == "~/" and user .. folder:sub(2) or folder
+   local path = paths.setting(name) or home .. "/" .. usual
+   return path:sub(1, 2) == "~/" and (paths.setting("HOME") or ".") .. path:sub(2) or path
 end
 
 ---@param path string
@@ -78,6 +92,9 @@ end
 ---@field options table
 ---@field cache? string this model's part of it
 ---@field commit? string once known, so that all the files are of one version
+---@field was_cached? boolean whether the commit came from the cache, which may then be all there is
+---@field is_offline? boolean
+---@field absent table<string, true> the files that the hub has said it lacks
 local Source = {}
 Source.__index = Source
 
@@ -94,43 +111,74 @@ function Source:fail(format, ...)
    errors.raise("%s: %s: %s", self.who, self.name, format:format(...))
 end
 
----@param file string
----@return grain.HttpRequest
-function Source:request(file)
-   local token = paths.setting("HF_TOKEN") and paths.setting("HF_TOKEN"):match("^%s*(.-)%s*$")
-   if token and token:find("[%c ]") then
-      self:fail("HF_TOKEN has a space or a control character in it")
+--- The access token, which is HF_TOKEN or else the one that `hf auth login` stored, and its name in messages.
+---@return string? token, string name
+function Source:token()
+   local token, name = paths.setting("HF_TOKEN"), "HF_TOKEN"
+   if not (token or is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN")) then
+      local path = path_in_home("HF_TOKEN_PATH", "token")
+      token, name = content_of(path), "the token in " .. path
    end
+   token = token and token:match("^%s*(.-)%s*$")
+   if token and token:find("[%c ]") then
+      self:fail("%s has a space or a control character in it", name)
+   end
+   return token ~= "" and token or nil, name
+end
+
+---@param file string
+---@return grain.Download
+function Source:request(file)
+   local escaped = file:gsub("[^%w/._-]", function(character)
+      return ("%%%02X"):format(character:byte())
+   end)
    local endpoint = (paths.setting("HF_ENDPOINT") or ENDPOINT):gsub("/+$", "")
    local revision = self.commit or self.options.revision:gsub("/", "%%2F")
    local patience = tonumber(paths.setting("HF_HUB_DOWNLOAD_TIMEOUT") or "")
    return {
-      url = ("%s/%s/resolve/%s/%s"):format(endpoint, self.name, revision, file),
-      token = token ~= "" and token or nil,
+      url = ("%s/%s/resolve/%s/%s"):format(endpoint, self.name, revision, escaped),
+      token = self:token(),
+      quiet = not self.options.progress,
       patience = patience and patience >= 1 and math.floor(math.min(patience, MOST_PATIENCE)) or nil,
    }
 end
 
---- Asks the hub for a file's checksum, and learns the commit. Gives nil if there is no such file.
----@param file string
+--- A large file is a redirect to a store, whose own ETag, and answer to this question, mean nothing.
+---@param response grain.HttpResponse
 ---@return string?
-function Source:checksum_of(file)
-   local request = self:request(file)
-   local response = downloads.request(request)
-   local headers = response.headers:lower()
-   -- A large file is a redirect to a store, whose own ETag, and answer to this question, mean nothing.
-   local linked = headers:match('\nx%-linked%-etag: *"?(%x+)"?\r?\n')
+local function linked_checksum(response)
+   return response.headers:lower():match('\nx%-linked%-etag: *"?(%x+)"?\r?\n')
+end
+
+--- Asks the hub for a file's checksum, and learns the commit. Gives nil if there is no such file. A cached
+--- model goes without an optional file, rather than fail, if the hub cannot be asked.
+---@param file string
+---@param is_optional? boolean
+---@return string?
+function Source:checksum_of(file, is_optional)
+   local request, may_go_without = self:request(file), is_optional and self.was_cached
+   local response = http.head(request, request.quiet, function(answer)
+      return linked_checksum(answer) or may_go_without and answer.status == 0
+   end)
+   local headers, linked = response.headers:lower(), linked_checksum(response)
    local checksum = linked or headers:match('.*\netag: *w?/?"?(%x+)"?\r?\n')
-   self.commit = self.commit or headers:match("\nx%-repo%-commit: *(%x+)\r?\n")
+   local commit = headers:match("\nx%-repo%-commit: *(%x+)\r?\n")
+   self.commit = self.commit or is_hash(commit, 40) and commit or nil
    if response.problem and not linked then
       if response.status == 404 then
+         self.absent[file] = true
+         return nil
+      elseif response.status == 0 and may_go_without then
+         printing.note("grain: could not reach the hub, so only the cached files of %s are used", self.name)
+         self.is_offline = true
          return nil
       elseif response.status == 401 or response.status == 403 then
-         local advice = request.token and "HF_TOKEN gives no access to it" or "it needs an HF_TOKEN"
+         local advice = request.token and select(2, self:token()) .. " gives no access to it"
+            or "it needs an HF_TOKEN"
          self:fail("the hub has no such model, or %s (status %d)", advice, response.status)
       end
       self:fail("could not reach %s: %s", request.url, response.problem)
-   elseif not (is_hash(self.commit, 40) and (is_hash(checksum, 40) or is_hash(checksum, 64))) then
+   elseif not (self.commit and (is_hash(checksum, 40) or is_hash(checksum, 64))) then
       self:fail("the answer from %s lacks the commit and the checksum that a hub gives", request.url)
    end
    return checksum
@@ -138,67 +186,112 @@ end
 
 --- Where a file is, or would be.
 ---@param file string
+---@param part? string of the cache, if not its snapshots
 ---@return string
-function Source:place_of(file)
-   return self.cache and ("%s/snapshots/%s/%s"):format(self.cache, self.commit, file)
+function Source:place_of(file, part)
+   return self.cache and ("%s/%s/%s/%s"):format(self.cache, part or "snapshots", self.commit, file)
       or self.name .. "/" .. file
 end
 
 --- Brings a file into the cache, and returns whether the hub has it.
 ---@param file string
+---@param is_optional? boolean
 ---@return boolean
-function Source:fetch(file)
-   local checksum = self:checksum_of(file)
+function Source:fetch(file, is_optional)
+   local is_absent = self.absent[file] or self.commit and exists(self:place_of(file, ".no_exist"))
+   local checksum = not (is_absent or is_optional and self.is_offline) and self:checksum_of(file, is_optional)
    if not checksum then
       return false
    end
    local request, blob = self:request(file), self.cache .. "/blobs/" .. checksum
-   if not (paths.exists(blob) or paths.exists(self:place_of(file))) then
+   if not (exists(blob) or exists(self:place_of(file))) then
       request.path, request.checksum, request.digest = blob, checksum, #checksum == 40 and "git" or "sha256"
       if self.options.progress then
          printing.note("grain: downloading %s/%s", self.name, file)
       end
-      download(request, not self.options.progress)
+      http.download(request)
    end
-   downloads.link(self.who, self:place_of(file), "../../blobs/" .. checksum, blob)
+   local depth = select(2, file:gsub("/", ""))
+   downloads.link(self.who, self:place_of(file), ("../"):rep(depth + 2) .. "blobs/" .. checksum, blob)
    return true
 end
 
---- The path and the name of the first of these files that is at hand, or else that the hub has.
+--- The first of the files that is at hand, or else that the hub has. Their names may come from the model's
+--- own files, and so are checked.
+---@param files string[]
+---@param is_optional? boolean
+---@return string? path, string? file
+function Source:first_of(files, is_optional)
+   for _, file in ipairs(files) do
+      if type(file) ~= "string" or ("/" .. file .. "/"):find("/%.?%.?/") or file:find("[%c\\]") then
+         self:fail("%s is not the name of a file inside the model's folder", errors.describe(file))
+      elseif (self.commit or not self.cache) and exists(self:place_of(file)) then
+         return self:place_of(file), file
+      end
+   end
+   for _, file in ipairs(self.cache and not is_set("HF_HUB_OFFLINE") and files or {}) do
+      if self:fetch(file, is_optional) then
+         return self:place_of(file), file
+      end
+   end
+end
+
+--- The path and the name of the first of these files that the model has. A name may have a subfolder.
 ---@param ... string
 ---@return string path, string file
 function Source:find(...)
-   for _, file in ipairs({ ... }) do
-      if (self.commit or not self.cache) and paths.exists(self:place_of(file)) then
-         return self:place_of(file), file
-      end
-   end
+   local path, file = self:first_of({ ... })
    local wanted = table.concat({ ... }, " or ")
-   if not self.cache then
+   if not (path or self.cache) then
       self:fail("this folder has no %s", wanted)
-   elseif YES[(paths.setting("HF_HUB_OFFLINE") or ""):lower()] then
+   elseif not path and is_set("HF_HUB_OFFLINE") then
       self:fail("HF_HUB_OFFLINE is set, and %s has no %s", self.cache, wanted)
+   elseif not path then
+      self:fail("the hub has no %s for that name, at revision %s", wanted, self.options.revision)
    end
-   for _, file in ipairs({ ... }) do
-      if self:fetch(file) then
-         return self:place_of(file), file
-      end
-   end
-   ---@diagnostic disable-next-line: missing-return
-   self:fail("the hub has no %s for that name, at revision %s", wanted, self.options.revision)
+   return assert(path), (assert(file))
+end
+
+--- As `find`, but it gives nil if the model has none of them. The cache remembers that, too.
+---@param ... string
+---@return string? path, string? file
+function Source:find_optional(...)
+   return self:first_of({ ... }, true)
 end
 
 ---@param file string
 ---@return string
 function Source:text(file)
-   return (bytes.read_text(self.who, (self:find(file))))
+   return (bytes.read_text(self.who, (self:find(file)), nil, MOST_TEXT_BYTES))
 end
 
+--- A table, which grain.text.json can write back as it was.
 ---@param file string
 ---@return table
 function Source:json(file)
    local who = self:title(file)
    return (check.argument(who, "content", json.parse(who, self:text(file)), check.table()))
+end
+
+---@param file string
+---@return table?
+function Source:optional_json(file)
+   return self:find_optional(file) and self:json(file) or nil
+end
+
+--- Records what was learnt, once the model has been read, so that a failed refresh leaves the old version in
+--- use.
+---@param ref string the file that holds the revision's commit
+---@param known? string its content
+function Source:remember(ref, known)
+   if not (self.commit and exists(self:place_of(""))) then
+      return
+   elseif self.commit ~= known then
+      bytes.write(self.who, ref, self.commit, true)
+   end
+   for file in entries(self.absent) do
+      pcall(bytes.write, self.who, self:place_of(file, ".no_exist"), "", true) -- it only saves a request
+   end
 end
 
 --- Returns what `reader` makes of the files of a folder, or of a model on the hub.
@@ -210,22 +303,23 @@ end
 ---@return T
 function hub.read(who, name, options, reader)
    check.argument(who, "name", name, check.path())
-   local source =
-      setmetatable({ who = who, name = name, options = check.options(who, options, OPTIONS) }, Source)
-   if paths.exists(name .. "/.") then
+   local source = setmetatable(
+      { who = who, name = name, absent = {}, options = check.options(who, options, OPTIONS) },
+      Source
+   )
+   if exists(name .. "/.") then
       return (reader(source))
    elseif #name > LONGEST_NAME or name:find("--", 1, true) or not is_plain_path(name, 2) then
       errors.raise('%s: %s is neither a folder nor a name such as "owner/model"', who, errors.describe(name))
    end
-   source.cache = ("%s/models--%s"):format(cache_folder(), (name:gsub("/", "--")))
+   source.cache = ("%s/models--%s"):format(path_in_home("HF_HUB_CACHE", "hub"), (name:gsub("/", "--")))
    local revision = source.options.revision
    local ref = source.cache .. "/refs/" .. revision
    local known = is_hash(revision, 40) and revision or content_of(ref)
    source.commit = is_hash(known, 40) and (known == revision or not source.options.refresh) and known or nil
+   source.was_cached = source.commit ~= nil and exists(source:place_of(""))
    local result = reader(source)
-   if source.commit ~= known then -- only now, so that a failed refresh leaves the old version in use
-      bytes.write(who, ref, source.commit, true)
-   end
+   source:remember(ref, known)
    return result
 end
 

@@ -1,11 +1,13 @@
 /* The network module: HTTP through libcurl, and checksums through OpenSSL. */
 #include <curl/curl.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "runtime/core/error.h"
@@ -13,10 +15,11 @@
 
 enum { SECONDS_TO_CONNECT = 30, MAX_REDIRECTS = 10, MOMENT_MS = 100, HEADER_SPACE = 1 << 16 };
 
-struct gr_connection {
+struct gr_download {
     CURLM *loop;
     CURL *curl;
     FILE *file;
+    curl_off_t resumed; /* the bytes that the file had already */
     bool finished;
     CURLcode result;
     int write_error;
@@ -25,7 +28,7 @@ struct gr_connection {
 };
 
 static size_t keep_header(char *line, size_t one, size_t length, void *context) {
-    gr_connection *c = context;
+    gr_download *c = context;
     if (length < sizeof c->headers - c->used) {
         memcpy(c->headers + c->used, line, length);
         c->used += length;
@@ -34,17 +37,18 @@ static size_t keep_header(char *line, size_t one, size_t length, void *context) 
 }
 
 static size_t write_body(char *bytes, size_t one, size_t length, void *context) {
-    gr_connection *c = context;
+    gr_download *c = context;
     size_t written = c->file ? fwrite(bytes, one, length, c->file) : length;
     if (written < length) c->write_error = errno;
     return written;
 }
 
-static void configure(gr_connection *c, const gr_download_request *request) {
+static void configure(gr_download *c, const gr_download_request *request) {
     CURL *curl = c->curl;
     curl_easy_setopt(curl, CURLOPT_URL, request->url);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "grain/" GRAIN_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOBODY, c->file ? 0L : 1L);
+    curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, c->resumed);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, write_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, c);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, keep_header);
@@ -64,7 +68,7 @@ static void configure(gr_connection *c, const gr_download_request *request) {
     }
 }
 
-static void close_connection(gr_connection *c) {
+static void close_connection(gr_download *c) {
     if (!c->finished) gr_fail("it was stopped");
     if (c->file && fclose(c->file) != 0) c->write_error = errno;
     if (c->write_error) gr_fail("cannot write: %s", strerror(c->write_error));
@@ -76,14 +80,22 @@ static void close_connection(gr_connection *c) {
     free(c);
 }
 
-static gr_connection *open_connection(const gr_download_request *request, const char *file) {
-    gr_connection *c = calloc(1, sizeof *c);
+/* Its name is known in advance, so a link that someone has put there is not followed. */
+static void open_file(gr_download *c, const char *path) {
+    int file =
+        open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
+    c->file = file >= 0 ? fdopen(file, "ab") : NULL;
+    if (GR_REQUIRE(c->file, "%s", strerror(errno))) c->resumed = lseek(file, 0, SEEK_END);
+    else if (file >= 0) close(file);
+}
+
+static gr_download *open_connection(const gr_download_request *request) {
+    gr_download *c = calloc(1, sizeof *c);
     if (!GR_REQUIRE(c, "out of memory")) return NULL;
     c->curl = curl_easy_init();
     c->loop = curl_multi_init();
-    c->file = file ? fopen(file, "wbe") : NULL;
-    if (GR_REQUIRE(c->file || !file, "%s", strerror(errno)) &&
-        GR_REQUIRE(c->curl && c->loop, "libcurl cannot start")) {
+    if (request->file) open_file(c, request->file);
+    if (!gr_failed() && GR_REQUIRE(c->curl && c->loop, "libcurl cannot start")) {
         configure(c, request);
         if (GR_REQUIRE(curl_multi_add_handle(c->loop, c->curl) == CURLM_OK, "libcurl cannot start"))
             return c;
@@ -92,7 +104,24 @@ static gr_connection *open_connection(const gr_download_request *request, const 
     return NULL;
 }
 
-static bool advance(gr_connection *c, gr_response *response) {
+/* A name that does not resolve means no network, unless some of the file has come from there. */
+static bool was_cut_off(const gr_download *c) {
+    switch (c->result) {
+    case CURLE_COULDNT_RESOLVE_HOST: return c->resumed > 0;
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_OPERATION_TIMEDOUT:
+    case CURLE_SEND_ERROR:
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM: return true;
+    default: return false;
+    }
+}
+
+static bool advance(gr_download *c, gr_response *response) {
     int running = 0, waiting;
     if (curl_multi_poll(c->loop, NULL, 0, MOMENT_MS, NULL) == CURLM_OK)
         curl_multi_perform(c->loop, &running);
@@ -101,13 +130,18 @@ static bool advance(gr_connection *c, gr_response *response) {
         c->finished = true;
         c->result = end->data.result;
     }
-    curl_off_t received = 0, expected = 0;
+    curl_off_t received = 0, expected = 0, retry_after = 0;
     long status = 0;
     curl_easy_getinfo(c->curl, CURLINFO_SIZE_DOWNLOAD_T, &received);
     curl_easy_getinfo(c->curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &expected);
     curl_easy_getinfo(c->curl, CURLINFO_RESPONSE_CODE, &status);
-    *response = (gr_response){(double)received, expected > 0 ? (double)expected : 0, (int)status,
-                              c->headers};
+    curl_easy_getinfo(c->curl, CURLINFO_RETRY_AFTER, &retry_after);
+    *response = (gr_response){.received = (double)(c->resumed + received),
+                              .expected = expected > 0 ? (double)(c->resumed + expected) : 0,
+                              .status = (int)status,
+                              .headers = c->headers,
+                              .retry_after = (double)retry_after,
+                              .was_cut_off = was_cut_off(c)};
     return running > 0;
 }
 
