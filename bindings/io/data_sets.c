@@ -7,6 +7,7 @@
 
 #include "bindings/tensor/handles.h"
 #include "runtime/core/tracing.h"
+#include "runtime/io/audio/audio.h"
 #include "runtime/io/gzip_tar.h"
 
 bool grb_looks_like_idx(const char *head, int size) {
@@ -16,6 +17,12 @@ bool grb_looks_like_idx(const char *head, int size) {
 int grb_describe_idx(grb_state *state, const char *path) {
     size_t mark = grb_begin(state);
     gr_tensor *x = gr_read_idx_on(path, GR_META);
+    return grb_end(state, mark, GR_TENSORS(x));
+}
+
+int grb_read_audio(grb_state *state, const char *path, int *rate) {
+    size_t mark = grb_begin(state);
+    gr_tensor *x = gr_untraced("use files") ? gr_read_audio(path, rate) : gr_poison();
     return grb_end(state, mark, GR_TENSORS(x));
 }
 

@@ -8,6 +8,8 @@ bool grb_looks_like_idx(const char *head, int size);
 int grb_describe_idx(grb_state *state, const char *path);
 /* Gives the bytes of each named file in a tar archive or a folder. */
 int grb_read_members(grb_state *state, const char *path, const char **names, int count);
+/* Gives float32 samples, time x channels. */
+int grb_read_audio(grb_state *state, const char *path, int *rate);
 
 /* Lists a tree of folders, following links and leaving out hidden names. */
 typedef struct grb_tree grb_tree;

@@ -8,7 +8,8 @@ local paths = require "grain.core.paths"
 local MODULES = {
    { "hdf5", "HDF5 files", "libhdf5-dev" },
    { "json", "JSON", "libjansson-dev" },
-   { "zip", ".npz files", "libzip-dev" },
+   { "zip", ".npz and .pt files", "libzip-dev" },
+   { "audio", "WAV and FLAC", "libsndfile1-dev" },
    { "image", "PNG and JPEG", "libpng-dev and libjpeg-dev" },
    { "webp", "WebP", "libwebp-dev" },
    { "gif", "GIF", "libgif-dev" },

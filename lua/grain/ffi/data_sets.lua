@@ -22,6 +22,18 @@ function data_sets.describe_idx(path)
    return outline.shape, outline.dtype
 end
 
+---@param who string
+---@param path string
+---@return grain.Tensor samples time x channels
+---@return integer rate
+function data_sets.read_audio(who, path)
+   ---@type any
+   local rate = ffi.new("int[1]")
+   handles.safe_point()
+   check(C.grb_read_audio(state, path, rate), who .. ": " .. path)
+   return handles.result(0), rate[0]
+end
+
 --- The bytes of each named file in a tar archive or a folder.
 ---@param who string
 ---@param path string

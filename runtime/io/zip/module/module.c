@@ -143,6 +143,8 @@ static void write_archive(const char *path, const gr_zip_member *members, int co
     zip_discard(archive);
 }
 
-static uint32_t add_to_crc(uint32_t crc, const void *data, size_t bytes) { return CRC32(crc, data, bytes); }
+static uint32_t add_to_crc(uint32_t crc, const void *data, size_t bytes) {
+    return CRC32(crc, data, bytes);
+}
 
 GR_FOR_MODULES const gr_zip gr_zip_module = {read_archive, locate, write_archive, add_to_crc};

@@ -1,0 +1,6 @@
+find_library(SNDFILE_LIBRARY sndfile)
+find_path(SNDFILE_INCLUDE sndfile.h)
+if(SNDFILE_LIBRARY AND SNDFILE_INCLUDE)
+  add_module(audio ${SNDFILE_LIBRARY})
+  target_include_directories(grain_audio SYSTEM PRIVATE ${SNDFILE_INCLUDE})
+endif()

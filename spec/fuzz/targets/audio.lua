@@ -1,0 +1,21 @@
+-- WAV and FLAC files.
+
+local grain = require "grain"
+local support = require "spec.fuzz.support"
+local system = require "spec.support.system"
+
+local audio = {}
+
+function audio.seeds()
+   local seeds = {}
+   for i, name in ipairs({ "stereo.flac", "pcm_16.wav", "pcm_u8.wav", "pcm_24.wav", "float.wav" }) do
+      seeds[i] = system.read("spec/data/audio/" .. name)
+   end
+   return seeds
+end
+
+function audio.run(input)
+   support.touch((select(2, support.try(grain.data.read_audio, system.write(support.PATH, input)))))
+end
+
+return audio
