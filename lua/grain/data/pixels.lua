@@ -1,6 +1,8 @@
 -- The options and value ranges that the image readers and transforms share.
 
 local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local tables = require "grain.tensor.tables"
 
 local pixels = {}
 
@@ -42,6 +44,24 @@ end
 ---@return boolean
 function pixels.has_image_dtype(image)
    return image.dtype == "uint8" or image.dtype:find("float") ~= nil
+end
+
+--- Raises unless the value is an image or a batch of them.
+---@param who string
+---@param image any
+---@return grain.Tensor
+function pixels.checked(who, image)
+   check.argument(who, "image", image, check.tensor())
+   if (image.ndim ~= 3 and image.ndim ~= 4) or image:numel() == 0 then
+      errors.raise(
+         "%s: an image is channels x height x width, or a batch of those, not %s",
+         who,
+         tables.shape_text(image.shape)
+      )
+   elseif not pixels.has_image_dtype(image) then
+      errors.raise("%s: an image is uint8 or floats, not %s", who, image.dtype)
+   end
+   return image
 end
 
 return pixels

@@ -12,6 +12,8 @@ local tables = require "grain.tensor.tables"
 
 local transforms = {}
 
+local checked = pixels.checked
+
 local RANGE = check.rule("{ least, most }, both above 0", function(value)
    return check.is_list_of(value, check.positive().test) and #value == 2 and value[1] <= value[2]
 end)
@@ -23,23 +25,6 @@ local CROP_OPTIONS = {
    padding = check.whole(0),
    padding_mode = check.one_of({ "constant", "reflect", "replicate", "circular" }, "constant"),
 }
-
----@param who string
----@param image any
----@return grain.Tensor
-local function checked(who, image)
-   check.argument(who, "image", image, check.tensor())
-   if (image.ndim ~= 3 and image.ndim ~= 4) or image:numel() == 0 then
-      errors.raise(
-         "%s: an image is channels x height x width, or a batch of those, not %s",
-         who,
-         tables.shape_text(image.shape)
-      )
-   elseif not pixels.has_image_dtype(image) then
-      errors.raise("%s: an image is uint8 or floats, not %s", who, image.dtype)
-   end
-   return image
-end
 
 ---@param who string
 ---@param size any

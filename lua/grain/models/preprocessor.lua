@@ -1,60 +1,101 @@
--- Preparing images as a timm model's config.json says that it expects them.
+-- Preparing images or sound as a published model's files say that it expects them.
 
 local check = require "grain.core.check"
+local errors = require "grain.core.errors"
 local hub = require "grain.models.hub"
-local transforms = require "grain.data.transforms"
+local image_processors = require "grain.models.image_processors"
+local lazy_require = require "grain.core.lazy_require"
 
-local LARGEST_SIDE = 4096
+--- The processor of a model whose files do not name one, by config.json's model_type.
+local PROCESSOR_OF_MODEL =
+   { vit = "ViT", deit = "DeiT", convnext = "ConvNext", resnet = "ConvNext", whisper = "Whisper" }
 
-local SQUARE = check.rule("{ 3, side, side }", function(value)
-   return check.is_list_of(value, check.count().test)
-      and #value == 3
-      and value[1] == 3
-      and value[2] == value[3]
-end)
+local MOST_SAMPLES, MOST_FRAMES = 2 ^ 24, 2 ^ 16
 
----@param rule grain.Rule
----@return grain.Rule
-local function per_channel(rule)
-   return check.rule("a list of three, each " .. rule.what, function(value)
-      return check.is_list_of(value, rule.test) and #value == 3
-   end)()
+--- Whisper sees a window of 30 seconds, so a shorter recording is padded. A longer one stays whole.
+---@param who string
+---@param config table
+---@return function
+local function for_whisper(who, config)
+   local audio, mel = lazy_require("grain.data.audio"), lazy_require("grain.data.log_mel")
+   local options = {}
+   for _, pair in ipairs({
+      { "rate", "sampling_rate" },
+      { "n_mels", "feature_size" },
+      { "n_fft" },
+      { "hop_length" },
+   }) do
+      local name, field = pair[1], pair[2] or pair[1]
+      options[name] = check.argument(who, field, config[field], mel.OPTIONS[name])
+   end
+   local window = options.rate * check.argument(who, "chunk_length", config.chunk_length, check.count(30))
+   local filler = check.argument(who, "padding_value", config.padding_value, check.number(0))
+   local side =
+      check.argument(who, "padding_side", config.padding_side, check.one_of({ "left", "right" }, "right"))
+   if window > MOST_SAMPLES or window / options.hop_length > MOST_FRAMES then
+      errors.raise("%s: chunk_length asks for over %d samples or %d frames", who, MOST_SAMPLES, MOST_FRAMES)
+   elseif (config.dither or 0) ~= 0 then
+      errors.raise("%s: it sets dither to %s, but grain adds no noise", who, errors.describe(config.dither))
+   end
+   return function(samples, rate)
+      if type(samples) == "string" then
+         samples = audio.read_audio(samples, { rate = options.rate })
+      elseif rate then
+         samples = audio.resample(samples, rate, options.rate)
+      end
+      local lack = window - audio.checked("preprocess", samples):size(-1)
+      if lack > 0 then
+         samples = samples:pad(side == "left" and { lack, 0 } or { 0, lack }, "constant", filler)
+      end
+      return (mel.log_mel(samples, options))
+   end
 end
 
-local SETTINGS = {
-   input_size = SQUARE(),
-   crop_pct = check.positive(0.875),
-   crop_mode = check.one_of({ "center" }, "center"),
-   interpolation = check.one_of({ "bilinear", "bicubic" }, "bicubic"),
-   mean = per_channel(check.number()),
-   std = per_channel(check.positive()),
-}
+--- transformers keeps the settings in a file of their own, or inside those of a processor with several parts.
+---@param source grain.Source
+---@return table? settings, string file
+local function find_settings(source)
+   local whole = source:optional_json("processor_config.json") or {}
+   local part = whole.image_processor or whole.feature_extractor or whole.audio_processor
+   if check.is_plain(part) then
+      return part, "processor_config.json"
+   end
+   return source:optional_json("preprocessor_config.json"), "preprocessor_config.json"
+end
 
 ---@param source grain.Source
 ---@return function
 local function read(source)
-   local who, settings = source:title("config.json"), {}
-   local given =
-      check.argument(who, "pretrained_cfg", source:json("config.json").pretrained_cfg, check.table())
-   for _, name in ipairs(check.names(SETTINGS)) do
-      settings[name] = check.argument(who, name, given[name], SETTINGS[name])
+   local model = source:optional_json("config.json") or {}
+   if model.pretrained_cfg ~= nil then
+      return image_processors.for_timm(source:title("config.json"), model)
    end
-   local side = settings.input_size[2]
-   local shorter = math.floor(side / settings.crop_pct)
-   if math.max(side, shorter) > LARGEST_SIDE then
-      source:fail("config.json asks for images with a side above %d", LARGEST_SIDE)
+   local settings, file = find_settings(source)
+   if not settings then
+      return image_processors.for_timm(
+         source:title("there is no preprocessor_config.json, and in config.json"),
+         source:json("config.json")
+      )
    end
-   return function(image)
-      image = transforms.resize(image, shorter, { interpolation = settings.interpolation })
-      return (transforms.normalize(transforms.center_crop(image, side), settings.mean, settings.std))
+   local who, class = source:title(file), settings.image_processor_type or settings.feature_extractor_type
+   local stem = tostring(class):gsub("Fast$", ""):gsub("Pil$", "")
+   local kind = stem:match("^(.*)ImageProcessor$") or stem:match("^(.*)FeatureExtractor$")
+   kind = class == nil and PROCESSOR_OF_MODEL[model.model_type] or kind
+   if kind == "Whisper" then
+      return for_whisper(who, settings)
+   elseif not image_processors.DEFAULTS[kind] then
+      local message = "%s: it is for %s, but grain has only the processors of ViT, DeiT, ConvNeXt and Whisper"
+      errors.raise(message, who, errors.describe(class or model.model_type or "an unknown model"))
    end
+   return image_processors.for_transformers(who, kind, settings)
 end
 
---- The function that resizes, crops and normalises an RGB image, or a batch of them, for a pretrained
---- ResNet. The options are those of `from_pretrained`.
+--- The function that prepares a pretrained model's input. For a vision model it resizes, crops and normalises
+--- an image, a batch of them or an image file. For Whisper it gives the log-mel features of a sound file, or
+--- of samples and optionally their rate. The options are those of `from_pretrained`.
 ---@param name string
 ---@param options? { revision?: string, refresh?: boolean, progress?: boolean }
----@return fun(image: grain.Tensor): grain.Tensor
+---@return fun(input: grain.Tensor|string, rate?: integer): grain.Tensor
 local function preprocessor(name, options)
    return (hub.read("preprocessor", name, options, read))
 end
