@@ -1398,6 +1398,19 @@ grain.data = {}
 ---@return grain.Vocabulary
 function grain.data.Vocabulary(source, options) end
 
+---@class grain.options.data.download
+---@field path? string
+---@field sha256? string
+---@field token? string
+---@field refresh? boolean
+---@field progress? boolean
+
+--- Downloads a file to the option `path`, or else to grain's cache, and returns its path. A file that is there already is kept, unless `refresh` is true or it does not have the checksum `sha256`. `token` is a bearer token. A failed request is tried again, from where it stopped.
+---@param url string
+---@param options? grain.options.data.download
+---@return string
+function grain.data.download(url, options) end
+
 ---@class grain.options.data.loader
 ---@field batch_size? integer # a whole number of at least 1; default 1
 ---@field collate? function|table # a function
@@ -1413,10 +1426,33 @@ function grain.data.Vocabulary(source, options) end
 ---@return grain.Loader
 function grain.data.loader(dataset, options) end
 
+---@class grain.options.data.log_mel
+---@field f_max? number # a number above 0; default 8000
+---@field hop_length? integer # a whole number of at least 1; default 160
+---@field n_fft? integer # a whole number from 2 to 4096; default 400
+---@field n_mels? integer # a whole number from 1 to 1024; default 80
+---@field rate? integer # a whole number from 1 to 1048576; default 16000
+
+--- Whisper's log-mel features of samples, as mels x frames, with a frame for every `hop_length` samples. Any axes before time are a batch. `n_fft` is the length of a frame, and `f_max` the highest frequency.
+---@param samples grain.Tensor
+---@param options? grain.options.data.log_mel
+---@return grain.Tensor
+function grain.data.log_mel(samples, options) end
+
 --- Makes a string safe to print, whatever file it came from. Control characters other than newlines and tabs, marks that reorder text, and bytes that are not UTF-8 become decimal escapes, as in Lua's strings.
 ---@param source string
 ---@return string
 function grain.data.printable(source) end
+
+---@class grain.options.data.read_audio
+---@field mono? boolean # default true
+---@field rate? integer # a whole number from 1 to 1048576
+
+--- Reads a WAV or FLAC file as float32 samples from -1 to 1, and returns them and their rate. They are a vector, the mean of the channels, or with `mono = false` channels x time. `rate` resamples them.
+---@param path string
+---@param options? grain.options.data.read_audio
+---@return grain.Tensor samples, integer rate
+function grain.data.read_audio(path, options) end
 
 --- Reads a file of any size as a uint8 vector, without passing it through Lua's heap.
 ---@param path string
@@ -1447,6 +1483,24 @@ function grain.data.read_bytes(path) end
 ---@return grain.Frame
 function grain.data.read_csv(path, options) end
 
+---@class grain.options.data.read_json
+---@field null? any
+
+--- Reads a JSON file, gzipped or not, as tables, strings, numbers and booleans. A null becomes nil, or the option `null`. NaN and Infinity, which Python writes, are read too.
+---@param path string
+---@param options? grain.options.data.read_json
+---@return any
+function grain.data.read_json(path, options) end
+
+---@class grain.options.data.read_json_lines
+---@field null? any
+
+--- Reads a JSON Lines file, gzipped or not, as a list with the value of each line that is not blank.
+---@param path string
+---@param options? grain.options.data.read_json_lines
+---@return any[]
+function grain.data.read_json_lines(path, options) end
+
 ---@class grain.options.data.read_text
 ---@field encoding? any # the name of an encoding
 ---@field max_bytes? integer # a whole number of at least 1
@@ -1456,6 +1510,13 @@ function grain.data.read_csv(path, options) end
 ---@param options? grain.options.data.read_text
 ---@return string
 function grain.data.read_text(path, options) end
+
+--- Changes the sample rate along the last axis, from `from` to `to` samples a second. It is band-limited: what the lower rate cannot hold is filtered out, not aliased.
+---@param samples grain.Tensor
+---@param from integer
+---@param to integer
+---@return grain.Tensor
+function grain.data.resample(samples, from, to) end
 
 ---@class grain.options.data.split
 ---@field seed? integer
@@ -1473,6 +1534,15 @@ function grain.data.split(dataset, validation, options) end
 ---@param names string|string[]
 ---@return grain.Stream
 function grain.data.stream(path, names) end
+
+---@class grain.options.data.write_json
+---@field null? any
+
+--- Writes tables, strings, numbers, booleans and tensors to a JSON file, which is replaced whole or not at all. A table from `read_json` keeps its nulls, its empty lists and its whole floats. Any value that equals the option `null` is written as null.
+---@param path string
+---@param value any
+---@param options? grain.options.data.write_json
+function grain.data.write_json(path, value, options) end
 
 --- The result of `data.loader`.
 ---@class grain.Loader
@@ -2401,7 +2471,7 @@ function grain.inspect(path) end
 ---@field slice? any # a position, or a list of positions and { first, last, step }
 ---@field strict? boolean # default true
 
---- Loads a file of any format as plain tables and tensors. With `into` (a chain, another object or a table of them), it fills that instead, all or nothing, and returns the missing and the unexpected names. Either is an error unless `strict = false`. It also takes `layout` and `rename`. For HDF5, `name` reads one dataset or group, `slice` a part of that dataset, and `attributes = true` its attributes.
+--- Loads a file of any format as plain tables and tensors. With `into` (a chain, another object or a table of them), it fills that instead, all or nothing, and returns the missing and the unexpected names. Either is an error unless `strict = false`. It also takes `layout` and `rename`. `name` reads one tensor or group alone. For HDF5, `slice` reads a part of that, and `attributes = true` its attributes.
 ---@param path string
 ---@param options? grain.options.load
 ---@return any ...
@@ -2637,10 +2707,10 @@ function grain.models.from_pretrained(name, options) end
 ---@field refresh? boolean
 ---@field progress? boolean
 
---- The function that resizes, crops and normalises an RGB image, or a batch of them, for a pretrained ResNet. The options are those of `from_pretrained`.
+--- The function that prepares a pretrained model's input. For a vision model it resizes, crops and normalises an image, a batch of them or an image file. For Whisper it gives the log-mel features of a sound file, or of samples and optionally their rate. The options are those of `from_pretrained`.
 ---@param name string
 ---@param options? grain.options.models.preprocessor
----@return fun(image: grain.Tensor): grain.Tensor
+---@return fun(input: grain.Tensor|string, rate?: integer): grain.Tensor
 function grain.models.preprocessor(name, options) end
 
 ---@class grain.options.models.tokenizer

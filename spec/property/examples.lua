@@ -6,6 +6,7 @@ return {
    ["Chain:init"] = "grain.Chain():init()",
    ["Chain:forward"] = "grain.Chain():forward(x)",
    ["Tensor:keep"] = "x:keep()",
+   ["grain.data.download"] = 'data.write_json("a.json", {})\ndata.download("https://grain.invalid/a", { path = "a.json" })',
    ["grain.enable_grad"] = "grain.enable_grad(grain.relu, w)",
    ["grain.detect_anomaly"] = "grain.detect_anomaly(grain.sqrt, y)",
 

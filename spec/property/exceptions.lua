@@ -11,6 +11,8 @@ local LISTS = {
       "Linear.__newindex 3",
       "Scale.__newindex 3",
       "Identity.__call 2",
+      "read_json[_a-z]* 2.null",
+      "write_json 3.null",
       "Context:save: save 2",
       "Schedule:step: step 2",
       "deserialize 2.into%.",
@@ -19,6 +21,7 @@ local LISTS = {
    takes_data = {
       " save 1",
       " serialize 1",
+      " write_json 2",
       "__newindex 3",
       "Scale.__call 2",
       "set_attr 3",

@@ -7,7 +7,7 @@ end
 
 return {
    title = "Data",
-   holds = "Loaders, CSV, text, images and published data sets",
+   holds = "Loaders, CSV, JSON, text, images, sound and published data sets",
    guide = "data.md",
    {
       of = "grain.data",
@@ -32,6 +32,28 @@ return {
                .. 'data.read_text("a.txt", { encoding = "LATIN1" })',
             guide = "data.md",
          },
+         read_json = {
+            'data.write_json("a.json", { sizes = { 2, 3 } })\ndata.read_json("a.json").sizes[2]',
+            guide = "data.md",
+         },
+         read_json_lines = {
+            'local file = assert(io.open("a.jsonl", "w"))\nfile:write("[1]\\n[2]\\n")\nfile:close()\n#data.read_json_lines("a.jsonl")',
+            guide = "data.md",
+         },
+         write_json = { 'data.write_json("a.json", { accuracy = 0.9 });', guide = "data.md" },
+         download = {
+            'print(data.download("https://www.gutenberg.org/cache/epub/100/pg100.txt"))',
+            needs = "network",
+            guide = "data.md",
+         },
+         read_audio = {
+            'local file = assert(io.open("a.wav", "wb")) -- three samples of 8 bits, at 8000 Hz\n'
+               .. 'file:write("RIFF(\\0\\0\\0WAVEfmt \\16\\0\\0\\0\\1\\0\\1\\0@\\31\\0\\0@\\31\\0\\0\\1\\0\\8\\0data\\3\\0\\0\\0\\128\\192@\\0")\n'
+               .. 'file:close()\ndata.read_audio("a.wav", { rate = 16000 }):size(1)',
+            guide = "audio.md",
+         },
+         resample = { "data.resample(grain.randn(441), 44100, 16000)", guide = "audio.md" },
+         log_mel = { "data.log_mel(grain.randn(16000))", guide = "audio.md" },
          printable = { 'data.printable("\\27[2J")', guide = "data.md" },
          Vocabulary = { 'data.Vocabulary("hello"):tokens()', guide = "data.md" },
       },
