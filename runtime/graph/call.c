@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/dispatch/autocast.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/graph/document.h"
 #include "runtime/graph/recorder.h"
@@ -113,7 +114,8 @@ static int read_arguments(gr_arg *args, const gr_json *given, const gr_op *op, c
     }
     for (const gr_param *param = op->params; param->name; param++)
         takes_device |= param->kind == GR_PARAM_DEVICE;
-    if (has_tensor || !takes_device || mode->device == GR_NO_DEVICE) return given->count;
+    bool follows_tensor = has_tensor && mode->device != GR_META;
+    if (follows_tensor || !takes_device || mode->device == GR_NO_DEVICE) return given->count;
     args[device] = (gr_arg){GR_ARG_TEXT, .name = "device", .text = gr_device_name(mode->device)};
     return given->count + (device == given->count);
 }
@@ -129,12 +131,19 @@ gr_tensors gr_run_call(const gr_json *node, const gr_call_mode *mode) {
     int base = (int)gr_shown(0);
     bool detaches = no_grad && no_grad->number;
     bool was_enabled = gr_set_grad_enabled(gr_grad_enabled() && !detaches);
+    gr_dtype outer_autocast = gr_autocast();
+    if (gr_json_field(node, "autocast")) gr_set_autocast(gr_dtype_at(node, "autocast"));
     gr_tensors results = GR_NO_INPUTS;
     gr_set_index_base(1);
     if (!mode->only_checks) results = gr_invoke_op(op, in_place, args, count);
     else if (!gr_failed()) gr_check_call(&(gr_matched){0}, op, args, count);
     gr_set_index_base(base);
     gr_set_grad_enabled(was_enabled);
-    for (int i = 0; detaches && i < results.count; i++) results.at[i] = gr_detach(results.at[i]);
+    gr_set_autocast(outer_autocast);
+    for (int i = 0; i < results.count; i++) {
+        gr_tensor *x = results.at[i] = detaches ? gr_detach(results.at[i]) : results.at[i];
+        if (mode->device == GR_META && x->device != GR_META && !x->is_number) /* as add(1, 2) is */
+            results.at[i] = gr_empty(gr_shape(x), x->dtype, GR_META);
+    }
     return results;
 }

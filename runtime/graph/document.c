@@ -135,7 +135,8 @@ static void check_constant(const gr_json *node) {
 }
 
 static void check_call(checking *c, const gr_json *node, const char *op) {
-    GR_ONLY_FIELDS(node, "op", "name", "attrs", "args", "results", "follows", "no_grad", "shapes");
+    GR_ONLY_FIELDS(node, "op", "name", "attrs", "args", "results", "follows", "no_grad", "autocast",
+                   "shapes");
     typed(node, "no_grad", GR_JSON_BOOL, false);
     const gr_json *args = typed(node, "args", GR_JSON_RECORD, true);
     const gr_json *shapes = typed(node, "shapes", GR_JSON_RECORD, false);

@@ -104,8 +104,7 @@ void gr_evaluate(gr_evaluation *run, int node) {
     size_t mark = gr_pool_begin();
     const gr_json *entry = &run->graph->nodes->items[node];
     gr_tensors results = gr_run_call(entry, &run->mode);
-    /* An assignment returns nothing. In a symbol, its node stands for the tensor that it changed.
-     */
+    /* An assignment returns nothing. In a symbol, its node stands for the changed tensor. */
     if (!gr_failed() && GR_AMONG(gr_text_at(entry, "op"), "assign", "assign_by") &&
         results.count < gr_count_at(entry, "results", 1)) {
         results = gr_list(1);

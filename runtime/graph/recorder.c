@@ -17,6 +17,7 @@
 
 #include "runtime/core/context.h"
 #include "runtime/core/tracing.h"
+#include "runtime/dispatch/autocast.h"
 #include "runtime/graph/document.h"
 #include "runtime/ops/ops.h"
 
@@ -27,11 +28,10 @@ enum { SHADOWS = 4, REAL = -1 };
 /* A result of a node. */
 typedef struct value {
     gr_reference reference;
-    int guard; /* its fixed_shape node, or 0 */
-    gr_tensor
-        *tensor;     /* retained if it is a size or is stored; else valid while it is an argument */
-    gr_tensor *copy; /* of a tensor that is stored with the graph */
-    uint64_t version;            /* of that tensor's storage, when it was copied */
+    int guard;         /* its fixed_shape node, or 0 */
+    gr_tensor *tensor; /* retained if a size or stored; else valid while it is an argument */
+    gr_tensor *copy;   /* of a tensor that is stored with the graph */
+    uint64_t version;  /* of that tensor's storage, when it was copied */
     gr_tensor *shadows[SHADOWS]; /* retained; NULL where the shape depends on data */
     bool is_retained;
 } value;
@@ -99,8 +99,7 @@ static value *store(gr_recorder *r, gr_tensor *x) {
 
 /* ---- Arguments ---- */
 
-/* A size travels among a call's numbers as a NaN that holds the index of its value ("NaN boxing").
- */
+/* A size travels among a call's numbers as a NaN that holds its value's index ("NaN boxing"). */
 typedef union boxed {
     double number;
     struct {
@@ -179,8 +178,15 @@ static gr_tensors record_call(const gr_matched *m, bool in_place) {
     gr_tensors shadows[SHADOWS] = {0};
     gr_current_context()->recorder = NULL;
     gr_json node = gr_write_call(m, in_place, refer, r);
+    if (gr_autocast() != GR_NO_DTYPE)
+        gr_json_add(&node, "autocast", GR_JSON_OF_TEXT(gr_dtype_name(gr_autocast())));
     r->set = REAL;
     gr_tensors results = gr_run_call(&node, &(gr_call_mode){resolve, r, GR_NO_DEVICE});
+    /* An op such as squeeze returns its input only at some sizes, so the two must stay distinct. */
+    bool keeps_identity =
+        in_place || strrchr(m->op->name, 0)[-1] == '_' || GR_AMONG(m->op->name, "to", "contiguous");
+    for (int i = 0; i < results.count && !keeps_identity; i++)
+        if (value_of(r, results.at[i])) results.at[i] = gr_detach(results.at[i]);
     if (!gr_failed()) drop_device((gr_json *)gr_json_field(&node, "args"));
     run_shadows(r, &node, results.count, shadows);
     gr_current_context()->recorder = r;

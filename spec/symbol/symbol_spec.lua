@@ -179,6 +179,11 @@ describe("infer_shape", function()
       assert.same({ x = { 2, 3 }, w = { 2, 3 } }, (w + x):infer_shape({ x = { 2, 3 } }))
    end)
 
+   it("takes an op that names a device", function()
+      local net = x:zeros_like({ device = "cpu" }) + x
+      assert.same({ { 2, 3 } }, select(2, net:infer_shape({ x = { 2, 3 } })))
+   end)
+
    it("needs no memory", function()
       local net = x:avg_pool(2, { padding = 1 }):exp()
       assert.same(

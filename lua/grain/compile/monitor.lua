@@ -5,6 +5,7 @@
 
 local bytecode = require "grain.compile.bytecode"
 local errors = require "grain.core.errors"
+local invoke = require "grain.ffi.invoke"
 local lazy_require = require "grain.core.lazy_require"
 local purity = require "grain.compile.purity"
 local signals = require "grain.ffi.signals"
@@ -116,6 +117,8 @@ function Monitor:objection(fn, kind, is_users)
    local _, argument = debug.getlocal(EVENT, 1)
    if self.allows_random and purity.is_random(fn) then
       return nil
+   elseif fn == tonumber then -- it would give nil
+      return invoke.is_size(argument) and "call tonumber on the size of a dynamic axis" or nil
    elseif kind == "require" then
       -- Loading happens only once, so it is done here, where no hook sees it.
       if type(argument) == "string" then
@@ -176,7 +179,7 @@ function Monitor:hook(previous)
       end
       running = owner_of_caller()
       local is_users = before == "user" or running == "user"
-      local action = kind ~= "pure"
+      local action = (kind ~= "pure" or fn == tonumber)
          and (is_users or kind ~= "internal")
          and self:objection(fn, kind, is_users)
       self.refusal = self.refusal or action or nil

@@ -53,8 +53,8 @@ end
 --- Adds the chains and custom ops that the function turns out to use, except chains that it makes itself.
 ---@return grain.Tracer
 function Watch:tracer()
-   local function uses(value, name)
-      Monitor.without_hook(self.add_root, self, value, name or "a chain")
+   local function uses(value, name, keys)
+      Monitor.without_hook(self.add_root, self, value, name or "a chain", keys)
    end
    return {
       called = function(chain)
@@ -66,13 +66,7 @@ function Watch:tracer()
          if not (self.read[value] or self.made[chain] or handles.is_tensor(value)) then
             self.read[value] = true
             uses(chain)
-            Monitor.without_hook(
-               self.add_root,
-               self,
-               value,
-               Snapshot.name_of(getmetatable(chain).__name, key),
-               {}
-            )
+            uses(value, Snapshot.name_of(getmetatable(chain).__name, key), {})
          end
       end,
       assigned = function(chain)

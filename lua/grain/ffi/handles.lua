@@ -222,9 +222,12 @@ end
 --- Looked up in advance, since the lookup allocates and the error may be a lack of memory.
 local take_error = C.grb_take_error
 
+--- Takes C's error. It stays in `last_error`, unless a lack of memory caused it and the call can be retried.
 ---@return string
 function handles.take_error()
-   return ffi.string(take_error(state))
+   local message = ffi.string(take_error(state))
+   handles.last_error = not state.out_of_memory and message or handles.last_error
+   return message
 end
 
 --- Raises C's error if `status` reports one, and otherwise returns it.

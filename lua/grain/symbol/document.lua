@@ -56,7 +56,7 @@ function document.of(program, with_values, inputs)
          entry.values = with_values and node.op == "constant" and values_of(node.value, entry.name) or nil
       else
          entry.args = unless_empty(graph.map(node.args, graph.is_ref, reference)) or symbols.EMPTY_RECORD
-         entry.results = node.results ~= 1 and node.results or nil
+         entry.results, entry.autocast = node.results ~= 1 and node.results or nil, node.autocast
          entry.follows, entry.no_grad, entry.shapes = node.follows, node.no_grad, unless_empty(node.shapes)
       end
       entries[i] = entry

@@ -85,14 +85,9 @@ function evaluation.each(who, program, mode, step, finish)
    end)
    run:free()
    if not ok and name then
-      local _, place = pcall(errors.raise, "")
-      local text = tostring(problem)
-      errors.raise(
-         "%s: node '%s': %s",
-         who,
-         name,
-         text:sub(1, #place) == place and text:sub(#place + 1) or text
-      )
+      local text, place = tostring(problem), select(2, pcall(errors.raise, ""))
+      text = text:sub(1, #place) == place and text:sub(#place + 1) or text
+      errors.raise("%s: node '%s': %s", who, name, text)
    end
    errors.propagate(ok, problem)
    return outputs
@@ -116,10 +111,8 @@ function evaluation.run(who, program, tensors, mode)
       else
          local args = graph.map(node.args, graph.is_ref, fetch)
          local options = { retain_graph = true, create_graph = mode.create_graph }
-         run:supply(
-            i,
-            args.of and evaluation.gradients(args.of, {}, args.wrt, options) or evaluation.custom(args)
-         )
+         local grads = args.of and evaluation.gradients(args.of, {}, args.wrt, options)
+         run:supply(i, grads or evaluation.custom(args))
       end
    end
    return evaluation.each(who, program, mode, step, function(ref, fetch)

@@ -15,17 +15,9 @@ local native = require "grain.ffi.native"
 local record = require "grain.symbol.recording"
 local symbols = require "grain.ffi.symbols"
 
-local EXAMPLES = check.rule("a tensor or a list of tensors", function(value)
-   return handles.is_tensor(value) or (check.is_list_of(value, handles.is_tensor) and #value > 0)
-end)()
-
-local OPTIONS = {
-   dynamic = check.rule("a list of axes for each input, such as { { 1, 2 } }", function(value)
-      return check.is_list_of(value, function(axes)
-         return check.is_list_of(axes, check.integer().test)
-      end)
-   end)({}),
-}
+local EXAMPLES = check.list("a tensor or a list of tensors", handles.is_tensor, 1, true)()
+local AXES = check.list("a list of axes", check.integer().test)()
+local OPTIONS = { dynamic = check.list("a list of axes for each input, such as { { 1, 2 } }", AXES.test)({}) }
 
 --- For each example, a bit for each axis that may vary.
 ---@param examples grain.Tensor[]

@@ -304,16 +304,8 @@ function Symbol.__newindex(self, key, value)
    subscript.set(self, with_stand_ins({ key })[1], value)
 end
 
-for event, op in entries({
-   add = "add",
-   sub = "sub",
-   mul = "mul",
-   div = "div",
-   pow = "pow",
-   mod = "remainder",
-}) do
-   Symbol["__" .. event] = ops[op]
-end
+Symbol.__add, Symbol.__sub, Symbol.__mul = ops.add, ops.sub, ops.mul
+Symbol.__div, Symbol.__pow, Symbol.__mod = ops.div, ops.pow, ops.remainder
 
 function Symbol.__unm(self)
    return (ops.neg(self))

@@ -93,10 +93,14 @@ local SIZE_HINT = ". The size of a dynamic axis is not a plain number: "
 ---@param dynamic integer[] for each, a bit for each axis that may vary
 ---@return grain.Program, grain.Ref[]
 return function(fn, examples, dynamic)
+   handles.last_error = nil
    local watch = Watch.new("export", fn)
    local arguments = symbols.begin_recording(examples, dynamic)
    local ok, outputs = pcall(function()
       local results = watch:call(fn, pack(check.results("export", arguments, #arguments)))
+      if handles.last_error then
+         errors.raise("export: the model caught an error, which a graph cannot do: %s", handles.last_error)
+      end
       watch:refuse_changes()
       return flatten(results[1] and { unpack(results, 1, results.n) }, {}, 0)
    end)
