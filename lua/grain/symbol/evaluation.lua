@@ -54,7 +54,7 @@ end
 ---@param args table those of a `custom` node, with tensors for references
 ---@return grain.Tensor[]
 function evaluation.custom(args)
-   local op = find_custom_op(args.op)
+   local op = find_custom_op(args.op) --[[@as function]]
    if not op then
       errors.raise("no custom op is named '%s'; define it with grain.custom_op first", args.op)
    end
