@@ -1,10 +1,9 @@
-/* Text files, JSON and escaping, for Lua. */
+/* Text files and escaping, for Lua. */
 #include "bindings/io/text.h"
 
 #include "bindings/tensor/handles.h"
 #include "runtime/core/printable.h"
 #include "runtime/core/tracing.h"
-#include "runtime/io/json/json.h"
 #include "runtime/io/text.h"
 
 int grb_read_text(grb_state *state, const char *path, const char *encoding, double most_bytes,
@@ -22,10 +21,3 @@ int grb_read_text(grb_state *state, const char *path, const char *encoding, doub
 size_t grb_printable(char *out, size_t capacity, const char *text, size_t length) {
     return gr_printable(out, capacity, text, length);
 }
-
-int grb_json_parse(const char *text, double length, gr_json *tree) {
-    *tree = gr_json_parse(text, (size_t)length);
-    return gr_failed() ? -1 : 0;
-}
-
-void grb_json_free(gr_json *tree) { gr_json_free(tree); }

@@ -1,8 +1,7 @@
-/* Text files, JSON and escaping, for the FFI. bridge.h gives the conventions. It is not public. */
+/* Text files and escaping, for the FFI. bridge.h gives the conventions. It is not public. */
 #pragma once
 
 #include "bindings/bridge.h"
-#include "runtime/core/json_tree.h"
 
 /* The one result is the file's text in UTF-8, as a uint8 vector, at whose data it points `text`.
  * `encoding` may be NULL. */
@@ -10,6 +9,3 @@ int grb_read_text(grb_state *state, const char *path, const char *encoding, doub
                   const char **text);
 /* As gr_printable. Four times the length, and one more, is always enough capacity. */
 size_t grb_printable(char *out, size_t capacity, const char *text, size_t length);
-
-int grb_json_parse(const char *text, double length, gr_json *tree);
-void grb_json_free(gr_json *tree);

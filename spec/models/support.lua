@@ -10,7 +10,7 @@ support.RESNET_CONFIG = [[{ "architecture": "resnet18", "num_classes": 7, "pretr
    "input_size": [3, 224, 224], "interpolation": "bicubic", "crop_pct": 0.95,
    "mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225] } }]]
 
-local TEXTS = require("grain.ffi.json").parse("texts", system.read("spec/models/texts.json"))
+local TEXTS = grain.data.read_json("spec/models/texts.json")
 
 --- Checks a tokenizer on accents, emoji, CJK, runs of white space and the rest of texts.json.
 function support.assert_tokens(name, tokenizer)

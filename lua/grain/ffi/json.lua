@@ -1,8 +1,7 @@
--- JSON as Lua values, with nil for each null.
+-- The runtime's JSON trees as Lua values, with nil for each null.
 
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
-local handles = require "grain.ffi.handles"
 
 local json = {}
 
@@ -21,17 +20,6 @@ function json.value_of(tree)
       return tree.number ~= 0
    end
    return kind == C.GR_JSON_TEXT and ffi.string(tree.text) or kind == C.GR_JSON_NUMBER and tree.number or nil
-end
-
----@param who string
----@param text string
----@return any
-function json.parse(who, text)
-   local tree = ffi.new("gr_json")
-   handles.check(C.grb_json_parse(text, #text, tree), who)
-   local value = json.value_of(tree)
-   C.grb_json_free(tree)
-   return value
 end
 
 return json
