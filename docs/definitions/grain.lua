@@ -2702,6 +2702,18 @@ function grain.models.ResNet(depth, options) end
 ---@return grain.GPT2|grain.ResNet
 function grain.models.from_pretrained(name, options) end
 
+---@class grain.options.models.load_adapter
+---@field progress? boolean # default true
+---@field refresh? boolean # default false
+---@field revision? any # a branch, a tag or a commit; default "main"
+
+--- Gives a model the LoRA adapters that PEFT or `save_adapter` wrote, from a folder or from a name on the Hugging Face hub. As after `grain.lora`, they can be trained further, and the rest is frozen.
+---@param model grain.Chain
+---@param name string
+---@param options? grain.options.models.load_adapter
+---@return grain.Chain model
+function grain.models.load_adapter(model, name, options) end
+
 ---@class grain.options.models.preprocessor
 ---@field revision? string
 ---@field refresh? boolean
@@ -2712,6 +2724,11 @@ function grain.models.from_pretrained(name, options) end
 ---@param options? grain.options.models.preprocessor
 ---@return fun(input: grain.Tensor|string, rate?: integer): grain.Tensor
 function grain.models.preprocessor(name, options) end
+
+--- Writes a model's adapters to a folder, in the format that PEFT loads. They come with the layers in `train`, and with any other parameter that you have unfrozen.
+---@param model grain.Chain
+---@param folder string
+function grain.models.save_adapter(model, folder) end
 
 ---@class grain.options.models.tokenizer
 ---@field revision? string

@@ -3,6 +3,7 @@
 return require "grain.core.lazy"({}, {
    submodules = {},
    members = {
+      ["grain.models.adapters"] = { "load_adapter", "save_adapter" },
       ["grain.models.gpt2"] = { "GPT2" },
       ["grain.models.preprocessor"] = { "preprocessor" },
       ["grain.models.pretrained"] = { "from_pretrained" },

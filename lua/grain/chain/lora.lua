@@ -320,7 +320,8 @@ function lora.merge_lora(model)
       errors.raise("merge_lora: the model has no adapters")
    end
    for _, layer in ipairs(layers) do
-      members.state(layer.chain).is_trained_whole = nil
+      local state = members.state(layer.chain)
+      state.is_trained_whole, state.from_adapter = nil, nil
    end
    return model
 end

@@ -23,6 +23,11 @@ return {
             needs = "network",
             returns = "grain.GPT2|grain.ResNet",
          },
+         save_adapter = { 'grain.models.save_adapter(grain.lora(net), "adapter")', guide = "fine-tuning.md" },
+         load_adapter = {
+            'grain.models.save_adapter(grain.lora(net:clone()), "adapter")\ngrain.models.load_adapter(net, "adapter");',
+            guide = "fine-tuning.md",
+         },
          preprocessor = online('local prepared = grain.models.preprocessor("microsoft/resnet-18")(image)'),
          tokenizer = online('local tokenizer = grain.models.tokenizer("gpt2")'),
       },

@@ -1,0 +1,226 @@
+-- Saving and loading LoRA adapters in PEFT's format.
+--
+-- The file has lora_A and lora_B for each adapted layer, which are the transposes of grain's A and B. It also
+-- has all the tensors of the layers that are trained whole, and may have single others, such as biases.
+
+local LoRA = require("grain.chain.lora_adapter").LoRA
+local adapter_config = require "grain.models.adapter_config"
+local adapter_of = require("grain.chain.lora_adapter").adapter_of
+local check = require "grain.core.check"
+local errors = require "grain.core.errors"
+local hub = require "grain.models.hub"
+local json_files = require "grain.data.json"
+local lora = require "grain.chain.lora"
+local members = require "grain.chain.members"
+local rank_zero = require "grain.files.rank_zero"
+local tables = require "grain.tensor.tables"
+local transaction = require "grain.tensor.transaction"
+local weight_files = require "grain.models.weight_files"
+
+jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
+
+local adapters = {}
+
+local PREFIX, STEM = "base_model.model.", "adapter_model"
+local MATRICES = { A = ".lora_A.weight", B = ".lora_B.weight" }
+--- GPT-2's layers are transformers' Conv1D, whose weights are inputs x outputs as grain's are.
+local CONV1D = { "c_attn", "c_proj", "c_fc" }
+local TASK_TYPES = { causal_lm = "CAUSAL_LM", seq2seq = "SEQ_2_SEQ_LM" }
+
+--- One of the model's own parameters or buffers.
+---@class grain.AdapterField
+---@field layer grain.NamedLayer
+---@field key string
+---@field name string in the file, without the prefix
+
+--- The fields of all the layers that hold a parameter or a buffer.
+---@param model grain.Chain
+---@param layers grain.NamedLayer[]
+---@return grain.AdapterField[]
+local function fields_of(model, layers)
+   local fields = {}
+   for _, layer in ipairs(layers) do
+      local state = members.state(layer.chain)
+      for _, key in ipairs(state.order) do
+         if members.role(state.fields[key]) then
+            local path = layer.path == "" and tostring(key) or layer.path .. "." .. key
+            fields[#fields + 1] = { layer = layer, key = key, name = lora.published_name(model, path) }
+         end
+      end
+   end
+   return fields
+end
+
+--- A field's tensor in PyTorch's layout, on the same memory.
+---@param model grain.Chain
+---@param field grain.AdapterField
+---@return grain.Tensor
+local function as_published(model, field)
+   local x, is_conv1d =
+      field.layer.chain[field.key]:detach(),
+      model.published_name and lora.ends_in(field.layer.published, CONV1D)
+   return field.key == "weight" and lora.is_linear(field.layer.chain) and not is_conv1d and x:t() or x
+end
+
+--- Writes a model's adapters to a folder, in the format that PEFT loads. They come with the layers in
+--- `train`, and with any other parameter that you have unfrozen.
+---@param model grain.Chain
+---@param folder string
+function adapters.save_adapter(model, folder)
+   check.argument("save_adapter", "model", model, members.CHAIN)
+   check.argument("save_adapter", "folder", folder, check.path())
+   local layers, named, adapted, trained, names = lora.layers(model), {}, {}, {}, {}
+   for _, layer in ipairs(layers) do
+      local adapter = adapter_of(layer.chain)
+      if adapter and layer.path == "" then
+         errors.raise("save_adapter: PEFT's format names layers, so the model cannot be a bare Linear")
+      elseif adapter then
+         adapted[#adapted + 1] = layer
+         named[PREFIX .. layer.published .. MATRICES.A] = adapter.A:detach():t()
+         named[PREFIX .. layer.published .. MATRICES.B] = adapter.B:detach():t()
+      elseif members.state(layer.chain).is_trained_whole then
+         trained[#trained + 1], names[#names + 1] = layer, layer.published
+      end
+   end
+   if not adapted[1] then
+      errors.raise("save_adapter: the model has no adapters")
+   end
+   local is_trained = lora.chains_in(trained)
+   for _, field in ipairs(fields_of(model, layers)) do
+      local chain = field.layer.chain
+      local state = members.state(chain)
+      if
+         is_trained[chain]
+         or state.fields[field.key].requires_grad
+         or (state.from_adapter or {})[field.key]
+      then
+         local name = adapter_of(chain) and field.name:gsub("[^.]*$", "base_layer.%0", 1) or field.name
+         named[PREFIX .. name] = as_published(model, field)
+      end
+   end
+   local config, path = adapter_config.of(adapted, names), folder .. "/" .. adapter_config.FILE
+   config.base_model_name_or_path = type(model.name_or_path) == "string" and model.name_or_path or nil
+   config.task_type = model.published_name and TASK_TYPES[model.task]
+   weight_files.save(("%s/%s.safetensors"):format(folder, STEM), named)
+   rank_zero.save(path, function()
+      json_files.write_json(path, config)
+   end)
+end
+
+--- The tensors of a file that have not been given a place yet.
+---@class grain.AdapterFile
+---@field source grain.Source
+---@field name string
+---@field unused table<string, grain.StoredTensor>
+local File = {}
+File.__index = File
+
+---@param name string
+---@return boolean
+function File:has(name)
+   return self.unused[PREFIX .. name] ~= nil
+end
+
+--- Reads a tensor, which must be there and have this shape.
+---@param name string
+---@param shape integer[]
+---@return grain.Tensor
+function File:take(name, shape)
+   local stored = self.unused[PREFIX .. name]
+   if not stored then
+      self.source:fail("%s lacks %s", self.name, name)
+   end
+   local found, wanted = tables.shape_text(stored.shape), tables.shape_text(shape)
+   if found ~= wanted then
+      self.source:fail("%s has shape %s, but this model and the config call for %s", name, found, wanted)
+   end
+   self.unused[PREFIX .. name] = nil
+   return (stored:read())
+end
+
+---@param file grain.AdapterFile
+---@param config table
+---@param layer grain.NamedLayer
+---@return grain.LoRA
+local function read_adapter(file, config, layer)
+   if lora.objection(layer.chain) then
+      file.source:fail("there is an adapter for %s, which %s", layer.published, lora.objection(layer.chain))
+   end
+   local weight, options = layer.chain.weight, adapter_config.options_of(file.source, config, layer)
+   local A = file:take(layer.published .. MATRICES.A, { options.rank, weight:size(1) })
+   local B = file:take(layer.published .. MATRICES.B, { weight:size(2), options.rank })
+   local adapter = LoRA(weight, options)
+   adapter.A:detach():copy_(A:t():to(weight.device))
+   adapter.B:detach():copy_(B:t():to(weight.device))
+   return adapter
+end
+
+--- Reads and checks everything, and changes nothing. Returns the function that changes the model.
+---@param model grain.Chain
+---@param source grain.Source
+---@return fun()
+local function prepare(model, source)
+   local config, layers, adapted, trained, values =
+      adapter_config.read(source), lora.layers(model), {}, {}, {}
+   local stored, file_name = weight_files.open(source, STEM)
+   local file = setmetatable({ source = source, name = file_name, unused = stored }, File)
+   for _, layer in ipairs(layers) do
+      if file:has(layer.published .. MATRICES.A) or file:has(layer.published .. MATRICES.B) then
+         table.insert(adapted, { layer = layer.chain, adapter = read_adapter(file, config, layer) })
+      elseif lora.ends_in(layer.published, config.modules_to_save) then
+         table.insert(trained, layer)
+      end
+   end
+   local is_trained = lora.chains_in(trained)
+   for _, field in ipairs(fields_of(model, layers)) do
+      local wrapped = field.name:gsub("[^.]*$", "base_layer.%0", 1)
+      local name, target = file:has(wrapped) and wrapped or field.name, as_published(model, field)
+      if file:has(name) or is_trained[field.layer.chain] then
+         local value = file:take(name, target.shape)
+         transaction.prepare_copy(source:title(name), target, value) -- raises if the dtype cannot hold it
+         table.insert(values, { field = field, value = value })
+      end
+   end
+   local stray = check.names(file.unused)[1]
+   if stray then
+      source:fail(
+         "%s has %s, %s",
+         file_name,
+         stray,
+         stray:find("lora_embedding") and "but grain adapts only Linear layers"
+            or "which has no place in this model; is it the adapter's base model, with the same task?"
+      )
+   elseif not adapted[1] then
+      source:fail("%s has no adapters", file_name)
+   end
+   return function()
+      lora.install(model, adapted, trained)
+      local commits = {}
+      for i, entry in ipairs(values) do
+         local key, state = entry.field.key, members.state(entry.field.layer.chain)
+         commits[i] = transaction.prepare_copy(source.who, as_published(model, entry.field), entry.value)
+         state.from_adapter = check.merge(state.from_adapter or {}, { [key] = true })
+         if key == "bias" and config.bias ~= "none" then
+            state.fields.bias.requires_grad = true
+         end
+      end
+      transaction.commit(commits)
+   end
+end
+
+--- Gives a model the LoRA adapters that PEFT or `save_adapter` wrote, from a folder or from a name on the
+--- Hugging Face hub. As after `grain.lora`, they can be trained further, and the rest is frozen.
+---@param model grain.Chain
+---@param name string
+---@param options? { revision?: string, refresh?: boolean, progress?: boolean }
+---@return grain.Chain model
+function adapters.load_adapter(model, name, options)
+   check.argument("load_adapter", "model", model, members.CHAIN)
+   lora.check_unadapted("load_adapter", lora.layers(model))
+   hub.read("load_adapter", name, options, function(source)
+      return (prepare(model, source))
+   end)()
+   return model
+end
+
+return adapters
