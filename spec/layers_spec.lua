@@ -16,6 +16,7 @@ local C_LAYERS = {
    { "runtime/plan/" },
    { "runtime/graph/" },
    { "runtime/io/" },
+   { "runtime/text/" },
    { "runtime/comm/" },
    { "runtime/terminal/" },
    { "bindings/" },

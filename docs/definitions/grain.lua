@@ -2735,7 +2735,7 @@ function grain.models.save_adapter(model, folder) end
 ---@field refresh? boolean
 ---@field progress? boolean
 
---- The tokenizer of a GPT-2 model in a folder or on the hub. The options are those of `from_pretrained`.
+--- The tokenizer of a model in a folder or on the hub. The options are those of `from_pretrained`.
 ---@param name string
 ---@param options? grain.options.models.tokenizer
 ---@return grain.Tokenizer
@@ -2776,27 +2776,115 @@ function GPT2:generate(prompt, options) end
 ---@return table
 function GPT2:new_cache(batch, capacity) end
 
---- What `models.tokenizer` gives: GPT-2's byte-pair encoding.
+--- What `models.tokenizer` gives. You may assign to its fields. An id is nil if there is no such token.
 ---@class grain.Tokenizer
+---@field bos_token_id? integer
+---@field eos_token_id? integer
+---@field unk_token_id? integer
+---@field sep_token_id? integer
+---@field pad_token_id? integer
+---@field cls_token_id? integer
+---@field mask_token_id? integer
+---@field model_max_length number # the most tokens that the model takes, or `math.huge`
+---@field padding_side "right"|"left"
+---@field truncation_side "right"|"left"
+---@field chat_template? string|table<string, string> # in Jinja; or several, by name
 local Tokenizer = {}
 
---- The bytes that the tokens stand for. A character may be split between neighbouring tokens.
+---@class grain.options.Tokenizer.batch
+---@field special_tokens? boolean # whether to add those that go around a text; true by default
+---@field split_special_tokens? boolean
+---@field max_length? number
+---@field truncation? "longest_first"|"only_first"|"only_second"
+---@field offsets? boolean
+---@field pairs? string[]
+---@field padding_side? "right"|"left"
+---@field pad_to_multiple_of? integer
+
+--- Encodes each text, or each text with its entry of `pairs`, and pads the rows to one length. The mask is 0 for padding and 1 for the rest. With `offsets`, they are a fourth result.
+---@param texts string[]
+---@param options? grain.options.Tokenizer.batch
+---@return grain.Tensor ids, grain.Tensor mask, grain.Tensor type_ids, grain.Tensor? offsets
+function Tokenizer:batch(texts, options) end
+
+---@class grain.options.Tokenizer.chat
+---@field add_generation_prompt? boolean # true by default, except with either of the next two
+---@field assistant_mask? boolean
+---@field continue_final_message? boolean
+---@field tokenize? boolean # false to get the text
+---@field max_length? number
+---@field chat_template? string
+---@field tools? table[]|string # a list, or its JSON
+---@field documents? table[]|string
+
+--- The ids of a conversation in the model's chat template, ready for its answer. A special token inside a message stays text. With `assistant_mask`, a second result is 1 for the assistant's tokens. Any option that is not listed is a variable for the template.
+---@param messages table[] each with a `role` and a `content`
+---@param options? grain.options.Tokenizer.chat
+---@return any ids, grain.Tensor? mask
+function Tokenizer:chat(messages, options) end
+
+---@class grain.options.Tokenizer.decode
+---@field skip_special_tokens? boolean
+
+--- The text that the ids stand for. Its bytes are exact, so a character may be split between neighbouring tokens.
 ---@param ids grain.Tensor|integer[]|integer a vector, a list or one id
+---@param options? grain.options.Tokenizer.decode
 ---@return string
-function Tokenizer:decode(ids) end
+function Tokenizer:decode(ids, options) end
 
 ---@class grain.options.Tokenizer.encode
+---@field special_tokens? boolean # whether to add those that go around a text; true by default
 ---@field split_special_tokens? boolean
+---@field max_length? number
+---@field truncation? "longest_first"|"only_first"|"only_second"
+---@field offsets? boolean
+---@field pair? string
+---@field type_ids? boolean
 
---- An int64 vector of ids. "<|endoftext|>" in the text is that one token, unless `split_special_tokens`.
+--- An int64 vector of ids, with the special tokens that the model expects around a text or a pair of texts. A special token in the text is that one token, unless `split_special_tokens`. With `offsets`, the next result has each token's first byte and its end, counted from 0. With `type_ids`, those come last.
 ---@param text string in UTF-8
 ---@param options? grain.options.Tokenizer.encode
----@return grain.Tensor
+---@return grain.Tensor ids, grain.Tensor? ...
 function Tokenizer:encode(text, options) end
+
+--- A token as the vocabulary spells it, such as "##ing"; or nil.
+---@param id integer
+---@return string?
+function Tokenizer:id_to_token(id) end
+
+--- Writes the tokenizer, with its fields as they are now, to a folder that grain and transformers can load. It replaces any tokenizer that is there.
+---@param folder string
+function Tokenizer:save_pretrained(folder) end
 
 --- The number of tokens.
 ---@return integer
 function Tokenizer:size() end
+
+---@class grain.options.Tokenizer.stream
+---@field skip_special_tokens? boolean
+
+--- A decoder for ids that arrive one at a time, which gives only whole characters.
+---@param options? grain.options.Tokenizer.stream
+---@return grain.TokenStream
+function Tokenizer:stream(options) end
+
+--- The id of a token as the vocabulary spells it, or nil.
+---@param text string
+---@return integer?
+function Tokenizer:token_to_id(text) end
+
+--- What `tokenizer:stream` gives. Its pieces join to the text that `decode` gives for the same ids.
+---@class grain.TokenStream
+local TokenStream = {}
+
+--- The text that the next id completes. It is "" while a character is unfinished.
+---@param id integer|grain.Tensor|integer[] or several
+---@return string
+function TokenStream:add(id) end
+
+--- The bytes of an unfinished character, or "". The stream then starts a new text.
+---@return string
+function TokenStream:finish() end
 
 ---@class grain.options.conv
 ---@field stride? integer|integer[]

@@ -15,7 +15,7 @@ local MODULES = {
    { "gif", "GIF", "libgif-dev" },
    { "bmp", "BMP", "libstb-dev" },
    { "tiff", "TIFF", "libtiff-dev" },
-   { "regex", "tokenizers", "libpcre2-dev" },
+   { "tokenizer", "tokenizers", "libpcre2-dev and libutf8proc-dev" },
    { "net", "downloads", "libcurl4-openssl-dev and libssl-dev" },
    { "editor", "line editing", "libedit-dev" },
    { "mpi", "MPI", "libopenmpi-dev" },

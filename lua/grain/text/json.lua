@@ -11,6 +11,7 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local next = require "grain.core.next"
+local utf8 = require "grain.text.utf8"
 
 local json = {}
 
@@ -36,6 +37,7 @@ end
 ---@field text string
 ---@field null any what stands for null
 ---@field line integer the number of the text's first line
+---@field keys? table<table, string[]|integer> where to note each table's keys
 local Parser = {}
 Parser.__index = Parser
 
@@ -44,17 +46,6 @@ local UNESCAPED =
    { ['"'] = '"', ["\\"] = "\\", ["/"] = "/", b = "\b", f = "\f", n = "\n", r = "\r", t = "\t" }
 local WORDS =
    { ["true"] = true, ["false"] = false, NaN = 0 / 0, Infinity = math.huge, ["-Infinity"] = -math.huge }
-
---- A code point in UTF-8.
----@param code integer
----@return string
-local function character(code)
-   local tail, room = "", code < 128 and 128 or 64
-   while code >= room do
-      tail, code, room = string.char(128 + code % 64) .. tail, math.floor(code / 64), room / 2
-   end
-   return string.char((256 - 2 * room) + code) .. tail
-end
 
 ---@param at integer
 ---@param problem string
@@ -91,9 +82,9 @@ function Parser:escape(at)
    local code = tonumber(digits, 16)
    local low = code >= 0xd800 and code < 0xdc00 and self.text:match("^\\u([dD][c-fC-F]%x%x)", at + 6)
    if low then
-      return character(0x10000 + (code - 0xd800) * 1024 + tonumber(low, 16) - 0xdc00), at + 12
+      return utf8.encode(0x10000 + (code - 0xd800) * 1024 + tonumber(low, 16) - 0xdc00), at + 12
    end
-   return character(code >= 0xd800 and code < 0xe000 and 0xfffd or code), at + 6
+   return utf8.encode(code >= 0xd800 and code < 0xe000 and 0xfffd or code), at + 6
 end
 
 ---@param at integer just after the opening quote
@@ -142,6 +133,7 @@ end
 ---@return table, integer
 function Parser:table(start, opening, depth)
    local holder, count, closing = {}, 0, opening + 2
+   local order = self.keys and {}
    local at, byte = self:skip(start)
    while byte ~= closing or count > 0 do
       count = count + 1
@@ -155,6 +147,9 @@ function Parser:table(start, opening, depth)
       end
       local value, after, form = self:value(at, depth + 1)
       holder[key] = value
+      if order then
+         order[count] = key
+      end
       if form then
          note_of(holder).forms[key] = form
       end
@@ -166,6 +161,9 @@ function Parser:table(start, opening, depth)
    end
    if opening == OPEN_LIST and (count == 0 or notes[holder]) then
       note_of(holder).is_list = true
+   end
+   if order then
+      self.keys[holder] = opening == OPEN_LIST and count or order
    end
    return holder, at + 1
 end
@@ -190,9 +188,10 @@ end
 ---@param text string
 ---@param null? any what null becomes
 ---@param line? integer of the text in its file, for messages
+---@param keys? table gets, under each table, an object's keys in their order or a list's length
 ---@return any
-function json.parse(who, text, null, line)
-   local parser = setmetatable({ who = who, text = text, null = null, line = line or 1 }, Parser)
+function json.parse(who, text, null, line, keys)
+   local parser = setmetatable({ who = who, text = text, null = null, line = line or 1, keys = keys }, Parser)
    local value, after = parser:value(1, 1)
    if select(2, parser:skip(after)) then
       parser:fail(parser:skip(after), "more follows the value, as in a JSON Lines file")

@@ -29,7 +29,11 @@ return {
             guide = "fine-tuning.md",
          },
          preprocessor = online('local prepared = grain.models.preprocessor("microsoft/resnet-18")(image)'),
-         tokenizer = online('local tokenizer = grain.models.tokenizer("gpt2")'),
+         tokenizer = {
+            'local tokenizer = grain.models.tokenizer("gpt2")',
+            needs = "network",
+            guide = "tokenizers.md",
+         },
       },
    },
    {
@@ -53,12 +57,33 @@ return {
    {
       class = "Tokenizer",
       -- An empty one, since a real one needs a download.
-      sample = 'setmetatable({}, require("scripts.reference_generator.comments").upvalue(grain.models.tokenizer, "meta"))',
-      text = "What `models.tokenizer` gives: GPT-2's byte-pair encoding.",
+      sample = 'require("grain.text.tokenizer").new({ fields = {} })',
+      guide = "tokenizers.md",
       entries = {
          size = online("print(tokenizer:size())"),
-         encode = online('print(tokenizer:encode("Hello there"))'),
-         decode = online('print(tokenizer:decode(tokenizer:encode("Hello there")))'),
+         encode = online('print(tokenizer:encode("Hello there", { max_length = 8 }))'),
+         batch = online(
+            'local ids, mask = tokenizer:batch({ "Hello there", "Hi" }, { padding_side = "left" })'
+         ),
+         decode = online(
+            'print(tokenizer:decode(tokenizer:encode("Hello there"), { skip_special_tokens = true }))'
+         ),
+         stream = online("print(tokenizer:stream({ skip_special_tokens = true }):add(72))"),
+         chat = online(
+            'tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\\n{% endfor %}"\nprint(tokenizer:chat({ { role = "user", content = "Hello" } }, { max_length = 64 }))'
+         ),
+         token_to_id = online('print(tokenizer:token_to_id("a"))'),
+         id_to_token = online("print(tokenizer:id_to_token(72))"),
+         save_pretrained = online('tokenizer:save_pretrained("saved")'),
+      },
+   },
+   {
+      class = "TokenStream",
+      sample = 'require("grain.text.tokenizer.decoding").stream({}, false)',
+      guide = "tokenizers.md",
+      entries = {
+         add = online("print(tokenizer:stream():add(72))"),
+         finish = online("print(tokenizer:stream():finish())"),
       },
    },
 }

@@ -1,0 +1,40 @@
+-- The few things that Lua code needs to know about UTF-8.
+
+local utf8 = {}
+
+--- Matches one character. A stray continuation byte joins the character before it.
+utf8.CHARACTER = ".[\128-\191]*"
+
+---@param code integer
+---@return string
+function utf8.encode(code)
+   local tail, room = "", 128
+   while code >= room do
+      tail, code, room = string.char(128 + code % 64) .. tail, math.floor(code / 64), math.min(room / 2, 32)
+   end
+   return string.char(tail == "" and code or 256 - 2 * room + code) .. tail
+end
+
+---@param character string
+---@return integer
+function utf8.decode(character)
+   local code = character:byte() % (#character == 1 and 256 or 2 ^ math.max(7 - #character, 0))
+   for i = 2, math.min(#character, 4) do
+      code = code * 64 + character:byte(i) % 64
+   end
+   return code
+end
+
+--- Splits off the bytes at the end that only begin a character.
+---@param text string
+---@return string whole, string unfinished
+function utf8.split_unfinished(text)
+   local tail = text:sub(-3):match("[\194-\244][\128-\191]*$") or ""
+   local lead = tail:byte() or 0
+   if #tail >= (lead >= 240 and 4 or lead >= 224 and 3 or 2) then
+      return text, ""
+   end
+   return text:sub(1, #text - #tail), tail
+end
+
+return utf8

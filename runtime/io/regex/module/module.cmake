@@ -1,6 +1,0 @@
-find_library(PCRE2_LIBRARY pcre2-8)
-find_path(PCRE2_INCLUDE pcre2.h)
-if(PCRE2_LIBRARY AND PCRE2_INCLUDE)
-  add_module(regex ${PCRE2_LIBRARY})
-  target_include_directories(grain_regex SYSTEM PRIVATE ${PCRE2_INCLUDE})
-endif()

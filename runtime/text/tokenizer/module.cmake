@@ -1,0 +1,8 @@
+find_library(PCRE2_LIBRARY pcre2-8)
+find_path(PCRE2_INCLUDE pcre2.h)
+find_library(UTF8PROC_LIBRARY utf8proc)
+find_path(UTF8PROC_INCLUDE utf8proc.h)
+if(PCRE2_LIBRARY AND PCRE2_INCLUDE AND UTF8PROC_LIBRARY AND UTF8PROC_INCLUDE)
+  add_module(tokenizer ${PCRE2_LIBRARY} ${UTF8PROC_LIBRARY} m)
+  target_include_directories(grain_tokenizer SYSTEM PRIVATE ${PCRE2_INCLUDE} ${UTF8PROC_INCLUDE})
+endif()
