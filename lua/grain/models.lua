@@ -4,10 +4,12 @@ return require "grain.core.lazy"({}, {
    submodules = {},
    members = {
       ["grain.models.adapters"] = { "load_adapter", "save_adapter" },
-      ["grain.models.gpt2"] = { "GPT2" },
+      ["grain.models.families.gpt2"] = { "GPT2" },
       ["grain.models.preprocessor"] = { "preprocessor" },
-      ["grain.models.pretrained"] = { "from_pretrained" },
-      ["grain.models.resnet"] = { "ResNet" },
+      ["grain.models.pretrained"] = { "from_config", "from_pretrained" },
+      ["grain.models.generation"] = { "generate" },
+      ["grain.models.kv_cache"] = { "KVCache" },
+      ["grain.models.families.resnet"] = { "ResNet" },
       ["grain.models.tokenizer"] = { "tokenizer" },
    },
 })

@@ -80,12 +80,13 @@ describe("GPT2", function()
 
    it("refuses a config.json that it cannot follow, or that the weights do not fit", function()
       for text, change in pairs({
-         ['describes "bert", but grain has only'] = { '"gpt2"', '"bert"' },
-         ['sets activation_function to "relu"'] = { '"gelu_new"', '"relu"' },
-         ["sets tie_word_embeddings to false"] = { 'embeddings": true', 'embeddings": false' },
+         ['describes "mamba", but grain has only'] = { '"gpt2"', '"mamba"' },
+         ["'activation_function' must be one of"] = { '"gelu_new"', '"mish"' },
+         ["sets add_cross_attention to true"] = { 'attention": false', 'attention": true' },
+         ["lacks lm_head.weight"] = { 'embeddings": true', 'embeddings": false' },
          ["config.json: 'n_head' must be a whole number"] = { '"n_head": 3', '"n_head": "3"' },
-         ["calls for at least 12000000004032 numbers"] = { '"vocab_size": 400', '"vocab_size": 1e12' },
-         ["the limit is 1000"] = { '"n_layer": 2', '"n_layer": 2000' },
+         ["has shape 400x12 there but 1000000000000x12"] = { '"vocab_size": 400', '"vocab_size": 1e12' },
+         ["from 1 to 1000, not 2000"] = { '"n_layer": 2', '"n_layer": 2000' },
          ["which config.json does not call for"] = { '"n_layer": 2', '"n_layer": 1' },
          ["has shape 48x12 there but 40x12"] = { '"n_positions": 48', '"n_positions": 40' },
       }) do

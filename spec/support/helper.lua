@@ -8,6 +8,9 @@ local PRELOADED = "chain data optim compile custom_op init fit scope gradcheck a
 for name in PRELOADED:gmatch("%S+") do
    assert(grain[name])
 end
+for _, format in ipairs({ "hdf5", "safetensors" }) do -- they share state with `save`
+   require("grain.files." .. format)
+end
 require "grain.tensor.sizes" -- the FFI lets a type be defined only once
 
 -- Otherwise `assert.same` could pass over keys.

@@ -215,6 +215,13 @@ describe("a model that is exported with dynamic axes", function()
       end
    end)
 
+   -- The file holds x:sum() / (2 * x:size(1)), for at most 4 elements.
+   it("of format 1 still opens", function()
+      local imported = grain.import("spec/symbol/dynamic1.h5")
+      assert.close({ 1 }, imported(tensor({ 1, 2, 3 })))
+      assert.raises("hold only if 5 <= 4", imported, grain.ones(5))
+   end)
+
    it("runs at other sizes in C", function()
       local model =
          grain.models.GPT2({ vocab_size = 5, n_positions = 8, n_embd = 4, n_layer = 1, n_head = 2 })

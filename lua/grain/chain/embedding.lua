@@ -26,7 +26,7 @@ function Embedding:init(count, width, options)
       errors.raise("Embedding: padding_index %d is outside 0..%d", padding, count - 1)
    end
    self.options, self.weight_init = { padding_index = padding }, given.init
-   self.weight = members.parameter(ops.zeros(count, width))
+   self.weight = members.parameter(initializer.full({ count, width }, 0))
    self:reset_parameters()
 end
 
@@ -35,7 +35,7 @@ function Embedding:reset_parameters()
    members.check_self("reset_parameters", self, Embedding)
    local padding = self.options.padding_index
    initializer.apply(self.weight_init, self.weight, self.weight:size(1), self.weight:size(2))
-   if padding then
+   if padding and not initializer.is_deferred then
       self.weight:detach()[padding % self.weight:size(1) + 1] = 0
    end
    return self

@@ -6,6 +6,7 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local init = require "grain.init"
 local native = require "grain.ffi.native"
+local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
 --- A name in `grain.init`; a number, for a constant; or `fn(x, fan_in, fan_out)`, which fills `x` or
@@ -68,6 +69,17 @@ local function apply_own(fn, x, ...)
    end
 end
 
+--- True while a model is built to be loaded. Its parameters then get no memory and no values.
+initializer.is_deferred = false
+
+--- The tensor for a new parameter, with `value` in every element.
+---@param shape integer|integer[]
+---@param value number
+---@return grain.Tensor
+function initializer.full(shape, value)
+   return initializer.is_deferred and ops.expand(ops.full({}, value), shape) or ops.full(shape, value)
+end
+
 --- Fills `x`. Fans that are not given come from its shape.
 ---@param how grain.Initializer checked by `initializer.rule`
 ---@param x grain.Tensor
@@ -76,7 +88,9 @@ end
 ---@return grain.Tensor x
 function initializer.apply(how, x, fan_in, fan_out)
    local name = names[how] or how
-   if type(how) == "number" then
+   if initializer.is_deferred then
+      return x
+   elseif type(how) == "number" then
       init.constant(x, how)
    elseif by_name[name] then
       local takes_fans = name:find("_uniform$") or name:find("_normal$") -- Glorot's, He's and LeCun's

@@ -5,6 +5,7 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local init = require "grain.init"
+local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
 local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
@@ -16,8 +17,8 @@ local EPS = check.nonnegative(1e-5)
 ---@param weighted boolean
 ---@param biased boolean
 local function create_affine(layer, shape, weighted, biased)
-   layer.weight = weighted and members.parameter(ops.ones(shape)) or nil
-   layer.bias = weighted and biased and members.parameter(ops.zeros(shape)) or nil
+   layer.weight = weighted and members.parameter(initializer.full(shape, 1)) or nil
+   layer.bias = weighted and biased and members.parameter(initializer.full(shape, 0)) or nil
 end
 
 local FIRST_VALUES =

@@ -4,7 +4,6 @@ local check = require "grain.core.check"
 local init = require "grain.init"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
-local ops = require "grain.tensor.ops"
 
 local weights = {}
 
@@ -15,8 +14,8 @@ weights.OPTIONS = { bias = check.boolean(true), init = initializer.rule(), bias_
 ---@param outputs integer
 ---@param options table checked against `weights.OPTIONS`
 function weights.create(layer, shape, outputs, options)
-   layer.weight = members.parameter(ops.zeros(shape))
-   layer.bias = options.bias and members.parameter(ops.zeros(outputs)) or nil
+   layer.weight = members.parameter(initializer.full(shape, 0))
+   layer.bias = options.bias and members.parameter(initializer.full(outputs, 0)) or nil
    layer.weight_init, layer.bias_init = options.init, options.bias_init
    layer:reset_parameters()
 end

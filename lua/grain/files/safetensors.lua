@@ -3,10 +3,10 @@
 local StoredTensor = require "grain.files.stored_tensor"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
-local tensor_files = require "grain.ffi.tensor_files"
 local json = require "grain.text.json"
 local layouts = require "grain.files.layouts"
 local stored_tensors = require "grain.ffi.stored_tensors"
+local tensor_files = require "grain.ffi.tensor_files"
 
 local safetensors = {
    name = "safetensors",

@@ -1,102 +1,251 @@
 -- Continuing sequences with a language model, a token at a time.
 
+local Tokens = require "grain.models.tokens"
 local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local generation_settings = require "grain.models.generation_settings"
 local handles = require "grain.ffi.handles"
+local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
+local sampling = require "grain.models.sampling"
+local scopes = require "grain.tensor.scope"
+local tables = require "grain.tensor.tables"
+local text_stream = require "grain.models.text_stream"
 
-local MODEL = check.rule("a language model", function(value)
-   return members.is_chain(value) and value.config and value.new_cache
+jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
+
+local generation = {}
+
+--- Tracing a step costs as much as a few steps, so a short run is not compiled.
+local USUAL_NEW_TOKENS, FEWEST_COMPILED = 20, 16
+
+local MODEL = check.rule("a language model, with new_cache", function(value)
+   return members.is_chain(value) and value.new_cache
 end)()
 
 local PROMPT = check.rule("a vector of ids, or a batch of them, and not empty", function(value)
    return handles.is_tensor(value) and (value.ndim == 1 or value.ndim == 2) and value:numel() > 0
 end)()
 
-local OPTIONS = {
-   max_new_tokens = check.count(20),
-   temperature = check.nonnegative(),
-   top_k = check.count(),
-   top_p = check.rule("a number above 0 and at most 1", function(value)
-      return type(value) == "number" and value > 0 and value <= 1
-   end)(),
-   eos_token_id = check.rule("an id, or false", function(value)
-      return value == false or check.whole().test(value)
-   end)(),
-   on_token = check.callable(),
-}
+--- A batch that is being decoded.
+---@class grain.Decoding
+---@field step fun(tokens: integer[]?): grain.Tensor logits after the prompts, or after one more token each
+---@field histories integer[][] each row's real tokens
+---@field cache grain.KVCache
+---@field device string
 
---- From batch × vocabulary scores, the batch × 1 ids that come next.
----@param logits grain.Tensor
----@param given table
----@return grain.Tensor
-local function choose(logits, given)
-   local temperature = given.temperature or (given.top_k or given.top_p) and 1 or 0
-   if temperature == 0 then
-      return logits:argmax(2, { keepdim = true })
+--- Whether only grain's code runs in the model, so that compiling it cannot be refused.
+---@param chains grain.Chain[]
+---@return boolean
+local function is_grains_own(chains)
+   for _, chain in ipairs(chains) do
+      if
+         members.state(chain).hooks
+         or type(chain.forward) ~= "function"
+         or errors.is_users_function(chain.forward)
+      then
+         return false
+      end
    end
-   local ids
-   if given.top_k or given.top_p then
-      logits, ids = logits:topk(math.min(given.top_k or math.huge, logits:size(2)), 2)
-   end
-   logits = logits:to("float64") -- where no temperature rounds to 0
-   local chances = ((logits - logits:max(2, { keepdim = true })) / temperature):softmax(2)
-   if given.top_p then -- a token stays while the likelier ones fall short of top_p
-      chances = chances * (chances:cumsum(2) - chances):lt(given.top_p)
-   end
-   local choice = chances:multinomial(1)
-   return ids and ids:gather(2, choice) or choice
+   return true
 end
 
----@param model grain.Chain
----@param prompts grain.Tensor batch × time
----@param given table
----@return grain.Tensor
-local function continue(model, prompts, given)
-   local batch, eos = prompts:size(1), given.eos_token_id
-   local call = { cache = model:new_cache(batch, prompts:size(2) + given.max_new_tokens), last_only = true }
-   local parts, ids, ended = { prompts:to("int64") }, prompts, nil
-   for i = 1, given.max_new_tokens do
-      -- A call at a time, since `on_token` may yield to other users of the model.
-      local logits = members.in_eval_mode(model, model --[[@as function]], ids, call)
-      ids = choose(logits:select(2, -1), given)
-      if eos then -- a sequence that has ended repeats its last token
-         ids = ended and ids:masked_fill(ended, eos) or ids
-         ended = ids:eq(eos)
+--- Moves each row's padding to its start, so that the new tokens follow the real ones.
+---@param ids grain.Tensor
+---@param mask grain.Tensor?
+---@return grain.Tensor ids, grain.Tensor? mask, integer[][] histories
+local function aligned(ids, mask)
+   if not mask then
+      return ids, nil, ids:totable()
+   end
+   local real = Tokens.beside("mask", mask, ids):ne(0):to("int64")
+   local order, histories = real:argsort(2, { stable = true }), {}
+   ids, real = ids:gather(2, order), real:gather(2, order)
+   for i, count in ipairs(real:sum(2):totable()) do
+      if count == 0 then
+         errors.raise("generate: 'mask' leaves prompt %d with no tokens", i)
       end
-      parts[i + 1] = ids
-      if given.on_token and given.on_token(ids:flatten()) == "stop" or ended and ended:all():item() then
+      histories[i] = ids[i]:narrow(1, -count, count):totable()
+   end
+   return ids, real, histories
+end
+
+--- Each call of the model is in eval mode and without gradients by itself, since a callback may yield to
+--- other users of the model.
+---@param model any
+---@param input grain.Tensor? that of an encoder-decoder
+---@param prompts grain.Tensor
+---@param settings table
+---@return grain.Decoding
+local function start(model, input, prompts, settings)
+   local chains, beams = members.chains(model), settings.num_beams
+   local function call(fn, ...)
+      for _, chain in ipairs(chains) do
+         if members.state(chain).training then
+            return members.in_eval_mode(model, autograd.no_grad, fn, ...)
+         end
+      end
+      return autograd.no_grad(fn, ...)
+   end
+   local mask = not input and settings.mask or nil
+   local ids, real, histories =
+      aligned(prompts:repeat_interleave(beams, 1), mask and mask:repeat_interleave(beams, 1))
+   local cache = model:new_cache(ids:size(1), ids:size(2) + settings.max_new_tokens)
+   if input then
+      cache.encoded = settings.encoded
+         or call(scopes.strict, function()
+            return model:encode_for_decoder(input, settings.mask, beams)
+         end)
+   end
+   local function forward(new, new_mask)
+      local logits = input and model(input, { decoder_ids = new, cache = cache, last_only = true })
+         or model(new, { cache = cache, last_only = true, mask = new_mask })
+      return logits:select(2, -1):to("float32")
+   end
+   local compiles = settings.compile
+      or (settings.compile == nil and settings.max_new_tokens >= FEWEST_COMPILED and is_grains_own(chains))
+   local later_forward
+   local function step(tokens)
+      if not tokens then
+         return (call(forward, ids, real))
+      end
+      later_forward = later_forward
+         or compiles and lazy_require("grain.compile.compile").compile(forward)
+         or forward
+      return (call(later_forward, tables.to_tensor(tokens, "int64"):to(ids.device):unsqueeze(2)))
+   end
+   return { step = step, histories = histories, cache = cache, device = ids.device }
+end
+
+--- Greedy decoding or sampling. Returns each row's new tokens.
+---@param decoding grain.Decoding
+---@param settings table
+---@return integer[][]
+local function continue(decoding, settings)
+   local histories, is_end, new, streams, ended, tokens =
+      decoding.histories, check.set_of(settings.ends), {}, {}, {}, nil
+   for row = 1, #histories do
+      new[row], streams[row] =
+         {},
+         (settings.on_text or settings.stop_strings[1]) and text_stream(
+            settings.tokenizer,
+            settings.stop_strings,
+            function(text)
+               return settings.on_text and settings.on_text(text, row)
+            end
+         )
+   end
+   local running = #histories
+   for made = 0, settings.max_new_tokens - 1 do
+      tokens = scopes.strict(function()
+         return sampling
+            .choose(sampling.process(decoding.step(tokens), histories, made, settings), settings)
+            :totable()
+      end)
+      local shown = {}
+      for row, token in ipairs(tokens) do
+         shown[row] = ended[row] and settings.pad_token_id or token
+         if not ended[row] then
+            table.insert(histories[row], token)
+            table.insert(new[row], token)
+            ended[row] = is_end[token] or (streams[row] and streams[row](token))
+            running = running - (ended[row] and 1 or 0)
+         end
+      end
+      if
+         settings.on_token
+            and settings.on_token(tables.to_tensor(shown, "int64"):to(decoding.device)) == "stop"
+         or running == 0
+      then
          break
       end
    end
-   return ops.cat(parts, 2)
+   for row = 1, #histories do
+      if streams[row] then
+         streams[row](nil)
+      end
+   end
+   return new
 end
 
---- The prompt and what follows it, in eval mode and with a key-value cache. It takes the likeliest token,
---- unless `temperature`, `top_k` or `top_p` asks for sampling. It stops after `max_new_tokens` (20), at
---- `eos_token_id` (the model's; false for none), or when `on_token(ids)` returns "stop".
----@param model grain.Chain
----@param prompt grain.Tensor a vector of ids, or a batch of equally long ones
----@param options? table max_new_tokens, temperature, top_k, top_p, eos_token_id, on_token
----@return grain.Tensor
-local function generate(model, prompt, options)
-   local config = check.argument("generate", "self", model, MODEL).config
-   local length = check.argument("generate", "prompt", prompt, PROMPT):size(-1)
-   local given =
-      check.merge({ eos_token_id = config.eos_token_id }, check.options("generate", options, OPTIONS))
-   if length + given.max_new_tokens > config.n_positions then
+--- The new tokens of each row.
+---@param model any
+---@param input grain.Tensor? that of an encoder-decoder
+---@param prompts grain.Tensor
+---@param settings table as generation_settings.complete gives them
+---@return integer[][]
+function generation.decode(model, input, prompts, settings)
+   local length, limit = prompts:size(2), model.max_length or math.huge
+   local room = settings.max_length and math.min(settings.max_length, limit) - length
+   settings = check.merge(settings, { max_new_tokens = settings.max_new_tokens or room or USUAL_NEW_TOKENS })
+   if settings.max_new_tokens < 1 then
+      errors.raise("generate: a prompt of %d tokens leaves no room within 'max_length'", length)
+   elseif length + settings.max_new_tokens > limit then
       errors.raise(
          "generate: a prompt of %d tokens and %d new ones are more than the model's %d positions",
          length,
-         given.max_new_tokens,
-         config.n_positions
+         settings.max_new_tokens,
+         limit
       )
    end
-   local prompts = prompt:view(-1, length):to(model:parameters()[1].device)
-   local sequences = autograd.no_grad(continue, model, prompts, given)
-   return prompt.ndim == 1 and sequences:flatten() or sequences
+   local search = settings.num_beams > 1 and lazy_require("grain.models.beam_search") or continue
+   return (search(start(model, input, prompts, settings), settings))
 end
 
-return { generate = generate }
+--- The prompts, each followed by its new tokens and then by padding.
+---@param prompts grain.Tensor
+---@param new integer[][]
+---@param padding integer
+---@return grain.Tensor
+function generation.joined(prompts, new, padding)
+   local rows, longest = prompts:totable(), 0
+   for _, tokens in ipairs(new) do
+      longest = math.max(longest, #tokens)
+   end
+   for row, tokens in ipairs(new) do
+      for i = 1, longest do
+         table.insert(rows[row], tokens[i] or padding)
+      end
+   end
+   return (tables.to_tensor(rows, "int64"):to(prompts.device))
+end
+
+--- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the
+--- decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`,
+--- `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens`
+--- (20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback
+--- returns "stop".
+---@param model grain.Chain
+---@param prompt grain.Tensor a vector of ids, or a batch of them with a `mask` for its padding
+---@param options? table
+---@return grain.Tensor
+function generation.generate(model, prompt, options)
+   local task = check.is_plain(check.argument("generate", "self", model, MODEL).config) and model.config.task
+   local is_single = check.argument("generate", "prompt", prompt, PROMPT).ndim == 1
+   local settings =
+      generation_settings.complete(model, check.options("generate", options, generation_settings.OPTIONS))
+   if task and task ~= "causal_lm" and task ~= "seq2seq" then
+      errors.raise('generate: a model with the task "%s" predicts no tokens', task)
+   elseif settings.decoder_ids and not model.is_encoder_decoder then
+      errors.raise("generate: only an encoder-decoder takes 'decoder_ids'")
+   end
+   local device = (members.tensors(model)[1] or prompt).device
+   local function as_batch(x)
+      return x and (x.ndim == 1 and x:unsqueeze(1) or x):to(device)
+   end
+   local input, prompts = nil, as_batch(prompt)
+   settings.mask = as_batch(settings.mask)
+   if model.is_encoder_decoder then
+      local first = as_batch(settings.decoder_ids)
+         or ops.full({ 1, 1 }, settings.decoder_start_token_id, { device = device })
+      input, prompts = prompts, first:expand(prompts:size(1), -1)
+   end
+   prompts = prompts:to("int64")
+   local sequences =
+      generation.joined(prompts, generation.decode(model, input, prompts, settings), settings.pad_token_id)
+   return is_single and sequences:flatten() or sequences
+end
+
+return generation

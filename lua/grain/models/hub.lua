@@ -47,7 +47,7 @@ local function is_hash(text, length)
    return text ~= nil and #text == length and not text:find("[^0-9a-f]")
 end
 
-local OPTIONS = {
+hub.OPTIONS = {
    revision = check.rule("a branch, a tag or a commit", function(value)
       return is_plain_path(value, math.huge)
    end)("main"),
@@ -304,7 +304,7 @@ end
 function hub.read(who, name, options, reader)
    check.argument(who, "name", name, check.path())
    local source = setmetatable(
-      { who = who, name = name, absent = {}, options = check.options(who, options, OPTIONS) },
+      { who = who, name = name, absent = {}, options = check.options(who, options, hub.OPTIONS) },
       Source
    )
    if exists(name .. "/.") then

@@ -1,174 +1,245 @@
--- Building a model from a published config.json, and filling it from model.safetensors.
+-- Building a model from a published config.json.
 
+local Model = require "grain.models.model"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local hub = require "grain.models.hub"
 local initializer = require "grain.chain.initializer"
+local json = require "grain.text.json"
 local lazy_require = require "grain.core.lazy_require"
+local loading = require "grain.models.loading"
 local members = require "grain.chain.members"
-local safetensors = require "grain.files.safetensors"
-local tables = require "grain.tensor.tables"
+local ops = require "grain.tensor.ops"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
-local WEIGHTS = "model.safetensors"
-
-local loading = false
-
---- An initializer that does nothing while a model is built for loading, and is `how` ever after.
----@param how grain.Initializer
----@return function
-local function unless_loading(how)
-   return function(x, fan_in, fan_out)
-      if not loading then
-         initializer.apply(how, x, fan_in, fan_out)
-      end
+--- The file in families/ for each model_type.
+local FILES = { timm = "resnet" }
+for file, types in entries({
+   bert = "bert roberta xlm-roberta distilbert",
+   gpt2 = "gpt2",
+   llama = "llama mistral qwen2 qwen3",
+   resnet = "resnet",
+   t5 = "t5 mt5",
+   vit = "vit",
+   whisper = "whisper",
+}) do
+   for model_type in types:gmatch("%S+") do
+      FILES[model_type] = file
    end
 end
+local TIMM = check.set_of({ "resnet18", "resnet34", "resnet50", "resnet101", "resnet152" })
 
---- Makes an instance whose weights are left undrawn, unless it would not fit the file.
----@param source grain.Source
----@param least number of its parameters
----@param class any
----@param ... any
----@return grain.Chain
-local function build(source, least, class, ...)
-   local held = 0
-   for _, tensor in ipairs(safetensors.list((source:find(WEIGHTS)))) do
-      held = held + tables.count(tensor.shape or { 0 })
-   end
-   if least > held then
-      source:fail("config.json calls for at least %.0f numbers, but %s holds %.0f", least, WEIGHTS, held)
-   end
-   loading = true
-   local ok, model = pcall(class, ...)
-   loading = false
-   return (errors.propagate(ok, model))
-end
+--- Fields that would change the result of any family.
+local FIXED = { add_cross_attention = false, pruned_heads = {}, quantization_config = {} }
 
---- Refuses a variant that the weights alone would not betray.
----@param source grain.Source
----@param config table
----@param usual table<string, any[]> the values that each setting may have, if it is there
-local function check_variant(source, config, usual)
-   for _, name in ipairs(check.names(usual)) do
-      local value = config[name]
-      if value ~= nil and value ~= usual[name][1] and value ~= usual[name][2] then
-         source:fail(
-            "config.json sets %s to %s, which grain's model cannot follow",
+--- Other endings of a class's name.
+local OTHER_TASKS = {
+   ForPreTraining = "masked_lm",
+   WithLMHeadModel = "seq2seq",
+   EncoderModel = "base",
+   DoubleHeadsModel = "causal_lm",
+}
+
+local MAX_LABELS = 2 ^ 20
+
+local OPTIONS = {
+   task = check.one_of(Model.TASKS),
+   num_labels = check.rule("a whole number from 1 to " .. MAX_LABELS, function(value)
+      return check.count().test(value) and value <= MAX_LABELS
+   end)(),
+   labels = check.list("a list of names", check.string().test, 1)(),
+   config = check.table({}),
+   dtype = check.one_of({ "float32", "bfloat16", "float16", "float64", "auto" }, "float32"),
+   device = check.string("cpu"),
+}
+
+---@param who string
+---@param raw table
+---@return grain.Family, string model_type
+local function family_of(who, raw)
+   local model_type = raw.model_type == nil and TIMM[raw.architecture] and "timm" or raw.model_type
+   if not FILES[model_type] or (model_type == "timm" and not TIMM[raw.architecture]) then
+      local known = table.concat(check.names(FILES), ", "):gsub("timm, ", "")
+      errors.raise(
+         "%s describes %s, but grain has only %s, and timm's resnet18, 34, 50, 101 and 152",
+         who,
+         errors.describe(raw.model_type or raw.architecture or "no model"),
+         known
+      )
+   end
+   local family = lazy_require("grain.models.families." .. FILES[model_type]).families[model_type]
+   for name, allowed in entries(check.merge(FIXED, family.fixed or {})) do
+      local value = raw[name]
+      if not Model.is_allowed(value, allowed) then
+         errors.raise(
+            "%s sets %s to %s, which grain's model cannot follow",
+            who,
             name,
             errors.describe(value)
          )
       end
    end
+   return family, model_type
 end
 
--- timm's ResNets -------------------------------------------------------------------------------
+--- The task that the config's `architectures` names, if grain knows it; and the name.
+---@param family grain.Family
+---@param raw table
+---@return string?, any
+local function published_task(family, raw)
+   local name = check.is_plain(raw.architectures) and raw.architectures[1] or nil
+   if name == nil then
+      return not family.architecture and "classification" or family.settings.task.default
+   end
+   local ending = tostring(name):sub(#(family.architecture or "") + 1)
+   for task, own in entries(family.tasks) do
+      if ending == own then
+         return task, name
+      end
+   end
+   return family.tasks[OTHER_TASKS[ending]] and OTHER_TASKS[ending] or nil, name
+end
 
-local RESNETS = { resnet18 = 18, resnet34 = 34, resnet50 = 50, resnet101 = 101, resnet152 = 152 }
+--- The names of the classes, from 1.
+---@param who string
+---@param raw table
+---@return string[]?
+local function published_labels(who, raw)
+   local labels, count = {}, 0
+   for id, name in entries(check.argument(who, "id2label", raw.id2label, check.table({}))) do
+      labels[(tonumber(id) or -1) + 1], count = tostring(name), count + 1
+   end
+   if not check.is_list(labels) or #labels ~= count then
+      errors.raise("%s: the keys of 'id2label' must count from 0", who)
+   end
+   return labels[1] and labels or nil
+end
 
----@param source grain.Source
----@param config table
----@return grain.Chain
-local function read_resnet(source, config)
-   local resnet = lazy_require("grain.models.resnet")
-   check_variant(source, config, { global_pool = { "avg" }, model_args = {} })
-   local classes =
-      check.argument(source:title("config.json"), "num_classes", config.num_classes, check.count(1000))
-   local options = { num_classes = classes, init = unless_loading(resnet.OPTIONS.init.default) }
-   local model = build(source, 512 * classes, resnet.ResNet, RESNETS[config.architecture], options)
-   model:load((source:find(WEIGHTS)))
+--- What building a model needs, from its config.json and the caller's options.
+---@class grain.Blueprint
+---@field family grain.Family
+---@field raw table config.json, with the caller's changes
+---@field config table the settings that the family follows, checked
+---@field published_task? string
+---@field labels? string[]
+---@field has_new_labels boolean whether the caller chose their number
+---@field dtype string
+---@field device string
+
+---@param who string
+---@param raw table
+---@param given table
+---@return grain.Blueprint
+local function plan(who, raw, given)
+   local family, model_type = family_of(who, raw)
+   for name in entries(given.config) do
+      if not family.settings[name] then
+         check.unknown(who, "setting", name, family.settings)
+      end
+   end
+   raw = json.merge(raw, given.config)
+   local own_task, architecture = published_task(family, raw)
+   local task, known, labels = given.task or own_task, {}, given.labels or published_labels(who, raw)
+   if not family.tasks[task] then
+      local asked = task and ('the task "%s"'):format(task) or errors.describe(architecture)
+      errors.raise(
+         "%s: grain's %s lacks %s; give 'task', one of \"%s\"",
+         who,
+         model_type,
+         asked,
+         table.concat(check.names(family.tasks), '", "')
+      )
+   elseif given.labels and given.num_labels and #labels ~= given.num_labels then
+      errors.raise("%s: 'labels' has %d names, but 'num_labels' is %d", who, #labels, given.num_labels)
+   end
+   for name in entries(family.settings) do
+      known[name] = raw[name]
+   end
+   known.model_type, known.task = model_type, task
+   known.num_labels = given.num_labels
+      or labels and #labels
+      or raw.num_labels
+      or model_type == "timm" and (raw.num_classes or 1000)
+      or nil
+   local config = check.options(who, known, family.settings)
+   check.argument(who, "num_labels", config.num_labels, OPTIONS.num_labels)
+   if task ~= own_task or (labels and #labels ~= config.num_labels) then -- they describe another head
+      labels, config.problem_type = given.labels, given.config.problem_type
+   end
+   local dtype = given.dtype == "auto" and (raw.dtype or raw.torch_dtype or "float32") or given.dtype
+   ops.zeros(0, { dtype = check.argument(who, "dtype", dtype, OPTIONS.dtype), device = given.device })
+   return {
+      family = family,
+      raw = raw,
+      config = config,
+      published_task = own_task,
+      labels = labels,
+      has_new_labels = (given.num_labels or given.labels) ~= nil,
+      dtype = dtype,
+      device = given.device,
+   }
+end
+
+---@param who string
+---@param blueprint grain.Blueprint
+---@param stored table<string, any>
+---@param is_deferred boolean
+---@return grain.Model
+local function build(who, blueprint, stored, is_deferred)
+   local family = blueprint.family
+   if family.adapt then
+      family.adapt(blueprint.config, blueprint.raw, stored)
+   end
+   initializer.is_deferred = is_deferred
+   local ok, model = pcall(family.class, blueprint.config)
+   initializer.is_deferred = false
+   if not ok then
+      errors.propagate(not errors.is_interruption(model), model)
+      errors.raise("%s: %s", who, errors.reason(model))
+   end
+   -- As text, it costs the searches of a chain nothing, and a clone keeps all that JSON can say.
+   model.config_json, model.labels = json.format(who, blueprint.raw), blueprint.labels
    return model
 end
 
--- GPT-2 ----------------------------------------------------------------------------------------
-
-local MOST_LAYERS = 1000
-
-local USUAL_GPT2 = {
-   activation_function = { "gelu_new", "gelu_pytorch_tanh" },
-   add_cross_attention = { false },
-   scale_attn_by_inverse_layer_idx = { false },
-   scale_attn_weights = { true },
-   tie_word_embeddings = { true },
-}
-
+--- A model in eval mode, from a folder or from a name on the Hugging Face hub. `task` picks its head, by
+--- default the one that it was published with. A model in the cache needs no network, unless `refresh` asks
+--- for the latest of its `revision` ("main").
 ---@param name string
----@return string
-local function gpt2_name(name)
+---@param options? table task, num_labels, labels, config, dtype, device, revision, refresh, progress
+---@return grain.Model
+local function from_pretrained(name, options)
+   local given = check.options("from_pretrained", options, check.merge(OPTIONS, hub.OPTIONS))
+   local for_hub = { revision = given.revision, refresh = given.refresh, progress = given.progress }
    return (
-      name:gsub("^transformer%.", ""):gsub("^h%.(%d+)", function(index)
-         return "h." .. index + 1
+      hub.read("from_pretrained", name, for_hub, function(source)
+         local who = source:title("config.json")
+         local blueprint = plan(who, source:json("config.json"), given)
+         local weights = loading.open(source, blueprint)
+         local model = build(who, blueprint, weights.stored, true)
+         loading.fill(model, weights, blueprint)
+         model.name_or_path = name
+         if model.generate and source:find_optional("generation_config.json") then
+            model.generation_json = json.format(who, source:json("generation_config.json"))
+         end
+         return members.for_inference(model)
       end)
    )
 end
 
---- GPT-2's matrices are inputs × outputs, as grain's are. Its files may also hold the causal masks. The
---- embedding is the last layer too, and may have either name or both.
----@param source grain.Source
----@param model grain.Chain
-local function load_gpt2(source, model)
-   local path, has_embedding = source:find(WEIGHTS), false
-   for _, tensor in ipairs(safetensors.list(path)) do
-      has_embedding = has_embedding or gpt2_name(tensor.name) == "wte.weight"
-   end
-   local function rename(name)
-      if name == "lm_head.weight" then
-         return not has_embedding and "wte.weight"
-      end
-      return not (name:find("%.attn%.bias$") or name:find("%.attn%.masked_bias$")) and gpt2_name(name)
-   end
-   local missing, unexpected = model:load(path, { layout = "grain", rename = rename, strict = false })
-   if missing[1] then
-      source:fail("%s lacks %s, which config.json calls for", WEIGHTS, missing[1])
-   elseif unexpected[1] then
-      source:fail("%s has %s, which config.json does not call for", WEIGHTS, unexpected[1])
-   end
-end
-
----@param source grain.Source
+--- An untrained model, from a table with the fields of a config.json.
 ---@param config table
----@return grain.Chain
-local function read_gpt2(source, config)
-   local gpt2, known = lazy_require("grain.models.gpt2"), {}
-   check_variant(source, config, USUAL_GPT2)
-   for name in entries(gpt2.OPTIONS) do
-      known[name] = config[name]
-   end
-   known.init = unless_loading(gpt2.OPTIONS.init.default)
-   local c = check.options(source:title("config.json"), known, gpt2.OPTIONS)
-   if c.n_layer > MOST_LAYERS then
-      source:fail("config.json calls for %.0f layers, and the limit is %d", c.n_layer, MOST_LAYERS)
-   end
-   local hidden = c.n_inner or (4 * c.n_embd)
-   local rows = c.vocab_size + c.n_positions + c.n_layer * (4 * c.n_embd + 2 * hidden)
-   local model = build(source, rows * c.n_embd, gpt2.GPT2, c)
-   load_gpt2(source, model)
+---@param options? table task, num_labels, labels, dtype, device
+---@return grain.Model
+local function from_config(config, options)
+   local given = check.options("from_config", options, OPTIONS)
+   local blueprint =
+      plan("from_config", check.argument("from_config", "config", config, check.table()), given)
+   local model = build("from_config", blueprint, {}, false)
+   model:to(blueprint.dtype, blueprint.device)
    return model
 end
 
----@param source grain.Source
----@return grain.Chain
-local function read_model(source)
-   local config = source:json("config.json")
-   local read = config.model_type == "gpt2" and read_gpt2 or RESNETS[config.architecture] and read_resnet
-   if not read then
-      source:fail(
-         "config.json describes %s, but grain has only GPT-2 and timm's resnet18, 34, 50, 101 and 152",
-         errors.describe(config.model_type or config.architecture or "no model")
-      )
-   end
-   return (members.for_inference(read(source, config)))
-end
-
---- A GPT-2 or a ResNet in eval mode, from a folder or from a name on the Hugging Face hub. A model in the
---- cache needs no network, unless `refresh` asks for the latest of its `revision` ("main").
----@param name string
----@param options? { revision?: string, refresh?: boolean, progress?: boolean }
----@return grain.Chain
-local function from_pretrained(name, options)
-   return (hub.read("from_pretrained", name, options, read_model))
-end
-
-return { from_pretrained = from_pretrained }
+return { from_config = from_config, from_pretrained = from_pretrained }

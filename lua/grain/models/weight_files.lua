@@ -5,10 +5,10 @@ local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local tensor_files = require "grain.ffi.tensor_files"
 local rank_zero = require "grain.files.rank_zero"
 local shards = require "grain.files.shards"
 local tables = require "grain.tensor.tables"
+local tensor_files = require "grain.ffi.tensor_files"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 

@@ -1,9 +1,13 @@
 -- ResNet (He, Zhang, Ren and Sun, 2015), with the names that torchvision and timm give its parts.
 
 local Chain = require("grain.chain.base").Chain
+local Model = require "grain.models.model"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local initializer = require "grain.chain.initializer"
+local losses = require "grain.models.losses"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 
@@ -84,8 +88,8 @@ end)()
 local OPTIONS = { num_classes = check.count(), init = initializer.rule("he_normal") }
 
 --- A residual network, from batch × 3 × height × width to a score for each class.
----@class grain.ResNet: grain.Chain
-local ResNet = Chain:extend("ResNet")
+---@class grain.ResNet: grain.Model
+local ResNet = Model:extend("ResNet")
 
 ---@param depth integer 18, 34, 50, 101 or 152 for ImageNet; 20, 32 or 56 for CIFAR
 ---@param options? table num_classes (1000, or 10 for CIFAR), init
@@ -106,6 +110,17 @@ function ResNet:init(depth, options)
    end
    local classes = given.num_classes or for_cifar and 10 or 1000
    self.fc = chain.Linear(channels, classes, { init = given.init, bias_init = 0 })
+   self.config =
+      { model_type = "timm", task = "classification", architecture = "resnet" .. depth, num_labels = classes }
+end
+
+---@param self grain.ResNet
+---@param x grain.Tensor
+---@return grain.Tensor
+local function feature_map(self, x)
+   x = self.maxpool(self.bn1(self.conv1(x)):relu())
+   x = self.layer3(self.layer2(self.layer1(x)))
+   return self.layer4 and self.layer4(x) or x
 end
 
 --- What the last layer sees: batch × channels.
@@ -113,15 +128,102 @@ end
 ---@return grain.Tensor
 function ResNet:features(x)
    members.check_self("features", self, ResNet)
-   x = self.maxpool(self.bn1(self.conv1(x)):relu())
-   x = self.layer3(self.layer2(self.layer1(x)))
-   return ops.global_avg_pool(self.layer4 and self.layer4(x) or x)
+   return ops.global_avg_pool(feature_map(self, x))
 end
 
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function ResNet:forward(x)
-   return self.fc(self:features(x))
+   return self.fc and self.fc(self:features(x)) or feature_map(self, x)
 end
 
-return { ResNet = ResNet, OPTIONS = OPTIONS }
+ResNet.loss = losses.of_images
+
+--- Makes a published ResNet. The task "base" has no last layer.
+---@param depth integer
+---@param config table
+---@return grain.ResNet
+local function published(depth, config)
+   local model = ResNet(depth, { num_classes = config.num_labels })
+   model.config, model.fc = config, config.task ~= "base" and model.fc or nil
+   return model
+end
+
+local IMAGE_TASKS = { base = "Model", classification = "ForImageClassification" }
+local IGNORED = { "num_batches_tracked$" }
+
+local timm = {
+   class = function(config)
+      return published(tonumber(config.architecture:match("%d+")) --[[@as integer]], config)
+   end,
+   tasks = IMAGE_TASKS,
+   settings = Model.settings({ architecture = check.string(), num_classes = check.count(1000) }),
+   fixed = { global_pool = "avg", model_args = {} },
+   ignored = IGNORED,
+   names = { conv1 = "conv1", bn1 = "bn1", fc = "fc" },
+}
+
+local SIZES = check.list("a list of sizes", check.count().test, 1)
+
+local transformers = {
+   class = function(config)
+      local expansion = config.layer_type == "basic" and 1 or 4
+      local widths = table.concat({ 64 * expansion, 128 * expansion, 256 * expansion, 512 * expansion }, " ")
+      for depth, plan in entries(table.concat(config.hidden_sizes, " ") == widths and PLANS or {}) do
+         if
+            plan.block.expansion == expansion
+            and #plan == 4
+            and table.concat(plan, " ") == table.concat(config.depths, " ")
+         then
+            return published(depth, config)
+         end
+      end
+      errors.raise("'depths' and 'hidden_sizes' must be those of ResNet-18, 34, 50, 101 or 152")
+   end,
+   architecture = "ResNet",
+   prefix = "resnet",
+   tasks = IMAGE_TASKS,
+   settings = Model.settings({
+      depths = SIZES({ 3, 4, 6, 3 }),
+      hidden_sizes = SIZES({ 256, 512, 1024, 2048 }),
+      layer_type = check.one_of({ "basic", "bottleneck" }, "bottleneck"),
+   }),
+   fixed = {
+      num_channels = 3,
+      embedding_size = 64,
+      hidden_act = "relu",
+      downsample_in_first_stage = false,
+      downsample_in_bottleneck = false,
+   },
+   ignored = IGNORED,
+   names = {
+      conv1 = "@embedder.embedder.convolution",
+      bn1 = "@embedder.embedder.normalization",
+      fc = "classifier.1",
+   },
+}
+
+for stage = 1, 4 do
+   local own, block = ("layer%d.#."):format(stage), ("@encoder.stages.%d.layers.#."):format(stage - 1)
+   timm.names["layer" .. stage] = "layer" .. stage
+   for i = 1, 3 do
+      transformers.names[own .. "conv" .. i] = block .. "layer." .. i - 1 .. ".convolution"
+      transformers.names[own .. "bn" .. i] = block .. "layer." .. i - 1 .. ".normalization"
+   end
+   transformers.names[own .. "downsample"] = block .. "shortcut"
+end
+
+--- transformers names the two layers of a shortcut, where the others number them.
+---@param path string
+---@return string?
+function ResNet:published_name(path)
+   local name = Model.published_name(self, path)
+   return name
+      and (
+         name:gsub("shortcut%.([01])", { ["0"] = "shortcut.convolution", ["1"] = "shortcut.normalization" })
+      )
+end
+
+ResNet.families = { timm = timm, resnet = transformers }
+
+return { ResNet = ResNet, families = ResNet.families }

@@ -1,0 +1,180 @@
+-- The base class of the published families: their settings, their names in published files, and saving.
+
+local Chain = require("grain.chain.base").Chain
+local Linear = require("grain.chain.linear").Linear
+local check = require "grain.core.check"
+local next = require "grain.core.next"
+local ops = require "grain.tensor.ops"
+local errors = require "grain.core.errors"
+local lazy_require = require "grain.core.lazy_require"
+local members = require "grain.chain.members"
+
+--- What grain must know about one `model_type` of transformers'.
+---@class grain.Family
+---@field class any
+---@field architecture string how its classes' names begin, as "Bert" in BertForMaskedLM
+---@field tasks table<string, string> for each task that it has, the rest of the class's name
+---@field settings table<string, grain.Rule> the fields of config.json that the model follows
+---@field fixed? table<string, any> other fields that would change the result, with their one allowed value
+---@field prefix? string before the names of the body's weights, in a model with a head
+---@field names table<string, string> see Model:published_name
+---@field ignored? string[] patterns of the stored names that are no weights of the model
+---@field embedding? string the path of the Embedding that may serve as the last layer
+---@field untransposed? string a pattern for the Linear layers that are stored as inputs × outputs
+---@field adapt? fun(config: table, raw: table, stored: table) completes the settings from the files
+
+--- A model of a published family. `config` holds its settings, under the names that config.json has.
+---@class grain.Model: grain.Chain
+---@field config table
+---@field families table<string, grain.Family>
+local Model = Chain:extend("Model")
+
+local MAX_LAYERS = 1000
+
+--- The rule for a number of layers. Each takes time to make, even without weights.
+Model.layer_count = check.rule("a whole number from 1 to " .. MAX_LAYERS, function(value)
+   return check.count().test(value) and value <= MAX_LAYERS
+end)
+
+Model.TOKEN_IDS = check.list("an id or a list of ids", check.integer().test, 0, true)
+
+Model.TASKS = {
+   "base",
+   "causal_lm",
+   "masked_lm",
+   "seq2seq",
+   "classification",
+   "token_classification",
+   "question_answering",
+}
+
+--- The settings of a family, with those that all have.
+---@param own table<string, grain.Rule>
+---@return table<string, grain.Rule>
+function Model.settings(own)
+   return check.merge({
+      model_type = check.string(),
+      task = check.one_of(Model.TASKS, "base"),
+      num_labels = check.count(2),
+      problem_type = check.one_of({
+         "regression",
+         "single_label_classification",
+         "multi_label_classification",
+      }),
+      initializer_range = check.nonnegative(0.02),
+      tie_word_embeddings = check.boolean(true),
+      pad_token_id = check.integer(),
+      eos_token_id = Model.TOKEN_IDS(),
+   }, own)
+end
+
+--- Whether a published setting is absent or has its one allowed value. An empty table allows only that.
+---@param value any
+---@param allowed any
+---@return boolean
+function Model.is_allowed(value, allowed)
+   return value == nil
+      or value == allowed
+      or (check.is_plain(allowed) and check.is_plain(value) and next(value) == nil)
+end
+
+---@param model grain.Model
+---@return grain.Family
+function Model.family(model)
+   return model.families[model.config.model_type]
+end
+
+--- transformers' name for the layer or parameter at `path`, such as "layers.1.attn.q_proj"; or nil if it has
+--- none.
+---@param path string
+---@return string?
+function Model:published_name(path)
+   members.check_self("published_name", self, Model)
+   -- In the family's table, # is a place in a list, which counts from 0 there, and @ is the prefix. The
+   -- longest entry that begins the path counts. One that starts with the task and a colon comes first.
+   local family, task, places = self:family(), self.config.task, {}
+   local pattern = ("." .. check.argument("published_name", "path", path, check.string()) .. "."):gsub(
+      "%.(%d+)%f[.]",
+      function(place)
+         places[#places + 1] = place - 1
+         return ".#"
+      end
+   )
+   for stop = #pattern, 2, -1 do
+      local key = pattern:sub(stop, stop) == "." and pattern:sub(2, stop - 1)
+      local name = key and (family.names[task .. ":" .. key] or family.names[key])
+      if name then
+         name = (name .. pattern:sub(stop, -2)):gsub("#", function()
+            return table.remove(places, 1)
+         end)
+         return (name:gsub("@", task ~= "base" and family.prefix and family.prefix .. "." or ""))
+      end
+   end
+   return nil
+end
+
+--- A parameter or buffer, as a published file holds it.
+---@class grain.Weight
+---@field tensor grain.Tensor
+---@field path string
+---@field name? string
+---@field layer grain.Chain
+---@field is_transposed boolean
+
+---@param model grain.Model
+---@return grain.Weight[]
+function Model.weights(model)
+   local layers, chains, chain_paths = {}, members.chains(model)
+   for i, layer in ipairs(chains) do
+      layers[chain_paths[i]] = layer
+   end
+   local list, untransposed, tensors, paths = {}, model:family().untransposed, members.tensors(model)
+   for i, path in ipairs(paths) do
+      local layer = layers[path:match("^(.*)%.") or ""]
+      local is_matrix = members.is_instance(layer, Linear) and path:find("%.weight$") ~= nil
+      local is_transposed = is_matrix and not (untransposed and path:find(untransposed))
+      list[i] = {
+         tensor = tensors[i],
+         path = path,
+         name = model:published_name(path),
+         layer = layer,
+         is_transposed = is_transposed,
+      }
+   end
+   return list
+end
+
+--- Pixels or features, in the dtype of the model's weights.
+---@param x grain.Tensor
+---@param weight grain.Tensor
+---@return grain.Tensor
+function Model.as_input(x, weight)
+   if not x.dtype:find("float") then
+      errors.raise("the input must be floating-point, not %s; see models.preprocessor", x.dtype)
+   end
+   return (x:to(weight.dtype))
+end
+
+--- The score of each token of the vocabulary. A tied last layer is the embedding itself.
+---@param model grain.Model
+---@param x grain.Tensor
+---@return grain.Tensor
+function Model.vocabulary_logits(model, x)
+   if model.lm_head then
+      return (model.lm_head(x))
+   end
+   return (ops.linear(x, model[model:family().embedding].weight:t(), model.lm_bias))
+end
+
+--- Writes config.json and model.safetensors into a folder, from which both `from_pretrained` and transformers
+--- load the model.
+---@param folder string
+function Model:save_pretrained(folder)
+   members.check_self("save_pretrained", self, Model)
+   lazy_require("grain.models.saving")(
+      self,
+      check.argument("save_pretrained", "folder", folder, check.path())
+   )
+end
+
+return Model
