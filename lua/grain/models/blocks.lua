@@ -4,8 +4,8 @@ local Chain = require("grain.chain.base").Chain
 local chain = require "grain.chain"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local lazy_require = require "grain.core.lazy_require"
 local init = require "grain.init"
+local lazy_require = require "grain.core.lazy_require"
 local ops = require "grain.tensor.ops"
 
 local blocks = {}

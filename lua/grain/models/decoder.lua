@@ -5,8 +5,8 @@ local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
 local generation = require "grain.models.generation"
-local members = require "grain.chain.members"
 local kv_cache = require "grain.models.kv_cache"
+local members = require "grain.chain.members"
 
 --- A model in which each token sees only those before it.
 ---@class grain.Decoder: grain.TextModel
@@ -20,7 +20,7 @@ local USUAL_CAPACITY = 4096
 ---@param width integer
 ---@param init grain.Initializer
 ---@param classifier_dropout number
-function Decoder.add_head(self, width, init, classifier_dropout)
+function Decoder._add_head(self, width, init, classifier_dropout)
    local config = self.config
    if config.task == "causal_lm" and not config.tie_word_embeddings then
       self.lm_head = blocks.linear(width, config.vocab_size, init, false)
@@ -33,7 +33,7 @@ function Decoder.add_head(self, width, init, classifier_dropout)
 end
 
 local HAS_DECODER = check.rule("a model with a decoder", function(value)
-   return members.is_chain(value) and value.cache_shape
+   return members.is_chain(value) and value._cache_shape
 end)()
 
 --- Room for the keys and values of `batch` sequences of up to `capacity` tokens.
@@ -41,8 +41,8 @@ end)()
 ---@param capacity? integer by default all the model's positions, or 4096 if it has no limit
 ---@return grain.KVCache
 function Decoder:new_cache(batch, capacity)
-   local layers, heads, width = check.argument("new_cache", "self", self, HAS_DECODER):cache_shape()
-   local weight = self[self:family().embedding].weight
+   local layers, heads, width = check.argument("new_cache", "self", self, HAS_DECODER):_cache_shape()
+   local weight = self[self:_family().embedding].weight
    return kv_cache.KVCache({
       layers = layers,
       heads = heads,

@@ -1,6 +1,6 @@
 -- What encoder-decoders share: their calls and their loss.
 --
--- A family defines `encode(input, mask)` and `decode(tokens, encoded)`, which give the last hidden states,
+-- A family defines `_encode(input, mask)` and `_decode(tokens, encoded)`, which give the last hidden states,
 -- and keeps the decoder's blocks in `decoder_layers`.
 
 local Decoder = require "grain.models.decoder"
@@ -35,8 +35,8 @@ local LOSS = check.merge(INPUTS, { labels = check.required(check.merge(Tokens.ID
 ---@param mask grain.Tensor?
 ---@param copies integer
 ---@return grain.Encoded
-function EncoderDecoder.encode_for_decoder(self, input, mask, copies)
-   local x, tokens = self:encode(input, mask)
+function EncoderDecoder._encode_for_decoder(self, input, mask, copies)
+   local x, tokens = self:_encode(input, mask)
    local encoded = { layers = {}, attention = { mask = tokens.attention.mask } }
    if copies ~= 1 then
       x, encoded.attention.mask =
@@ -60,7 +60,7 @@ function EncoderDecoder:forward(input, options)
    local cache, ids = given.cache, given.decoder_ids
    check.argument("forward", "input", input, TENSOR)
    if not ids and is_base then
-      local x, tokens = self:encode(input, given.mask)
+      local x, tokens = self:_encode(input, given.mask)
       return tokens.mask and tokens:hidden_states(x) or x
    elseif not (ids and self.decoder_layers) then
       errors.raise(
@@ -75,14 +75,14 @@ function EncoderDecoder:forward(input, options)
    end
    local tokens =
       Tokens.new(ids, { mask = given.decoder_mask, cache = cache, causal = true, limit = self.max_length })
-   local encoded = cache and cache.encoded or self:encode_for_decoder(input, given.mask, 1)
-   local x = self:decode(tokens, encoded)
+   local encoded = cache and cache.encoded or self:_encode_for_decoder(input, given.mask, 1)
+   local x = self:_decode(tokens, encoded)
    tokens:finish()
    if cache then
       cache.encoded = encoded
    end
    x = given.last_only and tokens:pick(x, "last") or is_base and tokens:hidden_states(x) or x
-   return is_base and x or self:vocabulary_logits(self.before_logits and self:before_logits(x) or x)
+   return is_base and x or self:_vocabulary_logits(self._before_logits and self:_before_logits(x) or x)
 end
 
 --- The loss that transformers gives for the same `labels`, of which -100 is ignored. By default the decoder

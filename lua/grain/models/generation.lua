@@ -96,7 +96,7 @@ local function start(model, input, prompts, settings)
    if input then
       cache.encoded = settings.encoded
          or call(scopes.strict, function()
-            return model:encode_for_decoder(input, settings.mask, beams)
+            return model:_encode_for_decoder(input, settings.mask, beams)
          end)
    end
    local function forward(new, new_mask)

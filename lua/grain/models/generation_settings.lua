@@ -1,11 +1,11 @@
 -- The options of `generate`: the caller's, over those that the model was published with.
 
-local Model = require "grain.models.model"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
-local json = require "grain.text.json"
 local handles = require "grain.ffi.handles"
+local json = require "grain.text.json"
 
 local settings = {}
 
@@ -37,7 +37,7 @@ local SHARED = {
       return type(value) == "boolean" or value == "never"
    end)(),
    eos_token_id = check.rule("an id, a list of ids, or false", function(value)
-      return value == false or Model.TOKEN_IDS().test(value)
+      return value == false or common.TOKEN_IDS().test(value)
    end)(),
    pad_token_id = check.integer(),
    decoder_start_token_id = check.whole(),
@@ -96,7 +96,7 @@ function settings.complete(model, given)
    local published, own, config =
       settings.published(model), {}, check.is_plain(model.config) and model.config or {}
    for name, allowed in entries(FIXED) do
-      if not Model.is_allowed(published[name], allowed) then
+      if not common.is_allowed(published[name], allowed) then
          errors.raise(
             "generate: the model's settings have %s = %s, which grain cannot follow",
             name,

@@ -168,7 +168,7 @@ end
 ---@param weights grain.StoredWeights
 ---@param blueprint grain.Blueprint
 function loading.fill(model, weights, blueprint)
-   local list, found, new_layers, new_names = model:weights(), {}, {}, {}
+   local list, found, new_layers, new_names = model:_weights(), {}, {}, {}
    for i, weight in ipairs(list) do
       found[i] = find(weight, weights, blueprint)
    end

@@ -1,8 +1,8 @@
 -- The loss of each task, as transformers computes it.
 
 local check = require "grain.core.check"
-local members = require "grain.chain.members"
 local errors = require "grain.core.errors"
+local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 

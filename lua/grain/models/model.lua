@@ -1,13 +1,14 @@
--- The base class of the published families: their settings, their names in published files, and saving.
+-- The base class of the published families: their names in published files, and saving.
+--
+-- A method whose name starts with an underscore is for the families and the shared code, and is not public.
 
 local Chain = require("grain.chain.base").Chain
 local Linear = require("grain.chain.linear").Linear
 local check = require "grain.core.check"
-local next = require "grain.core.next"
-local ops = require "grain.tensor.ops"
 local errors = require "grain.core.errors"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
+local ops = require "grain.tensor.ops"
 
 --- What grain must know about one `model_type` of transformers'.
 ---@class grain.Family
@@ -29,58 +30,9 @@ local members = require "grain.chain.members"
 ---@field families table<string, grain.Family>
 local Model = Chain:extend("Model")
 
-local MAX_LAYERS = 1000
-
---- The rule for a number of layers. Each takes time to make, even without weights.
-Model.layer_count = check.rule("a whole number from 1 to " .. MAX_LAYERS, function(value)
-   return check.count().test(value) and value <= MAX_LAYERS
-end)
-
-Model.TOKEN_IDS = check.list("an id or a list of ids", check.integer().test, 0, true)
-
-Model.TASKS = {
-   "base",
-   "causal_lm",
-   "masked_lm",
-   "seq2seq",
-   "classification",
-   "token_classification",
-   "question_answering",
-}
-
---- The settings of a family, with those that all have.
----@param own table<string, grain.Rule>
----@return table<string, grain.Rule>
-function Model.settings(own)
-   return check.merge({
-      model_type = check.string(),
-      task = check.one_of(Model.TASKS, "base"),
-      num_labels = check.count(2),
-      problem_type = check.one_of({
-         "regression",
-         "single_label_classification",
-         "multi_label_classification",
-      }),
-      initializer_range = check.nonnegative(0.02),
-      tie_word_embeddings = check.boolean(true),
-      pad_token_id = check.integer(),
-      eos_token_id = Model.TOKEN_IDS(),
-   }, own)
-end
-
---- Whether a published setting is absent or has its one allowed value. An empty table allows only that.
----@param value any
----@param allowed any
----@return boolean
-function Model.is_allowed(value, allowed)
-   return value == nil
-      or value == allowed
-      or (check.is_plain(allowed) and check.is_plain(value) and next(value) == nil)
-end
-
 ---@param model grain.Model
 ---@return grain.Family
-function Model.family(model)
+function Model._family(model)
    return model.families[model.config.model_type]
 end
 
@@ -92,7 +44,7 @@ function Model:published_name(path)
    members.check_self("published_name", self, Model)
    -- In the family's table, # is a place in a list, which counts from 0 there, and @ is the prefix. The
    -- longest entry that begins the path counts. One that starts with the task and a colon comes first.
-   local family, task, places = self:family(), self.config.task, {}
+   local family, task, places = self:_family(), self.config.task, {}
    local pattern = ("." .. check.argument("published_name", "path", path, check.string()) .. "."):gsub(
       "%.(%d+)%f[.]",
       function(place)
@@ -123,12 +75,12 @@ end
 
 ---@param model grain.Model
 ---@return grain.Weight[]
-function Model.weights(model)
+function Model._weights(model)
    local layers, chains, chain_paths = {}, members.chains(model)
    for i, layer in ipairs(chains) do
       layers[chain_paths[i]] = layer
    end
-   local list, untransposed, tensors, paths = {}, model:family().untransposed, members.tensors(model)
+   local list, untransposed, tensors, paths = {}, model:_family().untransposed, members.tensors(model)
    for i, path in ipairs(paths) do
       local layer = layers[path:match("^(.*)%.") or ""]
       local is_matrix = members.is_instance(layer, Linear) and path:find("%.weight$") ~= nil
@@ -148,7 +100,7 @@ end
 ---@param x grain.Tensor
 ---@param weight grain.Tensor
 ---@return grain.Tensor
-function Model.as_input(x, weight)
+function Model._as_input(x, weight)
    if not x.dtype:find("float") then
       errors.raise("the input must be floating-point, not %s; see models.preprocessor", x.dtype)
    end
@@ -159,11 +111,11 @@ end
 ---@param model grain.Model
 ---@param x grain.Tensor
 ---@return grain.Tensor
-function Model.vocabulary_logits(model, x)
+function Model._vocabulary_logits(model, x)
    if model.lm_head then
       return (model.lm_head(x))
    end
-   return (ops.linear(x, model[model:family().embedding].weight:t(), model.lm_bias))
+   return (ops.linear(x, model[model:_family().embedding].weight:t(), model.lm_bias))
 end
 
 --- Writes config.json and model.safetensors into a folder, from which both `from_pretrained` and transformers

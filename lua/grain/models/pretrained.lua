@@ -1,7 +1,7 @@
 -- Building a model from a published config.json.
 
-local Model = require "grain.models.model"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local hub = require "grain.models.hub"
@@ -45,7 +45,7 @@ local OTHER_TASKS = {
 local MAX_LABELS = 2 ^ 20
 
 local OPTIONS = {
-   task = check.one_of(Model.TASKS),
+   task = check.one_of(common.TASKS),
    num_labels = check.rule("a whole number from 1 to " .. MAX_LABELS, function(value)
       return check.count().test(value) and value <= MAX_LABELS
    end)(),
@@ -72,7 +72,7 @@ local function family_of(who, raw)
    local family = lazy_require("grain.models.families." .. FILES[model_type]).families[model_type]
    for name, allowed in entries(check.merge(FIXED, family.fixed or {})) do
       local value = raw[name]
-      if not Model.is_allowed(value, allowed) then
+      if not common.is_allowed(value, allowed) then
          errors.raise(
             "%s sets %s to %s, which grain's model cannot follow",
             who,

@@ -18,7 +18,7 @@ local NOT_STORED = check.set_of({ "task", "num_labels", "add_pooling_layer", "en
 ---@param dtype string
 ---@return table
 local function config_of(model, dtype)
-   local family, config = model:family(), model.config
+   local family, config = model:_family(), model.config
    local raw, changes = json.parse(WHO, model.config_json or "{}"), {}
    for name, rule in entries(family.settings) do
       local is_scalar = not NOT_STORED[name] and type(config[name]) ~= "table"
@@ -53,7 +53,7 @@ end
 ---@param model grain.Model
 ---@param folder string
 return function(model, folder)
-   local named, weights = {}, model:weights()
+   local named, weights = {}, model:_weights()
    for _, weight in ipairs(weights) do
       if weight.path:find("%.lora%.") then
          errors.raise(

@@ -1,6 +1,7 @@
 -- What encoders and decoders of text share: their calls, and the heads and losses of their tasks.
 --
--- A family defines `encode(tokens, options)`, which gives the last hidden states, and the parts of its heads.
+-- A family defines `_encode(tokens, options)`, which gives the last hidden states, and the parts of its
+-- heads.
 
 local Model = require "grain.models.model"
 local Tokens = require "grain.models.tokens"
@@ -34,7 +35,7 @@ local function run(self, ids, given, may_pack)
       may_pack = may_pack,
    }
    local tokens = Tokens.new(ids, options)
-   local x = self:encode(tokens, given, ids)
+   local x = self:_encode(tokens, given, ids)
    tokens:finish()
    return x, tokens
 end
@@ -45,7 +46,7 @@ end
 ---@return grain.Tensor
 local function token_logits(self, x)
    if self.config.task:find("_lm$") then
-      return (self:vocabulary_logits(self.before_logits and self:before_logits(x) or x))
+      return (self:_vocabulary_logits(self._before_logits and self:_before_logits(x) or x))
    end
    return ((self.qa_outputs or self.classifier)(self.head_drop(x)))
 end
@@ -58,7 +59,7 @@ end
 ---@return grain.Tensor
 local function sample_logits(self, x, tokens, ids)
    if not self.is_decoder then
-      return (self.classifier(self.head_drop(self:pool(tokens:pick(x, "first"):squeeze(2)))))
+      return (self.classifier(self.head_drop(self:_pool(tokens:pick(x, "first"):squeeze(2)))))
    end
    local real = self.config.pad_token_id and ids:ne(self.config.pad_token_id)
    real = real and tokens.mask and real:logical_and(tokens.mask) or real

@@ -183,7 +183,7 @@ local function decode_window(model, features, seek, settings, prompt)
       ops.pad(features:narrow(2, seek + 1, length), { 0, frames - length }):unsqueeze(1):to(device)
    local function encoded(beams)
       return inferring(model, function()
-         return model:encode_for_decoder(window, nil, beams)
+         return model:_encode_for_decoder(window, nil, beams)
       end)
    end
    settings =

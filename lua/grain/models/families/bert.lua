@@ -6,6 +6,7 @@ local Tokens = require "grain.models.tokens"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
@@ -83,7 +84,7 @@ end
 ---@param given table
 ---@param ids grain.Tensor as they were before any packing
 ---@return grain.Tensor
-function BERT:encode(tokens, given, ids)
+function BERT:_encode(tokens, given, ids)
    local x, positions = self.embed(tokens.ids), tokens.positions
    if self.variant == "roberta" then
       local real = ids:ne(self.config.pad_token_id):to("int64")
@@ -100,7 +101,7 @@ end
 --- From the first token's hidden state, what the classifier sees.
 ---@param x grain.Tensor
 ---@return grain.Tensor
-function BERT:pool(x)
+function BERT:_pool(x)
    if self.variant == "distilbert" then
       return (self.pre_classifier(x):relu())
    end
@@ -109,7 +110,7 @@ end
 
 ---@param x grain.Tensor
 ---@return grain.Tensor
-function BERT:before_logits(x)
+function BERT:_before_logits(x)
    local activate = blocks.ACTIVATIONS[self.variant == "roberta" and "gelu" or self.config.hidden_act]
    return (self.lm_norm(activate(self.lm_dense(x))))
 end
@@ -126,10 +127,10 @@ local bert = {
       token_classification = "ForTokenClassification",
       question_answering = "ForQuestionAnswering",
    },
-   settings = Model.settings({
+   settings = common.of_family({
       vocab_size = check.count(30522),
       hidden_size = check.count(768),
-      num_hidden_layers = Model.layer_count(12),
+      num_hidden_layers = common.layer_count(12),
       num_attention_heads = check.count(12),
       intermediate_size = check.count(3072),
       hidden_act = blocks.activation("gelu"),
@@ -187,10 +188,10 @@ local roberta = check.merge(bert, {
 local distilbert = check.merge(bert, {
    architecture = "DistilBert",
    prefix = "distilbert",
-   settings = Model.settings({
+   settings = common.of_family({
       vocab_size = check.count(30522),
       dim = check.count(768),
-      n_layers = Model.layer_count(6),
+      n_layers = common.layer_count(6),
       n_heads = check.count(12),
       hidden_dim = check.count(3072),
       activation = blocks.activation("gelu"),

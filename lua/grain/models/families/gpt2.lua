@@ -6,6 +6,7 @@ local Model = require "grain.models.model"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local errors = require "grain.core.errors"
 local initializer = require "grain.chain.initializer"
 local ops = require "grain.tensor.ops"
@@ -59,7 +60,7 @@ function Block:forward(x, tokens)
    return x + self.drop(self.mlp(self.ln_2(x)))
 end
 
-local SETTINGS = Model.settings({
+local SETTINGS = common.of_family({
    model_type = check.one_of({ "gpt2" }, "gpt2"),
    task = check.one_of({ "causal_lm", "base", "classification", "token_classification" }, "causal_lm"),
    vocab_size = check.count(50257),
@@ -101,18 +102,18 @@ function GPT2:init(config)
       self.h[i] = Block(config, i)
    end
    self.ln_f = chain.LayerNorm(config.n_embd, { eps = config.layer_norm_epsilon })
-   self:add_head(config.n_embd, config.init, 0.1)
+   self:_add_head(config.n_embd, config.init, 0.1)
 end
 
 ---@param tokens grain.Tokens
 ---@return grain.Tensor
-function GPT2:encode(tokens)
+function GPT2:_encode(tokens)
    local x = self.drop(self.wte(tokens.ids) + self.wpe(tokens.positions))
    return (self.ln_f(blocks.run(self, self.h, x, tokens)))
 end
 
 ---@return integer layers, integer heads, integer width
-function GPT2:cache_shape()
+function GPT2:_cache_shape()
    return #self.h, self.config.n_head, self.config.n_embd / self.config.n_head
 end
 
@@ -129,7 +130,7 @@ GPT2.families = {
          classification = "ForSequenceClassification",
          token_classification = "ForTokenClassification",
       },
-      settings = check.merge(SETTINGS, { n_layer = Model.layer_count(12) }),
+      settings = check.merge(SETTINGS, { n_layer = common.layer_count(12) }),
       ignored = { "%.attn%.bias$", "%.attn%.masked_bias$" },
       names = {
          wte = "@wte",

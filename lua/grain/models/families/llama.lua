@@ -5,6 +5,7 @@ local Model = require "grain.models.model"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local json = require "grain.text.json"
 local rope = require "grain.models.rope"
 
@@ -57,26 +58,26 @@ function Llama:init(c)
       dropout = { weights = c.attention_dropout },
    }, windows(c))
    self.norm = norm(width)
-   self:add_head(width, init, 0.1)
+   self:_add_head(width, init, 0.1)
 end
 
 ---@param tokens grain.Tokens
 ---@return grain.Tensor
-function Llama:encode(tokens)
+function Llama:_encode(tokens)
    tokens.rotate = rope.at(self.rope, tokens.positions)
    return (self.norm(blocks.run(self, self.layers, self.embed(tokens.ids), tokens)))
 end
 
 ---@return integer layers, integer heads, integer width
-function Llama:cache_shape()
+function Llama:_cache_shape()
    return #self.layers, self.config.num_key_value_heads, self.config.head_dim
 end
 
-local SETTINGS = Model.settings({
+local SETTINGS = common.of_family({
    vocab_size = check.count(32000),
    hidden_size = check.count(4096),
    intermediate_size = check.count(11008),
-   num_hidden_layers = Model.layer_count(32),
+   num_hidden_layers = common.layer_count(32),
    num_attention_heads = check.count(32),
    num_key_value_heads = check.count(),
    head_dim = check.count(),

@@ -4,6 +4,7 @@ local Chain = require("grain.chain.base").Chain
 local Model = require "grain.models.model"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local initializer = require "grain.chain.initializer"
@@ -157,7 +158,7 @@ local timm = {
       return published(tonumber(config.architecture:match("%d+")) --[[@as integer]], config)
    end,
    tasks = IMAGE_TASKS,
-   settings = Model.settings({ architecture = check.string(), num_classes = check.count(1000) }),
+   settings = common.of_family({ architecture = check.string(), num_classes = check.count(1000) }),
    fixed = { global_pool = "avg", model_args = {} },
    ignored = IGNORED,
    names = { conv1 = "conv1", bn1 = "bn1", fc = "fc" },
@@ -183,7 +184,7 @@ local transformers = {
    architecture = "ResNet",
    prefix = "resnet",
    tasks = IMAGE_TASKS,
-   settings = Model.settings({
+   settings = common.of_family({
       depths = SIZES({ 3, 4, 6, 3 }),
       hidden_sizes = SIZES({ 256, 512, 1024, 2048 }),
       layer_type = check.one_of({ "basic", "bottleneck" }, "bottleneck"),
@@ -218,6 +219,7 @@ end
 ---@return string?
 function ResNet:published_name(path)
    local name = Model.published_name(self, path)
+   name = self.layer4 and name -- neither library has the networks for CIFAR
    return name
       and (
          name:gsub("shortcut%.([01])", { ["0"] = "shortcut.convolution", ["1"] = "shortcut.normalization" })

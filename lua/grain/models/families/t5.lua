@@ -6,6 +6,7 @@ local Tokens = require "grain.models.tokens"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local ops = require "grain.tensor.ops"
@@ -94,7 +95,7 @@ end
 ---@param ids grain.Tensor
 ---@param mask grain.Tensor?
 ---@return grain.Tensor, grain.Tokens
-function T5:encode(ids, mask)
+function T5:_encode(ids, mask)
    local tokens = Tokens.new(check.argument("forward", "ids", ids, Tokens.IDS), { mask = mask })
    add_position_bias(self, self.encoder_bias, tokens)
    local x = blocks.run(self, self.encoder_layers, self.drop(self.embed(ids)), tokens)
@@ -104,7 +105,7 @@ end
 ---@param tokens grain.Tokens
 ---@param encoded grain.Encoded
 ---@return grain.Tensor
-function T5:decode(tokens, encoded)
+function T5:_decode(tokens, encoded)
    add_position_bias(self, self.decoder_bias, tokens)
    local x = blocks.run(self, self.decoder_layers, self.drop(self.embed(tokens.ids)), tokens, encoded)
    return (self.drop(self.decoder_norm(x)))
@@ -112,12 +113,12 @@ end
 
 ---@param x grain.Tensor
 ---@return grain.Tensor
-function T5:before_logits(x)
+function T5:_before_logits(x)
    return self.config.scale_decoder_outputs and x * self.config.d_model ^ -0.5 or x
 end
 
 ---@return integer layers, integer heads, integer width
-function T5:cache_shape()
+function T5:_cache_shape()
    return #(self.decoder_layers or errors.raise("this model has only an encoder")),
       self.config.num_heads,
       self.config.d_kv
@@ -153,13 +154,13 @@ local t5 = {
    architecture = "T5",
    embedding = "embed",
    tasks = { base = "Model", seq2seq = "ForConditionalGeneration" },
-   settings = Model.settings({
+   settings = common.of_family({
       vocab_size = check.count(32128),
       d_model = check.count(512),
       d_kv = check.count(64),
       d_ff = check.count(2048),
-      num_layers = Model.layer_count(6),
-      num_decoder_layers = Model.layer_count(),
+      num_layers = common.layer_count(6),
+      num_decoder_layers = common.layer_count(),
       num_heads = check.count(8),
       relative_attention_num_buckets = check.rule("a whole number of at least 4", function(value)
          return check.count().test(value) and value >= 4
@@ -171,7 +172,7 @@ local t5 = {
       dense_act_fn = check.string(),
       scale_decoder_outputs = check.boolean(),
       pad_token_id = check.whole(0),
-      eos_token_id = Model.TOKEN_IDS(1),
+      eos_token_id = common.TOKEN_IDS(1),
       decoder_start_token_id = check.whole(),
       encoder_only = check.boolean(false),
    }),
@@ -188,7 +189,7 @@ local t5 = {
 
 local MT5 = {
    d_ff = check.count(1024),
-   num_layers = Model.layer_count(8),
+   num_layers = common.layer_count(8),
    num_heads = check.count(6),
    feed_forward_proj = check.string("gated-gelu"),
 }

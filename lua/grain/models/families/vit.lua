@@ -4,6 +4,7 @@ local Model = require "grain.models.model"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local errors = require "grain.core.errors"
 local initializer = require "grain.chain.initializer"
 local losses = require "grain.models.losses"
@@ -74,7 +75,7 @@ function ViT:forward(pixels)
          tables.shape_text(pixels.shape)
       )
    end
-   local patches = self.patch_embed(Model.as_input(pixels, self.cls_token)):flatten(3):transpose(2, 3)
+   local patches = self.patch_embed(Model._as_input(pixels, self.cls_token)):flatten(3):transpose(2, 3)
    local x = ops.cat({ self.cls_token:expand(pixels:size(1), 1, -1), patches }, 2) + self.position_embed
    x = blocks.run(self, self.layers, self.drop(x), { attention = {} })
    return self.classifier and self.classifier(self.norm(x:select(2, 1))) or self.norm(x)
@@ -88,9 +89,9 @@ ViT.families = {
       architecture = "ViT",
       prefix = "vit",
       tasks = { base = "Model", classification = "ForImageClassification" },
-      settings = Model.settings({
+      settings = common.of_family({
          hidden_size = check.count(768),
-         num_hidden_layers = Model.layer_count(12),
+         num_hidden_layers = common.layer_count(12),
          num_attention_heads = check.count(12),
          intermediate_size = check.count(3072),
          hidden_act = blocks.activation("gelu"),

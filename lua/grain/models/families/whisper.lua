@@ -5,6 +5,7 @@ local Model = require "grain.models.model"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
+local common = require "grain.models.settings"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local tables = require "grain.tensor.tables"
@@ -55,7 +56,7 @@ local AUGMENTATIONS = { apply_spec_augment = false, encoder_layerdrop = 0, decod
 
 ---@param features grain.Tensor batch × mels × frames
 ---@return grain.Tensor, table
-function Whisper:encode(features)
+function Whisper:_encode(features)
    local c, tokens = self.config, { attention = {} }
    for name, off in entries(self.training and AUGMENTATIONS or {}) do
       if c[name] ~= off then
@@ -70,7 +71,7 @@ function Whisper:encode(features)
          tables.shape_text(features.shape)
       )
    end
-   local x = self.conv2(self.conv1(Model.as_input(features, self.conv1.weight)):gelu()):gelu()
+   local x = self.conv2(self.conv1(Model._as_input(features, self.conv1.weight)):gelu()):gelu()
    x = self.drop(x:transpose(2, 3) + self.encoder_positions.weight)
    return self.encoder_norm(blocks.run(self, self.encoder_layers, x, tokens)), tokens
 end
@@ -78,13 +79,13 @@ end
 ---@param tokens grain.Tokens
 ---@param encoded grain.Encoded
 ---@return grain.Tensor
-function Whisper:decode(tokens, encoded)
+function Whisper:_decode(tokens, encoded)
    local x = self.drop(self.embed(tokens.ids) + self.decoder_positions(tokens.positions))
    return (self.decoder_norm(blocks.run(self, self.decoder_layers, x, tokens, encoded)))
 end
 
 ---@return integer layers, integer heads, integer width
-function Whisper:cache_shape()
+function Whisper:_cache_shape()
    local c = self.config
    return c.decoder_layers, c.decoder_attention_heads, c.d_model / c.decoder_attention_heads
 end
@@ -122,12 +123,12 @@ Whisper.families = {
       prefix = "model",
       embedding = "embed",
       tasks = { base = "Model", seq2seq = "ForConditionalGeneration" },
-      settings = Model.settings({
+      settings = common.of_family({
          vocab_size = check.count(51865),
          num_mel_bins = check.count(80),
          d_model = check.count(384),
-         encoder_layers = Model.layer_count(4),
-         decoder_layers = Model.layer_count(4),
+         encoder_layers = common.layer_count(4),
+         decoder_layers = common.layer_count(4),
          encoder_attention_heads = check.count(6),
          decoder_attention_heads = check.count(6),
          encoder_ffn_dim = check.count(1536),
@@ -144,7 +145,7 @@ Whisper.families = {
          max_target_positions = check.count(448),
          decoder_start_token_id = check.whole(50257),
          pad_token_id = check.whole(50256),
-         eos_token_id = Model.TOKEN_IDS(50256),
+         eos_token_id = common.TOKEN_IDS(50256),
       }),
       names = names,
    },
