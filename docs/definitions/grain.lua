@@ -2663,23 +2663,48 @@ function grain.linalg.svd(a, full_matrices, options) end
 grain.models = {}
 
 ---@class grain.options.models.GPT2
+---@field activation_function? "gelu"|"gelu_fast"|"gelu_new"|"gelu_python"|"gelu_pytorch_tanh"|"quick_gelu"|"relu"|"relu2"|"silu"|"swish"|"tanh" # default "gelu_new"
 ---@field attn_pdrop? number # a number from 0 to 1; default 0.1
+---@field classifier_dropout? number # a number from 0 to 1
 ---@field embd_pdrop? number # a number from 0 to 1; default 0.1
----@field eos_token_id? integer # a whole number of at least 0
+---@field eos_token_id? any # an id or a list of ids
 ---@field init? any # a function, a number or a name in grain.init
+---@field initializer_range? number # a number of at least 0; default 0.02
 ---@field layer_norm_epsilon? number # a number above 0; default 1e-05
+---@field model_type? "gpt2" # default "gpt2"
 ---@field n_embd? integer # a whole number of at least 1; default 768
 ---@field n_head? integer # a whole number of at least 1; default 12
 ---@field n_inner? integer # a whole number of at least 1
 ---@field n_layer? integer # a whole number from 1 to 10000; default 12
 ---@field n_positions? integer # a whole number of at least 1; default 1024
+---@field num_labels? integer # a whole number of at least 1; default 2
+---@field pad_token_id? integer
+---@field problem_type? "regression"|"single_label_classification"|"multi_label_classification"
 ---@field resid_pdrop? number # a number from 0 to 1; default 0.1
+---@field scale_attn_by_inverse_layer_idx? boolean # default false
+---@field scale_attn_weights? boolean # default true
+---@field task? "causal_lm"|"base"|"classification"|"token_classification" # default "causal_lm"
+---@field tie_word_embeddings? boolean # default true
 ---@field vocab_size? integer # a whole number of at least 1; default 50257
 
 --- A language model, from batch × time ids to batch × time × vocabulary scores for each next token.
 ---@param config? grain.options.models.GPT2
 ---@return grain.GPT2
 function grain.models.GPT2(config) end
+
+---@class grain.options.models.KVCache
+---@field batch integer # a whole number of at least 1
+---@field capacity integer # a whole number of at least 1
+---@field device? string # default "cpu"
+---@field dtype? string # default "float32"
+---@field heads integer # a whole number of at least 1
+---@field layers integer # a whole number from 1 to 10000
+---@field width integer # a whole number of at least 1
+
+--- A key-value cache for a decoder of your own, with room for `capacity` tokens in each of `batch` sequences. `heads` counts the heads of the keys, and `width` is that of one head.
+---@param options grain.options.models.KVCache
+---@return grain.KVCache
+function grain.models.KVCache(options) end
 
 ---@class grain.options.models.ResNet
 ---@field init? any # a function, a number or a name in grain.init; default "he_normal"
@@ -2691,16 +2716,92 @@ function grain.models.GPT2(config) end
 ---@return grain.ResNet
 function grain.models.ResNet(depth, options) end
 
+---@class grain.options.models.from_config
+---@field attention_bias? boolean # default false
+---@field attention_dropout? number # a number from 0 to 1; default 0
+---@field classifier_dropout? number # a number from 0 to 1
+---@field eos_token_id? any # an id or a list of ids
+---@field head_dim? integer # a whole number of at least 1
+---@field hidden_act? "gelu"|"gelu_fast"|"gelu_new"|"gelu_python"|"gelu_pytorch_tanh"|"quick_gelu"|"relu"|"relu2"|"silu"|"swish"|"tanh" # default "silu"
+---@field hidden_size? integer # a whole number of at least 1; default 4096
+---@field initializer_range? number # a number of at least 0; default 0.02
+---@field intermediate_size? integer # a whole number of at least 1; default 11008
+---@field max_position_embeddings? integer # a whole number of at least 1; default 2048
+---@field mlp_bias? boolean # default false
+---@field model_type? string
+---@field num_attention_heads? integer # a whole number of at least 1; default 32
+---@field num_hidden_layers? integer # a whole number from 1 to 1000; default 32
+---@field num_key_value_heads? integer # a whole number of at least 1
+---@field num_labels? integer # a whole number of at least 1; default 2
+---@field original_max_position_embeddings? integer # a whole number of at least 1
+---@field pad_token_id? integer
+---@field problem_type? "regression"|"single_label_classification"|"multi_label_classification"
+---@field rms_norm_eps? number # a number of at least 0; default 1e-06
+---@field rope_parameters? table
+---@field rope_scaling? table
+---@field rope_theta? number # a number above 0; default 10000
+---@field task? "base"|"causal_lm"|"masked_lm"|"seq2seq"|"classification"|"token_classification"|"question_answering" # default "base"
+---@field tie_word_embeddings? boolean # default false
+---@field vocab_size? integer # a whole number of at least 1; default 32000
+
+--- An untrained model, from a table with the fields of a config.json.
+---@param config table
+---@param options? grain.options.models.from_config
+---@return grain.GPT2|grain.ResNet|grain.Chain
+function grain.models.from_config(config, options) end
+
 ---@class grain.options.models.from_pretrained
+---@field task? string
+---@field num_labels? integer
+---@field labels? string[] # their names
+---@field config? table # settings in place of those in config.json
+---@field dtype? string
+---@field device? string
 ---@field revision? string
 ---@field refresh? boolean
 ---@field progress? boolean
 
---- A GPT-2 or a ResNet in eval mode, from a folder or from a name on the Hugging Face hub. A model in the cache needs no network, unless `refresh` asks for the latest of its `revision` ("main").
+--- A model in eval mode, from a folder or from a name on the Hugging Face hub. `task` picks its head, by default the one that it was published with. A model in the cache needs no network, unless `refresh` asks for the latest of its `revision` ("main").
 ---@param name string
 ---@param options? grain.options.models.from_pretrained
----@return grain.GPT2|grain.ResNet
+---@return grain.GPT2|grain.ResNet|grain.Chain
 function grain.models.from_pretrained(name, options) end
+
+---@class grain.options.models.generate
+---@field begin_suppress_tokens? any # a list of ids
+---@field compile? boolean
+---@field decoder_ids? grain.Tensor
+---@field decoder_start_token_id? integer # a whole number of at least 0
+---@field do_sample? boolean
+---@field early_stopping? any # true, false or "never"
+---@field eos_token_id? any # an id, a list of ids, or false
+---@field length_penalty? number
+---@field logits_processor? function|table # a function
+---@field mask? grain.Tensor
+---@field max_length? integer # a whole number of at least 1
+---@field max_new_tokens? integer # a whole number of at least 1; default 20
+---@field min_length? integer # a whole number of at least 0
+---@field min_new_tokens? integer # a whole number of at least 0
+---@field min_p? number # a number from 0 to 1
+---@field no_repeat_ngram_size? integer # a whole number of at least 0
+---@field num_beams? integer # a whole number from 1 to 1024
+---@field on_text? function|table # a function
+---@field on_token? function|table # a function
+---@field pad_token_id? integer
+---@field repetition_penalty? number # a number above 0
+---@field stop_strings? any # a string that is not empty, or a list of them
+---@field suppress_tokens? any # a list of ids
+---@field temperature? number # a number of at least 0
+---@field tokenizer? any # a tokenizer
+---@field top_k? integer # a whole number of at least 1
+---@field top_p? number # a number above 0 and at most 1
+
+--- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`, `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens` (20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback returns "stop".
+---@param model grain.Chain
+---@param prompt grain.Tensor a vector of ids, or a batch of them with a `mask` for its padding
+---@param options? grain.options.models.generate
+---@return grain.Tensor
+function grain.models.generate(model, prompt, options) end
 
 ---@class grain.options.models.load_adapter
 ---@field progress? boolean # default true
@@ -2751,30 +2852,124 @@ local ResNet = {}
 ---@return grain.Tensor
 function ResNet:features(x) end
 
+---@class grain.options.ResNet.loss
+---@field labels grain.Tensor
+
+--- The loss that transformers gives for the same `labels`.
+---@param pixels grain.Tensor
+---@param options grain.options.ResNet.loss
+---@return grain.Tensor
+function ResNet:loss(pixels, options) end
+
+--- transformers names the two layers of a shortcut, where the others number them.
+---@param path string
+---@return string?
+function ResNet:published_name(path) end
+
+--- Writes config.json and model.safetensors into a folder, from which both `from_pretrained` and transformers load the model.
+---@param folder string
+function ResNet:save_pretrained(folder) end
+
 --- A language model, from batch × time ids to batch × time × vocabulary scores for each next token.
 ---@class grain.GPT2: grain.Chain
 ---@overload fun(...): grain.Tensor|any, any
 local GPT2 = {}
 
 ---@class grain.options.GPT2.generate
----@field eos_token_id? any # an id, or false
+---@field begin_suppress_tokens? any # a list of ids
+---@field compile? boolean
+---@field decoder_ids? grain.Tensor
+---@field decoder_start_token_id? integer # a whole number of at least 0
+---@field do_sample? boolean
+---@field early_stopping? any # true, false or "never"
+---@field eos_token_id? any # an id, a list of ids, or false
+---@field length_penalty? number
+---@field logits_processor? function|table # a function
+---@field mask? grain.Tensor
+---@field max_length? integer # a whole number of at least 1
 ---@field max_new_tokens? integer # a whole number of at least 1; default 20
+---@field min_length? integer # a whole number of at least 0
+---@field min_new_tokens? integer # a whole number of at least 0
+---@field min_p? number # a number from 0 to 1
+---@field no_repeat_ngram_size? integer # a whole number of at least 0
+---@field num_beams? integer # a whole number from 1 to 1024
+---@field on_text? function|table # a function
 ---@field on_token? function|table # a function
+---@field pad_token_id? integer
+---@field repetition_penalty? number # a number above 0
+---@field stop_strings? any # a string that is not empty, or a list of them
+---@field suppress_tokens? any # a list of ids
 ---@field temperature? number # a number of at least 0
+---@field tokenizer? any # a tokenizer
 ---@field top_k? integer # a whole number of at least 1
 ---@field top_p? number # a number above 0 and at most 1
 
---- The prompt and what follows it, in eval mode and with a key-value cache. It takes the likeliest token, unless `temperature`, `top_k` or `top_p` asks for sampling. It stops after `max_new_tokens` (20), at `eos_token_id` (the model's; false for none), or when `on_token(ids)` returns "stop".
----@param prompt grain.Tensor a vector of ids, or a batch of equally long ones
+--- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`, `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens` (20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback returns "stop".
+---@param prompt grain.Tensor a vector of ids, or a batch of them with a `mask` for its padding
 ---@param options? grain.options.GPT2.generate
 ---@return grain.Tensor
 function GPT2:generate(prompt, options) end
 
+---@class grain.options.GPT2.loss
+---@field labels grain.Tensor
+---@field mask? grain.Tensor
+
+--- The loss that transformers gives for the same `labels`. A label of -100 is ignored.
+---@param ids grain.Tensor
+---@param options grain.options.GPT2.loss
+---@return grain.Tensor
+function GPT2:loss(ids, options) end
+
 --- Room for the keys and values of `batch` sequences of up to `capacity` tokens.
 ---@param batch integer
----@param capacity? integer all the model's positions by default
----@return table
+---@param capacity? integer by default all the model's positions, or 4096 if it has no limit
+---@return grain.KVCache
 function GPT2:new_cache(batch, capacity) end
+
+--- transformers' name for the layer or parameter at `path`, such as "layers.1.attn.q_proj"; or nil if it has none.
+---@param path string
+---@return string?
+function GPT2:published_name(path) end
+
+--- Writes config.json and model.safetensors into a folder, from which both `from_pretrained` and transformers load the model.
+---@param folder string
+function GPT2:save_pretrained(folder) end
+
+--- The keys and values of the tokens that a decoder has seen.
+---@class grain.KVCache
+---@field batch integer
+---@field capacity integer
+---@field package layers # { keys: grain.Tensor, values: grain.Tensor }[] batch × heads × capacity × width
+---@field package length # grain.Tensor how many tokens each row holds, padding included
+---@field package real # grain.Tensor batch × capacity: false for padding
+---@field package counts # grain.Tensor batch × 1: each row's real tokens
+local KVCache = {}
+
+--- Starts a forward pass on new ids. `mask` has their shape, and is 0 for padding. The result has their `positions`, and the `attention` options to use with the keys and values that `update` returns.
+---@param ids grain.Tensor batch × time
+---@param mask? grain.Tensor
+---@return grain.CacheStep
+function KVCache:begin(ids, mask) end
+
+--- Ends a forward pass. Only now does the cache count the new tokens, so a pass that fails loses nothing.
+---@param step grain.CacheStep
+function KVCache:finish(step) end
+
+--- Makes row i a copy of row `rows[i]`, which counts from 0, as beam search needs.
+---@param rows grain.Tensor
+function KVCache:reorder(rows) end
+
+--- How many tokens each row holds, padding included. While `compile` traces, that is unknown and this gives 0.
+---@return integer
+function KVCache:size() end
+
+--- Stores one layer's new keys and values, each batch × heads × time × width, and returns all of them.
+---@param step grain.CacheStep
+---@param layer integer
+---@param keys grain.Tensor
+---@param values grain.Tensor
+---@return grain.Tensor keys, grain.Tensor values
+function KVCache:update(step, layer, keys, values) end
 
 --- What `models.tokenizer` gives. You may assign to its fields. An id is nil if there is no such token.
 ---@class grain.Tokenizer
@@ -6164,6 +6359,13 @@ function grain.distributed.size() end
 ---@class grain.Listing: { [integer]: grain.ListedItem }
 ---@field path string
 ---@field format string
+
+--- What the layers of one forward pass share.
+---@class grain.CacheStep
+---@field positions grain.Tensor # batch × time: each new token's place among the real tokens of its row, from 0
+---@field package slots # grain.Tensor time: their places in the cache
+---@field attention table # the options for scaled_dot_product_attention
+---@field package counts # grain.Tensor
 
 ---@class grain.ConfusionMatrix
 ---@field counts grain.Tensor # int64, with a row for each true class and a column for each predicted one

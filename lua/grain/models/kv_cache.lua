@@ -61,9 +61,9 @@ end
 --- What the layers of one forward pass share.
 ---@class grain.CacheStep
 ---@field positions grain.Tensor batch × time: each new token's place among the real tokens of its row, from 0
----@field slots grain.Tensor time: their places in the cache
+---@field package slots grain.Tensor time: their places in the cache
 ---@field attention table the options for scaled_dot_product_attention
----@field counts grain.Tensor
+---@field package counts grain.Tensor
 
 --- Starts a forward pass on new ids. `mask` has their shape, and is 0 for padding. The result has their
 --- `positions`, and the `attention` options to use with the keys and values that `update` returns.

@@ -204,11 +204,22 @@ local function build(who, blueprint, stored, is_deferred)
    return model
 end
 
+---@class grain.PretrainedOptions
+---@field task? string
+---@field num_labels? integer
+---@field labels? string[] their names
+---@field config? table settings in place of those in config.json
+---@field dtype? string
+---@field device? string
+---@field revision? string
+---@field refresh? boolean
+---@field progress? boolean
+
 --- A model in eval mode, from a folder or from a name on the Hugging Face hub. `task` picks its head, by
 --- default the one that it was published with. A model in the cache needs no network, unless `refresh` asks
 --- for the latest of its `revision` ("main").
 ---@param name string
----@param options? table task, num_labels, labels, config, dtype, device, revision, refresh, progress
+---@param options? grain.PretrainedOptions
 ---@return grain.Model
 local function from_pretrained(name, options)
    local given = check.options("from_pretrained", options, check.merge(OPTIONS, hub.OPTIONS))

@@ -1,6 +1,5 @@
 -- BERT (Devlin and others, 2018), and its variants RoBERTa, XLM-RoBERTa and DistilBERT.
 
-local Model = require "grain.models.model"
 local TextModel = require "grain.models.text_model"
 local Tokens = require "grain.models.tokens"
 local blocks = require "grain.models.blocks"

@@ -2,7 +2,6 @@
 
 local Chain = require("grain.chain.base").Chain
 local Decoder = require "grain.models.decoder"
-local Model = require "grain.models.model"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"

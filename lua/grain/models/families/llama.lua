@@ -1,7 +1,6 @@
 -- Llama (Touvron and others, 2023), and Mistral, Qwen2 and Qwen3, which differ in a few settings.
 
 local Decoder = require "grain.models.decoder"
-local Model = require "grain.models.model"
 local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"

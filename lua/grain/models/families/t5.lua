@@ -38,7 +38,11 @@ local function add_position_bias(self, embedding, tokens)
       tokens.cache and tokens.cache.capacity or tokens.time,
       { dtype = "int64", device = tokens.ids.device }
    )
-   local behind = (tokens.step and tokens.step.slots or keys):unsqueeze(2) - keys
+   local behind = (tokens.step and tokens.step.attention.key_length - tokens.time + keys:narrow(
+      1,
+      1,
+      tokens.time
+   ) or keys):unsqueeze(2) - keys
    local indices
    if tokens.attention.causal then
       indices = buckets(behind:clamp(0), count, farthest)

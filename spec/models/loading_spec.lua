@@ -1,0 +1,137 @@
+local agreement = require "spec.models.agreement"
+local grain = require "grain"
+local system = require "spec.support.system"
+
+local FOLDER, models = "spec/models/families/", grain.models
+local CASES = agreement.read(FOLDER .. "expected.safetensors")
+
+--- A copy of a tiny model, after `change(config, tensors)`.
+local function changed(name, change)
+   local folder, config = system.folder(), grain.data.read_json(FOLDER .. name .. "/config.json")
+   local tensors = grain.load(FOLDER .. name .. "/model.safetensors")
+   change(config, tensors)
+   grain.data.write_json(folder .. "/config.json", config)
+   grain.save(tensors, folder .. "/model.safetensors")
+   return folder
+end
+
+describe("from_pretrained", function()
+   it("reports a new head, keeps the body, and saves the labels", function()
+      local folder = system.folder()
+      local code = [[
+         local options = { task = "classification", labels = { "a", "b", "c", "d" } }
+         grain.models.from_pretrained(%q, options):save_pretrained(%q)]]
+      local output = system.run(system.lua(code:format(FOLDER .. "bert", folder)))
+      assert.matches("has no trained classifier.weight, classifier.bias for this task", output)
+      local model = models.from_pretrained(folder)
+      assert.same({ "a", "b", "c", "d" }, model.labels)
+      assert.is_true(model.classifier.weight:std():item() > 0.005)
+      assert.close(0, agreement.gap(models.from_pretrained(folder, { task = "base" }), CASES.bert), 1e-4)
+   end)
+
+   it("gives zeros for the padding of hidden states, packed or not", function()
+      local model, case = models.from_pretrained(FOLDER .. "bert"), CASES.bert
+      for _, call in ipairs({ model, grain.compile(model) }) do
+         assert.is_false(call(case.input, { mask = case.mask })[case.mask:eq(0)]:any():item())
+      end
+   end)
+
+   it("builds a model in its dtype", function()
+      for _, name in ipairs({ "llama", "t5", "whisper", "vit-classes" }) do
+         local model = models.from_pretrained(FOLDER .. name, { dtype = "bfloat16" })
+         for _, parameter in ipairs(model:parameters()) do
+            assert.equal("bfloat16", parameter.dtype)
+         end
+         assert.close(CASES[name].loss, agreement.loss(model, CASES[name]), 0.03)
+      end
+   end)
+
+   it("uses a last layer that differs from the embedding, whatever the config says", function()
+      local folder = changed("gpt2-untied", function(config)
+         config.tie_word_embeddings = nil
+      end)
+      assert.close(0, agreement.gap(models.from_pretrained(folder), CASES["gpt2-untied"]), 1e-4)
+   end)
+
+   it("reads the older names of weights and of RoPE's settings", function()
+      local bert = changed("bert", function(_, tensors)
+         tensors["embeddings.LayerNorm.gamma"], tensors["embeddings.LayerNorm.weight"] =
+            tensors["embeddings.LayerNorm.weight"], nil
+         tensors["embeddings.position_ids"] = grain.arange(14)
+      end)
+      assert.close(0, agreement.gap(models.from_pretrained(bert), CASES.bert), 1e-4)
+      local llama = changed("llama-linear", function(config)
+         config.rope_theta, config.rope_scaling, config.rope_parameters =
+            100, { type = "linear", factor = 3 }, nil
+      end)
+      assert.close(0, agreement.gap(models.from_pretrained(llama), CASES["llama-linear"]), 1e-4)
+   end)
+
+   it("names what is wrong with a folder", function()
+      for text, case in pairs({
+         ['sets position_embedding_type to "relative_key"'] = {
+            "bert",
+            position_embedding_type = "relative_key",
+         },
+         ["sets quantization_config to a table"] = { "llama", quantization_config = { bits = 4 } },
+         ["'rope_type' must be one of"] = { "llama", rope_parameters = { rope_type = "other" } },
+         ["needs 'factor'"] = { "llama", rope_parameters = { rope_type = "linear" } },
+         ["2 heads do not divide among 3"] = { "llama", num_key_value_heads = 3 },
+         ["lacks \"BertForMultipleChoice\"; give 'task'"] = {
+            "bert",
+            architectures = { "BertForMultipleChoice" },
+         },
+         ["lacks cls.predictions"] = { "bert", architectures = { "BertForMaskedLM" } },
+         ["lacks layers.2."] = { "llama", num_hidden_layers = 3 },
+         ["has layers.1."] = { "llama", num_hidden_layers = 1 },
+         ["there but 1000000000x8"] = { "t5", d_ff = 1e9 },
+         ["must count from 0"] = { "bert-classes", id2label = { ["1"] = "a" } },
+      }) do
+         local folder = changed(table.remove(case), function(config)
+            for key, value in pairs(case) do
+               config[key] = value
+            end
+         end)
+         assert.raises(text, models.from_pretrained, folder)
+      end
+      assert.raises(
+         'lacks the task "seq2seq"',
+         models.from_pretrained,
+         FOLDER .. "bert",
+         { task = "seq2seq" }
+      )
+   end)
+end)
+
+describe("a published model", function()
+   it("has the same gradients when it recomputes its blocks", function()
+      local gradients = {}
+      for i, recompute in ipairs({ false, true }) do
+         local model = models.from_pretrained(FOLDER .. "llama"):train()
+         model.recompute = recompute
+         agreement.loss(model, CASES.llama):backward()
+         gradients[i] = model:flat_gradients()
+      end
+      assert.close(gradients[1], gradients[2])
+   end)
+
+   it("exports with a free batch and length, mask and all", function()
+      local model, case, path =
+         models.from_pretrained(FOLDER .. "qwen3"), CASES.qwen3, system.folder() .. "/m.h5"
+      local function call(ids, mask)
+         return model(ids, { mask = mask })
+      end
+      grain.export(
+         call,
+         { grain.ones({ 1, 2 }, { dtype = "int64" }), grain.ones({ 1, 2 }, { dtype = "int64" }) },
+         path,
+         { dynamic = { { 1, 2 }, { 1, 2 } } }
+      )
+      assert.close(case.output[1], grain.import(path)(case.input, case.mask)[1], 1e-4)
+   end)
+
+   it("is not saved without its adapters", function()
+      local model = grain.lora(models.from_pretrained(FOLDER .. "llama"), { targets = { "q_proj" } })
+      assert.raises("has LoRA adapters", model.save_pretrained, model, system.folder())
+   end)
+end)
