@@ -5,7 +5,8 @@ local support = require "spec.fuzz.support"
 
 describe("the fuzzer", function()
    -- The target for HDF5 needs the fuzzer's own C.
-   for name in ("audio csv idx json npy npz pytorch safetensors symbol t7"):gmatch("%S+") do
+   local names = "audio csv idx json npy npz pytorch safetensors symbol t7 template tokenizer"
+   for name in names:gmatch("%S+") do
       it("has a target for " .. name, function()
          local target = require("spec.fuzz.targets." .. name)
          local seeds = target.seeds()

@@ -12,6 +12,7 @@ local statements = require "grain.text.jinja.statements"
 local values = require "grain.text.jinja.values"
 
 local LONGEST_TEMPLATE, DEEPEST_DATA, MOST_VALUES = 2 ^ 20, 64, 2 ^ 21
+local VISITS_PER_VALUE, COPIES_PER_BYTE = 256, 64
 
 --- Lua's tables have no order. These keys come first, as they usually do in messages and in tools' schemas.
 local USUAL_KEYS = {}
@@ -71,7 +72,7 @@ local function import(job, value, key, depth)
    elseif not check.is_plain(value) then
       errors.raise("%s: a template takes only plain data, not %s", job.who, errors.describe(value))
    end
-   local keys = job.keys[value]
+   local keys = job.keys[value] ---@type any
    if not keys and check.is_list(value) and (value[1] ~= nil or not DICT_KEYS[key]) then
       keys = #value
    end
@@ -105,20 +106,21 @@ function jinja.import(who, value, options)
    )
 end
 
+--- How much work a template may spend on a value. A loop within a loop visits each value many times.
 ---@param value any
 ---@return number
-local function size_of(value)
-   local size = limits.VALUE
+local function allowance(value)
+   local total = VISITS_PER_VALUE * limits.VALUE
    if type(value) == "table" then
-      size = size + #(value.text or "")
+      total = total + COPIES_PER_BYTE * #(value.text or "")
       for _, item in entries(value.items or {}) do
-         size = size + size_of(item)
+         total = total + allowance(item)
       end
       for _, item in ipairs(value) do
-         size = size + size_of(item)
+         total = total + allowance(item)
       end
    end
-   return size
+   return total
 end
 
 ---@param who string
@@ -126,7 +128,7 @@ end
 ---@param variables table<string, any> imported values
 ---@return grain.Rendered
 function jinja.render(who, template, variables)
-   limits.start(who, size_of({ items = variables }))
+   limits.start(who, allowance({ items = variables }))
    return interpreter.render(template, variables)
 end
 

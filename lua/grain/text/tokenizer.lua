@@ -196,7 +196,7 @@ end
 --- 0 for padding and 1 for the rest. With `offsets`, they are a fourth result.
 ---@param texts string[]
 ---@param options? grain.BatchOptions
----@return grain.Tensor ids, grain.Tensor mask, grain.Tensor type_ids, grain.Tensor? offsets
+---@return grain.Tensor ids, grain.Tensor mask, grain.Tensor type_ids, grain.Tensor? ...
 function Tokenizer:batch(texts, options)
    local parts = parts_of("batch", self)
    check.argument("batch", "texts", texts, TEXTS())

@@ -10,6 +10,7 @@ static void keep_normalized(gr_tokenizer *self, uint32_t id, piece text) {
 
 static void add_token(gr_tokenizer *self, job *work, const gr_added_token *token) {
     piece text = {token->content, strlen(token->content)};
+    if (!check_utf8(text)) return;
     int id = token_to_id(self, text.bytes, text.length);
     token_entry *entry = id == NO_ID ? define_token(self, text, token->id) : entry_of(self, id);
     if (!entry) return;

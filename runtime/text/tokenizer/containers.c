@@ -72,8 +72,10 @@ const pair_entry *map_find(const pair_map *map, uint32_t first, uint32_t second)
     return slot && slot->value ? slot : NULL;
 }
 
-static bool grow(pair_map *map) {
-    pair_map larger = {NULL, map->count, map->capacity ? 2 * map->capacity : LEAST_CAPACITY};
+bool map_reserve(pair_map *map, size_t count) {
+    if (4 * count < 3 * map->capacity) return true;
+    pair_map larger = {NULL, map->count, LEAST_CAPACITY};
+    while (4 * count >= 3 * larger.capacity) larger.capacity *= 2;
     larger.slots = calloc(larger.capacity, sizeof(pair_entry));
     if (!GR_REQUIRE(larger.slots, "out of memory for the vocabulary")) return false;
     for (size_t i = 0; i < map->capacity; i++) {
@@ -86,7 +88,7 @@ static bool grow(pair_map *map) {
 }
 
 pair_entry *map_insert(pair_map *map, uint32_t first, uint32_t second) {
-    if (3 * map->count >= 2 * map->capacity && !grow(map)) return NULL;
+    if (!map_reserve(map, map->count + 1)) return NULL;
     pair_entry *slot = slot_of(map, first, second);
     if (!slot->value) *slot = (pair_entry){first, second}, map->count++;
     return slot;

@@ -37,6 +37,8 @@ typedef struct pair_map {
 } pair_map;
 
 const pair_entry *map_find(const pair_map *map, uint32_t first, uint32_t second);
+/* Makes room for so many entries in all, which saves growing step by step. */
+bool map_reserve(pair_map *map, size_t count);
 /* The key's entry, or NULL. The caller gives a new one a value other than 0. */
 pair_entry *map_insert(pair_map *map, uint32_t first, uint32_t second);
 

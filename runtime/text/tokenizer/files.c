@@ -21,7 +21,11 @@ static char peek(scanner *in) {
     return 0;
 }
 
-static bool accept(scanner *in, char c) { return peek(in) == c && ++in->at; }
+static bool accept(scanner *in, char c) {
+    if (peek(in) != c) return false;
+    in->at++;
+    return true;
+}
 
 static bool fail_expecting(scanner *in, const char *what) {
     size_t line = 1;
@@ -47,7 +51,7 @@ static bool has_item(scanner *in, size_t count, char closing) {
 /* Moves past a string, from its opening quote. False if it does not end. */
 static bool skip_string(scanner *in) {
     for (in->at++; in->at < in->end; in->at++) {
-        if (*in->at == '"') return ++in->at;
+        if (*in->at == '"') return in->at++, true;
         if (*in->at == '\\' && in->at + 1 < in->end) in->at++;
     }
     return false;
@@ -154,30 +158,33 @@ static bool skip_value(scanner *in) {
     return false;
 }
 
-/* Moves to the value of a record's key. */
-static bool find_key(scanner *in, const char *quoted) {
-    for (bool more = accept(in, '{'); more && peek(in) == '"'; more = accept(in, ',')) {
-        const char *key = in->at;
-        if (!skip_string(in)) break;
-        size_t length = (size_t)(in->at - key);
-        if (!accept(in, ':')) break;
-        if (length == strlen(quoted) && memcmp(key, quoted, length) == 0) return true;
-        skip_value(in);
-    }
-    return false;
+/* Moves past a key and its colon, and gives the key as it is written. */
+static bool read_key(scanner *in, piece *key) {
+    if (peek(in) != '"') return false;
+    const char *start = in->at + 1;
+    if (!skip_string(in)) return false;
+    *key = (piece){start, (size_t)(in->at - 1 - start)};
+    return accept(in, ':');
 }
 
-static gr_text_range range_of(scanner in, const char *quoted) {
-    if (!find_key(&in, quoted) || !is_in(peek(&in), "[{")) return (gr_text_range){0};
-    uint32_t start = (uint32_t)(in.at - in.file);
-    return (gr_text_range){start, skip_value(&in) ? (uint32_t)(in.at - in.file) : start};
+static bool is_named(piece key, const char *name) {
+    return key.length == strlen(name) && memcmp(key.bytes, name, key.length) == 0;
 }
 
 void locate_model(const char *json, size_t length, gr_text_range *vocab, gr_text_range *merges) {
     scanner in = {json, json, json + length};
-    if (!find_key(&in, "\"model\"")) return;
-    *vocab = range_of(in, "\"vocab\"");
-    *merges = range_of(in, "\"merges\"");
+    piece key = {"", 0};
+    for (bool more = accept(&in, '{'); more && read_key(&in, &key) && !is_named(key, "model");)
+        more = skip_value(&in) && accept(&in, ',');
+    for (bool more = is_named(key, "model") && accept(&in, '{'); more && read_key(&in, &key);) {
+        bool is_collection = is_in(peek(&in), "[{");
+        uint32_t start = (uint32_t)(in.at - json);
+        if (!skip_value(&in)) return;
+        gr_text_range value = {start, (uint32_t)(in.at - json)};
+        if (is_collection && is_named(key, "vocab")) *vocab = value;
+        if (is_collection && is_named(key, "merges")) *merges = value;
+        more = accept(&in, ',');
+    }
 }
 
 /* ---- Reading them ---- */

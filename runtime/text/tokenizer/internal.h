@@ -15,7 +15,7 @@ enum {
     NO_ID = -1,
     MOST_IDS = 1 << 22,
     LONGEST_TOKEN = 4096,      /* in bytes. It bounds the work at each position of a text. */
-    MOST_TEXT_BYTES = 1 << 25, /* of all the tokens together */
+    MOST_TEXT_BYTES = 1 << 24, /* of all the tokens together */
     LONGEST_AFFIX = 32,
     MOST_STEPS = 64, /* in a stage */
     STAGES = GR_DECODER + 1

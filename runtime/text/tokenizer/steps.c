@@ -12,8 +12,10 @@ int add_step(gr_tokenizer *self, gr_text_stage stage, const gr_text_step *settin
     rule->settings = *settings;
     rule->settings.regex = rule->settings.literal = rule->settings.text = NULL;
     const char *literal = settings->literal, *text = settings->text ? settings->text : "";
+    if (!check_utf8((piece){text, strlen(text)})) return -1;
     if (settings->regex) rule->regex = compile_regex(settings->regex, stage == GR_DECODER);
-    if (literal) array_append(&rule->literal, literal, strlen(literal));
+    if (literal && check_utf8((piece){literal, strlen(literal)}))
+        array_append(&rule->literal, literal, strlen(literal));
     if (settings->kind == GR_TEXT_PRECOMPILED) read_character_map(&rule->text, text);
     else array_append(&rule->text, text, strlen(text));
     return gr_failed() ? -1 : position;

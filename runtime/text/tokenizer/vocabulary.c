@@ -113,7 +113,10 @@ int set_model(gr_tokenizer *self, const gr_token_model *model) {
         size_t length = (size_t)snprintf(name, sizeof name, "<0x%02X>", byte);
         self->byte_ids[byte] = model->byte_fallback ? model_id(self, name, length) : NO_ID;
     }
-    if (model->kind != GR_MODEL_WORDPIECE && model->kind != GR_MODEL_UNIGRAM) return 0;
+    /* There is about one merge for each token, and there are about two nodes of the trie. */
+    if (model->kind == GR_MODEL_WORDLEVEL) return 0;
+    if (model->kind == GR_MODEL_BPE) return map_reserve(&self->merges, self->indexed) ? 0 : -1;
+    if (!map_reserve(&self->trie, 2 * self->indexed)) return -1;
     double lowest = INFINITY;
     for (int id = 0; id < vocabulary_size(self); id++) {
         piece text = text_of(self, id);

@@ -330,7 +330,7 @@ end)
 
 define("strftime_now", "format", function(format)
    limits.spend(64 * #expect("strftime_now", format, "string").text)
-   if format.text:find("%%[-_0^#]?%d") then
+   if format.text:find("%%[-+_0^#]*%d") then
       limits.fail("a width in strftime_now is not supported")
    end
    return values.derived(tostring(os.date(" " .. format.text)):sub(2), format) -- the space keeps "*t" plain

@@ -45,7 +45,7 @@ local function escape(source, at)
    elseif octal then
       return utf8.encode(tonumber(octal, 8)), #octal + 1
    end
-   return ESCAPES[letter] or "\\" .. letter, 2
+   return ESCAPES[letter] or ("\\" .. letter), 2
 end
 
 ---@param quote string

@@ -4,7 +4,7 @@
 
 local errors = require "grain.core.errors"
 
-local SPARE, PER_INPUT = 2 ^ 26, 256
+local SPARE = 2 ^ 26
 
 --- `line` is where the template has got to.
 local limits = { VALUE = 32, line = 0 }
@@ -12,9 +12,9 @@ local limits = { VALUE = 32, line = 0 }
 local who, left = "", 0
 
 ---@param name string for messages
----@param input number the size of the template's variables
-function limits.start(name, input)
-   who, left, limits.line = name, SPARE + PER_INPUT * input, 1
+---@param allowance number what the template's variables add to the budget
+function limits.start(name, allowance)
+   who, left, limits.line = name, SPARE + allowance, 1
 end
 
 ---@param format string

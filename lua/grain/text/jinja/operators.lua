@@ -232,10 +232,15 @@ local METHODS = {
 local function method_of(value, key)
    local name = kind_of(key) == "string" and key.text
    local method = name and (METHODS[kind_of(value)] or {})[name]
-   local function call(arguments)
-      return method(name, value, arguments)
+   if not method then
+      return nil
    end
-   return method and { kind = "function", call = call } or nil
+   return {
+      kind = "function",
+      call = function(arguments)
+         return method(name, value, arguments)
+      end,
+   }
 end
 
 ---@param value any

@@ -153,7 +153,7 @@ end
 function Parser:subscript(subject)
    local node = { kind = "slice", subject }
    for i = 2, 4 do
-      node[i] = not (self:sees(":") or self:sees("]")) and self:expression()
+      node[i] = not (self:sees(":") or self:sees("]")) and self:expression() or nil
       if i == 4 or not self:accept(":") then
          node.kind = i == 2 and node[2] and "item" or "slice"
          break

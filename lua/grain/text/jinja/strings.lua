@@ -140,8 +140,8 @@ function strings.split(s, separator, most)
    repeat
       local at = #parts < most and strings.find(s, separator, first)
       parts[#parts + 1] = strings.sub(s, first, at and at - 1 or #s.text)
-      first = at and at + #separator.text
-   until not first
+      first = (at or 0) + #separator.text
+   until not at
    return parts
 end
 

@@ -44,7 +44,7 @@ function values.derived(text, source)
    return values.string(text, source.marks:find("1", 1, true) and ("1"):rep(#text) or nil)
 end
 
----@param items any[]
+---@param items table
 ---@param is_tuple? boolean
 ---@return table
 function values.list(items, is_tuple)
@@ -53,7 +53,7 @@ function values.list(items, is_tuple)
    return items
 end
 
----@param kind? "namespace"|"loop"
+---@param kind? string "namespace" or "loop"
 ---@return table
 function values.dict(kind)
    limits.spend(3 * VALUE)

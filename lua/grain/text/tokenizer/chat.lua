@@ -16,10 +16,6 @@ local values = require "grain.text.jinja.values"
 
 local chat = {}
 
---- Parsed templates, by their source. One that is not in use goes at the next collection.
----@type table<string, table>
-local parsed = setmetatable({}, { __mode = "v" })
-
 --- A list of tools or documents, or its JSON, which keeps the order of the keys.
 ---@param name string
 ---@param given table|string|nil
@@ -124,8 +120,9 @@ end
 ---@return any ids, grain.Tensor? mask
 function chat.apply(parts, messages, options, variables)
    local source, names = options.chat_template, {}
-   local template = parsed[source] or jinja.parse("chat", source)
-   parsed[source] = template
+   if parts.template_source ~= source then
+      parts.template, parts.template_source = jinja.parse("chat", source), source
+   end
    for name, value in entries(variables) do
       names[name] = jinja.import("chat: " .. name, value, {})
    end
@@ -134,7 +131,7 @@ function chat.apply(parts, messages, options, variables)
    local function render(add_generation_prompt, count)
       local own = { add_generation_prompt = add_generation_prompt }
       own.messages = count and import_messages(messages, count)
-      return jinja.render("chat", template, check.merge(names, own))
+      return jinja.render("chat", parts.template, check.merge(names, own))
    end
 
    local output = render(options.add_generation_prompt)

@@ -83,7 +83,10 @@ local function parse_document(folder)
    end
    errors.propagate(ok, document)
    document = check.options(file.who, check.argument(file.who, "content", document, check.table()), DOCUMENT)
-   return document, vocab or errors.raise("%s: its model has no vocab", file.who), merges
+   if not vocab then
+      errors.raise("%s: its model has no vocab", file.who)
+   end
+   return document, assert(vocab), merges
 end
 
 --- As in transformers, a few keys of tokenizer_config.json overrule the document.
@@ -186,6 +189,8 @@ end
 ---@field class? string transformers' name for it
 ---@field copies table<string, table> of its files, for `native:kept`
 ---@field fields table the public ones, as they start
+---@field template? any the chat template that was last used, parsed
+---@field template_source? string
 
 ---@param source grain.Source
 ---@return grain.TokenizerParts
@@ -216,7 +221,10 @@ local function read(source)
 
    local post_processor = older
          and older.post_processor(given.config, function(name)
-            return fields[name .. "_id"] or errors.raise("%s: the tokenizer needs a %s", who, name)
+            if not fields[name .. "_id"] then
+               errors.raise("%s: the tokenizer needs a %s", who, name)
+            end
+            return fields[name .. "_id"]
          end)
       or document.post_processor
    return {

@@ -5,7 +5,7 @@
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 
-local LONGEST = 2 ^ 16
+local LONGEST = 2 ^ 14
 
 local patterns = {}
 
@@ -113,7 +113,7 @@ local function translate(who, source)
    return table.concat(parts)
 end
 
-patterns.RULE = check.rule('{"String": text} or {"Regex": text}, of up to 64 KB', function(value)
+patterns.RULE = check.rule('{"String": text} or {"Regex": text}, of up to 16 KB', function(value)
    local text = check.is_plain(value) and #check.names(value) == 1 and (value.String or value.Regex)
    return type(text) == "string" and #text <= LONGEST
 end)
