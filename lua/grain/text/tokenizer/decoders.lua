@@ -13,12 +13,12 @@ local required = check.required
 
 local MOST_GROWTH, SPARE_BYTES = 16, 1024
 
----@class grain.DecoderCall
+---@class grain.TokenDecoderCall
 ---@field who string
 ---@field is_added boolean[] for each token, until a decoder makes a new list
 ---@field room number how many bytes replacements may still add
 
----@alias grain.Decoder fun(tokens: string[], call: grain.DecoderCall): string[]
+---@alias grain.TokenDecoder fun(tokens: string[], call: grain.TokenDecoderCall): string[]
 
 --- The bytes that GPT-2's alphabet writes in two. Those that Latin-1 does not show count from U+0100.
 local BYTES, spare = {}, 256
@@ -84,7 +84,7 @@ local function is_in_byte_alphabet(token)
    return true
 end
 
----@type grain.Decoder
+---@type grain.TokenDecoder
 local function byte_level(tokens, call)
    for i, token in ipairs(tokens) do
       if not call.is_added[i] and is_in_byte_alphabet(token) then
@@ -95,7 +95,7 @@ local function byte_level(tokens, call)
 end
 
 --- Each run of tokens such as <0xE2> becomes one token of those bytes.
----@type grain.Decoder
+---@type grain.TokenDecoder
 local function byte_fallback(tokens)
    local result, run = {}, {}
    for i = 1, #tokens + 1 do
@@ -112,13 +112,13 @@ local function byte_fallback(tokens)
    return result
 end
 
----@type grain.Decoder
+---@type grain.TokenDecoder
 local function fuse(tokens)
    return { table.concat(tokens) }
 end
 
 ---@param options table
----@return grain.Decoder
+---@return grain.TokenDecoder
 local function ctc(options)
    return function(tokens)
       local result = {}
@@ -148,8 +148,8 @@ local function strip(token, options)
    return token:sub(first, last)
 end
 
----@param decoder grain.Decoder
----@return fun(): grain.Decoder
+---@param decoder grain.TokenDecoder
+---@return fun(): grain.TokenDecoder
 local function just(decoder)
    return function()
       return decoder
@@ -216,14 +216,14 @@ local decoders = {}
 ---@param who string
 ---@param record any
 ---@param native grain.NativeTokenizer
----@return grain.Decoder[]?
+---@return grain.TokenDecoder[]?
 function decoders.read(who, record, native)
    return record ~= nil and component.build_all(who, record, TYPES, native) or nil
 end
 
 --- The text of a list of tokens, which this may change.
 ---@param who string
----@param chain grain.Decoder[]?
+---@param chain grain.TokenDecoder[]?
 ---@param tokens string[]
 ---@param is_added boolean[]
 ---@return string

@@ -184,7 +184,7 @@ end
 ---@class grain.TokenizerParts
 ---@field native grain.NativeTokenizer
 ---@field post_processor grain.PostProcessor
----@field decoders? grain.Decoder[]
+---@field decoders? grain.TokenDecoder[]
 ---@field split_special_tokens? boolean
 ---@field class? string transformers' name for it
 ---@field copies table<string, table> of its files, for `native:kept`
