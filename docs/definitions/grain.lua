@@ -2826,7 +2826,7 @@ function grain.models.load_adapter(model, name, options) end
 ---@return fun(input: grain.Tensor|string, rate?: integer): grain.Tensor
 function grain.models.preprocessor(name, options) end
 
---- Writes a model's adapters to a folder, in the format that PEFT loads. They come with the layers in `train`, and with any other parameter that you have unfrozen.
+--- Writes a model's adapters to a folder, in the format that PEFT loads. They come with the layers in `train`, a new head, and any other parameter that you have unfrozen.
 ---@param model grain.Chain
 ---@param folder string
 function grain.models.save_adapter(model, folder) end
@@ -2999,7 +2999,7 @@ local Tokenizer = {}
 --- Encodes each text, or each text with its entry of `pairs`, and pads the rows to one length. The mask is 0 for padding and 1 for the rest. With `offsets`, they are a fourth result.
 ---@param texts string[]
 ---@param options? grain.options.Tokenizer.batch
----@return grain.Tensor ids, grain.Tensor mask, grain.Tensor type_ids, grain.Tensor? offsets
+---@return grain.Tensor ids, grain.Tensor mask, grain.Tensor type_ids, grain.Tensor? ...
 function Tokenizer:batch(texts, options) end
 
 ---@class grain.options.Tokenizer.chat

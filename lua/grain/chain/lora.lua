@@ -8,6 +8,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
+local printing = require "grain.core.printing"
 local transaction = require "grain.tensor.transaction"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
@@ -15,8 +16,8 @@ jit.off(true, true) -- a JIT trace would keep this module's closures alive, and 
 local lora = {}
 
 local ALL = "all-linear"
---- The names of a published model's output layer, which "all-linear" leaves alone.
-local HEADS = { "lm_head", "predictions.decoder", "lm_head.decoder", "vocab_projector", "proj_out" }
+--- The path of a published model's output layer, which "all-linear" leaves alone.
+local HEAD = "lm_head"
 
 ---@param value any
 ---@return boolean
@@ -78,11 +79,17 @@ function lora.ends_in(path, names)
    return false
 end
 
----@param layer grain.NamedLayer
+--- Whether a path, or that of a layer around it, ends in one of the names.
+---@param path string
 ---@param names string[]
 ---@return boolean
-local function matches(layer, names)
-   return lora.ends_in(layer.path, names) or lora.ends_in(layer.published, names)
+function lora.lies_in(path, names)
+   for _, name in ipairs(names) do
+      if ("." .. path .. "."):find("." .. name .. ".", 1, true) then
+         return true
+      end
+   end
+   return false
 end
 
 --- The set of some layers, and of all the chains inside them.
@@ -98,24 +105,43 @@ function lora.chains_in(layers)
    return set
 end
 
+--- The layers that a name matches by either of their paths. Those count lists differently, so a name with a
+--- number in it must not mean one layer here and another in transformers, unless it is a whole name there.
 ---@param layers grain.NamedLayer[]
 ---@param name string
+---@param test? fun(path: string, names: string[]): boolean `ends_in` by default
 ---@return grain.NamedLayer[]
-local function filter(layers, name)
-   local found = {}
+local function filter(layers, name, test)
+   local found, published, own = {}, {}, nil
+   test = test or lora.ends_in
    for _, layer in ipairs(layers) do
-      found[#found + 1] = matches(layer, { name }) and layer or nil
+      local by_path, by_name = test(layer.path, { name }), test(layer.published, { name })
+      found[#found + 1] = (by_path or by_name) and layer or nil
+      published[#published + 1] = by_name and not by_path and layer or nil
+      own = own or (by_path and not by_name and layer)
    end
-   return found
+   if not (own and published[1] and ("." .. name .. "."):find("%.%d+%.")) then
+      return found
+   elseif (published[1].published .. "."):sub(1, #name + 1) ~= name .. "." then
+      errors.raise(
+         "the name '%s' is ambiguous, since grain counts layers from 1 and transformers from 0; "
+            .. "give it from its start in transformers, as in '%s' or '%s'",
+         name,
+         own.published,
+         published[1].published
+      )
+   end
+   return published
 end
 
 --- The layers that a name matches. If there are none, raises with the nearest name that has as many parts.
 ---@param kind string
 ---@param layers grain.NamedLayer[]
 ---@param name string
+---@param test? fun(path: string, names: string[]): boolean
 ---@return grain.NamedLayer[]
-local function select_layers(kind, layers, name)
-   local found, known = filter(layers, name), {}
+local function select_layers(kind, layers, name, test)
+   local found, known = filter(layers, name, test), {}
    if not found[1] then
       local ending = ("[^.]*%."):rep(math.min(select(2, name:gsub("%.", "")), 20)) .. "[^.]*$"
       for _, layer in ipairs(layers) do
@@ -131,7 +157,7 @@ end
 ---@param chain grain.Chain
 ---@return boolean
 function lora.is_linear(chain)
-   return (pcall(members.check_self, "lora", chain, Linear))
+   return members.is_instance(chain, Linear)
 end
 
 --- Why a layer cannot take an adapter, if it cannot.
@@ -155,7 +181,7 @@ end
 ---@param trained grain.NamedLayer[]
 ---@return grain.NamedLayer[]
 local function choose_targets(model, layers, targets, trained)
-   local linears, chosen, is_excluded = {}, {}, lora.chains_in(trained)
+   local linears, is_named, chosen, is_excluded = {}, {}, {}, lora.chains_in(trained)
    for _, layer in ipairs(layers) do
       linears[#linears + 1] = lora.is_linear(layer.chain) and layer or nil
    end
@@ -165,11 +191,13 @@ local function choose_targets(model, layers, targets, trained)
       if other then
          errors.raise("lora: the target '%s' %s", other.path, lora.objection(other.chain))
       end
-      select_layers("target", linears, name)
+      for _, layer in ipairs(select_layers("target", linears, name)) do
+         is_named[layer] = true
+      end
    end
    for _, layer in ipairs(linears) do
-      local is_head = model.published_name ~= nil and matches(layer, HEADS)
-      if not is_excluded[layer.chain] and (targets == ALL and not is_head or matches(layer, names)) then
+      local is_head = model.published_name ~= nil and (layer.path == HEAD or layer.published == HEAD)
+      if not is_excluded[layer.chain] and (targets == ALL and not is_head or is_named[layer]) then
          if lora.objection(layer.chain) then
             errors.raise("lora: the target '%s' %s", layer.path, lora.objection(layer.chain))
          end
@@ -243,8 +271,12 @@ end
 ---@param adapters table<integer, { layer: grain.Chain, adapter: grain.LoRA }>
 ---@param trained grain.NamedLayer[]
 function lora.install(model, adapters, trained)
+   local is_isolated = {}
    for _, layer in ipairs(trained) do
-      isolate(model, layer.chain)
+      if not is_isolated[layer.chain] then -- ties inside a trained layer stay
+         isolate(model, layer.chain)
+         is_isolated = check.merge(is_isolated, lora.chains_in({ layer }))
+      end
    end
    local parameters = model:parameters()
    native.zero_grads(parameters)
@@ -260,18 +292,46 @@ function lora.install(model, adapters, trained)
    end
 end
 
---- Gives the Linear layers whose paths end in one of `targets` a low-rank adapter each, in place. All other
---- parameters are frozen, except those of the layers that `train` names. Create the optimizer afterwards.
+--- A published language model has no output layer if its embedding serves as that. Calls `fn`, having given
+--- it one if that layer is to be adapted or either is to be trained. An error takes the layer away again.
 ---@param model grain.Chain
----@param options? table rank, alpha, dropout, use_rslora, targets, train
----@return grain.Chain model
-function lora.lora(model, options)
-   check.argument("lora", "model", model, members.CHAIN)
-   local given, layers, trained, adapters =
-      check.options("lora", options, OPTIONS), lora.layers(model), {}, {}
+---@param is_wanted fun(head: string[], embedding: string[]): boolean gets the path and published name of each
+---@param fn fun()
+function lora.with_own_head(model, is_wanted, fn)
+   local embedding = model._tied_embedding and model:_tied_embedding()
+   local undo = embedding
+      and is_wanted({ HEAD, model:published_name(HEAD) }, { embedding, model:published_name(embedding) })
+      and model:_untie_head()
+   local ok, problem = pcall(fn)
+   if undo and not ok then
+      undo()
+   end
+   errors.propagate(ok, problem)
+end
+
+--- Tells of the layers that `from_pretrained` left random, and that nothing will train now.
+---@param layers grain.NamedLayer[]
+local function warn_of_frozen_heads(layers)
+   local paths = {}
+   for _, layer in ipairs(layers) do
+      local state = members.state(layer.chain)
+      paths[#paths + 1] = state.is_new and not state.is_trained_whole and layer.path or nil
+   end
+   if paths[1] then
+      printing.note(
+         "grain: lora froze random weights; to train them, list \"%s\" in its option 'train'",
+         table.concat(paths, '", "')
+      )
+   end
+end
+
+---@param model grain.Chain
+---@param given table
+local function adapt(model, given)
+   local layers, trained, adapters = lora.layers(model), {}, {}
    lora.check_unadapted("lora", layers)
    for _, name in ipairs(given.train) do
-      for _, layer in ipairs(select_layers("layer to train", layers, name)) do
+      for _, layer in ipairs(select_layers("layer to train", layers, name, lora.lies_in)) do
          trained[#trained + 1] = layer
       end
    end
@@ -279,6 +339,30 @@ function lora.lora(model, options)
       adapters[i] = { layer = layer.chain, adapter = LoRA(layer.chain.weight, given):reset_parameters() }
    end
    lora.install(model, adapters, trained)
+   warn_of_frozen_heads(layers)
+end
+
+--- Gives the Linear layers whose paths end in one of `targets` a low-rank adapter each, in place. All other
+--- parameters are frozen, except those of the layers that `train` names. Create the optimizer afterwards.
+---@param model grain.Chain
+---@param options? table rank, alpha, dropout, use_rslora, targets, train
+---@return grain.Chain model
+function lora.lora(model, options)
+   check.argument("lora", "model", model, members.CHAIN)
+   local given = check.options("lora", options, OPTIONS)
+   local function needs_head(head, embedding)
+      local is_needed, targets = false, given.targets == ALL and {} or given.targets
+      for i = 1, 2 do
+         is_needed = is_needed
+            or lora.ends_in(head[i], targets)
+            or lora.lies_in(head[i], given.train)
+            or lora.lies_in(embedding[i], given.train)
+      end
+      return is_needed
+   end
+   lora.with_own_head(model, needs_head, function()
+      adapt(model, given)
+   end)
    return model
 end
 

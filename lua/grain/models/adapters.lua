@@ -23,8 +23,6 @@ local adapters = {}
 
 local PREFIX, STEM = "base_model.model.", "adapter_model"
 local MATRICES = { A = ".lora_A.weight", B = ".lora_B.weight" }
---- GPT-2's layers are transformers' Conv1D, whose weights are inputs x outputs as grain's are.
-local CONV1D = { "c_attn", "c_proj", "c_fc" }
 local TASK_TYPES = { causal_lm = "CAUSAL_LM", seq2seq = "SEQ_2_SEQ_LM" }
 
 --- One of the model's own parameters or buffers.
@@ -56,14 +54,14 @@ end
 ---@param field grain.AdapterField
 ---@return grain.Tensor
 local function as_published(model, field)
-   local x, is_conv1d =
-      field.layer.chain[field.key]:detach(),
-      model.published_name and lora.ends_in(field.layer.published, CONV1D)
-   return field.key == "weight" and lora.is_linear(field.layer.chain) and not is_conv1d and x:t() or x
+   local x, untransposed =
+      field.layer.chain[field.key]:detach(), model._family and model:_family().untransposed
+   local is_matrix = field.key == "weight" and lora.is_linear(field.layer.chain)
+   return is_matrix and not (untransposed and field.layer.path:find(untransposed)) and x:t() or x
 end
 
 --- Writes a model's adapters to a folder, in the format that PEFT loads. They come with the layers in
---- `train`, and with any other parameter that you have unfrozen.
+--- `train`, a new head, and any other parameter that you have unfrozen.
 ---@param model grain.Chain
 ---@param folder string
 function adapters.save_adapter(model, folder)
@@ -79,7 +77,7 @@ function adapters.save_adapter(model, folder)
          named[PREFIX .. layer.published .. MATRICES.A] = adapter.A:detach():t()
          named[PREFIX .. layer.published .. MATRICES.B] = adapter.B:detach():t()
       elseif members.state(layer.chain).is_trained_whole then
-         trained[#trained + 1], names[#names + 1] = layer, layer.published
+         trained[#trained + 1] = layer
       end
    end
    if not adapted[1] then
@@ -89,8 +87,13 @@ function adapters.save_adapter(model, folder)
    for _, field in ipairs(fields_of(model, layers)) do
       local chain = field.layer.chain
       local state = members.state(chain)
+      -- Only the layers that hold tensors are sure to have a counterpart in transformers.
+      if is_trained[chain] and not lora.lies_in(field.layer.published, names) then
+         names[#names + 1] = field.layer.published
+      end
       if
          is_trained[chain]
+         or state.is_new
          or state.fields[field.key].requires_grad
          or (state.from_adapter or {})[field.key]
       then
@@ -100,7 +103,7 @@ function adapters.save_adapter(model, folder)
    end
    local config, path = adapter_config.of(adapted, names), folder .. "/" .. adapter_config.FILE
    config.base_model_name_or_path = type(model.name_or_path) == "string" and model.name_or_path or nil
-   config.task_type = model.published_name and TASK_TYPES[model.task]
+   config.task_type = model._family and TASK_TYPES[model.config.task]
    weight_files.save(("%s/%s.safetensors"):format(folder, STEM), named)
    rank_zero.save(path, function()
       json_files.write_json(path, config)
@@ -110,6 +113,7 @@ end
 --- The tensors of a file that have not been given a place yet.
 ---@class grain.AdapterFile
 ---@field source grain.Source
+---@field config table from adapter_config.json
 ---@field name string
 ---@field unused table<string, grain.StoredTensor>
 local File = {}
@@ -157,17 +161,16 @@ end
 
 --- Reads and checks everything, and changes nothing. Returns the function that changes the model.
 ---@param model grain.Chain
----@param source grain.Source
+---@param config table
+---@param file grain.AdapterFile
 ---@return fun()
-local function prepare(model, source)
-   local config, layers, adapted, trained, values =
-      adapter_config.read(source), lora.layers(model), {}, {}, {}
-   local stored, file_name = weight_files.open(source, STEM)
-   local file = setmetatable({ source = source, name = file_name, unused = stored }, File)
+local function prepare(model, config, file)
+   local source, file_name, layers, adapted, trained, values =
+      file.source, file.name, lora.layers(model), {}, {}, {}
    for _, layer in ipairs(layers) do
       if file:has(layer.published .. MATRICES.A) or file:has(layer.published .. MATRICES.B) then
          table.insert(adapted, { layer = layer.chain, adapter = read_adapter(file, config, layer) })
-      elseif lora.ends_in(layer.published, config.modules_to_save) then
+      elseif lora.lies_in(layer.published, config.modules_to_save) and fields_of(model, { layer })[1] then
          table.insert(trained, layer)
       end
    end
@@ -181,7 +184,14 @@ local function prepare(model, source)
          table.insert(values, { field = field, value = value })
       end
    end
-   local stray = check.names(file.unused)[1]
+   if model._family and model:published_name("lm_bias") then -- the second name of an output layer's bias
+      file.unused[PREFIX .. model:published_name("lm_bias")] = nil
+   end
+   local stray
+   for _, name in ipairs(check.names(file.unused)) do
+      -- With `bias`, PEFT also writes the biases of trained layers under the names that it uses inside.
+      stray = stray or (not lora.lies_in(name, { "modules_to_save", "original_module" }) and name)
+   end
    if stray then
       source:fail(
          "%s has %s, %s",
@@ -217,9 +227,19 @@ end
 function adapters.load_adapter(model, name, options)
    check.argument("load_adapter", "model", model, members.CHAIN)
    lora.check_unadapted("load_adapter", lora.layers(model))
-   hub.read("load_adapter", name, options, function(source)
-      return (prepare(model, source))
-   end)()
+   local file = hub.read("load_adapter", name, options, function(source)
+      local config, stored, file_name = adapter_config.read(source), weight_files.open(source, STEM)
+      return setmetatable({ source = source, config = config, name = file_name, unused = stored }, File)
+   end)
+   local config = file.config
+   local function needs_head(head, embedding)
+      return file:has(head[2] .. MATRICES.A)
+         or file:has(head[2] .. ".weight")
+         or lora.lies_in(embedding[2], config.modules_to_save)
+   end
+   lora.with_own_head(model, needs_head, function()
+      prepare(model, config, file)()
+   end)
    return model
 end
 

@@ -3,6 +3,7 @@
 local StoredTensor = require "grain.files.stored_tensor"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
+local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local printing = require "grain.core.printing"
@@ -191,7 +192,7 @@ function loading.fill(model, weights, blueprint)
       end
    end
    for _, layer in ipairs(new_layers) do
-      layer:reset_parameters()
+      members.state(layer:reset_parameters()).is_new = true
    end
    for i, entry in entries(found) do
       entry:read_into(targets[i])

@@ -118,6 +118,28 @@ function Model._vocabulary_logits(model, x)
    return (ops.linear(x, model[model:_family().embedding].weight:t(), model.lm_bias))
 end
 
+--- The path of the embedding, if it is the last layer too.
+---@param model grain.Model
+---@return string?
+function Model._tied_embedding(model)
+   local task = model.config.task
+   return not model.lm_head and (task:find("_lm$") or task == "seq2seq") and model:_family().embedding or nil
+end
+
+--- Gives such a model a last layer of its own, with the same weights. Returns the function that undoes this.
+---@param model grain.Model
+---@return fun()
+function Model._untie_head(model)
+   local head, bias = Linear(1, 1, { bias = false, init = 0 }), model.lm_bias
+   head.weight, head.bias =
+      members.parameter(model[model:_tied_embedding()].weight:detach():t():clone()), bias
+   members.set_mode(head, model.training)
+   model.lm_head, model.lm_bias, model.config.tie_word_embeddings = head, nil, false
+   return function()
+      model.lm_head, model.lm_bias, model.config.tie_word_embeddings = nil, bias, true
+   end
+end
+
 --- Writes config.json and model.safetensors into a folder, from which both `from_pretrained` and transformers
 --- load the model.
 ---@param folder string
