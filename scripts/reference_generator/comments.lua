@@ -70,7 +70,7 @@ local function parse(block)
    local found, words = { parameters = {}, fields = {}, returns = {}, extras = {} }, {}
    for line in block:gmatch("%-%-%-([^\n]*)") do
       local tag, rest = line:match("^@(%a+) (.*)")
-      if tag == "param" or tag == "field" then
+      if tag == "param" or (tag == "field" and not rest:find("^package ")) then
          table.insert(tag == "param" and found.parameters or found.fields, comments.row(rest))
       elseif tag == "return" then
          table.insert(found.returns, rest)

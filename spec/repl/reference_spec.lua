@@ -27,8 +27,8 @@ describe("the reference", function()
          edit("lua/grain/cli/repl/input.lua", "GRAIN_HISTORY", "GRAIN_PAST")
          edit("runtime/include/grain.h", "gr_set_threads%(int", "gr_set_threads(long")
          edit("scripts/reference_generator/promised.txt", "op recur%(slot%)", "op recur(place)")
-         local command =
-            'cd %s && LUA_PATH="./?.lua;lua/?.lua;$LUA_PATH" luajit scripts/reference_generator/main.lua . --check'
+         local command = 'cd %s && LUA_PATH="./?.lua;lua/?.lua;$LUA_PATH" '
+            .. "luajit scripts/reference_generator/main.lua . --check"
          output, status = system.run(command:format(copy))
       end)
 
