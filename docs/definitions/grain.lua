@@ -2939,10 +2939,6 @@ function GPT2:save_pretrained(folder) end
 ---@class grain.KVCache
 ---@field batch integer
 ---@field capacity integer
----@field package layers # { keys: grain.Tensor, values: grain.Tensor }[] batch × heads × capacity × width
----@field package length # grain.Tensor how many tokens each row holds, padding included
----@field package real # grain.Tensor batch × capacity: false for padding
----@field package counts # grain.Tensor batch × 1: each row's real tokens
 local KVCache = {}
 
 --- Starts a forward pass on new ids. `mask` has their shape, and is 0 for padding. The result has their `positions`, and the `attention` options to use with the keys and values that `update` returns.
@@ -6363,9 +6359,7 @@ function grain.distributed.size() end
 --- What the layers of one forward pass share.
 ---@class grain.CacheStep
 ---@field positions grain.Tensor # batch × time: each new token's place among the real tokens of its row, from 0
----@field package slots # grain.Tensor time: their places in the cache
 ---@field attention table # the options for scaled_dot_product_attention
----@field package counts # grain.Tensor
 
 ---@class grain.ConfusionMatrix
 ---@field counts grain.Tensor # int64, with a row for each true class and a column for each predicted one
