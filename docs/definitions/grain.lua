@@ -3909,6 +3909,24 @@ Ops.kl_div = grain.kl_div
 function grain.l1_loss(x, target, options) end
 Ops.l1_loss = grain.l1_loss
 
+---@class grain.options.linear_cross_entropy
+---@field ignore_index? integer # default -100
+---@field reduction? "mean"|"sum"|"none" # default "mean"
+---@field weight? grain.Ops
+---@field labels? grain.Ops
+---@field bias? grain.Ops
+
+--- cross_entropy of linear(x, weight, bias), holding the logits of only a chunk of rows.
+---@generic T: grain.Ops
+---@param x T
+---@param weight grain.Ops|grain.options.linear_cross_entropy
+---@param labels grain.Ops|grain.options.linear_cross_entropy
+---@param bias? grain.Ops|grain.options.linear_cross_entropy
+---@param options? grain.options.linear_cross_entropy
+---@return T
+function grain.linear_cross_entropy(x, weight, labels, bias, options) end
+Ops.linear_cross_entropy = grain.linear_cross_entropy
+
 ---@class grain.options.margin_ranking_loss
 ---@field reduction? "mean"|"sum"|"none" # default "mean"
 ---@field b? grain.Ops

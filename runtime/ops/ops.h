@@ -8,6 +8,8 @@ enum { GR_MAX_RESULTS = 7000 }; /* of one call, as a Lua function cannot return 
 
 /* Broadcasts the axes before the last two (matmul.c). */
 bool gr_check_batches(const gr_tensor *a, const gr_tensor *b, gr_ints *batch);
+/* Whether the operands of `linear` fit together. The bias may be NULL. */
+bool gr_check_linear(const gr_tensor *x, const gr_tensor *weight, const gr_tensor *bias);
 
 /* ---- New tensors (create.c) ---- */
 

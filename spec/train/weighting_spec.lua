@@ -39,6 +39,9 @@ local LOSSES = {
          { ignore_index = 0 }
       )
    end,
+   ["a last layer that is fused with its loss"] = function(output, target)
+      return grain.linear_cross_entropy(output, weight:diag(), target, weight)
+   end,
    ["a multiple plus a constant, in a scope"] = function(output, target)
       return grain.scope(function()
          return -(0 + cross_entropy(output, target)) * -0.5 / 2 + 1

@@ -15,9 +15,9 @@ typedef struct normaliser {
     float peak, rest;
 } normaliser;
 
-/* Leaves the exponentials in `out`; or, if that is NULL, sums `rest` to its own precision rather
- * than to that of 1. A masked row gets {0, 0}. */
-GR_INLINE normaliser normalise(const float *x, int64_t width, float *out) {
+/* Leaves the exponentials in `out`, unless that is NULL. If `precise`, it sums `rest` to its own
+ * precision rather than to that of 1. A masked row gets {0, 0}. */
+GR_INLINE normaliser normalise(const float *x, int64_t width, float *out, bool precise) {
     vec peaks = vec_of(-INFINITY);
     for (int64_t i = 0; i < width; i += LANES)
         peaks = vec_running_max(peaks, vec_load_filled(x + i, width - i, -INFINITY));
@@ -31,8 +31,8 @@ GR_INLINE normaliser normalise(const float *x, int64_t width, float *out) {
             vec below = vec_load_filled(x + i, width - i, -INFINITY) - peak;
             vec exponentials = vec_exp(below);
             if (out) vec_store_upto(out + i, exponentials, width - i);
-            else ties += __builtin_popcount(true_lanes(below == 0));
-            totals += out ? exponentials : vec_where(below == 0, (vec){0}, exponentials);
+            if (precise) ties += __builtin_popcount(true_lanes(below == 0));
+            totals += precise ? vec_where(below == 0, (vec){0}, exponentials) : exponentials;
         }
         total += vec_sum(totals);
     }
@@ -67,7 +67,7 @@ typedef struct lines {
 
 GR_INLINE void softmax_row(bool logarithm, lines s) {
     const float *x = s.in[0];
-    normaliser n = normalise(x, s.length, logarithm ? NULL : s.out);
+    normaliser n = normalise(x, s.length, logarithm ? NULL : s.out, logarithm);
     float adjust = logarithm ? log_total(n) : 1 / (1 + n.rest);
     for (int64_t i = 0; i < s.length; i += LANES) {
         vec y = vec_load_upto((logarithm ? x : s.out) + i, s.length - i);
@@ -217,7 +217,7 @@ static void normalisers_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
     for (gr_range rows = rows_of(k->in[0], part); rows.begin < rows.end; rows.begin++)
         ((normaliser *)k->out[1]->data)[rows.begin] =
-            normalise(row_of(k->in[0], rows.begin), width_of(k->in[0]), NULL);
+            normalise(row_of(k->in[0], rows.begin), width_of(k->in[0]), NULL, true);
 }
 
 static void softmax_loss(const gr_launch *k) {
@@ -281,3 +281,33 @@ static void softmax_loss_grad(const gr_launch *k) {
 }
 
 GR_CPU_KERNEL(softmax_loss_grad, GR_ONLY(GR_FLOAT32), softmax_loss_grad);
+
+/* ---- (logits, labels) to each row's loss, and its gradient in place of the logits ---- */
+
+static void errors_part(void *launch, gr_part part) {
+    const gr_launch *k = launch;
+    const gr_label_attrs *a = k->attrs;
+    int64_t width = a->classes;
+    for (gr_range rows = rows_of(k->in[0], part); rows.begin < rows.end; rows.begin++) {
+        int64_t label = ((const int64_t *)k->in[1]->data)[rows.begin];
+        float *x = row_of(k->out[1], rows.begin), *loss = (float *)k->out[0]->data + rows.begin;
+        if (label == a->ignore_index) {
+            memset(x, 0, (size_t)width * sizeof(float));
+            *loss = 0;
+            continue;
+        }
+        float chosen = x[label];
+        normaliser n = normalise(x, width, x, true);
+        float share = 1 / (1 + n.rest);
+        EACH_VECTOR(0, width, vec_store_upto(x + c, vec_load_upto(x + c, left) * share, left));
+        x[label] = chosen == n.peak ? -n.rest * share : x[label] - 1;
+        *loss = n.peak - chosen + log_total(n);
+    }
+}
+
+static void softmax_errors(const gr_launch *k) {
+    if (gr_count_labels(k, k->in[1]) >= 0)
+        gr_parallel(parts_for(k, k->in[0]), errors_part, (void *)k);
+}
+
+GR_CPU_KERNEL(softmax_errors, GR_ONLY(GR_FLOAT32), softmax_errors);

@@ -49,20 +49,14 @@ function EncoderDecoder._encode_for_decoder(self, input, mask, copies)
    return encoded
 end
 
---- `mask` is 0 for the input's padding, and `decoder_mask` for that of `decoder_ids`. With a `cache`, which
---- needs `no_grad`, only the first call runs the encoder. The task "base" gives the decoder's last hidden
---- states, or without `decoder_ids`, the encoder's.
+--- Runs the decoder, and first the encoder unless the cache has its result.
+---@param self grain.EncoderDecoder
 ---@param input grain.Tensor
----@param options? table mask, decoder_ids, decoder_mask, cache, last_only
----@return grain.Tensor
-function EncoderDecoder:forward(input, options)
-   local given, is_base = check.options("forward", options, CALL), self.config.task == "base"
+---@param given table
+---@return grain.Tensor, grain.Tokens
+local function run(self, input, given)
    local cache, ids = given.cache, given.decoder_ids
-   check.argument("forward", "input", input, TENSOR)
-   if not ids and is_base then
-      local x, tokens = self:_encode(input, given.mask)
-      return tokens.mask and tokens:hidden_states(x) or x
-   elseif not (ids and self.decoder_layers) then
+   if not (ids and self.decoder_layers) then
       errors.raise(
          ids and "this model has only an encoder" or "an encoder-decoder needs the option 'decoder_ids'"
       )
@@ -81,6 +75,23 @@ function EncoderDecoder:forward(input, options)
    if cache then
       cache.encoded = encoded
    end
+   return x, tokens
+end
+
+--- `mask` is 0 for the input's padding, and `decoder_mask` for that of `decoder_ids`. With a `cache`, which
+--- needs `no_grad`, only the first call runs the encoder. The task "base" gives the decoder's last hidden
+--- states, or without `decoder_ids`, the encoder's.
+---@param input grain.Tensor
+---@param options? table mask, decoder_ids, decoder_mask, cache, last_only
+---@return grain.Tensor
+function EncoderDecoder:forward(input, options)
+   local given, is_base = check.options("forward", options, CALL), self.config.task == "base"
+   check.argument("forward", "input", input, TENSOR)
+   if not given.decoder_ids and is_base then
+      local x, tokens = self:_encode(input, given.mask)
+      return tokens.mask and tokens:hidden_states(x) or x
+   end
+   local x, tokens = run(self, input, given)
    x = given.last_only and tokens:pick(x, "last") or is_base and tokens:hidden_states(x) or x
    return is_base and x or self:_vocabulary_logits(self._before_logits and self:_before_logits(x) or x)
 end
@@ -98,8 +109,8 @@ function EncoderDecoder:loss(input, options)
    local shifted = ops.pad(labels, { 1, 0 }, "constant", config.decoder_start_token_id)[{ {}, { 1, -2 } }]
    given.decoder_ids = given.decoder_ids
       or shifted:masked_fill(shifted:eq(losses.IGNORED), config.pad_token_id)
-   given.labels = nil
-   return (losses.per_token(self(input, given), Tokens.beside("labels", labels, given.decoder_ids)))
+   labels = Tokens.beside("labels", labels, given.decoder_ids)
+   return (losses.over_vocabulary(self, run(self, input, given), labels))
 end
 
 EncoderDecoder.new_cache, EncoderDecoder.generate = Decoder.new_cache, generation.generate

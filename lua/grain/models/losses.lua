@@ -1,5 +1,7 @@
 -- The loss of each task, as transformers computes it.
 
+local Linear = require("grain.chain.linear").Linear
+local adapter_of = require("grain.chain.lora_adapter").adapter_of
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
@@ -31,6 +33,35 @@ end
 ---@return grain.Tensor
 function losses.per_token(logits, labels)
    return (ops.cross_entropy(widened(logits):flatten(1, -2), labels:flatten()))
+end
+
+--- The weight and the bias of a model's last layer, unless it does more than multiply by a plain matrix.
+---@param model grain.Model
+---@return grain.Tensor?, grain.Tensor?
+local function plain_head(model)
+   local head = model.lm_head
+   local weight = (head or model[model:_family().embedding]).weight
+   if not (weight and weight.dtype:find("float")) then
+      return nil
+   elseif not head then
+      return weight:t(), model.lm_bias
+   end
+   local is_plain = head.forward == Linear.forward and not adapter_of(head) and not members.state(head).hooks
+   return is_plain and weight or nil, head.bias
+end
+
+--- `per_token` of the vocabulary's logits for the last hidden states. Where it can, it does not keep them.
+---@param model grain.Model
+---@param x grain.Tensor
+---@param labels grain.Tensor
+---@return grain.Tensor
+function losses.over_vocabulary(model, x, labels)
+   local weight, bias = plain_head(model)
+   x = model._before_logits and model:_before_logits(x) or x
+   if not weight then
+      return (losses.per_token(model:_vocabulary_logits(x), labels))
+   end
+   return (ops.linear_cross_entropy(x, weight, labels, bias))
 end
 
 --- Without a `problem_type`, one output means regression, a class for each sample means classification, and

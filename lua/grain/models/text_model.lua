@@ -106,7 +106,8 @@ local function token_loss(self, ids, given)
    if counted and counted:numel() > 0 then
       x, labels = x:index_select(1, counted), labels:index_select(1, counted)
    end
-   return (losses.per_token(token_logits(self, x), labels))
+   return self.config.task:find("_lm$") and losses.over_vocabulary(self, x, labels)
+      or losses.per_token(token_logits(self, x), labels)
 end
 
 --- The loss that transformers gives for the same `labels`. A label of -100 is ignored.

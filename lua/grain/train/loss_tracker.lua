@@ -127,17 +127,30 @@ define_losses("ctc_loss", function()
    return {}
 end)
 
+--- The tag for a mean over the labels that count.
+---@param options table
+---@param labels grain.Tensor
+---@param weight grain.Tensor? of each class
+---@return table
+local function over_labels(options, labels, weight)
+   return {
+      labels = labels,
+      weight = weight,
+      ignore_index = options.ignore_index or USUAL_IGNORE_INDEX,
+      source = rawget(labels, "_reshaped_from") or labels,
+   }
+end
+
 define_losses("cross_entropy nll_loss", function(options, scores, labels, weight)
    labels = is_tensor(labels) and labels or options.labels
    if labels.ndim == scores.ndim then -- probabilities
       return { count = scores:numel() / scores:size(options.axis or -1) }
    end
-   return {
-      labels = labels,
-      weight = is_tensor(weight) and weight or options.weight,
-      ignore_index = options.ignore_index or USUAL_IGNORE_INDEX,
-      source = rawget(labels, "_reshaped_from") or labels,
-   }
+   return over_labels(options, labels, is_tensor(weight) and weight or options.weight)
+end)
+
+define_losses("linear_cross_entropy", function(options, _, _, labels)
+   return over_labels(options, is_tensor(labels) and labels or options.labels)
 end)
 
 --- If `x` is a stack of losses, their sum, which keeps their tags.

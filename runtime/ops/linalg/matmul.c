@@ -136,19 +136,23 @@ PRODUCT(bmm, "The products of two equally long batches of matrices.", GR_LOW_PRE
 PRODUCT(outer, "The matrix of each element of one vector times each of another.",
         GR_FOLLOWS_INPUTS);
 
+bool gr_check_linear(const gr_tensor *x, const gr_tensor *weight, const gr_tensor *bias) {
+    return GR_REQUIRE(weight->rank == 2, "the weight must be inputs x outputs, not %s",
+                      gr_shape_text(weight)) &&
+           GR_REQUIRE(x->rank > 0, "the input is a scalar, but needs an axis of features") &&
+           GR_REQUIRE(
+               gr_size(x, -1) == weight->shape[0],
+               "the input has %lld features (shape %s) but the weight expects %lld (shape %s)",
+               (long long)gr_size(x, -1), gr_shape_text(x), (long long)weight->shape[0],
+               gr_shape_text(weight)) &&
+           GR_REQUIRE(!bias || gr_has_shape(bias, GR_INTS(weight->shape[1])),
+                      "the bias has shape %s but the weight has %lld outputs (shape %s)",
+                      gr_shape_text(bias), (long long)weight->shape[1], gr_shape_text(weight));
+}
+
 static void linear_decompose(gr_call *c) {
     gr_tensor *x = c->in[0], *weight = c->in[1], *bias = c->in[2];
-    if (GR_REQUIRE(weight->rank == 2, "the weight must be inputs x outputs, not %s",
-                   gr_shape_text(weight)) &&
-        GR_REQUIRE(x->rank > 0, "the input is a scalar, but needs an axis of features") &&
-        GR_REQUIRE(gr_size(x, -1) == weight->shape[0],
-                   "the input has %lld features (shape %s) but the weight expects %lld (shape %s)",
-                   (long long)gr_size(x, -1), gr_shape_text(x), (long long)weight->shape[0],
-                   gr_shape_text(weight)) &&
-        GR_REQUIRE(!bias || gr_has_shape(bias, GR_INTS(weight->shape[1])),
-                   "the bias has shape %s but the weight has %lld outputs (shape %s)",
-                   gr_shape_text(bias), (long long)weight->shape[1], gr_shape_text(weight)))
-        gr_return(c, matmul_as_rows(x, weight, bias));
+    if (gr_check_linear(x, weight, bias)) gr_return(c, matmul_as_rows(x, weight, bias));
 }
 
 GR_OP(linear, .doc = "x W + b over the last axis. The weight is inputs x outputs.",

@@ -14,8 +14,8 @@ static gr_tensor *counts(gr_tensor *labels, const gr_label_attrs *a) {
     return gr_ne(labels, gr_number((double)a->ignore_index));
 }
 
-static gr_tensor *divisor(gr_tensor *counted) {
-    return gr_maximum(gr_sum(counted, GR_ALL_AXES, false), gr_number(1));
+gr_tensor *gr_label_count(gr_tensor *labels, const gr_label_attrs *a) {
+    return gr_maximum(gr_sum(counts(labels, a), GR_ALL_AXES, false), gr_number(1));
 }
 
 static gr_tensor *label_column(gr_tensor *labels, const gr_label_attrs *a) {
@@ -27,11 +27,19 @@ static gr_tensor *at_labels(gr_tensor *rows, gr_tensor *column) {
 }
 
 static gr_tensor *nll_of_rows(gr_tensor *log_probs, gr_tensor *labels, const gr_label_attrs *a) {
-    gr_tensor *counted = counts(labels, a);
     gr_tensor *losses =
-        gr_only_where(counted, gr_neg(at_labels(log_probs, label_column(labels, a))));
+        gr_only_where(counts(labels, a), gr_neg(at_labels(log_probs, label_column(labels, a))));
     if (a->reduction != GR_REDUCE_MEAN) return gr_reduce_loss(losses, a->reduction);
-    return gr_div(gr_sum(losses, GR_ALL_AXES, false), divisor(counted));
+    return gr_div(gr_sum(losses, GR_ALL_AXES, false), gr_label_count(labels, a));
+}
+
+gr_tensor *gr_softmax_errors(gr_tensor *log_probs, gr_tensor *labels, gr_tensor *g,
+                             const gr_label_attrs *a) {
+    gr_tensor *column = label_column(labels, a);
+    gr_tensor *errors =
+        gr_scatter(gr_exp(log_probs), 1, column, gr_expm1(gr_gather(log_probs, 1, column)), false);
+    return gr_only_where(gr_unsqueeze(counts(labels, a), 1),
+                         g ? gr_mul(errors, gr_unsqueeze(g, -1)) : errors);
 }
 
 /* (g, logits, labels, normalisers) to g (softmax(logits) - one_hot(labels)) / count */
@@ -42,12 +50,9 @@ static void softmax_loss_grad_infer(gr_call *c) {
 
 static void softmax_loss_grad_decompose(gr_call *c) {
     const gr_label_attrs *a = c->attrs;
-    gr_tensor *g = c->in[0], *counted = counts(c->in[2], a);
-    if (a->reduction == GR_REDUCE_MEAN) g = gr_div(g, divisor(counted));
-    gr_tensor *log_probs = gr_log_softmax(c->in[1], 1), *column = label_column(c->in[2], a);
-    gr_tensor *errors =
-        gr_scatter(gr_exp(log_probs), 1, column, gr_expm1(gr_gather(log_probs, 1, column)), false);
-    gr_return(c, gr_only_where(gr_unsqueeze(counted, 1), gr_mul(errors, gr_unsqueeze(g, -1))));
+    gr_tensor *g = c->in[0], *labels = c->in[2];
+    if (a->reduction == GR_REDUCE_MEAN) g = gr_div(g, gr_label_count(labels, a));
+    gr_return(c, gr_softmax_errors(gr_log_softmax(c->in[1], 1), labels, g, a));
 }
 
 GR_OP(softmax_loss_grad, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_loss_grad_infer,
@@ -74,9 +79,22 @@ GR_OP(softmax_loss, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_loss_
       .decompose = softmax_loss_decompose, .vjp = softmax_loss_vjp, .saves = GR_ALL_IN | GR_OUT(1),
       .hidden = 1);
 
-/* ---- With options ---- */
+/* (logits, labels) to each row's loss and its gradient, which the kernel writes over the logits. */
+static void softmax_errors_infer(gr_call *c) {
+    gr_output(c, gr_shape(c->in[1]), c->in[0]->dtype);
+    gr_return(c, c->in[0] = gr_contiguous(c->in[0]));
+}
 
-enum { USUAL_IGNORE_INDEX = -100 };
+static void softmax_errors_decompose(gr_call *c) {
+    gr_tensor *log_probs = gr_log_softmax(c->in[0], 1);
+    gr_return(c, nll_of_rows(log_probs, c->in[1], c->attrs));
+    gr_return(c, gr_softmax_errors(log_probs, c->in[1], NULL, c->attrs));
+}
+
+GR_OP(softmax_errors, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_errors_infer,
+      .decompose = softmax_errors_decompose);
+
+/* ---- With options ---- */
 
 typedef struct class_loss_attrs {
     int axis, reduction;
@@ -128,7 +146,7 @@ static gr_tensor *mean_over_rows(const batch *b, gr_tensor *losses) {
 
 static gr_tensor *soft_cross_entropy(const batch *b) {
     double smoothing = b->options->label_smoothing;
-    if (b->rows.ignore_index != USUAL_IGNORE_INDEX)
+    if (b->rows.ignore_index != GR_USUAL_IGNORE_INDEX)
         return gr_fail("'ignore_index' needs class labels, not probabilities");
     gr_tensor *shares = b->labels;
     if (smoothing > 0)
@@ -220,7 +238,7 @@ static void multi_margin_loss_decompose(gr_call *c) {
                     GR_REDUCTION(class_loss_attrs)),                                               \
           .attrs_size = sizeof(class_loss_attrs), .decompose = id##_decompose)
 #define WEIGHT_INPUT GR_INPUT(weight, TENSOR, .optional = true)
-#define IGNORE_INDEX GR_OPTION(class_loss_attrs, ignore_index, INT, .fallback = USUAL_IGNORE_INDEX)
+#define IGNORE_INDEX GR_IGNORE_INDEX(class_loss_attrs)
 
 CLASS_LOSS(nll_loss, "Minus the log-probability of each label; labels count from 0.", log_probs,
            WEIGHT_INPUT, IGNORE_INDEX);

@@ -3,6 +3,7 @@ local rows = require "spec.support.rows"
 local T, I, B = rows.T, rows.I, rows.B
 
 local ZERO = { empty = "the mean over no labels is 0, not NaN" }
+local WIDER = { empty = ZERO.empty, half = "the loss of half-precision inputs is float32" }
 local FLOATS = { integer = "a prediction is floating-point", bool = "a prediction is floating-point" }
 
 --- Probabilities.
@@ -57,6 +58,10 @@ return {
    { "huber_loss", T(3, 4), T(3, 4), { delta = 0.7, reduction = "none" }, torch = "F.huber_loss(a, b, delta=0.7, reduction='none')" },
    { "smooth_l1_loss", T(3, 4), T(3, 4), { beta = 0.7 }, torch = "F.smooth_l1_loss(a, b, beta=0.7)" },
    { "smooth_l1_loss", T(3, 4), T(3, 4), { beta = 0 }, torch = "F.smooth_l1_loss(a, b, beta=0.0)", skip = FLOATS },
+   { "linear_cross_entropy", T(4, 3), T(3, 11), I(11, 4), torch = "F.cross_entropy(a @ b, c)", skip = WIDER },
+   { "linear_cross_entropy", T(2, 3, 4), T(4, 3), I(3, 2, 3), T(3), { ignore_index = 1, reduction = "sum" }, torch = "F.cross_entropy((a @ b + d).transpose(1, 2), c, ignore_index=1, reduction='sum')", skip = WIDER },
+   { "linear_cross_entropy", T(2, 3, 4), T(4, 5), I(5, 2, 3), T(5), { reduction = "none" }, torch = "F.cross_entropy((a @ b + d).transpose(1, 2), c, reduction='none')", skip = WIDER },
+   { "linear_cross_entropy", T(6, 4), T(4, 3):constant(), I(3, 6), { ignore_index = 2, reduction = "none" }, torch = "F.cross_entropy(a @ b, c, ignore_index=2, reduction='none')", skip = WIDER },
    { "binary_cross_entropy", P(3, 7), P(3, 7), torch = "F.binary_cross_entropy(a, b)" },
    { "binary_cross_entropy", P(2, 3), B(2, 3), W(3), { reduction = "none" }, torch = "F.binary_cross_entropy(a, b.to(a.dtype), c, reduction='none')" },
    { "binary_cross_entropy_with_logits", T(3, 7), P(3, 7), torch = "F.binary_cross_entropy_with_logits(a, b)" },
