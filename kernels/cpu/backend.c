@@ -7,15 +7,17 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CACHE_LINE = 64, LARGE_BLOCK = 128 << 10, HUGE_PAGE = 2 << 20 };
+enum { CACHE_LINE = 64, LARGE_BLOCK = 128 << 10 };
 
-/* Large blocks bypass malloc, so that freeing one returns it to the system. */
+/* Large blocks bypass malloc, so that freeing one returns it to the system. Even one that is
+ * smaller than a huge page asks for those: neighbouring mappings merge, so the weights of a model,
+ * which are all allocated before any is read, share them. */
 static void *allocate(size_t bytes) {
 #ifndef __SANITIZE_ADDRESS__
     if (bytes >= LARGE_BLOCK) {
         void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (block == MAP_FAILED) return NULL;
-        if (bytes >= HUGE_PAGE) madvise(block, bytes, MADV_HUGEPAGE);
+        madvise(block, bytes, MADV_HUGEPAGE);
         return block;
     }
 #endif
@@ -90,12 +92,11 @@ void gr_cpu_register(gr_cpu_kernel *kernel) {
     kernels = kernel;
 }
 
-/* A kernel for bfloat16 alone multiplies it as it is, which takes an extension of AVX-512. */
-static bool runs_here(const gr_kernel *kernel) {
+bool gr_cpu_has_bfloat16_dot(void) {
 #if defined(__x86_64__) && !defined(GRAIN_EMULATE_AVX512)
-    return kernel->dtypes != GR_ONLY(GR_BFLOAT16) || __builtin_cpu_supports("avx512bf16");
+    return __builtin_cpu_supports("avx512bf16");
 #else
-    return (void)kernel, true;
+    return true;
 #endif
 }
 
@@ -104,8 +105,7 @@ static const gr_kernel *find(const char *op, gr_dtype dtype) {
     int wanted = chosen_isa();
     for (const gr_cpu_kernel *k = kernels; k; k = k->next) {
         if (!(k->kernel.dtypes & GR_ONLY(dtype)) || strcmp(k->kernel.op, op) != 0) continue;
-        if ((k->isa == wanted || k->isa < 0) && runs_here(&k->kernel) && (!best || k->kernel.tuned))
-            best = &k->kernel;
+        if ((k->isa == wanted || k->isa < 0) && (!best || k->kernel.tuned)) best = &k->kernel;
     }
     return best;
 }

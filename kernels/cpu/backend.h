@@ -5,6 +5,8 @@
 
 extern const gr_backend gr_cpu_backend;
 const char *gr_cpu_instruction_set(void);
+/* Whether its AVX-512, if it has that, multiplies pairs of bfloat16. */
+bool gr_cpu_has_bfloat16_dot(void);
 
 /* The files in vector/ are compiled once for each instruction set, with GR_ISA as one of these;
  * those in tiled/ for each but the portable one. */

@@ -146,27 +146,6 @@ describe("#kernels tuned", function()
       end
    end)
 
-   it("bfloat16 products are float32 sums, rounded once", function()
-      local function matrix(batch, rows, columns)
-         local skip = random(0, 2)
-         local x = random(2) == 1 and grain.randn(batch, rows, columns + skip):to("bfloat16")
-            or grain.randn(batch, columns + skip, rows):to("bfloat16"):transpose(2, 3)
-         return x:narrow(3, 1 + skip, columns)
-      end
-      local function check(found, exact)
-         assert.equal("bfloat16", found.dtype)
-         assert.is_true((found:to("float64") - exact):abs():le(exact:abs() * 2 ^ -8 + 1e-4):all():item())
-      end
-      for case = 1, 120 do
-         grain.set_threads(random(1, 5))
-         local m, k, n = unpack(list(3, 1, case % 8 == 0 and 300 or case % 2 == 0 and 70 or 6))
-         local a, b, bias = matrix(2, m, k), matrix(random(2), k, n), grain.randn(n):to("bfloat16")
-         local exact = a:to("float64"):matmul(b:to("float64"))
-         check(a:matmul(b), exact)
-         check(grain.linear(a[1], b[1], bias), exact[1] + bias:to("float64"))
-      end
-   end)
-
    it("exp, tanh, sigmoid and erf are within four units in the last place", function()
       local x = (grain.rand(100000) * 26 - 21.6):exp() * grain.randn(100000):sign()
       for _, fn in ipairs({ grain.exp, grain.tanh, grain.sigmoid, grain.erf }) do

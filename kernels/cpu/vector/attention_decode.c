@@ -8,8 +8,8 @@
  * Flash-Decoding. Each piece takes its own softmax, and leaves its largest score, its total weight
  * and its weighted sum of values. Those are then rescaled to the largest score of all, and added
  * in order, so the result does not depend on the number of threads. */
-#include "kernels/common/half.h"
 #include "kernels/cpu/vector/attention.h"
+#include "kernels/cpu/vector/halves.h"
 
 enum { PIECE = MASK_RUN, MEMBERS = 4, WIDEST = 512 };
 
@@ -17,33 +17,12 @@ enum { PIECE = MASK_RUN, MEMBERS = 4, WIDEST = 512 };
 enum { PEAK, TOTAL };
 
 /* gcc would otherwise load the vector again for each head, as an operand of the multiplication. */
-GR_INLINE vec vec_load_once(const void *from) {
-    vec x = vec_load(from);
+GR_INLINE vec vec_load_once(gr_dtype dtype, const void *from) {
+    vec x = vec_load_as(dtype, from);
 #ifdef __AVX2__
     __asm__("" : "+v"(x));
 #endif
     return x;
-}
-
-GR_INLINE vec vec_load_as(gr_dtype dtype, const char *from) {
-    if (dtype == GR_FLOAT32) return vec_load_once(from);
-#if GR_ISA == GR_ISA_AVX512 && defined(__AVX512F__)
-    __m256i halves = _mm256_loadu_si256((const void *)from);
-    return dtype == GR_FLOAT16 ? (vec)_mm512_cvtph_ps(halves)
-                               : (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
-#elif GR_ISA == GR_ISA_AVX2
-    __m128i halves = _mm_loadu_si128((const void *)from);
-    vec x = (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
-    /* Every processor with AVX2 has this instruction, though the compiler is not told so. */
-    if (dtype == GR_FLOAT16) __asm__("vcvtph2ps %1, %0" : "=x"(x) : "xm"(halves));
-    return x;
-#else
-    vec x;
-    const uint16_t *halves = (const uint16_t *)from;
-    for (int i = 0; i < LANES; i++)
-        x[i] = dtype == GR_FLOAT16 ? gr_from_float16(halves[i]) : gr_from_bfloat16(halves[i]);
-    return x;
-#endif
 }
 
 /* Lane i is lane from[i] of a and b, laid end to end. Only clang makes a shuffle of the loop. */
@@ -113,7 +92,7 @@ GR_INLINE void score_keys(piece *p, gr_dtype dtype, int members) {
                 q[m] = vec_load(p->queries + m * WIDEST + c);
             }
             IN_REGISTERS for (int i = 0; i < tile; i++) {
-                vec key = vec_load_as(dtype, keys[i] + c * size);
+                vec key = vec_load_once(dtype, keys[i] + c * size);
                 prefetch(keys[i] + c * size, to_values);
                 IN_REGISTERS for (int m = 0; m < members; m++) {
                     dots[m * tile + i] = vec_fma(q[m], key, dots[m * tile + i]);
@@ -139,7 +118,7 @@ GR_INLINE void mix_columns(piece *p, gr_dtype dtype, int members, int64_t first,
     }
     for (int64_t key = 0; key < count; key++, at += row) {
         IN_REGISTERS for (int64_t v = 0; v < vectors; v++) {
-            vec value = vec_load_as(dtype, at + v * LANES * size);
+            vec value = vec_load_once(dtype, at + v * LANES * size);
             prefetch(at + v * LANES * size, to_next_keys);
             IN_REGISTERS for (int m = 0; m < members; m++) {
                 sums[m][v] = vec_fma(vec_of(p->scores[m][key]), value, sums[m][v]);

@@ -23,14 +23,22 @@ bool gr_check_batches(const gr_tensor *a, const gr_tensor *b, gr_ints *batch) {
 
 /* ---- product: (..., m, k) by (..., k, n), plus an optional bias of n ---- */
 
-extern const gr_op gr_op_product;
+extern const gr_op gr_op_product, gr_op_half_product;
+
+static gr_tensor *in_one_dtype(gr_tensor *a, gr_tensor *b, gr_tensor *bias, gr_dtype dtype) {
+    gr_dtype wide = gr_kernel_dtype(&gr_op_product, a, dtype);
+    return gr_cast(GR_APPLY(product, NULL, gr_cast(a, wide), gr_cast(b, wide), gr_cast(bias, wide)),
+                   dtype);
+}
 
 static gr_tensor *product(gr_tensor *a, gr_tensor *b, gr_tensor *bias) {
     gr_dtype dtype = gr_common_dtype(GR_TENSORS(a, b, bias));
-    gr_dtype wide = gr_kernel_dtype(&gr_op_product, a, dtype);
     if (dtype == GR_BOOL) return gr_fail("not defined for bool tensors; convert them with `to`");
-    return gr_cast(GR_APPLY(product, NULL, gr_cast(a, wide), gr_cast(b, wide), gr_cast(bias, wide)),
-                   dtype);
+    if (gr_failed() || !gr_is_half(b->dtype) ||
+        !gr_find_kernel(&gr_op_half_product, b->device, dtype))
+        return in_one_dtype(a, b, bias, dtype);
+    if (bias && !gr_is_half(bias->dtype)) bias = gr_cast(bias, dtype);
+    return GR_APPLY(half_product, NULL, gr_cast(a, dtype), b, bias);
 }
 
 static void product_infer(gr_call *c) {
@@ -58,6 +66,16 @@ static double product_arithmetic(const gr_launch *k) {
 
 GR_OP(product, .infer = product_infer, .arithmetic = product_arithmetic, .vjp = product_vjp,
       .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true);
+
+/* The same, for a kernel that reads a half-precision b as it lies. The result has the dtype of a,
+ * which is that of b or float32. */
+static void half_product_decompose(gr_call *c) {
+    gr_return(c, in_one_dtype(c->in[0], c->in[1], c->in[2], c->in[0]->dtype));
+}
+
+GR_OP(half_product, .infer = product_infer, .decompose = half_product_decompose,
+      .arithmetic = product_arithmetic, .vjp = product_vjp, .saves_for = {GR_IN(1), GR_IN(0)},
+      .never_faults = true);
 
 /* A batch of rows against one matrix is a single, larger GEMM. */
 static gr_tensor *matmul_as_rows(gr_tensor *x, gr_tensor *matrix, gr_tensor *bias) {
