@@ -236,12 +236,14 @@ end
 ---@param model grain.Chain
 ---@param layers grain.Chain[]
 ---@param x grain.Tensor
+---@param tokens grain.Tokens|table
 ---@param ... any the blocks' other arguments
 ---@return grain.Tensor
-function blocks.run(model, layers, x, ...)
+function blocks.run(model, layers, x, tokens, ...)
+   x = tokens.cache and tokens:widen(x) or x
    local recompute = model.recompute and model.training and lazy_require("grain.autograd.recompute").recompute
    for _, layer in ipairs(layers) do
-      x = recompute and recompute(layer, x, ...) or layer(x, ...)
+      x = recompute and recompute(layer, x, tokens, ...) or layer(x, tokens, ...)
    end
    return x
 end

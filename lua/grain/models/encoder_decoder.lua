@@ -93,7 +93,8 @@ function EncoderDecoder:forward(input, options)
    end
    local x, tokens = run(self, input, given)
    x = given.last_only and tokens:pick(x, "last") or is_base and tokens:hidden_states(x) or x
-   return is_base and x or self:_vocabulary_logits(self._before_logits and self:_before_logits(x) or x)
+   x = is_base and x or self:_vocabulary_logits(self._before_logits and self:_before_logits(x) or x)
+   return (tokens:narrow(x))
 end
 
 --- The loss that transformers gives for the same `labels`, of which -100 is ignored. By default the decoder

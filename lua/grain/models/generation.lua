@@ -1,7 +1,7 @@
 -- Continuing sequences with a language model, a token at a time.
 
+local Stepper = require "grain.models.stepper"
 local Tokens = require "grain.models.tokens"
-local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local generation_settings = require "grain.models.generation_settings"
@@ -18,8 +18,7 @@ jit.off(true, true) -- a trace would keep this module's closures alive, and the 
 
 local generation = {}
 
---- Tracing a step costs as much as a few steps, so a short run is not compiled.
-local USUAL_NEW_TOKENS, FEWEST_COMPILED = 20, 16
+local USUAL_NEW_TOKENS = 20
 
 local MODEL = check.rule("a language model, with new_cache", function(value)
    return members.is_chain(value) and value.new_cache
@@ -35,22 +34,7 @@ end)()
 ---@field histories integer[][] each row's real tokens
 ---@field cache grain.KVCache
 ---@field device string
-
---- Whether only grain's code runs in the model, so that compiling it cannot be refused.
----@param chains grain.Chain[]
----@return boolean
-local function is_grains_own(chains)
-   for _, chain in ipairs(chains) do
-      if
-         members.state(chain).hooks
-         or type(chain.forward) ~= "function"
-         or errors.is_users_function(chain.forward)
-      then
-         return false
-      end
-   end
-   return true
-end
+---@field stepper grain.Stepper
 
 --- Moves each row's padding to its start, so that the new tokens follow the real ones.
 ---@param ids grain.Tensor
@@ -72,51 +56,36 @@ local function aligned(ids, mask)
    return ids, real, histories
 end
 
---- Each call of the model is in eval mode and without gradients by itself, since a callback may yield to
---- other users of the model.
 ---@param model any
 ---@param input grain.Tensor? that of an encoder-decoder
 ---@param prompts grain.Tensor
 ---@param settings table
 ---@return grain.Decoding
 local function start(model, input, prompts, settings)
-   local chains, beams = members.chains(model), settings.num_beams
-   local function call(fn, ...)
-      for _, chain in ipairs(chains) do
-         if members.state(chain).training then
-            return members.in_eval_mode(model, autograd.no_grad, fn, ...)
-         end
-      end
-      return autograd.no_grad(fn, ...)
-   end
+   local beams = settings.num_beams
    local mask = not input and settings.mask or nil
    local ids, real, histories =
       aligned(prompts:repeat_interleave(beams, 1), mask and mask:repeat_interleave(beams, 1))
    local cache = model:new_cache(ids:size(1), ids:size(2) + settings.max_new_tokens)
-   if input then
-      cache.encoded = settings.encoded
-         or call(scopes.strict, function()
-            return model:_encode_for_decoder(input, settings.mask, beams)
-         end)
-   end
    local function forward(new, new_mask)
       local logits = input and model(input, { decoder_ids = new, cache = cache, last_only = true })
          or model(new, { cache = cache, last_only = true, mask = new_mask })
       return logits:select(2, -1):to("float32")
    end
-   local compiles = settings.compile
-      or (settings.compile == nil and settings.max_new_tokens >= FEWEST_COMPILED and is_grains_own(chains))
-   local later_forward
-   local function step(tokens)
-      if not tokens then
-         return (call(forward, ids, real))
-      end
-      later_forward = later_forward
-         or compiles and lazy_require("grain.compile.compile").compile(forward)
-         or forward
-      return (call(later_forward, tables.to_tensor(tokens, "int64"):to(ids.device):unsqueeze(2)))
+   local stepper = Stepper.new(model, forward, settings)
+   if input then
+      cache.encoded = settings.encoded
+         or stepper:call(scopes.strict, function()
+            return model:_encode_for_decoder(input, settings.mask, beams)
+         end)
    end
-   return { step = step, histories = histories, cache = cache, device = ids.device }
+   local function step(tokens)
+      if not tokens and (real or ids:size(2) > 1) then
+         return (stepper:call(forward, ids, real))
+      end
+      return (stepper:step(tokens and tables.to_tensor(tokens, "int64"):to(ids.device):unsqueeze(2) or ids))
+   end
+   return { step = step, histories = histories, cache = cache, device = ids.device, stepper = stepper }
 end
 
 --- Greedy decoding or sampling. Returns each row's new tokens.
@@ -191,7 +160,10 @@ function generation.decode(model, input, prompts, settings)
       )
    end
    local search = settings.num_beams > 1 and lazy_require("grain.models.beam_search") or continue
-   return (search(start(model, input, prompts, settings), settings))
+   local decoding = start(model, input, prompts, settings)
+   local new = search(decoding, settings)
+   decoding.stepper:free()
+   return new
 end
 
 --- The prompts, each followed by its new tokens and then by padding.

@@ -79,12 +79,14 @@ function TextModel:forward(ids, options)
    local x, tokens =
       run(self, check.argument("forward", "ids", ids, Tokens.IDS), given, task ~= "question_answering")
    if task == "classification" then
-      return (sample_logits(self, x, tokens, ids))
+      x = sample_logits(self, x, tokens, ids)
    elseif given.last_only then
       x = tokens:pick(x, "last")
-      return task == "base" and x or token_logits(self, x)
+      x = task == "base" and x or token_logits(self, x)
+   else
+      x = task == "base" and tokens:hidden_states(x) or tokens:unpack(token_logits(self, x))
    end
-   return task == "base" and tokens:hidden_states(x) or tokens:unpack(token_logits(self, x))
+   return (tokens:narrow(x))
 end
 
 --- The loss of a task with a label for each token. Where it can, it skips the tokens whose label is ignored.

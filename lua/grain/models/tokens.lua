@@ -6,12 +6,16 @@
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
+local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 local upcalls = require "grain.core.upcalls"
 
 --- Packing copies the tokens twice, which a batch with hardly any padding would not repay.
 local MAX_SHARE_PACKED = 0.97
+
+--- Up to this many tokens, reading the weights takes longer than the arithmetic on them.
+local FEW_TOKENS = 8
 
 ---@class grain.Tokens
 ---@field ids grain.Tensor batch × time, or 1 × tokens if they are packed
@@ -23,6 +27,7 @@ local MAX_SHARE_PACKED = 0.97
 ---@field rows? grain.Tensor if they are packed, each one's place in the flattened batch
 ---@field cache? grain.KVCache
 ---@field step? grain.CacheStep
+---@field dtype? string that of the results, if the layers work in a wider one
 ---@field rotate? fun(x: grain.Tensor): grain.Tensor a family's rotary embedding of queries and keys
 local Tokens = {}
 Tokens.__index = Tokens
@@ -144,6 +149,27 @@ function Tokens:pick(x, which, real)
    local places = which == "first" and self:first_real()
       or real:to("int64"):cumsum(2):argmax(2, { keepdim = true })
    return (x:gather(2, places:unsqueeze(3):expand(-1, 1, x:size(3))))
+end
+
+--- The first layer's input. On the CPU, a half-precision model with a cache goes on in float32, which rounds
+--- less and needs no conversions. Only many tokens in bfloat16 stay so, since a processor may multiply those
+--- faster.
+---@param x grain.Tensor
+---@return grain.Tensor
+function Tokens:widen(x)
+   local gains = x.dtype == "float16" or (x.dtype == "bfloat16" and self.batch * self.time <= FEW_TOKENS)
+   if not (gains and self.cache and x.device == "cpu") or modes.get("autocast") then
+      return x
+   end
+   self.dtype = x.dtype
+   return (x:to("float32"))
+end
+
+--- The model's result, in the dtype that it would have without `widen`.
+---@param y grain.Tensor
+---@return grain.Tensor
+function Tokens:narrow(y)
+   return self.dtype and y:to(self.dtype) or y
 end
 
 --- Call this after the last layer.
