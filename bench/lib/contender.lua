@@ -43,14 +43,19 @@ function contender.start(command)
    return setmetatable(self, Contender)
 end
 
---- The processor's peak, as a contender: a run is a billion operations of fused multiply-adds.
+local is_peak_built = false
+
+--- A limit of the machine, as a contender: a run is a billion operations of multiply-adds, or bytes read.
+---@param kind? "float32"|"bfloat16"|"int8"|"memory" float32 by default
 ---@return bench.Contender
-function contender.peak()
-   local narrow = grain.instruction_set() == "avx2" and "-mno-avx512f" or ""
-   local build =
-      "mkdir -p .tools && cc -O2 -march=native %s -fopenmp bench/peak.c -o .tools/peak && echo built"
-   contender.output_of(build:format(narrow))
-   return contender.start("OMP_PROC_BIND=true .tools/peak")
+function contender.peak(kind)
+   if not is_peak_built then
+      local narrow = grain.instruction_set() == "avx2" and "-mno-avx512f" or ""
+      local build =
+         "mkdir -p .tools && cc -O2 -march=native %s -fopenmp bench/peak.c -o .tools/peak && echo built"
+      is_peak_built = contender.output_of(build:format(narrow)) ~= nil
+   end
+   return contender.start("OMP_PROC_BIND=true .tools/peak " .. (kind or "float32"))
 end
 
 --- A function of this process, as a contender.
