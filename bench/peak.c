@@ -30,18 +30,18 @@ static _Thread_local volatile vector sink;
 
 /* Defines a function that advances each chain `x` by `next`, which takes so many products in each
  * lane. It returns the number of operations that it did. */
-#define CHAINED(name, products, next)                               \
-    static double name(void) {                                      \
-        vector factor = half + (vector){0}, chains[CHAINS];         \
-        for (int i = 0; i < CHAINS; i++) chains[i] = factor + (float)i; \
-        for (int step = 0; step < STEPS; step++) {                  \
-            _Pragma("GCC unroll CHAINS") for (int i = 0; i < CHAINS; i++) { \
-                vector x = chains[i];                               \
-                chains[i] = (vector)(next);                         \
-            }                                                       \
-        }                                                           \
-        for (int i = 0; i < CHAINS; i++) sink = chains[i];          \
-        return 2.0 * (products) * LANES * CHAINS * STEPS;           \
+#define CHAINED(name, products, next)                                                              \
+    static double name(void) {                                                                     \
+        vector factor = half + (vector){0}, chains[CHAINS];                                        \
+        for (int i = 0; i < CHAINS; i++) chains[i] = factor + (float)i;                            \
+        for (int step = 0; step < STEPS; step++) {                                                 \
+            _Pragma("GCC unroll CHAINS") for (int i = 0; i < CHAINS; i++) {                        \
+                vector x = chains[i];                                                              \
+                chains[i] = (vector)(next);                                                        \
+            }                                                                                      \
+        }                                                                                          \
+        for (int i = 0; i < CHAINS; i++) sink = chains[i];                                         \
+        return 2.0 * (products)*LANES * CHAINS * STEPS;                                            \
     }
 
 CHAINED(in_float32, 1, (x * factor) + factor)

@@ -52,13 +52,21 @@ local function start_peers(job, norm)
       if peer[2] == "llama" then
          write_gguf()
       end
-      started[i] = contender.start((peer.returns_memory and "" or contender.KEEP_MEMORY) .. " " .. python(peer[2]))
+      started[i] =
+         contender.start((peer.returns_memory and "" or contender.KEEP_MEMORY) .. " " .. python(peer[2]))
       started[i]:send("load", job.kind, job.model, peer[3], job.rows, job.length, unpack(peer, 4))
    end
    for i, each in ipairs(started) do
       local theirs = assert(tonumber(each:receive()))
-      if norm and job.tolerance and not (math.abs(theirs / norm - 1) <= job.tolerance) then
-         error(("%s: grain's result has the norm %g, but %s gives %g"):format(job.name, norm, job.peers[i][1], theirs))
+      if norm and job.tolerance and (norm ~= norm or math.abs(theirs / norm - 1) > job.tolerance) then
+         error(
+            ("%s: grain's result has the norm %g, but %s gives %g"):format(
+               job.name,
+               norm,
+               job.peers[i][1],
+               theirs
+            )
+         )
       end
    end
    return started
@@ -126,12 +134,14 @@ local function print_speed(result)
 end
 
 local function print_memory(result)
-   local job, ratio, target = result.job, nil, nil
+   local job = result.job
+   local ratio, target
    if job.kind == "decode" then
       local needed = (result.weight_bytes + (job.length + 1) * jobs.CACHE_BYTES) / MB
       ratio, target = ("%s of the weights and cache"):format(report.times(result.megabytes / needed)), 1.3
    else
-      ratio, target = result.peer and report.times(result.megabytes / result.peer_megabytes) .. " of the peer's", 0.5
+      ratio, target =
+         result.peer and report.times(result.megabytes / result.peer_megabytes) .. " of the peer's", 0.5
    end
    report.row(
       job.name,
@@ -156,12 +166,16 @@ local function print_first_token()
       field[2] = process(contender.KEEP_MEMORY .. " " .. python("llama"), jobs.GGUF .. "/f16.gguf")
    end
    local ours, theirs = contender.race(field, rounds, 0.01)
-   io.write(("\nFrom process start to a first token in bfloat16 takes %s ms, for a target of 300"):format(report.milliseconds(ours)))
+   io.write(
+      ("\nFrom process start to a first token in bfloat16 takes %s ms, for a target of 300"):format(
+         report.milliseconds(ours)
+      )
+   )
    print(theirs and ("; llama-cpp-python takes %s ms in f16."):format(report.milliseconds(theirs)) or ".")
 end
 
 local function peer_versions()
-   local script = "from importlib.metadata import version; print(', '.join(name + ' ' + version(name) for name in"
+   local script = "from importlib.metadata import version as v; print(', '.join(n + ' ' + v(n) for n in"
       .. " 'llama-cpp-python onnxruntime torch transformers peft'.split()))"
    return contender.output_of(('.tools/peers/bin/python -c "%s"'):format(script))
 end

@@ -3,7 +3,7 @@
 local MINILM, SMOLLM = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 local GGUF = ".tools/peers/gguf"
 
---- Multiply-adds for one token in the layers' matmuls and in the head, and for one pair of tokens in attention.
+--- Multiply-adds for a token in the layers and in the head, and for a pair of tokens in attention.
 local MINILM_COST = { layers = 6 * (4 * 384 * 384 + 2 * 384 * 1536), pair = 6 * 2 * 384 }
 local SMOLLM_COST =
    { layers = 30 * 576 * (2 * 576 + 2 * 192 + 3 * 1536), head = 576 * 49152, pair = 30 * 2 * 576 }
