@@ -182,6 +182,7 @@ int grb_seed(grb_state *state, double seed);
 int grb_random_streams(grb_state *state);
 int grb_set_random_streams(grb_state *state, double id);
 double grb_seconds(void);
+void grb_release_cached(void);
 /* The width of the terminal that standard error is, or 0. */
 int grb_terminal_width(void);
 const char *grb_nearest(const char *wrong, const char **candidates, int count);

@@ -46,6 +46,7 @@ local members = {
    ["grain.chain.base"] = { "Chain" },
    ["grain.chain.lora"] = { "lora", "merge_lora" },
    ["grain.chain.members"] = { "buffer", "parameter" },
+   ["grain.chain.quantize"] = { "dequantize", "quantize" },
    ["grain.tensor.compare"] = { "allclose", "equal" },
    ["grain.symbol.export"] = { "export", "import" },
    ["grain.files.files"] = { "deserialize", "inspect", "load", "save", "serialize" },

@@ -26,6 +26,8 @@ int grb_set_random_streams(grb_state *state, double id) {
 
 double grb_seconds(void) { return gr_now(); }
 
+void grb_release_cached(void) { gr_release_cached(GR_CPU, SIZE_MAX); }
+
 int grb_terminal_width(void) {
     struct winsize size;
     if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) return 0;

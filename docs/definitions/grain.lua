@@ -2757,6 +2757,7 @@ function grain.models.from_config(config, options) end
 ---@field config? table # settings in place of those in config.json
 ---@field dtype? string
 ---@field device? string
+---@field quantize? "int8"|"int4" # as `grain.quantize`, but each matrix as it is read
 ---@field revision? string
 ---@field refresh? boolean
 ---@field progress? boolean
@@ -5925,10 +5926,62 @@ function grain.fit(model, options) end
 ---@return grain.Chain model
 function grain.lora(model, options) end
 
---- Adds each adapter to its layer's weight, and removes it. A weight that was tied to another layer becomes the layer's own. The parameters stay frozen.
+--- Adds each adapter to its layer's weight, and removes it. A weight that was tied to another layer becomes the layer's own, and a quantised one becomes float32. The parameters stay frozen.
 ---@param model grain.Chain
 ---@return grain.Chain model
 function grain.merge_lora(model) end
+
+--- Gives each quantised layer a float32 weight again, in place, with the rounded values. Those weights are frozen until `unfreeze`.
+---@param model grain.Chain
+---@return grain.Chain model
+function grain.dequantize(model) end
+
+---@class grain.options.quantize
+---@field embeddings? "int8"|"int4" # default "int8"
+---@field skip? any # a list of the names of layers; default {}
+
+--- Rounds the weights of the Linear layers to "int8" or "int4", in place, and frees the old ones. Embeddings get the format `embeddings` ("int8"). `skip` names layers to leave alone. Other parameters in half precision become float32.
+---@param model grain.Chain
+---@param format "int8"|"int4"
+---@param options? grain.options.quantize
+---@return grain.Chain model
+function grain.quantize(model, format, options) end
+
+--- The codes and the scales that stand for a matrix of outputs x inputs.
+---@generic T: grain.Ops
+---@param weight T
+---@param format "int8"|"int4"
+---@return T ...
+function grain.quantize_weight(weight, format) end
+Ops.quantize_weight = grain.quantize_weight
+
+--- The rows of a quantised matrix for each id, in float32.
+---@generic T: grain.Ops
+---@param ids T
+---@param codes grain.Ops
+---@param scales grain.Ops
+---@param shape integer|integer[]
+---@return T
+function grain.quantized_embedding(ids, codes, scales, shape) end
+Ops.quantized_embedding = grain.quantized_embedding
+
+---@class grain.options.quantized_linear
+---@field codes? grain.Ops
+---@field scales? grain.Ops
+---@field shape? integer|integer[]
+---@field bias? grain.Ops
+
+--- x W' + b over the last axis, for a quantised W of outputs x inputs.
+---@generic T: grain.Ops
+---@param x T
+---@param codes grain.Ops|grain.options.quantized_linear
+---@param scales grain.Ops|grain.options.quantized_linear
+---@param shape integer|integer[]|grain.options.quantized_linear
+---@param bias? grain.Ops|grain.options.quantized_linear
+---@param options? grain.options.quantized_linear
+---@return T
+function grain.quantized_linear(x, codes, scales, shape, bias, options) end
+Ops.quantized_linear = grain.quantized_linear
 
 --- Optimizers, clipping and schedules.
 grain.optim = {}

@@ -195,7 +195,7 @@ function Chain:to(...)
       local is_statistic = members.role(x) == "buffer"
          and (names[i]:find("running_mean$") or names[i]:find("running_var$"))
       local device = ops.zeros(0, { device = x.device }):to(...).device
-      if not x.dtype:find("float") then
+      if not x.dtype:find("float") or (members.role(x) == "buffer" and names[i]:find("weight_scales$")) then
          converted[i] = x:detach():to(device)
       elseif is_statistic and dtype:find("16") then -- a half would overflow, and lose small updates
          converted[i] = x:detach():to(device):to("float32")

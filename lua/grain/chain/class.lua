@@ -6,6 +6,7 @@ local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
+local quantized = require "grain.chain.quantized_weight"
 local transposed = require "grain.chain.transposed"
 local upcalls = require "grain.core.upcalls"
 
@@ -92,6 +93,12 @@ local function assign(self, key, value)
    end
    local old, source = state.fields[key], transposed.source(value)
    value = source or keeping_role(who, key, old, value)
+   if key == "weight" and state.quantized then
+      if value ~= nil and not members.role(value) then
+         errors.raise("%s: 'weight' is quantized; assign grain.parameter(x) to replace it", who)
+      end
+      quantized.remove(self)
+   end
    if not state.ordered[key] then
       state.order[#state.order + 1], state.ordered[key] = key, true
    end
@@ -145,6 +152,8 @@ return function(name, parent)
             upcalls.tracer.called(self)
          end
          return state.training
+      elseif key == "weight" and state.quantized then
+         return (quantized.weight_of(self))
       end
       return class[key]
    end

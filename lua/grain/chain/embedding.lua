@@ -6,6 +6,7 @@ local errors = require "grain.core.errors"
 local initializer = require "grain.chain.initializer"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
+local quantized = require "grain.chain.quantized_weight"
 
 local OPTIONS = { padding_index = check.integer(), init = initializer.rule("normal") }
 
@@ -33,6 +34,7 @@ end
 ---@return grain.Chain self
 function Embedding:reset_parameters()
    members.check_self("reset_parameters", self, Embedding)
+   quantized.refuse("reset_parameters", self)
    local padding = self.options.padding_index
    initializer.apply(self.weight_init, self.weight, self.weight:size(1), self.weight:size(2))
    if padding and not initializer.is_deferred then
@@ -44,6 +46,10 @@ end
 ---@param ids grain.Tensor
 ---@return grain.Tensor
 function Embedding:forward(ids)
+   local own = quantized.of(self)
+   if own then
+      return ops.quantized_embedding(ids, self.weight_codes, self.weight_scales, own.shape)
+   end
    return ops.embedding(ids, self.weight, self.options)
 end
 

@@ -7,6 +7,7 @@ local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 local printing = require "grain.core.printing"
+local quantized = require "grain.chain.quantized_weight"
 local tables = require "grain.tensor.tables"
 
 local format = {}
@@ -26,16 +27,24 @@ end
 ---@class grain.OwnTensor
 ---@field tensor grain.Tensor
 ---@field text string its name and shape
+---@field count integer of its parameters: 0 for a buffer
 
---- The parameters and buffers that a chain holds itself, rather than through another chain.
+--- The parameters and buffers that a chain holds itself, rather than through another chain. The buffers of
+--- a quantised weight count as that weight.
 ---@param chain grain.Chain
 ---@return grain.OwnTensor[]
 local function own_tensors(chain)
-   local list = {}
+   local list, own = {}, quantized.of(chain)
+   local is_hidden = check.set_of(own and quantized.BUFFERS or {})
+   if own then
+      local text = ("weight %s %s"):format(tables.shape_text(quantized.describe(chain).shape), own.format)
+      list[1] = { tensor = chain.weight_codes, text = text, count = tables.count(own.shape) }
+   end
    members.search(chain, function(value, name, _, key, is_transposed)
-      if members.role(value) then
+      if members.role(value) and not is_hidden[name] then
          local shape = (is_transposed and chain[key] or value).shape
-         list[#list + 1] = { tensor = value, text = name .. " " .. tables.shape_text(shape) }
+         local count = members.role(value) == "parameter" and value:numel() or 0
+         list[#list + 1] = { tensor = value, text = name .. " " .. tables.shape_text(shape), count = count }
       end
       return members.is_chain(value)
    end)
@@ -46,6 +55,13 @@ end
 ---@return string
 local function line_of(chain)
    local count, shapes = members.count((members.tensors(chain, "parameter"))), {}
+   local seen = {}
+   for _, layer in ipairs((members.chains(chain))) do
+      local own = quantized.of(layer)
+      if own and not seen[layer.weight_codes] then
+         seen[layer.weight_codes], count = true, count + tables.count(own.shape)
+      end
+   end
    for i, own in ipairs(own_tensors(chain)) do
       shapes[i] = own.text
    end
@@ -151,9 +167,9 @@ function format.summary(root, ...)
    for i, chain in ipairs(chains) do
       local count, texts = 0, {}
       for j, own in ipairs(own_tensors(chain)) do
-         local x, is_parameter = own.tensor, members.role(own.tensor) == "parameter"
+         local x, is_parameter = own.tensor, members.role(own.tensor) == "parameter" or own.count > 0
          local is_frozen = is_parameter and not x.requires_grad
-         local size = is_parameter and not seen[x] and x:numel() or 0
+         local size = not seen[x] and own.count or 0
          texts[j] = own.text .. (seen[x] and " (tied)" or is_frozen and " (frozen)" or "")
          seen[x], count, frozen = true, count + size, frozen + (is_frozen and size or 0)
       end

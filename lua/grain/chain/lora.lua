@@ -9,6 +9,7 @@ local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local printing = require "grain.core.printing"
+local quantized = require "grain.chain.quantized_weight"
 local transaction = require "grain.tensor.transaction"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
@@ -25,6 +26,8 @@ local function is_names(value)
    return check.is_list_of(value, check.string().test)
 end
 
+lora.NAMES = check.rule("a list of the names of layers", is_names)
+
 local OPTIONS = {
    rank = check.count(8),
    alpha = check.positive(16),
@@ -33,7 +36,7 @@ local OPTIONS = {
    targets = check.rule('"all-linear", or a list of the names of layers', function(value)
       return value == ALL or (is_names(value) and #value > 0)
    end)(ALL),
-   train = check.rule("a list of the names of layers", is_names)({}),
+   train = lora.NAMES({}),
 }
 
 -- Finding layers -------------------------------------------------------------------------------
@@ -135,12 +138,13 @@ local function filter(layers, name, test)
 end
 
 --- The layers that a name matches. If there are none, raises with the nearest name that has as many parts.
+---@param who string
 ---@param kind string
 ---@param layers grain.NamedLayer[]
 ---@param name string
 ---@param test? fun(path: string, names: string[]): boolean
 ---@return grain.NamedLayer[]
-local function select_layers(kind, layers, name, test)
+function lora.select_layers(who, kind, layers, name, test)
    local found, known = filter(layers, name, test), {}
    if not found[1] then
       local ending = ("[^.]*%."):rep(math.min(select(2, name:gsub("%.", "")), 20)) .. "[^.]*$"
@@ -149,7 +153,7 @@ local function select_layers(kind, layers, name, test)
          known[layer.published:match(ending) or layer.published] = true
       end
       known[""] = nil
-      check.unknown("lora", kind, name, known)
+      check.unknown(who, kind, name, known)
    end
    return found
 end
@@ -191,7 +195,7 @@ local function choose_targets(model, layers, targets, trained)
       if other then
          errors.raise("lora: the target '%s' %s", other.path, lora.objection(other.chain))
       end
-      for _, layer in ipairs(select_layers("target", linears, name)) do
+      for _, layer in ipairs(lora.select_layers("lora", "target", linears, name)) do
          is_named[layer] = true
       end
    end
@@ -236,10 +240,13 @@ local function untie(chain, key)
    chain[key] = own
 end
 
---- Unties a layer's parameters from the rest of the model, so that training it changes nothing else.
+--- Readies a layer for training whole: its weights become float, and are untied from the rest of the model.
 ---@param model grain.Chain
 ---@param layer grain.Chain
 local function isolate(model, layer)
+   for _, chain in ipairs((members.chains(layer))) do
+      quantized.restore(chain)
+   end
    local everywhere, inside = count_holders(model), count_holders(layer)
    for _, chain in ipairs((members.chains(layer))) do
       local state = members.state(chain)
@@ -331,12 +338,12 @@ local function adapt(model, given)
    local layers, trained, adapters = lora.layers(model), {}, {}
    lora.check_unadapted("lora", layers)
    for _, name in ipairs(given.train) do
-      for _, layer in ipairs(select_layers("layer to train", layers, name, lora.lies_in)) do
+      for _, layer in ipairs(lora.select_layers("lora", "layer to train", layers, name, lora.lies_in)) do
          trained[#trained + 1] = layer
       end
    end
    for i, layer in ipairs(choose_targets(model, layers, given.targets, trained)) do
-      adapters[i] = { layer = layer.chain, adapter = LoRA(layer.chain.weight, given):reset_parameters() }
+      adapters[i] = { layer = layer.chain, adapter = LoRA(layer.chain, given):reset_parameters() }
    end
    lora.install(model, adapters, trained)
    warn_of_frozen_heads(layers)
@@ -377,7 +384,7 @@ local function merged_weight(layer)
 end
 
 --- Adds each adapter to its layer's weight, and removes it. A weight that was tied to another layer becomes
---- the layer's own. The parameters stay frozen.
+--- the layer's own, and a quantised one becomes float32. The parameters stay frozen.
 ---@param model grain.Chain
 ---@return grain.Chain model
 function lora.merge_lora(model)
@@ -386,8 +393,9 @@ function lora.merge_lora(model)
    for _, layer in ipairs(layers) do
       local chain = layer.chain
       if adapter_of(chain) then
+         quantized.restore(chain)
          local merged, weight = autocast(false, merged_weight, chain), members.state(chain).fields.weight
-         if holders[weight] > 1 then
+         if (holders[weight] or 1) > 1 then
             untie(chain, "weight")
             holders[weight] = holders[weight] - 1
          end

@@ -4,6 +4,7 @@ local Chain = require("grain.chain.base").Chain
 local init = require "grain.init"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
+local quantized = require "grain.chain.quantized_weight"
 
 --- Computes `scale * dropout(x) A B`. A Linear layer adds that to its result when this is its field `lora`.
 ---@class grain.LoRA: grain.Chain
@@ -16,14 +17,14 @@ local LoRA = Chain:extend("LoRA")
 ---@field use_rslora boolean
 
 --- A and B start as zeros, until they are loaded or reset.
----@param weight grain.Tensor the layer's, inputs x outputs
+---@param layer grain.Chain the Linear that it adapts
 ---@param options grain.LoRAOptions
-function LoRA:init(weight, options)
-   local rank = options.rank
+function LoRA:init(layer, options)
+   local weight, rank = quantized.describe(layer), options.rank
    -- Half precision would round the small updates of fine-tuning away.
    local like = { dtype = weight.dtype == "float64" and "float64" or "float32", device = weight.device }
-   self.A = members.parameter(ops.zeros({ weight:size(1), rank }, like))
-   self.B = members.parameter(ops.zeros({ rank, weight:size(2) }, like))
+   self.A = members.parameter(ops.zeros({ weight.shape[1], rank }, like))
+   self.B = members.parameter(ops.zeros({ rank, weight.shape[2] }, like))
    self.options =
       { rank = rank, alpha = options.alpha, dropout = options.dropout, use_rslora = options.use_rslora }
 end

@@ -3,6 +3,7 @@
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
+local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local tables = require "grain.tensor.tables"
 local transaction = require "grain.tensor.transaction"
@@ -69,6 +70,15 @@ local function agree(first, second, is_turned)
    return (a:eq(b) + a:ne(a) * b:ne(b)):all():item()
 end
 
+--- Whether the chain or the source has a quantised weight.
+---@param names string[]
+---@param source table<string, any>
+---@return boolean
+local function has_codes(names, source)
+   local all = table.concat(names, "\n") .. "\n" .. table.concat(check.names(source), "\n")
+   return all:find("weight_codes", 1, true) ~= nil
+end
+
 ---@class grain.Matching
 ---@field strict boolean
 ---@field others? string[] names beside the source's, of things that are not tensors
@@ -84,6 +94,8 @@ end
 ---@return fun()[] commits, string[] missing, string[] unexpected
 function state_dict.prepare(who, chain, source, how)
    local tensors, names, aliases, transposed = members.tensors(chain)
+   source = has_codes(names, source) and lazy_require("grain.chain.quantized_state")(who, chain, source)
+      or source
    local unused, fields, taken, missing = {}, {}, {}, {}
    for name, value in entries(source) do
       unused[name] = not (how.optional and how.optional[value]) or nil

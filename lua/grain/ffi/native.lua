@@ -221,6 +221,11 @@ function native.memory(device)
    }
 end
 
+--- Returns to the system the CPU memory that freed tensors left for later ones.
+function native.release_cached()
+   C.grb_release_cached()
+end
+
 ---@return integer
 function native.gpu_count()
    return C.gr_cuda_device_count()

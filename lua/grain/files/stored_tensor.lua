@@ -47,6 +47,15 @@ function StoredTensor:read_into(target)
    return target
 end
 
+--- Some positions along the first axis, counting from 0.
+---@param first integer
+---@param count integer
+---@return grain.StoredTensor
+function StoredTensor:rows(first, count)
+   local shape = { count, unpack(self.shape, 2) }
+   return StoredTensor.new(check.merge(self, { shape = shape, first = self.first + first * self.strides[1] }))
+end
+
 --- A new row-major tensor on the CPU.
 ---@return grain.Tensor
 function StoredTensor:read()

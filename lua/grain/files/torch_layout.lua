@@ -13,6 +13,7 @@ local attention = require "grain.chain.attention"
 local conv = require "grain.chain.conv"
 local linear = require "grain.chain.linear"
 local norms = require "grain.chain.norms"
+local quantized = require "grain.chain.quantized_weight"
 local recurrent = require "grain.chain.recurrent"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
@@ -135,15 +136,22 @@ local function place_of(step, name)
    return place
 end
 
+local OTHER_FORMS = { weight = quantized.BUFFERS, weight_codes = { "weight" } }
+
 --- The mapping of every name of every parameter and buffer.
 ---@param chain grain.Chain
+---@param in_any_form? boolean whether to add the names that a weight would have if it were quantised, or not
 ---@return grain.TorchPlace[]
-local function places_of(chain)
+local function places_of(chain, in_any_form)
    local steps, places = { [""] = { value = chain } }, {}
    members.search(chain, function(value, name, _, key)
-      local step = { value = value, key = key, outer = steps[name:sub(1, -#tostring(key) - 1)] }
+      local prefix = name:sub(1, -#tostring(key) - 1)
+      local step = { value = value, key = key, outer = steps[prefix] }
       steps[name .. "."] = step
       places[#places + 1] = members.role(value) and place_of(step, name) or nil
+      for _, other in ipairs(in_any_form and OTHER_FORMS[key] or {}) do
+         places[#places + 1] = place_of({ key = other, outer = step.outer }, prefix .. other)
+      end
    end)
    return places
 end
@@ -241,7 +249,7 @@ end
 ---@param state table<string, grain.Tensor>
 ---@return table<string, grain.Tensor>
 function torch_layout.from_torch(who, chain, state)
-   local places = places_of(chain)
+   local places = places_of(chain, true)
    state = without_wrappers(state, places)
    local named, unused, ours = {}, check.merge(state), {}
    for _, place in ipairs(places) do

@@ -12,6 +12,7 @@ local hub = require "grain.models.hub"
 local json_files = require "grain.data.json"
 local lora = require "grain.chain.lora"
 local members = require "grain.chain.members"
+local quantized = require "grain.chain.quantized_weight"
 local rank_zero = require "grain.files.rank_zero"
 local tables = require "grain.tensor.tables"
 local transaction = require "grain.tensor.transaction"
@@ -31,7 +32,7 @@ local TASK_TYPES = { causal_lm = "CAUSAL_LM", seq2seq = "SEQ_2_SEQ_LM" }
 ---@field key string
 ---@field name string in the file, without the prefix
 
---- The fields of all the layers that hold a parameter or a buffer.
+--- The fields of all the layers that hold a parameter or a buffer. A quantised weight counts as `weight`.
 ---@param model grain.Chain
 ---@param layers grain.NamedLayer[]
 ---@return grain.AdapterField[]
@@ -39,8 +40,11 @@ local function fields_of(model, layers)
    local fields = {}
    for _, layer in ipairs(layers) do
       local state = members.state(layer.chain)
+      local is_hidden = check.set_of(state.quantized and quantized.BUFFERS or {})
       for _, key in ipairs(state.order) do
-         if members.role(state.fields[key]) then
+         if
+            (members.role(state.fields[key]) and not is_hidden[key]) or (state.quantized and key == "weight")
+         then
             local path = layer.path == "" and tostring(key) or layer.path .. "." .. key
             fields[#fields + 1] = { layer = layer, key = key, name = lora.published_name(model, path) }
          end
@@ -94,7 +98,7 @@ function adapters.save_adapter(model, folder)
       if
          is_trained[chain]
          or state.is_new
-         or state.fields[field.key].requires_grad
+         or (state.fields[field.key] or {}).requires_grad
          or (state.from_adapter or {})[field.key]
       then
          local name = adapter_of(chain) and field.name:gsub("[^.]*$", "base_layer.%0", 1) or field.name
@@ -150,10 +154,11 @@ local function read_adapter(file, config, layer)
    if lora.objection(layer.chain) then
       file.source:fail("there is an adapter for %s, which %s", layer.published, lora.objection(layer.chain))
    end
-   local weight, options = layer.chain.weight, adapter_config.options_of(file.source, config, layer)
-   local A = file:take(layer.published .. MATRICES.A, { options.rank, weight:size(1) })
-   local B = file:take(layer.published .. MATRICES.B, { weight:size(2), options.rank })
-   local adapter = LoRA(weight, options)
+   local weight, options =
+      quantized.describe(layer.chain), adapter_config.options_of(file.source, config, layer)
+   local A = file:take(layer.published .. MATRICES.A, { options.rank, weight.shape[1] })
+   local B = file:take(layer.published .. MATRICES.B, { weight.shape[2], options.rank })
+   local adapter = LoRA(layer.chain, options)
    adapter.A:detach():copy_(A:t():to(weight.device))
    adapter.B:detach():copy_(B:t():to(weight.device))
    return adapter
@@ -177,8 +182,9 @@ local function prepare(model, config, file)
    local is_trained = lora.chains_in(trained)
    for _, field in ipairs(fields_of(model, layers)) do
       local wrapped = field.name:gsub("[^.]*$", "base_layer.%0", 1)
-      local name, target = file:has(wrapped) and wrapped or field.name, as_published(model, field)
+      local name = file:has(wrapped) and wrapped or field.name
       if file:has(name) or is_trained[field.layer.chain] then
+         local target = as_published(model, field)
          local value = file:take(name, target.shape)
          transaction.prepare_copy(source:title(name), target, value) -- raises if the dtype cannot hold it
          table.insert(values, { field = field, value = value })
@@ -208,6 +214,9 @@ local function prepare(model, config, file)
       local commits = {}
       for i, entry in ipairs(values) do
          local key, state = entry.field.key, members.state(entry.field.layer.chain)
+         if key == "weight" then
+            quantized.restore(entry.field.layer.chain)
+         end
          commits[i] = transaction.prepare_copy(source.who, as_published(model, entry.field), entry.value)
          state.from_adapter = check.merge(state.from_adapter or {}, { [key] = true })
          if key == "bias" and config.bias ~= "none" then

@@ -6,6 +6,7 @@ local chain = require "grain.chain"
 local check = require "grain.core.check"
 local generation = require "grain.models.generation"
 local kv_cache = require "grain.models.kv_cache"
+local quantized = require "grain.chain.quantized_weight"
 local members = require "grain.chain.members"
 
 --- A model in which each token sees only those before it.
@@ -42,7 +43,7 @@ end)()
 ---@return grain.KVCache
 function Decoder:new_cache(batch, capacity)
    local layers, heads, width = check.argument("new_cache", "self", self, HAS_DECODER):_cache_shape()
-   local weight = self[self:_family().embedding].weight
+   local weight = quantized.describe(self[self:_family().embedding])
    return kv_cache.KVCache({
       layers = layers,
       heads = heads,

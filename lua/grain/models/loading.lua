@@ -1,12 +1,13 @@
 -- Filling a model, which was built without memory for its weights, from a published model's files.
 
-local StoredTensor = require "grain.files.stored_tensor"
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
+local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local printing = require "grain.core.printing"
+local quantized = require "grain.chain.quantized_weight"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
 local weight_files = require "grain.models.weight_files"
@@ -56,9 +57,7 @@ local function are_equal(a, b)
    end
    local step = math.ceil(COMPARED_ELEMENTS / math.max(a.shape[2], 1))
    local function rows(x, first)
-      local shape = { math.min(step, x.shape[1] - first), x.shape[2] }
-      return StoredTensor.new(check.merge(x, { shape = shape, first = x.first + first * x.strides[1] }))
-         :read()
+      return x:rows(first, math.min(step, x.shape[1] - first)):read()
    end
    for first = 0, a.shape[2] > 0 and a.shape[1] - 1 or -1, step do
       if
@@ -162,6 +161,49 @@ local function check_all_used(list, weights, family)
    end
 end
 
+--- Reads a weight straight into its quantised form, if it gets one. Returns whether it did.
+---@param weight grain.Weight
+---@param entry grain.StoredTensor
+---@param blueprint grain.Blueprint
+---@return boolean
+local function read_quantized(weight, entry, blueprint)
+   local quantize, layer = lazy_require("grain.chain.quantize"), weight.layer
+   local format = weight.path:find("%.weight$") and quantize.format_for(layer, blueprint.quantize)
+   if not format then
+      return false
+   end
+   local is_transposed = quantize.is_transposed(layer)
+   local buffers
+   if is_transposed == weight.is_transposed then -- the file has outputs × inputs
+      local function read(first, count)
+         return entry:rows(first, count):read()
+      end
+      buffers = quantized.encode(read, entry.shape, format, blueprint.device)
+   else
+      buffers = scopes.strict(function()
+         return quantized.encode_tensor(entry:read():t():to(blueprint.device), format)
+      end)
+   end
+   local shape = weight.tensor.shape
+   shape = is_transposed and { shape[2], shape[1] } or shape
+   quantized.install(layer, buffers, { format = format, shape = shape, is_transposed = is_transposed })
+   return true
+end
+
+--- Gives a weight its memory, and returns that in the file's shape.
+---@param weight grain.Weight
+---@param blueprint grain.Blueprint
+---@return grain.Tensor
+local function allocate(weight, blueprint)
+   local is_statistic = weight.path:find("%.running_%a+$") and blueprint.dtype:find("16")
+   local like = { dtype = is_statistic and "float32" or blueprint.dtype, device = blueprint.device }
+   local keeps_layout = weight.is_transposed and blueprint.dtype:find("16")
+   local data = keeps_layout and ops.empty(stored_shape(weight), like):t()
+      or ops.empty(weight.tensor.shape, like)
+   native.replace_data(weight.tensor, data)
+   return weight.is_transposed and data:t() or data
+end
+
 --- Checks every weight, and only then gives each its memory and reads it there. A matrix in half precision,
 --- which is mostly for inference, keeps the file's layout and so is read faster. Any other becomes row-major,
 --- as its gradient and its optimizer's state will be.
@@ -176,13 +218,9 @@ function loading.fill(model, weights, blueprint)
    check_all_used(list, weights, blueprint.family)
    local targets = {}
    for i, weight in ipairs(list) do
-      local is_statistic = weight.path:find("%.running_%a+$") and blueprint.dtype:find("16")
-      local like = { dtype = is_statistic and "float32" or blueprint.dtype, device = blueprint.device }
-      local keeps_layout = weight.is_transposed and blueprint.dtype:find("16")
-      local data = keeps_layout and ops.empty(stored_shape(weight), like):t()
-         or ops.empty(weight.tensor.shape, like)
-      native.replace_data(weight.tensor, data)
-      targets[i] = weight.is_transposed and data:t() or data
+      if not (blueprint.quantize and found[i] and read_quantized(weight, found[i], blueprint)) then
+         targets[i] = allocate(weight, blueprint)
+      end
       if not found[i] then
          new_names[#new_names + 1] = weight.name
          new_layers[#new_layers + 1] = weight.layer ~= model
@@ -194,8 +232,10 @@ function loading.fill(model, weights, blueprint)
    for _, layer in ipairs(new_layers) do
       members.state(layer:reset_parameters()).is_new = true
    end
-   for i, entry in entries(found) do
-      entry:read_into(targets[i])
+   for i, target in entries(targets) do
+      if found[i] then
+         found[i]:read_into(target)
+      end
    end
    if new_names[1] then
       printing.note(

@@ -6,6 +6,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
+local quantized = require "grain.chain.quantized_weight"
 local tables = require "grain.tensor.tables"
 
 local losses = {}
@@ -40,7 +41,8 @@ end
 ---@return grain.Tensor?, grain.Tensor?
 local function plain_head(model)
    local head = model.lm_head
-   local weight = (head or model[model:_family().embedding]).weight
+   local layer = head or model[model:_family().embedding]
+   local weight = not quantized.of(layer) and layer.weight
    if not (weight and weight.dtype:find("float")) then
       return nil
    elseif not head then

@@ -8,6 +8,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
+local quantized = require "grain.chain.quantized_weight"
 local ops = require "grain.tensor.ops"
 
 --- What grain must know about one `model_type` of transformers'.
@@ -115,7 +116,14 @@ function Model._vocabulary_logits(model, x)
    if model.lm_head then
       return (model.lm_head(x))
    end
-   return (ops.linear(x, model[model:_family().embedding].weight:t(), model.lm_bias))
+   local embedding = model[model:_family().embedding]
+   local own = quantized.of(embedding)
+   if own then
+      return (
+         ops.quantized_linear(x, embedding.weight_codes, embedding.weight_scales, own.shape, model.lm_bias)
+      )
+   end
+   return (ops.linear(x, embedding.weight:t(), model.lm_bias))
 end
 
 --- The path of the embedding, if it is the last layer too.

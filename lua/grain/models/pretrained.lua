@@ -11,6 +11,7 @@ local lazy_require = require "grain.core.lazy_require"
 local loading = require "grain.models.loading"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
+local quantized = require "grain.chain.quantized_weight"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -54,6 +55,7 @@ local OPTIONS = {
    dtype = check.one_of({ "float32", "bfloat16", "float16", "float64", "auto" }, "float32"),
    device = check.string("cpu"),
 }
+local LOADING = check.merge(OPTIONS, hub.OPTIONS, { quantize = check.one_of(quantized.FORMATS) })
 
 ---@param who string
 ---@param raw table
@@ -127,6 +129,7 @@ end
 ---@field has_new_labels boolean whether the caller chose their number
 ---@field dtype string
 ---@field device string
+---@field quantize? grain.QuantizedFormat
 
 ---@param who string
 ---@param raw table
@@ -177,8 +180,9 @@ local function plan(who, raw, given)
       published_task = own_task,
       labels = labels,
       has_new_labels = (given.num_labels or given.labels) ~= nil,
-      dtype = dtype,
+      dtype = given.quantize and "float32" or dtype,
       device = given.device,
+      quantize = given.quantize,
    }
 end
 
@@ -211,6 +215,7 @@ end
 ---@field config? table settings in place of those in config.json
 ---@field dtype? string
 ---@field device? string
+---@field quantize? "int8"|"int4" as `grain.quantize`, but each matrix as it is read
 ---@field revision? string
 ---@field refresh? boolean
 ---@field progress? boolean
@@ -222,7 +227,7 @@ end
 ---@param options? grain.PretrainedOptions
 ---@return grain.Model
 local function from_pretrained(name, options)
-   local given = check.options("from_pretrained", options, check.merge(OPTIONS, hub.OPTIONS))
+   local given = check.options("from_pretrained", options, LOADING)
    local for_hub = { revision = given.revision, refresh = given.refresh, progress = given.progress }
    return (
       hub.read("from_pretrained", name, for_hub, function(source)

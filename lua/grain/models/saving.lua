@@ -55,7 +55,12 @@ end
 return function(model, folder)
    local named, weights = {}, model:_weights()
    for _, weight in ipairs(weights) do
-      if weight.path:find("%.lora%.") then
+      if weight.path:find("%.weight_codes$") then
+         errors.raise(
+            "%s: transformers cannot read quantized weights; use model:save, or call grain.dequantize first",
+            WHO
+         )
+      elseif weight.path:find("%.lora%.") then
          errors.raise(
             "%s: the model has LoRA adapters; call grain.merge_lora first, or models.save_adapter",
             WHO

@@ -61,6 +61,20 @@ print(history[2].loss, history[2].accuracy)]],
       },
    },
    {
+      title = "Quantization",
+      of = "grain",
+      guide = "quantization.md",
+      entries = {
+         quantize = 'grain.quantize(net, "int8")',
+         dequantize = 'grain.dequantize(grain.quantize(net, "int4"))',
+         quantize_weight = 'grain.quantize_weight(logits, "int8");',
+         quantized_linear = 'local codes, scales = grain.quantize_weight(grain.randn(2, 3), "int8")\n'
+            .. "batch:quantized_linear(codes, scales, { 2, 3 })",
+         quantized_embedding = 'local codes, scales = grain.quantize_weight(logits, "int8")\n'
+            .. "ids:quantized_embedding(codes, scales, logits.shape)",
+      },
+   },
+   {
       title = "Optimizers",
       of = "grain.optim",
       text = "Optimizers, clipping and schedules.",
