@@ -136,7 +136,7 @@ describe("the hub's cache", function()
          assert.matches("could not download", load("ranges"))
       end
       assert.matches("48\n$", load("ranges"))
-      assert.matches("model.safetensors %- from %d+\n$", ask("/log"))
+      assert.matches("model.safetensors %- from %d+\n", ask("/log"))
       assert.equal(2, #system.list(entry .. "/blobs"))
    end)
 
@@ -200,7 +200,7 @@ describe("the hub's cache", function()
    it("finds the older files of a tokenizer that has no tokenizer.json", function()
       os.remove(served .. "/tokenizer.json")
       assert.matches("400 tokens", (system.run(command("files", "print(grain.models.tokenizer('me/tiny'))"))))
-      assert.same({ "merges.txt", "vocab.json" }, system.list(entry .. "/snapshots/" .. OLD))
+      assert.same({ "config.json", "merges.txt", "vocab.json" }, system.list(entry .. "/snapshots/" .. OLD))
    end)
 
    it("refuses names and revisions that could leave the cache or change the URL", function()

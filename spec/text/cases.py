@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import unicodedata
 
 SENTENCES = [
@@ -70,6 +71,7 @@ def case(tokenizer, text, pair=None, max_length=None):
     places = [[0, *itertools.accumulate(len(c.encode()) for c in one)] for one in (text, pair or "")]
     offsets = [0 if which is None else places[which][at] for which, both in zip(encoding.sequence_ids, encoding.offsets) for at in both]
     decoded, plain = (tokenizer.decode(encoding.ids, skip_special_tokens=skip) for skip in (False, True))
+    plain = re.sub(r"<\|\d+\.\d+\|>", "", plain)  # Whisper's timestamps, which transformers removes too
     if max_length and "\ufffd" in decoded:  # a cut character makes the package replace its whole run of byte tokens
         decoded = plain = None
     return {

@@ -84,8 +84,14 @@ describe("a tokenizer's files", function()
 
    it("get a clear error if they are damaged", function()
       assert.raises("has no tokenizer.json or vocab.json or vocab.txt", support.load, {})
+      local function with_merges(text)
+         return support.load({ ["vocab.json"] = TINY["vocab.json"], ["merges.txt"] = text }):encode(" the")
+      end
+      assert.raises("merges.txt is empty", with_merges, "")
+      local clean = TINY["merges.txt"]
+      assert.same(with_merges(clean):totable(), with_merges((clean:gsub("\n", "\r"))):totable())
       assert.raises("has no merges.txt", support.load, { ["vocab.json"] = TINY["vocab.json"] })
-      assert.raises("vocab.txt: the vocabulary is empty", support.load, { ["vocab.txt"] = "" })
+      assert.raises("vocab.txt is empty", support.load, { ["vocab.txt"] = "" })
       for text, change in pairs({
          ["vocab.json: invalid JSON at line 1, byte 17: expected ':'"] = { "vocab.json", ":", ";" },
          ['the id of "!" must be a whole number from 0'] = { "vocab.json", '"!":1', '"!":1e9' },

@@ -50,6 +50,25 @@ describe("GPT-2's tokenizer", function()
       assert.raises("'self' must be a Tokenizer", tokenizer.encode, "text")
       assert.raises("id 400 at position 2 is outside 0..399", tokenizer.decode, tokenizer, { 1, 400 })
    end)
+
+   it("gives no text for a model's spare ids", function()
+      local a = tokenizer:token_to_id("a")
+      assert.equal("aa", tokenizer:stream({ skip_special_tokens = true }):add({ a, 500, a }))
+      local padded = models.tokenizer(support.tiny_with({ ["config.json"] = { ": 400", ": 408" } }))
+      assert.equal("aa", padded:decode({ a, 407, a }))
+      assert.raises("id 408 at position 1 is outside", padded.decode, padded, 408)
+   end)
+
+   it("skips Whisper's timestamps with the special tokens", function()
+      local added = '"added_tokens":[{"id":400,"content":"<|0.02|>","special":false},'
+      local timed =
+         models.tokenizer(support.tiny_with({ ["tokenizer.json"] = { '"added_tokens":[', added } }))
+      local ids = timed:encode("<|0.02|>a")
+      assert.same(
+         { "<|0.02|>a", "a" },
+         { timed:decode(ids), timed:decode(ids, { skip_special_tokens = true }) }
+      )
+   end)
 end)
 
 local function trained(name)

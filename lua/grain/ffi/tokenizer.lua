@@ -13,7 +13,7 @@ local STAGES = { normalizer = "GR_NORMALIZER", pre_tokenizer = "GR_PRE_TOKENIZER
 
 local tokenizer = {}
 
---- The module's functions, once a tokenizer has been made.
+--- The module's functions, once `load_module` has run.
 ---@type any
 local api
 
@@ -23,6 +23,11 @@ local api
 local function needed(pointer, who)
    check(pointer == nil and -1 or 0, who)
    return pointer
+end
+
+---@param who string
+local function load_module(who)
+   api = api or needed(C.grb_tokenizer_module(), who)
 end
 
 --- Part of a file: the bytes from `first` to `last`, which are JSON or else lines of text.
@@ -41,7 +46,7 @@ Native.__index = Native
 ---@param who string
 ---@return grain.NativeTokenizer
 function tokenizer.new(who)
-   api = api or needed(C.grb_tokenizer_module(), who)
+   load_module(who)
    return setmetatable({ pointer = ffi.gc(needed(api.create(), who), api.destroy) }, Native)
 end
 
@@ -49,6 +54,7 @@ end
 ---@param upper boolean
 ---@return integer
 function tokenizer.change_case(code_point, upper)
+   load_module("chat")
    return api.change_case(code_point, upper)
 end
 

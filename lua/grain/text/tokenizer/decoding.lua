@@ -13,7 +13,11 @@ local IDS = check.rule("a vector, a list of ids or one id", function(value)
    return handles.is_tensor(value) or type(value) == "number" or check.is_list_of(value, check.number().test)
 end)()
 
---- The tokens of some ids, and whether each is an added one.
+--- Whisper's timestamps are added tokens, which its files do not call special.
+local TIMESTAMP = "^<|%d+%.%d+|>$"
+
+--- The tokens of some ids, and whether each is an added one. Many models have spare ids beyond their
+--- tokenizer's, and may sample one. Those stand for no text.
 ---@param who string
 ---@param parts grain.TokenizerParts
 ---@param ids any
@@ -28,13 +32,15 @@ function decoding.tokens(who, parts, ids, skip_special)
    end
    local tokens, is_added, size = {}, {}, parts.native:size()
    for i, id in ipairs(type(ids) == "table" and ids or { ids }) do
-      if not (id >= 0 and id < size and id % 1 == 0) then
+      local may_be_spare, token, added, special = skip_special or id < parts.model_size, nil, nil, nil
+      if not (id >= 0 and id % 1 == 0 and (id < size or may_be_spare)) then
          errors.raise("%s: id %s at position %d is outside 0..%d (ids count from 0)", who, id, i, size - 1)
+      elseif id < size then
+         token, added, special = parts.native:token(id, true)
       end
-      local token, added, special = parts.native:token(id, true)
-      if not token then
+      if not (token or may_be_spare) then
          errors.raise("%s: no token has the id %d, at position %d", who, id, i)
-      elseif not (special and skip_special) then
+      elseif token and not (skip_special and (special or added and token:find(TIMESTAMP))) then
          tokens[#tokens + 1], is_added[#tokens + 1] = token, added
       end
    end

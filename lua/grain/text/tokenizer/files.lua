@@ -58,6 +58,9 @@ end
 ---@return grain.FilePart
 function Folder:whole(file)
    local text, is_json = self:text(file, LARGEST_FILE), file:find("%.json$") ~= nil
+   if not (is_json or text:find("\n", 1, true)) then -- its lines may end in a carriage return alone
+      text = text ~= "" and text:gsub("\r", "\n") or self.source:fail("%s is empty", file)
+   end
    return { who = self.source:title(file), text = text, first = 1, last = #text, is_json = is_json }
 end
 
@@ -183,6 +186,7 @@ end
 --- All that a tokenizer is made of.
 ---@class grain.TokenizerParts
 ---@field native grain.NativeTokenizer
+---@field model_size integer how many ids the model has, or 0 if that is unknown
 ---@field post_processor grain.PostProcessor
 ---@field decoders? grain.TokenDecoder[]
 ---@field split_special_tokens? boolean
@@ -227,8 +231,10 @@ local function read(source)
             return fields[name .. "_id"]
          end)
       or document.post_processor
+   local model_size = (source:optional_json("config.json") or {}).vocab_size
    return {
       native = native,
+      model_size = check.whole().test(model_size) and model_size or 0,
       post_processor = post_processors(who .. ": post_processor", post_processor, native:size()),
       decoders = decoders.read(who .. ": decoder", document.decoder, native),
       split_special_tokens = given.config.split_special_tokens,
