@@ -70,6 +70,7 @@ TINY = {
     "gpt2-classes": (hf.GPT2ForSequenceClassification, GPT2),
     "t5": (hf.T5ForConditionalGeneration, T5),
     "t5-gated": (hf.T5ForConditionalGeneration, dict(T5, feed_forward_proj="gated-gelu", tie_word_embeddings=False)),
+    "mt5": (hf.MT5ForConditionalGeneration, T5),
     "t5-encoder": (hf.T5EncoderModel, T5),
     "vit": (hf.ViTModel, dict(VIT, qkv_bias=False)),
     "vit-classes": (hf.ViTForImageClassification, dict(VIT, num_labels=3)),

@@ -2,6 +2,7 @@
 
 local agreement = require "spec.models.agreement"
 local grain = require "grain"
+local merge = require("grain.core.check").merge
 local system = require "spec.support.system"
 
 local FOLDER, models = "spec/models/families/", grain.models
@@ -28,7 +29,7 @@ for name, case in pairs(CASES) do
          local original, saved =
             grain.load(FOLDER .. name .. "/model.safetensors"), grain.load(folder .. "/model.safetensors")
          for key, x in pairs(original) do
-            assert(saved[key] and saved[key]:equal(x) or key == "lm_head.bias", key)
+            assert(saved[key] and (saved[key]:equal(x) or key == "lm_head.bias"), key)
          end
          assert.close(0, agreement.gap(models.from_pretrained(folder), case), 1e-4)
       end)
@@ -70,5 +71,35 @@ describe("Whisper", function()
       assert.same(case.long_ids[1]:totable(), { unpack(model:generate(case.long)[1]:totable(), 4) })
       local segments = model:transcribe(case.long[1])
       assert.is_true(segments[#segments].stop > 0.6)
+   end)
+
+   it("stops for good when a callback says so, and gives each recording its own decoder_ids", function()
+      local model, case, calls = models.from_pretrained(FOLDER .. "whisper"), CASES.whisper, 0
+      model:generate(case.long, {
+         on_token = function()
+            calls = calls + 1
+            return "stop"
+         end,
+      })
+      assert.equal(1, calls)
+      local starts = case.decoder_ids:narrow(2, 1, 2)
+      local ids = model:generate(case.input, { decoder_ids = starts, max_new_tokens = 1 })
+      assert.same({ { 3, 3 }, starts:totable() }, { ids.shape, ids:narrow(2, 1, 2):totable() })
+   end)
+
+   it("follows return_timestamps, and the forced tokens of an older model", function()
+      local function opening(changes)
+         local folder = system.folder()
+         models.from_pretrained(FOLDER .. "whisper"):save_pretrained(folder)
+         local settings = { decoder_start_token_id = 13, no_timestamps_token_id = 19 }
+         grain.data.write_json(folder .. "/generation_config.json", merge(settings, changes))
+         return models
+            .from_pretrained(folder)
+            :generate(CASES.whisper.input[1], { max_new_tokens = 1 })
+            :totable()
+      end
+      local forced = { { 1, 15 }, { 2, 16 }, { 3, 19 } }
+      assert.same({ 13, 15, 16, 19 }, { unpack(opening({ forced_decoder_ids = forced }), 1, 4) })
+      assert.is_true(opening({ return_timestamps = true })[2] > 19)
    end)
 end)

@@ -29,6 +29,18 @@ describe("from_pretrained", function()
       assert.close(0, agreement.gap(models.from_pretrained(folder, { task = "base" }), CASES.bert), 1e-4)
    end)
 
+   it("starts a new head's bias at zero, and saves no labels of the head that it replaced", function()
+      local folder = system.folder()
+      local code = [[
+         for _ = 1, 50 do grain.full(20, 7) end -- leaves used memory to be handed out again
+         collectgarbage()
+         print("largest", grain.models.from_pretrained(%q, { task = "masked_lm" }).lm_bias:abs():max():item())
+         grain.models.from_pretrained(%q, { task = "question_answering" }):save_pretrained(%q)]]
+      local output = system.run(system.lua(code:format(FOLDER .. "bert", FOLDER .. "bert-classes", folder)))
+      assert.matches("largest\t0\n", output)
+      assert.is_nil(grain.data.read_json(folder .. "/config.json").id2label)
+   end)
+
    it("gives zeros for the padding of hidden states, packed or not", function()
       local model, case = models.from_pretrained(FOLDER .. "bert"), CASES.bert
       for _, call in ipairs({ model, grain.compile(model) }) do
@@ -85,6 +97,7 @@ describe("from_pretrained", function()
          ["lacks layers.2."] = { "llama", num_hidden_layers = 3 },
          ["has layers.1."] = { "llama", num_hidden_layers = 1 },
          ["there but 1000000000x8"] = { "t5", d_ff = 1e9 },
+         ["'architectures' must be a list of names"] = { "t5", architectures = true },
          ["must count from 0"] = { "bert-classes", id2label = { ["1"] = "a" } },
       }) do
          local folder = changed(table.remove(case), function(config)
@@ -128,6 +141,19 @@ describe("a published model", function()
          { dynamic = { { 1, 2 }, { 1, 2 } } }
       )
       assert.close(case.output[1], grain.import(path)(case.input, case.mask)[1], 1e-4)
+   end)
+
+   it("says how to make a batch of one text", function()
+      assert.raises("pass ids:unsqueeze(1)", models.from_pretrained(FOLDER .. "bert"), CASES.bert.input[1])
+   end)
+
+   it("is saved with the counters that transformers expects of a batch norm", function()
+      local folder, resnet = system.folder(), models.ResNet(18, { num_classes = 1 })
+      for stage = 1, 4 do
+         resnet["layer" .. stage] = grain.chain.Identity() -- to keep the file small
+      end
+      resnet:save_pretrained(folder)
+      assert.equal(0, grain.load(folder .. "/model.safetensors")["bn1.num_batches_tracked"]:item())
    end)
 
    it("is not saved without its adapters", function()

@@ -139,12 +139,12 @@ local function continue(decoding, settings)
    return new
 end
 
---- The new tokens of each row.
+--- The new tokens of each row, and the most that a row could have had.
 ---@param model any
 ---@param input grain.Tensor? that of an encoder-decoder
 ---@param prompts grain.Tensor
 ---@param settings table as generation_settings.complete gives them
----@return integer[][]
+---@return integer[][], integer
 function generation.decode(model, input, prompts, settings)
    local length, limit = prompts:size(2), model.max_length or math.huge
    local room = settings.max_length and math.min(settings.max_length, limit) - length
@@ -163,7 +163,7 @@ function generation.decode(model, input, prompts, settings)
    local decoding = start(model, input, prompts, settings)
    local new = search(decoding, settings)
    decoding.stepper:free()
-   return new
+   return new, settings.max_new_tokens
 end
 
 --- The prompts, each followed by its new tokens and then by padding.

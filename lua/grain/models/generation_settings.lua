@@ -61,6 +61,9 @@ settings.OPTIONS = check.merge(SHARED, {
 --- Fields of generation_config.json that would change the result, with the one value that grain can follow.
 local FIXED = {
    bad_words_ids = {},
+   compression_ratio_threshold = {},
+   condition_on_prev_tokens = false,
+   constraints = {},
    diversity_penalty = 0,
    dola_layers = {},
    encoder_no_repeat_ngram_size = 0,
@@ -72,11 +75,18 @@ local FIXED = {
    forced_bos_token_id = {},
    forced_eos_token_id = {},
    guidance_scale = 1,
+   logprob_threshold = {},
+   max_time = {},
+   no_speech_threshold = {},
    num_beam_groups = 1,
    num_return_sequences = 1,
    penalty_alpha = 0,
+   renormalize_logits = false,
    sequence_bias = {},
+   token_healing = false,
+   top_h = {},
    typical_p = 1,
+   watermarking_config = {},
 }
 
 --- generation_config.json, or else the older place of its fields, config.json. For a model of the user's, its

@@ -44,6 +44,7 @@ local OTHER_TASKS = {
 }
 
 local MAX_LABELS = 2 ^ 20
+local NAMES = check.list("a list of names", check.string().test)
 
 local OPTIONS = {
    task = check.one_of(common.TASKS),
@@ -91,11 +92,11 @@ end
 ---@param raw table
 ---@return string?, any
 local function published_task(family, raw)
-   local name = check.is_plain(raw.architectures) and raw.architectures[1] or nil
+   local name = raw.architectures and raw.architectures[1]
    if name == nil then
       return not family.architecture and "classification" or family.settings.task.default
    end
-   local ending = tostring(name):sub(#(family.architecture or "") + 1)
+   local ending = name:sub(#(family.architecture or "") + 1)
    for task, own in entries(family.tasks) do
       if ending == own then
          return task, name
@@ -143,6 +144,7 @@ local function plan(who, raw, given)
       end
    end
    raw = json.merge(raw, given.config)
+   check.argument(who, "architectures", raw.architectures, NAMES({}))
    local own_task, architecture = published_task(family, raw)
    local task, known, labels = given.task or own_task, {}, given.labels or published_labels(who, raw)
    if not family.tasks[task] then

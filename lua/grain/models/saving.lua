@@ -5,6 +5,7 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local json = require "grain.text.json"
+local ops = require "grain.tensor.ops"
 local rank_zero = require "grain.files.rank_zero"
 local weight_files = require "grain.models.weight_files"
 
@@ -46,6 +47,8 @@ local function config_of(model, dtype)
          local label = labels[i] or "LABEL_" .. i - 1
          raw.id2label[tostring(i - 1)], raw.label2id[label] = label, i - 1
       end
+   elseif model.qa_outputs then -- transformers would size that layer by the labels of an earlier head
+      raw.id2label, raw.label2id = nil, nil
    end
    return raw
 end
@@ -69,6 +72,12 @@ return function(model, folder)
          errors.raise("%s: transformers' model has no place for '%s'; use model:save", WHO, weight.path)
       end
       named[weight.name] = weight.is_transposed and weight.tensor:detach():t() or weight.tensor:detach()
+      -- transformers also expects these two, which it does not use.
+      if weight.path == "lm_head.bias" and model:published_name("lm_bias") then
+         named[model:published_name("lm_bias")] = named[weight.name]
+      elseif weight.path:find("%.running_var$") then
+         named[weight.name:gsub("running_var$", "num_batches_tracked")] = ops.zeros({}, { dtype = "int64" })
+      end
    end
    local texts = { ["config.json"] = json.format(WHO, config_of(model, weights[1].tensor.dtype)) }
    texts["generation_config.json"] = model.generation_json

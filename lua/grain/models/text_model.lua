@@ -76,8 +76,7 @@ function TextModel:forward(ids, options)
    local given, task =
       check.options("forward", options, self.is_decoder and DECODER or ENCODER), self.config.task
    -- An answer's logits are compared across a whole row, so those of its padding count too.
-   local x, tokens =
-      run(self, check.argument("forward", "ids", ids, Tokens.IDS), given, task ~= "question_answering")
+   local x, tokens = run(self, Tokens.check("forward", ids), given, task ~= "question_answering")
    if task == "classification" then
       x = sample_logits(self, x, tokens, ids)
    elseif given.last_only then
@@ -120,7 +119,7 @@ function TextModel:loss(ids, options)
    members.check_self("loss", self, TextModel)
    local given, task =
       check.options("loss", options, self.is_decoder and DECODER_LOSS or ENCODER_LOSS), self.config.task
-   check.argument("loss", "ids", ids, Tokens.IDS)
+   Tokens.check("loss", ids)
    losses.check_head(self)
    if task ~= "classification" and task ~= "question_answering" then
       return (token_loss(self, ids, given))

@@ -36,6 +36,17 @@ Tokens.IDS = check.rule("a tensor of batch x time, with at least one id", functi
    return handles.is_tensor(value) and value.ndim == 2 and value:numel() > 0
 end)()
 
+--- Raises unless `ids` is a batch. A vector, as `encode` gives it, is the usual mistake.
+---@param who string
+---@param ids any
+---@return grain.Tensor
+function Tokens.check(who, ids)
+   if handles.is_tensor(ids) and ids.ndim == 1 then
+      errors.raise("%s: 'ids' must be batch x time, not a vector; for one text, pass ids:unsqueeze(1)", who)
+   end
+   return (check.argument(who, "ids", ids, Tokens.IDS))
+end
+
 --- Whether the values of a tensor may be read at no cost, to choose how to go on.
 ---@param x grain.Tensor
 ---@return boolean

@@ -10,6 +10,7 @@ local errors = require "grain.core.errors"
 local generation = require "grain.models.generation"
 local generation_settings = require "grain.models.generation_settings"
 local handles = require "grain.ffi.handles"
+local json = require "grain.text.json"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 local scopes = require "grain.tensor.scope"
@@ -43,6 +44,7 @@ local PUBLISHED = {
    no_timestamps_token_id = check.whole(),
    max_initial_timestamp_index = check.whole(),
    is_multilingual = check.boolean(true),
+   return_timestamps = check.boolean(),
    language = check.string(),
    task = OPTIONS.task,
 }
@@ -54,6 +56,27 @@ end)()
 local FEATURES = check.rule("log-mel features, of mels x frames or a batch of those", function(value)
    return handles.is_tensor(value) and (value.ndim == 2 or value.ndim == 3) and value:numel() > 0
 end)()
+
+local FORCED = check.list("a list of [place, id]", function(pair)
+   return check.is_plain(pair) and (pair[2] == nil or check.whole().test(pair[2]))
+end, 0)({})
+
+--- Older models name their language and task only as the tokens that follow the start token, and perhaps only
+--- in config.json. Returns those ids.
+---@param who string
+---@param model any
+---@param published table
+---@return integer[]
+local function forced_ids(who, model, published)
+   local ids, forced =
+      {}, published.forced_decoder_ids or json.parse(who, model.config_json).forced_decoder_ids
+   for _, pair in
+      ipairs(check.argument(who .. ": the model's settings", "forced_decoder_ids", forced, FORCED))
+   do
+      ids[#ids + 1] = pair[2] ~= published.no_timestamps_token_id and pair[2] or nil
+   end
+   return ids
+end
 
 ---@param who string
 ---@param model any
@@ -68,15 +91,15 @@ local function settings_for(who, model, options)
          settings[name] = check.argument(who .. ": the model's settings", name, published[name], rule)
       end
    end
-   -- Older models name their language and task only as tokens at given places.
-   for _, forced in
-      ipairs(check.is_plain(published.forced_decoder_ids) and published.forced_decoder_ids or {})
-   do
-      for field, ids in entries({ language = settings.lang_to_id, task = settings.task_to_id }) do
-         for name, id in entries(ids) do
-            settings[field] = settings[field] or check.is_plain(forced) and forced[2] == id and name or nil
-         end
+   settings.forced_ids = forced_ids(who, model, published)
+   local is_forced = check.set_of(settings.forced_ids)
+   for field, ids in entries({ language = settings.lang_to_id, task = settings.task_to_id }) do
+      for name, id in entries(ids) do
+         settings[field] = settings[field] or is_forced[id] and name or nil
       end
+   end
+   if settings.timestamps == nil then
+      settings.timestamps = settings.return_timestamps
    end
    settings.max_length, settings.mask = settings.max_length or model.max_length, nil
    settings.has_languages = settings.is_multilingual and check.names(settings.lang_to_id)[1] ~= nil
@@ -125,6 +148,8 @@ local function opening(model, window, settings)
             return best
          end)
       ids[#ids + 1] = settings.task_to_id[settings.task or "transcribe"]
+   else
+      table.move(settings.forced_ids, 1, #settings.forced_ids, 2, ids)
    end
    ids[#ids + 1] = not settings.timestamps and settings.no_timestamps_token_id or nil
    return ids
@@ -175,7 +200,7 @@ end
 ---@param seek integer
 ---@param settings table
 ---@param prompt integer[]? the opening tokens, once they are known
----@return integer[] tokens, integer[] prompt
+---@return integer[] tokens, integer[] prompt, boolean is_full whether they have the greatest length
 local function decode_window(model, features, seek, settings, prompt)
    local frames, device = 2 * model.config.max_source_positions, model.conv1.weight.device
    local length = math.min(frames, features:size(2) - seek)
@@ -196,8 +221,9 @@ local function decode_window(model, features, seek, settings, prompt)
       end
       settings.logits_processor = timestamp_rules(settings)
    end
-   return generation.decode(model, window, tables.to_tensor({ prompt }, "int64"):to(device), settings)[1],
-      prompt
+   local new, most =
+      generation.decode(model, window, tables.to_tensor({ prompt }, "int64"):to(device), settings)
+   return new[1], prompt, #new[1] == most
 end
 
 ---@class grain.Segment
@@ -249,11 +275,15 @@ local function segments_of(model, features, settings)
    local is_end, total = check.set_of(settings.ends), features:size(2)
    settings = check.merge(settings, { timestamps = true })
    while seek < total do
-      local tokens
-      tokens, prompt = decode_window(model, features, seek, settings, prompt)
+      local tokens, is_full
+      tokens, prompt, is_full = decode_window(model, features, seek, settings, prompt)
+      local was_stopped = not (is_full or is_end[tokens[#tokens]]) -- by a callback or a stop string
       tokens[#tokens] = not is_end[tokens[#tokens]] and tokens[#tokens] or nil
       local frames = math.min(2 * model.config.max_source_positions, total - seek)
       seek = seek + add_segments(segments, tokens, settings.no_timestamps_token_id + 1, seek, frames)
+      if was_stopped then
+         break
+      end
    end
    return segments, prompt --[[@as integer[] ]]
 end
@@ -283,7 +313,9 @@ function transcription.generate(model, features, options)
    local batch = check.argument("generate", "features", features, FEATURES).ndim == 2
          and features:unsqueeze(1)
       or features
+   local starts = settings.decoder_ids and settings.decoder_ids:expand(batch:size(1), -1)
    for row = 1, batch:size(1) do
+      settings.decoder_ids = starts and starts[row]
       if batch:size(3) <= 2 * model.config.max_source_positions then
          new[row], prompts[row] = decode_window(model, batch[row], 0, settings)
       else

@@ -100,7 +100,7 @@ end
 ---@param mask grain.Tensor?
 ---@return grain.Tensor, grain.Tokens
 function T5:_encode(ids, mask)
-   local tokens = Tokens.new(check.argument("forward", "ids", ids, Tokens.IDS), { mask = mask })
+   local tokens = Tokens.new(Tokens.check("forward", ids), { mask = mask })
    add_position_bias(self, self.encoder_bias, tokens)
    local x = blocks.run(self, self.encoder_layers, self.drop(self.embed(ids)), tokens)
    return self.drop(self.encoder_norm(x)), tokens
