@@ -222,7 +222,7 @@ function loading.fill(model, weights, blueprint)
          targets[i] = allocate(weight, blueprint)
       end
       if not found[i] then
-         data:zero_() -- which is all that a bias without a layer needs
+         targets[i]:zero_() -- which is all that a bias without a layer needs
          new_names[#new_names + 1] = weight.name
          new_layers[#new_layers + 1] = weight.layer ~= model
                and weight.layer ~= new_layers[#new_layers]
