@@ -2816,6 +2816,22 @@ function grain.models.generate(model, prompt, options) end
 ---@return grain.Chain model
 function grain.models.load_adapter(model, name, options) end
 
+---@class grain.options.models.pipeline
+---@field task? string
+---@field adapter? string # a folder, or a name on the hub
+---@field config? table
+---@field dtype? string
+---@field device? string
+---@field revision? string
+---@field refresh? boolean
+---@field progress? boolean
+
+--- A function from text, images or sound to a published model's results: embeddings, classes, answers or a transcript. The model's files decide its `task`, unless you give one. `adapter` is a LoRA adapter to load. The other options are those of `from_pretrained`.
+---@param name string a folder, or a name on the Hugging Face hub
+---@param options? grain.options.models.pipeline
+---@return grain.Pipeline
+function grain.models.pipeline(name, options) end
+
 ---@class grain.options.models.preprocessor
 ---@field revision? string
 ---@field refresh? boolean
@@ -2967,6 +2983,15 @@ function KVCache:size() end
 ---@param values grain.Tensor
 ---@return grain.Tensor keys, grain.Tensor values
 function KVCache:update(step, layer, keys, values) end
+
+--- What `models.pipeline` gives. Call it as `run(input, [options])`.
+---@class grain.Pipeline
+---@field task string
+---@field model any
+---@field tokenizer grain.Tokenizer # nil for a model of images
+---@field preprocessor function # nil for a model of text
+---@overload fun(input: any, options?: table): any
+local Pipeline = {}
 
 --- What `models.tokenizer` gives. You may assign to its fields. An id is nil if there is no such token.
 ---@class grain.Tokenizer

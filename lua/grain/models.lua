@@ -5,6 +5,7 @@ return require "grain.core.lazy"({}, {
    members = {
       ["grain.models.adapters"] = { "load_adapter", "save_adapter" },
       ["grain.models.families.gpt2"] = { "GPT2" },
+      ["grain.models.pipeline"] = { "pipeline" },
       ["grain.models.preprocessor"] = { "preprocessor" },
       ["grain.models.pretrained"] = { "from_config", "from_pretrained" },
       ["grain.models.generation"] = { "generate" },

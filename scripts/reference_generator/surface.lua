@@ -108,10 +108,18 @@ end
 
 -- The process ----------------------------------------------------------------------------------
 
-local function add_command(surface, root)
-   local pipe = assert(io.popen(("luajit '%s/lua/grain/cli/command.lua' --help"):format(root)))
+local function help_of(root, command)
+   local pipe = assert(io.popen(("luajit '%s/lua/grain/cli/command.lua' %s --help"):format(root, command)))
    local usage = pipe:read("*a")
    pipe:close()
+   return usage
+end
+
+local function add_command(surface, root)
+   local usage = help_of(root, "")
+   for flag in help_of(root, "run"):gmatch("\n  (%-%-[%a-]+)") do
+      surface["command run " .. flag] = {}
+   end
    for _, pattern in ipairs({ "\n  (%S+)", "[ [](%-%-?%a+)" }) do
       for word in usage:gmatch(pattern) do
          surface["command " .. word] = {}

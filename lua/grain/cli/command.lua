@@ -1,4 +1,4 @@
--- The `grain` command: runs scripts, code and the REPL, and describes the install or a file.
+-- The `grain` command: runs scripts, code, models and the REPL, and describes the install or a file.
 
 local errors = require "grain.core.errors"
 local grain = require "grain"
@@ -8,10 +8,11 @@ local signals = require "grain.ffi.signals"
 
 local USAGE = [=[
 usage: grain [-i] [-e code]... [script.lua [arguments]]
-       grain info | inspect FILE | --version
+       grain run MODEL [INPUT] | info | inspect FILE | --version
   -e code       run the code, with grain loaded
   -i            open the REPL afterwards; with nothing to run, grain opens it anyway
   -             read the script from standard input
+  run MODEL     run a published model on an input, or chat with it; see grain run --help
   info          print versions, the instruction set, threads, devices and optional features
   inspect FILE  list the tensors in a file
 ]=]
@@ -103,6 +104,8 @@ local function perform(request, repl)
       print(require "grain.cli.info"())
    elseif words[1] == "inspect" then
       print(tostring(grain.inspect(words[2])))
+   elseif words[1] == "run" then
+      return require "grain.cli.run"()
    elseif words[1] then
       return run(
          repl,

@@ -260,4 +260,4 @@ local function from_config(config, options)
    return model
 end
 
-return { from_config = from_config, from_pretrained = from_pretrained }
+return { OPTIONS = OPTIONS, from_config = from_config, from_pretrained = from_pretrained }

@@ -29,6 +29,8 @@ local OPTIONS = check.merge(generation_settings.OPTIONS, {
    timestamps = check.boolean(),
 })
 
+local TRANSCRIBE = check.merge(OPTIONS, { on_segment = check.callable() })
+
 local IDS_BY_NAME = check.rule("a table of ids", function(value)
    for _, id in entries(check.is_plain(value) and value or { false }) do
       if not check.whole().test(id) then
@@ -83,7 +85,7 @@ end
 ---@param options table?
 ---@return table
 local function settings_for(who, model, options)
-   local given = check.options(who, options, OPTIONS)
+   local given = check.options(who, options, who == "transcribe" and TRANSCRIBE or OPTIONS)
    local settings = generation_settings.complete(check.argument(who, "self", model, MODEL), given)
    local published = generation_settings.published(model)
    for name, rule in entries(PUBLISHED) do
@@ -280,7 +282,13 @@ local function segments_of(model, features, settings)
       local was_stopped = not (is_full or is_end[tokens[#tokens]]) -- by a callback or a stop string
       tokens[#tokens] = not is_end[tokens[#tokens]] and tokens[#tokens] or nil
       local frames = math.min(2 * model.config.max_source_positions, total - seek)
+      local known = #segments
       seek = seek + add_segments(segments, tokens, settings.no_timestamps_token_id + 1, seek, frames)
+      for i = known + 1, settings.on_segment and #segments or 0 do
+         if settings.on_segment(segments[i]) == "stop" then
+            return table.move(segments, 1, i, 1, {}), prompt
+         end
+      end
       if was_stopped then
          break
       end
@@ -289,9 +297,10 @@ local function segments_of(model, features, settings)
 end
 
 --- The segments of a recording of any length. Each has its `start` and `stop` in seconds, and its `ids`.
+--- `on_segment` gets each as soon as it is known, and may return "stop".
 ---@param model grain.Chain
 ---@param features grain.Tensor mels × frames, from the model's preprocessor
----@param options? table as for `generate`
+---@param options? table those of `generate`, and on_segment
 ---@return grain.Segment[]
 function transcription.transcribe(model, features, options)
    local settings = settings_for("transcribe", model, options)

@@ -56,7 +56,7 @@ end
 ---@return table<string, grain.StoredTensor>, string
 function weight_files.open(source, stem)
    local safe, pickled = (stem or "model") .. ".safetensors", (stem or "model") .. ".bin"
-   pickled = pickled == "model.bin" and "pytorch_model.bin" or pickled
+   pickled = pickled:gsub("%f[^/%z]model%.bin$", "pytorch_model.bin")
    local path, file = source:find(safe, safe .. ".index.json", pickled, pickled .. ".index.json")
    if not file:find("%.json$") then
       return locate(source.who, path), file

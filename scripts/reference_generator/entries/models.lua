@@ -43,6 +43,11 @@ return {
             'grain.models.save_adapter(grain.lora(net:clone()), "adapter")\ngrain.models.load_adapter(net, "adapter");',
             guide = "fine-tuning.md",
          },
+         pipeline = {
+            'local embed = grain.models.pipeline("sentence-transformers/all-MiniLM-L6-v2")\nlocal vectors = embed({ "one", "two" })',
+            needs = "network",
+            guide = "pipelines.md",
+         },
          preprocessor = online('local prepared = grain.models.preprocessor("microsoft/resnet-18")(image)'),
          tokenizer = {
             'local tokenizer = grain.models.tokenizer("gpt2")',
@@ -93,6 +98,7 @@ return {
          size = "gpt:new_cache(1):size()",
       },
    },
+   { class = "Pipeline", sample = "{}", guide = "pipelines.md", entries = {} },
    {
       class = "Tokenizer",
       -- An empty one, since a real one needs a download.

@@ -53,11 +53,12 @@ local function load_history(path)
 end
 
 ---@param complete fun(before_cursor: string): string, string
+---@param is_private? boolean whether to leave the history's file alone
 ---@return grain.Input
-function Input.open(complete)
+function Input.open(complete, is_private)
    local self = setmetatable({ is_terminal = console.is_terminal(io.stdin), waiting = {} }, Input)
    if console.open_editor() then
-      self.complete, self.history = complete, history_path()
+      self.complete, self.history = complete, not is_private and history_path() or nil
    end
    if self.history then
       load_history(self.history)
@@ -135,6 +136,15 @@ function Input:peek()
       io.stdin:seek("set", place)
    end
    return line
+end
+
+--- A line with the rest of what was pasted together with it.
+---@param line string
+---@return string
+function Input:with_rest(line)
+   local text = table.concat({ line, table.concat(self.waiting, "\n") }, self.waiting[1] and "\n" or "")
+   self:discard()
+   return text
 end
 
 --- Drops the rest of what was pasted.
