@@ -1,10 +1,10 @@
--- Trains a pretrained GPT-2 further on a text. generate.lua then writes in its manner, given --weights.
+-- Trains a language model further on a text. generate.lua then writes in its manner, given --weights.
 
 local grain = require "grain"
 local data, optim = grain.data, grain.optim
 
 local options = grain.options({
-   "Fine-tunes a pretrained GPT-2 on a text.",
+   "Fine-tunes a pretrained language model on a text.",
    file = { position = 1, required = true, help = "a text in UTF-8" },
    model = { default = "distilbert/distilgpt2", help = "a name on the hub, or a folder" },
    steps = { default = 50, type = "integer", min = 1 },

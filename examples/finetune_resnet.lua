@@ -18,8 +18,8 @@ local images = data.image_folder(options.folder, { transform = models.preprocess
 local train, held_out = data.split(images, 0.2)
 print("classes: " .. grain.data.printable(table.concat(images.classes, ", ")))
 
-local model = models.from_pretrained(options.model):freeze()
-model.fc = grain.chain.Linear(model.fc.weight:size(1), #images.classes)
+local model = models.from_pretrained(options.model, { labels = images.classes }):freeze()
+model.fc:unfreeze()
 
 local history = grain.fit(model, {
    data = data.loader(train, { batch_size = options.batch_size, shuffle = true }),

@@ -1,9 +1,9 @@
--- Continues a text with a pretrained GPT-2, printing each token as it comes.
+-- Continues a text with a pretrained language model, printing each token as it comes.
 
 local grain = require "grain"
 
 local options = grain.options({
-   "Continues a text with a pretrained GPT-2.",
+   "Continues a text with a pretrained language model.",
    prompt = { position = 1, default = "Once upon a time" },
    model = { default = "distilbert/distilgpt2", help = "a name on the hub, or a folder" },
    weights = { help = "a file that finetune_gpt2.lua wrote" },
@@ -15,26 +15,20 @@ local options = grain.options({
 })
 
 grain.seed(options.seed)
-local model = grain.models.from_pretrained(options.model)
-local tokenizer = grain.models.tokenizer(options.model)
+local continue = grain.models.pipeline(options.model, { task = "text_generation" })
 if options.weights then
-   model:load(options.weights)
+   continue.model:load(options.weights)
 end
 
--- A character may be split between tokens, so one that ends a token waits for the next.
-local waiting = ""
-
 io.write(options.prompt)
-model:generate(tokenizer:encode(options.prompt), {
+continue(options.prompt, {
    max_new_tokens = options.tokens,
    temperature = options.temperature,
    top_k = options.top_k,
    top_p = options.top_p,
-   on_token = function(id)
-      local text = waiting .. tokenizer:decode(id)
-      waiting = text:match("[\194-\244][\128-\191]*$") or ""
-      io.write(grain.data.printable(text:sub(1, #text - #waiting)))
+   on_text = function(text)
+      io.write((text:gsub("[^\n]+", grain.data.printable)))
       io.flush()
    end,
 })
-print(grain.data.printable(waiting))
+print()

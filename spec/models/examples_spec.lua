@@ -1,3 +1,4 @@
+local cases = require "spec.models.pipeline_cases"
 local grain = require "grain"
 local support = require "spec.models.support"
 local system = require "spec.support.system"
@@ -61,5 +62,61 @@ describe("the GPT-2 examples", function()
       assert.is_true(tonumber(after) < 0.5 and tonumber(before) > 5, output)
       settings = "'Hello, world!' --model %s --weights %s --tokens 16 --temperature 0.1"
       assert.matches("^" .. line, run("generate", settings:format(support.TINY, weights)))
+   end)
+end)
+
+--- A WAV file of float32 samples at 16 kHz.
+local function wav(samples)
+   local ffi, size = require "ffi", 4 * samples:numel()
+   local function words(...)
+      return ffi.string(ffi.new("uint32_t[?]", select("#", ...), { ... }), 4 * select("#", ...))
+   end
+   local format = words(16, 0x10003, 16000, 64000, 0x200004)
+   local body = ffi.string(ffi.new("float[?]", samples:numel(), samples:totable()), size)
+   return "RIFF" .. words(36 + size) .. "WAVEfmt " .. format .. "data" .. words(size) .. body
+end
+
+describe("the examples of pipelines", function()
+   it("search by meaning", function()
+      local case, folder = cases.named("mean pooling"), cases.folder("mean pooling")
+      local file = system.write(folder .. "/lines", table.concat(case.input, "\r\n\r\n"))
+      local vectors = grain.tensor(case.expected)
+      local scores, places = vectors:mv(vectors[3]):topk(2)
+      assert.equal(
+         ("1.000  Who?\n%.3f  %s\n"):format(scores:item(2), case.input[places:item(2) + 1]),
+         run("semantic_search", ("%s who? --top 2 --model %s"):format(file, folder))
+      )
+   end)
+
+   it("fine-tune a classifier on a CSV file", function()
+      local folder = cases.folder("a plain encoder")
+      local file =
+         system.write(folder .. "/pets.csv", "text,label\n" .. ("a cat sat,meow\nthe big dog,woof\n"):rep(20))
+      local arguments = "%s --model %s --output %s/tuned --lr 0.02 --epochs 10"
+      assert.matches(
+         "validation accuracy 1.000",
+         run("finetune_classifier", arguments:format(file, folder, folder))
+      )
+      assert.equal("woof", grain.models.pipeline(folder .. "/tuned")("the big dog")[1].label)
+   end)
+
+   it("train an adapter on chats", function()
+      local folder = cases.folder("chats")
+      local line =
+         '{"messages": [{"role": "user", "content": "who"}, {"role": "assistant", "content": "%s"}]}\n'
+      local file = system.write(folder .. "/chats.jsonl", line:format("a big cat"))
+      run(
+         "lora_chat",
+         ("%s --model %s --output %s/adapter --lr 0.05 --steps 40"):format(file, folder, folder)
+      )
+      assert.equal("a big cat", grain.models.pipeline(folder, { adapter = folder .. "/adapter" })("who"))
+   end)
+
+   it("write subtitles", function()
+      local case, folder = cases.named("a long recording"), cases.folder("a long recording")
+      local first, file = case.expected[1], system.write(folder .. "/sound.wav", wav(cases.input(case)))
+      local subtitle = "1\n00:00:00,%03.0f --> 00:00:00,%03.0f\n%s\n\n2\n"
+      subtitle = subtitle:format(1000 * first.start, 1000 * first.stop, first.text)
+      assert.equal(subtitle, run("transcribe", file .. " --model " .. folder):sub(1, #subtitle))
    end)
 end)
