@@ -62,6 +62,7 @@ local PIPELINE = check.instance("a Pipeline", states)
 ---@field tokenizer grain.Tokenizer nil for a model of images
 ---@field preprocessor function nil for a model of text
 ---@overload fun(input: any, options?: table): any
+
 local meta = { __name = "Pipeline" }
 
 function meta.__call(self, input, options)

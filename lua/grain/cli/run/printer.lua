@@ -80,7 +80,7 @@ local function stream(run, input, options)
       write((times or "") .. segment.text .. "\n")
    end
    local callback = run.task == "transcription" and { on_segment = on_segment } or { on_text = write }
-   local ok, problem = pcall(run, input, check.merge(options, callback))
+   local ok, problem = pcall(run --[[@as function]], input, check.merge(options, callback))
    io.stdout:write((ok and not last or last and last:sub(-1) ~= "\n") and "\n" or "")
    errors.propagate(ok, problem)
 end

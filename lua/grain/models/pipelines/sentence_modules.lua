@@ -128,6 +128,7 @@ local function read_dense(source, folder)
    local who = source:title(folder .. "/config.json")
    local config = check.options(who, source:json(folder .. "/config.json"), DENSE)
    local name = config.activation_function
+   ---@type any
    local activation = ACTIVATIONS[name:match("^torch%..-([^.]*)$") or name]
       or errors.raise("%s: grain lacks the activation_function %s", who, name)
    local stored, file = weight_files.open(source, folder .. "/model")

@@ -50,7 +50,7 @@ local function trimmed(text)
 end
 
 ---@param pipeline grain.Pipeline
----@param recording string|grain.Tensor
+---@param recording any a path or samples
 ---@param given table
 ---@param usual_rate integer
 ---@return string|table[]
