@@ -110,6 +110,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   else()
     set_property(SOURCE kernels/cpu/backend.c PROPERTY COMPILE_DEFINITIONS GRAIN_WITHOUT_AVX512)
   endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # gcc's first scheduling pass moves a tile's loads so early that its sums spill to the stack.
+  add_instruction_set(NEON FOLDERS kernels/cpu/vector kernels/cpu/tiled
+                      FLAGS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
 install(TARGETS grain EXPORT grain DESTINATION ${LIBDIR}/grain INCLUDES DESTINATION include)

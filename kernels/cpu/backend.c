@@ -36,7 +36,7 @@ static void release(void *block, size_t bytes) {
     free(block);
 }
 
-static const char *const isa_names[] = {"portable", "avx2", "avx512"};
+static const char *const isa_names[] = {"portable", "avx2", "avx512", "neon"};
 static int isa;
 static char isa_problem[160];
 
@@ -51,20 +51,26 @@ static int best_isa(void) {
     bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
                 __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     return wide ? GR_ISA_AVX512 : GR_ISA_AVX2;
+#elif defined(__aarch64__)
+    return GR_ISA_NEON;
 #else
     return GR_ISA_PORTABLE;
 #endif
 }
 
+/* The next best instruction set, which every processor with this one has too. */
+static int next_best(int set) { return set == GR_ISA_AVX512 ? GR_ISA_AVX2 : GR_ISA_PORTABLE; }
+
 static void choose_isa(void) {
     const char *wanted = getenv("GRAIN_ISA");
     int best = isa = best_isa();
     if (!wanted || !*wanted) return;
-    while (isa > 0 && strcmp(wanted, isa_names[isa]) != 0) isa--;
+    while (isa != GR_ISA_PORTABLE && strcmp(wanted, isa_names[isa]) != 0) isa = next_best(isa);
     if (strcmp(wanted, isa_names[isa]) == 0) return;
+    static const char *const others[] = {"", ", avx2", ", avx2, avx512", ", neon"};
     snprintf(isa_problem, sizeof isa_problem,
-             "GRAIN_ISA is \"%.32s\", but this processor runs only portable%s%s", wanted,
-             best >= GR_ISA_AVX2 ? ", avx2" : "", best >= GR_ISA_AVX512 ? ", avx512" : "");
+             "GRAIN_ISA is \"%.32s\", but this processor runs only portable%s", wanted,
+             others[best]);
 }
 
 static int chosen_isa(void) {

@@ -13,6 +13,7 @@ bool gr_cpu_has_bfloat16_dot(void);
 #define GR_ISA_PORTABLE 0
 #define GR_ISA_AVX2 1
 #define GR_ISA_AVX512 2
+#define GR_ISA_NEON 3
 #ifndef GR_ISA
 #define GR_ISA (-1) /* compiled once, and serves them all */
 #endif

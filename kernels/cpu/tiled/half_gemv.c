@@ -9,9 +9,9 @@
 
 enum {
     MOST_ROWS = 8,
-    ROWS = LANES == 16 ? 4 : 2, /* that share a load of the weights */
-    LINES = 4,                  /* columns of B that are summed together, if those are dense */
-    STEPS = 4,                  /* rows of B that are added together, otherwise */
+    ROWS = REGISTERS / 8, /* that share a load of the weights */
+    LINES = 4,            /* columns of B that are summed together, if those are dense */
+    STEPS = 4,            /* rows of B that are added together, otherwise */
     ITEM_BYTES = 32 << 10,
     MOST_COLUMNS = 2048,
     AHEAD_BYTES = 4096

@@ -9,9 +9,10 @@
  *         ...                        ...             the tile: 6 rows x PANEL columns
  *      broadcast A(5, d)   ->     [ sum ][ sum ]
  *
- * With AVX2 that is 12 vector multiply-adds for 8 loads; AVX-512 has 4 vectors to a row, and does
- * 24 for 10. The sums are independent, which hides the latency of each. The bias and the epilogue
- * (an add, a ReLU or its gradient) are applied before the tile is stored, so they cost no pass.
+ * With AVX2 that is 12 vector multiply-adds for 8 loads; AVX-512 and NEON have 4 vectors to a row,
+ * and do 24 for 10. The sums are independent, which hides the latency of each. The bias and the
+ * epilogue (an add, a ReLU or its gradient) are applied before the tile is stored, so they cost no
+ * pass.
  *
  * The price is that B must be packed first: gr_pack copies it into panels of PANEL columns, each
  * in the order in which the loop reads it. That pays once several rows of A reuse the panel. A is
@@ -21,8 +22,9 @@
 
 #include "kernels/cpu/vector/epilogue.h"
 
-/* The widest tile is 6 rows of PANEL columns: 12 of AVX2's 16 registers, or 24 of AVX-512's 32. */
-#define PANEL_VECTORS (LANES / 4)
+/* The widest tile is 6 rows of PANEL columns: 12 of AVX2's 16 registers, or 24 of the 32 that
+ * AVX-512 and NEON have. */
+#define PANEL_VECTORS (REGISTERS / 8)
 #define PANEL ((int64_t)PANEL_VECTORS * LANES)
 
 #define TILE_ROWS 6

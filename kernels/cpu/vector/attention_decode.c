@@ -134,7 +134,7 @@ GR_INLINE void mix_columns(piece *p, gr_dtype dtype, int members, int64_t first,
 /* Four vectors for each of four heads would leave AVX2 no register to load into. */
 GR_INLINE void mix_values(piece *p, gr_dtype dtype, int members) {
     int64_t c = 0, width = p->a->value_width;
-    for (; (LANES == 16 || members < 4) && c + 4L * LANES <= width; c += 4L * LANES)
+    for (; (REGISTERS == 32 || members < 4) && c + 4L * LANES <= width; c += 4L * LANES)
         mix_columns(p, dtype, members, c, 4);
     for (; c + 2L * LANES <= width; c += 2L * LANES) mix_columns(p, dtype, members, c, 2);
     if (c < width) mix_columns(p, dtype, members, c, 1);

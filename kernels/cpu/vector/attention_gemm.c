@@ -3,8 +3,8 @@
  * part of the arithmetic. So this reads both operands where they are. */
 #include "kernels/cpu/vector/attention_gemm.h"
 
-/* The widest tile is 6 rows of this many vectors: 12 of 16 registers, or 24 of AVX-512's 32. */
-enum { WIDEST = LANES == 16 ? 4 : 2, TALLEST = 8 };
+/* The widest tile is 6 rows of this many vectors: 12 of 16 registers, or 24 of 32. */
+enum { WIDEST = REGISTERS / 8, TALLEST = 8 };
 
 /* `rows` and `vectors` are constants. A tile that passes the last row computes that one again. */
 GR_INLINE void multiply_tile(const small_gemm *m, int64_t row, int64_t column, int rows,
@@ -56,7 +56,7 @@ void gr_small_gemm(const small_gemm *m) {
         int64_t vectors = (m->columns - column) / LANES;
         if (vectors >= WIDEST) multiply_strip(m, column, WIDEST);
         else if (vectors == 1) multiply_strip(m, column, 1);
-#if LANES == 16
+#if REGISTERS == 32
         else if (vectors == 2) multiply_strip(m, column, 2);
         else multiply_strip(m, column, 3);
 #endif

@@ -55,7 +55,7 @@ static inline uint32_t to_bfloat16(float x) {
 
 /* clang-format on */
 
-/* Every processor with AVX2 converts float16 itself. Each returns how many elements it did. */
+/* Every processor with AVX2 or NEON converts float16. Each returns how many elements it did. */
 #ifdef __AVX2__
 __attribute__((target("f16c"))) static int64_t widen_halves(float *to, const uint16_t *from,
                                                             int64_t count) {
@@ -72,6 +72,20 @@ __attribute__((target("f16c"))) static int64_t narrow_floats(uint16_t *to, const
         _mm_storeu_si128((void *)(to + i), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
     }
     return count / 8 * 8;
+}
+#elif GR_ISA == GR_ISA_NEON
+static int64_t widen_halves(float *to, const uint16_t *from, int64_t count) {
+    for (int64_t i = 0; i + LANES <= count; i += LANES)
+        vec_store(to + i, vcvt_f32_f16((float16x4_t)vld1_u16(from + i)));
+    return count / LANES * LANES;
+}
+
+static int64_t narrow_floats(uint16_t *to, const float *from, int64_t count) {
+    for (int64_t i = 0; i + LANES <= count; i += LANES) {
+        vec x = vec_load(from + i);
+        vst1_u16(to + i, (uint16x4_t)vcvt_f16_f32(vec_where(x == x, x, vec_of(NAN))));
+    }
+    return count / LANES * LANES;
 }
 #else
 #define widen_halves(to, from, count) 0

@@ -15,6 +15,8 @@ GR_INLINE vec_bits load_half_bits(const void *from) {
     return (vec_bits)_mm512_cvtepu16_epi32((__m256i)halves);
 #elif GR_ISA == GR_ISA_AVX2 && defined(__AVX2__)
     return (vec_bits)_mm256_cvtepu16_epi32((__m128i)halves);
+#elif GR_ISA == GR_ISA_NEON
+    return vmovl_u16(halves);
 #else
     return __builtin_convertvector(halves, vec_bits);
 #endif
@@ -23,12 +25,18 @@ GR_INLINE vec_bits load_half_bits(const void *from) {
 /* Every processor with AVX2 converts float16 itself, though the compiler is not told so. */
 GR_INLINE vec vec_load_as(gr_dtype dtype, const void *from) {
     if (dtype == GR_FLOAT32) return vec_load(from);
+#if GR_ISA == GR_ISA_NEON
+    if (dtype == GR_BFLOAT16) return (vec)vshll_n_u16(vld1_u16(from), 16);
+#else
     if (dtype == GR_BFLOAT16) return (vec)(load_half_bits(from) << 16);
+#endif
     vec_halves halves;
     vec x;
     memcpy(&halves, from, sizeof halves);
 #ifdef __AVX2__
     __asm__("vcvtph2ps %1, %0" : "=v"(x) : "vm"(halves));
+#elif GR_ISA == GR_ISA_NEON
+    x = vcvt_f32_f16((float16x4_t)halves);
 #else
     for (int i = 0; i < LANES; i++) x[i] = gr_from_float16(halves[i]);
 #endif
@@ -47,6 +55,8 @@ GR_INLINE vec_halves vec_narrow(gr_dtype dtype, vec x) {
     vec_halves halves;
 #ifdef __AVX2__
     __asm__("vcvtps2ph $0, %1, %0" : "=v"(halves) : "v"(vec_where(x == x, x, vec_of(NAN))));
+#elif GR_ISA == GR_ISA_NEON
+    halves = (vec_halves)vcvt_f16_f32(vec_where(x == x, x, vec_of(NAN)));
 #else
     for (int i = 0; i < LANES; i++) halves[i] = gr_to_float16(x[i]);
 #endif

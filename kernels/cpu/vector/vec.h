@@ -10,15 +10,23 @@
 
 #define GR_INLINE static inline __attribute__((always_inline))
 
-/* PER_ISA names a function that the files in this folder share. */
+/* REGISTERS is how many vectors fit in the processor's registers. PER_ISA names a function that the
+ * files in this folder share. */
 #if GR_ISA == GR_ISA_AVX512
 #define LANES 16
+#define REGISTERS 32
 #define PER_ISA(name) name##_avx512
 #elif GR_ISA == GR_ISA_AVX2
 #define LANES 8
+#define REGISTERS 16
 #define PER_ISA(name) name##_avx2
+#elif GR_ISA == GR_ISA_NEON
+#define LANES 4
+#define REGISTERS 32
+#define PER_ISA(name) name##_neon
 #else
 #define LANES 4
+#define REGISTERS 16
 #define PER_ISA(name) name##_portable
 #endif
 
@@ -94,6 +102,33 @@ GR_INLINE vec vec_min(vec x, vec y) { return _mm256_min_ps(x, y); }
 #define VEC_MATH(name, ulp)                                                                        \
     GR_INLINE vec vec_##name(vec x) { return Sleef_##name##f8_##ulp##avx2(x); }
 GR_INLINE vec vec_pow(vec x, vec y) { return Sleef_powf8_u10avx2(x, y); }
+
+#elif GR_ISA == GR_ISA_NEON
+#include <arm_neon.h>
+#include <sleef.h>
+/* NEON has no masks, and a call to memcpy would push a tile's sums out of their registers. */
+GR_INLINE vec vec_load_some(const void *from, int64_t count) {
+    const float *at = from;
+    vec x = {0};
+    if (count > 0) x[0] = at[0];
+    if (count > 1) x[1] = at[1];
+    if (count > 2) x[2] = at[2];
+    return x;
+}
+GR_INLINE void vec_store_some(void *to, vec x, int64_t count) {
+    float *at = to;
+    if (count > 0) at[0] = x[0];
+    if (count > 1) at[1] = x[1];
+    if (count > 2) at[2] = x[2];
+}
+GR_INLINE vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+GR_INLINE vec vec_sqrt(vec x) { return vsqrtq_f32(x); }
+/* NEON's own maximum and minimum treat both operands' NaNs alike. */
+GR_INLINE vec vec_max(vec x, vec y) { return vbslq_f32(vcgtq_f32(x, y), x, y); }
+GR_INLINE vec vec_min(vec x, vec y) { return vbslq_f32(vcltq_f32(x, y), x, y); }
+#define VEC_MATH(name, ulp)                                                                        \
+    GR_INLINE vec vec_##name(vec x) { return Sleef_##name##f4_##ulp##advsimd(x); }
+GR_INLINE vec vec_pow(vec x, vec y) { return Sleef_powf4_u10advsimd(x, y); }
 
 #else
 GR_INLINE vec vec_load_some(const void *from, int64_t count) {
@@ -188,6 +223,8 @@ GR_INLINE unsigned true_lanes(ivec mask) {
     return _mm512_movepi32_mask((__m512i)mask);
 #elif GR_ISA == GR_ISA_AVX2
     return (unsigned)_mm256_movemask_ps((vec)mask);
+#elif GR_ISA == GR_ISA_NEON
+    return (unsigned)vaddvq_s32(mask & (ivec){1, 2, 4, 8});
 #else
     unsigned bits = 0;
     for (int i = 0; i < LANES; i++) bits |= (unsigned)mask[i] & 1U << i;

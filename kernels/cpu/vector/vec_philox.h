@@ -11,6 +11,8 @@ GR_INLINE wide_words times(wide_words x, uint32_t factor) {
     return (wide_words)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi64(factor));
 #elif GR_ISA == GR_ISA_AVX2
     return (wide_words)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi64x(factor));
+#elif GR_ISA == GR_ISA_NEON
+    return vmull_n_u32(vmovn_u64(x), factor);
 #else
     for (int i = 0; i < LANES / 2; i++) x[i] = (uint64_t)(uint32_t)x[i] * factor;
     return x;
