@@ -79,6 +79,52 @@ GR_INLINE ivec dot_end(ivec sum, int32_t offset, int bits, bool native) {
     return !native && bits == 4 ? add_pairs((x86_ints)sum) + offset : sum;
 }
 
+#elif GR_ISA == GR_ISA_NEON
+#include <sys/auxv.h>
+
+/* The assembler must be told of the extension, unless the whole build is for such a processor.
+ * That of clang 14 cannot be told in this way. */
+#if defined(__ARM_FEATURE_DOTPROD)
+#define MAY_HAVE_NATIVE_DOT true
+#define DOT_INSTRUCTION "sdot"
+#elif defined(__clang__)
+#define MAY_HAVE_NATIVE_DOT false
+#else
+#define MAY_HAVE_NATIVE_DOT true
+#define DOT_INSTRUCTION ".arch armv8.2-a+dotprod\n\tsdot"
+#endif
+
+static inline bool wants_native_dot(void) {
+    const char *setting = getenv("GRAIN_VNNI");
+    bool is_refused = setting && *setting == '0';
+    return MAY_HAVE_NATIVE_DOT && !is_refused && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
+}
+
+GR_INLINE ivec dot_begin(int32_t offset, bool native) {
+    return (void)offset, (void)native, ivec_of(0);
+}
+
+/* NEON multiplies signed bytes by signed bytes. A 4-bit code is one already. Flipping the top bit
+ * of an 8-bit code subtracts its zero, so that needs no offset. Without sdot, two products fit in
+ * 16 bits: 2 * 128 * 127 < 2^15. All lanes of `x` are the same, so sdot reads only the first. */
+GR_INLINE ivec dot_add(ivec sum, ivec codes, ivec x, int bits, bool native) {
+    int8x16_t weights = (int8x16_t)(bits == 8 ? (vec_bits)codes ^ 0x80808080U : (vec_bits)codes);
+    if (native) {
+#ifdef DOT_INSTRUCTION
+        __asm__(DOT_INSTRUCTION " %0.4s, %1.16b, %2.4b[0]"
+                : "+w"(sum)
+                : "w"(weights), "w"(((vec)x)[0]));
+#endif
+        return sum;
+    }
+    int16x8_t low = vmull_s8(vget_low_s8(weights), vget_low_s8((int8x16_t)x));
+    return vpadalq_s16(sum, vpaddq_s16(low, vmull_high_s8(weights, (int8x16_t)x)));
+}
+
+GR_INLINE ivec dot_end(ivec sum, int32_t offset, int bits, bool native) {
+    return (void)native, bits == 4 ? sum + offset : sum;
+}
+
 #else
 #define MAY_HAVE_NATIVE_DOT false
 static inline bool wants_native_dot(void) { return false; }

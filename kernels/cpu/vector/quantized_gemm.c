@@ -13,10 +13,12 @@
 #include "kernels/cpu/vector/byte_dot.h"
 #include "kernels/cpu/vector/epilogue.h"
 
-/* A tile of results is at most TILE_ROWS x PANEL. AVX-512 has the registers for its integer sums
- * and its totals; the others keep the totals in the L1 cache. */
+/* A tile of results is at most TILE_ROWS x PANEL. AVX-512 and NEON have the registers for its
+ * integer sums and its totals; the others keep the totals in the L1 cache. */
 #if LANES == 16
 enum { TILE_ROWS = 6, PANEL = 32 };
+#elif GR_ISA == GR_ISA_NEON
+enum { TILE_ROWS = 3, PANEL = 16 };
 #else
 enum { TILE_ROWS = LANES / 2, PANEL = 16 };
 #endif
