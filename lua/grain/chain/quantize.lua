@@ -42,11 +42,21 @@ function quantize.is_transposed(layer)
    return members.is_instance(layer, Linear)
 end
 
+--- The outputs and inputs of a layer's matrix.
+---@param layer grain.Chain
+---@return integer[]
+function quantize.matrix_shape(layer)
+   local shape = quantized.describe(layer).shape
+   return quantize.is_transposed(layer) and { shape[2], shape[1] } or shape
+end
+
 --- Layers that multiply by the same matrix, and so will share their buffers.
 ---@class grain.TiedLayers
 ---@field [integer] grain.Chain
 ---@field path string of the first
 ---@field format grain.QuantizedFormat
+---@field shape integer[] outputs and inputs
+---@field device string
 
 --- Groups the layers that get a format by the matrix that they hold. An Embedding comes first in its group,
 --- and decides the format.
@@ -64,7 +74,12 @@ local function group_by_matrix(layers, format_of)
             local is_turned = (state.transposed or {}).weight == true
             local by_tensor = known[not state.quantized and is_turned ~= takes_linears]
             if not by_tensor[held] then
-               by_tensor[held] = { path = layer.path, format = format }
+               by_tensor[held] = {
+                  path = layer.path,
+                  format = format,
+                  shape = quantize.matrix_shape(chain),
+                  device = held.device,
+               }
                groups[#groups + 1] = by_tensor[held]
             end
             table.insert(by_tensor[held], chain)
@@ -76,20 +91,21 @@ end
 
 --- Rounds a group's matrix, and returns the function that gives it to the layers.
 ---@param group grain.TiedLayers
+---@param arena grain.QuantizedArena
 ---@return fun()
-local function prepare(group)
+local function prepare(group, arena)
    local weight = group[1].weight:detach()
    local matrix = quantize.is_transposed(group[1]) and weight:t() or weight
-   local ok, buffers = pcall(quantized.encode_tensor, matrix, group.format)
+   local ok, buffers = pcall(quantized.encode_tensor, matrix, group.format, arena)
    if not ok then
       errors.propagate(not errors.is_interruption(buffers), buffers)
       local cause = matrix:isfinite():all():item() and errors.reason(buffers) or "it holds NaN or infinity"
       errors.raise("quantize: %s: %s", group.path == "" and "weight" or group.path .. ".weight", cause)
    end
-   local shape = matrix.shape
    return function()
       for _, layer in ipairs(group) do
-         local own = { format = group.format, shape = shape, is_transposed = quantize.is_transposed(layer) }
+         local own =
+            { format = group.format, shape = group.shape, is_transposed = quantize.is_transposed(layer) }
          quantized.install(layer, buffers, own)
       end
    end
@@ -116,7 +132,7 @@ end
 ---@param format grain.QuantizedFormat
 ---@param given table
 local function replace_weights(model, format, given)
-   local layers, commits = lora.layers(model), {}
+   local layers, changing, commits = lora.layers(model), {}, {}
    local is_skipped = skipped(layers, given.skip)
    local groups = group_by_matrix(layers, function(layer)
       return not is_skipped[layer] and quantize.format_for(layer, format, given.embeddings) or nil
@@ -126,7 +142,11 @@ local function replace_weights(model, format, given)
    end
    for _, group in ipairs(groups) do
       local own = quantized.of(group[1])
-      commits[#commits + 1] = not (own and own.format == group.format) and prepare(group) or nil
+      changing[#changing + 1] = not (own and own.format == group.format) and group or nil
+   end
+   local arena = quantized.new_arena(changing)
+   for i, group in ipairs(changing) do
+      commits[i] = prepare(group, arena)
    end
    transaction.commit(commits)
 end

@@ -7,7 +7,6 @@ local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local printing = require "grain.core.printing"
-local quantized = require "grain.chain.quantized_weight"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
 local weight_files = require "grain.models.weight_files"
@@ -161,35 +160,6 @@ local function check_all_used(list, weights, family)
    end
 end
 
---- Reads a weight straight into its quantised form, if it gets one. Returns whether it did.
----@param weight grain.Weight
----@param entry grain.StoredTensor
----@param blueprint grain.Blueprint
----@return boolean
-local function read_quantized(weight, entry, blueprint)
-   local quantize, layer = lazy_require("grain.chain.quantize"), weight.layer
-   local format = weight.path:find("%.weight$") and quantize.format_for(layer, blueprint.quantize)
-   if not format then
-      return false
-   end
-   local is_transposed = quantize.is_transposed(layer)
-   local buffers
-   if is_transposed == weight.is_transposed then -- the file has outputs × inputs
-      local function read(first, count)
-         return entry:rows(first, count):read()
-      end
-      buffers = quantized.encode(read, entry.shape, format, blueprint.device)
-   else
-      buffers = scopes.strict(function()
-         return quantized.encode_tensor(entry:read():t():to(blueprint.device), format)
-      end)
-   end
-   local shape = weight.tensor.shape
-   shape = is_transposed and { shape[2], shape[1] } or shape
-   quantized.install(layer, buffers, { format = format, shape = shape, is_transposed = is_transposed })
-   return true
-end
-
 --- Gives a weight its memory, and returns that in the file's shape.
 ---@param weight grain.Weight
 ---@param blueprint grain.Blueprint
@@ -216,9 +186,12 @@ function loading.fill(model, weights, blueprint)
       found[i] = find(weight, weights, blueprint)
    end
    check_all_used(list, weights, blueprint.family)
+   local is_read = blueprint.quantize
+         and lazy_require("grain.models.quantized_loading")(list, found, blueprint)
+      or {}
    local targets = {}
    for i, weight in ipairs(list) do
-      if not (blueprint.quantize and found[i] and read_quantized(weight, found[i], blueprint)) then
+      if not is_read[i] then
          targets[i] = allocate(weight, blueprint)
       end
       if not found[i] then
