@@ -242,7 +242,8 @@ local function from_pretrained(name, options)
          if model.generate and source:find_optional("generation_config.json") then
             model.generation_json = json.format(who, source:json("generation_config.json"))
          end
-         return members.for_inference(model)
+         members.for_inference(model)
+         return model
       end)
    )
 end

@@ -44,7 +44,7 @@ local function config_of(model, dtype)
       local labels = model.labels and #model.labels == count and model.labels or {}
       raw.id2label, raw.label2id = {}, {}
       for i = 1, count do
-         local label = labels[i] or "LABEL_" .. i - 1
+         local label = labels[i] or ("LABEL_%d"):format(i - 1)
          raw.id2label[tostring(i - 1)], raw.label2id[label] = label, i - 1
       end
    elseif model.qa_outputs then -- transformers would size that layer by the labels of an earlier head

@@ -77,7 +77,8 @@ function ViT:forward(pixels)
    end
    local patches = self.patch_embed(Model._as_input(pixels, self.cls_token)):flatten(3):transpose(2, 3)
    local x = ops.cat({ self.cls_token:expand(pixels:size(1), 1, -1), patches }, 2) + self.position_embed
-   x = blocks.run(self, self.layers, self.drop(x), { attention = {} })
+   local unmasked = { attention = {} }
+   x = blocks.run(self, self.layers, self.drop(x), unmasked)
    return self.classifier and self.classifier(self.norm(x:select(2, 1))) or self.norm(x)
 end
 

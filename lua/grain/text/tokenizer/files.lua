@@ -58,8 +58,10 @@ end
 ---@return grain.FilePart
 function Folder:whole(file)
    local text, is_json = self:text(file, LARGEST_FILE), file:find("%.json$") ~= nil
-   if not (is_json or text:find("\n", 1, true)) then -- its lines may end in a carriage return alone
-      text = text ~= "" and text:gsub("\r", "\n") or self.source:fail("%s is empty", file)
+   if text == "" and not is_json then
+      self.source:fail("%s is empty", file)
+   elseif not (is_json or text:find("\n", 1, true)) then -- its lines may end in a carriage return alone
+      text = text:gsub("\r", "\n")
    end
    return { who = self.source:title(file), text = text, first = 1, last = #text, is_json = is_json }
 end
