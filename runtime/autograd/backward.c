@@ -54,8 +54,8 @@ struct gr_backward_pass {
     size_t *results; /* a place in `grads` from 1 for each target, or 0 */
     int n_targets;
     gr_tensors custom_grads; /* for the custom op at `next` */
-    gr_region *region;       /* of the latest node to have one */
-    gr_region *awaited;      /* the one that the host is running again */
+    gr_reruns reruns;
+    gr_region *awaited; /* the one of those that the host is running now */
     watch watch;
     bool accumulates, retain_graph, create_graph;
 };
@@ -335,19 +335,10 @@ static void advance(gr_backward_pass *pass) {
     gr_set_grad_enabled(was_enabled);
 }
 
-/* A region's nodes are consecutive, so the pass never comes back to the one that it leaves. */
-static void enter_region(gr_backward_pass *pass, gr_region *region) {
-    if (region == pass->region) return;
-    gr_region_empty(pass->region);
-    gr_region_release(pass->region);
-    pass->region = gr_region_retain(region);
-}
-
 /* Whether a node has the values that it saved. If not, the pass has failed or awaits a region. */
 static bool load_saved(gr_backward_pass *pass, gr_node *node) {
     if (!node->region) return true;
-    enter_region(pass, node->region);
-    pass->awaited = gr_region_retain(gr_region_load(node));
+    pass->awaited = gr_region_load(&pass->reruns, node);
     return !pass->awaited && !gr_failed() && gr_node_check(node);
 }
 
@@ -385,7 +376,6 @@ void gr_backward_resume(gr_backward_pass *pass, gr_tensors grads) {
     pass->custom_grads = grads;
     if (!gr_failed() && !pass->awaited) advance(pass);
     pass->custom_grads = GR_NO_INPUTS;
-    gr_region_release(pass->awaited);
     pass->awaited = NULL;
 }
 
@@ -398,8 +388,7 @@ gr_tensors gr_backward_results(const gr_backward_pass *pass) {
 
 void gr_backward_end(gr_backward_pass *pass) {
     if (!pass) return;
-    gr_region_release(pass->awaited);
-    enter_region(pass, NULL);
+    gr_reruns_clear(&pass->reruns);
     for (size_t i = 0; pass->grads && i < pass->n_grads; i++) gr_release(pass->grads[i]);
     for (size_t i = 0; i < pass->count; i++) gr_node_release(pass->steps[i].node);
     free(pass->steps);

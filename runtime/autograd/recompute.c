@@ -60,15 +60,17 @@ static gr_region *enclosing(const gr_region *r) { return r->is_rerun ? NULL : r-
 
 /* ---- Lifetime ---- */
 
-gr_region *gr_region_retain(gr_region *r) {
+static void release(gr_region *r);
+
+static gr_region *retain(gr_region *r) {
     if (r) r->refs++;
     return r;
 }
 
-void gr_region_empty(gr_region *r) {
-    for (size_t i = 0; r && !r->is_open && i < r->n_slots; i++) {
+static void empty(gr_region *r) {
+    for (size_t i = 0; !r->is_open && i < r->n_slots; i++) {
         gr_storage_release(r->slots[i].storage);
-        gr_region_release(r->slots[i].inner);
+        release(r->slots[i].inner);
         r->slots[i] = (slot){.form = r->slots[i].form};
     }
 }
@@ -84,7 +86,7 @@ static void clear_log(write_log *log) {
 
 static void destroy(gr_region *r) {
     gr_op_custom.on_free(&r->attrs);
-    gr_region_empty(r);
+    empty(r);
     for (size_t i = 0; i < r->n_reads; i++) gr_storage_release(r->reads[i].storage);
     for (int i = 0; i < r->n_inputs; i++) gr_release(r->inputs[i]);
     clear_log(&r->writes);
@@ -94,7 +96,7 @@ static void destroy(gr_region *r) {
 }
 
 /* A region's inputs lead to the one before it, so dying regions queue up as nodes do. */
-void gr_region_release(gr_region *r) {
+static void release(gr_region *r) {
     static _Thread_local gr_region *dying;
     static _Thread_local bool is_destroying;
     if (!r || --r->refs > 0) return;
@@ -215,7 +217,7 @@ static int fill_slot(gr_region *r, slot value) {
     if (gr_failed() || !gr_reserve(&r->slots, &r->slots_capacity, r->used + 1, sizeof(slot)))
         return 0;
     gr_storage_retain(value.storage);
-    gr_region_retain(value.inner);
+    retain(value.inner);
     r->slots[r->used++] = value;
     if (!r->is_rerun) r->n_slots = r->used;
     return (int)r->used;
@@ -231,26 +233,54 @@ static void on_record(gr_region *innermost, gr_node *node) {
         for (gr_region *r = innermost; r; r = enclosing(r))
             next = (slot){.inner = r, .inner_slot = fill_slot(r, next), .form = next.form};
         if (gr_failed()) return;
-        if (!node->region) node->region = gr_region_retain(next.inner);
+        if (!node->region) node->region = retain(next.inner);
         gr_storage_release(saved->storage);
         saved->storage = NULL;
         saved->slot = next.inner_slot;
     }
 }
 
-gr_region *gr_region_load(gr_node *node) {
+void gr_reruns_clear(gr_reruns *reruns) {
+    for (int i = 0; i < reruns->filled.count; i++) {
+        empty(reruns->filled.at[i]);
+        release(reruns->filled.at[i]);
+    }
+    release(reruns->current);
+    free(reruns->filled.at);
+    *reruns = (gr_reruns){0};
+}
+
+static bool has_filled(const gr_reruns *reruns, const gr_region *r) {
+    for (int i = reruns->filled.count; i-- > 0;)
+        if (reruns->filled.at[i] == r) return true;
+    return false;
+}
+
+static gr_region *ask_for_rerun(gr_reruns *reruns, gr_region *r) {
+    if (r->is_open) fail_for_other_ops();
+    gr_region **entry = gr_failed() ? NULL : GR_APPEND(reruns->filled);
+    if (entry) *entry = retain(r);
+    return entry ? r : NULL;
+}
+
+/* A region's nodes are consecutive, so a pass never comes back to the one that it leaves. A pass
+ * inside a block only borrows what it finds, since the pass around it needs those values too. */
+gr_region *gr_region_load(gr_reruns *reruns, gr_node *node) {
+    if (node->region != reruns->current) {
+        gr_reruns_clear(reruns);
+        reruns->current = retain(node->region);
+    }
     for (gr_saved *saved = node->operands; saved < node->operands + node->n_in + node->n_out;
          saved++) {
         if (!saved->slot || saved->storage) continue;
         gr_region *r = node->region;
         slot *s = &r->slots[saved->slot - 1];
         for (; s->inner; s = &r->slots[s->inner_slot - 1]) r = s->inner;
-        if (!s->storage && r->is_open) fail_for_other_ops();
-        if (!s->storage) return gr_failed() ? NULL : r;
+        if (!s->storage) return ask_for_rerun(reruns, r);
         saved->storage = s->storage;
         saved->version = s->version;
-        if (r->is_open) gr_storage_retain(s->storage);
-        else s->storage = NULL;
+        if (has_filled(reruns, r)) s->storage = NULL;
+        else gr_storage_retain(s->storage);
     }
     return NULL;
 }
@@ -278,7 +308,7 @@ static void open_region(gr_region *r) {
     r->is_open = true;
     r->used = 0;
     r->run_serial = gr_next_storage_serial();
-    context->region = gr_region_retain(r);
+    context->region = retain(r);
 }
 
 gr_region *gr_region_begin(gr_tensors inputs) {
@@ -300,7 +330,7 @@ gr_region *gr_region_begin(gr_tensors inputs) {
 
 gr_tensors gr_region_reopen(gr_region *r) {
     if (gr_failed() || !gr_region_check(r)) return GR_NO_INPUTS;
-    gr_region_empty(r);
+    empty(r);
     r->is_rerun = true;
     open_region(r);
     undo(&r->writes);
@@ -323,12 +353,12 @@ void gr_region_end(gr_region *r, bool is_complete) {
     r->is_open = false;
     if (is_complete && r->used != r->n_slots) fail_for_other_ops();
     if (!r->is_rerun) r->last_serial = gr_next_storage_serial();
-    if (!r->is_rerun || !is_complete || gr_failed()) gr_region_empty(r);
-    gr_region_release(r);
+    if (!r->is_rerun || !is_complete || gr_failed()) empty(r);
+    release(r);
 }
 
 const gr_custom_attrs *gr_region_attrs(const gr_region *r) { return &r->attrs; }
 
 __attribute__((constructor)) static void hear_of_ops(void) {
-    gr_region_hooks = (struct gr_region_hooks){before_compute, on_record, gr_region_release};
+    gr_region_hooks = (struct gr_region_hooks){before_compute, on_record, release};
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/autograd/custom.h"
+#include "runtime/core/pool.h"
 #include "runtime/dispatch/node.h"
 
 /* ---- For the host. Regions nest, and each of the first two is followed by the third. ---- */
@@ -20,14 +21,19 @@ const gr_custom_attrs *gr_region_attrs(const gr_region *r);
 
 /* ---- For the backward engine ---- */
 
-gr_region *gr_region_retain(gr_region *r);
-void gr_region_release(gr_region *r);
+/* The regions that one backward pass has had run again. What a rerun saves belongs to that pass,
+ * which must free it: a filled region may hold inner ones, whose inputs lead back to it. */
+typedef struct gr_reruns {
+    gr_region *current; /* of the latest node to have one */
+    GR_VECTOR(gr_region *) filled;
+} gr_reruns;
+
 /* Fails if a rerun would read other values than the first run did. */
 bool gr_region_check(const gr_region *r);
 /* Gives a node of a region the values that it saved, and returns NULL; or returns the region that
  * must be run again first. */
-gr_region *gr_region_load(gr_node *node);
+gr_region *gr_region_load(gr_reruns *reruns, gr_node *node);
 /* Takes those values away again. */
 void gr_region_unload(gr_node *node);
-/* Frees the values that no node has taken, unless the region is open. */
-void gr_region_empty(gr_region *r);
+/* Frees the values that no node has taken, and lets go of the regions. */
+void gr_reruns_clear(gr_reruns *reruns);

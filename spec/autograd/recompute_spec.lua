@@ -173,6 +173,76 @@ describe("recompute", function()
       end)
    end)
 
+   it("lets inner blocks take gradients through the outer one", function()
+      same_as_plain(function(call)
+         local x, runs = leaf(3), 0
+         local y = call(function(at)
+            local hidden = at:sin()
+            local function force(t)
+               runs = runs + 1
+               assert(runs < 20, "the blocks keep running each other")
+               return grain.grad((t * hidden):sum(), at, { create_graph = true }):tanh()
+            end
+            return call(force, call(force, hidden))
+         end, x)
+         y:sum():backward()
+         return y, x.grad
+      end)
+   end)
+
+   it("frees nested blocks however backward ends", function()
+      local on_backward, on_run
+      local pause = grain.custom_op({
+         name = "pause",
+         forward = function(_, t)
+            return t * 1
+         end,
+         backward = function(_, gy)
+            on_backward()
+            return gy
+         end,
+      })
+      local function nest(t, depth)
+         if depth == 0 then
+            on_run()
+            return pause(t:sin()):tanh()
+         end
+         return recompute(nest, t:sin(), depth - 1):tanh()
+      end
+      for name, ending in pairs({
+         finished = function(y)
+            y:backward()
+         end,
+         retained = function(y)
+            y:backward({ retain_graph = true })
+         end,
+         failed = function(y)
+            on_backward = error
+            assert.is_false((pcall(y.backward, y)))
+         end,
+         ["failed in a rerun"] = function(y)
+            local runs = 0
+            on_run = function()
+               runs = runs + 1
+               assert(runs < 4, "mine")
+            end
+            assert.raises("mine", y.backward, y)
+         end,
+         abandoned = function(y)
+            on_backward = coroutine.yield
+            local co = coroutine.create(y.backward)
+            coroutine.resume(co, y)
+            assert.equal("suspended", coroutine.status(co))
+         end,
+      }) do
+         local before = live_bytes()
+         on_backward, on_run = os.time, os.time
+         ending(nest(leaf(4096), 4):sum())
+         live_bytes()
+         assert.is_true(live_bytes() - before < 1024, name)
+      end
+   end)
+
    it("works after a scope has freed the handles of its inputs", function()
       same_as_plain(function(call)
          local x = leaf(3)
