@@ -48,7 +48,9 @@ GR_INLINE vec fold_pair(vec a, vec b, int apart) {
 /* Lane i is the sum of vector i. It takes one addition for each vector, where vec_sum takes 4. */
 GR_INLINE vec sum_each(vec x[LANES]) {
     IN_REGISTERS for (int level = 0; level < __builtin_ctz(LANES); level++) {
-        IN_REGISTERS for (int64_t i = 0; i < LANES >> (level + 1); i++) {
+        /* GCC will not unroll a loop whose condition holds a shift that UBSan checks. */
+        const int64_t pairs = LANES >> (level + 1);
+        IN_REGISTERS for (int64_t i = 0; i < pairs; i++) {
             x[i] = fold_pair(x[2 * i], x[2 * i + 1], 1 << level);
         }
     }
