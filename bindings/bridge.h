@@ -33,7 +33,8 @@ void grb_drop(grb_state *state, int slot);
 void grb_swept(grb_state *state, bool full, double allowance);
 
 /* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
-void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope);
+void grb_set_modes(grb_state *state, bool grad, bool detached, bool anomaly, gr_dtype autocast,
+                   double scope);
 double grb_scope_open(grb_state *state);
 /* Frees the handles of a scope, but passes those that were spared to the one now among the modes.
  */

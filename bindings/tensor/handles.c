@@ -197,9 +197,11 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results) {
 
 /* ---- Modes and scopes ---- */
 
-void grb_set_modes(grb_state *state, bool grad, bool anomaly, gr_dtype autocast, double scope) {
+void grb_set_modes(grb_state *state, bool grad, bool detached, bool anomaly, gr_dtype autocast,
+                   double scope) {
     table *t = table_of(state);
     t->context.grad_enabled = grad;
+    gr_record_no_grad(t->context.recorder, detached);
     t->context.detects_anomalies = anomaly;
     t->context.autocast = autocast;
     t->scope = scope;

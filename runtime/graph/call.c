@@ -131,6 +131,9 @@ gr_tensors gr_run_call(const gr_json *node, const gr_call_mode *mode) {
     int base = (int)gr_shown(0);
     bool detaches = no_grad && no_grad->number;
     bool was_enabled = gr_set_grad_enabled(gr_grad_enabled() && !detaches);
+    /* If this graph is being exported in turn, the new one gets the mark and does the detaching. */
+    struct gr_recorder *recorder = detaches ? gr_current_context()->recorder : NULL;
+    bool was_marking = gr_record_no_grad(recorder, true);
     gr_dtype outer_autocast = gr_autocast();
     if (gr_json_field(node, "autocast")) gr_set_autocast(gr_dtype_at(node, "autocast"));
     gr_tensors results = GR_NO_INPUTS;
@@ -139,9 +142,11 @@ gr_tensors gr_run_call(const gr_json *node, const gr_call_mode *mode) {
     else if (!gr_failed()) gr_check_call(&(gr_matched){0}, op, args, count);
     gr_set_index_base(base);
     gr_set_grad_enabled(was_enabled);
+    gr_record_no_grad(recorder, was_marking);
     gr_set_autocast(outer_autocast);
     for (int i = 0; i < results.count; i++) {
-        gr_tensor *x = results.at[i] = detaches ? gr_detach(results.at[i]) : results.at[i];
+        if (detaches && !recorder) results.at[i] = gr_detach(results.at[i]);
+        const gr_tensor *x = results.at[i];
         if (mode->device == GR_META && x->device != GR_META && !x->is_number) /* as add(1, 2) is */
             results.at[i] = gr_empty(gr_shape(x), x->dtype, GR_META);
     }

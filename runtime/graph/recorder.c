@@ -43,6 +43,7 @@ typedef struct gr_recorder {
     int64_t base;  /* a tensor's `recorded` is this plus its value's index; one less if unusable */
     unsigned live; /* a bit for each set of shadows that has not been dropped */
     int set;       /* the one that a node is running on, or REAL */
+    bool no_grad;
 } gr_recorder;
 
 static gr_recorder *current(void) { return gr_current_context()->recorder; }
@@ -173,6 +174,28 @@ static void fix_size(gr_recorder *r, const gr_tensor *x, int axis, double size) 
     gr_json_field(args, "shape")->items[axis > 0 ? axis - 1 : x->rank + axis].number = size;
 }
 
+bool gr_record_no_grad(gr_recorder *r, bool on) {
+    if (!r) return false;
+    bool was_on = r->no_grad;
+    r->no_grad = on;
+    return was_on;
+}
+
+/* Marks a call that was made inside `no_grad`, and returns the tensors that stand for its results.
+ * The results of a marked node are detached. But a tensor that the call wrote, or only handed back,
+ * keeps its gradient, so later nodes must not reach it through a marked one. */
+static gr_tensors mark_no_grad(const gr_recorder *r, gr_json *node, gr_tensors results,
+                               bool writes) {
+    gr_tensors stand_ins = gr_list(results.count);
+    for (int i = 0; i < stand_ins.count; i++) {
+        gr_tensor *x = results.at[i];
+        if (x->is_number || (value_of(r, x) && !writes)) return results;
+        stand_ins.at[i] = value_of(r, x) ? gr_detach(x) : x;
+    }
+    gr_json_add(node, "no_grad", (gr_json){GR_JSON_BOOL, .number = 1});
+    return stand_ins;
+}
+
 static gr_tensors record_call(const gr_matched *m, bool in_place) {
     gr_recorder *r = current();
     gr_tensors shadows[SHADOWS] = {0};
@@ -183,16 +206,17 @@ static gr_tensors record_call(const gr_matched *m, bool in_place) {
     r->set = REAL;
     gr_tensors results = gr_run_call(&node, &(gr_call_mode){resolve, r, GR_NO_DEVICE});
     /* An op such as squeeze returns its input only at some sizes, so the two must stay distinct. */
-    bool keeps_identity =
-        in_place || strrchr(m->op->name, 0)[-1] == '_' || GR_AMONG(m->op->name, "to", "contiguous");
+    bool writes = in_place || strrchr(m->op->name, 0)[-1] == '_';
+    bool keeps_identity = writes || GR_AMONG(m->op->name, "to", "contiguous");
     for (int i = 0; i < results.count && !keeps_identity; i++)
         if (value_of(r, results.at[i])) results.at[i] = gr_detach(results.at[i]);
     if (!gr_failed()) drop_device((gr_json *)gr_json_field(&node, "args"));
     run_shadows(r, &node, results.count, shadows);
+    gr_tensors recorded = r->no_grad ? mark_no_grad(r, &node, results, writes) : results;
     gr_current_context()->recorder = r;
     if (!gr_failed() && m->op == &gr_op_axis_size && !varies(r, results.at[0], shadows))
         fix_size(r, m->given[0]->tensor, (int)m->given[1]->number, results.at[0]->number);
-    else if (!gr_failed()) add_node(r, node, results, shadows);
+    else if (!gr_failed()) add_node(r, node, recorded, shadows);
     gr_json_free(&node);
     return gr_failed() ? GR_NO_INPUTS : results;
 }

@@ -2,6 +2,7 @@
  * has at most one recording at a time. Without one, the last four functions do nothing. */
 #pragma once
 
+#include "runtime/core/context.h"
 #include "runtime/graph/call.h"
 
 /* Returns copies of the examples, which are the graph's first nodes. Bit n of `dynamic[i]` says
@@ -11,6 +12,9 @@ gr_tensors gr_record_begin(gr_tensors examples, const int *dynamic);
  * inputs: the one that the model used, and a copy from that time. */
 gr_tensors gr_record_outputs(gr_tensors outputs, gr_json *document);
 void gr_record_end(void);
+/* Says whether the model is inside `no_grad`, and returns the previous setting. The gradient mode
+ * cannot tell, since it is off for the whole recording. Without a recorder it does nothing. */
+bool gr_record_no_grad(struct gr_recorder *r, bool on);
 
 /* Whether `x` is an input or a result. If so, the graph is held to its rank and its dtype. */
 bool gr_record_description(const gr_tensor *x);

@@ -52,6 +52,35 @@ describe("an exported model", function()
       assert.close(model(x), convnet():copy_(imported):eval()(x))
    end)
 
+   it("sends no gradient through what the model ran under no_grad", function()
+      local Gated = grain.Chain:extend("Gated")
+      function Gated:init()
+         self.gate, self.inner, self.body = chain.Linear(3, 3), chain.Linear(3, 3), chain.Linear(3, 3)
+      end
+      function Gated:forward(x)
+         local h = self.body(x) * 1
+         local gate, inner = grain.no_grad(function()
+            self.body.bias:clamp_(-9, 9) -- these three keep their gradients
+            h:contiguous()
+            h:add_(1)[1] = 2
+            return self.gate(h):view(x:size(1), -1):sigmoid(), grain.enable_grad(self.inner, x)
+         end)
+         return h * gate + inner * self.body.bias
+      end
+      local model, x = Gated(), grain.randn(5, 3)
+      grain.no_grad(grain.export, model, grain.zeros(2, 3), path, { dynamic = { { 1 } } })
+      local imported = grain.import(path)
+      model(x):sum():backward()
+      for _, copy in ipairs({ imported, round_trip(imported, x) }) do
+         assert.close(model(x), copy(x), 0)
+         copy(x):sum():backward()
+         assert.is_nil(copy["gate.weight"].grad)
+         assert.close(model.inner.weight.grad, copy["inner.weight"].grad, 0)
+         assert.close(model.body.weight.grad, copy["body.weight"].grad, 0)
+         assert.close(model.body.bias.grad, copy["body.bias"].grad, 0)
+      end
+   end)
+
    it("runs in a C program", function()
       local model, x = convnet(), grain.randn(2, 1, 4, 4)
       grain.export(model, x, path)

@@ -30,7 +30,8 @@ end
 ---@param ... any
 ---@return any ...
 function autograd.no_grad(fn, ...)
-   return autograd.with_grad(false, check.argument("no_grad", "fn", fn, CALLABLE), ...)
+   check.argument("no_grad", "fn", fn, CALLABLE)
+   return modes.with("detached", true, autograd.with_grad, false, fn, ...)
 end
 
 --- Calls `fn(...)` with gradient recording on, even inside `no_grad` or a custom op.
@@ -38,7 +39,8 @@ end
 ---@param ... any
 ---@return any ...
 function autograd.enable_grad(fn, ...)
-   return autograd.with_grad(true, check.argument("enable_grad", "fn", fn, CALLABLE), ...)
+   check.argument("enable_grad", "fn", fn, CALLABLE)
+   return modes.with("detached", false, autograd.with_grad, true, fn, ...)
 end
 
 --- Turns anomaly detection on or off. While it is on, the first op or gradient to give a NaN raises. It is

@@ -12,12 +12,13 @@ local next = require "grain.core.next"
 
 local modes = {}
 
----@alias grain.ModeName "grad"|"anomaly"|"autocast"|"scope"|"eager"
+---@alias grain.ModeName "grad"|"detached"|"anomaly"|"autocast"|"scope"|"eager"
 
 local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.GR_BFLOAT16 }
 
 --- The main coroutine's modes. A scope is known by its number. While "eager", compiled functions just run.
-local main = { grad = true, anomaly = false, autocast = false, scope = 0, eager = false }
+--- "detached" holds inside the script's own `no_grad`, which an exported model repeats.
+local main = { grad = true, detached = false, anomaly = false, autocast = false, scope = 0, eager = false }
 
 --- The modes that each other coroutine has set, their nesting `depth`, and its `turn`: when it was last seen
 --- running, or infinity if it has been seen suspended since. Turns order coroutines that resumed one another.
@@ -75,7 +76,7 @@ local function apply_modes()
    watching = watching and next(owned) ~= nil
    handles.at_each_safe_point(watching and apply_modes or nil)
    local now = current_modes()
-   C.grb_set_modes(handles.state, now.grad, now.anomaly, DTYPES[now.autocast], now.scope)
+   C.grb_set_modes(handles.state, now.grad, now.detached, now.anomaly, DTYPES[now.autocast], now.scope)
 end
 
 ---@param name grain.ModeName

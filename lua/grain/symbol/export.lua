@@ -11,6 +11,7 @@ local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local keys = require "grain.files.hdf5.keys"
 local members = require "grain.chain.members"
+local modes = require "grain.ffi.modes"
 local native = require "grain.ffi.native"
 local record = require "grain.symbol.recording"
 local symbols = require "grain.ffi.symbols"
@@ -40,6 +41,14 @@ local function axis_masks(examples, dynamic)
    return masks
 end
 
+--- As `no_grad`, but it does not go into the file, and neither does a `no_grad` around it.
+---@param fn function
+---@param ... any
+---@return any ...
+local function without_graph(fn, ...)
+   return modes.with("detached", false, autograd.with_grad, false, fn, ...)
+end
+
 --- Runs the model once, in evaluation mode, and writes the ops that it called and the tensors that they used.
 --- `dynamic` lists, for each input, the axes whose sizes must stay free.
 ---@param model function|grain.Chain
@@ -53,7 +62,7 @@ local function export(model, example_input, path, options)
    local examples = handles.is_tensor(example_input) and { example_input } or example_input
    local masks = axis_masks(examples, check.options("export", options, OPTIONS).dynamic)
    local root = members.is_chain(model) and model or Chain()
-   local program, inputs = members.in_eval_mode(root, autograd.no_grad, record, model, examples, masks)
+   local program, inputs = members.in_eval_mode(root, without_graph, record, model, examples, masks)
    local names, tensors = { "graph" }, {}
    for i, node in ipairs(program.nodes) do
       if node.value then
