@@ -387,6 +387,36 @@ describe("a trace", function()
       assert.equal("true\t1000\ttrue\nfalse\n", output)
    end)
 
+   -- LuaJIT may crash later if only some functions' code is dropped; see Monitor:run.
+   it("drops all of the JIT's compiled code, even of functions that it does not call", function()
+      local output = system.run(system.lua([[
+         local traceinfo, step = require("jit.util").traceinfo, grain.compile(function() end)
+         jit.on()
+         jit.flush()
+         for _ = 1, 1000 do end
+         jit.off()
+         local before = traceinfo(1) ~= nil
+         step()
+         print(before, traceinfo(1) ~= nil)]]))
+      assert.equal("true\tfalse\n", output)
+   end)
+
+   it("passes on Ctrl-C or a lack of memory that strikes while it looks a global up", function()
+      for _, problem in ipairs({ "interrupted", "not enough memory" }) do
+         local first = { problem }
+         local environment = setmetatable({}, {
+            __index = function(_, name)
+               return first[1] and error(table.remove(first), 0) or _G[name]
+            end,
+         })
+         local step = grain.compile(setfenv(function()
+            return math.pi
+         end, environment))
+         assert.raises(problem, step)
+         assert.equal(math.pi, step())
+      end
+   end)
+
    it("ends whichever of its steps fails", function()
       local handles, native = require "grain.ffi.handles", require "grain.ffi.native"
       local plans = require "grain.ffi.plans"

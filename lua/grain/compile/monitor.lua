@@ -67,12 +67,11 @@ function Monitor:is_finding_global()
    return false
 end
 
---- The first call of a Lua function. Its compiled code is dropped, since that runs no hooks.
+--- The first call of a Lua function.
 ---@param fn function
 ---@param is_users boolean
 function Monitor:meet(fn, is_users)
    self.called[fn] = true
-   jit.flush(fn)
    if not is_users then
       return
    end
@@ -239,7 +238,7 @@ function Monitor.without_hook(fn, ...)
    return rehook(hook, events, count, pcall(fn, ...))
 end
 
---- Calls `fn(...)` under the hook, with the JIT paused.
+--- Calls `fn(...)` under the hook. Compiled code runs no hooks, so it is dropped and the JIT is paused.
 ---@param fn function
 ---@param ... any
 ---@return any ...
@@ -254,6 +253,9 @@ function Monitor:run(fn, ...)
    end
    local hook = self:hook((debug.gethook()))
    jit.off()
+   -- All of it must go. After `jit.flush(f)`, the code that remains can still point into that of a recursive
+   -- `f`, which the garbage collector frees. LuaJIT then runs freed memory as bytecode.
+   jit.flush()
    return finish(pcall(signals.with_hook, hook, "cr", fn, ...))
 end
 

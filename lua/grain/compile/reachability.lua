@@ -158,6 +158,27 @@ function Reachability:follow(value, name, keys, first)
    self:enqueue(value, name)
 end
 
+---@param environment table
+---@param name string
+---@return any
+local function index(environment, name)
+   return environment[name]
+end
+
+--- A global's value, or nil if a strict environment raises for it. Ctrl-C and a lack of memory say nothing
+--- about the global, so they are passed on.
+---@param environment table
+---@param name string
+---@return any
+local function find_global(environment, name)
+   local ok, value = pcall(index, environment, name)
+   if ok then
+      return value
+   end
+   errors.propagate(not (errors.is_interruption(value) or value == "not enough memory"), value)
+   return nil
+end
+
 --- Records the lookup of a global, and returns its value. A test runner or a sandbox may find globals through
 --- an `__index` function that reaches the whole Lua state. That function is not searched, but called at each
 --- check.
@@ -176,9 +197,9 @@ function Reachability:global(environment, name)
       self.finders[type(helper) == "function" and helper or index_fn] = true
    end
    if self:is_unrecorded(environment, name) then
-      self.snapshot:add_computed(name, errors.try_index, environment, name)
+      self.snapshot:add_computed(name, find_global, environment, name)
    end
-   return (errors.try_index(environment, name))
+   return (find_global(environment, name))
 end
 
 ---@param fn function
