@@ -95,6 +95,20 @@ describe("a chat", function()
       assert.same({ case.expected[2], true }, { table.concat(pieces), #pieces > 1 })
    end)
 
+   it("goes on after an answer that ends in the middle of a character", function()
+      local bytewise, history = grain.models.pipeline("spec/models/tiny"), {}
+      bytewise.tokenizer.chat_template = "{% for m in messages %}{{ m.content }}{% endfor %}"
+      local folder, first_byte =
+         require("spec.models.support").tiny_with({}), bytewise.tokenizer:encode("é"):item(1)
+      bytewise.tokenizer:save_pretrained(folder)
+      local cut, options = grain.models.pipeline(folder), { history = history, max_new_tokens = 1 }
+      function options.logits_processor(scores)
+         scores[{ 1, first_byte + 1 }] = 1e4
+      end
+      assert.same({ "\195", "\195" }, { cut("a", options), cut("b", options) })
+      assert.equal("\239\191\189", history[2].content)
+   end)
+
    it("leaves the history alone after an error", function()
       local history = {}
       assert.raises("big", chat, case.input[1], { system = "big", history = history, on_text = error })

@@ -25,6 +25,19 @@ function utf8.decode(character)
    return code
 end
 
+--- The text with U+FFFD in place of bytes that are no character.
+---@param text string
+---@return string
+function utf8.repaired(text)
+   return (
+      text:gsub("[\128-\255][\128-\191]*", function(bytes)
+         local code = utf8.decode(bytes)
+         local is_scalar = code < 0xD800 or (code > 0xDFFF and code <= 0x10FFFF)
+         return not (is_scalar and utf8.encode(code) == bytes) and utf8.encode(0xFFFD) or nil
+      end)
+   )
+end
+
 --- Splits off the bytes at the end that only begin a character.
 ---@param text string
 ---@return string whole, string unfinished

@@ -12,11 +12,7 @@ local utf8 = require "grain.text.utf8"
 ---@return any
 local function well_formed(value)
    if type(value) == "string" then
-      return (
-         value:gsub("[\128-\255][\128-\191]*", function(character)
-            return not pcall(json.format, "run", character) and utf8.encode(0xFFFD) or nil
-         end)
-      )
+      return utf8.repaired(value)
    elseif type(value) ~= "table" then
       return value
    end

@@ -6,6 +6,7 @@ local errors = require "grain.core.errors"
 local generation_settings = require "grain.models.generation_settings"
 local pad_sequence = require("grain.tensor.pad_sequence").pad_sequence
 local text_stream = require "grain.models.text_stream"
+local utf8 = require "grain.text.utf8"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
@@ -160,7 +161,8 @@ local function chat(pipeline, input, given)
       return (pipeline.tokenizer:chat(extend(extend(opening, given.history or {}), turn), given.template))
    end)
    if given.history then -- only now, so that an error or Ctrl-C leaves it as it was
-      extend(extend(given.history, input), { { role = "assistant", content = results[1] } })
+      -- An answer may end in the middle of a character, which the next turn could not encode.
+      extend(extend(given.history, input), { { role = "assistant", content = utf8.repaired(results[1]) } })
    end
    return is_single and results[1] or results
 end
