@@ -6,34 +6,53 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-enum { CACHE_LINE = 64, LARGE_BLOCK = 128 << 10 };
+enum { CACHE_LINE = 64, LARGE_BLOCK = 128 << 10, HUGE_PAGE = 2 << 20, REGION = 8 * HUGE_PAGE };
 
-/* Large blocks bypass malloc, so that freeing one returns it to the system. Even one that is
- * smaller than a huge page asks for those: neighbouring mappings merge, so the weights of a model,
- * which are all allocated before any is read, share them. */
-static void *allocate(size_t bytes) {
-#ifndef __SANITIZE_ADDRESS__
-    if (bytes >= LARGE_BLOCK) {
-        void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (block == MAP_FAILED) return NULL;
-        madvise(block, bytes, MADV_HUGEPAGE);
-        return block;
-    }
+static bool is_mapped(size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+    return (void)bytes, false;
+#else
+    return bytes >= LARGE_BLOCK;
 #endif
+}
+
+static char *map(size_t bytes) {
+    void *block = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (block == MAP_FAILED) return NULL;
+    madvise(block, bytes, MADV_HUGEPAGE);
+    return block;
+}
+
+/* Blocks that are smaller than a huge page are cut from a larger mapping, and so share huge pages.
+ * Those are much cheaper to fault in, and faster to stream through. Each block is still unmapped by
+ * itself. The caller holds the allocator's lock. */
+static char *cut_from_region(size_t bytes) {
+    static char *next;
+    static size_t left;
+    bytes = (size_t)gr_round_up((int64_t)bytes, getpagesize());
+    if (bytes > left) {
+        if (left > 0) munmap(next, left);
+        next = map(REGION);
+        left = next ? REGION : 0;
+        if (!next) return map(bytes);
+    }
+    left -= bytes;
+    next += bytes;
+    return next - bytes;
+}
+
+/* Large blocks bypass malloc, so that freeing one returns it to the system. */
+static void *allocate(size_t bytes) {
+    if (is_mapped(bytes)) return bytes < HUGE_PAGE ? cut_from_region(bytes) : map(bytes);
     void *block;
     return posix_memalign(&block, CACHE_LINE, bytes) == 0 ? block : NULL;
 }
 
 static void release(void *block, size_t bytes) {
-#ifndef __SANITIZE_ADDRESS__
-    if (bytes >= LARGE_BLOCK) {
-        munmap(block, bytes);
-        return;
-    }
-#endif
-    (void)bytes;
-    free(block);
+    if (is_mapped(bytes)) munmap(block, bytes);
+    else free(block);
 }
 
 static const char *const isa_names[] = {"portable", "avx2", "avx512", "neon"};

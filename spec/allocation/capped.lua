@@ -30,9 +30,10 @@ local path = arg[2] .. "/model.h5"
 local model =
    chain.Sequential({ chain.Conv2d(1, 16, 3), grain.relu, chain.Flatten(), chain.Linear(16 * 36, 400) })
 
+--- Its activations are over 2 MiB. Smaller ones could fit in address space that the allocator holds already.
 local function gradient_sum()
    model:zero_grad()
-   model(grain.ones(256, 1, 8, 8)):square():mean():backward()
+   model(grain.ones(1024, 1, 8, 8)):square():mean():backward()
    return model[1].weight.grad:sum()
 end
 
