@@ -83,6 +83,14 @@ int grb_read_stored(grb_state *state, const char *path, const grb_stamp *stamp,
     return grb_end(state, mark, GRB_NOTHING);
 }
 
+int grb_new_target(grb_state *state, double like) {
+    size_t mark = grb_begin(state);
+    const gr_tensor *model = grb_tensor(state, like);
+    gr_tensor *x = gr_empty(gr_shape(model), model->dtype, model->device);
+    if (!gr_failed()) grb_expect_to_keep(state, x->storage->bytes);
+    return grb_end(state, mark, GR_TENSORS(x));
+}
+
 int grb_view_stored(grb_state *state, double elements, const grb_stored *stored) {
     size_t mark = grb_begin(state);
     gr_stored_tensor tensor = stored_tensor(stored);

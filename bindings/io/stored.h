@@ -30,6 +30,8 @@ int grb_read_range(const char *path, const grb_stamp *stamp, const grb_byte_rang
 int grb_read_stored(grb_state *state, const char *path, const grb_stamp *stamp,
                     const grb_byte_range *range, const grb_stored *stored, double target);
 int grb_view_stored(grb_state *state, double elements, const grb_stored *stored);
+/* A row-major tensor like another, whose memory is left as it was: the caller must fill it all. */
+int grb_new_target(grb_state *state, double like);
 
 /* Two results: the members' names, as bytes with a zero after each; and a float64 row for each
  * member, laid out as a grb_byte_range. */

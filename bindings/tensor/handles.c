@@ -160,6 +160,8 @@ static void pace(table *t, bool restart) {
     t->shared.collection_due = t->shared.growth > t->allowance;
 }
 
+void grb_expect_to_keep(grb_state *state, size_t bytes) { table_of(state)->floor += (double)bytes; }
+
 /* Hands out low slots first, so that the range to sweep shrinks again after a burst. */
 void grb_swept(grb_state *state, bool full, double allowance) {
     table *t = table_of(state);

@@ -32,3 +32,6 @@ void grb_resolve(grb_state *state, const grb_arg *args, int count, const double 
                  gr_arg *resolved);
 
 #pragma GCC visibility pop
+
+/* These bytes, which the call has just allocated, do not count towards the next collection. */
+void grb_expect_to_keep(grb_state *state, size_t bytes);

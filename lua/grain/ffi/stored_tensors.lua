@@ -106,6 +106,16 @@ function stored_tensors.read_into(who, stored, target)
    )
 end
 
+--- A row-major tensor with the shape, dtype and device of another. Its memory is not cleared, so no script
+--- may see it until it is filled. It is expected to last, and so brings no garbage collection nearer.
+---@param like grain.Tensor
+---@return grain.Tensor
+function stored_tensors.new_target(like)
+   handles.safe_point()
+   handles.check(C.grb_new_target(handles.state, handles.id(like)))
+   return handles.result(0)
+end
+
 --- The view that `stored` describes, of a vector that has all the elements of its range.
 ---@param elements grain.Tensor
 ---@param stored grain.StoredTensor

@@ -2,12 +2,14 @@
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
+local handles = require "grain.ffi.handles"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local printing = require "grain.core.printing"
 local scopes = require "grain.tensor.scope"
+local stored_tensors = require "grain.ffi.stored_tensors"
 local tables = require "grain.tensor.tables"
 local weight_files = require "grain.models.weight_files"
 
@@ -30,6 +32,9 @@ local HEADS = check.set_of({
 local CLASSIFIERS = check.set_of({ "classifier", "fc" })
 
 local COMPARED_ELEMENTS = 2 ^ 17
+
+--- Before a model of this many elements takes its memory, any model that was dropped gives its own back.
+local LARGE_MODEL = 2 ^ 22
 
 --- A name without what differs between files of one family: its prefix, and old names of a norm's parameters.
 ---@param family grain.Family
@@ -160,7 +165,7 @@ local function check_all_used(list, weights, family)
    end
 end
 
---- Gives a weight its memory, and returns that in the file's shape.
+--- Gives a weight its memory, not yet cleared, and returns that in the file's shape.
 ---@param weight grain.Weight
 ---@param blueprint grain.Blueprint
 ---@return grain.Tensor
@@ -168,8 +173,9 @@ local function allocate(weight, blueprint)
    local is_statistic = weight.path:find("%.running_%a+$") and blueprint.dtype:find("16")
    local like = { dtype = is_statistic and "float32" or blueprint.dtype, device = blueprint.device }
    local keeps_layout = weight.is_transposed and blueprint.dtype:find("16")
-   local data = keeps_layout and ops.empty(stored_shape(weight), like):t()
-      or ops.empty(weight.tensor.shape, like)
+   local shape = keeps_layout and stored_shape(weight) or weight.tensor.shape
+   local data = stored_tensors.new_target(ops.zeros({}, like):expand(shape))
+   data = keeps_layout and data:t() or data
    native.replace_data(weight.tensor, data)
    return weight.is_transposed and data:t() or data
 end
@@ -182,10 +188,14 @@ end
 ---@param blueprint grain.Blueprint
 function loading.fill(model, weights, blueprint)
    local list, found, new_layers, new_names = model:_weights(), {}, {}, {}
+   local elements = 0
    for i, weight in ipairs(list) do
-      found[i] = find(weight, weights, blueprint)
+      found[i], elements = find(weight, weights, blueprint), elements + weight.tensor:numel()
    end
    check_all_used(list, weights, blueprint.family)
+   if elements >= LARGE_MODEL then
+      handles.collect()
+   end
    local is_read = blueprint.quantize
          and lazy_require("grain.models.quantized_loading")(list, found, blueprint)
       or {}
