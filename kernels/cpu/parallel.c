@@ -50,11 +50,40 @@ static bool relax(unsigned turn) {
     return turn % SPINS_PER_YIELD == 0 && sched_yield() == 0;
 }
 
+/* A worker may see a mixture of two hints, which costs only a useless prefetch. */
+static struct {
+    alignas(64) _Atomic intptr_t data;
+    _Atomic int64_t share;
+    atomic_int parts;
+} expected;
+
+void gr_parallel_expect(const void *data, int64_t bytes, int parts) {
+    atomic_store_explicit(&expected.share, bytes / parts, memory_order_relaxed);
+    atomic_store_explicit(&expected.parts, parts, memory_order_relaxed);
+    atomic_store_explicit(&expected.data, (intptr_t)data, memory_order_release);
+}
+
+/* Asks for a little more of the worker's share. False if it has all that its cache should hold. */
+static bool prefetch_expected(worker *self) {
+    enum { LINE = 64, AT_ONCE = 8 * LINE, MOST = 384 << 10 };
+    static _Thread_local intptr_t data, next, end;
+    if (data != expected.data) {
+        data = expected.data;
+        next = data + (self - workers) * expected.share;
+        end = self - workers < expected.parts ? next + gr_min(expected.share, MOST) : next;
+    }
+    if (next >= end) return false;
+    for (int i = 0; i < AT_ONCE; i += LINE)
+        __builtin_prefetch((const void *)(next + i), 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+    next += AT_ONCE;
+    return true;
+}
+
 /* Spins through the short gaps between kernels, and sleeps through long ones. */
 static void await_work(worker *self) {
     double since = 0;
     for (unsigned turn = 1; atomic_load(&self->state) != POSTED; turn++) {
-        if (!relax(turn)) continue;
+        if (prefetch_expected(self) || !relax(turn)) continue;
         if (since == 0) since = gr_now();
         if (gr_now() - since < SPIN_SECONDS) continue;
         atomic_store(&self->asleep, true);
@@ -65,8 +94,8 @@ static void await_work(worker *self) {
 }
 
 static bool claim(worker *w) {
-    int expected = POSTED;
-    if (!atomic_compare_exchange_strong(&w->state, &expected, RUNNING)) return false;
+    int posted = POSTED;
+    if (!atomic_compare_exchange_strong(&w->state, &posted, RUNNING)) return false;
     gr_set_float_mode(w->work.mode);
     w->work.task(w->work.job, w->work.part);
     atomic_store_explicit(&w->state, IDLE, memory_order_release);

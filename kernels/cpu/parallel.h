@@ -23,6 +23,10 @@ void gr_parallel(int parts, void (*task)(void *job, gr_part part), void *job);
 void gr_parallel_items(int parts, int64_t count, void (*task)(void *job, int64_t item, int part),
                        void *job);
 
+/* Says that the threads will soon stream through this memory, each through its share. Until then,
+ * idle workers prefetch the start of theirs. The memory need not outlive the hint. */
+void gr_parallel_expect(const void *data, int64_t bytes, int parts);
+
 /* How many items to give each part, where more of them cost little. */
 #define GR_ITEMS_PER_PART 4
 

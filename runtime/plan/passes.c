@@ -1,4 +1,4 @@
-/* Pruning, and fusing into a kernel the elementwise step that follows it. */
+/* Pruning, fusing into a kernel the elementwise step that follows it, and planning prefetches. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -127,4 +127,36 @@ void gr_fuse_epilogues(gr_plan *p) {
             absorb(step, after);
     }
     gr_compact_steps(p);
+}
+
+/* ---- Prefetching ---- */
+
+static int64_t bytes_of(const gr_view *x) { return gr_count(x) * gr_dtype_size(x->dtype); }
+
+/* The matrix of a matmul with so few rows that memory sets its speed, as in decoding; or NULL. */
+static const gr_view *streamed_weights(const gr_plan *p, const gr_step *step) {
+    enum { SMALLEST = 32 << 10, LEAST_RATIO = 16 };
+    if (!step->op->arithmetic || step->device != GR_CPU || step->launch.n_in < 2) return NULL;
+    const gr_operand *weights = &step->operands[1];
+    int64_t others = bytes_of(step->launch.in[0]) + bytes_of(step->launch.out[0]);
+    bool is_fixed = weights->buffer >= 0 && p->buffers.at[weights->buffer].kind == GR_CAPTURED &&
+                    !p->buffers.at[weights->buffer].written;
+    return is_fixed && bytes_of(&weights->view) >= gr_max(SMALLEST, LEAST_RATIO * others)
+               ? &weights->view
+               : NULL;
+}
+
+/* While one thread runs the small steps between two such matmuls, the others can keep the memory
+ * busy. The last leads round to the first, for the next call. */
+void gr_link_weights(gr_plan *p) {
+    gr_step *last = NULL;
+    const gr_view *first = NULL;
+    for (int i = 0; i < p->steps.count; i++) {
+        const gr_view *weights = streamed_weights(p, &p->steps.at[i]);
+        if (!weights) continue;
+        if (last) last->next_weights = weights;
+        else first = weights;
+        last = &p->steps.at[i];
+        last->next_weights = first;
+    }
 }

@@ -56,6 +56,7 @@ typedef struct gr_step {
     int workspace; /* a buffer, or GR_ABSENT */
     char *fused;   /* the ops that a pass joined into this step, or NULL */
     gr_device device;
+    const gr_view *next_weights; /* if this step streams weights: those of the next that does */
 } gr_step;
 
 typedef enum gr_grad_kind { GR_NO_GRAD, GR_LEAF, GR_RECORDED } gr_grad_kind;
@@ -140,6 +141,7 @@ void gr_prune(gr_plan *p);
 void gr_fuse_epilogues(gr_plan *p);
 void gr_fuse_elementwise(gr_plan *p);
 void gr_assign_memory(gr_plan *p);
+void gr_link_weights(gr_plan *p);
 
 /* Gives plans that never run at the same time one arena on each device, as large as the largest
  * needs. Nothing in an arena outlives a call. */

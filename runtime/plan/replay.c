@@ -1,5 +1,6 @@
 /* Running a plan: check that the call is like the traced one, bind its buffers, launch, and leave
  * gradients and versions as an eager call would. */
+#include "kernels/cpu/parallel.h"
 #include "runtime/core/gpu.h"
 #include "runtime/dispatch/autocast.h"
 #include "runtime/dispatch/launch.h"
@@ -130,14 +131,29 @@ static void settle_gradients(gr_plan *p, gr_tensors arguments, int reached) {
 
 /* ---- Launching ---- */
 
+/* A model's weights push the plan itself out of the caches between calls, and a small step would
+ * spend most of its time waiting for its own description. */
+static void prefetch_step(const gr_step *step) {
+    const char *operands = (const char *)step->operands;
+    for (size_t i = 0; i < (size_t)gr_operand_count(step) * sizeof(gr_operand); i += 64)
+        __builtin_prefetch(operands + i);
+    __builtin_prefetch(step->launch.in);
+    __builtin_prefetch(step->launch.attrs);
+}
+
 /* Returns the step that failed, or NULL. A GPU's fault comes only when it is waited for. */
 static const gr_step *launch_all(gr_plan *p, gr_fault *fault) {
+    enum { STEPS_AHEAD = 2 };
     for (int i = 0; i < p->moving.count; i++) {
         gr_operand *operand = p->moving.at[i];
         operand->view.data = p->buffers.at[operand->buffer].data + operand->offset;
     }
     for (int i = 0; i < p->steps.count; i++) {
         gr_step *step = &p->steps.at[i];
+        const gr_view *next = step->next_weights;
+        if (next)
+            gr_parallel_expect(next->data, gr_count(next) * gr_dtype_size(next->dtype), p->threads);
+        if (i + STEPS_AHEAD < p->steps.count) prefetch_step(step + STEPS_AHEAD);
         step->launch.fault = fault;
         gr_perform(step->op, step->device, &step->launch);
         if (fault->kind != GR_NO_FAULT || (p->device != GR_CPU && gr_failed())) return step;

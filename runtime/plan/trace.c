@@ -218,7 +218,7 @@ gr_plan *gr_trace_end(bool keep) {
         b->storage = NULL;
     }
     static void (*const passes[])(gr_plan *) = {gr_prune, gr_fuse_epilogues, gr_fuse_elementwise,
-                                                gr_assign_memory};
+                                                gr_assign_memory, gr_link_weights};
     for (size_t i = 0; i < sizeof passes / sizeof *passes && keep && !gr_failed(); i++)
         passes[i](p);
     if (keep && !gr_failed()) return p;

@@ -110,8 +110,7 @@ static void multiply(const job *j, const task *c) {
             gr_micro_gemm p = {.columns = gr_min(j->width, c->columns.end - column),
                                .depth = gr_min(j->depth, c->depths.end - d),
                                .a_depths = a_depths,
-                               .accumulate = d > c->depths.begin,
-                               .pairs = j->k->dtype == GR_BFLOAT16};
+                               .accumulate = d > c->depths.begin};
             multiply_block(j, c, p, d, column);
             d += j->depth;
         } while (d < c->depths.end && !gr_interrupted(j->k));

@@ -1,5 +1,4 @@
-/* The blocked GEMM, for a launch of `product`. If the launch's dtype is bfloat16, each float of A
- * and B is really a pair of bfloat16, and the result is still float32. */
+/* The blocked float32 GEMM, for a launch of `product`. */
 #pragma once
 
 #include "kernels/cpu/vector/vec.h"

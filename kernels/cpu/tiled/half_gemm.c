@@ -86,14 +86,6 @@ static void pack(float *packed, const lines *x, float *stage) {
     }
 }
 
-/* Asks for one share of a block, so that it arrives during the arithmetic on the one before. */
-static void prefetch_block(const lines *x, gr_part share) {
-    bool dense = x->depth_step == 1;
-    int64_t step = dense ? x->line_step : x->depth_step, length = dense ? x->depth : x->count;
-    for (gr_range r = gr_share(dense ? x->count : x->depth, 1, share); r.begin < r.end; r.begin++)
-        for (int64_t i = 0; i < length; i += 32) prefetch_beyond(x->at, 2 * (r.begin * step + i));
-}
-
 /* ---- The job ---- */
 
 typedef struct job {
@@ -173,8 +165,6 @@ static void run_task(void *context, int64_t item, int part) {
     for (int64_t d = 0; (d == 0 || d < j->words) && !gr_interrupted(j->k); d += j->depth) {
         bool is_last = d + j->depth >= j->words, is_only = is_last && d == 0;
         lines now = part_of(b, columns, (gr_range){d, d + j->depth});
-        gr_range next_columns = is_last ? gr_piece(block + 1, j->width, m->columns) : columns;
-        int64_t next_d = is_last ? 0 : d + j->depth;
         if (held->at != now.at || held->count != now.count)
             pack(packed, &now, sums + j->sums_rows * j->width);
         *held = (held_block){now.at, now.count};
@@ -182,12 +172,6 @@ static void run_task(void *context, int64_t item, int part) {
         p.depth = words_in(&now);
         p.accumulate = d > 0;
         for (int64_t row = rows.begin; row < rows.end; row += STRIP_ROWS) {
-            if (next_columns.begin < next_columns.end) {
-                gr_range all = is_only ? (gr_range){0, m->rows} : rows;
-                lines next = part_of(b, next_columns, (gr_range){next_d, next_d + j->depth});
-                prefetch_block(&next, (gr_part){(int)((row - all.begin) / STRIP_ROWS),
-                                                (int)gr_ceil_div(all.end - all.begin, STRIP_ROWS)});
-            }
             p.rows = gr_min(STRIP_ROWS, rows.end - row);
             for (int64_t i = 0; i < p.rows; i++) a_rows[i] = row_offset(j, row + i);
             p.c = is_only ? sums : sums + (row - rows.begin) * j->width;

@@ -26,12 +26,6 @@ typedef struct gr_sums {
 #define gr_store_sums PER_ISA(gr_store_sums)
 void gr_store_sums(const gr_launch *k, gr_sums sums);
 
-/* The address may lie outside the tensor, which a prefetch does not mind. */
-GR_INLINE void prefetch_beyond(const void *at, intptr_t bytes) {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-    __builtin_prefetch((const void *)((intptr_t)at + bytes), 0, 2);
-}
-
 static inline const char *matrix_at(const gr_launch *k, int input, int64_t batch) {
     const gr_view *x = k->in[input];
     return (const char *)x->data + gr_batch_offset(x, k->out[0], batch) * gr_dtype_size(x->dtype);

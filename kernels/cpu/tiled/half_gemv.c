@@ -33,6 +33,12 @@ typedef struct task {
     float *sums; /* rows of `width` */
 } task;
 
+/* The address may lie outside the tensor, which a prefetch does not mind. */
+GR_INLINE void prefetch_beyond(const void *at, intptr_t bytes) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)((intptr_t)at + bytes), 0, 2);
+}
+
 /* ---- Where B's columns are dense, as in a file's outputs x inputs: dot products ---- */
 
 /* `dtype`, `rows` and `lines` are constants. */

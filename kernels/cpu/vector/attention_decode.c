@@ -282,11 +282,22 @@ double gr_decoding_floats(const attention *a) {
     return (double)a->heads * (double)a->group * (double)pieces * (double)(a->value_width + LANES);
 }
 
+/* No earlier piece asks for the first keys of a head, and a short cache has little else. */
+static void prefetch_first_keys(const attention *a, gr_range keys) {
+    for (int64_t index = 0; index < a->heads; index++) {
+        head h = head_at(a, index);
+        matrix m = matrix_of(a->k->in[GR_KEYS], &h);
+        for (int64_t key = keys.begin; key < gr_min(keys.end, keys.begin + PIECE); key++)
+            for (int64_t i = 0; i < a->width * m.column; i += 64) prefetch(m.at + key * m.row, i);
+    }
+}
+
 void gr_decode(const attention *a) {
     job j = {a, keys_seen(a, (gr_range){0, a->keys}, 0), .result_size = a->value_width + LANES};
     j.pieces = gr_ceil_div(length_of(j.keys), PIECE);
     int64_t items = a->heads * j.pieces;
     int parts = gr_parts(a->k, a->heads * length_of(j.keys) * (a->width + a->value_width));
+    if (parts == 1 && a->k->threads > 1) prefetch_first_keys(a, j.keys);
     gr_parallel_items((int)gr_max(1, gr_min(parts, items)), items, decode_piece, &j);
     for (int64_t index = 0; index < a->heads && !gr_interrupted(a->k); index++) {
         head h = head_at(a, index);
