@@ -6,7 +6,11 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local init = require "grain.init"
 local lazy_require = require "grain.core.lazy_require"
+local is_own_code = require "grain.models.own_code"
+local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
+local scopes = require "grain.tensor.scope"
+local upcalls = require "grain.core.upcalls"
 
 local blocks = {}
 
@@ -232,6 +236,18 @@ function blocks.stack(count, settings, windows)
    return list
 end
 
+--- From this many elements in a block's input, its temporaries are freed as it ends. The next block then
+--- reuses their memory, which is still in the cache.
+local FEWEST_FREED = 2 ^ 13
+
+---@param layer any
+---@param ... any
+---@return grain.Tensor
+local function call_and_free(layer, ...)
+   local _, is_own = is_own_code(members.chains(layer))
+   return is_own and scopes.strict(layer, ...) or layer(...)
+end
+
 --- Passes `x` through a list of blocks. With `model.recompute`, training keeps only each block's input.
 ---@param model grain.Chain
 ---@param layers grain.Chain[]
@@ -242,8 +258,9 @@ end
 function blocks.run(model, layers, x, tokens, ...)
    x = tokens.cache and tokens:widen(x) or x
    local recompute = model.recompute and model.training and lazy_require("grain.autograd.recompute").recompute
+   local call = recompute or (not upcalls.tracer and x:numel() >= FEWEST_FREED and call_and_free)
    for _, layer in ipairs(layers) do
-      x = recompute and recompute(layer, x, tokens, ...) or layer(x, tokens, ...)
+      x = call and call(layer, x, tokens, ...) or layer(x, tokens, ...)
    end
    return x
 end

@@ -18,8 +18,11 @@ end
 ---@param scores grain.Tensor with the vocabulary as its last axis
 ---@param ids integer[]?
 local function ban(scores, ids)
+   if not ids then
+      return
+   end
    local known = {}
-   for _, id in ipairs(ids or {}) do
+   for _, id in ipairs(ids) do
       known[#known + 1] = id >= 0 and id < scores:size(-1) and id or nil
    end
    if known[1] then
@@ -67,8 +70,9 @@ function sampling.process(scores, histories, made, settings)
    ban(scores, settings.suppress_tokens)
    ban(scores, made == 0 and settings.begin_suppress_tokens or nil)
    local processed = settings.logits_processor and settings.logits_processor(scores, histories, made)
-      or scores
-   if
+   if not processed then
+      return scores
+   elseif
       not check.tensor().test(processed)
       or tables.shape_text(processed.shape) ~= tables.shape_text(scores.shape)
    then

@@ -2,8 +2,7 @@
 
 local Unwatched = require "grain.compile.unwatched"
 local autograd = require "grain.autograd.autograd"
-local entries = require "grain.core.entries"
-local errors = require "grain.core.errors"
+local is_own_code = require "grain.models.own_code"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 
@@ -34,35 +33,6 @@ local function version_of(chains)
    return sum
 end
 
----@param holder table
----@return boolean
-local function has_users_function(holder)
-   for _, value in entries(holder) do
-      if type(value) == "function" and errors.is_users_function(value) then
-         return true
-      end
-   end
-   return false
-end
-
---- Whether every `forward` is grain's, so that compiling cannot be refused; and whether all other methods are.
----@param chains grain.Chain[]
----@return boolean forwards, boolean all
-local function are_grains_own(chains)
-   local all, seen = true, {}
-   for _, chain in ipairs(chains) do
-      local state, class = members.state(chain), getmetatable(chain).class
-      if state.hooks or type(chain.forward) ~= "function" or errors.is_users_function(chain.forward) then
-         return false, false
-      end
-      all = all and not has_users_function(state.fields)
-      while class and not seen[class] do
-         all, seen[class], class = all and not has_users_function(class), true, rawget(class, "super")
-      end
-   end
-   return true, all
-end
-
 function Stepper:choose()
    self:free()
    self.chains = members.chains(self.model)
@@ -71,7 +41,7 @@ function Stepper:choose()
    if wanted == false or not (wanted or steps >= FEWEST_STEPS) then
       return
    end
-   local forwards, all = are_grains_own(self.chains)
+   local forwards, all = is_own_code(self.chains)
    if all then
       self.unwatched = Unwatched.new(self.forward)
    elseif wanted or (forwards and steps >= FEWEST_WATCHED_STEPS) then

@@ -77,9 +77,10 @@ end
 
 --- As `scope`, but being stored in a chain does not save a tensor.
 ---@param fn function
+---@param ... any
 ---@return any ...
-function scopes.strict(fn)
-   return run(true, fn)
+function scopes.strict(fn, ...)
+   return run(true, fn, ...)
 end
 
 return scopes
