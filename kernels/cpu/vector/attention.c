@@ -29,6 +29,8 @@ typedef struct job {
 static void attend_block(block *b, int64_t first) {
     const blocking *plan = b->plan;
     gr_find_scores(b, first);
+    gr_prefetch_block(b, plan->a.k->out[0], first);
+    gr_prefetch_block(b, plan->a.k->in[GR_QUERIES], first + b->size);
     for (int64_t chunk = 0; chunk < b->chunk_count; chunk++) {
         gr_range keys = b->chunks[chunk];
         gr_exponentiate(b, keys);

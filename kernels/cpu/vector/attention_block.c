@@ -74,9 +74,11 @@ void gr_begin_blocks(block *b, const blocking *plan, int part, head h, int64_t s
     b->head = h;
     b->sequence = between_offsets(a, sequence_index, sequence_index + 1);
     b->rows = length_of(b->sequence.queries) * a->group;
-    /* A narrow block wastes little above the diagonal; a wide one goes over the keys less. */
+    /* A narrow block wastes little above the diagonal; a wide one goes over the keys less. Backward
+     * also sums over a block's queries, so it needs more of them. */
+    int64_t narrow = a->k->n_in > GR_ATTENTION_GRAD || LANES == 16 ? BLOCK / 2 : BLOCK / 4;
     int64_t reach = gr_min(length_of(b->sequence.keys), a->attrs->window);
-    b->size = a->attrs->causal && reach * a->group < 512 ? BLOCK / 2 : BLOCK;
+    b->size = a->attrs->causal && reach * a->group < 512 ? narrow : BLOCK;
     b->queries = matrix_of(a->k->in[GR_QUERIES], &h);
     b->mask = optional_matrix_of(a->k->in[GR_MASK], &h);
     b->bias = optional_matrix_of(a->k->in[GR_BIAS], &h);
@@ -106,6 +108,15 @@ void gr_fetch_keys(block *b, bool reused) {
 
 GR_INLINE char *row_of(const block *b, const matrix *m, int64_t i) {
     return m->at + b->query[i] * m->row + b->member[i] * m->member;
+}
+
+void gr_prefetch_block(const block *b, const gr_view *x, int64_t first) {
+    matrix m = matrix_of(x, &b->head);
+    int64_t group = b->plan->a.group, bytes = x->shape[x->rank - 1] * (int64_t)sizeof(float);
+    if (group > 1 || b->rows <= b->size || !has_float_rows(&m)) return;
+    for (int64_t i = first; i < gr_min(first + b->size, b->rows); i++)
+        for (int64_t at = 0; at < bytes; at += 64)
+            __builtin_prefetch(m.at + (b->sequence.queries.begin + i) * m.row + at, 0, 2);
 }
 
 void gr_load_block(const block *b, const matrix *m, int64_t width, float scale, area rows) {
@@ -180,6 +191,11 @@ typedef struct positions {
     gr_range common;
 } positions;
 
+/* Where these keys end for the vector that starts at `lane`. Its later scores are never read. */
+GR_INLINE int64_t end_for(const block *b, int64_t lane, gr_range keys) {
+    return gr_min(keys.end, b->reach[lane / LANES]);
+}
+
 /* Hides each of these keys from the lanes whose positions do not let them see it. */
 static void hide_by_position(block *b, const positions *p, gr_range keys) {
     int64_t step = b->lanes;
@@ -187,7 +203,8 @@ static void hide_by_position(block *b, const positions *p, gr_range keys) {
         ivec begin = (ivec)vec_load(p->begin + lane), end = (ivec)vec_load(p->end + lane);
         ivec key = (ivec){0} + (int32_t)keys.begin;
         float *at = row_for(b->scores, keys.begin) + lane;
-        for (int64_t i = keys.begin; i < keys.end; i++, key += 1, at += step)
+        for (int64_t i = keys.begin, last = end_for(b, lane, keys); i < last;
+             i++, key += 1, at += step)
             vec_store(at, vec_where((begin <= key) & (key < end), vec_load(at), vec_of(-INFINITY)));
     }
 }
@@ -212,8 +229,9 @@ static void apply_masks(block *b, const masks *x) {
 static void raise_peaks(block *b, gr_range keys) {
     int64_t step = b->lanes;
     for (int64_t lane = 0; lane < step; lane += LANES) {
-        const float *at = row_for(b->scores, keys.begin) + lane;
-        const float *last = at + (length_of(keys) - 1) * step;
+        int64_t count = end_for(b, lane, keys) - keys.begin;
+        if (count <= 0) continue;
+        const float *at = row_for(b->scores, keys.begin) + lane, *last = at + (count - 1) * step;
         vec even = vec_load(b->peak + lane), odd = vec_running_max(even, vec_load(last));
         for (; at < last; at += 2 * step) {
             even = vec_running_max(even, vec_load(at));
@@ -236,6 +254,7 @@ static gr_range place_rows(block *b, int64_t first, positions *p) {
         b->member[i] = member;
         p->begin[i] = (int32_t)seen.begin;
         p->end[i] = (int32_t)seen.end;
+        b->reach[i / LANES] = seen.end;
         if (i + 1 < b->count && ++member == a->group) member = 0, query++;
     }
     p->common = (gr_range){seen.begin, earliest.end};
@@ -277,11 +296,13 @@ void gr_exponentiate(block *b, gr_range keys) {
         vec peak = vec_load(b->peak + lane), total = {0};
         peak = vec_where(peak == -INFINITY, (vec){0}, peak);
         float *at = row_for(b->scores, keys.begin) + lane;
-        for (int64_t key = keys.begin; key < keys.end; key++, at += step) {
+        int64_t key = keys.begin;
+        for (int64_t end = end_for(b, lane, keys); key < end; key++, at += step) {
             vec weight = weight_of(vec_load(at) - peak);
             vec_store(at, weight);
             total += weight;
         }
+        for (; key < keys.end; key++, at += step) vec_store(at, (vec){0});
         vec_store(b->total + lane, vec_load(b->total + lane) + total);
     }
 }

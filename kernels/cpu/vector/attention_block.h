@@ -69,6 +69,7 @@ typedef struct block {
     /* Set by gr_find_scores: */
     int64_t count, lanes; /* the rows in this block, and those rounded up to whole vectors */
     int64_t query[BLOCK], member[BLOCK];
+    int64_t reach[BLOCK / LANES]; /* no lane of a vector sees this key, or any later one */
     key_rows scores;
     gr_range *chunks; /* the runs of keys that have scores */
     int64_t chunk_count;
@@ -78,6 +79,10 @@ typedef struct block {
 static inline float *area_of(const block *b, area which) {
     return b->space + b->plan->start[which];
 }
+
+/* Asks the cache for an operand's rows from `first` on, for a block that will need them soon. */
+#define gr_prefetch_block PER_ISA(gr_prefetch_block)
+void gr_prefetch_block(const block *b, const gr_view *x, int64_t first);
 
 /* Sets all that the blocks of a head and a sequence share, except for `keys` and `values`. */
 #define gr_begin_blocks PER_ISA(gr_begin_blocks)
