@@ -2434,6 +2434,14 @@ function grain.softplus(x, beta, threshold, options) end
 Ops.softplus = grain.softplus
 grain.softplus_, Ops.softplus_ = grain.softplus, grain.softplus
 
+--- silu(gate) times x, in one pass.
+---@generic T: grain.Ops
+---@param gate T
+---@param x grain.Ops
+---@return T
+function grain.swiglu(gate, x) end
+Ops.swiglu = grain.swiglu
+
 --- The hyperbolic tangent.
 ---@generic T: grain.Ops
 ---@param x T

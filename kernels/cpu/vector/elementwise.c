@@ -326,6 +326,8 @@ VECTOR_SPAN(tanh, 1, vec_tanh(a));
 VECTOR_SPAN(sigmoid, 1, vec_full_sigmoid(a));
 VECTOR_SPAN(silu, 1, a / (1 + vec_exp(-a)));
 VECTOR_SPAN(silu_grad, 2, a * silu_slope(b));
+VECTOR_SPAN(swiglu, 2, a / (1 + vec_exp(-a)) * b);
+VECTOR_SPAN(swiglu_grad, 3, (a * c) * silu_slope(b));
 VECTOR_SPAN(gelu_erf, 1, a * vec_normal_at(a).below);
 VECTOR_SPAN(gelu_erf_grad, 2, a * gelu_erf_slope(b));
 VECTOR_SPAN(gelu_tanh, 1, a * gelu_gate(a));

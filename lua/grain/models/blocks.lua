@@ -170,9 +170,11 @@ end
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function MLP:forward(x)
-   local activate = blocks.ACTIVATIONS[self.activation]
-   local hidden = self.gate_proj and activate(self.gate_proj(x)) * self.up_proj(x)
-      or activate(self.up_proj(x))
+   local activate, gate = blocks.ACTIVATIONS[self.activation], self.gate_proj and self.gate_proj(x)
+   local up = self.up_proj(x)
+   local hidden = not gate and activate(up)
+      or activate == ops.silu and ops.swiglu(gate, up)
+      or activate(gate) * up
    return (self.down_proj(blocks.drop(self, hidden, self.dropout)))
 end
 

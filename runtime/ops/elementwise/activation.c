@@ -34,6 +34,34 @@ static gr_tensor *gated_slope(gr_tensor *x, gr_tensor *u, gr_tensor *rate) {
 GR_ONE_PASS_GRADIENT(silu, 0, gated_slope(x, x, gr_number(1)));
 GR_UNARY(silu, float, .doc = "x sigmoid(x).", .vjp = silu_vjp, .saves = GR_IN(0));
 
+/* ---- silu(gate) x, which saves one tensor fewer than the two ops, and goes over memory less ----
+ */
+
+/* (g, gate, x) to the gradient of the gate */
+static void swiglu_grad_decompose(gr_call *c) {
+    gr_return(c, GR_APPLY(silu_grad, NULL, gr_mul(c->in[0], c->in[2]), c->in[1]));
+}
+GR_OP(swiglu_grad, .infer = gr_infer_float, .decompose = swiglu_grad_decompose,
+      .elementwise = true);
+
+extern const gr_op gr_op_swiglu;
+
+static void swiglu_decompose(gr_call *c) { gr_return(c, gr_mul(gr_silu(c->in[0]), c->in[1])); }
+
+static void swiglu_vjp(gr_vjp *v) {
+    gr_tensor *g = v->grad_out[0], *gate = v->in[0];
+    if (v->needs[1]) v->grad_in[1] = GR_APPLY(swiglu, NULL, gate, g);
+    bool in_place = v->may_overwrite && gr_find_kernel(&gr_op_swiglu_grad, g->device, g->dtype);
+    if (v->needs[0])
+        v->grad_in[0] = gr_apply_into(in_place ? g : NULL, &gr_op_swiglu_grad, NULL,
+                                      GR_TENSORS(g, gate, v->in[1]));
+}
+GR_OP(swiglu, .doc = "silu(gate) times x, in one pass.",
+      GR_PARAMS(GR_INPUT(gate, TENSOR), GR_INPUT(x, TENSOR)), .infer = gr_infer_float,
+      .decompose = swiglu_decompose, .vjp = swiglu_vjp, .saves = GR_ALL_IN, .elementwise = true);
+
+/* ---- GELU ---- */
+
 static gr_tensor *gelu_erf_slope(gr_tensor *x) {
     gr_tensor *cdf = gr_scale(gr_shift(gr_erf(gr_scale(x, M_SQRT1_2)), 1), 0.5);
     return gr_scaled_add(1, cdf, GR_NORMAL_PEAK, gr_mul(x, gr_exp(gr_scale(gr_square(x), -0.5))));
@@ -65,6 +93,8 @@ GR_OP(gelu, .doc = "x times the chance that a standard normal number is below x.
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(gelu_attrs, approximate, CHOICE, .optional = true,
                                              GR_CHOICES("none", "tanh"))),
       .attrs_size = sizeof(gelu_attrs), .decompose = gelu_decompose, .in_place = true);
+
+/* ---- Softplus ---- */
 
 static void softplus_infer(gr_call *c) {
     double beta = ((const gr_constants *)c->attrs)->p;

@@ -90,6 +90,7 @@ return {
          selu = "x:selu()",
          gelu = "x:gelu()",
          silu = "x:silu()",
+         swiglu = "grain.swiglu(x, y)",
          sigmoid = "x:sigmoid()",
          log_sigmoid = "x:log_sigmoid()",
          softplus = "x:softplus()",

@@ -14,6 +14,8 @@ return {
    { "selu", T(3, 7), torch = "F.selu(a)" },
    { "gelu", T(3, 7):within(-4, 4), torch = "F.gelu(a)" },
    { "gelu", T(3, 7):within(-4, 4), { approximate = "tanh" }, torch = "F.gelu(a, approximate='tanh')" },
+   { "swiglu", T(3, 19):within(-4, 4), T(3, 19), torch = "F.silu(a) * b" },
+   { "swiglu", T(5), T(2, 1), torch = "F.silu(a) * b" },
    { "silu", T(3, 7):within(-4, 4), torch = "F.silu(a)" },
    { "softplus", T(3, 7), torch = "F.softplus(a)" },
    { "softplus", T(3, 7), { beta = 2, threshold = 1 }, torch = "F.softplus(a, beta=2, threshold=1)" },
