@@ -146,6 +146,15 @@ describe("#kernels tuned", function()
       end
    end)
 
+   it("products agree when a few rows read the other operand in place, or a slice of it", function()
+      for case = 1, 12 do
+         local m, k, n = random(5, 96), random(case % 3 == 0 and 900 or 70), 16 * random(40)
+         agree(("%dx%dx%d"):format(m, k, n), function(x, wider, bias)
+            return grain.linear(x, wider:narrow(2, 2, n), bias)
+         end, grain.randn(m, k), grain.randn(k, n + 16), grain.randn(n))
+      end
+   end)
+
    it("exp, tanh, sigmoid and erf are within four units in the last place", function()
       local x = (grain.rand(100000) * 26 - 21.6):exp() * grain.randn(100000):sign()
       for _, fn in ipairs({ grain.exp, grain.tanh, grain.sigmoid, grain.erf }) do
@@ -193,6 +202,9 @@ describe("#kernels tuned", function()
             end,
             function(x, bias)
                return grain.cross_entropy(x + bias, labels)
+            end,
+            function(x, bias)
+               return grain.swiglu(3 * x, x + bias)
             end,
          }) do
             agree(

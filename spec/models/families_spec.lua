@@ -42,6 +42,25 @@ for name, case in pairs(CASES) do
    end)
 end
 
+describe("a language model's loss", function()
+   it("goes through the last layer itself if that has a hook or an adapter", function()
+      local model, ids =
+         models.from_pretrained(FOLDER .. "llama-3"), grain.tensor({ { 3, 1, 4, 5 } }):to("int64")
+      local function check()
+         local expected = grain.cross_entropy(model(ids)[{ 1, { 1, 3 } }], ids[{ 1, { 2, 4 } }])
+         assert.close(expected, model:loss(ids, { labels = ids }), 1e-5)
+      end
+      local remove = model.lm_head:on_forward(function(_, _, logits)
+         return 3 * logits
+      end)
+      check()
+      remove()
+      grain.lora(model, { targets = { "lm_head" } })
+      grain.init.normal(model.lm_head.lora.B)
+      check()
+   end)
+end)
+
 describe("fine-tuning", function()
    for _, name in ipairs({ "bert-classes", "llama" }) do
       for _, wrap in ipairs({ "eager", "compiled" }) do

@@ -1,15 +1,24 @@
 /* The float32 GEMM, C = A B: blocking for the caches, and splitting the work among threads. */
-#include "kernels/cpu/tiled/gemm.h"
-
 #include "kernels/cpu/tiled/skinny_gemm.h"
 
 /* There are two ways to block. Usually A is read in place, against a packed block of B that fills
  * half of a small L2 cache. For a transposed A, a copy of a block of A stays in L2 instead, and
- * serves a much wider block of B. */
-enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512, BLOCK_ROWS = 96 };
-enum { WIDE_COLUMNS = 1024, WIDE_DEPTH = 256 };
+ * serves a much wider block of B. Processors with AVX-512 have a larger L2 cache, and do best with
+ * narrow, deep blocks, which go over C less often. */
+#if LANES == 16
+enum { BLOCK_FLOATS = 98304, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 768 };
+#else
+enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512 };
+#endif
+enum { BLOCK_ROWS = 96, WIDE_COLUMNS = 1024, WIDE_DEPTH = 256 };
 
-enum { MIN_TASK_ROWS = 384, MIN_TASK_COLUMNS = 64, MIN_TASK_DEPTH = 256 };
+/* A few rows of A do not repay packing B, so they read square blocks of it in place; unless its
+ * rows lie a multiple of COLLIDING_STRIDE apart, and so would crowd a few sets of the cache. */
+enum { IN_PLACE_ROWS = 96, IN_PLACE_SIDE = 256, COLLIDING_STRIDE = LANES == 16 ? 4096 : 1024 };
+
+enum { MIN_TASK_ROWS = 384, MIN_TASK_COLUMNS = 256, MIN_TASK_DEPTH = 256 };
+/* Tasks are cut at multiples of this many columns. Two vectors still make an efficient tile. */
+#define COLUMN_UNIT (2L * LANES)
 
 /* The block of B that a part packed last, so that its next task need not pack it again. */
 typedef struct packed_block {
@@ -24,7 +33,7 @@ typedef struct job {
     int row_parts, column_parts, depth_parts; /* these cut each GEMM into tasks */
     int64_t depth, width;                     /* of a block */
     int64_t b_space, part_space; /* in floats: for packed B, and with a copy of A after it */
-    bool copies_a;
+    bool copies_a, packs_b, prefetches;
 } job;
 
 /* Part of one GEMM, and where its sums go. */
@@ -67,16 +76,55 @@ static void multiply_by_panels(const gr_micro_gemm *p) {
     }
 }
 
+static const float *block_at(const job *j, const task *c, int64_t d, int64_t column) {
+    return c->b + d * j->m.b_row + column * j->m.b_column;
+}
+
+/* Spreads the fetching of the task's next block of B over the tiles of this one. */
+static gr_prefetch plan_prefetch(const job *j, const task *c, const gr_micro_gemm *p, int64_t d,
+                                 int64_t column) {
+    const gr_matrices *m = &j->m;
+    gr_prefetch f = {.a_row = m->a_column == 1 ? m->a_row : 0};
+    d += j->depth;
+    if (d >= c->depths.end) d = c->depths.begin, column += j->width;
+    if (column >= c->columns.end) return f;
+    int64_t depth = gr_min(j->depth, c->depths.end - d);
+    int64_t width = gr_min(j->width, c->columns.end - column);
+    bool by_rows = m->b_column == 1;
+    f.run = (const char *)block_at(j, c, d, column);
+    f.runs = by_rows ? depth : width;
+    f.length = (by_rows ? width : depth) * (int64_t)sizeof(float);
+    f.stride = (by_rows ? m->b_row : m->b_column) * (int64_t)sizeof(float);
+    int64_t tiles = (c->rows.end - c->rows.begin) / TILE_ROWS * gr_ceil_div(p->columns, PANEL);
+    int64_t turns_per_run = gr_max(1, tiles * (p->depth / PREFETCH_STEPS) / gr_max(f.runs, 1));
+    /* Many more requests at once would hold up the tile's own loads. */
+    f.lines = gr_min(16, gr_ceil_div(f.length, turns_per_run * CACHE_LINE));
+    return f;
+}
+
+/* The packed form of a block of B, in the part's workspace. */
+static const float *pack_block(const job *j, const task *c, packed_block block) {
+    float *space = (float *)(c->cached + 1);
+    if (block.block != c->cached->block || block.depth != c->cached->depth ||
+        block.width != c->cached->width)
+        gr_pack(space, block.block, j->m.b_row, j->m.b_column, block.depth, block.width);
+    *c->cached = block;
+    return space;
+}
+
 /* All the task's rows against the block of B that starts at this depth and column. */
 static void multiply_block(const job *j, const task *c, gr_micro_gemm p, int64_t d,
                            int64_t column) {
     const gr_matrices *m = &j->m;
-    float *space = (float *)(c->cached + 1), *copy = space + j->b_space;
-    packed_block block = {c->b + d * m->b_row + column * m->b_column, p.depth, p.columns};
-    if (block.block != c->cached->block || block.depth != c->cached->depth ||
-        block.width != c->cached->width)
-        gr_pack(space, block.block, m->b_row, m->b_column, p.depth, p.columns);
-    *c->cached = block;
+    float *copy = (float *)(c->cached + 1) + j->b_space;
+    p.b = block_at(j, c, d, column);
+    if (j->packs_b) p.b = pack_block(j, c, (packed_block){p.b, p.depth, p.columns});
+    else p.b_row = m->b_row;
+    gr_prefetch prefetch;
+    if (j->prefetches) {
+        prefetch = plan_prefetch(j, c, &p, d, column);
+        p.prefetch = &prefetch;
+    }
 
     int64_t a_rows[BLOCK_ROWS], c_rows[BLOCK_ROWS];
     for (int64_t i = 0; i < gr_min(BLOCK_ROWS, m->rows); i++) {
@@ -85,7 +133,6 @@ static void multiply_block(const job *j, const task *c, gr_micro_gemm p, int64_t
     }
     p.a_rows = a_rows;
     p.c_rows = c_rows;
-    p.b = space;
     bool finishes = j->depth_parts == 1 && d + p.depth == m->depth;
     if (finishes && j->k->in[2]) p.bias = (const float *)j->k->in[2]->data + column;
     for (int64_t row = c->rows.begin; row < c->rows.end && !gr_interrupted(j->k);
@@ -137,7 +184,7 @@ static void run_task(void *context, int64_t item, int part) {
     const job *j = context;
     const gr_launch *k = j->k;
     task c = {.cached = workspace_of(j, part)};
-    c.columns = next_share(&item, j->column_parts, j->m.columns, PANEL);
+    c.columns = next_share(&item, j->column_parts, j->m.columns, COLUMN_UNIT);
     c.rows = next_share(&item, j->row_parts, j->m.rows, 2);
     c.c = partial_at(j, (int)(item % j->depth_parts));
     c.depths = next_share(&item, j->depth_parts, j->m.depth, 8);
@@ -163,6 +210,10 @@ static void add_partials(void *context, gr_part part) {
     gr_set_float_mode(flushing);
 }
 
+static int64_t widest_share(int64_t columns, int parts) {
+    return gr_ceil_div(gr_ceil_div(columns, COLUMN_UNIT), parts) * COLUMN_UNIT;
+}
+
 /* Picks the split whose largest task costs least. Packing a column of B, or reading a row of A,
  * costs about as much as 16 rows or columns of arithmetic; adding up partial results, 64 of
  * depth. */
@@ -174,7 +225,7 @@ static void choose_grid(job *j, int tasks) {
         int64_t depth = gr_ceil_div(m->depth, partials) + (partials > 1 ? 64 : 0);
         for (int across = 1; across <= tasks / partials; across++) {
             int down = tasks / partials / across;
-            int64_t columns = gr_ceil_div(gr_ceil_div(m->columns, PANEL), across) * PANEL;
+            int64_t columns = widest_share(m->columns, across);
             double cost =
                 (double)((gr_ceil_div(m->rows, down) + 16) * (columns + 16)) * (double)depth;
             if (cost >= least) continue;
@@ -192,6 +243,30 @@ static void choose_grid(job *j, int tasks) {
         (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->rows / j->row_parts / MIN_TASK_ROWS));
 }
 
+/* The size of the fewest equal pieces, of whole units and at most `most`, that cover `size`. */
+static int64_t even_piece(int64_t size, int64_t most, int64_t unit) {
+    return size <= most ? size : gr_round_up(gr_ceil_div(size, gr_ceil_div(size, most)), unit);
+}
+
+static void choose_blocks(job *j) {
+    const gr_matrices *m = &j->m;
+    int64_t width = widest_share(m->columns, j->column_parts);
+    /* A transposed A steps a whole row at each d, and long rows collide in the cache. */
+    j->copies_a = m->a_column > 64 && m->a_row == 1 && width > PANEL;
+    j->packs_b = j->copies_a || m->rows > (int64_t)IN_PLACE_ROWS * j->row_parts ||
+                 m->b_column != 1 || m->columns % LANES != 0 || m->b_row % LANES != 0 ||
+                 m->b_row % COLLIDING_STRIDE == 0;
+    /* Small operands are likely to be in the cache already, and a wide block leaves no room. */
+    j->prefetches = !j->copies_a && (m->rows + m->columns) * m->depth > 32768;
+    int64_t widest = j->copies_a ? WIDE_COLUMNS : j->packs_b ? BLOCK_COLUMNS : IN_PLACE_SIDE;
+    j->width = even_piece(width, widest, PANEL);
+    int64_t deepest = j->copies_a  ? WIDE_DEPTH
+                      : j->packs_b ? gr_min(BLOCK_DEPTH, BLOCK_FLOATS / j->width / 16 * 16)
+                                   : IN_PLACE_SIDE;
+    int64_t depth = gr_round_up(gr_max(1, gr_ceil_div(m->depth, j->depth_parts)), 8);
+    j->depth = even_piece(depth, deepest, 16);
+}
+
 static job job_for(const gr_launch *k) {
     job j = {k, gr_matrices_of(k), .row_parts = 1, .column_parts = 1, .depth_parts = 1};
     const gr_matrices *m = &j.m;
@@ -199,25 +274,19 @@ static job job_for(const gr_launch *k) {
                                    (double)gr_panel_width(m->columns) * (double)m->depth);
     if (j.parts > 1 && m->batches % j.parts != 0 && m->batches < 4L * j.parts)
         choose_grid(&j, j.parts);
-    /* A transposed A steps a whole row at each d, and long rows collide in the cache. */
-    int64_t width = gr_ceil_div(gr_ceil_div(m->columns, PANEL), j.column_parts) * PANEL;
-    j.copies_a = m->a_column > 64 && m->a_row == 1 && width > PANEL;
-    j.width = gr_min(width, j.copies_a ? WIDE_COLUMNS : BLOCK_COLUMNS);
-    int64_t deepest = j.copies_a ? WIDE_DEPTH : gr_min(BLOCK_DEPTH, BLOCK_FLOATS / j.width / 8 * 8);
-    int64_t depth = gr_max(1, gr_ceil_div(m->depth, j.depth_parts));
-    j.depth = gr_round_up(gr_ceil_div(depth, gr_ceil_div(depth, deepest)), 8);
-    j.b_space = j.depth * j.width;
+    choose_blocks(&j);
+    j.b_space = j.packs_b ? j.depth * j.width : 0;
     j.part_space = (int64_t)(sizeof(packed_block) / sizeof(float)) + j.b_space +
                    (j.copies_a ? j.depth * BLOCK_ROWS : 0);
     return j;
 }
 
-int64_t gr_blocked_gemm_space(const gr_launch *k) {
+static int64_t blocked_gemm_space(const gr_launch *k) {
     job j = job_for(k);
     return j.parts * j.part_space + (j.depth_parts - 1) * gr_count(k->out[0]);
 }
 
-void gr_blocked_gemm(const gr_launch *k) {
+static void blocked_gemm(const gr_launch *k) {
     job j = job_for(k);
     for (int part = 0; part < j.parts; part++) *workspace_of(&j, part) = (packed_block){0};
     int64_t tasks = j.m.batches * j.row_parts * j.column_parts * j.depth_parts;
@@ -227,11 +296,11 @@ void gr_blocked_gemm(const gr_launch *k) {
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {
-    int64_t floats = gr_is_skinny(k) ? gr_skinny_gemm_space(k) : gr_blocked_gemm_space(k);
+    int64_t floats = gr_is_skinny(k) ? gr_skinny_gemm_space(k) : blocked_gemm_space(k);
     return (gr_kernel_needs){.workspace = (size_t)floats * sizeof(float)};
 }
 
-static void gemm(const gr_launch *k) { (gr_is_skinny(k) ? gr_skinny_gemm : gr_blocked_gemm)(k); }
+static void gemm(const gr_launch *k) { (gr_is_skinny(k) ? gr_skinny_gemm : blocked_gemm)(k); }
 
 GR_KERNELS_WITH_ADD(product, gemm, prepare, .tuned = true, .flushes = true);
 GR_KERNELS_WITH_RELU(product, gemm, prepare, .flushes = true);

@@ -79,15 +79,46 @@ GR_INLINE void multiply_step(tile t, const float **a, int64_t at, const float *b
     }
 }
 
+GR_INLINE void prefetch_b(gr_prefetch *f) {
+    if (f->runs == 0) return;
+    int64_t at = f->done, end = gr_min(f->length, at + f->lines * CACHE_LINE);
+    for (; at < end; at += CACHE_LINE) __builtin_prefetch(f->run + at, 0, 2);
+    f->done = at;
+    if (at < f->length) return;
+    f->done = 0;
+    f->run += f->stride;
+    f->runs--;
+}
+
+/* Asks for what PREFETCH_STEPS steps will read, `ahead` floats on from each of the tile's rows. */
+GR_INLINE void prefetch_a(tile t, const float **a, int64_t ahead) {
+    UNROLLED for (int i = 0; i < t.rows; i++) {
+        UNROLLED for (size_t at = 0; at < PREFETCH_STEPS; at += CACHE_LINE / sizeof(float))
+            __builtin_prefetch(a[i] + ahead + at, 0, 2);
+    }
+}
+
 GR_INLINE void multiply_tile(const gr_micro_gemm *p, tile t) {
     vec sums[MAX_ROWS][PANEL_VECTORS];
-    const float *a[MAX_ROWS], *b = p->b + t.column * p->depth;
+    const float *a[MAX_ROWS], *b = p->b + t.column * (p->b_row ? 1 : p->depth);
     UNROLLED for (int i = 0; i < t.rows; i++) {
         a[i] = p->a + p->a_rows[t.row + i];
         UNROLLED for (int v = 0; v < t.vectors; v++) sums[i][v] = (vec){0};
     }
 
-    const int64_t *at = p->a_depths, *end = at + p->depth, step = (int64_t)t.vectors * LANES;
+    const int64_t *at = p->a_depths, *end = at + p->depth;
+    int64_t step = p->b_row ? p->b_row : (int64_t)t.vectors * LANES;
+    if (t.rows >= TILE_ROWS && !t.pairs && p->prefetch) {
+        /* The last tile of a strip fetches the rows of the next strip. */
+        int64_t below = t.column + PANEL >= p->columns ? p->prefetch->a_row * t.rows : 0;
+        while (end - at >= PREFETCH_STEPS) {
+            prefetch_b(p->prefetch);
+            if (below) prefetch_a(t, a, *at + below);
+#pragma GCC unroll 2
+            for (const int64_t *stop = at + PREFETCH_STEPS; at < stop; at++, b += step)
+                multiply_step(t, a, *at, b, sums);
+        }
+    }
     if (t.pairs) { /* NOLINT(bugprone-branch-clone): unrolled, these would spill */
         for (; at < end; at++, b += step) multiply_step(t, a, *at, b, sums);
     } else {

@@ -14,7 +14,7 @@
  * epilogue (an add, a ReLU or its gradient) are applied before the tile is stored, so they cost no
  * pass.
  *
- * The price is that B must be packed first: gr_pack copies it into panels of PANEL columns, each
+ * The price is that B is usually packed first: gr_pack copies it into panels of PANEL columns, each
  * in the order in which the loop reads it. That pays once several rows of A reuse the panel. A is
  * not packed, but read through tables of offsets. A "row" may thus be a row of a matrix, a column
  * of one, or the window around a pixel, so convolution needs no im2col buffer. */
@@ -32,6 +32,19 @@
 /* A loop whose count is a constant once inlined, and whose arrays must become registers. */
 #define UNROLLED _Pragma("GCC unroll 8")
 
+/* What to fetch into the second-level cache while multiplying. The operands of a layer usually come
+ * from main memory or another core, in runs too short for the hardware to guess. So every
+ * PREFETCH_STEPS steps, a tile asks for a few lines of what will be needed next. */
+typedef struct gr_prefetch {
+    int64_t a_row; /* the stride of A, if its rows are dense and evenly spaced; or 0 */
+    /* The next block of B, as runs of bytes. The micro-kernel moves these on. */
+    const char *run;
+    int64_t runs, length, stride, done;
+    int64_t lines; /* to ask for at a time */
+} gr_prefetch;
+
+enum { PREFETCH_STEPS = 32, CACHE_LINE = 64 };
+
 /* c[c_rows[i] + j] = bias[j] + the sum over d of a[a_rows[i] + a_depths[d]] * B(d, j), where `b`
  * holds B as gr_pack lays it out. */
 typedef struct gr_micro_gemm {
@@ -45,6 +58,8 @@ typedef struct gr_micro_gemm {
     bool accumulate;   /* add to what c holds */
     bool pairs;        /* on AVX-512 only: each float of A and B is two bfloat16 along the depth */
     gr_epilogue epilogue; /* its operands are laid out like c */
+    int64_t b_row; /* if not 0, B is not packed, but has rows of whole vectors this far apart */
+    gr_prefetch *prefetch; /* or NULL */
 } gr_micro_gemm;
 
 /* Sets the epilogue that the launch's kernel asks for, once `p->c` is set. */

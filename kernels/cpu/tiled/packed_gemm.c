@@ -1,8 +1,9 @@
 /* Feeds a GEMM whose B is packed to the micro-kernel, block by block. */
 #include "kernels/cpu/tiled/packed_gemm.h"
 
-/* A panel of this depth stays in the first-level cache while all the rows pass over it. */
-enum { BLOCK_DEPTH = 6144 / PANEL, BLOCK_ROWS = 96 };
+/* A panel of this depth stays in the first-level cache while all the rows pass over it. AVX-512's
+ * is so wide that it would be too shallow, and does better to stream from the second level. */
+enum { BLOCK_DEPTH = LANES == 16 ? 256 : 6144 / PANEL, BLOCK_ROWS = 96 };
 
 void gr_multiply_packed(const gr_packed_gemm *m) {
     int64_t a_rows[BLOCK_ROWS], c_rows[BLOCK_ROWS], a_depths[BLOCK_DEPTH];

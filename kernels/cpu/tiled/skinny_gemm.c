@@ -5,6 +5,8 @@
  * vectors. */
 #include "kernels/cpu/tiled/skinny_gemm.h"
 
+#include "kernels/cpu/vector/lane_sums.h"
+
 enum { FEW = 4, MAX_LINES = 4096, SMALLEST = 1024 };
 
 /* sums[i][line] is the dot product of vector i and that line of the large operand. */
@@ -36,8 +38,8 @@ GR_INLINE void dot_lines(const job *j, operands o, int64_t first, int some, int 
             UNROLLED for (int i = 0; i < few; i++) sums[i][line] =
                 vec_fma(x, vec_load_upto(o.vectors + i * depth + c, left), sums[i][line]);
         });
-    UNROLLED for (int i = 0; i < few; i++) UNROLLED for (int line = 0; line < some; line++)
-        o.sums[i * j->piece + first + line] = vec_sum(sums[i][line]);
+    UNROLLED for (int i = 0; i < few; i++)
+        vec_store_upto(o.sums + i * j->piece + first, vec_sum_each(sums[i], some), some);
 }
 
 /* Where they lie side by side: adds multiples of `some` of the large operand's rows. */

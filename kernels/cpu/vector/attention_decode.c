@@ -10,6 +10,7 @@
  * in order, so the result does not depend on the number of threads. */
 #include "kernels/cpu/vector/attention.h"
 #include "kernels/cpu/vector/halves.h"
+#include "kernels/cpu/vector/lane_sums.h"
 
 enum { PIECE = MASK_RUN, MEMBERS = 4, WIDEST = 512 };
 
@@ -23,38 +24,6 @@ GR_INLINE vec vec_load_once(gr_dtype dtype, const void *from) {
     __asm__("" : "+v"(x));
 #endif
     return x;
-}
-
-/* Lane i is lane from[i] of a and b, laid end to end. Only clang makes a shuffle of the loop. */
-GR_INLINE vec vec_shuffle(vec a, vec b, ivec from) {
-#ifdef __clang__
-    vec x = a;
-    IN_REGISTERS for (int i = 0; i < LANES; i++) {
-        x[i] = from[i] < LANES ? a[from[i] % LANES] : b[from[i] % LANES];
-    }
-    return x;
-#else
-    return __builtin_shuffle(a, b, from);
-#endif
-}
-
-/* Lanes without the bit `apart` get sums of two lanes of a, and the others of two lanes of b. */
-GR_INLINE vec fold_pair(vec a, vec b, int apart) {
-    ivec own = {0};
-    IN_REGISTERS for (int i = 0; i < LANES; i++) own[i] = i & apart ? LANES + i : i;
-    return vec_shuffle(a, b, own) + vec_shuffle(a, b, own ^ apart);
-}
-
-/* Lane i is the sum of vector i. It takes one addition for each vector, where vec_sum takes 4. */
-GR_INLINE vec sum_each(vec x[LANES]) {
-    IN_REGISTERS for (int level = 0; level < __builtin_ctz(LANES); level++) {
-        /* GCC will not unroll a loop whose condition holds a shift that UBSan checks. */
-        const int64_t pairs = LANES >> (level + 1);
-        IN_REGISTERS for (int64_t i = 0; i < pairs; i++) {
-            x[i] = fold_pair(x[2 * i], x[2 * i + 1], 1 << level);
-        }
-    }
-    return x[0];
 }
 
 /* A model's weights push its cache out to main memory between steps. So while a piece reads its
@@ -102,7 +71,7 @@ GR_INLINE void score_keys(piece *p, gr_dtype dtype, int members) {
             }
         }
         float sums[LANES];
-        vec_store(sums, sum_each(dots));
+        vec_store(sums, vec_sum_each(dots, LANES));
         IN_REGISTERS for (int64_t m = 0; m < members; m++) {
             memcpy(p->scores[m] + first, sums + m * tile, (size_t)tile * sizeof(float));
         }
