@@ -228,6 +228,13 @@ describe("#kernels tuned", function()
       assert.equal(1, grain.tensor({ 1e30, 1, -1e30 }):sum({ mode = "precise" }):item())
    end)
 
+   it("float64 rows of any length add up to their series' sums", function()
+      for _, n in ipairs({ 2, 7, 8, 33, 47, 511, 513, 777, 2049, 5000 }) do
+         local x, first = grain.arange(3 * n):to("float64"):view(3, n), n * (n - 1) / 2
+         assert.close({ first, first + n * n, first + 2 * n * n }, x:sum(2), 0)
+      end
+   end)
+
    it("a precise sum loses nothing between lanes, rows or pieces", function()
       for _, shape in ipairs({ { 50, 1 }, { 1000, 3 }, { 100000, 1 }, { 600, 130 } }) do
          local x = grain.ones(shape, { dtype = "float64" })

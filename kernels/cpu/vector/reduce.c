@@ -100,15 +100,27 @@ static void fold(const job *j, float *out, const float *x, int64_t count, int64_
     else fold_as(GR_MIN, out, x, count, rows, width, stride);
 }
 
-/* As `fold` for one matrix. A row counts as so many columns, and then they are added up. */
+enum { SOME = 2 * LANES }; /* four vectors of doubles */
+
+GR_INLINE double sum_row_of_doubles(const double *x, int64_t count) {
+    typedef double doubles __attribute__((vector_size(sizeof(vec)), aligned(sizeof(double))));
+    enum { WIDTH = SOME / 4 };
+    doubles sums[4] = {0};
+    int64_t at = 0;
+    for (; at + SOME <= count; at += SOME)
+        for (int v = 0; v < 4; v++) sums[v] += ((const doubles *)(x + at))[v];
+    for (; at + WIDTH <= count; at += WIDTH) sums[0] += *(const doubles *)(x + at);
+    doubles lanes = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    double sum = 0;
+    for (; at < count; at++) sum += x[at];
+    for (int i = 0; i < WIDTH; i++) sum += lanes[i];
+    return sum;
+}
+
+/* As `fold` for one matrix. */
 static void sum_doubles(double *out, const double *x, int64_t rows, int64_t count, int64_t stride) {
-    enum { SOME = 2 * LANES }; /* four vectors */
-    if (stride == 1 && rows >= SOME) {
-        double sums[SOME], sum = 0;
-        sum_doubles(sums, x, rows / SOME, SOME, SOME);
-        for (int64_t i = 0; i < SOME; i++)
-            sum += i < rows % SOME ? sums[i] + x[rows - 1 - i] : sums[i];
-        *out = sum;
+    if (stride == 1) {
+        *out = sum_row_of_doubles(x, rows);
         return;
     }
     for (int64_t column = 0; column + SOME <= count; column += SOME) {
@@ -215,6 +227,14 @@ static void short_part(void *context, gr_part part) {
          share.end - share.begin, j->length, j->inner, j->inner);
 }
 
+static void short_rows_of_doubles(void *context, gr_part part) {
+    const job *j = context;
+    const double *x = j->k->in[0]->data;
+    double *out = j->k->out[0]->data;
+    for (gr_range rows = gr_share(j->outer, 1, part); rows.begin < rows.end; rows.begin++)
+        out[rows.begin] = sum_row_of_doubles(x + rows.begin * j->length, j->length);
+}
+
 static job job_for(const gr_launch *k) {
     const gr_view *x = k->in[0];
     const gr_middle_attrs *a = k->attrs;
@@ -243,7 +263,9 @@ static void reduce_middle(const gr_launch *k) {
     int parts = (int)gr_min(gr_parts(k, gr_count(k->in[0])), j.outer * j.pieces * j.strips);
     bool is_short =
         j.floats && j.length <= most_terms(&j, j.inner) && (j.strips == 1 || j.outer >= MAX_PIECES);
-    gr_parallel(parts, is_short ? short_part : reduce_part, &j);
+    if (j.doubles && j.inner == 1 && j.length <= ROW_TERMS && k->out[0]->dtype == GR_FLOAT64)
+        gr_parallel(parts, short_rows_of_doubles, &j);
+    else gr_parallel(parts, is_short ? short_part : reduce_part, &j);
     if (j.pieces > 1) gr_parallel(1, join_pieces, &j);
 }
 
