@@ -16,6 +16,7 @@ typedef struct grb_state {
     bool out_of_memory; /* the last error taken was for that, and its call had changed nothing */
     int slots;          /* the highest in use */
     double growth;      /* in bytes, of tensors, handles and nodes since they were fewest */
+    double cache_bytes; /* of the processor's third-level cache, or 0 */
     double *results;    /* 0 stands for nil */
 } grb_state;
 

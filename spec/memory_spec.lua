@@ -78,6 +78,36 @@ describe("the memory #footprint, with no scope and no collectgarbage,", function
    end)
 end)
 
+describe("collections #footprint", function()
+   --- The most megabytes that pile up between two collections, in a loop of 1 MB results that has settled.
+   local function longest_wait(setup, each)
+      local code = [[%s
+         local handles, most = require "grain.ffi.handles", 0
+         for i = 1, 200 do
+            local x = grain.empty(2 ^ 18)
+            %s
+            most = i > 100 and math.max(most, handles.state.growth / 2 ^ 20) or 0
+         end
+         print(most)]]
+      return tonumber((system.run(system.lua(code:format(setup, each)))))
+   end
+
+   it("come before dropped results fill the processor's cache", function()
+      local size = system.run("cat /sys/devices/system/cpu/cpu0/cache/index3/size"):match("^(%d+)K")
+      local megabytes = (size or 0) / 1024
+      local waited = longest_wait("", "")
+      assert.is_true(waited <= (megabytes >= 16 and math.min(megabytes / 2 + 1, 33) or 33), waited)
+   end)
+
+   it("do not come early when the Lua heap is large", function()
+      assert.is_true(longest_wait("big = {} for i = 1, 1e5 do big[i] = {} end", "") >= 31)
+   end)
+
+   it("do not come early when most results live on", function()
+      assert.is_true(longest_wait("held = {}", "held[i] = i % 4 > 0 and x") >= 31)
+   end)
+end)
+
 describe("the allocator's cache", function()
    it("stays near the recent peak when shapes vary, and forgets an old one", function()
       local output = system.run(system.lua([[

@@ -1,6 +1,7 @@
 /* The table of tensors that Lua holds, with the pacing of its collector and its scopes. */
 #include "bindings/tensor/handles.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/dispatch/launch.h"
@@ -38,8 +39,19 @@ gr_context *grb_context(grb_state *state) { return &table_of(state)->context; }
 
 int grb_state_bytes(void) { return sizeof(table); }
 
+/* The part that one core can use. sysconf adds up the parts of all of an AMD processor's dies. */
+static double third_level_cache_bytes(void) {
+    char kilobytes[32] = "";
+    FILE *file = fopen("/sys/devices/system/cpu/cpu0/cache/index3/size", "re");
+    if (!file) return 0;
+    bool is_read = fgets(kilobytes, sizeof kilobytes, file);
+    fclose(file);
+    return is_read ? 1024.0 * (double)strtol(kilobytes, NULL, 10) : 0;
+}
+
 void grb_open(grb_state *state) {
     *table_of(state) = (table){.context = GR_NEW_CONTEXT};
+    state->cache_bytes = third_level_cache_bytes();
     grb_context(state)->index_base = 1;
 }
 

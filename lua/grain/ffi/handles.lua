@@ -40,20 +40,27 @@ local USUAL_ALLOWANCE = 32 * MB
 --- How far tensor bytes may grow before a collection, on a small heap.
 local allowance = USUAL_ALLOWANCE
 
+--- A script that drops its results as fast as it makes them cycles through the whole allowance, and so
+--- writes each to cold memory. Collecting after this much lets it reuse blocks that are still in the
+--- last-level cache, beside its operands and the Lua heap.
+local EARLY_ALLOWANCE = state.cache_bytes * 7 / 16
+--- With a larger heap, the extra collections cost more than warm memory saves.
+local SMALL_HEAP = EARLY_ALLOWANCE / 8
+local collects_early = false
+
 ---@param full boolean whether a full collection has just ended
 local function set_gc_threshold(full)
-   C.grb_swept(state, full, math.max(allowance, 2 * heap_bytes()))
+   local bytes = collects_early and math.min(allowance, EARLY_ALLOWANCE) or allowance
+   C.grb_swept(state, full, math.max(bytes, 2 * heap_bytes()))
 end
 
----@param full boolean
-local function free_dropped(full)
+local function drop_unreachable()
    canary[1] = {}
    for slot = 1, state.slots do
       if not registry[slot] then
          C.grb_drop(state, slot)
       end
    end
-   set_gc_threshold(full)
 end
 
 --- Calls `collect()`, having arranged for cycles that pass through C to be collected too.
@@ -70,13 +77,24 @@ local function collect_garbage()
    end
 end
 
+---@return number
+local function cpu_bytes()
+   return tonumber(C.gr_memory_use(C.GR_CPU).live_bytes) --[[@as number]]
+end
+
+--- The next collection is early only if growth brought this one about, and most of that was dead and on the
+--- CPU. So a forward pass, whose graph holds its results, pays for no extra collections.
 local function collect_and_free()
+   local was_due, growth = state.collection_due, state.growth
    if handles.around_collection then
       handles.around_collection(collect_garbage)
    else
       collect_garbage()
    end
-   free_dropped(true)
+   local before = cpu_bytes()
+   drop_unreachable()
+   collects_early = was_due and before - cpu_bytes() > growth / 2 and heap_bytes() < SMALL_HEAP
+   set_gc_threshold(true)
 end
 
 --- During a trace, calls a function of grain's out of the sight of the tracer's hook, which is slow.
@@ -123,7 +141,8 @@ function handles.safe_point()
    if state.collection_due then
       handles.collect()
    elseif not (canary[1] or handles.without_hook) then
-      free_dropped(false)
+      drop_unreachable()
+      set_gc_threshold(false)
    end
 end
 

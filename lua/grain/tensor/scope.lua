@@ -6,6 +6,7 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local modes = require "grain.ffi.modes"
 local native = require "grain.ffi.native"
+local next = require "grain.core.next"
 
 local CALLABLE = check.callable()
 
@@ -48,11 +49,13 @@ end
 ---@param ... any what pcall returned
 ---@return any ...
 local function close(scope, strict, ...)
-   local roots = { { ... } }
-   for holder in entries(strict and {} or scopes.holders) do
-      roots[#roots + 1] = holder
+   if select("#", ...) > 1 or next(scopes.holders) then -- even an empty search slows a small op
+      local roots = { { ... } }
+      for holder in entries(strict and {} or scopes.holders) do
+         roots[#roots + 1] = holder
+      end
+      spare_all(scope, roots)
    end
-   spare_all(scope, roots)
    native.close_scope(scope)
    return errors.propagate(...)
 end
