@@ -9,13 +9,13 @@ local report = require "lib.report"
 local USAGE = [[
 Usage: bench/published [--alone] [--rounds=N] [PART OF A JOB'S NAME...]
   --alone      times grain without its peers
-  --rounds=N   turns to take the median of (5, or 3 alone)
+  --rounds=N   turns to take the median of (3)
 The jobs are: ]]
 
 local MB, TURN, LIMIT_TURN = 2 ^ 20, 0.4, 0.1
 local FIRST_TOKEN, PROMPT = "first token", "The history of the steam engine begins with"
 
-local is_alone, rounds = false, nil
+local is_alone, rounds = false, 3
 for i = #arg, 1, -1 do -- leaves the names, for report.wanted
    if arg[i] == "--alone" then
       is_alone = table.remove(arg, i) ~= nil
@@ -30,7 +30,6 @@ for i = #arg, 1, -1 do -- leaves the names, for report.wanted
       os.exit(arg[i] == "--help" and 0 or 2)
    end
 end
-rounds = rounds or is_alone and 3 or 5
 
 local function python(program)
    local quiet = "HF_HUB_DISABLE_PROGRESS_BARS=1 HF_HUB_VERBOSITY=error TRANSFORMERS_VERBOSITY=error"
