@@ -66,7 +66,15 @@ __attribute__((target("f16c"))) static int64_t widen_halves(float *to, const uin
 
 __attribute__((target("f16c"))) static int64_t narrow_floats(uint16_t *to, const float *from,
                                                              int64_t count) {
-    for (int64_t i = 0; i + 8 <= count; i += 8) {
+    int64_t i = 0;
+#ifdef __AVX512F__
+    for (; i + 16 <= count; i += 16) {
+        __m512 x = _mm512_loadu_ps(from + i);
+        x = _mm512_mask_mov_ps(x, _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q), _mm512_set1_ps(NAN));
+        _mm256_storeu_si256((void *)(to + i), _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+    }
+#endif
+    for (; i + 8 <= count; i += 8) {
         __m256 x = _mm256_loadu_ps(from + i); /* all NaNs become one, as in gr_to_float16 */
         x = _mm256_blendv_ps(x, _mm256_set1_ps(NAN), _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
         _mm_storeu_si128((void *)(to + i), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));

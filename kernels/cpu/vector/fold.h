@@ -10,7 +10,7 @@ GR_INLINE float fold_identity(gr_reducer reducer) {
 
 GR_INLINE vec fold_pair(gr_reducer reducer, vec a, vec b) {
     if (reducer == GR_SUM) return a + b;
-    return vec_where((reducer == GR_MAX ? b > a : b < a) | (b != b), b, a);
+    return vec_where(b != b, b, reducer == GR_MAX ? vec_max(b, a) : vec_min(b, a));
 }
 
 GR_INLINE float fold_lanes(gr_reducer reducer, vec x) {
