@@ -35,6 +35,9 @@ typedef struct worker {
     atomic_bool asleep;
     work work;
     sem_t wakeup;
+    /* How far it has prefetched. Not thread-local: glibc aborts if it cannot allocate that. */
+    alignas(64) intptr_t hint;
+    intptr_t next, end;
 } worker;
 
 static worker workers[GR_MAX_THREADS]; /* part 0 is the caller's, so the first is unused */
@@ -66,16 +69,16 @@ void gr_parallel_expect(const void *data, int64_t bytes, int parts) {
 /* Asks for a little more of the worker's share. False if it has all that its cache should hold. */
 static bool prefetch_expected(worker *self) {
     enum { LINE = 64, AT_ONCE = 8 * LINE, MOST = 384 << 10 };
-    static _Thread_local intptr_t data, next, end;
-    if (data != expected.data) {
-        data = expected.data;
-        next = data + (self - workers) * expected.share;
-        end = self - workers < expected.parts ? next + gr_min(expected.share, MOST) : next;
+    if (self->hint != expected.data) {
+        int64_t part = self - workers;
+        self->hint = expected.data;
+        self->next = self->hint + part * expected.share;
+        self->end = self->next + (part < expected.parts ? gr_min(expected.share, MOST) : 0);
     }
-    if (next >= end) return false;
-    for (int i = 0; i < AT_ONCE; i += LINE)
-        __builtin_prefetch((const void *)(next + i), 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-    next += AT_ONCE;
+    if (self->next >= self->end) return false;
+    for (intptr_t at = self->next; at < self->next + AT_ONCE; at += LINE)
+        __builtin_prefetch((const void *)at, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+    self->next += AT_ONCE;
     return true;
 }
 

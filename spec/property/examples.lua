@@ -7,6 +7,7 @@ return {
    ["Chain:forward"] = "grain.Chain():forward(x)",
    ["Tensor:keep"] = "x:keep()",
    ["grain.data.download"] = 'data.write_json("a.json", {})\ndata.download("https://grain.invalid/a", { path = "a.json" })',
+   ["grain.models.pipeline"] = 'grain.models.pipeline("gpt2")("a", { max_new_tokens = 2 })',
    ["grain.enable_grad"] = "grain.enable_grad(grain.relu, w)",
    ["grain.detect_anomaly"] = "grain.detect_anomaly(grain.sqrt, y)",
 

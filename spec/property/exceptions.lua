@@ -30,8 +30,9 @@ local LISTS = {
       "Vocabulary 1",
       "schedule of a measure: step 2",
    },
-   -- The batches before an error stay taken and trained on.
-   works_in_steps = { ": fit ", ": evaluate " },
+   -- The batches before an error stay taken and trained on. A forward pass has updated running statistics
+   -- before its loss meets a bad label, and a cache holds keys that it has not counted yet.
+   works_in_steps = { ": fit ", ": evaluate ", "ResNet:loss: ", "KVCache:update: " },
    -- Trials that ask for a great many rounds, each of them small. Ctrl-C ends them.
    takes_long = { "fit .*epochs = 2 ^ %d", "fit .*every number = 2 ^ %d", "gradcheck .*ones%(9000%)" },
    -- The values are unset, or are drawn in the order that the input lies in memory.

@@ -104,9 +104,8 @@ local IMAGE_LOSS = { labels = check.required(check.tensor()) }
 function losses.of_images(model, pixels, options)
    local config = check.argument("loss", "self", model, members.CHAIN).config
    losses.check_head(model)
-   return (
-      losses.per_sample(model(pixels), check.options("loss", options, IMAGE_LOSS).labels, config.problem_type)
-   )
+   local labels = check.options("loss", options, IMAGE_LOSS).labels
+   return (losses.per_sample(model(pixels), labels, config.problem_type))
 end
 
 --- The mean of the losses of the answer's first and last places. A place beyond the text is ignored.
