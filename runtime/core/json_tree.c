@@ -26,7 +26,7 @@ gr_json *gr_json_add(gr_json *parent, const char *key, gr_json value) {
         if (larger) parent->items = larger;
         else gr_fail_memory(bytes);
     }
-    if (gr_failed()) return &discarded;
+    if (gr_failed() || !parent->items) return &discarded;
     gr_json *item = &parent->items[parent->count++];
     *item = gr_json_copy(value);
     item->key = copy_text(key);

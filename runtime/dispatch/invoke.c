@@ -91,7 +91,7 @@ static gr_tensors append_list(gr_tensors in, const gr_param *param, const gr_arg
     return all;
 }
 
-static gr_tensors bind(const gr_matched *m, gr_tensors in, void *attrs) {
+static gr_tensors bind_arguments(const gr_matched *m, gr_tensors in, void *attrs) {
     for (int i = 0; m->op->params[i].name && !gr_failed(); i++) {
         const gr_param *param = &m->op->params[i];
         const gr_arg *arg = m->given[i];
@@ -107,7 +107,7 @@ void gr_check_call(gr_matched *m, const gr_op *op, const gr_arg *args, int count
     alignas(max_align_t) char attrs[GR_MAX_ATTRS_SIZE];
     gr_tensor *few[GR_MAX_PARAMS];
     match(m, op, args, count);
-    bind(m, (gr_tensors){0, few}, attrs);
+    bind_arguments(m, (gr_tensors){0, few}, attrs);
     gr_error_context("%s", op->name);
 }
 
@@ -121,7 +121,7 @@ gr_tensors gr_invoke_op(const gr_op *op, bool in_place, const gr_arg *args, int 
     match(&m, op, args, count);
     if (!gr_failed() && gr_current_context()->recorder) return gr_record_call(&m, in_place);
     gr_enter();
-    gr_tensors in = bind(&m, (gr_tensors){0, few}, attrs);
+    gr_tensors in = bind_arguments(&m, (gr_tensors){0, few}, attrs);
     gr_tensors results = in_place ? gr_list(1) : gr_apply_all(op, attrs, in);
     if (in_place && results.at) results.at[0] = gr_apply_in_place(op, attrs, in);
     if (!gr_failed()) gr_pass_on_origin(op, in, results);

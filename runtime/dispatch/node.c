@@ -172,11 +172,12 @@ void gr_record(const gr_call *c) {
 }
 
 bool gr_node_check(const gr_node *node) {
+    if (!node->op) return true; /* a leaf's */
     if (node->op == &dead_end)
         return gr_fail("gradients do not pass through a compiled function; call backward inside "
                        "it, or detach its result"),
                false;
-    if (gr_tracing() && node->op && node->sequence <= gr_current_trace()->last_node)
+    if (gr_tracing() && node->sequence <= gr_current_trace()->last_node)
         return gr_untraced("take gradients through ops that ran before the call");
     if (node->spent)
         return gr_fail("the values that %s saved were freed by an earlier backward; detach what "

@@ -41,7 +41,7 @@ gr_graph *gr_graph_new(gr_json document) {
     for (int i = 0; graph->first && i < nodes->count; i++)
         graph->first[i + 1] = (int)(total += gr_count_at(&nodes->items[i], "results", 1));
     graph->last_use = zeroed(total, sizeof(int));
-    if (gr_failed()) return gr_graph_free(graph), NULL;
+    if (!graph->first || !graph->last_use) return gr_graph_free(graph), NULL;
     for (int i = 0; i < nodes->count; i++)
         note_uses(graph, gr_json_field(&nodes->items[i], "args"), i);
     note_uses(graph, graph->outputs, nodes->count);
@@ -109,7 +109,8 @@ void gr_evaluate(gr_evaluation *run, int node) {
         results.count < gr_count_at(entry, "results", 1)) {
         results = gr_list(1);
         gr_reference target = gr_reference_in(gr_json_field(gr_json_field(entry, "args"), "x"));
-        if (results.at) results.at[0] = gr_result(run, target);
+        if (!results.at) return gr_pool_end(mark);
+        results.at[0] = gr_result(run, target);
     }
     gr_supply(run, node, results);
     gr_pool_end(mark);
