@@ -57,6 +57,17 @@ describe("generate's compiled step", function()
       assert.are_not.same(tokens(true, 0), tokens(true, 3))
    end)
 
+   it("frees its cache as it returns", function()
+      local model = models.from_pretrained(FOLDER .. "llama")
+      local new_cache, before = model:new_cache(1, 20), grain.memory().live_bytes
+      local cache_bytes = #new_cache.layers * 2 * new_cache.layers[1].keys:numel() * 4
+      collectgarbage("stop")
+      model:generate(grain.tensor({ 1 }), { max_new_tokens = 19, eos_token_id = false })
+      local growth = grain.memory().live_bytes - before
+      collectgarbage("restart")
+      assert.is_true(growth < cache_bytes, growth)
+   end)
+
    it("still runs a method of the script's at each step", function()
       local model, calls = models.from_pretrained(FOLDER .. "llama"), 0
       local attention = model.layers[1].attn

@@ -222,6 +222,18 @@ function members.tensors(root, role)
    end)
 end
 
+--- The first parameter or buffer, without a search of the rest.
+---@param root table
+---@return grain.Tensor?
+function members.first_tensor(root)
+   local first
+   members.search(root, function(value)
+      first = first or (roles[value] and value)
+      return first ~= nil
+   end)
+   return first
+end
+
 -- LuaJIT compiles the first two closures of a function as constants, and never frees what they hold. These
 -- calls use those up, so that no model is kept alive by the search for its tensors.
 for _ = 1, 3 do

@@ -179,6 +179,16 @@ function handles.id(x)
    return type(clone) == "function" and handles.id(clone()) or -1
 end
 
+--- Frees a tensor now. Any later use of its handle is an error.
+---@param x grain.Tensor
+function handles.free(x)
+   local id = handles.id(x)
+   if id > 0 then
+      registry[id % SLOTS] = nil
+      C.grb_drop(state, id % SLOTS)
+   end
+end
+
 --- The handle in a slot, if it is alive.
 ---@param slot integer
 ---@return grain.Tensor?

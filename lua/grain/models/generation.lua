@@ -6,6 +6,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local generation_settings = require "grain.models.generation_settings"
 local handles = require "grain.ffi.handles"
+local kv_cache = require "grain.models.kv_cache"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
@@ -162,6 +163,9 @@ function generation.decode(model, input, prompts, settings)
    local search = settings.num_beams > 1 and lazy_require("grain.models.beam_search") or continue
    local decoding = start(model, input, prompts, settings)
    local new = search(decoding, settings)
+   if decoding.stepper.unwatched then -- only grain's code has seen the cache
+      kv_cache.free(decoding.cache)
+   end
    decoding.stepper:free()
    return new, settings.max_new_tokens
 end
@@ -203,7 +207,7 @@ function generation.generate(model, prompt, options)
    elseif settings.decoder_ids and not model.is_encoder_decoder then
       errors.raise("generate: only an encoder-decoder takes 'decoder_ids'")
    end
-   local device = (members.tensors(model)[1] or prompt).device
+   local device = (members.first_tensor(model) or prompt).device
    local function as_batch(x)
       return x and (x.ndim == 1 and x:unsqueeze(1) or x):to(device)
    end

@@ -5,6 +5,7 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local handles = require "grain.ffi.handles"
 local ops = require "grain.tensor.ops"
 local upcalls = require "grain.core.upcalls"
 
@@ -139,4 +140,13 @@ function KVCache:reorder(rows)
    end
 end
 
-return { KVCache = new, CACHE = CACHE }
+--- Frees the keys and values now, for a cache that nobody will use again.
+---@param cache grain.KVCache
+local function free(cache)
+   for _, store in ipairs(cache.layers) do
+      handles.free(store.keys)
+      handles.free(store.values)
+   end
+end
+
+return { KVCache = new, CACHE = CACHE, free = free }
