@@ -177,6 +177,10 @@ static void take_items(void *context, gr_part part) {
 
 void gr_parallel_items(int parts, int64_t count, void (*task)(void *job, int64_t item, int part),
                        void *job) {
+    if (parts == 1) { /* atomics would be a tenth of a small call */
+        for (int64_t item = 0; item < count; item++) task(job, item, 0);
+        return;
+    }
     items all;
     all.task = task;
     all.job = job;
