@@ -6,17 +6,22 @@
  * serves a much wider block of B. Processors with AVX-512 have a larger L2 cache, and do best with
  * narrow, deep blocks, which go over C less often. */
 #if LANES == 16
-enum { BLOCK_FLOATS = 98304, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 768 };
+enum { BLOCK_FLOATS = 98304, BLOCK_COLUMNS = 128, BLOCK_DEPTH = 768, WIDE_COLUMNS = 384 };
 #else
-enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512 };
+enum { BLOCK_FLOATS = 65536, BLOCK_COLUMNS = 256, BLOCK_DEPTH = 512, WIDE_COLUMNS = 1024 };
 #endif
-enum { BLOCK_ROWS = 96, WIDE_COLUMNS = 1024, WIDE_DEPTH = 256 };
+enum { BLOCK_ROWS = 96, WIDE_DEPTH = 256 };
 
 /* A few rows of A do not repay packing B, so they read square blocks of it in place; unless its
  * rows lie a multiple of COLLIDING_STRIDE apart, and so would crowd a few sets of the cache. */
 enum { IN_PLACE_ROWS = 96, IN_PLACE_SIDE = 256, COLLIDING_STRIDE = LANES == 16 ? 4096 : 1024 };
 
-enum { MIN_TASK_ROWS = 384, MIN_TASK_COLUMNS = 256, MIN_TASK_DEPTH = 256 };
+enum {
+    MIN_TASK_ROWS = 384,
+    MIN_TASK_COLUMNS = 256,
+    MIN_TALL_TASK_COLUMNS = 1024,
+    MIN_TASK_DEPTH = 256
+};
 /* Tasks are cut at multiples of this many columns. Two vectors still make an efficient tile. */
 #define COLUMN_UNIT (2L * LANES)
 
@@ -63,7 +68,8 @@ static void copy_strips(float *copy, const float *a, int64_t stride, int64_t row
     }
 }
 
-/* With a copy of A, one panel of B stays in the L1 cache while all the rows stream past it. */
+/* With a copy of A, one panel of B stays in the L1 cache while all the rows stream past it.
+ * AVX-512's panels are too large for that. */
 static void multiply_by_panels(const gr_micro_gemm *p) {
     for (int64_t first = 0; first < p->columns; first += PANEL) {
         gr_micro_gemm one = *p;
@@ -143,7 +149,7 @@ static void multiply_block(const job *j, const task *c, gr_micro_gemm p, int64_t
         p.a = j->copies_a ? copy : a;
         p.c = c->c + row * m->columns + column;
         if (finishes) gr_set_epilogue(&p, j->k);
-        (j->copies_a ? multiply_by_panels : gr_micro_kernel)(&p);
+        (j->copies_a && LANES < 16 ? multiply_by_panels : gr_micro_kernel)(&p);
     }
 }
 
@@ -236,7 +242,7 @@ static void choose_grid(job *j, int tasks) {
         }
     }
     /* Smaller tasks balance the threads' loads, and cost little if they stay large. */
-    int64_t min_columns = m->rows > BLOCK_ROWS ? WIDE_COLUMNS : MIN_TASK_COLUMNS;
+    int64_t min_columns = m->rows > BLOCK_ROWS ? MIN_TALL_TASK_COLUMNS : MIN_TASK_COLUMNS;
     j->column_parts *=
         (int)gr_max(1, gr_min(GR_ITEMS_PER_PART, m->columns / j->column_parts / min_columns));
     j->row_parts *=
