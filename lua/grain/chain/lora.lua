@@ -7,6 +7,7 @@ local autocast = require("grain.autograd.autocast").autocast
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local members = require "grain.chain.members"
+local named_layers = require "grain.chain.named_layers"
 local native = require "grain.ffi.native"
 local printing = require "grain.core.printing"
 local quantized = require "grain.chain.quantized_weight"
@@ -20,143 +21,18 @@ local ALL = "all-linear"
 --- The path of a published model's output layer, which "all-linear" leaves alone.
 local HEAD = "lm_head"
 
----@param value any
----@return boolean
-local function is_names(value)
-   return check.is_list_of(value, check.string().test)
-end
-
-lora.NAMES = check.rule("a list of the names of layers", is_names)
-
 local OPTIONS = {
    rank = check.count(8),
    alpha = check.positive(16),
    dropout = check.fraction(0),
    use_rslora = check.boolean(false),
    targets = check.rule('"all-linear", or a list of the names of layers', function(value)
-      return value == ALL or (is_names(value) and #value > 0)
+      return value == ALL or (named_layers.NAMES().test(value) and #value > 0)
    end)(ALL),
-   train = lora.NAMES({}),
+   train = named_layers.NAMES({}),
 }
 
--- Finding layers -------------------------------------------------------------------------------
-
----@class grain.NamedLayer
----@field chain grain.Chain
----@field path string
----@field published string the name that other tools know it by
-
---- transformers' name for the path of a layer or a parameter, if the model knows it.
----@param model grain.Chain
----@param path string
----@return string
-function lora.published_name(model, path)
-   return check.is_callable(model.published_name) and path ~= "" and model:published_name(path) or path
-end
-
---- The model, with an empty path, and all the chains in it but the adapters.
----@param model grain.Chain
----@return grain.NamedLayer[]
-function lora.layers(model)
-   local chains, paths = members.chains(model)
-   local layers = {}
-   for i, chain in ipairs(chains) do
-      if getmetatable(chain).class ~= LoRA then
-         layers[#layers + 1] =
-            { chain = chain, path = paths[i], published = lora.published_name(model, paths[i]) }
-      end
-   end
-   return layers
-end
-
---- Whether a path ends in one of the names, in whole parts.
----@param path string
----@param names string[]
----@return boolean
-function lora.ends_in(path, names)
-   for _, name in ipairs(names) do
-      if ("." .. path):sub(-#name - 1) == "." .. name then
-         return true
-      end
-   end
-   return false
-end
-
---- Whether a path, or that of a layer around it, ends in one of the names.
----@param path string
----@param names string[]
----@return boolean
-function lora.lies_in(path, names)
-   for _, name in ipairs(names) do
-      if ("." .. path .. "."):find("." .. name .. ".", 1, true) then
-         return true
-      end
-   end
-   return false
-end
-
---- The set of some layers, and of all the chains inside them.
----@param layers grain.NamedLayer[]
----@return table<grain.Chain, true>
-function lora.chains_in(layers)
-   local set = {}
-   for _, layer in ipairs(layers) do
-      for _, chain in ipairs((members.chains(layer.chain))) do
-         set[chain] = true
-      end
-   end
-   return set
-end
-
---- The layers that a name matches by either of their paths. Those count lists differently, so a name with a
---- number in it must not mean one layer here and another in transformers, unless it is a whole name there.
----@param layers grain.NamedLayer[]
----@param name string
----@param test? fun(path: string, names: string[]): boolean `ends_in` by default
----@return grain.NamedLayer[]
-local function filter(layers, name, test)
-   local found, published, own = {}, {}, nil
-   test = test or lora.ends_in
-   for _, layer in ipairs(layers) do
-      local by_path, by_name = test(layer.path, { name }), test(layer.published, { name })
-      found[#found + 1] = (by_path or by_name) and layer or nil
-      published[#published + 1] = by_name and not by_path and layer or nil
-      own = own or (by_path and not by_name and layer)
-   end
-   if not (own and published[1] and ("." .. name .. "."):find("%.%d+%.")) then
-      return found
-   elseif (published[1].published .. "."):sub(1, #name + 1) ~= name .. "." then
-      errors.raise(
-         "the name '%s' is ambiguous, since grain counts layers from 1 and transformers from 0; "
-            .. "give it from its start in transformers, as in '%s' or '%s'",
-         name,
-         own.published,
-         published[1].published
-      )
-   end
-   return published
-end
-
---- The layers that a name matches. If there are none, raises with the nearest name that has as many parts.
----@param who string
----@param kind string
----@param layers grain.NamedLayer[]
----@param name string
----@param test? fun(path: string, names: string[]): boolean
----@return grain.NamedLayer[]
-function lora.select_layers(who, kind, layers, name, test)
-   local found, known = filter(layers, name, test), {}
-   if not found[1] then
-      local ending = ("[^.]*%."):rep(math.min(select(2, name:gsub("%.", "")), 20)) .. "[^.]*$"
-      for _, layer in ipairs(layers) do
-         known[layer.path:match(ending) or layer.path] = true
-         known[layer.published:match(ending) or layer.published] = true
-      end
-      known[""] = nil
-      check.unknown(who, kind, name, known)
-   end
-   return found
-end
+-- Choosing layers ------------------------------------------------------------------------------
 
 ---@param chain grain.Chain
 ---@return boolean
@@ -185,17 +61,17 @@ end
 ---@param trained grain.NamedLayer[]
 ---@return grain.NamedLayer[]
 local function choose_targets(model, layers, targets, trained)
-   local linears, is_named, chosen, is_excluded = {}, {}, {}, lora.chains_in(trained)
+   local linears, is_named, chosen, is_excluded = {}, {}, {}, named_layers.chains_in(trained)
    for _, layer in ipairs(layers) do
       linears[#linears + 1] = lora.is_linear(layer.chain) and layer or nil
    end
    local names = targets == ALL and {} or targets --[[@as string[] ]]
    for _, name in ipairs(names) do
-      local other = not filter(linears, name)[1] and filter(layers, name)[1]
+      local other = not named_layers.filter(linears, name)[1] and named_layers.filter(layers, name)[1]
       if other then
          errors.raise("lora: the target '%s' %s", other.path, lora.objection(other.chain))
       end
-      for _, layer in ipairs(lora.select_layers("lora", "target", linears, name)) do
+      for _, layer in ipairs(named_layers.select("lora", "target", linears, name)) do
          is_named[layer] = true
       end
    end
@@ -282,7 +158,7 @@ function lora.install(model, adapters, trained)
    for _, layer in ipairs(trained) do
       if not is_isolated[layer.chain] then -- ties inside a trained layer stay
          isolate(model, layer.chain)
-         is_isolated = check.merge(is_isolated, lora.chains_in({ layer }))
+         is_isolated = check.merge(is_isolated, named_layers.chains_in({ layer }))
       end
    end
    local parameters = model:parameters()
@@ -335,10 +211,12 @@ end
 ---@param model grain.Chain
 ---@param given table
 local function adapt(model, given)
-   local layers, trained, adapters = lora.layers(model), {}, {}
+   local layers, trained, adapters = named_layers.of(model), {}, {}
    lora.check_unadapted("lora", layers)
    for _, name in ipairs(given.train) do
-      for _, layer in ipairs(lora.select_layers("lora", "layer to train", layers, name, lora.lies_in)) do
+      for _, layer in
+         ipairs(named_layers.select("lora", "layer to train", layers, name, named_layers.lies_in))
+      do
          trained[#trained + 1] = layer
       end
    end
@@ -361,9 +239,9 @@ function lora.lora(model, options)
       local is_needed, targets = false, given.targets == ALL and {} or given.targets
       for i = 1, 2 do
          is_needed = is_needed
-            or lora.ends_in(head[i], targets)
-            or lora.lies_in(head[i], given.train)
-            or lora.lies_in(embedding[i], given.train)
+            or named_layers.ends_in(head[i], targets)
+            or named_layers.lies_in(head[i], given.train)
+            or named_layers.lies_in(embedding[i], given.train)
       end
       return is_needed
    end
@@ -389,7 +267,7 @@ end
 ---@return grain.Chain model
 function lora.merge_lora(model)
    check.argument("merge_lora", "model", model, members.CHAIN)
-   local layers, holders, has_merged = lora.layers(model), count_holders(model), false
+   local layers, holders, has_merged = named_layers.of(model), count_holders(model), false
    for _, layer in ipairs(layers) do
       local chain = layer.chain
       if adapter_of(chain) then

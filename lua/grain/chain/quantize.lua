@@ -5,8 +5,8 @@ local Linear = require("grain.chain.linear").Linear
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
-local lora = require "grain.chain.lora"
 local members = require "grain.chain.members"
+local named_layers = require "grain.chain.named_layers"
 local native = require "grain.ffi.native"
 local quantized = require "grain.chain.quantized_weight"
 local transaction = require "grain.tensor.transaction"
@@ -17,7 +17,7 @@ jit.off(true, true) -- a JIT trace would keep this module's closures alive, and 
 local quantize = {}
 
 local FORMAT = check.required(check.one_of(quantized.FORMATS))
-local OPTIONS = { embeddings = check.one_of(quantized.FORMATS, "int8"), skip = lora.NAMES({}) }
+local OPTIONS = { embeddings = check.one_of(quantized.FORMATS, "int8"), skip = named_layers.NAMES({}) }
 
 --- The format that a layer gets, if any. One with a forward method of its own would not use the codes.
 --- An Embedding is often the last layer too, where 4 bits cost the most accuracy.
@@ -118,21 +118,21 @@ end
 local function skipped(layers, names)
    local roots = {}
    for _, name in ipairs(names) do
-      for _, layer in ipairs(lora.select_layers("quantize", "layer to skip", layers, name)) do
+      for _, layer in ipairs(named_layers.select("quantize", "layer to skip", layers, name)) do
          roots[#roots + 1] = layer
       end
    end
    for _, layer in ipairs(layers) do
       roots[#roots + 1] = members.state(layer.chain).is_trained_whole and layer or nil
    end
-   return lora.chains_in(roots)
+   return named_layers.chains_in(roots)
 end
 
 ---@param model grain.Chain
 ---@param format grain.QuantizedFormat
 ---@param given table
 local function replace_weights(model, format, given)
-   local layers, changing, commits = lora.layers(model), {}, {}
+   local layers, changing, commits = named_layers.of(model), {}, {}
    local is_skipped = skipped(layers, given.skip)
    local groups = group_by_matrix(layers, function(layer)
       return not is_skipped[layer] and quantize.format_for(layer, format, given.embeddings) or nil
@@ -178,7 +178,7 @@ end
 ---@param model grain.Chain
 ---@return grain.Chain model
 function quantize.dequantize(model)
-   local layers, commits = lora.layers(check.argument("dequantize", "model", model, members.CHAIN)), {}
+   local layers, commits = named_layers.of(check.argument("dequantize", "model", model, members.CHAIN)), {}
    local groups = group_by_matrix(layers, function(layer)
       return quantized.of(layer) and quantized.of(layer).format
    end)

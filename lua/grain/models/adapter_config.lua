@@ -2,7 +2,7 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local lora = require "grain.chain.lora"
+local named_layers = require "grain.chain.named_layers"
 local next = require "grain.core.next"
 
 local adapter_config = { FILE = "adapter_config.json" }
@@ -79,7 +79,9 @@ local function from_pattern(source, config, setting, layer)
       local anchor, name = key:gsub("\\%.", "."):match("^(%^?)([%w_.]+)$")
       if not name then
          source:fail("%s has the pattern %s, and grain reads only names there", setting, errors.describe(key))
-      elseif name == layer.published or (anchor == "" and lora.ends_in(layer.published, { name })) then
+      elseif
+         name == layer.published or (anchor == "" and named_layers.ends_in(layer.published, { name }))
+      then
          if found and found ~= config[setting][key] then
             source:fail("%s has several values for %s", setting, layer.published)
          end
@@ -97,9 +99,11 @@ end
 local function excluder(config, layer)
    local targets, numbers = config.target_modules, config.layers_to_transform
    numbers = table.concat(type(numbers) == "table" and numbers or { numbers }, " ")
-   if check.is_plain(config.exclude_modules) and lora.ends_in(layer.published, config.exclude_modules) then
+   if
+      check.is_plain(config.exclude_modules) and named_layers.ends_in(layer.published, config.exclude_modules)
+   then
       return "exclude_modules"
-   elseif check.is_plain(targets) and not lora.ends_in(layer.published, targets) then
+   elseif check.is_plain(targets) and not named_layers.ends_in(layer.published, targets) then
       return "target_modules"
    end
    for number in layer.published:gmatch("%.(%d+)%f[.]") do

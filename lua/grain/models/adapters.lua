@@ -12,6 +12,7 @@ local hub = require "grain.models.hub"
 local json_files = require "grain.data.json"
 local lora = require "grain.chain.lora"
 local members = require "grain.chain.members"
+local named_layers = require "grain.chain.named_layers"
 local quantized = require "grain.chain.quantized_weight"
 local rank_zero = require "grain.files.rank_zero"
 local tables = require "grain.tensor.tables"
@@ -46,7 +47,8 @@ local function fields_of(model, layers)
             (members.role(state.fields[key]) and not is_hidden[key]) or (state.quantized and key == "weight")
          then
             local path = layer.path == "" and tostring(key) or layer.path .. "." .. key
-            fields[#fields + 1] = { layer = layer, key = key, name = lora.published_name(model, path) }
+            fields[#fields + 1] =
+               { layer = layer, key = key, name = named_layers.published_name(model, path) }
          end
       end
    end
@@ -71,7 +73,7 @@ end
 function adapters.save_adapter(model, folder)
    check.argument("save_adapter", "model", model, members.CHAIN)
    check.argument("save_adapter", "folder", folder, check.path())
-   local layers, named, adapted, trained, names = lora.layers(model), {}, {}, {}, {}
+   local layers, named, adapted, trained, names = named_layers.of(model), {}, {}, {}, {}
    for _, layer in ipairs(layers) do
       local adapter = adapter_of(layer.chain)
       if adapter and layer.path == "" then
@@ -87,12 +89,12 @@ function adapters.save_adapter(model, folder)
    if not adapted[1] then
       errors.raise("save_adapter: the model has no adapters")
    end
-   local is_trained = lora.chains_in(trained)
+   local is_trained = named_layers.chains_in(trained)
    for _, field in ipairs(fields_of(model, layers)) do
       local chain = field.layer.chain
       local state = members.state(chain)
       -- Only the layers that hold tensors are sure to have a counterpart in transformers.
-      if is_trained[chain] and not lora.lies_in(field.layer.published, names) then
+      if is_trained[chain] and not named_layers.lies_in(field.layer.published, names) then
          names[#names + 1] = field.layer.published
       end
       if
@@ -171,15 +173,17 @@ end
 ---@return fun()
 local function prepare(model, config, file)
    local source, file_name, layers, adapted, trained, values =
-      file.source, file.name, lora.layers(model), {}, {}, {}
+      file.source, file.name, named_layers.of(model), {}, {}, {}
    for _, layer in ipairs(layers) do
       if file:has(layer.published .. MATRICES.A) or file:has(layer.published .. MATRICES.B) then
          table.insert(adapted, { layer = layer.chain, adapter = read_adapter(file, config, layer) })
-      elseif lora.lies_in(layer.published, config.modules_to_save) and fields_of(model, { layer })[1] then
+      elseif
+         named_layers.lies_in(layer.published, config.modules_to_save) and fields_of(model, { layer })[1]
+      then
          table.insert(trained, layer)
       end
    end
-   local is_trained = lora.chains_in(trained)
+   local is_trained = named_layers.chains_in(trained)
    for _, field in ipairs(fields_of(model, layers)) do
       local wrapped = field.name:gsub("[^.]*$", "base_layer.%0", 1)
       local name = file:has(wrapped) and wrapped or field.name
@@ -196,7 +200,7 @@ local function prepare(model, config, file)
    local stray
    for _, name in ipairs(check.names(file.unused)) do
       -- With `bias`, PEFT also writes the biases of trained layers under the names that it uses inside.
-      stray = stray or (not lora.lies_in(name, { "modules_to_save", "original_module" }) and name)
+      stray = stray or (not named_layers.lies_in(name, { "modules_to_save", "original_module" }) and name)
    end
    if stray then
       source:fail(
@@ -235,7 +239,7 @@ end
 ---@return grain.Chain model
 function adapters.load_adapter(model, name, options)
    check.argument("load_adapter", "model", model, members.CHAIN)
-   lora.check_unadapted("load_adapter", lora.layers(model))
+   lora.check_unadapted("load_adapter", named_layers.of(model))
    local file = hub.read("load_adapter", name, options, function(source)
       local config, stored, file_name = adapter_config.read(source), weight_files.open(source, STEM)
       return setmetatable({ source = source, config = config, name = file_name, unused = stored }, File)
@@ -244,7 +248,7 @@ function adapters.load_adapter(model, name, options)
    local function needs_head(head, embedding)
       return file:has(head[2] .. MATRICES.A)
          or file:has(head[2] .. ".weight")
-         or lora.lies_in(embedding[2], config.modules_to_save)
+         or named_layers.lies_in(embedding[2], config.modules_to_save)
    end
    lora.with_own_head(model, needs_head, function()
       prepare(model, config, file)()
