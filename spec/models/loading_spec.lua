@@ -79,6 +79,16 @@ describe("from_pretrained", function()
       assert.close(0, agreement.gap(models.from_pretrained(llama), CASES["llama-linear"]), 1e-4)
    end)
 
+   it("gives a window to only those of Mistral's layers that layer_types names", function()
+      for name, kind in pairs({ llama = "full_attention", mistral = "sliding_attention" }) do
+         local folder = changed(name, function(config)
+            config.model_type, config.architectures = "mistral", { "MistralForCausalLM" }
+            config.sliding_window, config.layer_types = 3, { kind, kind }
+         end)
+         assert.close(0, agreement.gap(models.from_pretrained(folder), CASES[name]), 1e-4)
+      end
+   end)
+
    it("names what is wrong with a folder", function()
       for text, case in pairs({
          ['sets position_embedding_type to "relative_key"'] = {
@@ -86,6 +96,9 @@ describe("from_pretrained", function()
             position_embedding_type = "relative_key",
          },
          ["sets quantization_config to a table"] = { "llama", quantization_config = { bits = 4 } },
+         ["sets is_causal to false"] = { "gpt2-untied", is_causal = false },
+         ["sets is_causal to true"] = { "bert", is_causal = true },
+         ["'layer_types' describes 1 of the 2 layers"] = { "qwen2", layer_types = { "full_attention" } },
          ["'rope_type' must be one of"] = { "llama", rope_parameters = { rope_type = "other" } },
          ["needs 'factor'"] = { "llama", rope_parameters = { rope_type = "linear" } },
          ["2 heads do not divide among 3"] = { "llama", num_key_value_heads = 3 },

@@ -32,8 +32,8 @@ for file, types in entries({
 end
 local TIMM = check.set_of({ "resnet18", "resnet34", "resnet50", "resnet101", "resnet152" })
 
---- Fields that would change the result of any family.
-local FIXED = { add_cross_attention = false, pruned_heads = {}, quantization_config = {} }
+--- Fields that would change the result of any family. A family's own `fixed` adds to these, or replaces them.
+local FIXED = { add_cross_attention = false, is_causal = {}, pruned_heads = {}, quantization_config = {} }
 
 --- Other endings of a class's name.
 local OTHER_TASKS = {

@@ -142,7 +142,7 @@ local bert = {
       pad_token_id = check.whole(0),
       add_pooling_layer = check.boolean(false),
    }),
-   fixed = { is_decoder = false, position_embedding_type = "absolute" },
+   fixed = { is_causal = false, is_decoder = false, position_embedding_type = "absolute" },
    ignored = { "position_ids$", "token_type_ids$", "^pooler%." },
    adapt = function(config, _, stored)
       config.add_pooling_layer = stored["pooler.dense.weight"] ~= nil

@@ -130,6 +130,7 @@ GPT2.families = {
          token_classification = "ForTokenClassification",
       },
       settings = check.merge(SETTINGS, { n_layer = common.layer_count(12) }),
+      fixed = { is_causal = true },
       ignored = { "%.attn%.bias$", "%.attn%.masked_bias$" },
       names = {
          wte = "@wte",

@@ -5,16 +5,21 @@ local blocks = require "grain.models.blocks"
 local chain = require "grain.chain"
 local check = require "grain.core.check"
 local common = require "grain.models.settings"
+local errors = require "grain.core.errors"
 local json = require "grain.text.json"
 local rope = require "grain.models.rope"
 
 ---@class grain.Llama: grain.Decoder
 local Llama = Decoder:extend("Llama")
 
---- The sliding window of each layer that has one. In Mistral all do, and in Qwen the later ones may.
+--- The sliding window of each layer that has one. Unless `layer_types` says which, in Mistral all do, and in
+--- Qwen the later ones may.
 ---@param c table
 ---@return table<integer, integer>
 local function windows(c)
+   if c.layer_types and #c.layer_types < c.num_hidden_layers then
+      errors.raise("'layer_types' describes %d of the %d layers", #c.layer_types, c.num_hidden_layers)
+   end
    local list = {}
    for i = 1, c.use_sliding_window == false and 0 or c.num_hidden_layers do
       local slides = c.layer_types and c.layer_types[i] == "sliding_attention"
@@ -92,6 +97,10 @@ local SETTINGS = common.of_family({
    rope_parameters = check.table(),
 })
 
+local LAYER_TYPES = check.list('a list of "full_attention" or "sliding_attention"', function(value)
+   return value == "full_attention" or value == "sliding_attention"
+end, 1)()
+
 local QWEN = {
    vocab_size = check.count(151936),
    intermediate_size = check.count(22016),
@@ -100,9 +109,7 @@ local QWEN = {
    use_sliding_window = check.boolean(false),
    sliding_window = check.count(4096),
    max_window_layers = check.whole(28),
-   layer_types = check.list('a list of "full_attention" or "sliding_attention"', function(value)
-      return value == "full_attention" or value == "sliding_attention"
-   end, 1)(),
+   layer_types = LAYER_TYPES,
 }
 
 ---@param architecture string
@@ -148,6 +155,7 @@ Llama.families = {
       num_key_value_heads = check.count(8),
       max_position_embeddings = check.count(131072),
       sliding_window = check.count(4096),
+      layer_types = LAYER_TYPES,
    }),
    qwen2 = family("Qwen2", QWEN),
    qwen3 = family("Qwen3", QWEN, { head_dim = check.count(128), attention_bias = check.boolean(false) }),

@@ -106,6 +106,7 @@ ViT.families = {
          pooler_output_size = check.count(),
          add_pooling_layer = check.boolean(false),
       }),
+      fixed = { is_causal = false },
       ignored = { "^pooler%.", "mask_token$" },
       adapt = function(config, _, stored)
          config.add_pooling_layer = stored["pooler.dense.weight"] ~= nil
