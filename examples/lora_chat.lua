@@ -21,13 +21,17 @@ local options = grain.options({
 -- Only the assistant's tokens count towards the loss. The others get the label -100.
 local tokenizer, samples = models.tokenizer(options.model), {}
 for i, chat in ipairs(data.read_json_lines(options.file)) do
-   local ids, is_answer =
-      tokenizer:chat(chat.messages, { assistant_mask = true, max_length = options.max_length })
-   if is_answer:sum():item() == 0 then
+   local ok, ids, is_answer = pcall(function()
+      return tokenizer:chat(chat.messages, { assistant_mask = true, max_length = options.max_length })
+   end)
+   if not ok then
+      error(("conversation %d: %s"):format(i, ids), 0)
+   elseif is_answer:sum():item() == 0 then
       error(("conversation %d has no answer in its first %d tokens"):format(i, options.max_length), 0)
    end
    samples[i] = { ids = ids, labels = grain.where(is_answer:eq(1), ids, -100) }
 end
+assert(samples[1], "the file has no conversations")
 
 local function collate(batch)
    local rows, labels = {}, {}

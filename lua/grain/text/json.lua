@@ -36,7 +36,7 @@ end
 ---@field who string
 ---@field text string
 ---@field null any what stands for null
----@field line integer the number of the text's first line
+---@field line? integer the text's number, if it is one line of a JSON Lines file
 ---@field keys? table<table, string[]|integer> where to note each table's keys
 local Parser = {}
 Parser.__index = Parser
@@ -52,9 +52,13 @@ local WORDS =
 ---@return any
 function Parser:fail(at, problem)
    local before = self.text:sub(1, at - 1)
-   local line = self.line + select(2, before:gsub("\n", ""))
+   local line = (self.line or 1) + select(2, before:gsub("\n", ""))
    local column = before:reverse():find("\n", 1, true) or at
-   problem = at > #self.text and "it is truncated, and ends too soon" or problem
+   if at > #self.text and self.line then
+      problem = "the line ends too soon; for a value of several lines, use read_json"
+   elseif at > #self.text then
+      problem = self.text:find("%S") and "it is truncated, and ends too soon" or "it is empty"
+   end
    errors.raise("%s: invalid JSON at line %d, column %d: %s", self.who, line, column, problem)
 end
 
@@ -187,14 +191,15 @@ end
 ---@param who string
 ---@param text string
 ---@param null? any what null becomes
----@param line? integer of the text in its file, for messages
+---@param line? integer for messages: the text's number, if it is one line of a JSON Lines file
 ---@param keys? table gets, under each table, an object's keys in their order or a list's length
 ---@return any
 function json.parse(who, text, null, line, keys)
-   local parser = setmetatable({ who = who, text = text, null = null, line = line or 1, keys = keys }, Parser)
+   local parser = setmetatable({ who = who, text = text, null = null, line = line, keys = keys }, Parser)
    local value, after = parser:value(1, 1)
    if select(2, parser:skip(after)) then
-      parser:fail(parser:skip(after), "more follows the value, as in a JSON Lines file")
+      local hint = line and "but a line may hold only one" or "as in a JSON Lines file"
+      parser:fail(parser:skip(after), "more follows the value, " .. hint)
    end
    return value
 end
