@@ -89,6 +89,12 @@ describe("from_pretrained", function()
       end
    end)
 
+   it("tells an adapter's folder from a model's", function()
+      for _, load in ipairs({ models.from_pretrained, models.pipeline }) do
+         assert.raises("holds a LoRA adapter, not a model", load, "spec/models/peft/trained")
+      end
+   end)
+
    it("names what is wrong with a folder", function()
       for text, case in pairs({
          ['sets position_embedding_type to "relative_key"'] = {

@@ -101,7 +101,7 @@ end
 ---@param given table
 ---@return grain.Pipeline
 local function assemble(source, given)
-   local config, task = source:json("config.json"), given.task
+   local config, task = pretrained.read_config(source), given.task
    local reads = READS[config.model_type or config.architecture and "timm" or ""] or "text"
    if task and TASKS[task].reads ~= reads then
       source:fail('the task "%s" is for %s, but this model reads %s', task, TASKS[task].reads, reads)

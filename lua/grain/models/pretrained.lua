@@ -87,6 +87,21 @@ local function family_of(who, raw)
    return family, model_type
 end
 
+--- A model's config.json. A folder with only an adapter is easily mistaken for a model.
+---@param source grain.Source
+---@return table
+local function read_config(source)
+   local is_folder = not source.cache
+   if
+      is_folder
+      and not source:find_optional("config.json")
+      and source:find_optional("adapter_config.json")
+   then
+      source:fail("this folder holds a LoRA adapter, not a model; load its base model, and then the adapter")
+   end
+   return source:json("config.json")
+end
+
 --- The task that the config's `architectures` names, if grain knows it; and the name.
 ---@param family grain.Family
 ---@param raw table
@@ -234,7 +249,7 @@ local function from_pretrained(name, options)
    return (
       hub.read("from_pretrained", name, for_hub, function(source)
          local who = source:title("config.json")
-         local blueprint = plan(who, source:json("config.json"), given)
+         local blueprint = plan(who, read_config(source), given)
          local weights = loading.open(source, blueprint)
          local model = build(who, blueprint, weights.stored, true)
          loading.fill(model, weights, blueprint)
@@ -261,4 +276,9 @@ local function from_config(config, options)
    return model
 end
 
-return { OPTIONS = OPTIONS, from_config = from_config, from_pretrained = from_pretrained }
+return {
+   OPTIONS = OPTIONS,
+   from_config = from_config,
+   from_pretrained = from_pretrained,
+   read_config = read_config,
+}
