@@ -30,6 +30,7 @@ local GROUP_OUTPUTS, BLOCK_INPUTS, SLAB_WEIGHTS, MOST_SHARED = 16, 32, 2 ^ 18, 2
 function quantized.of(layer)
    return members.state(layer).quantized
 end
+jit.on(quantized.of) -- every Linear's forward calls it
 
 --- Raises if the layer is quantised, for a method that would write to its `weight`.
 ---@param who string
