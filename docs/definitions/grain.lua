@@ -2829,6 +2829,7 @@ function grain.models.load_adapter(model, name, options) end
 ---@field adapter? string # a folder, or a name on the hub
 ---@field config? table
 ---@field dtype? string
+---@field quantize? "int8"|"int4"
 ---@field device? string
 ---@field revision? string
 ---@field refresh? boolean

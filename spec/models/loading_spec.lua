@@ -95,6 +95,13 @@ describe("from_pretrained", function()
       end
    end)
 
+   it("follows a setting under transformers' other name for it", function()
+      local folder = changed("gpt2-untied", function(config)
+         config.num_attention_heads, config.n_head = config.n_head, 1
+      end)
+      assert.close(0, agreement.gap(models.from_pretrained(folder), CASES["gpt2-untied"]), 1e-4)
+   end)
+
    it("names what is wrong with a folder", function()
       for text, case in pairs({
          ['sets position_embedding_type to "relative_key"'] = {

@@ -33,6 +33,12 @@ describe("a pipeline", function()
       assert.same({ "Pipeline(classification)", 20 }, { tostring(run), run.tokenizer:size() })
    end)
 
+   it("quantizes its model on request", function()
+      local case, run = cases.named("classes"), pipeline("classes", nil, { quantize = "int8" })
+      assert.equal("uint8", run.model.layers[1].mlp.up_proj.weight_codes.dtype)
+      assert.close(0, cases.gap(case.expected, run(case.input)), 0.05)
+   end)
+
    it("names what is wrong with a call", function()
       local classify, fill = pipeline("classes"), pipeline("masks")
       assert.raises("'input' must be a string, or a list of strings", classify, { "a", 5 })

@@ -46,6 +46,7 @@ local FLAGS = check.merge(FOR_CALL, {
    task = { help = "if not the model's own: " .. table.concat(check.names(pipelines.TASKS), ",\n") },
    adapter = { help = "a LoRA adapter, as a name or a folder" },
    dtype = { help = "float32 by default; or bfloat16, float16, or auto for the model's own" },
+   quantize = { help = "int8 or int4, for a smaller and faster model" },
    device = { help = "cpu by default; or cuda" },
    revision = { help = "a branch, a tag or a commit on the hub" },
    refresh = switch("asks the hub for the latest version"),

@@ -17,6 +17,7 @@ local ops = require "grain.tensor.ops"
 ---@field architecture string how its classes' names begin, as "Bert" in BertForMaskedLM
 ---@field tasks table<string, string> for each task that it has, the rest of the class's name
 ---@field settings table<string, grain.Rule> the fields of config.json that the model follows
+---@field aliases? table<string, string> other names for settings, which win as they do in transformers
 ---@field fixed? table<string, any> other fields that would change the result, with their one allowed value
 ---@field prefix? string before the names of the body's weights, in a model with a head
 ---@field names table<string, string> see Model:published_name

@@ -39,6 +39,7 @@ local READS = { resnet = "images", timm = "images", vit = "images", whisper = "s
 ---@field adapter? string a folder, or a name on the hub
 ---@field config? table
 ---@field dtype? string
+---@field quantize? "int8"|"int4"
 ---@field device? string
 ---@field revision? string
 ---@field refresh? boolean
@@ -49,6 +50,7 @@ local OPTIONS = check.merge(hub.OPTIONS, {
    adapter = check.path(),
    config = check.table(),
    dtype = pretrained.OPTIONS.dtype,
+   quantize = pretrained.LOADING.quantize,
    device = pretrained.OPTIONS.device,
 })
 
@@ -124,6 +126,7 @@ local function assemble(source, given)
          task = task and TASKS[task].head,
          config = given.config,
          dtype = given.dtype,
+         quantize = given.quantize,
          device = given.device,
       })
    )

@@ -159,6 +159,9 @@ local function plan(who, raw, given)
       end
    end
    raw = json.merge(raw, given.config)
+   for alias, name in entries(family.aliases or {}) do
+      raw[name], raw[alias] = given.config[name] or raw[alias] or raw[name], nil
+   end
    check.argument(who, "architectures", raw.architectures, NAMES({}))
    local own_task, architecture = published_task(family, raw)
    local task, known, labels = given.task or own_task, {}, given.labels or published_labels(who, raw)
@@ -277,6 +280,7 @@ local function from_config(config, options)
 end
 
 return {
+   LOADING = LOADING,
    OPTIONS = OPTIONS,
    from_config = from_config,
    from_pretrained = from_pretrained,

@@ -187,6 +187,7 @@ local roberta = check.merge(bert, {
 local distilbert = check.merge(bert, {
    architecture = "DistilBert",
    prefix = "distilbert",
+   aliases = { hidden_size = "dim", num_attention_heads = "n_heads", num_hidden_layers = "n_layers" },
    settings = common.of_family({
       vocab_size = check.count(30522),
       dim = check.count(768),

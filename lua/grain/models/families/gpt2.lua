@@ -130,6 +130,12 @@ GPT2.families = {
          token_classification = "ForTokenClassification",
       },
       settings = check.merge(SETTINGS, { n_layer = common.layer_count(12) }),
+      aliases = {
+         hidden_size = "n_embd",
+         max_position_embeddings = "n_positions",
+         num_attention_heads = "n_head",
+         num_hidden_layers = "n_layer",
+      },
       fixed = { is_causal = true },
       ignored = { "%.attn%.bias$", "%.attn%.masked_bias$" },
       names = {

@@ -180,6 +180,12 @@ local t5 = {
       decoder_start_token_id = check.whole(),
       encoder_only = check.boolean(false),
    }),
+   aliases = {
+      head_dim = "d_kv",
+      hidden_size = "d_model",
+      num_attention_heads = "num_heads",
+      num_hidden_layers = "num_layers",
+   },
    ignored = { "^%a+%.embed_tokens%.", "EncDecAttention%.relative_attention_bias" },
    adapt = function(config, raw)
       if config.scale_decoder_outputs == nil then -- the original T5 scales, and ties its last layer

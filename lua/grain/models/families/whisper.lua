@@ -122,6 +122,11 @@ Whisper.families = {
       architecture = "Whisper",
       prefix = "model",
       embedding = "embed",
+      aliases = {
+         hidden_size = "d_model",
+         num_attention_heads = "encoder_attention_heads",
+         num_hidden_layers = "encoder_layers",
+      },
       tasks = { base = "Model", seq2seq = "ForConditionalGeneration" },
       settings = common.of_family({
          vocab_size = check.count(51865),
