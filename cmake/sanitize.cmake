@@ -11,6 +11,7 @@ set_property(SOURCE ${unrolled} PROPERTY COMPILE_OPTIONS -Og)
 set_property(SOURCE kernels/cpu/tiled/micro_kernel.c PROPERTY COMPILE_OPTIONS
              -O2 -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0)
 # AVX-512's kernels have the same sources as AVX2's, and would nearly double the time to build.
+# So have the portable ones, which are built plainly where AVX2's run in their place.
 set(GRAIN_AVX512 OFF CACHE BOOL "")
 
 find_package(PkgConfig REQUIRED)
