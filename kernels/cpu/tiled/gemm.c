@@ -181,6 +181,7 @@ static float *partial_at(const job *j, int partial) {
 }
 
 static gr_range next_share(int64_t *item, int parts, int64_t count, int64_t unit) {
+    if (parts == 1) return (gr_range){0, count}; /* a tiny GEMM would feel the divisions */
     gr_part part = {(int)(*item % parts), parts};
     *item /= parts;
     return gr_share(count, unit, part);
@@ -192,7 +193,7 @@ static void run_task(void *context, int64_t item, int part) {
     task c = {.cached = workspace_of(j, part)};
     c.columns = next_share(&item, j->column_parts, j->m.columns, COLUMN_UNIT);
     c.rows = next_share(&item, j->row_parts, j->m.rows, 2);
-    c.c = partial_at(j, (int)(item % j->depth_parts));
+    c.c = partial_at(j, j->depth_parts == 1 ? 0 : (int)(item % j->depth_parts));
     c.depths = next_share(&item, j->depth_parts, j->m.depth, 8);
     c.a = (const float *)k->in[0]->data + gr_batch_offset(k->in[0], k->out[0], item);
     c.b = (const float *)k->in[1]->data + gr_batch_offset(k->in[1], k->out[0], item);
