@@ -257,6 +257,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t op, 
     if (p.has_bias())
         require_buffer("cuBLASLt's bias", p.op.bias, p.d.rows * gr_dtype_size(p.d.dtype()), 16);
 
+    if (emulated_is_counting()) {
+        emulated_count(stream, "cuBLASLt", p.a.bytes() + p.b.bytes() + p.d.bytes());
+        return CUBLAS_STATUS_SUCCESS;
+    }
     gr_dtype scale = p.op.scale == CUDA_R_64F ? GR_FLOAT64 : GR_FLOAT32;
     call work = {p, read(alpha, scale, 0), read(beta, scale, 0), a, b, c, d};
     cudaError_t error = emulated_submit(stream, [=] {

@@ -348,13 +348,17 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     void *pointers[TENSORS + 1] = {}, *data[TENSORS], *workspace;
     pack.take(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers, count);
     pack.take(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace);
+    size_t bytes = 0;
     for (int i = 0; i < TENSORS; i++) {
         const tensor &t = c.tensors[i];
         data[i] = pointers[std::find(ids, ids + count, t.id) - ids];
         int64_t last = 0;
         for (int axis = 0; axis < t.rank; axis++) last += (t.size[axis] - 1) * t.stride[axis];
         require_buffer("a cuDNN tensor", data[i], (last + 1) * gr_dtype_size(t.dtype), t.alignment);
+        bytes += (last + 1) * gr_dtype_size(t.dtype);
     }
+    if (emulated_is_counting())
+        return emulated_count(handle->stream, "cuDNN", bytes), CUDNN_STATUS_SUCCESS;
     require_buffer("cuDNN's workspace", workspace, workspace_of(c), 16);
     cudaError_t error = emulated_submit(handle->stream, [=] {
         spoil(workspace, workspace_of(c));

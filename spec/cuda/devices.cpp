@@ -3,7 +3,8 @@
  *   GRAIN_EMULATED_DRIVER=0      there is no driver
  *   GRAIN_EMULATED_DEVICES=n     from 0 to 4; 1 by default
  *   GRAIN_EMULATED_MEGABYTES=n   of memory on each; 4096 by default
- *   GRAIN_EMULATED_BACKWARDS=1   blocks and warps run last to first */
+ *   GRAIN_EMULATED_BACKWARDS=1   blocks and warps run last to first
+ *   GRAIN_EMULATED_COUNTS=FILE   launches are listed there, and do not run */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -14,6 +14,10 @@ extern "C" {
 /* Queues `run` on a private copy of `argument`, or records it if the stream is being captured. */
 cudaError_t emulated_submit(cudaStream_t stream, void (*run)(const void *argument),
                             const void *argument, size_t bytes);
+/* With GRAIN_EMULATED_COUNTS, nothing is computed. Each launch calls this instead, which adds its
+ * name and its bytes of memory traffic to that file when its turn comes. */
+bool emulated_is_counting(void);
+cudaError_t emulated_count(cudaStream_t stream, const char *name, size_t bytes);
 /* Whether these bytes lie within one allocation on the current device. */
 bool emulated_is_device(const void *data, size_t bytes);
 /* Whether a stream is being captured, so that nothing may allocate or wait. */

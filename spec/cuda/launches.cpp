@@ -6,8 +6,10 @@
 #include <stdio.h>
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
+#include "kernels/attrs/fused_elementwise.h"
 #include "spec/cuda/internal.h"
 #include "spec/cuda/threads.h"
 
@@ -56,6 +58,43 @@ void add_operand(std::vector<region> &regions, const launch &l, const gr_view *x
          {std::max(all.begin, own.begin - FENCE_BYTES), std::min(all.end, own.end + FENCE_BYTES)}});
 }
 
+/* A broadcast operand is read once. */
+size_t distinct_bytes(const gr_view *x) {
+    int64_t count = 1;
+    for (int axis = 0; axis < x->rank; axis++) count *= x->stride[axis] ? x->shape[axis] : 1;
+    return count * gr_dtype_size(x->dtype);
+}
+
+/* A chain of elementwise ops lists its results among its inputs. It reads only what it has not
+ * written first. */
+std::vector<const gr_view *> inputs_of(const gr_launch *k) {
+    if (strcmp(k->kernel->op, "elementwise_chain") != 0) return {k->in, k->in + k->n_in};
+    std::vector<const gr_view *> read, written;
+    const gr_fused_attrs *a = (const gr_fused_attrs *)k->attrs;
+    for (int i = 0, at = 0; i < a->count; i++) {
+        for (int j = 0; j < a->ops[i].n_in; j++, at++)
+            if (std::none_of(written.begin(), written.end(),
+                             [&](const gr_view *x) { return x->data == k->in[at]->data; }))
+                read.push_back(k->in[at]);
+        written.push_back(k->in[at++]);
+    }
+    return read;
+}
+
+/* A kernel is charged for the whole of each operand whose address is among its arguments, even if
+ * it leaves that alone: once as an input, and once as a result. */
+size_t traffic_of(const gr_launch *k, const void *arguments, size_t bytes) {
+    size_t total = 0;
+    for (auto &side : {inputs_of(k), std::vector<const gr_view *>(k->out, k->out + k->n_out)}) {
+        std::set<const void *> seen;
+        for (const gr_view *x : side)
+            if (x && x->data && !x->is_number && seen.insert(x->data).second &&
+                memmem(arguments, bytes, &x->data, sizeof x->data))
+                total += distinct_bytes(x);
+    }
+    return total;
+}
+
 bool fits(const launch &l) {
     uint64_t threads = (uint64_t)l.block.x * l.block.y * l.block.z;
     return threads > 0 && threads <= 1024 && l.block.z <= 64 && l.grid.x && l.grid.y && l.grid.z &&
@@ -84,6 +123,11 @@ void submit(const launch &l, void (*thread)(const void *), const void *arguments
     if (!fits(l)) {
         fprintf(stderr, "CUDA emulation: %s: the grid or block is empty or too large\n", l.name);
         fail(cudaErrorInvalidConfiguration);
+        return;
+    }
+    if (emulated_is_counting()) {
+        emulated_count((cudaStream_t)l.k->stream, l.k->kernel->op,
+                       traffic_of(l.k, arguments, bytes));
         return;
     }
     static std::vector<region> regions;

@@ -57,7 +57,8 @@ int place_of(const void *data, size_t bytes) {
 }
 
 char *map_pages(size_t size) {
-    void *pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *pages = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     return pages == MAP_FAILED ? nullptr : (char *)pages;
 }
 
@@ -104,7 +105,7 @@ cudaError_t allocate(void **result, size_t bytes, int place) {
     if (!data) return fail(cudaErrorMemoryAllocation);
     ASAN_POISON_MEMORY_REGION(data + bytes, size - bytes);
     if (place != PINNED) {
-        memset(data, 0xff, std::min<size_t>(bytes, MOST_SOILED_BYTES));
+        if (!emulated_is_counting()) memset(data, 0xff, std::min<size_t>(bytes, MOST_SOILED_BYTES));
         if (key_of(place) > 0) pkey_mprotect(data, size, PROT_READ | PROT_WRITE, key_of(place));
         else if (!exposure[place].exposed) mprotect(data, size, PROT_NONE);
         in_use[place] += bytes;
@@ -193,6 +194,11 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
     bool pageable = target == PAGEABLE || source == PAGEABLE;
     if (pageable && emulated_is_capturing())
         emulated_violation("a copy with pageable memory is being captured");
+    if (emulated_is_counting()) {
+        if (target < 0) memset(to, 0, bytes);
+        return target >= 0 && source >= 0 ? emulated_count(stream, "cudaMemcpy", 2 * bytes)
+                                          : cudaSuccess;
+    }
     cudaError_t error = emulated_submit(stream, [=, own = current_device] {
         int peer = source >= 0 && source != own ? source : target;
         if (peer >= 0 && peer != own) expose_memory(peer, true);
