@@ -26,7 +26,7 @@ end
 ---@param pipeline grain.Pipeline
 ---@return grain.Tensor
 function batches.weight(pipeline)
-   return members.first_tensor(pipeline.model)
+   return (assert(members.first_tensor(pipeline.model)))
 end
 
 --- The name of a class, as transformers gives it.
