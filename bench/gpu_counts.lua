@@ -1,5 +1,5 @@
--- Counts the launches and the memory traffic of a training step in bfloat16. It needs no GPU and times nothing:
--- the emulation lists each launch instead of running it.
+-- Counts the launches and the memory traffic of a training step in bfloat16. It needs no GPU and times
+-- nothing: the emulation lists each launch instead of running it.
 -- Usage: bench/gpu_counts [--ops] [gpt2] [resnet50]
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
