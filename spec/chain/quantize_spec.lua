@@ -220,6 +220,14 @@ describe("from_pretrained with `quantize`", function()
       assert.is_true(off_by(grain.dequantize(model)(ids), logits) < 0.03)
    end)
 
+   it("names a weight that it cannot round", function()
+      local model, folder = grain.models.from_pretrained(FAMILIES .. "llama"), system.folder()
+      model.layers[2].mlp.up_proj.weight:detach()[{ 2, 3 }] = math.huge
+      model:save_pretrained(folder)
+      local message = "layers.1.mlp.up_proj.weight: it holds NaN or infinity"
+      assert.raises(message, grain.models.from_pretrained, folder, { quantize = "int8" })
+   end)
+
    it("leaves a new head in float32, to be trained", function()
       local stderr = io.stderr
       finally(function()

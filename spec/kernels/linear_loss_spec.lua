@@ -83,6 +83,14 @@ describe("linear_cross_entropy", function()
       assert.raises("needs labels of shape 131, not 2", grain.linear_cross_entropy, x, weight, grain.zeros(2))
    end)
 
+   it("has a mean's gradient in float16, where that of the sum would overflow", function()
+      local x, labels = 200 * grain.ones(1024, 2), grain.zeros({ 1024 }, { dtype = "int64" })
+      for _, weight in ipairs({ leaf(grain.zeros(2, 4)), leaf(grain.zeros(4, 2):to("float16"):t()) }) do
+         grain.autocast("float16", fused(labels), x, weight):backward()
+         assert.close({ { -150, 50, 50, 50 }, { -150, 50, 50, 50 } }, weight.grad:to("float32"), 0)
+      end
+   end)
+
    it("gives a float32 loss for half-precision inputs, and works when recomputed", function()
       local labels = grain.randint(0, 50, { 9 })
       local inputs = { grain.randn(9, 4):to("bfloat16"), grain.randn(4, 50):to("bfloat16") }

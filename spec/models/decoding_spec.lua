@@ -28,7 +28,7 @@ end)
 
 describe("generate's compiled step", function()
    local function generate(model, options)
-      options.max_new_tokens, options.eos_token_id = 8, false
+      options.max_new_tokens, options.eos_token_id = 20, false
       return model:generate(grain.tensor({ 3 }), options):totable()
    end
 
@@ -42,20 +42,29 @@ describe("generate's compiled step", function()
       assert.equal(1, #traces.calls)
    end)
 
-   it("follows a callback that changes the model", function()
-      local function tokens(compile, last_step)
-         local model, steps = models.from_pretrained(FOLDER .. "llama"), 0
-         local function on_token()
-            steps = steps + 1
-            if steps == last_step then
-               model.norm.weight = grain.parameter(-model.norm.weight:detach())
+   for what, change in pairs({
+      ["a parameter"] = function(model)
+         model.norm.weight = grain.parameter(-model.norm.weight:detach())
+      end,
+      ["the list of blocks"] = function(model)
+         table.remove(model.layers)
+      end,
+   }) do
+      it("follows a callback that changes " .. what, function()
+         local function tokens(compile, last_step)
+            local model, steps = models.from_pretrained(FOLDER .. "llama"), 0
+            local function on_token()
+               steps = steps + 1
+               if steps == last_step then
+                  change(model)
+               end
             end
+            return generate(model, { compile = compile, on_token = on_token })
          end
-         return generate(model, { compile = compile, on_token = on_token })
-      end
-      assert.same(tokens(false, 3), tokens(true, 3))
-      assert.are_not.same(tokens(true, 0), tokens(true, 3))
-   end)
+         assert.same(tokens(false, 3), tokens(true, 3))
+         assert.are_not.same(tokens(true, 0), tokens(true, 3))
+      end)
+   end
 
    it("frees its cache as it returns", function()
       local model = models.from_pretrained(FOLDER .. "llama")
@@ -67,17 +76,55 @@ describe("generate's compiled step", function()
       collectgarbage("restart")
       assert.is_true(growth < cache_bytes, growth)
    end)
+end)
 
-   it("still runs a method of the script's at each step", function()
-      local model, calls = models.from_pretrained(FOLDER .. "llama"), 0
-      local attention = model.layers[1].attn
-      local original = attention.keys_and_values
-      function attention.keys_and_values(...)
-         calls = calls + 1
-         return original(...)
+describe("a script's code in a model", function()
+   --- Each passes something that the first block calls through `wrap`.
+   local PLACES = {
+      ["as a method"] = function(model, wrap)
+         model.layers[1].attn.keys_and_values = wrap(model.layers[1].attn.keys_and_values)
+      end,
+      ["in the list of blocks"] = function(model, wrap)
+         model.layers[1] = wrap(model.layers[1])
+      end,
+      ["in a Sequential"] = function(model, wrap)
+         model.layers[1].mlp = grain.chain.Sequential({ wrap(model.layers[1].mlp) })
+      end,
+      ["as an object that can be called"] = function(model, wrap)
+         local fn = wrap(model.layers[1].mlp)
+         model.layers[1].mlp = setmetatable({}, {
+            __call = function(_, x)
+               return fn(x)
+            end,
+         })
+      end,
+   }
+
+   for place, install in pairs(PLACES) do
+      it("runs at each step of generate, and keeps its tensors, " .. place, function()
+         local model, seen = models.from_pretrained(FOLDER .. "llama"), {}
+         install(model, function(original)
+            return function(...)
+               local result = original(...)
+               seen[#seen + 1] = grain.is_tensor(result) and result or result.keys
+               return result
+            end
+         end)
+         model:generate(grain.tensor({ 3 }), { max_new_tokens = 20, eos_token_id = false })
+         assert.equal(20, #seen)
+         model(grain.randint(0, 20, { 128, 10 }))
+         assert.is_true(seen[21]:abs():sum():item() > 0)
+      end)
+   end
+
+   it("may stand for the last layer in a loss", function()
+      local model, ids =
+         models.from_pretrained(FOLDER .. "llama-3"), grain.tensor({ { 3, 1, 4 } }):to("int64")
+      local expected, head = model:loss(ids, { labels = ids }), model.lm_head
+      function model.lm_head(x)
+         return head(x)
       end
-      generate(model, {})
-      assert.equal(8, calls)
+      assert.close(expected, model:loss(ids, { labels = ids }), 1e-6)
    end)
 end)
 

@@ -1,5 +1,6 @@
 local agreement = require "spec.models.agreement"
 local grain = require "grain"
+local native = require "grain.ffi.native"
 local system = require "spec.support.system"
 
 local FOLDER, models = "spec/models/families/", grain.models
@@ -185,5 +186,22 @@ describe("a published model", function()
    it("is not saved without its adapters", function()
       local model = grain.lora(models.from_pretrained(FOLDER .. "llama"), { targets = { "q_proj" } })
       assert.raises("has LoRA adapters", model.save_pretrained, model, system.folder())
+   end)
+end)
+
+describe("small models that are loaded and dropped", function()
+   it("do not pile up", function()
+      local folder, most = system.folder(), 0
+      models.GPT2({ vocab_size = 2 ^ 17, n_embd = 16, n_layer = 1, n_head = 1 }):save_pretrained(folder)
+      local before = grain.memory().live_bytes
+      collectgarbage("stop")
+      finally(function()
+         collectgarbage("restart")
+      end)
+      for _ = 1, 8 do -- 8 MB each
+         models.from_pretrained(folder)
+         most = math.max(most, native.memory().live_bytes - before)
+      end
+      assert.is_true(most <= 32 * 2 ^ 20, most)
    end)
 end)

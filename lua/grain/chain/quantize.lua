@@ -96,12 +96,9 @@ end
 local function prepare(group, arena)
    local weight = group[1].weight:detach()
    local matrix = quantize.is_transposed(group[1]) and weight:t() or weight
-   local ok, buffers = pcall(quantized.encode_tensor, matrix, group.format, arena)
-   if not ok then
-      errors.propagate(not errors.is_interruption(buffers), buffers)
-      local cause = matrix:isfinite():all():item() and errors.reason(buffers) or "it holds NaN or infinity"
-      errors.raise("quantize: %s: %s", group.path == "" and "weight" or group.path .. ".weight", cause)
-   end
+   local name = group.path == "" and "weight" or group.path .. ".weight"
+   local buffers =
+      quantized.converting("quantize", name, quantized.encode_tensor, matrix, group.format, arena)
    return function()
       for _, layer in ipairs(group) do
          local own =

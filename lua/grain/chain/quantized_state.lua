@@ -22,21 +22,6 @@ local function check_shape(who, name, found, layer)
    end
 end
 
---- Calls `fn(...)`, and names the weight in its error.
----@param who string
----@param name string
----@param fn function
----@param ... any
----@return any
-local function converting(who, name, fn, ...)
-   local ok, result = pcall(fn, ...)
-   if not ok then
-      errors.propagate(not errors.is_interruption(result), result)
-      errors.raise("%s: %s: %s", who, name, errors.reason(result))
-   end
-   return result
-end
-
 --- Replaces a layer's three buffers in `source` by their weight, unless the layer has that very format.
 ---@param who string
 ---@param layer grain.Chain
@@ -51,7 +36,7 @@ local function decode(who, layer, name, source)
    local shape = transaction.in_memory(sizes):to("int64"):totable()
    check_shape(who, name, is_transposed and { shape[2], shape[1] } or shape, layer)
    if not (own and codes.shape[3] == layer.weight_codes:size(3)) then
-      local matrix = converting(
+      local matrix = quantized.converting(
          who,
          name,
          quantized.decode,
@@ -77,7 +62,7 @@ local function encode(who, layer, name, source)
       local matrix = own.is_transposed and weight:t() or weight
       source[name] = nil
       source[name .. "_codes"], source[name .. "_scales"], source[name .. "_shape"] =
-         unpack(converting(who, name, quantized.encode_tensor, matrix, own.format))
+         unpack(quantized.converting(who, name, quantized.encode_tensor, matrix, own.format))
    end
 end
 

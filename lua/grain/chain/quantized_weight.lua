@@ -41,6 +41,21 @@ function quantized.refuse(who, layer)
    end
 end
 
+--- Calls `fn(...)`, which converts a weight, and names that weight in its error.
+---@param who string
+---@param name string
+---@param fn function
+---@param ... any
+---@return any
+function quantized.converting(who, name, fn, ...)
+   local ok, result = pcall(fn, ...)
+   if not ok then
+      errors.propagate(not errors.is_interruption(result), result)
+      errors.raise("%s: %s: %s", who, name, errors.reason(result))
+   end
+   return result
+end
+
 --- The shapes of a matrix's codes and scales.
 ---@param shape integer[] outputs and inputs
 ---@param format grain.QuantizedFormat
@@ -88,6 +103,18 @@ local function allocate(arena, shape, dtype, device)
    return (shared.elements:narrow(1, shared.used - size + 1, size):view(shape))
 end
 
+--- The codes and scales of some rows. The op's own error would give a position among those rows alone.
+---@param rows grain.Tensor
+---@param format grain.QuantizedFormat
+---@return grain.Tensor, grain.Tensor
+local function round(rows, format)
+   local ok, codes, scales = pcall(ops.quantize_weight, rows, format)
+   if not (ok or errors.is_interruption(codes) or rows:isfinite():all():item()) then
+      errors.raise("it holds NaN or infinity")
+   end
+   return errors.propagate(ok, codes, scales)
+end
+
 --- The three buffers for a matrix. It is read a slab of outputs at a time, so it need not be in memory.
 ---@param read fun(first: integer, count: integer): grain.Tensor gives that many rows, counting from 0
 ---@param shape integer[] outputs and inputs
@@ -102,8 +129,7 @@ function quantized.encode(read, shape, format, device, arena)
    local slab = math.max(math.floor(SLAB_WEIGHTS / shape[2] / GROUP_OUTPUTS), 4) * GROUP_OUTPUTS
    for first = 0, shape[1] - 1, slab do
       scopes.strict(function()
-         local own_codes, own_scales =
-            ops.quantize_weight(read(first, math.min(slab, shape[1] - first)), format)
+         local own_codes, own_scales = round(read(first, math.min(slab, shape[1] - first)), format)
          codes:narrow(1, first / GROUP_OUTPUTS + 1, own_codes:size(1)):copy_(own_codes:to(device))
          scales:narrow(1, first / GROUP_OUTPUTS + 1, own_scales:size(1)):copy_(own_scales:to(device))
       end)

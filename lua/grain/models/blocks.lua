@@ -246,7 +246,7 @@ local FEWEST_FREED = 2 ^ 13
 ---@param ... any
 ---@return grain.Tensor
 local function call_and_free(layer, ...)
-   local _, is_own = is_own_code(members.chains(layer))
+   local is_own = members.is_chain(layer) and is_own_code(members.chains(layer))
    return is_own and scopes.strict(layer, ...) or layer(...)
 end
 

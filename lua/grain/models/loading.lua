@@ -33,8 +33,10 @@ local CLASSIFIERS = check.set_of({ "classifier", "fc" })
 
 local COMPARED_ELEMENTS = 2 ^ 17
 
---- Before a model of this many elements takes its memory, any model that was dropped gives its own back.
-local LARGE_MODEL = 2 ^ 22
+--- The weights' memory brings no garbage collection nearer. So loading collects by itself, for a model of
+--- this many elements or for smaller ones that add up to it, and dropped models give their memory back.
+local COLLECTED_ELEMENTS = 2 ^ 22
+local uncollected = 0
 
 --- A name without what differs between files of one family: its prefix, and old names of a norm's parameters.
 ---@param family grain.Family
@@ -188,12 +190,12 @@ end
 ---@param blueprint grain.Blueprint
 function loading.fill(model, weights, blueprint)
    local list, found, new_layers, new_names = model:_weights(), {}, {}, {}
-   local elements = 0
    for i, weight in ipairs(list) do
-      found[i], elements = find(weight, weights, blueprint), elements + weight.tensor:numel()
+      found[i], uncollected = find(weight, weights, blueprint), uncollected + weight.tensor:numel()
    end
    check_all_used(list, weights, blueprint.family)
-   if elements >= LARGE_MODEL then
+   if uncollected >= COLLECTED_ELEMENTS then
+      uncollected = 0
       handles.collect()
    end
    local is_read = blueprint.quantize

@@ -42,7 +42,7 @@ end
 local function plain_head(model)
    local head = model.lm_head
    local layer = head or model[model:_family().embedding]
-   local weight = not quantized.of(layer) and layer.weight
+   local weight = members.is_chain(layer) and not quantized.of(layer) and layer.weight
    if not (weight and weight.dtype:find("float")) then
       return nil
    elseif not head then

@@ -45,7 +45,7 @@ return function(list, found, blueprint)
    end
    local arena = quantized.new_arena(matrices)
    for _, matrix in ipairs(matrices) do
-      read_matrix(matrix, arena)
+      quantized.converting("from_pretrained", matrix.weight.name, read_matrix, matrix, arena)
    end
    return is_read
 end

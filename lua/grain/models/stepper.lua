@@ -2,21 +2,24 @@
 
 local Unwatched = require "grain.compile.unwatched"
 local autograd = require "grain.autograd.autograd"
+local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local is_own_code = require "grain.models.own_code"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 
 jit.off(true, true) -- a trace would keep this module's closures alive, and the tensors that they hold
 
---- Watching a trace costs as much as several steps, so a short run is not compiled that way.
-local FEWEST_STEPS, FEWEST_WATCHED_STEPS = 3, 16
+--- A shorter run would not repay its trace.
+local FEWEST_STEPS = 3
 
 ---@class grain.Stepper
 ---@field model grain.Chain
 ---@field forward fun(ids: grain.Tensor): grain.Tensor
 ---@field settings table generate's
 ---@field chains grain.Chain[]
----@field version number of the chains, when the way to run them was chosen
+---@field version? number of the chains, when the way to run them was chosen
+---@field copies? table<table, table> of their plain tables at that time, if a callback could change those
 ---@field unwatched? grain.Unwatched
 ---@field compiled? any
 local Stepper = {}
@@ -33,18 +36,56 @@ local function version_of(chains)
    return sum
 end
 
+--- A copy of each plain table in a model, such as its list of blocks. Those have no versions.
+---@param model grain.Chain
+---@return table<table, table>
+local function copy_tables(model)
+   local copies = {}
+   members.search(model, function(value)
+      copies[value] = check.is_plain(value) and check.merge(value) or nil
+   end)
+   return copies
+end
+
+---@param a table
+---@param b table
+---@return boolean
+local function is_subset(a, b)
+   for key, value in entries(a) do
+      if not rawequal(b[key], value) then
+         return false
+      end
+   end
+   return true
+end
+
+--- Whether a callback has changed the model since the way to run it was chosen.
+---@return boolean
+function Stepper:is_stale()
+   if not self.copies then
+      return false
+   end
+   for original, copy in entries(self.copies) do
+      if not (is_subset(original, copy) and is_subset(copy, original)) then
+         return true
+      end
+   end
+   return version_of(self.chains) ~= self.version
+end
+
+--- Chooses between an eager step, an unwatched plan and `compile`. The script's code may do what `compile`
+--- refuses, so that is compiled only on request.
 function Stepper:choose()
    self:free()
    self.chains = members.chains(self.model)
-   self.version = version_of(self.chains)
-   local wanted, steps = self.settings.compile, self.settings.max_new_tokens
-   if wanted == false or not (wanted or steps >= FEWEST_STEPS) then
+   local settings = self.settings
+   if settings.compile == false or not (settings.compile or settings.max_new_tokens >= FEWEST_STEPS) then
       return
-   end
-   local forwards, all = is_own_code(self.chains)
-   if all then
-      self.unwatched = Unwatched.new(self.forward)
-   elseif wanted or (forwards and steps >= FEWEST_WATCHED_STEPS) then
+   elseif is_own_code(self.chains) then
+      local has_callback = settings.on_token or settings.on_text or settings.logits_processor
+      self.unwatched, self.version = Unwatched.new(self.forward), version_of(self.chains)
+      self.copies = has_callback and copy_tables(self.model) or nil
+   elseif settings.compile then
       self.compiled = lazy_require("grain.compile.compile").compile(self.forward)
    end
 end
@@ -76,9 +117,7 @@ end
 ---@param ids grain.Tensor batch × 1
 ---@return grain.Tensor
 function Stepper:step(ids)
-   local settings = self.settings
-   local may_have_changed = settings.on_token or settings.on_text or settings.logits_processor
-   if self.unwatched and may_have_changed and version_of(self.chains) ~= self.version then
+   if self:is_stale() then
       self:choose()
    end
    local unwatched = self.unwatched
@@ -93,7 +132,7 @@ function Stepper:free()
    if self.unwatched then
       self.unwatched:free()
    end
-   self.unwatched, self.compiled = nil, nil
+   self.unwatched, self.compiled, self.copies = nil, nil, nil
 end
 
 return Stepper

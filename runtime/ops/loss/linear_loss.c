@@ -72,6 +72,8 @@ static void run_chunk(gr_call *c, gr_tensor *losses, int64_t first, int64_t coun
     gr_tensor *errors = gr_cast(found.at[1], x->dtype);
     if (a->wants[X])
         gr_write(gr_narrow(grads[X], 0, first, count), gr_matmul(errors, gr_transposed(weight)));
+    /* No mean has scaled the sum over the rows yet, so in float16 it could overflow. */
+    if (x->dtype == GR_FLOAT16) errors = found.at[1];
     if (a->wants[WEIGHT]) add_up(grads[WEIGHT], weight_grad(x, errors, weight), first == 0);
 }
 
