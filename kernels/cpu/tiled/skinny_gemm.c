@@ -60,8 +60,8 @@ GR_INLINE void add_multiples(const job *j, operands o, int64_t first, int some, 
 }
 
 GR_INLINE void multiply(const job *j, operands o, int few) {
-    enum { MOST = LANES < 8 ? LANES : 8 }; /* their sums end up in one vector */
-    int some = few == 1 ? MOST : few == 2 ? 4 : 3;
+    int most = (int)gr_min(LANES, 8); /* their sums end up in one vector */
+    int some = few == 1 ? most : few == 2 ? 4 : 3;
     int64_t i = 0;
     if (j->depth_step == 1) {
         for (; i + some <= o.lines; i += some) dot_lines(j, o, i, some, few);
