@@ -5908,7 +5908,7 @@ function grain.cuda.synchronize(device) end
 ---@field data any # a loader, or an object with batches()
 ---@field loss? function|table # a function
 ---@field metrics? table # default {}
----@field precision? "float32"|"bfloat16"
+---@field precision? "float32"|"bfloat16"|"float16"
 ---@field step? function|table # a function
 
 --- Computes a model's loss and metrics over a loader, and returns them as { loss = ..., accuracy = ... }.
@@ -5934,7 +5934,7 @@ function grain.evaluate(model, options) end
 ---@field on_epoch? function|table # a function
 ---@field on_step? function|table # a function
 ---@field optimizer any # an optimizer
----@field precision? "float32"|"bfloat16"
+---@field precision? "float32"|"bfloat16"|"float16"
 ---@field progress? boolean # default true
 ---@field schedule? any # a schedule
 ---@field step? function|table # a function
@@ -6017,7 +6017,7 @@ Ops.quantized_embedding = grain.quantized_embedding
 function grain.quantized_linear(x, codes, scales, shape, bias, options) end
 Ops.quantized_linear = grain.quantized_linear
 
---- Optimizers, clipping and schedules.
+--- Optimizers, clipping, loss scaling and schedules.
 grain.optim = {}
 
 ---@class grain.options.optim.Adadelta
@@ -6083,6 +6083,18 @@ function grain.optim.AdamW(params, options) end
 ---@return grain.Optimizer
 function grain.optim.Adamax(params, options) end
 
+---@class grain.options.optim.GradScaler
+---@field backoff_factor? any # a number from 0.001 to 0.999; default 0.5
+---@field device? string # default "cpu"
+---@field growth_factor? number # a number from 1 to 1024; default 2
+---@field growth_interval? integer # a whole number of at least 1; default 2000
+---@field init_scale? any # a number from 2^-20 to 2^100; default 65536
+
+--- Scales the loss, so that small gradients survive float16. `device` is where the losses will be.
+---@param options? grain.options.optim.GradScaler
+---@return grain.GradScaler
+function grain.optim.GradScaler(options) end
+
 ---@class grain.options.optim.LBFGS
 ---@field history_size? integer # a whole number of at least 1; default 100
 ---@field line_search_fn? "strong_wolfe"
@@ -6139,6 +6151,32 @@ function grain.optim.clip_grad_norm(params, max_norm, options) end
 ---@param params any a chain, a tensor, a list of those, or an optimizer
 ---@param clip_value number
 function grain.optim.clip_grad_value(params, clip_value) end
+
+--- Scales a loss for training in float16.
+---@class grain.GradScaler
+local GradScaler = {}
+
+--- The current scale.
+---@return number
+function GradScaler:get_scale() end
+
+--- The loss times the scale, to call `backward` on. This is the only method that can be compiled.
+---@param loss grain.Tensor
+---@return grain.Tensor
+function GradScaler:scale(loss) end
+
+--- Unscales the gradients, unless `unscale_` has. If they are finite, calls `opt:step()` and returns true.
+---@param opt grain.Optimizer
+---@return boolean
+function GradScaler:step(opt) end
+
+--- Divides an optimizer's gradients by the scale, so that they can be clipped or read before `step`. Returns whether they all are finite.
+---@param opt grain.Optimizer
+---@return boolean
+function GradScaler:unscale_(opt) end
+
+--- Ends a step. Lowers the scale if any gradient overflowed, or raises it after `growth_interval` good steps.
+function GradScaler:update() end
 
 --- An optimizer. Its options, such as `lr`, are fields that can be read and assigned.
 ---@class grain.Optimizer

@@ -1,4 +1,4 @@
--- `grain.optim`: optimizers, clipping and schedules.
+-- `grain.optim`: optimizers, clipping, loss scaling and schedules.
 
 local check = require "grain.core.check"
 
@@ -8,6 +8,7 @@ return check.merge(
    require "grain.optim.curve_schedules",
    require "grain.optim.clip",
    require "grain.optim.decay_schedules",
+   require "grain.optim.grad_scaler",
    require "grain.optim.lbfgs",
    require "grain.optim.sgd"
 )

@@ -29,15 +29,24 @@ local is_tensor = handles.is_tensor
 ---@field batches integer on this rank
 ---@field samples grain.Scalar
 ---@field slots table<integer, grain.TermTotals>
+---@field scaler? grain.GradScaler
 ---@field main? integer the slot whose gradients are in the parameters' `grad`
 local Accumulation = {}
 Accumulation.__index = Accumulation
 
 ---@param parameters grain.Tensor[]
 ---@param batches integer
+---@param scaler? grain.GradScaler
 ---@return grain.Accumulation
-function Accumulation.new(parameters, batches)
-   return setmetatable({ parameters = parameters, batches = batches, samples = 0, slots = {} }, Accumulation)
+function Accumulation.new(parameters, batches, scaler)
+   local fields = { parameters = parameters, batches = batches, scaler = scaler, samples = 0, slots = {} }
+   return setmetatable(fields, Accumulation)
+end
+
+---@param loss grain.Tensor
+---@return grain.Tensor
+function Accumulation:scaled(loss)
+   return self.scaler and self.scaler:scale(loss) or loss
 end
 
 --- Replaces 0 with 1, for a divisor whose dividend is then 0 too.
@@ -107,7 +116,7 @@ function Accumulation:add(loss, terms)
    for _, term in ipairs(terms) do
       if term.value.requires_grad or not loss.requires_grad then
          local slot = self.slots[term.slot]
-         local weighted = times(term.value, term.count / slot.unit)
+         local weighted = self:scaled(times(term.value, term.count / slot.unit))
          self.main = self.main or term.slot
          if term.slot == self.main then
             main = weighted
@@ -189,7 +198,7 @@ function Accumulation:weighted(terms)
       local part = times(term.value, term.count * self:weight_in(self.slots[term.slot]))
       total = total and total + part or part
    end
-   return total
+   return (self:scaled(total))
 end
 
 return Accumulation

@@ -3,8 +3,8 @@
 --   model, optimizer, schedule, random
 --   others     the parameters that the optimizer trains outside the model, if there are any
 --   data       the loader's position, if it can give one
---   fit        the settings, checksums of the data, steps and history, what is frozen, and what early
---              stopping remembers
+--   fit        the settings, checksums of the data, steps and history, what is frozen, the loss scale,
+--              and what early stopping remembers
 --   pass       the totals of an epoch that is under way, and the fingerprint
 --   ranks      for each rank after the first, its own random, data and pass, serialized
 
@@ -96,11 +96,13 @@ end
 ---@param t grain.Training
 ---@return table
 local function get_training(t)
+   local scaler = t.config.scaler
    return check.merge(t.resume_check:get_state(t), {
       frozen = freezing.get_state(t),
       steps = t.steps,
       history = plain_history(t),
       stopping = t.stopping and t.stopping:get_state(),
+      scaler = scaler and getmetatable(scaler).__state.get(scaler),
    })
 end
 
@@ -116,8 +118,13 @@ local function prepare_training(t, content)
    local history = read_history(t, stored:part("history"))
    local stopping = t.stopping and t.stopping:with_state(stored:part("stopping"))
    local freeze = stored:has("frozen") and freezing.prepare(t, stored:part("frozen"))
+   local scaler = stored:has("scaler") and t.config.scaler
+   local rescale = scaler and getmetatable(scaler).__state.prepare(scaler, content.scaler)
    return function()
       t.steps, t.history, t.stopping = steps, history, stopping
+      if rescale then
+         rescale()
+      end
       if freeze then
          freeze()
       end

@@ -186,7 +186,7 @@ function DataParallel:update()
       end,
    }
    local function backpropagate(batches)
-      local results = step.backpropagate(forward, config.optimizer, batches, sync)
+      local results = step.backpropagate(forward, config, batches, sync)
       self.buckets:flush()
       return results
    end

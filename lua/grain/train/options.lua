@@ -1,5 +1,6 @@
 -- Checking the options of `fit` and `evaluate`, before any work is done.
 
+local GradScaler = require("grain.optim.grad_scaler").GradScaler
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local loaders = require "grain.data.loader"
@@ -26,7 +27,7 @@ local EVALUATE = {
    loss = check.callable(),
    step = check.callable(),
    metrics = check.table({}),
-   precision = check.one_of({ "float32", "bfloat16" }),
+   precision = check.one_of({ "float32", "bfloat16", "float16" }),
 }
 
 local FIT = check.merge(EVALUATE, {
@@ -94,8 +95,8 @@ function options.of_evaluate(model, config)
 end
 
 --- The checked options. It adds `metric_specs`, the schedule's `interval`, whether the loader `is_resumable`,
---- the `original_loader` that `data` may be a copy of, and the set of changes that are `allowed`. With
---- `max_steps` alone, `epochs` is infinite.
+--- the `original_loader` that `data` may be a copy of, the `scaler` for float16, and the set of changes that
+--- are `allowed`. With `max_steps` alone, `epochs` is infinite.
 ---@param model any
 ---@param config any
 ---@return table
@@ -105,12 +106,17 @@ function options.of_fit(model, config)
    config.epochs = is_endless and math.huge or config.epochs
    if config.compile and optimizer.needs_closure(config.optimizer) then
       errors.raise("fit: %s reads values, so its step cannot be compiled", errors.describe(config.optimizer))
+   elseif config.precision == "float16" and optimizer.needs_closure(config.optimizer) then
+      errors.raise("fit: %s cannot skip a step that overflows in float16", errors.describe(config.optimizer))
    elseif config.checkpoint_every and not config.checkpoint then
       errors.raise("fit: 'checkpoint_every' needs 'checkpoint', the file to save")
    end
    -- Validation or a callback may iterate over the same loader, and must not move the position that is saved.
    local own = config.checkpoint and loaders.fork(config.data)
    config.original_loader, config.data, config.is_resumable = config.data, own or config.data, own ~= nil
+   if config.precision == "float16" then
+      config.scaler = GradScaler({ device = optimizer.parameters(config.optimizer)[1].device })
+   end
    config.allowed = check.set_of(config.allow_changes)
    config.interval = config.schedule and interval_of(config)
    return config

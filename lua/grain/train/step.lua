@@ -1,5 +1,5 @@
--- One training step of `fit`. These functions read no tensor values and keep no state, so they can be
--- compiled.
+-- One training step of `fit`. Apart from loss scaling, these functions read no tensor values and keep no
+-- state, so they can be compiled.
 
 local Accumulation = require "grain.train.accumulation"
 local LossSum = require "grain.train.loss_sum"
@@ -112,19 +112,21 @@ end
 
 --- Zeroes the gradients, and computes those of one large batch made of these batches and the other ranks'.
 ---@param forward fun(batch: any[]): grain.BatchResult
----@param opt grain.Optimizer
+---@param config table the options
 ---@param batches any[][]
 ---@param sync? grain.GradientSync
 ---@return grain.BatchResult[]
-function step.backpropagate(forward, opt, batches, sync)
+function step.backpropagate(forward, config, batches, sync)
+   local opt, scaler = config.optimizer, config.scaler
    opt:zero_grad()
    if #batches == 1 and not sync then
       local result = forward(batches[1])
-      result.loss:backward()
+      local loss = scaler and scaler:scale(result.loss) or result.loss
+      loss:backward()
       detach(result)
       return { result }
    end
-   local results, accumulation = {}, Accumulation.new(optimizer.parameters(opt), #batches)
+   local results, accumulation = {}, Accumulation.new(optimizer.parameters(opt), #batches, scaler)
    for i, batch in ipairs(batches) do
       results[i] = forward(batch)
       accumulation:count(results[i].terms, results[i].samples)
@@ -167,7 +169,7 @@ end
 ---@param differentiate fun(batches: any[][]): grain.BatchResult[]
 ---@return grain.Update
 function step.optimize(strategy, differentiate)
-   local opt, clip_norm = strategy.config.optimizer, strategy.config.clip_norm
+   local opt, clip_norm, scaler = strategy.config.optimizer, strategy.config.clip_norm, strategy.config.scaler
    local function clip_gradients()
       return clip_norm and clip.clip_grad_norm(opt, clip_norm)
    end
@@ -180,8 +182,16 @@ function step.optimize(strategy, differentiate)
          for _, result in ipairs(strategy.size == 1 and results or {}) do
             ops.check_loss(result.loss)
          end
+         if scaler then
+            scaler:unscale_(opt)
+         end
          local norm = clip_gradients()
-         opt:step()
+         if scaler then
+            scaler:step(opt)
+            scaler:update()
+         else
+            opt:step()
+         end
          return results, norm
       end
    end
@@ -201,11 +211,15 @@ end
 ---@param strategy grain.Strategy
 ---@return grain.Update
 function step.update(strategy)
-   local forward, opt = step.forward("fit", strategy.model, strategy.config), strategy.config.optimizer
+   local model, config = strategy.model, strategy.config
+   local forward = step.forward("fit", model, config)
    local function differentiate(batches)
-      return (step.backpropagate(forward, opt, batches))
+      return (step.backpropagate(forward, config, batches))
    end
-   return (step.compiled(strategy.model, strategy.config, step.optimize(strategy, differentiate)))
+   if config.scaler then -- which reads whether the gradients are finite
+      return (step.optimize(strategy, step.compiled(model, config, differentiate)))
+   end
+   return (step.compiled(model, config, step.optimize(strategy, differentiate)))
 end
 
 return step

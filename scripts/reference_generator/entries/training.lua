@@ -29,6 +29,7 @@ local function of_metric()
 end
 
 local BACKWARD = "model(batch):square():mean():backward()\n"
+local SCALED = "local scaler = optim.GradScaler()\nscaler:scale(model(batch):square():mean()):backward()\n"
 
 return {
    title = "Training",
@@ -77,7 +78,7 @@ print(history[2].loss, history[2].accuracy)]],
    {
       title = "Optimizers",
       of = "grain.optim",
-      text = "Optimizers, clipping and schedules.",
+      text = "Optimizers, clipping, loss scaling and schedules.",
       entries = {
          SGD = optimizer(
             "SGD",
@@ -101,6 +102,19 @@ print(history[2].loss, history[2].accuracy)]],
          LBFGS = optimizer("LBFGS", "A quasi-Newton method, whose `step` takes a closure.", "max_iter = 10"),
          clip_grad_norm = BACKWARD .. "local norm = optim.clip_grad_norm(model, 1)",
          clip_grad_value = BACKWARD .. "optim.clip_grad_value(model, 0.5)",
+         GradScaler = { "optim.GradScaler({ init_scale = 1024 })", guide = "gpu.md" },
+      },
+   },
+   {
+      class = "GradScaler",
+      sample = "optim.GradScaler()",
+      text = "Scales a loss for training in float16.",
+      entries = {
+         scale = "optim.GradScaler():scale(grain.tensor(0.5))",
+         unscale_ = SCALED .. "scaler:unscale_(opt)",
+         step = SCALED .. "scaler:step(opt)",
+         update = SCALED .. "scaler:step(opt)\nscaler:update();",
+         get_scale = "optim.GradScaler():get_scale()",
       },
    },
    {
