@@ -166,7 +166,8 @@ gr_tensors grb_tensors(grb_state *state, const double *ids, int count) {
 /* ---- Pacing ---- */
 
 static void pace(table *t, bool restart) {
-    double load = (double)gr_live_bytes() + OVERHEAD_BYTES * (double)(t->in_use + gr_live_nodes());
+    double load =
+        (double)gr_weighted_live_bytes() + OVERHEAD_BYTES * (double)(t->in_use + gr_live_nodes());
     if (restart || load < t->floor) t->floor = load;
     t->shared.growth = load - t->floor;
     t->shared.collection_due = t->shared.growth > t->allowance;

@@ -31,6 +31,22 @@ typedef struct gr_attention_attrs {
  * four keys of a single query. */
 #define GR_KEYS_PER_DRAW 4
 
+/* Up to this many queries, a GPU reads the keys for each one by itself, as in decoding. */
+enum { GR_FEW_QUERIES = 16 };
+
+/* `flash_attend` is attention on half-precision tensors of batch x heads x time x width, for a
+ * library's kernels. It has the inputs of `attend`, but no bias, length or offsets, and only a bool
+ * mask. Its second result has the logarithm of each query's sum of exponentials.
+ * `flash_attend_grad` takes both results too. The strides of q, k and v are multiples of 8, but for
+ * the last, which is 1. */
+enum { GR_FLASH_RESULT = GR_ATTENTION_GRAD + 1, GR_FLASH_LOG_SUMS, GR_FLASH_GRAD_INPUTS };
+
+typedef struct gr_flash_attrs {
+    gr_attention_attrs attention;
+    bool heads_inside; /* the dense results and gradients lie as batch x time x heads x width */
+    bool trains;       /* the gradient will be wanted, and must come from the same library */
+} gr_flash_attrs;
+
 /* The rules that a GR_OUT_OF_RANGE fault names, in the order in which they are checked. */
 #define GR_KEY_LENGTH_RULE "'key_length' must be from 0 to the length of k"
 #define GR_FIRST_OFFSET_RULE "'offsets' must start at 0"

@@ -75,7 +75,15 @@ struct gr_kernel {
     /* In float32 on the CPU, it takes denormals as zero. They cost a hundred cycles each on many
      * processors, and training is full of them. Only for GEMMs, convolutions and optimizers. */
     bool flushes;
+    /* In float32, these operands may be in half precision instead, with the same result as a
+     * separate cast would give. A plan then drops that cast. */
+    uint32_t converts;
 };
+
+/* Sets of an op's operands. Inputs and outputs from the 16th on share one bit. */
+#define GR_IN(i) (1U << ((i) < 15 ? (i) : 15))
+#define GR_OUT(i) (GR_IN(i) << 16)
+#define GR_ALL_IN 0xffffU
 
 typedef struct gr_backend {
     void *(*allocate)(size_t bytes); /* NULL when memory has run out */
@@ -89,6 +97,8 @@ typedef struct gr_backend {
 #define GR_ANY_DTYPE (GR_ONLY(GR_DTYPE_COUNT) - 1)
 #define GR_INTEGERS (GR_ONLY(GR_FLOAT16) - 1) /* bool too */
 #define GR_FLOATS (GR_ANY_DTYPE & ~GR_INTEGERS)
+#define GR_HALVES (GR_ONLY(GR_FLOAT16) | GR_ONLY(GR_BFLOAT16))
+#define GR_NARROW_FLOATS (GR_HALVES | GR_ONLY(GR_FLOAT32)) /* all that is computed in float32 */
 #define GR_WIDE_FLOATS (GR_ONLY(GR_FLOAT32) | GR_ONLY(GR_FLOAT64))
 
 GR_HOST_DEVICE bool gr_is_float(gr_dtype dtype) { return dtype >= GR_FLOAT16; }

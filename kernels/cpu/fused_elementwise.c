@@ -19,8 +19,8 @@ static void run_op(const gr_fused_op *op, const gr_view *const *operands, gr_ran
             view->data =
                 (char *)view->data + rows.begin * view->stride[0] * gr_dtype_size(view->dtype);
     }
-    op->kernel->run(
-        &(gr_launch){op->kernel, list, list + op->n_in, op->n_in, 1, op->dtype, .threads = 1});
+    op->kernel->run(&(gr_launch){op->kernel, list, list + op->n_in, op->n_in, 1, op->dtype,
+                                 .threads = 1, .attrs = &op->constants});
 }
 
 static void fused_part(void *launch, gr_part part) {

@@ -1,12 +1,33 @@
-# libgrain_cuda.so, built when a CUDA toolkit and cuDNN are found.
+# libgrain_cuda.so, built when a CUDA toolkit and cuDNN are found. One that cannot build it is passed
+# over, so that the rest still installs.
 include(libraries.cmake)
+
+# Machine code for the T4, the A100 and the H100, and PTX for later cards.
+if(NOT "$ENV{CUDAARCHS}" STREQUAL "")
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "The cards to compile for" FORCE)
+endif()
+set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The cards to compile for")
+
+# enable_language would end the whole configuration if nvcc refused the cards or the host's compiler.
+set(trial "${NVCC} ${CMAKE_CUDA_ARCHITECTURES} ${CUDNN_LIBRARY}")
+if(NOT CUDA_MISSING AND NOT trial STREQUAL GRAIN_CUDA_PASSED)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/trial)
+  file(REMOVE_RECURSE ${folder})
+  execute_process(COMMAND ${CMAKE_COMMAND} -S ${CMAKE_CURRENT_SOURCE_DIR}/trial -B ${folder} -G ${CMAKE_GENERATOR}
+                          -DCMAKE_CUDA_COMPILER=${NVCC} "-DCMAKE_CUDA_ARCHITECTURES=${CMAKE_CUDA_ARCHITECTURES}"
+                          "-DINCLUDES=${CUDA_INCLUDES}" "-DLIBRARIES=${CUBLASLT_LIBRARY};${CUDNN_LIBRARY}"
+                  RESULT_VARIABLE failed OUTPUT_FILE ${folder}.log ERROR_FILE ${folder}.log)
+  if(failed)
+    set(CUDA_MISSING "a toolkit that builds for ${CMAKE_CUDA_ARCHITECTURES} (see ${folder}.log)")
+  else()
+    set(GRAIN_CUDA_PASSED "${trial}" CACHE INTERNAL "")
+  endif()
+endif()
 if(CUDA_MISSING)
-  message(STATUS "grain: building without CUDA, since ${CUDA_MISSING} was not found")
+  message(STATUS "grain: building without CUDA, which needs ${CUDA_MISSING}")
   return()
 endif()
 
-# Machine code for the A100 and the H100, and PTX for later cards.
-set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The cards to compile for")
 set(CMAKE_CUDA_COMPILER ${NVCC})
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)

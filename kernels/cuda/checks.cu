@@ -65,52 +65,9 @@ void within(const gr_launch *k) {
               (bool *)k->out[0]->data, k->fault);
 }
 
-/* A group must fit among a launch's arguments. A block takes a chunk of one gradient. */
-constexpr int GROUP = 120, CHUNK = 16 * GR_BLOCK;
-
-struct gradients {
-    int count;
-    struct member {
-        const void *data;
-        int64_t size, first_block;
-        gr_dtype dtype;
-        int position;
-    } members[GROUP];
-};
-static_assert(sizeof(gradients) <= 4000, "CUDA allows 4 KiB of arguments");
-
-__global__ void find_not_finite(gradients g, gr_fault *fault) {
-    int which = g.count - 1;
-    while (g.members[which].first_block > blockIdx.x) which--;
-    gradients::member m = g.members[which];
-    int64_t begin = (blockIdx.x - m.first_block) * CHUNK, end = gr_min(begin + CHUNK, m.size);
-    for (int64_t i = begin + threadIdx.x; i < end; i += GR_BLOCK) {
-        bool finite = m.dtype == GR_FLOAT64 ? isfinite(gr_load<double>(m.data, m.dtype, i))
-                                            : isfinite(gr_load<float>(m.data, m.dtype, i));
-        if (!finite)
-            gr_raise(fault, GR_BAD_GRADIENT, gr_load<double>(m.data, m.dtype, i), m.position, 0);
-    }
-}
-
-/* Nothing reads its output. */
-void finite_gradients(const gr_launch *k) {
-    for (int i = 0; i < k->n_in;) {
-        gradients g = {};
-        int64_t blocks = 0;
-        for (; i < k->n_in && g.count < GROUP; i++) {
-            const gr_view *x = k->in[i];
-            if (!x || gr_count(x) == 0) continue;
-            g.members[g.count++] = {x->data, gr_count(x), blocks, x->dtype, i};
-            blocks += gr_ceil_div(gr_count(x), CHUNK);
-        }
-        if (blocks > 0) GR_LAUNCH(find_not_finite, (unsigned)blocks, GR_BLOCK, 0, k, g, k->fault);
-    }
-}
-
 } // namespace
 
 GR_CUDA_KERNEL(to_index, GR_ONLY(GR_INT64), to_index);
 GR_CUDA_KERNEL(checked_finite, GR_FLOATS, checked_finite);
 GR_CUDA_KERNEL(check_labels, GR_ONLY(GR_INT64), check_labels);
-GR_CUDA_KERNEL(finite_gradients, GR_ONLY(GR_BOOL), finite_gradients);
 GR_CUDA_KERNEL(within, GR_ONLY(GR_BOOL), within);

@@ -1,5 +1,7 @@
 /* The copy kernel: any dtype and layout to any other, with broadcasting. */
+#include "kernels/cuda/batch.cuh"
 #include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/packets.cuh"
 
 namespace {
 
@@ -75,12 +77,20 @@ template <class Unit> void copy_as(const gr_launch *k, const gr_indexer &indexer
                   to, from);
 }
 
+/* Whether an operand of the indexer can move `count` elements at a time as one aligned vector. */
+bool is_vectorizable(const gr_indexer &indexer, int operand, const gr_view *x, int64_t count) {
+    bool aligned = (uintptr_t)x->data % (count * gr_dtype_size(x->dtype)) == 0;
+    for (int axis = 1; axis < indexer.rank; axis++)
+        aligned &= indexer.stride[axis][operand] % count == 0;
+    return aligned && indexer.stride[0][operand] == 1;
+}
+
 /* Joins neighbouring elements into units of up to 16 bytes, and returns their size. */
 int64_t widen(const gr_launch *k, gr_indexer *indexer) {
     int64_t size = gr_dtype_size(k->out[0]->dtype), count = sizeof(uint4) / size;
     while (count > 1 &&
-           (indexer->size[0] % count || !gr_is_vectorizable(*indexer, TO, k->out[0], count) ||
-            !gr_is_vectorizable(*indexer, FROM, k->in[0], count)))
+           (indexer->size[0] % count || !is_vectorizable(*indexer, TO, k->out[0], count) ||
+            !is_vectorizable(*indexer, FROM, k->in[0], count)))
         count /= 2;
     indexer->size[0] /= count;
     indexer->count /= count;
@@ -92,8 +102,9 @@ int64_t widen(const gr_launch *k, gr_indexer *indexer) {
 void copy(const gr_launch *k) {
     const gr_view *from = k->in[0];
     if (from->is_number || from->dtype != k->out[0]->dtype) {
-        /* By way of float where that holds every value, since floats move in vectors. */
-        bool narrow = gr_dtype_size(from->dtype) < 4;
+        /* By way of float where that changes no value, since floats move in packets. */
+        bool narrow =
+            gr_dtype_size(from->dtype) < 4 || GR_ONLY(k->out[0]->dtype) & GR_NARROW_FLOATS;
         gr_convert_elements(k, narrow ? GR_FLOAT32 : gr_compute_dtype(from->dtype));
         return;
     }
@@ -107,6 +118,24 @@ void copy(const gr_launch *k) {
     }
 }
 
+/* A plan's casts of dense tensors, from input i to output i. */
+struct casting {
+    struct member {
+        gr_floats from, to;
+        int64_t size;
+    };
+    __device__ void operator()(const member &m, gr_chunk chunk) const {
+        GR_CHUNK_LOOP(at, chunk) m.to.store(at, chunk.end - at, m.from.load(at, chunk.end - at));
+    }
+};
+
+void cast_each(const gr_launch *k) {
+    gr_launch_batch(k, casting{}, k->n_in, [k](int i) {
+        return casting::member{gr_floats_of(k->in[i]), gr_floats_of(k->out[i]), gr_count(k->in[i])};
+    });
+}
+
 } // namespace
 
 GR_CUDA_KERNEL(copy, GR_ANY_DTYPE, copy);
+GR_CUDA_KERNEL(cast_each, GR_ANY_DTYPE, cast_each);

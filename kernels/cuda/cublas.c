@@ -13,6 +13,7 @@
 
 enum { WORKSPACE = 32 << 20, WORKSPACE_ALIGNMENT = 256, MAX_BATCHES = 65535, REMEMBERED = 512 };
 enum { A, B, D, MATRICES };
+enum { CANDIDATES = 4 };
 
 static atomic_bool tf32;
 
@@ -34,8 +35,8 @@ typedef struct problem {
 
 typedef struct choice {
     problem problem;
-    bool found;
-    cublasLtMatmulAlgo_t algorithm;
+    int count, failed; /* the first `failed` of them would not launch */
+    cublasLtMatmulAlgo_t algorithms[CANDIDATES];
 } choice;
 
 typedef struct library {
@@ -111,23 +112,24 @@ static size_t hash_of(const problem *p) {
     return hash >> 32;
 }
 
-/* NULL if there is none. The choice depends on addresses, so `prepare` cannot make it; the search
- * runs on the host alone, so a capture allows it. */
-static const cublasLtMatmulAlgo_t *algorithm_for(library *l, const problem *p, descriptors *d) {
+/* The library's suggestions, best first; NULL on failure. They depend on addresses, so `prepare`
+ * cannot ask for them. The search runs on the host alone, so a capture allows it. */
+static choice *choice_for(library *l, const problem *p, descriptors *d) {
     choice *c = &l->choices[hash_of(p) % REMEMBERED];
-    if (memcmp(&c->problem, p, sizeof *p) != 0) {
-        cublasLtMatmulPreferenceOpaque_t wish;
-        cublasLtMatmulHeuristicResult_t best = {0};
-        int count = 0;
-        if (!prefer(&wish, p->matrices)) return NULL;
-        cublasStatus_t status =
-            cublasLtMatmulAlgoGetHeuristic(l->handle, &d->operation, &d->layouts[A], &d->layouts[B],
-                                           &d->layouts[D], &d->layouts[D], &wish, 1, &best, &count);
-        if (status == CUBLAS_STATUS_NOT_SUPPORTED) count = 0;
-        else if (!succeeded("cublasLtMatmulAlgoGetHeuristic", status)) return NULL;
-        *c = (choice){*p, count > 0 && best.state == CUBLAS_STATUS_SUCCESS, best.algo};
-    }
-    return c->found ? &c->algorithm : NULL;
+    if (memcmp(&c->problem, p, sizeof *p) == 0) return c;
+    cublasLtMatmulPreferenceOpaque_t wish;
+    cublasLtMatmulHeuristicResult_t found[CANDIDATES];
+    int count = 0;
+    if (!prefer(&wish, p->matrices)) return NULL;
+    cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        l->handle, &d->operation, &d->layouts[A], &d->layouts[B], &d->layouts[D], &d->layouts[D],
+        &wish, CANDIDATES, found, &count);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) count = 0;
+    else if (!succeeded("cublasLtMatmulAlgoGetHeuristic", status)) return NULL;
+    *c = (choice){*p};
+    for (int i = 0; i < count; i++)
+        if (found[i].state == CUBLAS_STATUS_SUCCESS) c->algorithms[c->count++] = found[i].algo;
+    return c;
 }
 
 /* The widest load, up to the 16 bytes that any algorithm asks for, that suits all these offsets. */
@@ -141,15 +143,23 @@ static bool multiply(const gr_launch *k, problem p, char *const *data, const voi
     }
     library *l = &libraries[gr_cuda_entered()];
     descriptors d;
-    const cublasLtMatmulAlgo_t *algorithm =
-        describe(&d, &p, bias) ? algorithm_for(l, &p, &d) : NULL;
+    choice *c = describe(&d, &p, bias) ? choice_for(l, &p, &d) : NULL;
     bool wide = k->dtype == GR_FLOAT64;
     const void *one = wide ? (const void *)&(double){1} : &(float){1};
     const void *zero = wide ? (const void *)&(double){0} : &(float){0};
     char *workspace = (char *)k->workspace + (-(uintptr_t)k->workspace % WORKSPACE_ALIGNMENT);
-    return algorithm && CALL(cublasLtMatmul, l->handle, &d.operation, one, data[A], &d.layouts[A],
-                             data[B], &d.layouts[B], zero, data[D], &d.layouts[D], data[D],
-                             &d.layouts[D], algorithm, workspace, WORKSPACE, k->stream);
+    for (; c && c->failed < c->count; c->failed++) {
+        cublasStatus_t status =
+            cublasLtMatmul(l->handle, &d.operation, one, data[A], &d.layouts[A], data[B],
+                           &d.layouts[B], zero, data[D], &d.layouts[D], data[D], &d.layouts[D],
+                           &c->algorithms[c->failed], workspace, WORKSPACE, k->stream);
+        if (status == CUBLAS_STATUS_SUCCESS) return true;
+        /* Any other status is no fault of the algorithm's. */
+        if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_ARCH_MISMATCH &&
+            status != CUBLAS_STATUS_EXECUTION_FAILED)
+            return succeeded("cublasLtMatmul", status);
+    }
+    return false;
 }
 
 /* ---- Batches ---- */
@@ -188,23 +198,22 @@ static matrix transpose_of(int64_t rows, int64_t columns, int64_t down, int64_t 
                        : (matrix){rows, columns, across, .transposed = true};
 }
 
-static problem problem_of(const gr_launch *k, bool bias, bool relu) {
+static problem problem_of(const gr_launch *k, bool bias) {
     gr_matrices m = gr_matrices_of(k);
-    int epilogue = (bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (relu ? CUBLASLT_EPILOGUE_RELU : 0);
     return (problem){.dtype = k->dtype,
                      .compute = k->dtype == GR_FLOAT64           ? CUBLAS_COMPUTE_64F
                                 : k->dtype == GR_FLOAT32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                  : CUBLAS_COMPUTE_32F,
-                     .epilogue = epilogue ? epilogue : CUBLASLT_EPILOGUE_DEFAULT,
+                     .epilogue = bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT,
                      .matrices = {[A] = transpose_of(m.depth, m.columns, m.b_row, m.b_column),
                                   [B] = transpose_of(m.rows, m.depth, m.a_row, m.a_column),
                                   [D] = transpose_of(m.rows, m.columns, m.columns, 1)}};
 }
 
 /* The library takes one axis of batches, so any others are a loop of calls. */
-bool gr_cublas_gemm(const gr_launch *k, const void *bias, bool relu) {
+bool gr_cublas_gemm(const gr_launch *k, const void *bias) {
     const gr_view *views[] = {[A] = k->in[1], [B] = k->in[0], [D] = k->out[0]};
-    problem p = problem_of(k, bias != NULL, relu);
+    problem p = problem_of(k, bias != NULL);
     batch_axis axes[GR_MAX_RANK];
     int count = find_batch_axes(views, axes);
     for (int i = 0; i < MATRICES; i++) {

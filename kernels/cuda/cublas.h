@@ -13,8 +13,9 @@ void gr_allow_tf32(bool allowed);
 
 /* Makes the library's handle, and asks for its workspace. */
 gr_kernel_needs gr_cublas_prepare(void);
-/* Runs a `product` launch with this epilogue. False if the library has no algorithm for it. */
-bool gr_cublas_gemm(const gr_launch *k, const void *bias, bool relu);
+/* Runs a `product` launch with this bias, or none. False if the library has no algorithm that runs.
+ */
+bool gr_cublas_gemm(const gr_launch *k, const void *bias);
 
 #ifdef __cplusplus
 }

@@ -19,7 +19,6 @@ struct job {
     void *out;
     int64_t rows, columns, depth;
     gr_dtype dtype;
-    bool relu;
 };
 
 /* A block computes a square of the result, one element to a thread. It stages squares of both
@@ -48,8 +47,7 @@ template <class T> __global__ void multiply_tiles(job p, int64_t down, int64_t a
         }
         if (row >= p.rows || column >= p.columns) continue;
         T value = (T)(p.bias ? sum + (sum_type)gr_load<T>(p.bias, p.dtype, column) : sum);
-        gr_store<T>(p.out, p.dtype, at[0] + row * p.columns + column,
-                    p.relu && value < 0 ? 0 : value);
+        gr_store<T>(p.out, p.dtype, at[0] + row * p.columns + column, value);
     }
 }
 
@@ -63,7 +61,7 @@ gr_view batches_of(const gr_view *x) {
     return leading;
 }
 
-void tiled_product(const gr_launch *k, bool relu) {
+void tiled_product(const gr_launch *k) {
     const gr_view *a = k->in[0], *b = k->in[1], *out = k->out[0];
     gr_view leading[] = {batches_of(out), batches_of(a), batches_of(b)};
     job p = {gr_indexer_for({&leading[0], &leading[1], &leading[2]}),
@@ -74,8 +72,7 @@ void tiled_product(const gr_launch *k, bool relu) {
              out->shape[out->rank - 2],
              out->shape[out->rank - 1],
              a->shape[a->rank - 1],
-             k->dtype,
-             relu};
+             k->dtype};
     int64_t down = gr_ceil_div(p.rows, TILE), across = gr_ceil_div(p.columns, TILE);
     unsigned grid = gr_blocks(p.batches.count * down * across, 1);
     if (k->dtype == GR_INT64)
@@ -88,16 +85,16 @@ gr_kernel_needs prepare(const gr_launch *k) {
 }
 
 /* The library's epilogue may read the bias in 16-byte vectors, and has no preference to stop it. It
- * also has fewer algorithms, and any GEMM of the library's beats the tiled one. */
-template <bool relu> void product(const gr_launch *k) {
+ * also has fewer algorithms, and any GEMM of the library's beats the tiled one. Its relu is not
+ * used, since nothing promises that it passes on a NaN. */
+void product(const gr_launch *k) {
     const void *bias = k->in[2] ? k->in[2]->data : nullptr;
-    bool is_float = gr_is_float(k->dtype), may_fuse = (bias || relu) && (uintptr_t)bias % 16 == 0;
-    if (is_float && may_fuse && gr_cublas_gemm(k, bias, relu)) return;
-    if (is_float && gr_cublas_gemm(k, nullptr, false)) gr_run_epilogue(k, relu);
-    else tiled_product(k, relu);
+    bool is_float = gr_is_float(k->dtype);
+    if (is_float && bias && (uintptr_t)bias % 16 == 0 && gr_cublas_gemm(k, bias)) return;
+    if (is_float && gr_cublas_gemm(k, nullptr)) gr_run_epilogue(k, false);
+    else tiled_product(k);
 }
 
 } // namespace
 
-GR_CUDA_KERNEL(product, GR_FLOATS | GR_ONLY(GR_INT64), product<false>, prepare);
-GR_CUDA_KERNEL(product_then_relu, GR_FLOATS, product<true>, prepare);
+GR_CUDA_KERNEL(product, GR_FLOATS | GR_ONLY(GR_INT64), product, prepare);

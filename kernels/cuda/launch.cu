@@ -10,8 +10,10 @@ extern "C" {
 static const gr_cuda_kernel *kernels;
 
 gr_cuda_kernel::gr_cuda_kernel(const char *op, unsigned dtypes, void (*run)(const gr_launch *),
-                               gr_kernel_needs (*prepare)(const gr_launch *), const void *data)
+                               gr_kernel_needs (*prepare)(const gr_launch *), uint32_t converts,
+                               const void *data)
     : kernel{op, dtypes, run, prepare, data}, next(kernels) {
+    kernel.converts = converts;
     kernels = this;
 }
 

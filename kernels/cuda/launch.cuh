@@ -19,11 +19,12 @@ struct gr_cuda_kernel {
     gr_kernel kernel;
     const gr_cuda_kernel *next;
     gr_cuda_kernel(const char *op, unsigned dtypes, void (*run)(const gr_launch *),
-                   gr_kernel_needs (*prepare)(const gr_launch *) = nullptr,
+                   gr_kernel_needs (*prepare)(const gr_launch *) = nullptr, uint32_t converts = 0,
                    const void *data = nullptr);
 };
 
-/* GR_CUDA_KERNEL(op, dtypes, run[, prepare[, data]]). `tag` tells apart several for one op. */
+/* GR_CUDA_KERNEL(op, dtypes, run[, prepare[, converts[, data]]]). `tag` tells apart several for one
+ * op. */
 #define GR_CUDA_KERNEL_AS(tag, op, ...) static gr_cuda_kernel tag##_registered(#op, __VA_ARGS__)
 #define GR_CUDA_KERNEL(op, ...) GR_CUDA_KERNEL_AS(op, op, __VA_ARGS__)
 
@@ -132,6 +133,19 @@ template <class T> GR_DEVICE T gr_block_sum(T value) {
     return value;
 }
 
+/* True in the last of `count` blocks to call it with this ticket, which can then read all that the
+ * others wrote before they did. That saves a second launch to join their partial results. The
+ * ticket is one of gr_cuda_tickets, and ends as it began, at 0. */
+GR_DEVICE bool gr_is_last_block(unsigned *ticket, unsigned count) {
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (threadIdx.x == 0) is_last = atomicInc(ticket, count - 1) == count - 1;
+    __syncthreads();
+    __threadfence();
+    return is_last;
+}
+
 /* ---- Strided operands ---- */
 
 /* Returns index % size, and leaves index / size. A GPU divides much faster in 32 bits. */
@@ -147,6 +161,14 @@ GR_DEVICE int64_t gr_offset(const gr_view &x, int64_t index) {
     for (int axis = x.rank - 1; axis >= 0; axis--)
         offset += gr_divmod(index, x.shape[axis]) * x.stride[axis];
     return offset;
+}
+
+static inline bool gr_is_row_major(const gr_view *x) {
+    for (int axis = 0; axis < x->rank; axis++)
+        if (x->shape[axis] > 1 &&
+            x->stride[axis] != gr_product_of(x->shape + axis + 1, x->rank - axis - 1))
+            return false;
+    return true;
 }
 
 enum { GR_INDEXER_OPERANDS = 4 };

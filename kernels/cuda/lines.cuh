@@ -47,6 +47,8 @@ static inline gr_lines gr_share_lines(int64_t outer, int64_t length, int64_t inn
             (unsigned)gr_ceil_div(threads, GR_BLOCK)};
 }
 
+static_assert((int)GR_LINE_BLOCKS <= GR_TICKETS);
+
 /* A thread's share: its team takes the rows from `begin` up to `end` of one line. */
 struct gr_line_thread {
     int64_t outer, piece, column, begin, end;
@@ -73,7 +75,7 @@ GR_DEVICE gr_line_thread gr_line_thread_of(const gr_lines &l) {
 }
 
 /* Joins the values of a team, and gives each member the result. The whole block must call it, and
- * only once. */
+ * pass a barrier before it does so again. */
 template <class T, class Join>
 GR_DEVICE T gr_reduce_line(const gr_lines &l, int lane, T value, Join join) {
     __shared__ T values[GR_BLOCK];

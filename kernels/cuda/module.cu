@@ -1,44 +1,25 @@
 /* The devices: their streams, memory, copies, fault flags and graphs. */
 #include "kernels/cuda/cublas.h"
-#include "kernels/cuda/module.h"
+#include "kernels/cuda/upload.cuh"
 
-#include <cuda_runtime.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 namespace {
 
-/* Only a copy from pinned memory is asynchronous, so uploads pass through a ring of pinned pages.
- * The host waits only when it laps the device. */
-constexpr int PAGES = 4;
-constexpr size_t PAGE_BYTES = 8 << 20, COPY_ALIGNMENT = 256;
-
-struct page {
-    char *bytes;
-    cudaEvent_t drained; /* follows the last copy out of it */
-};
-
 struct device_state {
     pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
     bool open;
     gr_gpu gpu;
     gr_fault *seen; /* pinned: where the fault flag is read into */
-    page pages[PAGES];
-    int page_in_use;
-    size_t bytes_in_use;
+    unsigned *tickets;
 };
 
 device_state devices[GR_MAX_GPUS];
 thread_local device_state *current;
 thread_local bool has_failed;
 thread_local char failure[512];
-
-bool succeeded(cudaError_t status, const char *what) {
-    return status == cudaSuccess || gr_cuda_failed(what, cudaGetErrorString(status));
-}
-
-#define CALL(function, ...) succeeded(function(__VA_ARGS__), #function)
 
 cudaStream_t stream() { return static_cast<cudaStream_t>(current->gpu.stream); }
 
@@ -70,6 +51,20 @@ const gpu_list &found() {
 int device_count() { return static_cast<int>(gr_min(found().count, GR_MAX_GPUS)); }
 const char *problem() { return found().count ? nullptr : found().problem; }
 
+__global__ void nothing() {}
+
+/* Otherwise the first launch would fail, and name neither the card nor the remedy. */
+bool has_code_for(const cudaDeviceProp &card) {
+    cudaFuncAttributes unused;
+    cudaError_t status = cudaFuncGetAttributes(&unused, (const void *)nothing);
+    if (status == cudaSuccess) return true;
+    cudaGetLastError();
+    char why[400];
+    snprintf(why, sizeof why, "%s. This is a %.100s, so build grain again with CUDAARCHS=%d%d",
+             cudaGetErrorString(status), card.name, card.major, card.minor);
+    return gr_cuda_failed("loading the kernels", why);
+}
+
 /* What a failed attempt made is kept for the next one. */
 bool open_device(int index) {
     gr_gpu &gpu = current->gpu;
@@ -79,7 +74,11 @@ bool open_device(int index) {
     gpu.stream = made;
     if (!CALL(cudaGetDeviceProperties, &properties, index)) return false;
     snprintf(gpu.name, sizeof gpu.name, "%s", properties.name);
-    return (gpu.fault || CALL(cudaMalloc, (void **)&gpu.fault, sizeof(gr_fault))) &&
+    size_t ticket_bytes = GR_TICKETS * sizeof(unsigned);
+    return has_code_for(properties) &&
+           (current->tickets || CALL(cudaMalloc, (void **)&current->tickets, ticket_bytes)) &&
+           CALL(cudaMemsetAsync, current->tickets, 0, ticket_bytes, stream()) &&
+           (gpu.fault || CALL(cudaMalloc, (void **)&gpu.fault, sizeof(gr_fault))) &&
            (current->seen || CALL(cudaMallocHost, (void **)&current->seen, sizeof(gr_fault))) &&
            CALL(cudaMemsetAsync, gpu.fault, 0, sizeof(gr_fault), stream());
 }
@@ -94,7 +93,7 @@ const gr_gpu *enter(int index) {
 }
 
 const char *leave() {
-    succeeded(cudaGetLastError(), "a kernel's launch");
+    gr_succeeded(cudaGetLastError(), "a kernel's launch");
     pthread_mutex_unlock(&current->mutex);
     return has_failed ? failure : nullptr;
 }
@@ -103,7 +102,7 @@ void *allocate(size_t bytes) {
     void *block = nullptr;
     cudaError_t status = cudaMalloc(&block, bytes);
     if (status == cudaErrorMemoryAllocation) cudaGetLastError(); /* the caller may try again */
-    else succeeded(status, "cudaMalloc");
+    else gr_succeeded(status, "cudaMalloc");
     return status == cudaSuccess ? block : nullptr;
 }
 
@@ -117,35 +116,8 @@ void memory(size_t *free_bytes, size_t *total_bytes) {
     CALL(cudaMemGetInfo, free_bytes, total_bytes);
 }
 
-/* The next page to fill, which is not full. An event that was never recorded counts as complete. */
-page *page_to_fill() {
-    device_state &d = *current;
-    if (d.bytes_in_use == PAGE_BYTES) {
-        int next = (d.page_in_use + 1) % PAGES;
-        if (!CALL(cudaEventRecord, d.pages[d.page_in_use].drained, stream()) ||
-            (d.pages[next].drained && !CALL(cudaEventSynchronize, d.pages[next].drained)))
-            return nullptr;
-        d.page_in_use = next;
-        d.bytes_in_use = 0;
-    }
-    page &p = d.pages[d.page_in_use];
-    bool made = (p.drained || CALL(cudaEventCreateWithFlags, &p.drained, cudaEventDisableTiming)) &&
-                (p.bytes || CALL(cudaMallocHost, (void **)&p.bytes, PAGE_BYTES));
-    return made ? &p : nullptr;
-}
-
 void upload(void *device, const void *host, size_t bytes) {
-    for (size_t done = 0, part; done < bytes; done += part) {
-        const page *p = page_to_fill();
-        if (!p) return;
-        char *pinned = p->bytes + current->bytes_in_use;
-        part = gr_min(bytes - done, PAGE_BYTES - current->bytes_in_use);
-        memcpy(pinned, static_cast<const char *>(host) + done, part);
-        current->bytes_in_use += gr_round_up(part, COPY_ALIGNMENT);
-        if (!CALL(cudaMemcpyAsync, static_cast<char *>(device) + done, pinned, part,
-                  cudaMemcpyHostToDevice, stream()))
-            return;
-    }
+    gr_upload(device, host, bytes, stream());
 }
 
 void download(void *host, const void *device, size_t bytes) {
@@ -168,7 +140,7 @@ gr_fault synchronize() {
 void *capture(void (*work)(void *), void *context) {
     if (!CALL(cudaStreamBeginCapture, stream(), cudaStreamCaptureModeThreadLocal)) return nullptr;
     work(context);
-    succeeded(cudaGetLastError(), "a kernel's launch");
+    gr_succeeded(cudaGetLastError(), "a kernel's launch");
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t ready = nullptr;
     bool made = CALL(cudaStreamEndCapture, stream(), &graph) && !has_failed &&
@@ -187,6 +159,8 @@ void free_graph(void *graph) { CALL(cudaGraphExecDestroy, static_cast<cudaGraphE
 } // namespace
 
 int gr_cuda_entered() { return static_cast<int>(current - devices); }
+
+unsigned *gr_cuda_tickets() { return current->tickets; }
 
 bool gr_cuda_failed(const char *what, const char *why) {
     if (!has_failed) snprintf(failure, sizeof failure, "%s failed: %s", what, why);

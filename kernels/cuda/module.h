@@ -7,10 +7,10 @@
 extern "C" {
 #endif
 
-enum { GR_MAX_GPUS = 16 };
+enum { GR_MAX_GPUS = 16, GR_TICKETS = 512 };
 
-/* All work on a device goes down its one stream, in order. So a block that is freed may be handed
- * out again at once, although the kernels that used it have yet to run. */
+/* All work on a device's tensors goes down its one stream, in order. So a block that is freed may
+ * be handed out again at once, although the kernels that used it have yet to run. */
 typedef struct gr_gpu {
     void *stream;
     gr_fault *fault; /* in device memory */
@@ -48,6 +48,8 @@ typedef struct gr_cuda {
 
 /* The number of the device that this thread has entered, and so has to itself. */
 int gr_cuda_entered(void);
+/* That device's GR_TICKETS counters for gr_is_last_block. All are 0 between launches. */
+unsigned *gr_cuda_tickets(void);
 /* Notes "<what> failed: <why>" for the runtime to raise, and returns false. */
 bool gr_cuda_failed(const char *what, const char *why);
 /* The registered kernel for this op and dtype, or NULL. */

@@ -1,56 +1,47 @@
 /* Reducing the middle axis of outer x length x inner, and finding where its extremes lie.
  *
- * Both fold each line into a state. The states of a line's pieces are folded by a second launch. */
+ * Both fold each line into a state. The states of a line's pieces are folded by the block that ends
+ * last. Floats and halves are folded in float32, since consumer GPUs run float64 at a 64th of its
+ * rate. */
 #include "kernels/cuda/lines.cuh"
+#include "kernels/cuda/packets.cuh"
 
 namespace {
 
 /* A fold has: the State of no elements, `none`; the state of one; `join`; and `result`. */
 
-/* The usual case, which needs neither a conversion by dtype nor compensation. */
-struct float_sum {
-    using State = double;
-    using Value = float;
-    gr_reducer reducer;
-    gr_dtype dtype;
-    __device__ Value load(const void *x, int64_t at) const { return ((const float *)x)[at]; }
-    __device__ State none() const { return 0; }
-    __device__ State one(Value x, int64_t) const { return x; }
-    __device__ State join(State a, State b) const { return a + b; }
-    __device__ double result(State s) const { return s; }
-};
-
 template <class T> struct converting {
     using Value = T;
     gr_reducer reducer;
     gr_dtype dtype;
-    __device__ Value load(const void *x, int64_t at) const { return gr_load<T>(x, dtype, at); }
+    __device__ Value load(const void *x, int64_t at) const {
+        if constexpr (std::is_same_v<T, float>) return gr_floats{(void *)x, dtype}[at];
+        else return gr_load<T>(x, dtype, at);
+    }
     /* NaN beats every number. */
     __device__ bool beats(T a, T b) const {
         return b == b && !(reducer == GR_MAX ? a <= b : a >= b);
     }
 };
 
-struct float_total : converting<double> {
+template <class T> struct float_total : converting<T> {
+    using converting<T>::reducer;
     struct State {
-        double value, error; /* Neumaier's compensation: what rounding has taken from `value` */
+        T value, error; /* Neumaier's compensation: what rounding has taken from `value` */
     };
     __device__ State none() const {
-        double unbeaten = reducer == GR_MAX ? -INFINITY : INFINITY;
+        T unbeaten = reducer == GR_MAX ? -INFINITY : INFINITY;
         return {reducer == GR_SUM ? 0 : reducer == GR_PROD ? 1 : unbeaten, 0};
     }
-    __device__ State one(Value x, int64_t) const { return {x, 0}; }
+    __device__ State one(T x, int64_t) const { return {x, 0}; }
     __device__ State join(State a, State b) const {
         if (reducer == GR_PROD) return {a.value * b.value, 0};
-        if (reducer != GR_SUM) return beats(b.value, a.value) ? b : a;
-        double sum = a.value + b.value;
-        double lost =
-            fabs(a.value) >= fabs(b.value) ? a.value - sum + b.value : b.value - sum + a.value;
+        if (reducer != GR_SUM) return this->beats(b.value, a.value) ? b : a;
+        T sum = a.value + b.value;
+        T lost = fabs(a.value) >= fabs(b.value) ? a.value - sum + b.value : b.value - sum + a.value;
         return {sum, a.error + b.error + lost};
     }
-    __device__ double result(State s) const {
-        return isfinite(s.value) ? s.value + s.error : s.value;
-    }
+    __device__ T result(State s) const { return isfinite(s.value) ? s.value + s.error : s.value; }
 };
 
 struct whole_total : converting<int64_t> {
@@ -101,19 +92,26 @@ __device__ typename Fold::State fold_elements(const Fold &f, const gr_lines &l,
     return state;
 }
 
-/* Folds `x`; or without it the `partial` states, outer x pieces x inner, of an earlier launch. */
+/* `partial` is outer x pieces x inner. Where there are pieces, a team is a whole block. */
 template <class Fold>
-__global__ void fold(Fold f, gr_lines l, const void *x, typename Fold::State *partial, void *out,
-                     gr_dtype dtype) {
+__global__ void fold(Fold f, gr_lines l, const void *x, typename Fold::State *partial,
+                     unsigned *tickets, void *out, gr_dtype dtype) {
     using State = typename Fold::State;
+    auto join = [&](State a, State b) { return f.join(a, b); };
     gr_line_thread w = gr_line_thread_of(l);
-    State state = x ? fold_elements(f, l, w, x) : f.none();
-    for (int64_t row = w.lane; !x && row < w.end; row += l.lanes)
-        state = f.join(state, partial[w.first + row * l.inner]);
-    state = gr_reduce_line(l, w.lane, state, [&](State a, State b) { return f.join(a, b); });
-    if (!w.live || w.lane > 0) return;
-    if (l.pieces == 1) gr_store(out, dtype, w.line, f.result(state));
-    else partial[(w.outer * l.pieces + w.piece) * l.inner + w.column] = state;
+    State state = gr_reduce_line(l, w.lane, fold_elements(f, l, w, x), join);
+    if (l.pieces > 1) {
+        partial += w.outer * l.pieces * l.inner + w.column;
+        if (w.live && w.lane == 0) partial[w.piece * l.inner] = state;
+        if (!gr_is_last_block(tickets + w.outer * l.strips + w.column / l.width,
+                              (unsigned)l.pieces))
+            return;
+        state = f.none();
+        for (int64_t piece = w.lane; w.live && piece < l.pieces; piece += l.lanes)
+            state = join(state, partial[piece * l.inner]);
+        state = gr_reduce_line(l, w.lane, state, join);
+    }
+    if (w.live && w.lane == 0) gr_store(out, dtype, w.line, f.result(state));
 }
 
 gr_lines lines_of(const gr_launch *k) {
@@ -134,28 +132,30 @@ template <class Fold> void run(const gr_launch *k) {
     f.reducer = ((const gr_reducer_attrs *)k->attrs)->reducer;
     f.dtype = k->in[0]->dtype;
     gr_lines l = lines_of(k);
-    auto *partial = (typename Fold::State *)k->workspace;
-    const void *x = k->in[0]->data, *no_input = nullptr;
-    GR_LAUNCH(fold<Fold>, l.blocks, l.threads, 0, k, f, l, x, partial, k->out[0]->data, k->dtype);
-    if (l.pieces == 1) return;
-    l = gr_share_lines(l.outer, l.pieces, l.inner, false);
-    GR_LAUNCH(fold<Fold>, l.blocks, l.threads, 0, k, f, l, no_input, partial, k->out[0]->data,
-              k->dtype);
+    GR_LAUNCH(fold<Fold>, l.blocks, l.threads, 0, k, f, l, k->in[0]->data,
+              (typename Fold::State *)k->workspace, gr_cuda_tickets(), k->out[0]->data,
+              k->out[0]->dtype);
 }
 
+bool is_narrow(const gr_view *x) { return GR_ONLY(x->dtype) & GR_NARROW_FLOATS; }
+
+/* A product has no compensation, and leaves float32's range more easily. */
 void reduce_middle(const gr_launch *k) {
-    bool sum = ((const gr_reducer_attrs *)k->attrs)->reducer == GR_SUM;
+    bool is_product = ((const gr_reducer_attrs *)k->attrs)->reducer == GR_PROD;
     if (k->dtype == GR_INT64) run<whole_total>(k);
-    else if (sum && k->dtype == GR_FLOAT32 && k->in[0]->dtype == GR_FLOAT32) run<float_sum>(k);
-    else run<float_total>(k);
+    else if (k->dtype == GR_FLOAT32 && is_narrow(k->in[0]) && !is_product)
+        run<float_total<float>>(k);
+    else run<float_total<double>>(k);
 }
 
 void locate_middle(const gr_launch *k) {
-    if (gr_is_float(k->in[0]->dtype)) run<extreme<double>>(k);
+    if (is_narrow(k->in[0])) run<extreme<float>>(k);
+    else if (gr_is_float(k->in[0]->dtype)) run<extreme<double>>(k);
     else run<extreme<int64_t>>(k);
 }
 
 } // namespace
 
-GR_CUDA_KERNEL(reduce_middle, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), reduce_middle, prepare);
+GR_CUDA_KERNEL(reduce_middle, GR_WIDE_FLOATS | GR_ONLY(GR_INT64), reduce_middle, prepare,
+               GR_IN(0) | GR_OUT(0));
 GR_CUDA_KERNEL(locate_middle, GR_ONLY(GR_INT64), locate_middle, prepare);

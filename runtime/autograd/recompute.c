@@ -177,7 +177,7 @@ static void undo(const write_log *log) {
         const old_write *write = &log->at[i];
         gr_write(write->target, write->before);
         if (gr_failed()) return;
-        write->target->storage->version = write->version;
+        gr_rewind_version(write->target->storage, write->version);
         write->target->storage->rebinds = write->rebinds;
     }
 }

@@ -75,6 +75,13 @@ void gr_gpu_free(gr_device device, void *block, size_t bytes) {
     cuda->leave();
 }
 
+size_t gr_gpu_capacity(gr_device device) {
+    size_t free_bytes = 0, total_bytes = 0;
+    if (cuda->enter(device - GR_CUDA)) cuda->memory(&free_bytes, &total_bytes);
+    cuda->leave();
+    return total_bytes;
+}
+
 static bool enter_for(gr_device device, gr_launch *launch) {
     const gr_gpu *gpu = gr_gpu_enter(device);
     if (!gpu) return false;

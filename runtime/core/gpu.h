@@ -20,6 +20,8 @@ void gr_gpu_leave(gr_device device);
 /* NULL, without failing, when memory has run out. */
 void *gr_gpu_allocate(gr_device device, size_t bytes);
 void gr_gpu_free(gr_device device, void *block, size_t bytes);
+/* The bytes of its memory in all; 0, without failing, if it does not say. */
+size_t gr_gpu_capacity(gr_device device);
 
 gr_kernel_needs gr_gpu_prepare(gr_device device, gr_launch *launch);
 /* Queues a kernel. Its fault, if it has one, comes with the next wait. */

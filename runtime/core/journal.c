@@ -35,7 +35,7 @@ void gr_journal_undo(void) {
         gr_storage *storage = e->storage;
         gr_move_bytes(storage->data, storage->device, e->copy->data, storage->device,
                       storage->bytes);
-        storage->version = e->version;
+        gr_rewind_version(storage, e->version);
         gr_storage_release(e->copy);
         gr_storage_release(storage);
     }

@@ -28,7 +28,9 @@ enum {
      * they have added up to so many times the peak. */
     PERIOD_ALLOCATIONS = 1 << 16,
     PERIOD_TURNOVERS = 8,
-    SLACK = 16 << 20
+    SLACK = 16 << 20,
+    /* A GPU's whole memory weighs as much as this many bytes of the host's. */
+    GPU_WEIGHT = 128 << 20
 };
 
 typedef struct cache {
@@ -37,6 +39,7 @@ typedef struct cache {
     size_t held; /* in all blocks, live or cached */
     size_t peak_now, peak_before;
     size_t allocations, allocated_bytes; /* in this period */
+    size_t bytes_per_weight;             /* 0 until a block has been allocated */
 } cache;
 
 static cache caches[GR_DEVICE_COUNT];
@@ -103,8 +106,10 @@ static size_t recent_peak(const cache *c) { return larger(c->peak_now, c->peak_b
 static size_t bound(const cache *c) { return recent_peak(c) / 2 * 3 + SLACK; }
 
 static void set_live(cache *c, size_t bytes) {
-    size_t others = gr_live_bytes() - c->use.live_bytes;
-    atomic_store_explicit(&live_everywhere, others + bytes, memory_order_relaxed);
+    size_t unit = c->bytes_per_weight, own = c->use.live_bytes;
+    size_t change = unit == 1 ? bytes - own : bytes / unit - own / unit;
+    atomic_store_explicit(&live_everywhere, gr_weighted_live_bytes() + change,
+                          memory_order_relaxed);
     c->use.live_bytes = bytes;
     c->use.peak_bytes = larger(c->use.peak_bytes, bytes);
     c->peak_now = larger(c->peak_now, bytes);
@@ -121,6 +126,9 @@ static gr_storage *fresh_block(cache *c, int class, gr_device device) {
         block->data = allocate(device, bytes);
     }
     if (!block->data) return free(block), NULL;
+    if (!c->bytes_per_weight)
+        c->bytes_per_weight =
+            gr_is_gpu(device) ? larger(1, gr_gpu_capacity(device) / GPU_WEIGHT) : 1;
     c->held += bytes;
     return block;
 }
@@ -170,6 +178,7 @@ gr_storage *gr_storage_new(size_t bytes, gr_device device) {
 
 void gr_storage_release(gr_storage *storage) {
     if (!storage || --storage->refs > 0) return;
+    gr_storage_release(storage->lowered);
     if (storage->device == GR_META) {
         free(storage);
         return;
@@ -183,6 +192,12 @@ void gr_storage_release(gr_storage *storage) {
     c->use.cached_bytes += class_bytes(class);
     set_live(c, c->use.live_bytes - class_bytes(class_for(storage->bytes)));
     unlock();
+}
+
+void gr_rewind_version(gr_storage *storage, uint64_t version) {
+    storage->version = version;
+    gr_storage_release(storage->lowered);
+    storage->lowered = NULL;
 }
 
 uint64_t gr_next_storage_serial(void) {
@@ -202,7 +217,9 @@ bool gr_ensure_mappable(size_t bytes) {
     return gr_can_map(bytes);
 }
 
-size_t gr_live_bytes(void) { return atomic_load_explicit(&live_everywhere, memory_order_relaxed); }
+size_t gr_weighted_live_bytes(void) {
+    return atomic_load_explicit(&live_everywhere, memory_order_relaxed);
+}
 
 gr_memory gr_memory_use(gr_device device) {
     if (device < 0 || device >= GR_DEVICE_COUNT) return (gr_memory){0};

@@ -15,6 +15,10 @@ typedef struct gr_storage {
     uint64_t rebinds; /* counts in-place ops that autograd saw, which outdate earlier views */
     uint64_t serial;  /* rises with each storage made */
     struct gr_storage *next_cached;
+    /* The copy in half precision that autocast made last, and the version that it is of. */
+    struct gr_storage *lowered;
+    uint64_t lowered_version;
+    gr_dtype lowered_dtype;
 } gr_storage;
 
 /* NULL on failure. */
@@ -26,6 +30,9 @@ static inline gr_storage *gr_storage_retain(gr_storage *storage) {
     return storage;
 }
 
+/* For when a storage has been given its earlier bytes again. */
+void gr_rewind_version(gr_storage *storage, uint64_t version);
+
 /* No storage made so far has a serial this high, and every later one has. Never the same twice. */
 uint64_t gr_next_storage_serial(void);
 /* Returns about this many bytes of cached blocks to the system, the largest first. */
@@ -33,5 +40,7 @@ void gr_release_cached(gr_device device, size_t bytes);
 /* Whether a library could map this much host memory. If not at first, it empties the cache. */
 bool gr_ensure_mappable(size_t bytes);
 
-/* The bytes in use on all devices together. Cheap enough to ask after every op. */
-size_t gr_live_bytes(void);
+/* The bytes in use on all devices together, for pacing a garbage collector. A GPU's count for less:
+ * unused, they are no loss to the host, and a pause for a collection would leave the GPU idle.
+ * Cheap enough to ask after every op. */
+size_t gr_weighted_live_bytes(void);

@@ -114,11 +114,6 @@ typedef struct gr_vjp {
     bool may_overwrite; /* nothing else will read grad_out[0], and nothing is being recorded */
 } gr_vjp;
 
-/* Sets of values for `saves`. Inputs and outputs from the 16th on share one bit. */
-#define GR_IN(i) (1U << ((i) < 15 ? (i) : 15))
-#define GR_OUT(i) (GR_IN(i) << 16)
-#define GR_ALL_IN 0xffffU
-
 /* ---- The descriptor ---- */
 
 /* The dtype of an op's floating-point inputs under autocast. It is PyTorch's for CUDA, on every

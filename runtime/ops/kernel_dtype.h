@@ -1,4 +1,4 @@
-/* The dtype in which matmuls and convolutions are handed to their kernels. */
+/* The dtype in which matmuls, convolutions, norms and losses are handed to their kernels. */
 #pragma once
 
 #include "runtime/ops/ops.h"

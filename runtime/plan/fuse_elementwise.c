@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "kernels/attrs/fused_elementwise.h"
+#include "runtime/core/gpu.h"
 #include "runtime/ops/ops.h"
 #include "runtime/plan/plan.h"
 
@@ -18,12 +19,24 @@ static const gr_operand *output_of(const gr_step *step) {
     return &step->operands[step->launch.n_in];
 }
 
-/* A fused op gets no attributes; the copy kernel reads none of its own. */
+static bool is_copy(const gr_step *step) { return strcmp(step->op->name, "copy") == 0; }
+
+/* On a GPU even the smallest step costs a launch. */
+static bool suits_gpu(const gr_step *step) {
+    for (int j = 0; j < gr_operand_count(step); j++)
+        if (!gr_fits_32_bits(&step->operands[j].view)) return false;
+    gr_dtype result = output_of(step)->view.dtype;
+    return is_copy(step) ? GR_ONLY(result) & GR_NARROW_FLOATS
+                         : step->launch.dtype == GR_FLOAT32 &&
+                               GR_ONLY(result) & (GR_NARROW_FLOATS | GR_ONLY(GR_BOOL));
+}
+
+/* The copy kernel reads none of its attributes. */
 static bool is_fusable(const gr_step *step) {
     return step->op->elementwise && !step->fused && step->launch.n_in < GR_FUSED_OPERANDS &&
-           step->workspace < 0 &&
-           (step->op->attrs_size == 0 || strcmp(step->op->name, "copy") == 0) &&
-           gr_count(&output_of(step)->view) >= WORTHWHILE;
+           step->workspace < 0 && (step->op->attrs_size <= sizeof(gr_constants) || is_copy(step)) &&
+           (gr_is_gpu(step->device) ? suits_gpu(step)
+                                    : gr_count(&output_of(step)->view) >= WORTHWHILE);
 }
 
 /* Slab by slab equals step by step only if each written buffer is always seen the same way. */
@@ -53,7 +66,7 @@ static int fusable_length(const gr_plan *p, int first) {
 
 /* Gives an operand the axes of `model` in its memory order, without those of size 1. */
 static void align(gr_view *view, const gr_view *model, gr_ints order) {
-    gr_view aligned = {.dtype = view->dtype};
+    gr_view aligned = {.dtype = view->dtype, .is_number = view->is_number};
     for (int i = 0; i < order.count && gr_count(view) > 1; i++) {
         int axis = (int)order.at[i] - (model->rank - view->rank);
         if (model->shape[order.at[i]] == 1) continue;
@@ -121,7 +134,9 @@ static void fuse(gr_plan *p, int first, int length) {
     for (; a->count < length; a->count++) {
         const gr_step *step = &steps[a->count];
         a->ops[a->count] =
-            (gr_fused_op){step->launch.kernel, step->launch.dtype, step->launch.n_in, {0}};
+            (gr_fused_op){step->launch.kernel, step->launch.dtype, .n_in = step->launch.n_in};
+        if (!is_copy(step))
+            memcpy(&a->ops[a->count].constants, step->launch.attrs, step->op->attrs_size);
         for (int j = 0; j < gr_operand_count(step); j++) {
             fusion.operands[count] = step->operands[j];
             align(&fusion.operands[count++].view, model, order);
@@ -130,9 +145,11 @@ static void fuse(gr_plan *p, int first, int length) {
     join_outer_axes(fusion.operands, count);
     const gr_view *last = &fusion.operands[count - 1].view;
     int64_t row = gr_product_of(last->shape + 1, last->rank - 1);
-    if (row > LARGEST_SLAB) return gr_drop_step(&fusion);
+    if (gr_is_gpu(device) ? last->rank > GR_FUSED_AXES : row > LARGEST_SLAB)
+        return gr_drop_step(&fusion);
     a->rows = gr_max(1, SLAB / row);
-    a->slab_bytes = (size_t)gr_round_up(a->rows * row * gr_dtype_size(GR_FLOAT64), 64);
+    if (!gr_is_gpu(device))
+        a->slab_bytes = (size_t)gr_round_up(a->rows * row * gr_dtype_size(GR_FLOAT64), 64);
     assign_slabs(p, a, fusion.operands, first);
 
     fusion.launch.n_in = count;
@@ -150,7 +167,35 @@ static void fuse(gr_plan *p, int first, int length) {
     *steps = fusion;
 }
 
+static bool uses(const gr_step *step, int buffer, int from_operand) {
+    for (int j = from_operand; buffer >= 0 && j < gr_operand_count(step); j++)
+        if (step->operands[j].buffer == buffer) return true;
+    return false;
+}
+
+/* Moves step i down to just before the first that uses its result, if the two can then be fused.
+ * Backward leaves the terms of a sum among the matmuls that make them. Only a GPU's steps move,
+ * since on the CPU a failed call must have run exactly those before its fault. */
+static void sink(gr_plan *p, int i) {
+    enum { FARTHEST = 16 };
+    gr_step *steps = p->steps.at, moved = steps[i];
+    if (!gr_is_gpu(moved.device) || !is_fusable(&moved)) return;
+    for (int next = i + 1; next < p->steps.count && next <= i + FARTHEST; next++) {
+        const gr_step *later = &steps[next];
+        if (uses(later, output_of(&moved)->buffer, 0)) {
+            if (!is_fusable(later) || !can_follow(&moved, later)) return;
+            memmove(steps + i, steps + i + 1, (size_t)(next - 1 - i) * sizeof *steps);
+            steps[next - 1] = moved;
+            return;
+        }
+        for (int j = 0; j < moved.launch.n_in; j++)
+            if (uses(later, moved.operands[j].buffer, later->launch.n_in)) return;
+    }
+}
+
 void gr_fuse_elementwise(gr_plan *p) {
+    for (int i = p->steps.count - 1; i >= 0; i--) sink(p, i);
+    gr_compact_steps(p);
     for (int first = 0, length; first < p->steps.count; first += length ? length : 1) {
         length = fusable_length(p, first);
         if (length > 1) fuse(p, first, length);

@@ -55,8 +55,8 @@ static gr_step *follower(gr_plan *p, int i, int *which) {
                    ? next_use(p, made->buffer, i)
                    : -1;
     gr_step *step = next < 0 ? NULL : &p->steps.at[next];
-    if (!step || !step->op->elementwise || step->launch.dtype != made->view.dtype ||
-        step->launch.n_in > 2)
+    if (!step || !step->op->elementwise ||
+        step->launch.dtype != gr_compute_dtype(made->view.dtype) || step->launch.n_in > 2)
         return NULL;
     *which = step->launch.n_in == 2 && step->operands[0].buffer != made->buffer;
     const gr_operand *in = &step->operands[*which], *out = &step->operands[step->launch.n_in];

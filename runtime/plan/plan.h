@@ -139,7 +139,9 @@ void gr_release_captures(gr_plan *p);
 
 void gr_prune(gr_plan *p);
 void gr_fuse_epilogues(gr_plan *p);
+void gr_absorb_casts(gr_plan *p);
 void gr_fuse_elementwise(gr_plan *p);
+void gr_batch_casts(gr_plan *p);
 void gr_assign_memory(gr_plan *p);
 void gr_link_weights(gr_plan *p);
 

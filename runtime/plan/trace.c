@@ -217,8 +217,9 @@ gr_plan *gr_trace_end(bool keep) {
         gr_storage_release(b->storage);
         b->storage = NULL;
     }
-    static void (*const passes[])(gr_plan *) = {gr_prune, gr_fuse_epilogues, gr_fuse_elementwise,
-                                                gr_assign_memory, gr_link_weights};
+    static void (*const passes[])(gr_plan *) = {
+        gr_prune,       gr_fuse_epilogues, gr_absorb_casts, gr_fuse_elementwise,
+        gr_batch_casts, gr_assign_memory,  gr_link_weights};
     for (size_t i = 0; i < sizeof passes / sizeof *passes && keep && !gr_failed(); i++)
         passes[i](p);
     if (keep && !gr_failed()) return p;

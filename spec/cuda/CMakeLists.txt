@@ -6,7 +6,7 @@ project(grain_emulation LANGUAGES C CXX)
 get_filename_component(root ../.. ABSOLUTE)
 include(${root}/kernels/cuda/libraries.cmake)
 if(CUDA_MISSING)
-  message(FATAL_ERROR "The emulation uses NVIDIA's headers, but ${CUDA_MISSING} was not found.")
+  message(FATAL_ERROR "The emulation uses NVIDIA's headers, and so needs ${CUDA_MISSING}.")
 endif()
 
 set(CMAKE_C_STANDARD 11)
@@ -44,6 +44,9 @@ add_emulated(grain_cuda ${CUDA_SOURCES})
 add_executable(planted)
 add_emulated(planted planted.cu)
 
-# This one links the real cuDNN.
-add_executable(cudnn_check cudnn_check.c ${root}/kernels/cuda/cudnn_plan.c)
-target_link_libraries(cudnn_check PRIVATE ${CUDNN_LIBRARY})
+# This one links the real cuDNN, which finds the stand-in for the driver already loaded.
+add_library(driver SHARED driver.c)
+set_target_properties(driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY driver)
+file(GLOB graphs ${root}/kernels/cuda/*_graph.c)
+add_executable(cudnn_check cudnn_check.c ${root}/kernels/cuda/cudnn_plan.c ${graphs})
+target_link_libraries(cudnn_check PRIVATE -Wl,--no-as-needed driver ${CUDNN_LIBRARY})

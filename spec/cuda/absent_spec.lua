@@ -57,6 +57,48 @@ describe("without a GPU, grain says what is missing, and goes on:", function()
    end
 end)
 
+if gpu.emulated then
+   describe("a GPU that grain cannot use gets an error that names the remedy:", function()
+      local CONVOLVE =
+         [[print(pcall(grain.conv, grain.ones(1, 1, 3):to("cuda"), grain.ones(1, 1, 2):to("cuda")))]]
+
+      it("a card without code", function()
+         local output = system.run("GRAIN_EMULATED_CAPABILITY=61 " .. system.lua(CONVOLVE))
+         assert.matches("build grain again with CUDAARCHS=61", output, 1, true)
+      end)
+
+      it("an old cuDNN", function()
+         local output = system.run("GRAIN_EMULATED_CUDNN=90700 " .. system.lua(CONVOLVE))
+         assert.matches("loading cuDNN failed: grain needs version 9.8 or later", output, 1, true)
+      end)
+   end)
+
+   describe("the build leaves CUDA out, and goes on, with", function()
+      local function configure(folder, settings, options)
+         local project = "cmake_minimum_required(VERSION 3.18)\nproject(host NONE)\nadd_subdirectory(%s cuda)"
+         system.write(
+            folder .. "/CMakeLists.txt",
+            project:format(system.run("pwd"):match("[^\n]*") .. "/kernels/cuda")
+         )
+         local command = "env -u LD_PRELOAD %s cmake -G Ninja -S %s -B %s/build %s"
+         local output, status = system.run(command:format(settings, folder, folder, options))
+         assert.equal(0, status, output)
+         return output
+      end
+
+      it("an old cuDNN", function()
+         local folder = system.folder()
+         system.write(folder .. "/cudnn_version.h", "#define CUDNN_MAJOR 9\n#define CUDNN_MINOR 1\n")
+         local output = configure(folder, "", "-DCUDNN_INCLUDE=" .. folder)
+         assert.matches("without CUDA, which needs cuDNN 9.8 or later (this is 9.1)", output, 1, true)
+      end)
+
+      it("a card that nvcc does not know", function()
+         assert.matches("needs a toolkit that builds for 11 ", configure(system.folder(), "CUDAARCHS=11", ""))
+      end)
+   end)
+end
+
 describe("a device's name", function()
    it("is cpu, cuda or cuda:N", function()
       for _, name in ipairs({ "gpu", "cuda:", "cuda:-1", "cuda:16", "cuda0", "meta", "" }) do

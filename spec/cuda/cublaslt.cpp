@@ -54,6 +54,7 @@ struct preference {
 struct algorithm {
     preference needs;
     int64_t rows, columns, depth;
+    bool launches;
 };
 
 template <class T, class Opaque> T &inside(Opaque *opaque) {
@@ -113,8 +114,7 @@ cublasStatus_t check(cublasLtHandle_t handle, const problem &p) {
     bool overlaps = d.batches > 1 && d.batch_stride < d.rows * d.columns;
     if (!fits || overlaps) return CUBLAS_STATUS_INVALID_VALUE;
     uint32_t e = p.op.epilogue;
-    bool known =
-        e == CUBLASLT_EPILOGUE_DEFAULT || (e != 0 && (e & ~CUBLASLT_EPILOGUE_RELU_BIAS) == 0);
+    bool known = e == CUBLASLT_EPILOGUE_DEFAULT || e == CUBLASLT_EPILOGUE_BIAS;
     return known ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
@@ -142,7 +142,6 @@ void compute(const call &c) {
                                                             &rows[i * depth], 0.0);
                 if (c.beta != 0) value += c.beta * read(c.c, dtype, p.c.at(batch, i, j));
                 if (p.has_bias()) value += read(p.op.bias, dtype, i);
-                if (p.op.epilogue & CUBLASLT_EPILOGUE_RELU) value = std::max(value, 0.0);
                 write(c.d, dtype, p.d.at(batch, i, j), value);
             }
         }
@@ -231,9 +230,12 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
     if (p.op.epilogue != CUBLASLT_EPILOGUE_DEFAULT && p.d.columns == 1)
         return CUBLAS_STATUS_NOT_SUPPORTED;
     const preference &needs = inside<preference>(wish);
-    results[0] = {.workspaceSize = needs.workspace};
-    inside<algorithm>(&results[0].algo) = {needs, p.d.rows, p.d.columns, p.depth()};
-    *count = 1;
+    /* A suggestion may still fail at its launch. Here the first one does, for an odd depth. */
+    for (*count = 0; *count < std::min(wanted, 2); ++*count) {
+        results[*count] = {.workspaceSize = needs.workspace};
+        inside<algorithm>(&results[*count].algo) = {needs, p.d.rows, p.d.columns, p.depth(),
+                                                    *count > 0 || p.depth() % 2 == 0};
+    }
     return status;
 }
 
@@ -249,6 +251,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t op, 
     if (algo.rows != p.d.rows || algo.columns != p.d.columns || algo.depth != p.depth() ||
         workspace_bytes < algo.needs.workspace)
         return CUBLAS_STATUS_INVALID_VALUE;
+    if (!algo.launches) return CUBLAS_STATUS_NOT_SUPPORTED;
     require_buffer("cuBLASLt's A", a, p.a.bytes(), algo.needs.alignment[0]);
     require_buffer("cuBLASLt's B", b, p.b.bytes(), algo.needs.alignment[1]);
     require_buffer("cuBLASLt's C", c, p.c.bytes(), algo.needs.alignment[2]);

@@ -1,14 +1,12 @@
-/* A stand-in for cuDNN's graph interface, by its documented contract, for graphs of one
- * convolution. Its heuristic first suggests engines that a careful caller must pass over. */
-#include <cudnn.h>
-
+/* A stand-in for the descriptors of cuDNN's graph interface, by its documented contract. Its
+ * heuristic first suggests engines that a careful caller must pass over. */
 #include <algorithm>
-#include <map>
-#include <vector>
 
-#include "spec/cuda/numbers.h"
+#include "spec/cuda/cudnn_graph.h"
+#include "spec/cuda/internal.h"
 
 using namespace emulation;
+using namespace emulation::cudnn;
 
 struct cudnnContext {
     int device;
@@ -19,27 +17,14 @@ namespace {
 
 /* ---- What descriptors come to hold ---- */
 
-enum { X, W, Y, TENSORS, MOST_SPATIAL = 3 };
 enum engine { NONDETERMINISTIC, TENSOR_CORES, UNSUPPORTED, PLAIN, ENGINES };
-
-struct tensor {
-    int64_t id, alignment, rank, size[2 + MOST_SPATIAL], stride[2 + MOST_SPATIAL];
-    gr_dtype dtype;
-};
-
-struct window {
-    int64_t rank, before[MOST_SPATIAL], after[MOST_SPATIAL], stride[MOST_SPATIAL],
-        dilation[MOST_SPATIAL];
-    bool flipped;
-    gr_dtype compute;
-};
+enum { MOST_OPERATIONS = 64 };
 
 /* Each kind of descriptor fills its part, and copies the rest from those that it refers to. */
 struct contents {
-    tensor tensors[TENSORS];
-    window w;
-    int result;
-    double alpha, beta;
+    tensor t;
+    operation op;
+    std::vector<operation> graph;
     engine chosen;
 };
 
@@ -74,26 +59,46 @@ struct descriptor {
     gr_dtype dtype(int name) const {
         cudnnDataType_t t;
         take(name, CUDNN_TYPE_DATA_TYPE, &t);
-        return t == CUDNN_DATA_HALF       ? GR_FLOAT16
-               : t == CUDNN_DATA_BFLOAT16 ? GR_BFLOAT16
-               : t == CUDNN_DATA_FLOAT    ? GR_FLOAT32
-                                          : GR_FLOAT64;
+        static const std::map<int, gr_dtype> dtypes = {
+            {CUDNN_DATA_BOOLEAN, GR_BOOL},      {CUDNN_DATA_INT32, GR_INT32},
+            {CUDNN_DATA_INT64, GR_INT64},       {CUDNN_DATA_HALF, GR_FLOAT16},
+            {CUDNN_DATA_BFLOAT16, GR_BFLOAT16}, {CUDNN_DATA_FLOAT, GR_FLOAT32},
+            {CUDNN_DATA_DOUBLE, GR_FLOAT64}};
+        return dtypes.at(t);
     }
 
-    const contents &part(int name, cudnnBackendDescriptorType_t first, int kinds = 1) const {
+    bool flag(int name) const {
+        bool value = false;
+        if (attributes.count(name)) take(name, CUDNN_TYPE_BOOLEAN, &value);
+        return value;
+    }
+
+    const contents &part(int name, cudnnBackendDescriptorType_t wanted) const {
         const descriptor *d;
         take(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, &d);
-        if (!d->finalized || d->type < first || d->type >= first + kinds)
+        if (!d->finalized || d->type != wanted)
             emulated_violation("cuDNN attribute %d needs a finalized descriptor of type %d", name,
-                               first);
+                               wanted);
         return d->c;
+    }
+
+    /* The attributes name the operation's tensors, the result last. Only the first must be set. */
+    const std::vector<tensor> &operate(kind what, std::initializer_list<int> names) {
+        for (int name : names)
+            if (c.op.tensors.empty() || attributes.count(name))
+                c.op.tensors.push_back(part(name, CUDNN_BACKEND_TENSOR_DESCRIPTOR).t);
+        c.op.what = what;
+        c.op.result = (int)c.op.tensors.size() - 1;
+        return c.op.tensors;
     }
 };
 
 /* ---- Finalizing. False is CUDNN_STATUS_BAD_PARAM. ---- */
 
 bool finalize_tensor(descriptor &d) {
-    tensor &t = d.c.tensors[0];
+    tensor &t = d.c.t;
+    t.is_virtual = d.flag(CUDNN_ATTR_TENSOR_IS_VIRTUAL);
+    t.by_value = d.flag(CUDNN_ATTR_TENSOR_IS_BY_VALUE);
     t.dtype = d.dtype(CUDNN_ATTR_TENSOR_DATA_TYPE);
     d.integers(CUDNN_ATTR_TENSOR_UNIQUE_ID, &t.id);
     d.integers(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, &t.alignment);
@@ -104,7 +109,7 @@ bool finalize_tensor(descriptor &d) {
 }
 
 bool finalize_window(descriptor &d) {
-    window &w = d.c.w;
+    window &w = d.c.op.w;
     cudnnConvolutionMode_t mode;
     d.take(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, &mode);
     w.flipped = mode == CUDNN_CONVOLUTION;
@@ -122,7 +127,7 @@ bool finalize_window(descriptor &d) {
 }
 
 /* x is N C space, w is K C/G space, and y is N K space. */
-bool shapes_agree(const contents &c) {
+bool shapes_agree(const operation &c) {
     const tensor &x = c.tensors[X], &w = c.tensors[W], &y = c.tensors[Y];
     bool valid = y.size[0] == x.size[0] && y.size[1] == w.size[0] && x.size[1] % w.size[1] == 0 &&
                  y.size[1] % (x.size[1] / w.size[1]) == 0 && x.id != w.id && w.id != y.id &&
@@ -139,36 +144,101 @@ bool shapes_agree(const contents &c) {
 }
 
 /* Each operation's six attributes are numbered alpha, beta, the window, w, x and y. */
-bool finalize_operation(descriptor &d, int result, int alpha) {
-    contents &c = d.c;
-    c.result = result;
-    c.w = d.part(alpha + 2, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR).w;
-    int name = alpha + 3;
-    for (int i : {W, X, Y})
-        c.tensors[i] = d.part(name++, CUDNN_BACKEND_TENSOR_DESCRIPTOR).tensors[0];
+bool finalize_convolution(descriptor &d, int result, int alpha) {
+    operation &op = d.c.op;
+    op.w = d.part(alpha + 2, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR).op.w;
+    d.operate(CONVOLUTION, {alpha + 4, alpha + 3, alpha + 5});
+    op.result = result;
     for (int i = 0; i < 2; i++) {
         double factor;
-        d.take(alpha + i, c.w.compute == GR_FLOAT64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT,
+        d.take(alpha + i, op.w.compute == GR_FLOAT64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT,
                &factor);
-        (i == 0 ? c.alpha : c.beta) = read(&factor, c.w.compute, 0);
+        if (read(&factor, op.w.compute, 0) != 1 - i)
+            emulated_violation("alpha must be 1, and beta 0");
     }
-    return shapes_agree(c);
+    return op.tensors.size() == TENSORS && shapes_agree(op);
+}
+
+/* Whether `part` broadcasts to `whole` along these axes. Heads may also do so in groups. */
+bool broadcasts(const tensor &part, const tensor &whole, int axes = 4) {
+    bool valid = part.rank == 4 && whole.rank == 4;
+    for (int i = 0; i < axes; i++)
+        valid &= part.size[i] == whole.size[i] || part.size[i] == 1 ||
+                 (i == 1 && whole.size[i] % part.size[i] == 0);
+    return valid;
+}
+
+bool finalize_matmul(descriptor &d) {
+    d.part(CUDNN_ATTR_OPERATION_MATMUL_DESC, CUDNN_BACKEND_MATMUL_DESCRIPTOR);
+    auto &t =
+        d.operate(MATMUL, {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC,
+                           CUDNN_ATTR_OPERATION_MATMUL_CDESC});
+    return t.size() == 3 && std::equal(t[0].size, t[0].size + 3, t[2].size) &&
+           broadcasts(t[1], t[2], 2) && t[1].size[0] == t[2].size[0] &&
+           t[0].size[3] == t[1].size[2] && t[1].size[3] == t[2].size[3];
+}
+
+bool finalize_pointwise(descriptor &d) {
+    d.c.op =
+        d.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_BACKEND_POINTWISE_DESCRIPTOR).op;
+    auto &t = d.operate(
+        POINTWISE, {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, CUDNN_ATTR_OPERATION_POINTWISE_BDESC,
+                    CUDNN_ATTR_OPERATION_POINTWISE_TDESC, CUDNN_ATTR_OPERATION_POINTWISE_YDESC});
+    return std::all_of(t.begin(), t.end(),
+                       [&](const tensor &x) { return broadcasts(x, t.back()); });
+}
+
+bool finalize_graph(descriptor &d) {
+    const descriptor *operations[MOST_OPERATIONS];
+    int64_t count = d.take(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, operations,
+                           MOST_OPERATIONS);
+    for (int i = 0; i < count; i++) {
+        if (!operations[i]->finalized || operations[i]->c.op.tensors.empty()) return false;
+        d.c.graph.push_back(operations[i]->c.op);
+    }
+    return true;
 }
 
 bool finalize(descriptor &d) {
+    operation &op = d.c.op;
     switch (d.type) {
     case CUDNN_BACKEND_TENSOR_DESCRIPTOR: return finalize_tensor(d);
     case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR: return finalize_window(d);
     case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
-        return finalize_operation(d, Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA);
+        return finalize_convolution(d, Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA);
     case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR:
-        return finalize_operation(d, X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA);
+        return finalize_convolution(d, X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA);
     case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
-        return finalize_operation(d, W, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA);
-    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
-        d.c = d.part(CUDNN_ATTR_OPERATIONGRAPH_OPS,
-                     CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, 3);
-        return true;
+        return finalize_convolution(d, W, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA);
+    case CUDNN_BACKEND_MATMUL_DESCRIPTOR: return d.dtype(CUDNN_ATTR_MATMUL_COMP_TYPE) == GR_FLOAT32;
+    case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR: return finalize_matmul(d);
+    case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
+        d.take(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, &op.mode);
+        if (op.mode == CUDNN_POINTWISE_GEN_INDEX) d.integers(CUDNN_ATTR_POINTWISE_AXIS, &op.axis);
+        return op.axis >= 0 && op.axis < 4;
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: return finalize_pointwise(d);
+    case CUDNN_BACKEND_REDUCTION_DESCRIPTOR:
+        d.take(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, &op.mode);
+        return op.mode == CUDNN_REDUCE_TENSOR_ADD || op.mode == CUDNN_REDUCE_TENSOR_MAX;
+    case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+        op = d.part(CUDNN_ATTR_OPERATION_REDUCTION_DESC, CUDNN_BACKEND_REDUCTION_DESCRIPTOR).op;
+        d.operate(REDUCTION,
+                  {CUDNN_ATTR_OPERATION_REDUCTION_XDESC, CUDNN_ATTR_OPERATION_REDUCTION_YDESC});
+        return broadcasts(op.tensors.back(), op.tensors[0]);
+    case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
+        d.operate(RESHAPE,
+                  {CUDNN_ATTR_OPERATION_RESHAPE_XDESC, CUDNN_ATTR_OPERATION_RESHAPE_YDESC});
+        return op.tensors[0].extent() == op.tensors.back().extent();
+    case CUDNN_BACKEND_RNG_DESCRIPTOR:
+        d.take(CUDNN_ATTR_RNG_BERNOULLI_DIST_PROBABILITY, CUDNN_TYPE_DOUBLE, &op.probability);
+        return op.probability >= 0 && op.probability <= 1;
+    case CUDNN_BACKEND_OPERATION_RNG_DESCRIPTOR:
+        op = d.part(CUDNN_ATTR_OPERATION_RNG_DESC, CUDNN_BACKEND_RNG_DESCRIPTOR).op;
+        return d.operate(RANDOM,
+                         {CUDNN_ATTR_OPERATION_RNG_SEED, CUDNN_ATTR_OPERATION_RNG_OFFSET_DESC,
+                          CUDNN_ATTR_OPERATION_RNG_YDESC})
+                   .size() == 3;
+    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR: return finalize_graph(d);
     case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
         d.c =
             d.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
@@ -193,68 +263,36 @@ void fill(void *created, cudnnBackendDescriptorType_t type, const contents &c) {
 
 /* ---- Running ---- */
 
-int64_t positions_of(const tensor &t) { return gr_product_of(t.size + 2, (int)t.rank - 2); }
-
-/* Where each element lies, in row-major order of the sizes. */
-std::vector<int64_t> offsets_of(const tensor &t) {
-    std::vector<int64_t> offsets(gr_product_of(t.size, (int)t.rank));
-    for (size_t i = 0; i < offsets.size(); i++)
-        for (int64_t axis = t.rank - 1, rest = i; axis >= 0; rest /= t.size[axis--])
-            offsets[i] += rest % t.size[axis] * t.stride[axis];
-    return offsets;
+/* Only attention's gradient may vary, where it converts a float32 total at its end. */
+bool may_vary(const contents &c) {
+    const operation &last = c.graph.back();
+    return last.what == POINTWISE && last.mode == CUDNN_POINTWISE_IDENTITY;
 }
 
-/* The position of x that a tap of a position of y meets, or -1 in the padding. */
-int64_t source_of(const contents &c, int64_t position, int64_t tap) {
-    int64_t source = 0, step = 1;
-    for (int64_t i = c.w.rank - 1; i >= 0; i--) {
-        int64_t in = c.tensors[X].size[2 + i], taps = c.tensors[W].size[2 + i],
-                out = c.tensors[Y].size[2 + i];
-        int64_t t = c.w.flipped ? taps - 1 - tap % taps : tap % taps;
-        int64_t at = position % out * c.w.stride[i] + t * c.w.dilation[i] - c.w.before[i];
-        if (at < 0 || at >= in) return -1;
-        source += at * step;
-        step *= in, tap /= taps, position /= out;
-    }
-    return source;
-}
-
-/* Each term x w of y adds to whichever of the three is the result. */
-void convolve(const contents &c, std::vector<double> *values) {
-    const tensor &x = c.tensors[X], &w = c.tensors[W], &y = c.tensors[Y];
-    int64_t ins = positions_of(x), taps = positions_of(w), outs = positions_of(y);
-    int64_t channels = w.size[1], per_group = y.size[1] / (x.size[1] / channels);
-    int first = (c.result + 1) % TENSORS, second = (c.result + 2) % TENSORS;
-    double *result = values[c.result].data(), *a = values[first].data(), *b = values[second].data();
-    for (int64_t pair = 0; pair < outs * taps; pair++) {
-        int64_t position = pair / taps, tap = pair % taps, source = source_of(c, position, tap);
-        for (int64_t n = 0; n < x.size[0] && source >= 0; n++)
-            for (int64_t k = 0; k < y.size[1]; k++) {
-                int64_t at[] = {(n * x.size[1] + k / per_group * channels) * ins + source,
-                                k * channels * taps + tap, (n * y.size[1] + k) * outs + position};
-                const int64_t step[] = {ins, taps, 0};
-                for (int64_t i = 0; i < channels; i++)
-                    result[at[c.result] + i * step[c.result]] +=
-                        a[at[first] + i * step[first]] * b[at[second] + i * step[second]];
-            }
-    }
-}
-
-void execute(const contents &c, void *const *data) {
-    std::vector<double> values[TENSORS];
-    gr_dtype dtype = c.tensors[X].dtype;
-    for (int i = 0; i < TENSORS; i++)
-        for (int64_t at : offsets_of(c.tensors[i]))
-            values[i].push_back(i == c.result ? 0
-                                              : read(data[i], dtype, at, c.chosen == TENSOR_CORES));
-    convolve(c, values);
-    const double *value = values[c.result].data();
-    for (int64_t at : offsets_of(c.tensors[c.result]))
-        write(data[c.result], dtype, at,
-              c.alpha * *value++ + (c.beta != 0 ? c.beta * read(data[c.result], dtype, at) : 0));
+/* Checks the address of each tensor that is not virtual. Returns the bytes that they hold. */
+size_t bind(const contents &c, const descriptor &pack, bindings &bound) {
+    enum { MOST = 32 };
+    int64_t ids[MOST], count = pack.integers(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids, MOST);
+    void *pointers[MOST + 1] = {};
+    pack.take(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers, count);
+    size_t total = 0;
+    for (const operation &op : c.graph)
+        for (const tensor &t : op.tensors) {
+            if (t.is_virtual || bound.addresses.count(t.id)) continue;
+            void *data = bound.addresses[t.id] = pointers[std::find(ids, ids + count, t.id) - ids];
+            if (!data) emulated_violation("cuDNN's tensor %ld has no address", t.id);
+            size_t bytes = t.extent() * gr_dtype_size(t.dtype);
+            if (t.by_value) bound.numbers[t.id] = *(const float *)data;
+            else require_buffer("a cuDNN tensor", data, bytes, t.alignment), total += bytes;
+        }
+    if (bound.addresses.size() != (size_t)count)
+        emulated_violation("cuDNN got an address for no tensor");
+    return total;
 }
 
 } // namespace
+
+size_t cudnnGetVersion() { return setting("GRAIN_EMULATED_CUDNN", 91900); }
 
 cudnnStatus_t cudnnCreate(cudnnHandle_t *handle) {
     if (emulated_is_capturing()) emulated_violation("cudnnCreate during a capture");
@@ -291,7 +329,8 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t opaque,
                 type == CUDNN_TYPE_DOUBLE || type == CUDNN_TYPE_VOID_PTR ||
                 type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
     const char *bytes = (const char *)values;
-    d.attributes[name] = {type, count, {bytes, bytes + count * (wide ? 8 : 4)}};
+    int64_t size = wide ? 8 : type == CUDNN_TYPE_BOOLEAN ? 1 : 4;
+    d.attributes[name] = {type, count, {bytes, bytes + count * size}};
     return CUDNN_STATUS_SUCCESS;
 }
 
@@ -341,28 +380,20 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     if (plan.type != CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR || !plan.finalized ||
         !pack.finalized || handle->device != device)
         return CUDNN_STATUS_BAD_PARAM;
-    contents c = plan.c;
-    if (c.chosen == NONDETERMINISTIC) emulated_violation("a nondeterministic cuDNN engine was run");
+    const contents *c = &plan.c;
+    if (c->chosen == NONDETERMINISTIC && !may_vary(*c))
+        emulated_violation("a nondeterministic cuDNN engine was run");
 
-    int64_t ids[TENSORS], count = pack.integers(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids, TENSORS);
-    void *pointers[TENSORS + 1] = {}, *data[TENSORS], *workspace;
-    pack.take(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers, count);
-    pack.take(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace);
-    size_t bytes = 0;
-    for (int i = 0; i < TENSORS; i++) {
-        const tensor &t = c.tensors[i];
-        data[i] = pointers[std::find(ids, ids + count, t.id) - ids];
-        int64_t last = 0;
-        for (int axis = 0; axis < t.rank; axis++) last += (t.size[axis] - 1) * t.stride[axis];
-        require_buffer("a cuDNN tensor", data[i], (last + 1) * gr_dtype_size(t.dtype), t.alignment);
-        bytes += (last + 1) * gr_dtype_size(t.dtype);
-    }
+    auto *bound = new bindings; /* never freed, since a captured graph may run it again */
+    size_t bytes = bind(*c, pack, *bound);
     if (emulated_is_counting())
         return emulated_count(handle->stream, "cuDNN", bytes), CUDNN_STATUS_SUCCESS;
-    require_buffer("cuDNN's workspace", workspace, workspace_of(c), 16);
+    void *workspace;
+    pack.take(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, &workspace);
+    require_buffer("cuDNN's workspace", workspace, workspace_of(*c), 16);
     cudaError_t error = emulated_submit(handle->stream, [=] {
-        spoil(workspace, workspace_of(c));
-        execute(c, data);
+        spoil(workspace, workspace_of(*c));
+        run_graph(c->graph, *bound, c->chosen == TENSOR_CORES && c->graph[0].what == CONVOLUTION);
     });
     return error ? CUDNN_STATUS_EXECUTION_FAILED : CUDNN_STATUS_SUCCESS;
 }

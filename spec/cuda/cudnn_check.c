@@ -1,8 +1,10 @@
-/* Asks the real cuDNN for a plan for each kind of convolution that the back end builds. This needs
- * no GPU, and runs nothing: a description of an H100 stands for the device. */
+/* Asks the real cuDNN for a plan for each kind of convolution and of attention that the back end
+ * builds. This needs no GPU, and runs nothing: a description of an H100 stands for the device. */
 #include <stdio.h>
+#include <string.h>
 
-#include "kernels/cuda/cudnn_plan.h"
+#include "kernels/cuda/attention_graph.h"
+#include "kernels/cuda/convolution_graph.h"
 
 #define JSON(...) #__VA_ARGS__
 
@@ -72,7 +74,9 @@ static int failures_of(gr_cudnn_target target, const example *e) {
     for (int i = 0; i < COUNT(precisions); i++)
         for (int part = 0; part < GR_CONV_PARTS; part++) {
             gr_convolution c = convolution_of(e, part, precisions[i].dtype);
-            gr_cudnn_plan plan = gr_cudnn_make_plan(target, &c, precisions[i].tf32);
+            c.channels_first = c.dtype == GR_FLOAT32 && !precisions[i].tf32;
+            gr_cudnn_plan plan = {0};
+            gr_plan_convolution(&plan, target, &c);
             if (plan.refusal)
                 printf("%s, %s, %s: %s\n", e->name, precisions[i].name, passes[part], plan.refusal);
             failures += plan.refusal != NULL;
@@ -85,10 +89,65 @@ static int failures_of(gr_cudnn_target target, const example *e) {
 static bool refuses_wrong_shapes(gr_cudnn_target target) {
     static const example wrong = {"7 outputs in 4 groups", 2, 8, 32, 7, 4, 14, 14, 3, 1, 1, 1};
     gr_convolution c = convolution_of(&wrong, GR_CONV_Y, GR_FLOAT32);
-    gr_cudnn_plan plan = gr_cudnn_make_plan(target, &c, false);
+    gr_cudnn_plan plan = {0};
+    gr_plan_convolution(&plan, target, &c);
     if (!plan.refusal) printf("%s: accepted\n", wrong.name);
     gr_cudnn_free_plan(&plan);
     return plan.refusal;
+}
+
+/* ---- Attention ---- */
+
+typedef struct attention {
+    const char *name;
+    gr_dtype dtype;
+    int64_t batch, heads, key_heads, queries, keys, width;
+    bool causal, padded;
+    double dropout;
+} attention;
+
+static const attention attentions[] = {
+    {"causal", GR_BFLOAT16, 8, 12, 12, 1024, 1024, 64, true},
+    {"padded, across sequences", GR_FLOAT16, 4, 8, 8, 50, 77, 40, false, true},
+    {"causal, padded and grouped, with dropout", GR_BFLOAT16, 2, 32, 8, 16384, 16384, 128, true,
+     true, 0.1},
+};
+
+/* Heads lie inside time, as they do when they are split from a projection. */
+static gr_attention_problem problem_of(const attention *a, bool backward) {
+    gr_attention_problem p = {.dropout = a->dropout,
+                              .dtype = a->dtype,
+                              .backward = backward,
+                              .causal = a->causal,
+                              .has_bias = a->padded,
+                              .accumulates = backward && a->keys > 512};
+    for (int i = 0; i < GR_PART_BIAS; i++) {
+        bool of_keys = i % 4 == GR_PART_K || i % 4 == GR_PART_V;
+        int64_t heads = of_keys ? a->key_heads : a->heads, time = of_keys ? a->keys : a->queries;
+        memcpy(p.shapes[i], (int64_t[]){a->batch, heads, time, a->width}, sizeof p.shapes[i]);
+        memcpy(p.strides[i], (int64_t[]){time * heads * a->width, a->width, heads * a->width, 1},
+               sizeof p.strides[i]);
+    }
+    int64_t row = gr_round_up(a->keys, 8);
+    memcpy(p.shapes[GR_PART_BIAS], (int64_t[]){a->batch, 1, 1, a->keys}, sizeof p.shapes[0]);
+    memcpy(p.strides[GR_PART_BIAS], (int64_t[]){row, row, row, 1}, sizeof p.strides[0]);
+    return p;
+}
+
+static int attention_failures(gr_cudnn_target target) {
+    enum { MOST_WORKSPACE = 1 << 30 }; /* the longest example's scores would take 34 GB */
+    int failures = 0;
+    for (int i = 0; i < 2 * COUNT(attentions); i++) {
+        gr_attention_problem p = problem_of(&attentions[i / 2], i % 2);
+        gr_cudnn_plan plan = {0};
+        gr_plan_attention(&plan, target, &p);
+        printf("attention, %s, %s: ", attentions[i / 2].name, p.backward ? "backward" : "forward");
+        if (plan.refusal) printf("%s\n", plan.refusal);
+        else printf("planned, with %.1f MB of workspace\n", (double)plan.workspace / 1e6);
+        failures += plan.refusal || plan.workspace > MOST_WORKSPACE;
+        gr_cudnn_free_plan(&plan);
+    }
+    return failures;
 }
 
 int main(void) {
@@ -104,5 +163,6 @@ int main(void) {
     for (int i = 0; i < COUNT(examples); i++) failures += failures_of(target, &examples[i]);
     printf("cuDNN %zu planned %d of %d convolutions for a described H100; none was run\n",
            cudnnGetVersion(), total - failures, total);
+    failures += attention_failures(target);
     return refuses_wrong_shapes(target) && failures == 0 ? 0 : 1;
 }

@@ -48,7 +48,8 @@ void start(const launch &l, void (*kernel)(Ts...), typename as_declared<Ts>::typ
     auto thread = [=] { kernel(arguments...); };
     using Thread = decltype(thread);
     static_assert(std::is_trivially_copyable_v<Thread> && alignof(Thread) <= 16);
-    static_assert(sizeof thread <= 4096 + sizeof kernel, "a kernel takes 4 KiB of arguments");
+    static_assert(sizeof thread <= 32764 + sizeof kernel,
+                  "a kernel takes under 32 KiB of arguments");
     submit(
         l, [](const void *copy) { (*(const Thread *)copy)(); }, &thread, sizeof thread);
 }
@@ -87,3 +88,11 @@ template <class T> T atomicCAS(T *place, T expected, T value) {
     if (old == expected) *place = value;
     return old;
 }
+
+inline unsigned atomicInc(unsigned *place, unsigned last) {
+    unsigned old = *place;
+    *place = old >= last ? 0 : old + 1;
+    return old;
+}
+
+inline void __threadfence() {}

@@ -3,6 +3,9 @@
  *   GRAIN_EMULATED_DRIVER=0      there is no driver
  *   GRAIN_EMULATED_DEVICES=n     from 0 to 4; 1 by default
  *   GRAIN_EMULATED_MEGABYTES=n   of memory on each; 4096 by default
+ *   GRAIN_EMULATED_CAPABILITY=n  90 by default; the kernels load from 75 on
+ *   GRAIN_EMULATED_CUDNN=n       its version, such as 90800
+ *   GRAIN_EMULATED_BAD_CUDNN=n   1: its causal mask is off by one; 2: it doubles the gradients
  *   GRAIN_EMULATED_BACKWARDS=1   blocks and warps run last to first
  *   GRAIN_EMULATED_COUNTS=FILE   launches are listed there, and do not run */
 #include <stdarg.h>
@@ -45,6 +48,7 @@ const char *cudaGetErrorString(cudaError_t error) {
     case cudaErrorInvalidConfiguration: return "invalid configuration argument";
     case cudaErrorInsufficientDriver: return "the driver is too old or missing";
     case cudaErrorNoDevice: return "no device is detected";
+    case cudaErrorNoKernelImageForDevice: return "no kernel image is available";
     case cudaErrorInvalidDevice: return "invalid device ordinal";
     case cudaErrorInvalidResourceHandle: return "invalid resource handle";
     case cudaErrorStreamCaptureUnsupported: return "not permitted while a stream is capturing";
@@ -82,9 +86,17 @@ cudaError_t cudaGetDevice(int *device) {
     return check_device(current_device);
 }
 
+static int capability() { return (int)setting("GRAIN_EMULATED_CAPABILITY", 90); }
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *) {
+    *attributes = {};
+    return capability() >= 75 ? cudaSuccess : fail(cudaErrorNoKernelImageForDevice);
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
     *properties = {"host emulation (not a GPU)"};
-    properties->major = 9;
+    properties->major = capability() / 10;
+    properties->minor = capability() % 10;
     properties->multiProcessorCount = 1;
     return check_device(device);
 }

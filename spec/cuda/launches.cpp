@@ -46,7 +46,8 @@ void run_fenced(const void *copy) {
 }
 
 void add_operand(std::vector<region> &regions, const launch &l, const gr_view *x) {
-    if (!x || x->is_number || gr_count(x) == 0) return;
+    if (!x || !x->data || x->is_number || gr_count(x) == 0)
+        return; /* a chain's slots have no data */
     int64_t extent = 1;
     for (int axis = 0; axis < x->rank; axis++) extent += (x->shape[axis] - 1) * x->stride[axis];
     span own = {(char *)x->data, (char *)x->data + extent * gr_dtype_size(x->dtype)};

@@ -137,7 +137,7 @@ describe("a compiled CUDA step", function()
       linear = { { 5, 7 }, { 7, 3 }, { 3 } },
       conv = { { 2, 3, 5, 4 }, { 4, 3, 2, 3 }, { 4 } },
    }) do
-      it("fuses relu into " .. name, function()
+      it("passes a NaN through the relu after " .. name, function()
          local function layer(...)
             return grain[name](...):relu()
          end
@@ -148,7 +148,7 @@ describe("a compiled CUDA step", function()
             b[2] = 0 / 0 -- which relu passes on
             assert.close(layer(x, w, b), step(x:to(device), w:to(device), b:to(device)), 1e-5)
          end
-         assert.matches(" + relu", tostring(step), 1, true)
+         assert.equal(name == "conv", tostring(step):find(" + relu", 1, true) ~= nil)
       end)
    end
 

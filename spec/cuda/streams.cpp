@@ -116,6 +116,22 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     return cudaSuccess;
 }
 
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+    one_at_a_time lock(turn);
+    if (cudaError_t error = may_block()) return error;
+    return event->stream ? fail(cudaErrorNotReady) : cudaSuccess;
+}
+
+/* Nothing else makes the other stream run, so a missing wait shows. */
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
+    one_at_a_time lock(turn);
+    if (stream && stream->captured) return spoil(stream);
+    return emulated_submit(stream, [other = event->stream] {
+        if (other) finish(other);
+        expose_memory(current_device, true);
+    });
+}
+
 /* ---- Graphs ---- */
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {

@@ -41,6 +41,17 @@ describe("a tensor on a GPU", function()
       end
    end)
 
+   it("is uploaded whole, through more pages than there are", function()
+      local parts, copies = grain.arange(2 ^ 21 + 77):to("int32"), {}
+      for i = 1, 50 do
+         copies[i] = parts:add_(1):to("cuda"):narrow(1, 1 + i * 40000, 2):clone()
+      end
+      for i, copy in ipairs(copies) do
+         assert.same({ i * 40001, i * 40001 + 1 }, copy:totable())
+      end
+      assert.is_true(parts:to("cuda"):to("cpu"):equal(parts))
+   end)
+
    it("passes gradients back across devices, twice", function()
       local x = grain.tensor({ 1, 2, 3 }, { requires_grad = true })
       local grad = grain.grad((x:to("cuda", "float64") ^ 3):sum():to("cpu"), x, { create_graph = true })
@@ -171,6 +182,21 @@ if gpu.emulated then -- a real GPU's memory is not ours to fill
             end
          ]]))
          assert.equal("1111", output)
+      end)
+
+      it("asks for a garbage collection only when dropped tensors fill a quarter of the GPU", function()
+         local code = [[
+            local canary, dropped = setmetatable({}, { __mode = "v" }), 0
+            local x = grain.ones(2 ^ 24, { device = "cuda" })
+            jit.off()
+            collectgarbage("stop")
+            canary[1] = {}
+            while canary[1] and dropped < 2 ^ 34 do
+               dropped = dropped + (x + 1):numel() * 4
+            end
+            print(math.floor(dropped / 2 ^ 30 + 0.5))
+         ]]
+         assert.equal("4\n", select(2, gpu.launches("", code, "GRAIN_EMULATED_MEGABYTES=16384")))
       end)
    end)
 end

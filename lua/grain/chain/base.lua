@@ -207,9 +207,7 @@ function Chain:to(...)
       native.replace_data(x, converted[i])
    end
    members.bump_versions(self, tensors)
-   for _, follow in ipairs(members.after_move) do
-      follow()
-   end
+   members.moved(self)
    return self
 end
 

@@ -293,6 +293,19 @@ end
 ---@type fun()[]
 members.after_move = {}
 
+--- Calls those functions, and the `_moved` method of each chain that keeps tensors other than its members.
+---@param root grain.Chain
+function members.moved(root)
+   for _, chain in ipairs((members.chains(root))) do
+      if getmetatable(chain).class._moved then
+         chain:_moved()
+      end
+   end
+   for _, follow in ipairs(members.after_move) do
+      follow()
+   end
+end
+
 --- Increments the version of every chain in `root`, and of any other that is tied to one of `tensors`.
 ---@param root grain.Chain
 ---@param tensors grain.Tensor[] those of its tensors that changed

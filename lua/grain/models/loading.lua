@@ -223,6 +223,7 @@ function loading.fill(model, weights, blueprint)
          found[i]:read_into(target)
       end
    end
+   members.moved(model)
    if new_names[1] then
       printing.note(
          "grain: %s has no trained %s for this task, so they are random: train the model before using it",

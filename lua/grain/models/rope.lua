@@ -127,6 +127,20 @@ function rope.new(config, width)
    end)
 end
 
+--- The same on a device, so that a step there copies nothing from the host.
+---@param self grain.Rope
+---@param device string
+---@return grain.Rope
+function rope.to(self, device)
+   if self.frequencies.device == device then
+      return self
+   end
+   return check.merge(
+      self,
+      { frequencies = self.frequencies:to(device):keep(), long = self.long and self.long:to(device):keep() }
+   )
+end
+
 --- The function that rotates queries or keys, each batch × heads × time × width.
 ---@param self grain.Rope
 ---@param positions grain.Tensor batch × time

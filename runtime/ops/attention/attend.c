@@ -7,7 +7,14 @@
 
 #include "runtime/ops/elementwise/math_ops.h"
 
-extern const gr_op gr_op_attend_grad;
+gr_tensor *gr_in_groups(gr_tensor *x, int64_t heads, int64_t group) {
+    if (!x || x->rank < 3) return x;
+    gr_ints shape = gr_shape(x);
+    int64_t members = gr_size(x, -3) == heads ? group : 1;
+    shape.at[x->rank - 3] /= members;
+    gr_ints_insert(&shape, x->rank - 2, members);
+    return gr_reshape(x, shape);
+}
 
 static gr_ints batch_of(const gr_tensor *q) {
     gr_ints batch = gr_shape(q);
@@ -86,13 +93,17 @@ static gr_tensor *weights_of(gr_tensor **in, const gr_attention_attrs *a, operan
     return gr_softmax(x.seen ? gr_where(x.seen, scores, never) : scores, -1);
 }
 
-/* Dropout, on a tensor of the weights' shape. It drops the same elements in every dtype. */
+/* Dropout, on a tensor of the weights' shape. It drops the same elements in every dtype. In place
+ * of a draw, the check of a library's kernels gives which weights those kept. */
 static gr_tensor *dropped(gr_tensor **in, const gr_attention_attrs *a, gr_tensor *x) {
     if (!in[GR_DRAW]) return x;
     int64_t keys = gr_size(in[GR_KEYS], -2);
     gr_ints padded = gr_matrices_shape(batch_of(in[GR_QUERIES]), gr_size(in[GR_QUERIES], -2),
                                        gr_round_up(keys, GR_KEYS_PER_DRAW));
-    gr_tensor *factors = gr_narrow(gr_dropout_mask(in[GR_DRAW], padded, a->dropout), -1, 0, keys);
+    gr_tensor *factors =
+        in[GR_DRAW]->dtype == GR_BOOL
+            ? in[GR_DRAW]
+            : gr_narrow(gr_dropout_mask(in[GR_DRAW], padded, a->dropout), -1, 0, keys);
     return gr_scale(gr_only_where(gr_ne(factors, gr_number(0)), x),
                     a->dropout < 1 ? 1 / (1 - a->dropout) : 0);
 }
@@ -165,12 +176,12 @@ static double pairs_seen(const gr_attention_attrs *a, double queries, double key
            causal_pairs(fmax(keys - queries, 0), (double)a->window);
 }
 
-/* Two products over the pairs of a query and a key that it sees. The gradient has four. Only the
- * CPU has these kernels, so the lengths can be read here. */
-static double arithmetic(const gr_launch *k) {
+/* Two products over the pairs of a query and a key that it sees. The gradient has four. A GPU's
+ * `key_length` cannot be read here, so all its keys count. */
+double gr_attention_arithmetic(const gr_launch *k) {
     const gr_view *q = k->in[GR_QUERIES], *v = k->in[GR_VALUES];
     const gr_view *length = k->in[GR_KEY_LENGTH], *offsets = k->in[GR_OFFSETS];
-    int64_t keys = length ? *(const int64_t *)length->data : v->shape[v->rank - 2];
+    int64_t keys = length && !k->stream ? *(const int64_t *)length->data : v->shape[v->rank - 2];
     double pairs = offsets ? 0 : pairs_seen(k->attrs, (double)q->shape[q->rank - 2], (double)keys);
     for (int64_t i = 1; offsets && i < offsets->shape[0]; i++) {
         const int64_t *at = offsets->data;
@@ -181,7 +192,7 @@ static double arithmetic(const gr_launch *k) {
     return (k->n_in > GR_ATTENTION_GRAD ? 4 : 2) * heads * pairs * widths;
 }
 
-GR_OP(attend, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_attrs),
+GR_OP(attend, .arithmetic = gr_attention_arithmetic, .attrs_size = sizeof(gr_attention_attrs),
       .infer = attend_infer, .decompose = attend_decompose, .vjp = attend_vjp, .saves = GR_ALL_IN);
-GR_OP(attend_grad, .arithmetic = arithmetic, .attrs_size = sizeof(gr_attention_attrs),
+GR_OP(attend_grad, .arithmetic = gr_attention_arithmetic, .attrs_size = sizeof(gr_attention_attrs),
       .infer = grad_infer, .decompose = grad_decompose);

@@ -145,16 +145,6 @@ static void move_learned_mask(gr_tensor **in) {
     in[GR_MASK] = both_learn ? NULL : bias;
 }
 
-/* Views the axis of heads as key heads x group. Keys then broadcast along the group. */
-static gr_tensor *in_groups(gr_tensor *x, int64_t heads, int64_t group) {
-    if (!x || x->rank < 3) return x;
-    gr_ints shape = gr_shape(x);
-    int64_t members = gr_size(x, -3) == heads ? group : 1;
-    shape.at[x->rank - 3] /= members;
-    gr_ints_insert(&shape, x->rank - 2, members);
-    return gr_reshape(x, shape);
-}
-
 static gr_attention_attrs attrs_of(const options *o, int64_t width) {
     return (gr_attention_attrs){.scale =
                                     isnan(o->scale) ? 1 / sqrt((double)gr_max(width, 1)) : o->scale,
@@ -180,13 +170,18 @@ static void attention_decompose(gr_call *c) {
     gr_dtype dtype = convert(in);
     in[GR_QUERIES] = gr_expand(in[GR_QUERIES], gr_matrices_shape(batch, queries, width));
     move_learned_mask(in);
-    for (int i = GR_QUERIES; i <= GR_BIAS && group > 1; i++) in[i] = in_groups(in[i], heads, group);
     if (in[GR_KEY_LENGTH])
         in[GR_KEY_LENGTH] = gr_reshape(gr_cast(in[GR_KEY_LENGTH], GR_INT64), GR_SCALAR);
     in[GR_OFFSETS] = gr_contiguous(gr_cast(in[GR_OFFSETS], GR_INT64));
     if (o->dropout > 0) in[GR_DRAW] = gr_reserve_draw(c->device);
 
     gr_attention_attrs a = attrs_of(o, width);
+    if (gr_suits_flash(in, &a)) {
+        gr_return(c, gr_flash_attention(in, &a));
+        return;
+    }
+    for (int i = GR_QUERIES; i <= GR_BIAS && group > 1; i++)
+        in[i] = gr_in_groups(in[i], heads, group);
     gr_tensor *y = gr_apply(&gr_op_attend, &a, (gr_tensors){GR_ATTENTION_GRAD, in});
     gr_return(c, gr_cast(gr_reshape(y, gr_matrices_shape(batch, queries, value_width)), dtype));
 }

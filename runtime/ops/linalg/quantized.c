@@ -1,6 +1,7 @@
 /* Matrices of 8-bit or 4-bit codes: making one, reading its rows, and multiplying by it. */
 #include "kernels/attrs/quantized.h"
 
+#include "runtime/core/gpu.h"
 #include "runtime/ops/ops.h"
 
 extern const gr_op gr_op_quantize_weight, gr_op_quantized_embedding;
@@ -141,8 +142,14 @@ static void linear_infer(gr_call *c) {
     gr_output(c, shape, dtype);
 }
 
+/* A GPU comes here for all but a few rows, so there one kernel unpacks the matrix. */
 static void linear_decompose(gr_call *c) {
-    gr_return(c, gr_linear(c->in[0], gr_transposed(dequantized(c, NULL)), c->in[3]));
+    int64_t outputs = ((const gr_quantized_attrs *)c->attrs)->shape.at[0];
+    gr_tensor *weight = gr_is_gpu(c->device)
+                            ? GR_APPLY(quantized_embedding, c->attrs, gr_iota(outputs, c->device),
+                                       c->in[1], c->in[2])
+                            : dequantized(c, NULL);
+    gr_return(c, gr_linear(c->in[0], gr_transposed(weight), c->in[3]));
 }
 
 /* The gradient ignores the kernel's rounding of the input. It dequantises a slab of outputs at a

@@ -1,6 +1,8 @@
 /* Losses on class labels. The mean is over the labels that are not ignored, and 0 if all are. */
 #include <math.h>
 
+#include "runtime/dispatch/autocast.h"
+#include "runtime/ops/kernel_dtype.h"
 #include "runtime/ops/loss/loss.h"
 
 /* ---- On rows of scores, with a vector of int64 labels ---- */
@@ -52,7 +54,7 @@ static void softmax_loss_grad_decompose(gr_call *c) {
     const gr_label_attrs *a = c->attrs;
     gr_tensor *g = c->in[0], *labels = c->in[2];
     if (a->reduction == GR_REDUCE_MEAN) g = gr_div(g, gr_label_count(labels, a));
-    gr_return(c, gr_softmax_errors(gr_log_softmax(c->in[1], 1), labels, g, a));
+    gr_return(c, gr_softmax_errors(gr_log_softmax(gr_widen(c->in[1]), 1), labels, g, a));
 }
 
 GR_OP(softmax_loss_grad, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_loss_grad_infer,
@@ -62,12 +64,13 @@ GR_OP(softmax_loss_grad, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_
 static void softmax_loss_infer(gr_call *c) {
     const gr_label_attrs *a = c->attrs;
     gr_tensor *logits = c->in[0] = gr_contiguous(c->in[0]);
-    gr_output(c, a->reduction == GR_REDUCE_NONE ? gr_shape(c->in[1]) : GR_SCALAR, logits->dtype);
-    gr_output(c, GR_INTS(gr_size(logits, 0), 2), logits->dtype);
+    gr_dtype dtype = gr_compute_dtype(c->dtype = logits->dtype);
+    gr_output(c, a->reduction == GR_REDUCE_NONE ? gr_shape(c->in[1]) : GR_SCALAR, dtype);
+    gr_output(c, GR_INTS(gr_size(logits, 0), 2), dtype);
 }
 
 static void softmax_loss_decompose(gr_call *c) {
-    gr_return(c, nll_of_rows(gr_log_softmax(c->in[0], 1), c->in[1], c->attrs));
+    gr_return(c, nll_of_rows(gr_log_softmax(gr_widen(c->in[0]), 1), c->in[1], c->attrs));
 }
 
 static void softmax_loss_vjp(gr_vjp *v) {
@@ -79,14 +82,18 @@ GR_OP(softmax_loss, .attrs_size = sizeof(gr_label_attrs), .infer = softmax_loss_
       .decompose = softmax_loss_decompose, .vjp = softmax_loss_vjp, .saves = GR_ALL_IN | GR_OUT(1),
       .hidden = 1);
 
+gr_tensor *gr_logits_for_kernel(gr_tensor *logits) {
+    return gr_cast(logits, gr_kernel_dtype(&gr_op_softmax_loss, logits, logits->dtype));
+}
+
 /* (logits, labels) to each row's loss and its gradient, which the kernel writes over the logits. */
 static void softmax_errors_infer(gr_call *c) {
-    gr_output(c, gr_shape(c->in[1]), c->in[0]->dtype);
+    gr_output(c, gr_shape(c->in[1]), gr_compute_dtype(c->dtype = c->in[0]->dtype));
     gr_return(c, c->in[0] = gr_contiguous(c->in[0]));
 }
 
 static void softmax_errors_decompose(gr_call *c) {
-    gr_tensor *log_probs = gr_log_softmax(c->in[0], 1);
+    gr_tensor *log_probs = gr_log_softmax(gr_widen(c->in[0]), 1);
     gr_return(c, nll_of_rows(log_probs, c->in[1], c->attrs));
     gr_return(c, gr_softmax_errors(log_probs, c->in[1], NULL, c->attrs));
 }
@@ -208,7 +215,8 @@ static void over_rows(gr_call *c, gr_tensor *(*loss)(const batch *), bool soft) 
                     (long long)classes, gr_shape_text(weight)) ||
         (soft && !gr_check_range(labels, 0, INFINITY, "soft labels must be at least 0")))
         return;
-    scores = gr_rows(gr_widen(scores));
+    bool is_fused = loss == cross_entropy && !soft && !weight && a->label_smoothing == 0;
+    scores = gr_rows(is_fused ? gr_logits_for_kernel(scores) : gr_widen(scores));
     labels = soft ? gr_cast(gr_rows(gr_move_axis(labels, axis, -1)), scores->dtype)
                   : gr_contiguous(gr_reshape(gr_as_indices(labels), GR_INTS(gr_numel(labels))));
     batch b = {scores,
@@ -216,7 +224,9 @@ static void over_rows(gr_call *c, gr_tensor *(*loss)(const batch *), bool soft) 
                gr_cast(weight, scores->dtype),
                {classes, a->ignore_index, a->reduction},
                a};
-    gr_tensor *result = gr_cast(loss(&b), x->dtype);
+    /* These ops apply autocast themselves, since the dispatcher would widen all the logits. */
+    gr_tensor *result =
+        gr_cast(loss(&b), gr_autocast() == GR_NO_DTYPE ? x->dtype : gr_compute_dtype(x->dtype));
     gr_return(c, a->reduction == GR_REDUCE_NONE ? gr_reshape(result, shape) : result);
 }
 
@@ -232,7 +242,7 @@ static void multi_margin_loss_decompose(gr_call *c) {
 }
 
 #define CLASS_LOSS(id, text, scores, ...)                                                          \
-    GR_OP(id, .doc = (text), .autocast = GR_FULL_PRECISION,                                        \
+    GR_OP(id, .doc = (text),                                                                       \
           GR_PARAMS(GR_INPUT(scores, TENSOR), GR_INPUT(labels, TENSOR), __VA_ARGS__,               \
                     GR_OPTION(class_loss_attrs, axis, AXIS, .fallback = GR_NO_AXIS),               \
                     GR_REDUCTION(class_loss_attrs)),                                               \

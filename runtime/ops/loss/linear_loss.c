@@ -4,13 +4,15 @@
  * again in backward would cost another matmul. So each chunk's gradients are found at once, while
  * its logits exist, and backward only scales them. That is why the op must know which are wanted.
  */
+#include "runtime/core/gpu.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/loss/loss.h"
 
 enum { X, WEIGHT, LABELS, BIAS, INPUTS };
 
-/* A chunk has about this many logits, but enough rows to repay reading the whole weight. */
-enum { CHUNK_LOGITS = 1 << 23, MIN_CHUNK_ROWS = 128 };
+/* A chunk has about this many logits, but enough rows to repay reading the whole weight. A GPU
+ * needs far more to be kept busy. */
+enum { CHUNK_LOGITS = 1 << 23, GPU_CHUNK_LOGITS = 1 << 27, MIN_CHUNK_ROWS = 128 };
 
 typedef struct chunked_attrs {
     gr_label_attrs labels;
@@ -37,7 +39,8 @@ static void chunked_loss_infer(gr_call *c) {
 static int64_t chunk_rows(const gr_call *c) {
     const chunked_attrs *a = c->attrs;
     int64_t rows = gr_max(1, gr_size(c->in[X], 0));
-    int64_t most = gr_max(MIN_CHUNK_ROWS, CHUNK_LOGITS / a->labels.classes);
+    int64_t most = gr_max(MIN_CHUNK_ROWS, (gr_is_gpu(c->device) ? GPU_CHUNK_LOGITS : CHUNK_LOGITS) /
+                                              a->labels.classes);
     if (a->wants[WEIGHT]) most = gr_max(most, gr_size(c->in[X], 1));
     return gr_ceil_div(rows, gr_ceil_div(rows, most));
 }
@@ -58,7 +61,7 @@ static void run_chunk(gr_call *c, gr_tensor *losses, int64_t first, int64_t coun
     const chunked_attrs *a = c->attrs;
     gr_tensor *x = gr_narrow(c->in[X], 0, first, count), *weight = c->in[WEIGHT];
     gr_tensor *labels = gr_narrow(c->in[LABELS], 0, first, count), **grads = c->out + 1;
-    gr_tensor *logits = gr_widen(gr_linear(x, weight, c->in[BIAS]));
+    gr_tensor *logits = gr_logits_for_kernel(gr_linear(x, weight, c->in[BIAS]));
     gr_label_attrs by_row = {a->labels.classes, a->labels.ignore_index, GR_REDUCE_NONE};
     losses = gr_narrow(losses, 0, first, count);
     if (!a->wants[X] && !a->wants[WEIGHT] && !a->wants[BIAS]) {
@@ -124,8 +127,8 @@ static gr_tensor *loss_of_rows(gr_tensor **in, gr_label_attrs how) {
     for (int i = 0; i < INPUTS; i++) a.wants[i] = gr_wants_grad(GR_TENSORS(in[i]));
     /* The weight's gradient sums over the rows, so it could not be scaled row by row later. */
     if (how.reduction == GR_REDUCE_NONE && (a.wants[WEIGHT] || a.wants[BIAS]))
-        return GR_APPLY(softmax_loss, &how, gr_widen(gr_linear(in[X], in[WEIGHT], in[BIAS])),
-                        in[LABELS]);
+        return GR_APPLY(softmax_loss, &how,
+                        gr_logits_for_kernel(gr_linear(in[X], in[WEIGHT], in[BIAS])), in[LABELS]);
     gr_tensor *loss = gr_apply(&gr_op_chunked_loss, &a, (gr_tensors){INPUTS, in});
     return how.reduction == GR_REDUCE_MEAN ? gr_div(loss, gr_label_count(in[LABELS], &how)) : loss;
 }

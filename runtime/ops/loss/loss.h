@@ -21,3 +21,6 @@ gr_tensor *gr_label_count(gr_tensor *labels, const gr_label_attrs *a);
 /* g (softmax - one_hot(labels)), where `g` is NULL, a scalar, or a number for each row. */
 gr_tensor *gr_softmax_errors(gr_tensor *log_probs, gr_tensor *labels, gr_tensor *g,
                              const gr_label_attrs *a);
+
+/* As float32 at least, unless the device's kernels for cross entropy read halves. */
+gr_tensor *gr_logits_for_kernel(gr_tensor *logits);

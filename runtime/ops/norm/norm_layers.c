@@ -6,6 +6,7 @@
 #include "kernels/attrs/standardize.h"
 #include "runtime/ops/conv/window.h"
 #include "runtime/ops/elementwise/math_ops.h"
+#include "runtime/ops/kernel_dtype.h"
 #include "runtime/ops/norm/group_norm.h"
 #include "runtime/ops/optim/update.h"
 
@@ -30,11 +31,15 @@ static gr_tensor *vector_for(const gr_tensor *x, gr_tensor *values) {
     return values ? gr_flat(gr_cast(values, gr_compute_dtype(x->dtype))) : NULL;
 }
 
+static gr_tensor *for_kernel(gr_tensor *matrix) {
+    return gr_cast(matrix, gr_kernel_dtype(&gr_op_standardize, matrix, matrix->dtype));
+}
+
 static standardized standardize(gr_standardize_attrs how, gr_tensor *matrix, gr_tensor *weight,
                                 gr_tensor *bias) {
     gr_tensors out = gr_apply_all(
         &gr_op_standardize, &how,
-        GR_TENSORS(gr_widen(matrix), vector_for(matrix, weight), vector_for(matrix, bias)));
+        GR_TENSORS(for_kernel(matrix), vector_for(matrix, weight), vector_for(matrix, bias)));
     return out.count ? (standardized){out.at[0], gr_detach(out.at[1])}
                      : (standardized){gr_poison(), gr_poison()};
 }
@@ -112,7 +117,7 @@ static standardized by_groups(const gr_call *c, int64_t groups) {
     gr_standardize_attrs how = {1, true, ((const norm_attrs *)c->attrs)->eps};
     int64_t size = groups ? x->shape[1] / groups * positions_of(x) : 0;
     standardized s =
-        standardize(how, gr_reshape(x, GR_INTS(x->shape[0] * groups, size)), NULL, NULL);
+        standardize(how, gr_reshape(gr_widen(x), GR_INTS(x->shape[0] * groups, size)), NULL, NULL);
     s.y = gr_reshape(s.y, gr_shape(x));
     if (weight) s.y = gr_mul(s.y, gr_align_with(vector_for(x, weight), x, 1));
     if (bias) s.y = gr_add(s.y, gr_align_with(vector_for(x, bias), x, 1));
@@ -169,17 +174,31 @@ static bool check_running(const gr_call *c, bool over_batch) {
                       gr_shape_text(x));
 }
 
+static void track_infer(gr_call *c) {
+    gr_return(c, c->in[0]);
+    gr_return(c, c->in[1]);
+}
+
+/* It writes last: a call that runs out of memory must change nothing. */
+static void track_decompose(gr_call *c) {
+    const gr_tracking_attrs *a = c->attrs;
+    gr_tensor *mixed[2];
+    for (int i = 0; i < 2; i++)
+        mixed[i] = gr_scaled_add(a->kept, c->in[i], a->shares[i], gr_select(c->in[2], 0, i));
+    for (int i = 0; i < 2; i++) gr_update_write(c->in[i], mixed[i]);
+}
+
+GR_OP(track_moments, .attrs_size = sizeof(gr_tracking_attrs), .infer = track_infer,
+      .decompose = track_decompose);
+
 /* The moments were each taken over `count` values. The running variance is the unbiased one. This
- * is an op's last step, and writes last: a call that runs out of memory must change nothing. */
+ * must be an op's last step. */
 static void track(const gr_call *c, gr_tensor *moments, int64_t count) {
     if (!c->in[RUNNING_MEAN] || gr_numel(c->in[X]) == 0) return;
     double momentum = ((const norm_attrs *)c->attrs)->momentum;
-    double shares[] = {momentum, momentum * (double)count / (double)(count - 1)};
-    gr_tensor *mixed[2];
-    for (int i = 0; i < 2; i++)
-        mixed[i] = gr_scaled_add(1 - momentum, c->in[RUNNING_MEAN + i], shares[i],
-                                 gr_select(moments, 0, i));
-    for (int i = 0; i < 2; i++) gr_update_write(c->in[RUNNING_MEAN + i], mixed[i]);
+    gr_tracking_attrs a = {1 - momentum,
+                           {momentum, momentum * (double)count / (double)(count - 1)}};
+    GR_APPLY(track_moments, &a, c->in[RUNNING_MEAN], c->in[RUNNING_VAR], moments);
 }
 
 /* A channels-last input is this matrix already, and the result stays channels-last. */
@@ -193,7 +212,7 @@ static void by_channels(gr_call *c) {
     } else {
         s.moments = gr_stack(
             GR_TENSORS(vector_for(x, c->in[RUNNING_MEAN]), vector_for(x, c->in[RUNNING_VAR])), 0);
-        s.y = GR_APPLY(standardize_with, &how, gr_widen(matrix), vector_for(x, c->in[WEIGHT]),
+        s.y = GR_APPLY(standardize_with, &how, for_kernel(matrix), vector_for(x, c->in[WEIGHT]),
                        vector_for(x, c->in[BIAS]), s.moments);
     }
     gr_return(c, gr_cast(gr_move_axis(gr_reshape(s.y, gr_shape(moved)), -1, 1), x->dtype));

@@ -7,7 +7,7 @@ static gr_tensor *mean_along(gr_tensor *x, const gr_standardize_attrs *a) {
 }
 
 static gr_standardized standardized_of(gr_tensor *x, const gr_standardize_attrs *a) {
-    return gr_standardized_of(x, GR_INTS(a->axis), a->centred, a->eps);
+    return gr_standardized_of(gr_widen(x), GR_INTS(a->axis), a->centred, a->eps);
 }
 
 static gr_tensor *affine(gr_tensor *x, gr_tensor *weight, gr_tensor *bias) {
@@ -23,14 +23,14 @@ static void matrix_infer(gr_call *c) {
 
 static void grad_infer(gr_call *c) {
     matrix_infer(c);
-    gr_output(c, GR_INTS(gr_size(c->in[0], 1)), c->in[0]->dtype);
-    gr_output(c, GR_INTS(gr_size(c->in[0], 1)), c->in[0]->dtype);
+    for (int i = 0; i < 2; i++)
+        gr_output(c, GR_INTS(gr_size(c->in[0], 1)), gr_compute_dtype(c->in[0]->dtype));
 }
 
 /* With h = g weight and u the standardised x: (h - mean(h) - u mean(h u)) / deviation */
 static void grad_decompose(gr_call *c) {
     const gr_standardize_attrs *a = c->attrs;
-    gr_tensor *g = c->in[0], *h = affine(g, c->in[2], NULL);
+    gr_tensor *g = gr_widen(c->in[0]), *h = affine(g, c->in[2], NULL);
     gr_standardized s = standardized_of(c->in[1], a);
     gr_tensor *across = gr_sub(h, gr_mul(s.unit, mean_along(gr_mul(h, s.unit), a)));
     gr_return(c, gr_div(a->centred ? gr_sub(across, mean_along(h, a)) : across, s.deviation));
@@ -70,7 +70,7 @@ static void with_decompose(gr_call *c) {
     double eps = ((const gr_standardize_attrs *)c->attrs)->eps;
     gr_tensor *weight = c->in[1] ? c->in[1] : gr_number(1), *moments = c->in[3];
     gr_tensor *scale = gr_div(weight, gr_sqrt(gr_shift(gr_select(moments, 0, 1), eps)));
-    gr_return(c, affine(gr_sub(c->in[0], gr_select(moments, 0, 0)), scale, c->in[2]));
+    gr_return(c, affine(gr_sub(gr_widen(c->in[0]), gr_select(moments, 0, 0)), scale, c->in[2]));
 }
 
 GR_OP(standardize_with, .attrs_size = sizeof(gr_standardize_attrs), .infer = matrix_infer,

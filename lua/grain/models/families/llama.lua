@@ -65,6 +65,10 @@ function Llama:init(c)
    self:_add_head(width, init, 0.1)
 end
 
+function Llama:_moved()
+   self.rope = rope.to(self.rope, self.norm.weight.device)
+end
+
 ---@param tokens grain.Tokens
 ---@return grain.Tensor
 function Llama:_encode(tokens)
