@@ -1,13 +1,12 @@
--- Counts the launches and the memory traffic of a training step in bfloat16. It needs no GPU and times
+-- Counts the launches and the memory traffic of a step in bfloat16. It needs no GPU and times
 -- nothing: the emulation lists each launch instead of running it.
--- Usage: bench/gpu_counts [--ops] [gpt2] [resnet50]
+-- Usage: bench/gpu_counts [--ops] [gpt2] [resnet50] [decode] [lora]
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
 local handles = require "grain.ffi.handles"
+local make_step = require "gpu_workloads"
 local report = require "lib.report"
-local training_step = require "training_step"
-local workloads = require "gpu_workloads"
 
 local by_op = arg[1] == "--ops" and table.remove(arg, 1)
 local list = assert(io.open(os.getenv("GRAIN_EMULATED_COUNTS") or "", "a+"))
@@ -15,6 +14,8 @@ local list = assert(io.open(os.getenv("GRAIN_EMULATED_COUNTS") or "", "a+"))
 local TARGETS = {
    { "gpt2", "GPT-2 small, 8 × 1,024", "under 500 and 35" },
    { "resnet50", "ResNet-50, 256 × 224 × 224", "under 700 and 103" },
+   { "decode", "Llama 135M, one token", "" },
+   { "lora", "Llama 135M, LoRA on 4 × 512", "" },
 }
 
 ---@class bench.Count
@@ -46,10 +47,18 @@ local function count(run)
    return total, ops
 end
 
-local collections, collect = 0, handles.collect
-function handles.collect() ---@diagnostic disable-line: duplicate-set-field
-   collections = collections + 1
-   collect()
+--- How many full garbage collections grain makes during a call.
+---@param run function
+---@return integer
+local function collections_in(run)
+   local collections, collect = 0, handles.collect
+   function handles.collect() ---@diagnostic disable-line: duplicate-set-field
+      collections = collections + 1
+      collect()
+   end
+   run()
+   handles.collect = collect
+   return collections
 end
 
 report.header(
@@ -57,20 +66,16 @@ report.header(
 )
 for _, target in ipairs(TARGETS) do
    if report.wanted(target[1]) then
-      local model, x, y = workloads[target[1]]()
-      local step = training_step(model:to("cuda"), "bfloat16")
-      x, y = x:to("cuda"), y:to("cuda")
+      local step = make_step(target[1], "cuda")
       local function repeated(fn, times)
          return function()
             for _ = 1, times do
-               fn(x, y)
+               fn()
             end
          end
       end
       repeated(step, 2)()
-      collections = 0
-      repeated(step, 10)()
-      local collected, eager = collections, count(repeated(step, 1))
+      local collected, eager = collections_in(repeated(step, 10)), count(repeated(step, 1))
       local compiled_step = grain.compile(step)
       repeated(compiled_step, 4)()
       local compiled, ops = count(repeated(compiled_step, 1))

@@ -7,6 +7,7 @@ import sys
 
 import torch
 
+import gpu_llama
 import timing
 import workloads
 
@@ -22,23 +23,30 @@ def gpt2():
     return model, torch.randint(0, 50304, (8, 1024)), torch.randint(0, 50304, (8 * 1024,))
 
 
-def make_step(way):
-    torch.manual_seed(1)
+def supervised(device):
     model, x, y = (part.to(device) for part in (gpt2 if name == "gpt2" else getattr(workloads, name))())
-    optimizer = torch.optim.Adam(model.parameters(), lr=1e-4, fused=True, capturable=way == "graphs")
 
-    def forward(x, y):
+    def forward():
         with torch.autocast(device, torch.bfloat16, enabled=name == "gpt2", cache_enabled=False):
             return torch.nn.functional.cross_entropy(model(x), y)
 
+    return model, forward
+
+
+def make_step(way):
+    torch.manual_seed(1)
+    model, forward = {"decode": gpu_llama.decode, "lora": gpu_llama.lora}.get(name, supervised)(device)
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimizer = trained and torch.optim.Adam(trained, lr=1e-4, fused=True, capturable=way == "graphs")
     if way == "torch.compile":
         forward = torch.compile(forward, mode="reduce-overhead" if on_gpu else None)
 
-    def step():
+    def train():
         optimizer.zero_grad()
-        forward(x, y).backward()
+        forward().backward()
         optimizer.step()
 
+    step = train if trained else forward
     return captured(step) if way == "graphs" else step
 
 
