@@ -49,8 +49,10 @@ static void lowered_vjp(gr_vjp *v) { v->grad_in[0] = v->grad_out[0]; }
 
 GR_OP(lowered, .attrs_size = sizeof(gr_dtype), .infer = lowered_infer, .vjp = lowered_vjp);
 
+/* A recomputed block must read the same tensors each time that it runs, so it casts for itself. */
 static gr_tensor *converted(gr_tensor *x, gr_dtype dtype) {
-    bool is_shared = gr_is_gpu(x->device) && x->dtype == GR_FLOAT32 && gr_is_half(dtype) &&
+    bool is_shared = gr_is_gpu(x->device) && !gr_current_context()->region &&
+                     x->dtype == GR_FLOAT32 && gr_is_half(dtype) &&
                      (size_t)gr_numel(x) * sizeof(float) == x->storage->bytes &&
                      gr_is_dense_in(x, gr_order_of(x));
     return is_shared ? GR_APPLY(lowered, &dtype, x) : gr_cast(x, dtype);

@@ -110,6 +110,29 @@ describe("under autocast on CUDA,", function()
       assert.same({ { 257, 257 }, { 257, 257 } }, weight.grad:totable())
    end)
 
+   it("linear_cross_entropy's sum over the rows may pass float16's range", function()
+      local x, weight = grain.full({ 100, 1 }, 2000, CUDA), grain.parameter(grain.zeros(1, 2, CUDA))
+      local labels = grain.zeros(100, { dtype = "int64", device = "cuda" })
+      grain.autocast("float16", grain.linear_cross_entropy, x, weight, labels):backward()
+      assert.close({ { -1000, 1000 } }, weight.grad:totable(), 1e-6) -- x (softmax - one_hot)
+   end)
+
+   it("a recomputed block gives a weight its gradient, and notices if the weight has changed", function()
+      local x, weight = grain.ones(1, 2, CUDA), grain.parameter(grain.ones(2, 1, CUDA))
+      local function loss()
+         return grain.recompute(function(input)
+            return product(input, weight):square():sum()
+         end, x)
+      end
+      loss():backward()
+      assert.same({ { 4 }, { 4 } }, weight.grad:totable())
+      local outdated = product(x, weight):sum() + loss()
+      weight:detach():add_(1)
+      assert.raises("a tensor that a recomputed block reads was changed in place", function()
+         outdated:backward()
+      end)
+   end)
+
    if gpu.emulated then
       it("a weight is cast once for each update", function()
          local counts = gpu.launches(

@@ -61,7 +61,10 @@ static void run_chunk(gr_call *c, gr_tensor *losses, int64_t first, int64_t coun
     const chunked_attrs *a = c->attrs;
     gr_tensor *x = gr_narrow(c->in[X], 0, first, count), *weight = c->in[WEIGHT];
     gr_tensor *labels = gr_narrow(c->in[LABELS], 0, first, count), **grads = c->out + 1;
-    gr_tensor *logits = gr_logits_for_kernel(gr_linear(x, weight, c->in[BIAS]));
+    /* No mean has scaled the sums over the rows yet, so in float16 they could overflow. */
+    bool sums_in_float32 = x->dtype == GR_FLOAT16 && (a->wants[WEIGHT] || a->wants[BIAS]);
+    gr_tensor *logits = gr_linear(x, weight, c->in[BIAS]);
+    logits = sums_in_float32 ? gr_widen(logits) : gr_logits_for_kernel(logits);
     gr_label_attrs by_row = {a->labels.classes, a->labels.ignore_index, GR_REDUCE_NONE};
     losses = gr_narrow(losses, 0, first, count);
     if (!a->wants[X] && !a->wants[WEIGHT] && !a->wants[BIAS]) {
@@ -75,8 +78,7 @@ static void run_chunk(gr_call *c, gr_tensor *losses, int64_t first, int64_t coun
     gr_tensor *errors = gr_cast(found.at[1], x->dtype);
     if (a->wants[X])
         gr_write(gr_narrow(grads[X], 0, first, count), gr_matmul(errors, gr_transposed(weight)));
-    /* No mean has scaled the sum over the rows yet, so in float16 it could overflow. */
-    if (x->dtype == GR_FLOAT16) errors = found.at[1];
+    if (sums_in_float32) errors = found.at[1];
     if (a->wants[WEIGHT]) add_up(grads[WEIGHT], weight_grad(x, errors, weight), first == 0);
 }
 
