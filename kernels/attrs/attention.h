@@ -45,6 +45,7 @@ typedef struct gr_flash_attrs {
     gr_attention_attrs attention;
     bool heads_inside; /* the dense results and gradients lie as batch x time x heads x width */
     bool trains;       /* the gradient will be wanted, and must come from the same library */
+    bool accumulates;  /* it adds up the gradient of q with atomics, to need only linear memory */
 } gr_flash_attrs;
 
 /* The rules that a GR_OUT_OF_RANGE fault names, in the order in which they are checked. */

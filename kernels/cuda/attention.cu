@@ -1,5 +1,4 @@
 /* Attention in half precision through cuDNN's fused kernels, which never store the scores. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/attrs/attention.h"
@@ -17,14 +16,6 @@ namespace {
  */
 constexpr float MASKED = -60000;
 
-/* A gradient is repeatable if its scores take no more than this, or if the user insists. */
-constexpr int64_t MOST_STORED_SCORE_BYTES = 32 << 20;
-
-bool wants_determinism() {
-    const char *setting = getenv("GRAIN_DETERMINISTIC");
-    return setting && strcmp(setting, "1") == 0;
-}
-
 void set_dense(gr_attention_problem &p, int part, const int64_t *shape, int64_t width,
                bool heads_inside) {
     int64_t heads = shape[1], time = shape[2];
@@ -36,7 +27,6 @@ void set_dense(gr_attention_problem &p, int part, const int64_t *shape, int64_t 
 }
 
 void describe(gr_attention_problem &p, const gr_launch *k, bool backward) {
-    static const bool is_deterministic = wants_determinism();
     const auto *a = (const gr_flash_attrs *)k->attrs;
     const int64_t *q = k->in[GR_QUERIES]->shape, *v = k->in[GR_VALUES]->shape;
     memset(&p, 0, sizeof p);
@@ -54,8 +44,7 @@ void describe(gr_attention_problem &p, const gr_launch *k, bool backward) {
     }
     p.dropout = a->attention.dropout, p.dtype = k->dtype, p.backward = backward;
     p.causal = a->attention.causal, p.has_bias = k->in[GR_MASK];
-    double score_bytes = 2.0 * (double)(q[0] * q[1]) * (double)q[2] * (double)v[2];
-    p.accumulates = backward && !is_deterministic && score_bytes > MOST_STORED_SCORE_BYTES;
+    p.accumulates = backward && a->accumulates;
 }
 
 int64_t extent_bytes(const gr_view *x) {

@@ -263,7 +263,11 @@ static void describe_backward(graph *g) {
 
 void gr_plan_attention(gr_cudnn_plan *plan, gr_cudnn_target target, const void *problem) {
     graph g = {problem, &plan->parts};
-    /* NVIDIA's own front end works around a fault there. */
+    /* NVIDIA's own front end avoids these two faults. */
+    if (cudnnGetVersion() == 91000 || cudnnGetVersion() == 91001) {
+        plan->refusal = "attention is faulty in cuDNN 9.10.0 and 9.10.1";
+        return;
+    }
     if (g.p->backward && g.p->shapes[GR_PART_K][2] % 128 != 0 && cudnnGetVersion() <= 91500) {
         plan->refusal = "before 9.15.1, cuDNN's gradient needs the keys to be a multiple of 128";
         return;

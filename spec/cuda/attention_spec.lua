@@ -54,6 +54,13 @@ describe("cuDNN's fused attention", function()
       )
    end)
 
+   it("has them with narrower values and a mask for each head, and with a negative scale", function()
+      local q, k, v = grain.randn(2, 2, 17, 16), grain.randn(2, 2, 17, 16), heads(2, 17)
+      for _, scale in ipairs({ 0.25, -0.25 }) do
+         check({ scale = scale }, q:to(v.dtype), k:to(v.dtype), v, grain.rand(2, 1, 17):gt(0.3))
+      end
+   end)
+
    it("drops the same weights in both directions, and others at the next call", function()
       local zeros, options = grain.zeros(2, 2, 32, 8):to("bfloat16", "cuda"), { dropout = 0.5 }
       local v = grain.parameter(grain.randint(1, 4, { 2, 2, 32, 8 }):to("bfloat16", "cuda"))
@@ -82,20 +89,33 @@ describe("cuDNN's fused attention", function()
       assert.same({ 2, "true\n" }, { counts.cuDNN, output })
    end)
 
-   it("gives way to the decomposition if cuDNN would refuse the gradient", function()
-      local counts = gpu.launches(SETUP:format(2, 20) .. "step()", "step()", "GRAIN_EMULATED_CUDNN=91000")
-      assert.is_nil(counts.cuDNN)
-      assert.is_true(counts.cuBLASLt > 0)
+   it("gives way to the decomposition in the versions of cuDNN with a known fault", function()
+      for version, time in entries({ [91001] = 128, [91400] = 20 }) do
+         local counts =
+            gpu.launches(SETUP:format(2, time) .. "step()", "step()", "GRAIN_EMULATED_CUDNN=" .. version)
+         assert.is_nil(counts.cuDNN)
+         assert.is_true(counts.cuBLASLt > 0)
+      end
    end)
+
+   local function run_with_fault(fault, script)
+      return (system.run(("GRAIN_EMULATED_BAD_CUDNN=%d %s"):format(fault, system.lua(script))))
+   end
 
    for fault, part in ipairs({ "result", "gradient of q" }) do
       it("raises at each use if its " .. part .. " is wrong", function()
-         local script = SETUP:format(2, 20) .. "print(pcall(step)) step()"
-         local output = system.run(("GRAIN_EMULATED_BAD_CUDNN=%d %s"):format(fault, system.lua(script)))
+         local output = run_with_fault(fault, SETUP:format(2, 20) .. "print(pcall(step)) step()")
          local _, count = output:gsub("fused attention is wrong on a test input: its " .. part, "")
          assert.equal(2, count, output)
       end)
    end
+
+   it("checks the gradient that long inputs take, though a short one has passed", function()
+      local short, long = SETUP:format(2, 20), SETUP:format(2, 3000)
+      local output = run_with_fault(3, short .. "step() print('short')" .. long .. "step()")
+      assert.matches("short\n", output)
+      assert.matches("fused attention is wrong on a test input: its gradient of q", output)
+   end)
 end)
 
 describe("attention for a few queries on CUDA", function()

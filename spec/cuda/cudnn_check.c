@@ -104,6 +104,7 @@ typedef struct attention {
     int64_t batch, heads, key_heads, queries, keys, width;
     bool causal, padded;
     double dropout;
+    bool whole_mask; /* it differs by head and by query, but not by row */
 } attention;
 
 static const attention attentions[] = {
@@ -111,6 +112,8 @@ static const attention attentions[] = {
     {"padded, across sequences", GR_FLOAT16, 4, 8, 8, 50, 77, 40, false, true},
     {"causal, padded and grouped, with dropout", GR_BFLOAT16, 2, 32, 8, 16384, 16384, 128, true,
      true, 0.1},
+    {"short and grouped, with dropout and a whole mask", GR_BFLOAT16, 2, 4, 2, 77, 77, 64, false,
+     true, 0.1, true},
 };
 
 /* Heads lie inside time, as they do when they are split from a projection. */
@@ -129,8 +132,11 @@ static gr_attention_problem problem_of(const attention *a, bool backward) {
                sizeof p.strides[i]);
     }
     int64_t row = gr_round_up(a->keys, 8);
-    memcpy(p.shapes[GR_PART_BIAS], (int64_t[]){a->batch, 1, 1, a->keys}, sizeof p.shapes[0]);
-    memcpy(p.strides[GR_PART_BIAS], (int64_t[]){row, row, row, 1}, sizeof p.strides[0]);
+    int64_t heads = a->whole_mask ? a->heads : 1, queries = a->whole_mask ? a->queries : 1;
+    memcpy(p.shapes[GR_PART_BIAS],
+           (int64_t[]){a->whole_mask ? 1 : a->batch, heads, queries, a->keys}, sizeof p.shapes[0]);
+    memcpy(p.strides[GR_PART_BIAS], (int64_t[]){heads * queries * row, queries * row, row, 1},
+           sizeof p.strides[0]);
     return p;
 }
 

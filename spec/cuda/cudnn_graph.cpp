@@ -100,7 +100,7 @@ void multiply(const operation &op, values *all) {
 
 double evaluate(const operation &op, const double *x, const int64_t *at) {
     switch (op.mode) {
-    case CUDNN_POINTWISE_IDENTITY: return x[0];
+    case CUDNN_POINTWISE_IDENTITY: return x[0] * (planted_fault == 3 ? 2 : 1);
     case CUDNN_POINTWISE_EXP: return exp(x[0]);
     case CUDNN_POINTWISE_LOG: return log(x[0]);
     case CUDNN_POINTWISE_ADD: return x[0] + x[1];

@@ -5,7 +5,8 @@
  *   GRAIN_EMULATED_MEGABYTES=n   of memory on each; 4096 by default
  *   GRAIN_EMULATED_CAPABILITY=n  90 by default; the kernels load from 75 on
  *   GRAIN_EMULATED_CUDNN=n       its version, such as 90800
- *   GRAIN_EMULATED_BAD_CUDNN=n   1: its causal mask is off by one; 2: it doubles the gradients
+ *   GRAIN_EMULATED_BAD_CUDNN=n   1: its causal mask is off by one; 2: it doubles the gradients;
+ *                                3: it doubles only a gradient of q that it adds up with atomics
  *   GRAIN_EMULATED_BACKWARDS=1   blocks and warps run last to first
  *   GRAIN_EMULATED_COUNTS=FILE   launches are listed there, and do not run */
 #include <stdarg.h>

@@ -2,6 +2,9 @@
  *
  * They differ from `attend` in what they save, and in taking only batch x heads x time x width.
  * Whatever they refuse goes to `attend`, whose decomposition stores the scores. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/attention/attend.h"
 
@@ -116,7 +119,8 @@ bool gr_suits_flash(gr_tensor **in, const gr_attention_attrs *a) {
             return false;
     bool has_plain_rule =
         !a->causal || (q->shape[TIME] == k->shape[TIME] && a->window >= k->shape[TIME]);
-    return q->shape[TIME] > GR_FEW_QUERIES && k->shape[HEADS] == v->shape[HEADS] &&
+    /* A fused softmax may scale the scores after it has masked them and found their peak. */
+    return a->scale > 0 && q->shape[TIME] > GR_FEW_QUERIES && k->shape[HEADS] == v->shape[HEADS] &&
            has_plain_rule && a->dropout < 1 && !in[GR_BIAS] && !in[GR_KEY_LENGTH] &&
            !in[GR_OFFSETS] && (!mask || mask->dtype == GR_BOOL);
 }
@@ -130,11 +134,21 @@ static gr_tensor *compact(gr_tensor *mask, int64_t keys) {
         mask, GR_INTS(gr_size(mask, BATCH), gr_size(mask, HEADS), gr_size(mask, TIME), keys));
 }
 
+/* The other way is repeatable, but stores two bytes for each score. */
+static bool should_accumulate(const gr_tensor *q, int64_t keys) {
+    enum { MOST_STORED_BYTES = 32 << 20 };
+    const char *deterministic = getenv("GRAIN_DETERMINISTIC");
+    return 2 * (double)gr_product_of(q->shape, WIDTH) * (double)keys > MOST_STORED_BYTES &&
+           !(deterministic && strcmp(deterministic, "1") == 0);
+}
+
 gr_tensor *gr_flash_attention(gr_tensor **in, const gr_attention_attrs *attention) {
     const gr_tensor *q = in[GR_QUERIES];
     gr_flash_attrs a = {*attention, q->stride[HEADS] < q->stride[TIME],
                         gr_wants_grad((gr_tensors){GR_VALUES + 1, in})};
-    if (in[GR_MASK]) in[GR_MASK] = compact(in[GR_MASK], in[GR_KEYS]->shape[TIME]);
+    int64_t keys = in[GR_KEYS]->shape[TIME];
+    a.accumulates = a.trains && should_accumulate(q, keys);
+    if (in[GR_MASK]) in[GR_MASK] = compact(in[GR_MASK], keys);
     gr_check_flash(in, &a);
     gr_tensors results = gr_flash_forward(in, &a);
     return results.count ? results.at[0] : gr_poison();
