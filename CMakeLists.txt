@@ -166,7 +166,8 @@ set(declarations ${PROJECT_BINARY_DIR}/grain/ffi/declarations.lua)
 # Every header of the bindings but handles.h is for the FFI. The others use bridge.h's types.
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} bindings/*/*.h)
 list(REMOVE_ITEM headers bindings/tensor/handles.h)
-list(PREPEND headers runtime/include/grain.h runtime/core/json_tree.h runtime/text/tokenizer.h bindings/bridge.h)
+list(PREPEND headers runtime/include/grain.h runtime/core/json_tree.h runtime/text/tokenizer.h runtime/terminal/zmq.h
+     bindings/bridge.h)
 list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/grain/ffi)
 add_custom_command(OUTPUT ${declarations} DEPENDS bindings/declare.lua ${headers}
@@ -176,6 +177,10 @@ install(DIRECTORY lua/ DESTINATION ${LUADIR})
 install(FILES ${declarations} DESTINATION ${LUADIR}/grain/ffi)
 install(DIRECTORY docs/definitions DESTINATION ${LUADIR}/grain) # for editors
 install(DIRECTORY docs DESTINATION ${LUADIR}/grain PATTERN definitions EXCLUDE) # for ?name
+install(DIRECTORY examples DESTINATION ${LUADIR}/grain)
+install(FILES CHANGELOG.md LICENSE DESTINATION ${LUADIR}/grain)
+install(CODE "set(luadir [[${LUADIR}]])")
+install(SCRIPT cmake/relink_docs.cmake)
 
 # ---- For C programs ----
 

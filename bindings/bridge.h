@@ -13,11 +13,13 @@ enum { GRB_SLOTS = 67108864 };
 /* The handles of one Lua state. This is the part that Lua reads. */
 typedef struct grb_state {
     bool collection_due;
-    bool out_of_memory; /* the last error taken was for that, and its call had changed nothing */
-    int slots;          /* the highest in use */
-    double growth;      /* in bytes, of tensors, handles and nodes since they were fewest */
-    double cache_bytes; /* of the processor's third-level cache, or 0 */
-    double *results;    /* 0 stands for nil */
+    bool out_of_memory;  /* the last error taken was for that, and its call had changed nothing */
+    bool uses_gpu;       /* Lua has had a tensor on one */
+    int slots;           /* the highest in use */
+    double growth;       /* in bytes, of tensors, handles and nodes since they were fewest */
+    double least_growth; /* since Lua last set it */
+    double cache_bytes;  /* of the processor's third-level cache, or 0 */
+    double *results;     /* 0 stands for nil */
 } grb_state;
 
 typedef struct gr_op gr_op;
@@ -32,6 +34,10 @@ const char *grb_take_error(grb_state *state);
 void grb_drop(grb_state *state, int slot);
 /* Ends a sweep. After a full garbage collection, the next waits for `allowance` more live bytes. */
 void grb_swept(grb_state *state, bool full, double allowance);
+/* Changes only the allowance. */
+void grb_set_allowance(grb_state *state, double allowance);
+/* Counts memory that is not the allocator's, but that a collection might free. */
+void grb_add_growth(grb_state *state, double bytes);
 
 /* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
 void grb_set_modes(grb_state *state, bool grad, bool detached, bool anomaly, gr_dtype autocast,

@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 
 install(PROGRAMS bin/grain DESTINATION bin)
-install(FILES runtime/include/grain.h DESTINATION include)
+install(FILES runtime/include/grain.h runtime/include/grain_lua.h DESTINATION include)
 
 # One copy of the library serves Lua and C, so a program that uses both has one runtime.
 set(staged ${PROJECT_BINARY_DIR}/package)

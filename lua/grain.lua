@@ -52,12 +52,21 @@ local members = {
    ["grain.files.files"] = { "deserialize", "inspect", "load", "save", "serialize" },
    ["grain.core.flags"] = { "options" },
    ["grain.compile.profile"] = { "profile" },
+   ["grain.tensor.memory"] = { "from_bytes", "from_dlpack", "from_pointer", "to_dlpack" },
    ["grain.tensor.pad_sequence"] = { "pad_sequence" },
    ["grain.tensor.random_state"] = { "random_state" },
    ["grain.chain.gradcheck"] = { "gradcheck" },
    ["grain.tensor.scope"] = { "scope" },
-   ["grain.tensor.settings"] = { "instruction_set", "memory", "seed", "set_threads", "threads" },
+   ["grain.tensor.settings"] = {
+      "instruction_set",
+      "memory",
+      "seed",
+      "set_threads",
+      "set_verbose",
+      "threads",
+   },
    ["grain.train.fit"] = { "evaluate", "fit" },
+   ["grain.train.fit_steps"] = { "fit_steps" },
 }
 
 upcalls.namespace = grain

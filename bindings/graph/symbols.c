@@ -59,18 +59,13 @@ int grb_write_document(grb_state *state, const gr_json *document, const char **t
     return grb_end(state, mark, GRB_NOTHING);
 }
 
-int grb_load_model(grb_state *state, const char *path, const gr_json **document) {
+int grb_load_model(grb_state *state, const char *path, const char *bytes, double length,
+                   const gr_json **document) {
     size_t mark = grb_begin(state);
     grb_forget_document();
-    last.model = gr_model_load(path);
+    last.model = path ? gr_model_load(path) : gr_model_from_bytes(bytes, (size_t)length);
     if (last.model) *document = &last.model->graph->document;
     return grb_end(state, mark, last.model ? last.model->weights : GRB_NOTHING);
-}
-
-int grb_from_bytes(grb_state *state, const char *bytes, double length) {
-    size_t mark = grb_begin(state);
-    gr_tensor *x = gr_from_data(bytes, GR_INTS((int64_t)length), GR_UINT8);
-    return grb_end(state, mark, GR_TENSORS(x));
 }
 
 /* ---- Recording ---- */

@@ -17,10 +17,10 @@ int grb_random_state(grb_state *state, const char *device);
 int grb_parse_document(grb_state *state, const char *text, double length, const gr_json **document);
 int grb_write_document(grb_state *state, const gr_json *document, const char **text);
 /* The results are each node's stored value, or nil. */
-int grb_load_model(grb_state *state, const char *path, const gr_json **document);
+int grb_load_model(grb_state *state, const char *path, const char *bytes, double length,
+                   const gr_json **document);
 /* Frees that sooner. */
 void grb_forget_document(void);
-int grb_from_bytes(grb_state *state, const char *bytes, double length);
 
 /* ---- Recording. See runtime/graph/recorder.h. ---- */
 

@@ -1,6 +1,11 @@
 /* Whole files as plain bytes, for Lua. */
 #include "bindings/io/bytes.h"
 
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "bindings/tensor/handles.h"
 #include "runtime/core/tracing.h"
 #include "runtime/io/net/download.h"
@@ -28,3 +33,18 @@ int grb_write_bytes(grb_state *state, const char *path, const char *bytes, doubl
     }
     return grb_end(state, mark, GRB_NOTHING);
 }
+
+int grb_memory_file(const char *bytes, double length) {
+    if (!gr_untraced("use files")) return -1;
+    int file = memfd_create("grain", MFD_CLOEXEC);
+    if (!GR_REQUIRE(file >= 0, "cannot make a file in memory: %s", strerror(errno))) return -1;
+    for (size_t at = 0; at < (size_t)length && !gr_failed();) {
+        ssize_t written = write(file, bytes + at, (size_t)length - at);
+        if (written >= 0) at += (size_t)written;
+        else if (errno != EINTR) gr_fail("cannot make a file in memory: %s", strerror(errno));
+    }
+    if (gr_failed()) close(file);
+    return gr_failed() ? -1 : file;
+}
+
+void grb_close_file(int descriptor) { close(descriptor); }

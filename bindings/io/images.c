@@ -42,9 +42,9 @@ const char *grb_image_format(const char *path, bool *readable) {
     return format ? format->name : NULL;
 }
 
-int grb_write_image(grb_state *state, double id, const char *path, int quality) {
+int grb_write_image(grb_state *state, double id, const char *path, int quality, bool atomically) {
     size_t mark = grb_begin(state);
-    if (gr_untraced("use files")) gr_write_image(grb_tensor(state, id), path, quality);
+    if (gr_untraced("use files")) gr_write_image(grb_tensor(state, id), path, quality, atomically);
     gr_error_context("%s", path);
     return grb_end(state, mark, GRB_NOTHING);
 }

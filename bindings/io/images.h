@@ -12,7 +12,7 @@ bool grb_is_readable_image(const char *head, double size);
 /* The name of the format of a file's content, or NULL if that is no image. */
 const char *grb_image_format(const char *path, bool *readable);
 /* A quality of 0 asks for PNG. */
-int grb_write_image(grb_state *state, double id, const char *path, int quality);
+int grb_write_image(grb_state *state, double id, const char *path, int quality, bool atomically);
 
 /* A gr_resize_crop. */
 typedef struct grb_resize_crop {

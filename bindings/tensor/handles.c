@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/core/gpu.h"
 #include "runtime/dispatch/launch.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/graph/recorder.h"
@@ -107,6 +108,7 @@ static double id_for(table *t, gr_tensor *x) {
                     .birth = t->latest_scope};
         if (t->scope) t->slots[0].older = t->slots[s->older].newer = x->handle;
         t->in_use++;
+        t->shared.uses_gpu |= gr_is_gpu(x->device);
     }
     return (double)t->slots[x->handle].generation * GRB_SLOTS + x->handle;
 }
@@ -170,10 +172,18 @@ static void pace(table *t, bool restart) {
         (double)gr_weighted_live_bytes() + OVERHEAD_BYTES * (double)(t->in_use + gr_live_nodes());
     if (restart || load < t->floor) t->floor = load;
     t->shared.growth = load - t->floor;
+    if (t->shared.growth < t->shared.least_growth) t->shared.least_growth = t->shared.growth;
     t->shared.collection_due = t->shared.growth > t->allowance;
 }
 
 void grb_expect_to_keep(grb_state *state, size_t bytes) { table_of(state)->floor += (double)bytes; }
+
+void grb_add_growth(grb_state *state, double bytes) { table_of(state)->floor -= bytes; }
+
+void grb_set_allowance(grb_state *state, double allowance) {
+    table_of(state)->allowance = allowance;
+    pace(table_of(state), false);
+}
 
 /* Hands out low slots first, so that the range to sweep shrinks again after a burst. */
 void grb_swept(grb_state *state, bool full, double allowance) {

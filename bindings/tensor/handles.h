@@ -30,6 +30,8 @@ const gr_tensor *grb_properties(grb_state *state, double id);
 gr_tensors grb_tensors(grb_state *state, const double *ids, int count);
 void grb_resolve(grb_state *state, const grb_arg *args, int count, const double *values,
                  gr_arg *resolved);
+gr_ints grb_ints(const double *sizes, int rank);
+gr_dtype grb_dtype(const char *name);
 
 #pragma GCC visibility pop
 

@@ -34,13 +34,13 @@ int grb_overlaps_itself(grb_state *state, double id) {
     return gr_failed() ? -1 : gr_overlaps_itself(x);
 }
 
-static gr_ints shape_of(const double *sizes, int rank) {
+gr_ints grb_ints(const double *sizes, int rank) {
     gr_ints shape = {0};
     for (int i = 0; i < rank; i++) gr_ints_push(&shape, (int64_t)sizes[i]);
     return shape;
 }
 
-static gr_dtype dtype_named(const char *name) {
+gr_dtype grb_dtype(const char *name) {
     gr_dtype dtype = GR_NO_DTYPE;
     gr_store_attr(&(gr_param)GR_INPUT(dtype, DTYPE), &(gr_arg){GR_ARG_TEXT, .text = name}, &dtype);
     return dtype;
@@ -48,15 +48,15 @@ static gr_dtype dtype_named(const char *name) {
 
 int grb_placeholder(grb_state *state, const double *sizes, int rank, const char *dtype_name) {
     size_t mark = grb_begin(state);
-    gr_tensor *x = gr_empty(shape_of(sizes, rank), dtype_named(dtype_name), GR_META);
+    gr_tensor *x = gr_empty(grb_ints(sizes, rank), grb_dtype(dtype_name), GR_META);
     return grb_end(state, mark, GR_TENSORS(x));
 }
 
 int grb_from_values(grb_state *state, const double *values, const double *sizes, int rank,
                     const char *dtype_name) {
     size_t mark = grb_begin(state);
-    gr_dtype dtype = dtype_named(dtype_name);
-    gr_tensor *x = gr_from_data(values, shape_of(sizes, rank), GR_FLOAT64);
+    gr_dtype dtype = grb_dtype(dtype_name);
+    gr_tensor *x = gr_from_data(values, grb_ints(sizes, rank), GR_FLOAT64);
     if (!gr_failed()) gr_check_numbers_fit(dtype, values, gr_numel(x));
     x = gr_cast(x, dtype);
     gr_record_outsider(x, true);

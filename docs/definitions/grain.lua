@@ -1398,6 +1398,16 @@ grain.data = {}
 ---@return grain.Vocabulary
 function grain.data.Vocabulary(source, options) end
 
+---@class grain.options.data.decode_audio
+---@field mono? boolean # default true
+---@field rate? integer # a whole number from 1 to 1048576
+
+--- As `read_audio`, from a string with the content of a WAV or FLAC file.
+---@param bytes string
+---@param options? grain.options.data.decode_audio
+---@return grain.Tensor samples, integer rate
+function grain.data.decode_audio(bytes, options) end
+
 ---@class grain.options.data.download
 ---@field path? string
 ---@field sha256? string
@@ -1651,6 +1661,28 @@ function grain.data.cifar10(options) end
 ---@param options? string|grain.options.data.cifar100
 ---@return grain.Tensor[] train, grain.Tensor[] test, string[] classes
 function grain.data.cifar100(options) end
+
+---@class grain.options.data.decode_image
+---@field apply_exif_orientation? boolean # default true
+---@field dtype? "uint8"|"float32"
+---@field mode? "gray"|"gray_alpha"|"index"|"rgb"|"rgb_alpha"|"unchanged" # default "unchanged"
+---@field page? integer # a whole number of at least 1
+
+--- As `read_image`, from a string with the content of an image file.
+---@param bytes string
+---@param options? grain.options.data.decode_image
+---@return grain.Tensor
+function grain.data.decode_image(bytes, options) end
+
+---@class grain.options.data.encode_image
+---@field quality? integer # a whole number from 1 to 100; default 75
+
+--- As `write_image`, but it returns the file's content as a string.
+---@param image grain.Tensor
+---@param format? "png"|"jpeg"|"jpg"
+---@param options? grain.options.data.encode_image
+---@return string
+function grain.data.encode_image(image, format, options) end
 
 ---@class grain.options.data.fashion_mnist
 ---@field folder? string
@@ -2459,7 +2491,7 @@ grain.tanh_, Ops.tanh_ = grain.tanh, grain.tanh
 ---@field slice? any # a position, or a list of positions and { first, last, step }
 ---@field strict? boolean # default true
 
---- Loads a string from `serialize`, or the content of any HDF5 file. It takes the options of `load`.
+--- Loads a string from `serialize`, or the content of a file of any format. It takes the options of `load`.
 ---@param bytes string
 ---@param options? grain.options.deserialize
 ---@return any ...
@@ -2508,6 +2540,38 @@ function grain.save(value, path, options) end
 ---@param options? grain.options.serialize
 ---@return string
 function grain.serialize(value, options) end
+
+---@class grain.options.from_bytes
+---@field dtype? string # default "float32"
+
+--- A tensor with a copy of a string's bytes, which are its elements in row-major order.
+---@param text string
+---@param shape integer[]
+---@param options? grain.options.from_bytes
+---@return grain.Tensor
+function grain.from_bytes(text, shape, options) end
+
+--- A tensor that shares the memory of a DLManagedTensor on the CPU. It takes that over, and calls its deleter once the tensor and all its views are gone.
+---@param managed any a pointer of the FFI, or a light userdata
+---@return grain.Tensor
+function grain.from_dlpack(managed) end
+
+---@class grain.options.from_pointer
+---@field dtype? string
+---@field owner? any
+---@field strides? any # a list of whole numbers of at least 0
+
+--- A tensor on existing memory, which is shared and not copied. `dtype` is by default the pointer's. `strides` count elements, and are by default row-major. The pointer and `owner` are kept from the garbage collector for as long as the tensor or any view of it lives.
+---@param pointer any a pointer or an array of the FFI, or a light userdata
+---@param shape integer[]
+---@param options? grain.options.from_pointer
+---@return grain.Tensor
+function grain.from_pointer(pointer, shape, options) end
+
+--- A pointer to a new DLManagedTensor that shares the memory of a CPU tensor. Whoever receives it must call its deleter.
+---@param x grain.Tensor
+---@return ffi.cdata*
+function grain.to_dlpack(x) end
 
 --- Turning the nn modules of a .t7 file into chains.
 grain.torch7 = {}
@@ -2771,7 +2835,7 @@ function grain.models.from_config(config, options) end
 ---@field progress? boolean
 
 --- A model in eval mode, from a folder or from a name on the Hugging Face hub. `task` picks its head, by default the one that it was published with. A model in the cache needs no network, unless `refresh` asks for the latest of its `revision` ("main").
----@param name string
+---@param name string|grain.options.models.from_pretrained a folder, a name on the hub, or files' contents by name
 ---@param options? grain.options.models.from_pretrained
 ---@return grain.GPT2|grain.ResNet|grain.Chain
 function grain.models.from_pretrained(name, options) end
@@ -2812,14 +2876,21 @@ function grain.models.from_pretrained(name, options) end
 ---@return grain.Tensor
 function grain.models.generate(model, prompt, options) end
 
+--- As `generate`, but it returns a function that makes one more token each time it is called. That gives a vector with the new token of each prompt. At the end it gives nil and the result of `generate`. It does not do beam search.
+---@param model grain.Chain
+---@param prompt grain.Tensor
+---@param options? table those of `generate`
+---@return fun(): grain.Tensor?, grain.Tensor?
+function grain.models.generate_steps(model, prompt, options) end
+
 ---@class grain.options.models.load_adapter
----@field progress? boolean # default true
+---@field progress? boolean
 ---@field refresh? boolean # default false
 ---@field revision? any # a branch, a tag or a commit; default "main"
 
 --- Gives a model the LoRA adapters that PEFT or `save_adapter` wrote, from a folder or from a name on the Hugging Face hub. As after `grain.lora`, they can be trained further, and the rest is frozen.
 ---@param model grain.Chain
----@param name string
+---@param name string|grain.options.models.load_adapter
 ---@param options? grain.options.models.load_adapter
 ---@return grain.Chain model
 function grain.models.load_adapter(model, name, options) end
@@ -2836,7 +2907,7 @@ function grain.models.load_adapter(model, name, options) end
 ---@field progress? boolean
 
 --- A function from text, images or sound to a published model's results: embeddings, classes, answers or a transcript. The model's files decide its `task`, unless you give one. `adapter` is a LoRA adapter to load. The other options are those of `from_pretrained`.
----@param name string a folder, or a name on the Hugging Face hub
+---@param name string|grain.options.models.pipeline a folder, a name on the Hugging Face hub, or files' contents by name
 ---@param options? grain.options.models.pipeline
 ---@return grain.Pipeline
 function grain.models.pipeline(name, options) end
@@ -2847,7 +2918,7 @@ function grain.models.pipeline(name, options) end
 ---@field progress? boolean
 
 --- The function that prepares a pretrained model's input. For a vision model it resizes, crops and normalises an image, a batch of them or an image file. For Whisper it gives the log-mel features of a sound file, or of samples and optionally their rate. The options are those of `from_pretrained`.
----@param name string
+---@param name string|grain.options.models.preprocessor
 ---@param options? grain.options.models.preprocessor
 ---@return fun(input: grain.Tensor|string, rate?: integer): grain.Tensor
 function grain.models.preprocessor(name, options) end
@@ -2863,7 +2934,7 @@ function grain.models.save_adapter(model, folder) end
 ---@field progress? boolean
 
 --- The tokenizer of a model in a folder or on the hub. The options are those of `from_pretrained`.
----@param name string
+---@param name string|grain.options.models.tokenizer
 ---@param options? grain.options.models.tokenizer
 ---@return grain.Tokenizer
 function grain.models.tokenizer(name, options) end
@@ -5425,7 +5496,7 @@ function Executor:forward(inputs, options) end
 function grain.export(model, example_input, path, options) end
 
 --- An exported model, as a chain with the parameters that it had.
----@param path string
+---@param path string|{ bytes: string } a file, or its content
 ---@return grain.Chain
 function grain.import(path) end
 
@@ -5782,6 +5853,10 @@ function Tensor:allclose(other, options) end
 ---@param options? grain.options.Tensor.backward
 function Tensor:backward(grad, options) end
 
+--- The elements as a string of bytes, in row-major order.
+---@return string
+function Tensor:bytes() end
+
 --- The same as `grain.equal`.
 ---@param other grain.Tensor
 ---@return boolean
@@ -5800,6 +5875,10 @@ function Tensor:keep() end
 ---@return integer
 function Tensor:numel() end
 
+--- A typed FFI pointer to the first element of a CPU tensor. It shares the memory, and keeps it alive. The other elements lie at `stride()`, so call `contiguous` first if you need them in row-major order.
+---@return ffi.cdata*
+function Tensor:pointer() end
+
 --- An index, which counts from 0, as a position in a Lua table.
 ---@param ... integer
 ---@return integer
@@ -5809,6 +5888,11 @@ function Tensor:position(...) end
 ---@param axis? integer
 ---@return any
 function Tensor:size(axis) end
+
+--- How many elements apart in memory the neighbours along an axis are; with none, a list for all axes.
+---@param axis? integer
+---@return any
+function Tensor:stride(axis) end
 
 --- The tensor as another dtype, on another device, or both.
 ---@param ... string|table
@@ -5865,6 +5949,10 @@ function grain.scope(fn, ...) end
 --- Sets how many threads an op may use.
 ---@param count integer
 function grain.set_threads(count) end
+
+--- Says whether grain prints warnings, and the progress of downloads, on standard error. It does under the `grain` command or with GRAIN_VERBOSE=1, and otherwise not.
+---@param on boolean
+function grain.set_verbose(on) end
 
 --- How many threads an op may use. `GRAIN_THREADS` sets the initial count.
 ---@return integer
@@ -5945,6 +6033,12 @@ function grain.evaluate(model, options) end
 ---@param options grain.options.fit
 ---@return grain.History
 function grain.fit(model, options) end
+
+--- As `fit`, but it returns a function that does one step each time it is called. That gives the report that `on_step` gets; or for a batch of validation, `epoch`, `step` and `val_loss`. At the end it gives nil and the history. `progress` is off unless you ask for it.
+---@param model grain.Chain
+---@param given table the options of `fit`
+---@return fun(): table?, grain.History?
+function grain.fit_steps(model, given) end
 
 ---@class grain.options.lora
 ---@field alpha? number # a number above 0; default 16

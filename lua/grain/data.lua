@@ -3,12 +3,12 @@
 return require("grain.core.lazy")({}, {
    submodules = { transforms = "grain.data.transforms" },
    members = {
-      ["grain.data.audio"] = { "read_audio", "resample" },
+      ["grain.data.audio"] = { "decode_audio", "read_audio", "resample" },
       ["grain.data.cifar"] = { "cifar10", "cifar100" },
       ["grain.data.csv"] = { "read_csv" },
       ["grain.data.download"] = { "download" },
       ["grain.data.image_folder"] = { "image_folder" },
-      ["grain.data.images"] = { "read_image", "write_image" },
+      ["grain.data.images"] = { "decode_image", "encode_image", "read_image", "write_image" },
       ["grain.data.json"] = { "read_json", "read_json_lines", "write_json" },
       ["grain.data.loader"] = { "loader" },
       ["grain.data.log_mel"] = { "log_mel" },

@@ -8,7 +8,7 @@ return require "grain.core.lazy"({}, {
       ["grain.models.pipeline"] = { "pipeline" },
       ["grain.models.preprocessor"] = { "preprocessor" },
       ["grain.models.pretrained"] = { "from_config", "from_pretrained" },
-      ["grain.models.generation"] = { "generate" },
+      ["grain.models.generation"] = { "generate", "generate_steps" },
       ["grain.models.kv_cache"] = { "KVCache" },
       ["grain.models.families.resnet"] = { "ResNet" },
       ["grain.models.tokenizer"] = { "tokenizer" },

@@ -176,10 +176,19 @@ gr_storage *gr_storage_new(size_t bytes, gr_device device) {
     return storage;
 }
 
+gr_storage *gr_storage_borrow(void *data, size_t bytes) {
+    gr_storage *storage = malloc(sizeof *storage);
+    if (!storage) return gr_fail_memory(sizeof *storage), NULL;
+    *storage = (gr_storage){
+        data, bytes, GR_CPU, .refs = 1, .serial = gr_next_storage_serial(), .is_borrowed = true};
+    return storage;
+}
+
 void gr_storage_release(gr_storage *storage) {
     if (!storage || --storage->refs > 0) return;
     gr_storage_release(storage->lowered);
-    if (storage->device == GR_META) {
+    if (storage->device == GR_META || storage->is_borrowed) {
+        if (storage->release) storage->release(storage->owner);
         free(storage);
         return;
     }

@@ -19,10 +19,15 @@ typedef struct gr_storage {
     struct gr_storage *lowered;
     uint64_t lowered_version;
     gr_dtype lowered_dtype;
+    bool is_borrowed; /* the memory is not the allocator's, and others may read it */
+    void (*release)(void *owner);
+    void *owner;
 } gr_storage;
 
 /* NULL on failure. */
 gr_storage *gr_storage_new(size_t bytes, gr_device device);
+/* A storage on the caller's CPU memory. Its last release calls `release(owner)`, if set. */
+gr_storage *gr_storage_borrow(void *data, size_t bytes);
 void gr_storage_release(gr_storage *storage);
 
 static inline gr_storage *gr_storage_retain(gr_storage *storage) {

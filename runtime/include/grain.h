@@ -128,6 +128,26 @@ double gr_item(gr_tensor *x);
 /* Writes the gr_numel(x) elements to host memory, row-major, as `dtype`. */
 void gr_read(gr_tensor *x, void *data, gr_dtype dtype);
 
+/* ---- Sharing memory ---- */
+
+/* A CPU tensor on the caller's memory, which is not copied. `strides` count elements, one for each
+ * axis; NULL means row-major. `release(owner)`, unless NULL, is called once the tensor and all its
+ * views are gone. On failure it is not called. */
+gr_tensor *gr_from_pointer(void *data, gr_ints shape, const int64_t *strides, gr_dtype dtype,
+                           void (*release)(void *owner), void *owner);
+/* The first element, in the memory of the tensor's device, for as long as the tensor lives. */
+void *gr_pointer(gr_tensor *x);
+/* In elements. They need not be row-major: a convolution's result has its channels last. */
+gr_ints gr_strides(const gr_tensor *x);
+
+/* DLPack, for CPU tensors. Include dlpack.h to look inside one. */
+struct DLManagedTensor;
+/* Shares the memory of `x`. The receiver calls the deleter, when no other thread is using that
+ * memory through grain. NULL on failure. */
+struct DLManagedTensor *gr_to_dlpack(gr_tensor *x);
+/* Takes over `managed`, and calls its deleter in the end. On failure it stays the caller's. */
+gr_tensor *gr_from_dlpack(struct DLManagedTensor *managed);
+
 /* ---- Common ops ---- */
 
 gr_tensor *gr_add(gr_tensor *a, gr_tensor *b);
@@ -220,6 +240,8 @@ typedef struct gr_model gr_model;
 
 /* Reads a file that Lua's grain.export wrote. On failure it gives NULL, which the rest accept. */
 gr_model *gr_model_load(const char *path);
+/* The same, from the content of such a file. */
+gr_model *gr_model_from_bytes(const void *bytes, size_t size);
 void gr_model_free(gr_model *model);
 int gr_model_input_count(const gr_model *model);
 /* Those of the example that the model was exported with. */

@@ -78,3 +78,16 @@ for name, make in entries(models) do
       assert.close({ losses, parameters }, { train(make, device, grain.compile) }, 1e-5)
    end)
 end
+
+it("an eager call on CUDA leaves only its result, with no garbage collection", function()
+   local layers = { chain.Linear(64, 64), grain.relu, chain.LayerNorm(64), grain.tanh, chain.Linear(64, 64) }
+   local model, x = chain.Sequential(layers):to(device), grain.ones(4, 64):to(device)
+   grain.no_grad(model, x)
+   require("grain.ffi.handles").collect()
+   collectgarbage("stop")
+   local before = grain.cuda.memory().live_bytes
+   local y = grain.no_grad(model, x)
+   local left = grain.cuda.memory().live_bytes - before
+   collectgarbage("restart")
+   assert.equal(4 * y:numel(), left)
+end)

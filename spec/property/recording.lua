@@ -68,7 +68,8 @@ function recording.calls(code, last)
    local variables = environment()
    local chunk, calls, latest = compile(code, variables), {}, {}
    debug.sethook(function()
-      if getfenv(3) ~= variables or not errors.is_ours(debug.getinfo(2, "S").source) then
+      local is_from_example = debug.getinfo(3, "") and getfenv(3) == variables -- a coroutine has no caller
+      if not is_from_example or not errors.is_ours(debug.getinfo(2, "S").source) then
          return
       end
       local caller = debug.getinfo(3, "lf")

@@ -8,7 +8,7 @@ local Session = require "grain.cli.repl.session"
 local grain = require "grain"
 local markdown = require "spec.support.markdown"
 
-local NEEDS = { gpu = true, mpi = true, network = true }
+local NEEDS = { gpu = true, host = true, mpi = true, network = true }
 
 local path, session, printed = arg[1], Session.new(), {}
 local chunk_name = "=" .. path:match("[^/]*$")
@@ -45,7 +45,7 @@ end
 
 local function run(block)
    if block.needs and not NEEDS[block.needs] then
-      fail(block.line, ("a block may need gpu, mpi or network, not '%s'"):format(block.needs))
+      fail(block.line, ("a block may need gpu, host, mpi or network, not '%s'"):format(block.needs))
    end
    local code = ("\n"):rep(block.line) .. table.concat(block.lines, "\n")
    local _, problem = load(code, chunk_name)

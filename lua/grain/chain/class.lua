@@ -4,9 +4,11 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
+local known_code = require "grain.tensor.known_code"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
 local quantized = require "grain.chain.quantized_weight"
+local temporaries = require "grain.tensor.temporaries"
 local transposed = require "grain.chain.transposed"
 local upcalls = require "grain.core.upcalls"
 
@@ -29,9 +31,31 @@ end
 ---@return any ...
 local function run_hooks(self, hooks, input, output, ...)
    for _, hook in ipairs(hooks) do
+      temporaries.admit(hook.fn)
       output = hook.fn(self, input, output, ...) or output
    end
    return output, ...
+end
+
+---@param self grain.Chain
+---@param ... any
+---@return any ...
+local function forward(self, ...)
+   local hooks = state_of(self).hooks
+   if hooks then
+      return run_hooks(self, hooks, (...), self:forward(...))
+   end
+   return self:forward(...)
+end
+
+---@param self grain.Chain
+---@param ... any
+---@return any ...
+local function admit_and_forward(self, ...)
+   for i = 1, select("#", ...) do
+      temporaries.admit((select(i, ...)))
+   end
+   return forward(self, ...)
 end
 
 ---@param self grain.Chain
@@ -43,12 +67,12 @@ local function call(self, ...)
    end
    if upcalls.tracer then
       upcalls.tracer.called(self)
+   elseif handles.nursery then
+      return finish(self, temporaries.run_inner(forward, self, ...))
+   elseif temporaries.may_watch() then
+      return finish(self, temporaries.run(admit_and_forward, self, ...))
    end
-   local hooks = state_of(self).hooks
-   if hooks then
-      return finish(self, run_hooks(self, hooks, (...), self:forward(...)))
-   end
-   return finish(self, self:forward(...))
+   return finish(self, forward(self, ...))
 end
 errors.chain_call = call
 
@@ -109,6 +133,7 @@ local function assign(self, key, value)
    elseif rawequal(old, value) then
       return
    end
+   temporaries.spare(value)
    state.fields[key], state.version = value, state.version + 1
 end
 
@@ -123,6 +148,9 @@ end
 ---@param value any
 local function add_member(class, key, value)
    rawset(class, key, value)
+   if type(value) == "function" then
+      known_code.methods[value] = true
+   end
    members.added_to_classes = members.added_to_classes + 1
 end
 
@@ -145,6 +173,8 @@ return function(name, parent)
       if value ~= nil then
          if upcalls.tracer and type(value) == "table" then
             upcalls.tracer.reads(self, key, value)
+         elseif handles.nursery then
+            temporaries.admit(value)
          end
          return state.transposed and state.transposed[key] and transposed.view(value) or value
       elseif key == "training" then
@@ -155,7 +185,11 @@ return function(name, parent)
       elseif key == "weight" and state.quantized then
          return (quantized.weight_of(self))
       end
-      return class[key]
+      value = class[key]
+      if handles.nursery then
+         temporaries.admit(value)
+      end
+      return value
    end
 
    members.classes[class] = true

@@ -201,7 +201,7 @@ local function warn_of_frozen_heads(layers)
       paths[#paths + 1] = state.is_new and not state.is_trained_whole and layer.path or nil
    end
    if paths[1] then
-      printing.note(
+      printing.warn(
          "grain: lora froze random weights; to train them, list \"%s\" in its option 'train'",
          table.concat(paths, '", "')
       )

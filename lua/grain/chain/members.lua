@@ -65,6 +65,7 @@ function members.new_chain(meta)
       version = 0,
    }
    local chain = setmetatable({ [STATE] = state }, meta)
+   handles.nursery = nil -- `clone` fills in the fields without assigning them
    all_chains[chain], scopes.holders[state.fields] = true, true
    return chain
 end
@@ -392,6 +393,7 @@ function members.add_hook(chain, fn)
          state.hooks, state.version = hooks[1] and hooks, state.version + 1
       end
    end
+   handles.nursery = nil -- the hook may hold new tensors
    set(true)
    return function()
       set(false)

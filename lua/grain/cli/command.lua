@@ -8,14 +8,18 @@ local signals = require "grain.ffi.signals"
 
 local USAGE = [=[
 usage: grain [-i] [-e code]... [script.lua [arguments]]
-       grain run MODEL [INPUT] | info | inspect FILE | --version
+       grain run MODEL [INPUT] | info | inspect FILE | jupyter install | --version
   -e code       run the code, with grain loaded
   -i            open the REPL afterwards; with nothing to run, grain opens it anyway
   -             read the script from standard input
   run MODEL     run a published model on an input, or chat with it; see grain run --help
   info          print versions, the instruction set, threads, devices and optional features
   inspect FILE  list the tensors in a file
+  jupyter install [--prefix FOLDER]
+                register the kernel grain with Jupyter, for this user or under a prefix
 ]=]
+
+local INTERPRETER = arg[-1] and not arg[-2] and arg[-1] or "luajit"
 
 ---@class grain.Request
 ---@field code string[] from each -e
@@ -106,6 +110,8 @@ local function perform(request, repl)
       print(tostring(grain.inspect(words[2])))
    elseif words[1] == "run" then
       return require "grain.cli.run"()
+   elseif words[1] == "jupyter" then
+      return require "grain.cli.jupyter"({ unpack(words, 2) }, INTERPRETER)
    elseif words[1] then
       return run(
          repl,
@@ -127,9 +133,11 @@ local function main(words)
       io.write(request.answer)
       return 0
    end
+   printing.is_verbose = true
    _G.next, _G.pairs = iteration.next, iteration.pairs
-   local repl = request.interactive and require("grain.cli.repl").new() or nil
-   signals.catch(repl ~= nil and require("grain.core.terminal").is_terminal(io.stdin))
+   local at_terminal = request.interactive and require("grain.core.terminal").is_terminal(io.stdin)
+   local repl = request.interactive and require("grain.cli.repl").new(at_terminal) or nil
+   signals.catch(at_terminal)
    local _, problem = xpcall(perform, errors.with_trace, request, repl)
    local interrupted = signals.was_interrupted()
    if problem then

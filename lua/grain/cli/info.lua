@@ -18,6 +18,7 @@ local MODULES = {
    { "tokenizer", "tokenizers", "libpcre2-dev and libutf8proc-dev" },
    { "net", "downloads", "libcurl4-openssl-dev and libssl-dev" },
    { "editor", "line editing", "libedit-dev" },
+   { "zmq", "Jupyter kernel", "libzmq3-dev and libssl-dev" },
    { "mpi", "MPI", "libopenmpi-dev" },
    { "nccl", "NCCL", "libnccl-dev and the CUDA toolkit" },
    { "cuda", "CUDA", "the CUDA toolkit and cuDNN" },
@@ -46,6 +47,7 @@ return function()
    add("threads", grain.threads())
    add("devices", devices())
    add("documentation", paths.shipped("docs"))
+   add("examples", paths.shipped("examples"))
    add("definitions", paths.shipped("definitions", "docs/definitions"))
    lines[#lines + 1] = "features"
    for _, module in ipairs(MODULES) do

@@ -56,15 +56,16 @@ local function interpret_users_code()
 end
 
 --- Sets the globals that the REPL offers. Call it before loading any of the user's code.
+---@param is_interactive boolean whether somebody may interrupt the code, and go on
 ---@return grain.Repl
-function Repl.new()
+function Repl.new(is_interactive)
    local self = setmetatable({ session = Session.new(), lines = {} }, Repl)
    _G.grain, _G.chain, _G.optim, _G.data = grain, grain.chain, grain.optim, grain.data
    function _G.who()
       self:who()
    end
    self.initial_globals = check.merge(_G)
-   if terminal.is_terminal(io.stdin) then
+   if is_interactive then
       interpret_users_code()
    end
    return self
@@ -121,11 +122,15 @@ local function synchronized_time()
    return native.seconds()
 end
 
----@param seconds number
----@return string
-local function duration(seconds)
-   local scale = seconds < 1e-3 and 1e6 or seconds < 1 and 1e3 or 1
-   return ("%.2f %s"):format(seconds * scale, scale == 1e6 and "us" or scale == 1e3 and "ms" or "s")
+--- Returns a function that gives the time since this call, as text.
+---@return fun(): string
+function Repl.stopwatch()
+   local started = synchronized_time()
+   return function()
+      local seconds = synchronized_time() - started
+      local scale = seconds < 1e-3 and 1e6 or seconds < 1 and 1e3 or 1
+      return ("%.2f %s"):format(seconds * scale, scale == 1e6 and "us" or scale == 1e3 and "ms" or "s")
+   end
 end
 
 ---@param chunk grain.Chunk
@@ -133,17 +138,17 @@ end
 ---@param is_timed boolean
 ---@return string? problem
 function Repl:evaluate(chunk, is_silent, is_timed)
-   local started = is_timed and synchronized_time()
+   local elapsed = is_timed and Repl.stopwatch()
    local results, problem = self.session:run(chunk)
-   local seconds = started and synchronized_time() - started
+   local time = elapsed and elapsed()
    if results and results[1] ~= nil then
       _G._ = results[1]
    end
    if results and results.n > 0 and not is_silent then
       print_results(results)
    end
-   if results and seconds then
-      print(terminal.painter(io.stdout)("dim", "time: " .. duration(seconds)))
+   if results and time then
+      print(terminal.painter(io.stdout)("dim", "time: " .. time))
    end
    return problem
 end
@@ -228,7 +233,7 @@ end
 ---@return integer
 function Repl:run()
    self.input = Input.open(function(text)
-      return lazy_require("grain.cli.repl.complete")(text, self.session)
+      return lazy_require("grain.cli.repl.complete").complete(text, self.session)
    end)
    local is_terminal = self.input.is_terminal
    if is_terminal then

@@ -3,7 +3,7 @@
 -- That shows which Lua functions ran, so that only their variables need guarding. It also stops the call of
 -- a C function that a replay could not follow, whatever name the script knows that by.
 
-local bytecode = require "grain.compile.bytecode"
+local bytecode = require "grain.core.bytecode"
 local errors = require "grain.core.errors"
 local invoke = require "grain.ffi.invoke"
 local lazy_require = require "grain.core.lazy_require"

@@ -107,7 +107,7 @@ function PlanCache:count_miss(arguments)
             or "an argument that is not a tensor keeps changing"
          remedy = "Pass what changes as tensors of one shape."
       end
-      printing.note(
+      printing.warn(
          "grain: a compiled function had no plan for %d of %d calls, and mostly runs eagerly, because %s. %s",
          self.misses,
          self.calls,

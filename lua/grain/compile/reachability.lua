@@ -5,7 +5,7 @@
 -- skips grain's own functions and objects, whose changing state is all in tensors.
 
 local Snapshot = require "grain.compile.snapshot"
-local bytecode = require "grain.compile.bytecode"
+local bytecode = require "grain.core.bytecode"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"

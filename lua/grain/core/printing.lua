@@ -89,6 +89,18 @@ function printing.note(format, ...)
    io.stderr:write(printing.printable(format:format(...)) .. "\n")
 end
 
+--- Whether grain may print what nobody has asked for: warnings, and the progress of downloads.
+printing.is_verbose = os.getenv("GRAIN_VERBOSE") == "1"
+
+--- As `note`, but only if grain is verbose.
+---@param format string
+---@param ... any
+function printing.warn(format, ...)
+   if printing.is_verbose then
+      printing.note(format, ...)
+   end
+end
+
 --- Rows of cells as lines, with two spaces between columns. Each cell is made printable.
 ---@param rows string[][]
 ---@param first_right? integer the first of the columns that line up on the right

@@ -3,6 +3,7 @@
 local check = require "grain.core.check"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.core.errors"
+local memory_files = require "grain.ffi.memory_files"
 local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
 local scopes = require "grain.tensor.scope"
@@ -129,21 +130,41 @@ end
 
 local READ_OPTIONS = { rate = audio.RATE(), mono = check.boolean(true) }
 
+---@param who string
+---@param path string
+---@param options? table
+---@return grain.Tensor samples, integer rate
+local function read(who, path, options)
+   local given = check.options(who, options, READ_OPTIONS)
+   local frames, rate = data_sets.read_audio(who, path)
+   local samples = frames:transpose(1, 2)
+   if given.mono then
+      samples = samples:size(1) == 1 and samples[1] or samples:mean(1)
+   end
+   samples = given.rate and resample(who .. ": " .. path, samples, rate, given.rate) or samples
+   return samples:contiguous(), given.rate or rate
+end
+
 --- Reads a WAV or FLAC file as float32 samples from -1 to 1, and returns them and their rate. They are a
 --- vector, the mean of the channels, or with `mono = false` channels x time. `rate` resamples them.
 ---@param path string
 ---@param options? { rate?: integer, mono?: boolean }
 ---@return grain.Tensor samples, integer rate
 function audio.read_audio(path, options)
-   check.argument("read_audio", "path", path, check.path())
-   local given = check.options("read_audio", options, READ_OPTIONS)
-   local frames, rate = data_sets.read_audio("read_audio", path)
-   local samples = frames:transpose(1, 2)
-   if given.mono then
-      samples = samples:size(1) == 1 and samples[1] or samples:mean(1)
-   end
-   samples = given.rate and resample("read_audio: " .. path, samples, rate, given.rate) or samples
-   return samples:contiguous(), given.rate or rate
+   local samples, rate = read("read_audio", check.argument("read_audio", "path", path, check.path()), options)
+   return samples, rate
+end
+
+--- As `read_audio`, from a string with the content of a WAV or FLAC file.
+---@param bytes string
+---@param options? { rate?: integer, mono?: boolean }
+---@return grain.Tensor samples, integer rate
+function audio.decode_audio(bytes, options)
+   check.argument("decode_audio", "bytes", bytes, check.string())
+   local samples, rate = memory_files.with("decode_audio", bytes, function(path)
+      return read("decode_audio", path, options)
+   end)
+   return samples, rate
 end
 
 return audio

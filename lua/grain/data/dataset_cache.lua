@@ -64,8 +64,14 @@ function dataset_cache.locate(set, file, given)
    end
    local url = (given.mirror or set.url):gsub("/$", "") .. "/" .. file.name
    path = folder .. "/" .. file.name
-   printing.note("grain: downloading %s", url)
-   http.download({ url = url, path = path, checksum = file.checksum, digest = set.digest })
+   printing.warn("grain: downloading %s", url)
+   http.download({
+      url = url,
+      path = path,
+      checksum = file.checksum,
+      digest = set.digest,
+      quiet = not printing.is_verbose,
+   })
    return path
 end
 

@@ -24,7 +24,7 @@ local OPTIONS = {
    sha256 = matching("64 hexadecimal digits", "^" .. ("%x"):rep(64) .. "$"),
    token = check.string(),
    refresh = check.boolean(false),
-   progress = check.boolean(true),
+   progress = check.boolean(),
 }
 
 --- Two primes below 2^44, so that the hashes of an address are exact.
@@ -55,6 +55,9 @@ end
 local function download(url, options)
    check.argument("download", "url", url, URL)
    local given = check.options("download", options, OPTIONS)
+   if given.progress == nil then
+      given.progress = printing.is_verbose
+   end
    if given.token and not given.token:find("^[!-~]+$") then
       errors.raise("download: 'token' is empty, or has a space or a control character in it")
    end

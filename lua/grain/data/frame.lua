@@ -368,6 +368,16 @@ function meta.__tostring(self)
    return table.concat(lines, "\n")
 end
 
+--- For a notebook's table: returns a function that gives the value at a row and a column.
+---@param self grain.Frame
+---@return fun(row: integer, column: integer): any
+function meta.__cell(self)
+   local state = states[self]
+   return function(row, column)
+      return (meaning(state, state.columns[column], state.cells:item(row, column)))
+   end
+end
+
 --- A frame of the tensors that runtime/io/csv/csv.h describes.
 ---@param cells grain.Tensor
 ---@param lines grain.Tensor

@@ -83,7 +83,7 @@ return function(root, classes)
       errors.raise("image_folder: %s needs a folder of images for each class", root)
    elseif #left_out > 0 then
       local message = "grain: image_folder: leaving out %d not in a class's folder, such as %s"
-      printing.note(message, #left_out, left_out[1])
+      printing.warn(message, #left_out, left_out[1])
    end
    return check.merge(classes or folders), paths, labels
 end

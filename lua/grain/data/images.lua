@@ -1,8 +1,9 @@
--- Reading and writing image files.
+-- Reading and writing images, as files and as strings.
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local images = require "grain.ffi.images"
+local memory_files = require "grain.ffi.memory_files"
 local paths = require "grain.core.paths"
 local pixels = require "grain.data.pixels"
 local tables = require "grain.tensor.tables"
@@ -36,19 +37,43 @@ local function is_whole(x)
 end
 
 --- The numbers that a file stores, as labels.
+---@param who string
 ---@param image grain.Tensor
 ---@param path string
 ---@param dtype? string
 ---@return grain.Tensor
-local function as_indices(image, path, dtype)
+local function as_indices(who, image, path, dtype)
    if image.dtype == "uint8" then
       return image:to(dtype or "uint8")
    end
    local indices = image:to(dtype or "int64")
    if not is_whole(image) or not indices:to(image.dtype):equal(image) then
-      errors.raise("read_image: %s: its values are not all whole numbers that %s holds", path, indices.dtype)
+      errors.raise("%s: %s: its values are not all whole numbers that %s holds", who, path, indices.dtype)
    end
    return indices
+end
+
+---@param who string
+---@param path string
+---@param options? table
+---@return grain.Tensor
+local function read(who, path, options)
+   local given = check.options(who, options, READ_OPTIONS)
+   local image = images.read(who, path, MODES[given.mode], given.apply_exif_orientation, given.page or 0)
+   if given.mode == "index" then
+      return (as_indices(who, image, path, given.dtype))
+   elseif given.dtype == "float32" then
+      return (pixels.as_floats(image):to("float32"))
+   elseif not given.dtype or image.dtype == "uint8" then
+      return image
+   elseif not image:clamp(0, 1):equal(image) then
+      errors.raise(
+         '%s: %s: its values are not all from 0 to 1, so dtype = "uint8" cannot hold them',
+         who,
+         path
+      )
+   end
+   return ((image:to("float64") * 255):round():to("uint8"))
 end
 
 --- Reads a PNG, JPEG, WebP, GIF, BMP or TIFF file as channels x height x width, turned upright: uint8 if it
@@ -59,22 +84,20 @@ end
 ---@param options? { mode?: string, dtype?: string, page?: integer, apply_exif_orientation?: boolean }
 ---@return grain.Tensor
 local function read_image(path, options)
-   check.argument("read_image", "path", path, check.path())
-   local given = check.options("read_image", options, READ_OPTIONS)
-   local image = images.read(path, MODES[given.mode], given.apply_exif_orientation, given.page or 0)
-   if given.mode == "index" then
-      return (as_indices(image, path, given.dtype))
-   elseif given.dtype == "float32" then
-      return (pixels.as_floats(image):to("float32"))
-   elseif not given.dtype or image.dtype == "uint8" then
-      return image
-   elseif not image:clamp(0, 1):equal(image) then
-      errors.raise(
-         'read_image: %s: its values are not all from 0 to 1, so dtype = "uint8" cannot hold them',
-         path
-      )
-   end
-   return ((image:to("float64") * 255):round():to("uint8"))
+   return (read("read_image", check.argument("read_image", "path", path, check.path()), options))
+end
+
+--- As `read_image`, from a string with the content of an image file.
+---@param bytes string
+---@param options? { mode?: string, dtype?: string, page?: integer, apply_exif_orientation?: boolean }
+---@return grain.Tensor
+local function decode_image(bytes, options)
+   check.argument("decode_image", "bytes", bytes, check.string())
+   return (
+      memory_files.with("decode_image", bytes, function(path)
+         return read("decode_image", path, options)
+      end)
+   )
 end
 
 --- Whether floats from 0 to 1 are exactly those of an image of 16 bits, and not of one of 8.
@@ -87,25 +110,28 @@ local function has_16_bits(image)
    return has_levels(65535) and not has_levels(255)
 end
 
+---@param who string
 ---@param image grain.Tensor
 ---@param bits? integer
 ---@return grain.Tensor samples channels x height x width: uint8, or int32 for 16 bits
-local function as_samples(image, bits)
+local function as_samples(who, image, bits)
    local planes = image.ndim == 2 and image:unsqueeze(1) or image
    if planes.ndim ~= 3 or planes:size(1) > 4 or planes:numel() == 0 then
       errors.raise(
-         "write_image: an image is channels x height x width with 1 to 4 channels, not %s",
+         "%s: an image is channels x height x width with 1 to 4 channels, not %s",
+         who,
          tables.shape_text(image.shape)
       )
    elseif not pixels.has_image_dtype(image) then
-      errors.raise("write_image: an image is uint8, or floats from 0 to 1, not %s", image.dtype)
+      errors.raise("%s: an image is uint8, or floats from 0 to 1, not %s", who, image.dtype)
    elseif image.dtype == "uint8" then
       return bits == 16 and planes:to("int32") * 257 or planes
    elseif image:isnan():any():item() then
-      errors.raise("write_image: the image holds a NaN")
+      errors.raise("%s: the image holds a NaN", who)
    elseif image:max():item() > 1 and image:max():item() < math.huge and is_whole(image:detach()) then
       errors.raise(
-         "write_image: floats run from 0 to 1, but these are whole numbers up to %g; give uint8 instead",
+         "%s: floats run from 0 to 1, but these are whole numbers up to %g; give uint8 instead",
+         who,
          image:max():item()
       )
    end
@@ -130,7 +156,31 @@ local function write_image(image, path, options)
       errors.raise("write_image: the path must end in .png, .jpg or .jpeg, but is %s", path)
    end
    local given = check.options("write_image", options, WRITE_OPTIONS[format])
-   images.write(as_samples(image, format == "JPEG" and 8 or given.bits), path, given.quality or 0)
+   images.write(
+      as_samples("write_image", image, format == "JPEG" and 8 or given.bits),
+      path,
+      given.quality or 0
+   )
 end
 
-return { read_image = read_image, write_image = write_image }
+local FORMAT = check.one_of({ "png", "jpeg", "jpg" }, "png")
+
+--- As `write_image`, but it returns the file's content as a string.
+---@param image grain.Tensor
+---@param format? "png"|"jpeg"|"jpg"
+---@param options? { quality?: integer, bits?: integer }
+---@return string
+local function encode_image(image, format, options)
+   check.argument("encode_image", "image", image, check.tensor())
+   local name = pixels.FORMAT_OF_EXTENSION[check.argument("encode_image", "format", format, FORMAT)]
+   local given = check.options("encode_image", options, WRITE_OPTIONS[name])
+   local samples = as_samples("encode_image", image, name == "JPEG" and 8 or given.bits)
+   return (images.encode(samples, given.quality or 0))
+end
+
+return {
+   decode_image = decode_image,
+   encode_image = encode_image,
+   read_image = read_image,
+   write_image = write_image,
+}

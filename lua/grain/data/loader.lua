@@ -13,6 +13,7 @@ local scopes = require "grain.tensor.scope"
 local shard = require "grain.data.shard"
 local source_of = require "grain.data.dataset"
 local tables = require "grain.tensor.tables"
+local temporaries = require "grain.tensor.temporaries"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
@@ -96,6 +97,7 @@ local function batch_iterator(state, place, order, count, replica)
          source.ahead(coming)
       end
       if options.transform and current then
+         temporaries.admit(options.transform)
          batch = { options.transform(check.results("loader", batch, #batch)) }
          for i = 1, math.max(table.maxn(batch), 1) do
             check.argument("loader", ("result %d of transform"):format(i), batch[i], check.any())
@@ -175,6 +177,13 @@ end
 ---@return grain.LoaderState?
 local function state_of(data)
    return states[data] and not rawget(data, "batches") and states[data] or nil
+end
+
+--- Whether `data` is a loader over tensors, which runs none of the script's code but its transform.
+---@param data any
+---@return boolean
+function loaders.is_over_tensors(data)
+   return state_of(data) ~= nil and states[data].source.tensors ~= nil
 end
 
 --- Starts a pass over one rank's part of each batch, if `data` is a loader.

@@ -35,6 +35,7 @@ end
 ---@param token number
 ---@param backward function
 function custom_nodes.add(token, backward)
+   handles.nursery = nil -- the function may hold new tensors
    functions[token], kept[token] = backward, backward
    drop_freed()
 end
@@ -42,6 +43,7 @@ end
 ---@param token number
 ---@return function
 function custom_nodes.backward_of(token)
+   handles.nursery = nil -- the function may store new tensors
    return functions[token]
 end
 
@@ -79,7 +81,7 @@ local function move_back()
    end
 end
 
-handles.around_collection = function(collect)
+table.insert(handles.around_collection, function(collect)
    drop_freed()
    if next(kept) == nil or next(custom_nodes.walks) then
       return collect()
@@ -90,6 +92,6 @@ handles.around_collection = function(collect)
    end
    move_back()
    errors.propagate(ok, problem)
-end
+end)
 
 return custom_nodes

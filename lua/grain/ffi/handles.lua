@@ -7,6 +7,7 @@
 local C = require "grain.ffi.library"
 local errors = require "grain.core.errors"
 local ffi = require "ffi"
+local pacing = require "grain.ffi.pacing"
 
 local handles = {}
 
@@ -48,11 +49,26 @@ local EARLY_ALLOWANCE = state.cache_bytes * 7 / 16
 local SMALL_HEAP = EARLY_ALLOWANCE / 8
 local collects_early = false
 
----@param full boolean whether a full collection has just ended
+--- Beyond this, a full collection costs far more than making the tensors that it frees did. So
+--- grain.tensor.temporaries frees what it can without one, and the collector runs in steps.
+local LARGE_HEAP = USUAL_ALLOWANCE / 2
+handles.has_large_heap = false
+
+--- The bytes of growth that were last allowed.
+local threshold = 0
+
+---@param full boolean whether a whole collection has just ended
 local function set_gc_threshold(full)
    local bytes = collects_early and math.min(allowance, EARLY_ALLOWANCE) or allowance
-   C.grb_swept(state, full, math.max(bytes, 2 * heap_bytes()))
+   handles.has_large_heap = heap_bytes() > LARGE_HEAP
+   threshold = handles.has_large_heap and not handles.without_hook and pacing.HARMLESS_GROWTH
+      or math.max(bytes, 2 * heap_bytes())
+   C.grb_swept(state, full, threshold)
 end
+
+--- grain.ffi.sharing sets this.
+---@type fun()?
+handles.after_sweep = nil
 
 local function drop_unreachable()
    canary[1] = {}
@@ -61,11 +77,14 @@ local function drop_unreachable()
          C.grb_drop(state, slot)
       end
    end
+   if handles.after_sweep then
+      handles.after_sweep()
+   end
 end
 
---- Calls `collect()`, having arranged for cycles that pass through C to be collected too.
----@type fun(collect: fun())?
-handles.around_collection = nil
+--- Each calls `collect()`, having arranged for some cycles that pass through C to be collected too.
+---@type fun(collect: fun())[]
+handles.around_collection = {}
 
 --- A full collection restarts a collector that the host has stopped.
 local function collect_garbage()
@@ -77,23 +96,34 @@ local function collect_garbage()
    end
 end
 
+---@param position integer in `around_collection`
+local function collect_from(position)
+   local around = handles.around_collection[position]
+   if not around then
+      return collect_garbage()
+   end
+   around(function()
+      collect_from(position + 1)
+   end)
+end
+
 ---@return number
 local function cpu_bytes()
    return tonumber(C.gr_memory_use(C.GR_CPU).live_bytes) --[[@as number]]
 end
 
+--- The fewest bytes that tensors have held on the CPU, after any collection since the last full one.
+local fewest_bytes = 0
+
 --- The next collection is early only if growth brought this one about, and most of that was dead and on the
 --- CPU. So a forward pass, whose graph holds its results, pays for no extra collections.
 local function collect_and_free()
    local was_due, growth = state.collection_due, state.growth
-   if handles.around_collection then
-      handles.around_collection(collect_garbage)
-   else
-      collect_garbage()
-   end
+   collect_from(1)
    local before = cpu_bytes()
    drop_unreachable()
    collects_early = was_due and before - cpu_bytes() > growth / 2 and heap_bytes() < SMALL_HEAP
+   fewest_bytes = cpu_bytes()
    set_gc_threshold(true)
 end
 
@@ -120,8 +150,33 @@ end
 --- through `without_hook`, and handles are freed at no other time.
 ---@param without_hook? function nil when the trace has ended
 function handles.set_tracing(without_hook)
+   handles.nursery = nil
    handles.without_hook, allowance = without_hook, without_hook and 2 * MB or USUAL_ALLOWANCE
    set_gc_threshold(false)
+end
+
+--- With a large heap, a full collection is the last resort. It is for when the steps fall behind, when memory
+--- has run out, and for the cycles that only `around_collection` can break.
+local function collect_as_due()
+   local most = 2 * heap_bytes()
+   if
+      most <= 2 * LARGE_HEAP
+      or handles.without_hook
+      or state.growth <= threshold
+      or math.max(state.growth, cpu_bytes() - fewest_bytes) > most
+   then
+      return handles.collect()
+   end
+   handles.has_large_heap = true
+   pacing.advance(state, canary)
+   if canary[1] then
+      threshold = state.growth + pacing.GROWTH_BETWEEN_STEPS
+      C.grb_set_allowance(state, threshold)
+   else
+      drop_unreachable()
+      fewest_bytes = math.min(fewest_bytes, cpu_bytes())
+      set_gc_threshold(true)
+   end
 end
 
 ---@type function?
@@ -139,7 +194,7 @@ function handles.safe_point()
       safe_point_hook()
    end
    if state.collection_due then
-      handles.collect()
+      collect_as_due()
    elseif not (canary[1] or handles.without_hook) then
       drop_unreachable()
       set_gc_threshold(false)
@@ -184,8 +239,23 @@ end
 function handles.free(x)
    local id = handles.id(x)
    if id > 0 then
-      registry[id % SLOTS] = nil
-      C.grb_drop(state, id % SLOTS)
+      handles.free_id(id)
+   end
+end
+
+--- While this is set, it lists the id of each new handle, for grain.tensor.temporaries. Whatever puts handles
+--- where that module cannot find them clears it.
+---@type { count: integer, roots: any[], [integer]: number }?
+handles.nursery = nil
+
+--- Frees the tensor that has this id, unless it is gone already.
+---@param id number
+function handles.free_id(id)
+   local slot = id % SLOTS
+   local handle = registry[slot]
+   if not handle or rawget(handle, "_id") == id then
+      registry[slot] = nil
+      C.grb_drop(state, slot)
    end
 end
 
@@ -219,6 +289,11 @@ function handles.result(index)
    if id ~= 0 and not (handle and rawget(handle, "_id") == id) then
       handle = setmetatable({ _id = id }, Tensor)
       registry[slot] = handle
+      local nursery = handles.nursery
+      if nursery then
+         nursery.count = nursery.count + 1
+         nursery[nursery.count] = id
+      end
    end
    return handle
 end

@@ -3,6 +3,7 @@
 local C = require "grain.ffi.library"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
+local memory_files = require "grain.ffi.memory_files"
 
 local state, check = handles.state, handles.check
 
@@ -22,14 +23,15 @@ local function framing_for_c(framing)
 end
 
 --- Gives uint8, or floats for more bits.
+---@param who string
 ---@param path string
 ---@param channels integer 0 for the file's own, and -1 for its one channel as stored
 ---@param upright boolean
 ---@param page integer 0 for the only one
 ---@return grain.Tensor
-function images.read(path, channels, upright, page)
+function images.read(who, path, channels, upright, page)
    handles.safe_point()
-   check(C.grb_read_image(state, path, channels, upright, page), "read_image")
+   check(C.grb_read_image(state, path, channels, upright, page), who)
    return handles.result(0)
 end
 
@@ -63,8 +65,22 @@ end
 ---@param path string
 ---@param quality integer 0 for PNG
 function images.write(image, path, quality)
-   check(C.grb_write_image(state, handles.id(image), path, quality), "write_image")
+   check(C.grb_write_image(state, handles.id(image), path, quality, true), "write_image")
 end
+
+---@param image grain.Tensor
+---@param quality integer 0 for PNG
+---@return string
+function images.encode(image, quality)
+   return memory_files.with("encode_image", "", function(path)
+      check(C.grb_write_image(state, handles.id(image), path, quality, false), "encode_image")
+      local file = assert(io.open(path, "rb"))
+      local content = file:read("*a")
+      file:close()
+      return content
+   end)
+end
+jit.off(images.encode, true) -- a JIT trace would keep its closure alive, and the image
 
 ---@param who string
 ---@param image grain.Tensor

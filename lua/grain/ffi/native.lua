@@ -149,6 +149,9 @@ end
 ---@param x grain.Tensor
 function native.keep(x)
    check(C.grb_keep(state, id(x)), "keep")
+   if handles.nursery then
+      table.insert(handles.nursery.roots, x)
+   end
 end
 
 -- Files ----------------------------------------------------------------------------------------

@@ -68,6 +68,7 @@ end
 --- than the trace, so a replay uses them as it finds them.
 ---@param fn function
 function plans.outside_trace(fn)
+   handles.nursery = nil -- nor are they temporaries
    C.grb_trace_suspend(true)
    local ok, problem = modes.try("scope", 0, fn)
    C.grb_trace_suspend(false)

@@ -49,14 +49,6 @@ function symbols.random_state(device)
    return handles.result(0):keep()
 end
 
----@param text string
----@return grain.Tensor
-function symbols.bytes(text)
-   handles.safe_point()
-   check(C.grb_from_bytes(state, text, #text))
-   return handles.result(0)
-end
-
 -- Documents ------------------------------------------------------------------------------------
 
 --- Stands for an empty JSON object, since an empty table is a list.
@@ -142,11 +134,14 @@ function symbols.write(who, document)
 end
 
 --- An exported model's document, and the stored value of each node that has one.
----@param path string
+---@param source string|{ bytes: string } a path, or the content of a file
 ---@return table, table<integer, grain.Tensor>
-function symbols.load_model(path)
+function symbols.load_model(source)
+   local content = type(source) == "table" and source.bytes or nil
+   local path = not content and source or nil
    handles.safe_point()
-   local weights = handles.results(check(C.grb_load_model(state, path, document_out)))
+   local weights =
+      handles.results(check(C.grb_load_model(state, path, content, #(content or ""), document_out)))
    return take_document(), weights
 end
 

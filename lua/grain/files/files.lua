@@ -9,6 +9,7 @@ local layouts = require "grain.files.layouts"
 local lazy_require = require "grain.core.lazy_require"
 local listing = require "grain.files.listing"
 local load_into = require "grain.files.load_into"
+local memory_files = require "grain.ffi.memory_files"
 local native = require "grain.ffi.native"
 local plain_data = require "grain.files.plain_data"
 local rank_zero = require "grain.files.rank_zero"
@@ -63,6 +64,14 @@ local function format_by_extension(path)
    end)
 end
 
+---@param head string
+---@return grain.Format?
+local function format_of_head(head)
+   return find_format(function(format)
+      return format.recognises(head)
+   end)
+end
+
 ---@param who string
 ---@param path any
 ---@return grain.Format
@@ -71,9 +80,7 @@ local function format_by_content(who, path)
    if head == "" then
       errors.raise("%s: %s: the file is empty", who, path)
    end
-   local found = find_format(function(format)
-      return format.recognises(head)
-   end)
+   local found = format_of_head(head)
    if not found then
       errors.raise("%s: %s: it is damaged, or in no format that grain reads", who, path)
    end
@@ -173,16 +180,25 @@ function files.serialize(value, options)
    return hdf5.write(reduced, nil, nil, records) --[[@as string]]
 end
 
---- Loads a string from `serialize`, or the content of any HDF5 file. It takes the options of `load`.
+--- Loads a string from `serialize`, or the content of a file of any format. It takes the options of `load`.
 ---@param bytes string
 ---@param options? table
 ---@return any ...
 function files.deserialize(bytes, options)
-   if not hdf5.recognises(check.argument("deserialize", "bytes", bytes, check.string())) then
-      errors.raise("deserialize: the string is damaged, or is not from grain.serialize")
+   local head = check.argument("deserialize", "bytes", bytes, check.string()):sub(1, HEAD_BYTES)
+   local format = head ~= "" and format_of_head(head)
+   if not format then
+      return errors.raise("deserialize: the string is damaged, or in no format that grain reads")
+   elseif format.name == "shards" then
+      errors.raise("deserialize: the string is only an index of other files; deserialize each of those")
    end
-   local common, own = split_options("deserialize", options, LOAD, hdf5, hdf5.read_options)
-   return read("deserialize", hdf5, { bytes = bytes }, common, own)
+   local common, own = split_options("deserialize", options, LOAD, format, format.read_options)
+   if format == hdf5 then
+      return read("deserialize", hdf5, { bytes = bytes }, common, own)
+   end
+   return memory_files.with("deserialize", bytes, function(path)
+      return read("deserialize", format, path, common, own)
+   end)
 end
 
 --- Lists the tensors and other values in a file, each as `{ name, shape, dtype }`. The list prints as a

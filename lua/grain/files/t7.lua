@@ -119,7 +119,7 @@ local function report_functions(path, root, functions)
       names[#names + 1] = functions[value] and #names < MOST_FUNCTIONS_SHOWN and printing.quoted(name) or nil
    end)
    local message = "grain: %s: left out %d Lua function%s, which grain never runs: %s%s"
-   printing.note(
+   printing.warn(
       message,
       path,
       count,

@@ -234,7 +234,7 @@ end
 --- Gives a model the LoRA adapters that PEFT or `save_adapter` wrote, from a folder or from a name on the
 --- Hugging Face hub. As after `grain.lora`, they can be trained further, and the rest is frozen.
 ---@param model grain.Chain
----@param name string
+---@param name string|table
 ---@param options? { revision?: string, refresh?: boolean, progress?: boolean }
 ---@return grain.Chain model
 function adapters.load_adapter(model, name, options)

@@ -12,6 +12,7 @@ local members = require "grain.chain.members"
 local ops = require "grain.tensor.ops"
 local sampling = require "grain.models.sampling"
 local scopes = require "grain.tensor.scope"
+local stepwise = require "grain.core.stepwise"
 local tables = require "grain.tensor.tables"
 local text_stream = require "grain.models.text_stream"
 
@@ -222,6 +223,31 @@ function generation.generate(model, prompt, options)
    local sequences =
       generation.joined(prompts, generation.decode(model, input, prompts, settings), settings.pad_token_id)
    return is_single and sequences:flatten() or sequences
+end
+
+--- As `generate`, but it returns a function that makes one more token each time it is called. That gives a
+--- vector with the new token of each prompt. At the end it gives nil and the result of `generate`. It does
+--- not do beam search.
+---@param model grain.Chain
+---@param prompt grain.Tensor
+---@param options? table those of `generate`
+---@return fun(): grain.Tensor?, grain.Tensor?
+function generation.generate_steps(model, prompt, options)
+   check.argument("generate_steps", "model", model, MODEL)
+   check.argument("generate_steps", "prompt", prompt, check.tensor())
+   local given = check.merge(check.argument("generate_steps", "options", options, check.table({})))
+   local on_token = given.on_token ~= nil
+      and check.argument("generate_steps", "on_token", given.on_token, check.callable())
+   return (
+      stepwise("generate_steps", function(pause)
+         function given.on_token(tokens)
+            local answer = on_token and on_token(tokens)
+            pause(tokens)
+            return answer
+         end
+         return (model.generate or generation.generate)(model, prompt, given)
+      end)
+   )
 end
 
 return generation

@@ -14,6 +14,7 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local http = require "grain.data.http"
 local json = require "grain.text.json"
+local memory_files = require "grain.ffi.memory_files"
 local paths = require "grain.core.paths"
 local printing = require "grain.core.printing"
 local stored_tensors = require "grain.ffi.stored_tensors"
@@ -52,7 +53,7 @@ hub.OPTIONS = {
       return is_plain_path(value, math.huge)
    end)("main"),
    refresh = check.boolean(false),
-   progress = check.boolean(true),
+   progress = check.boolean(),
 }
 
 ---@param name string of a variable of the environment
@@ -85,11 +86,14 @@ end
 
 -- Sources --------------------------------------------------------------------------------------
 
---- Where one model's files are. It is a folder of the user's, unless it has a `cache`.
+--- Where one model's files are. It is a folder of the user's, unless it has a `cache` or `contents`.
 ---@class grain.Source
 ---@field who string
 ---@field name string
 ---@field options table
+---@field contents? table<string, string> the files, by name
+---@field opened? grain.MemoryFiles
+---@field paths? table<string, string> of those contents that have been asked for
 ---@field cache? string this model's part of it
 ---@field commit? string once known, so that all the files are of one version
 ---@field was_cached? boolean whether the commit came from the cache, which may then be all there is
@@ -169,7 +173,7 @@ function Source:checksum_of(file, is_optional)
          self.absent[file] = true
          return nil
       elseif response.status == 0 and may_go_without then
-         printing.note("grain: could not reach the hub, so only the cached files of %s are used", self.name)
+         printing.warn("grain: could not reach the hub, so only the cached files of %s are used", self.name)
          self.is_offline = true
          return nil
       elseif response.status == 401 or response.status == 403 then
@@ -225,6 +229,11 @@ function Source:first_of(files, is_optional)
    for _, file in ipairs(files) do
       if type(file) ~= "string" or ("/" .. file .. "/"):find("/%.?%.?/") or file:find("[%c\\]") then
          self:fail("%s is not the name of a file inside the model's folder", errors.describe(file))
+      elseif self.contents then
+         if self.contents[file] then
+            self.paths[file] = self.paths[file] or self.opened:add(self.who, file, self.contents[file])
+            return self.paths[file], file
+         end
       elseif (self.commit or not self.cache) and exists(self:place_of(file)) then
          return self:place_of(file), file
       end
@@ -243,7 +252,7 @@ function Source:find(...)
    local path, file = self:first_of({ ... })
    local wanted = table.concat({ ... }, " or ")
    if not (path or self.cache) then
-      self:fail("this folder has no %s", wanted)
+      self:fail("%s has no %s", self.contents and "it" or "this folder", wanted)
    elseif not path and is_set("HF_HUB_OFFLINE") then
       self:fail("HF_HUB_OFFLINE is set, and %s has no %s", self.cache, wanted)
    elseif not path then
@@ -294,20 +303,39 @@ function Source:remember(ref, known)
    end
 end
 
---- Returns what `reader` makes of the files of a folder, or of a model on the hub.
+local NAME = check.rule("a path, a name on the hub, or a table of files' contents by name", function(value)
+   for file, content in entries(check.is_plain(value) and value or {}) do
+      if type(file) ~= "string" or type(content) ~= "string" then
+         return false
+      end
+   end
+   return check.is_plain(value) or check.path().test(value)
+end)()
+
+--- Returns what `reader` makes of the files of a folder, of a model on the hub, or in a table.
 ---@generic T
 ---@param who string
----@param name string
+---@param name string|table<string, string>
 ---@param options? table
 ---@param reader fun(source: grain.Source): T
 ---@return T
 function hub.read(who, name, options, reader)
-   check.argument(who, "name", name, check.path())
+   check.argument(who, "name", name, NAME)
    local source = setmetatable(
       { who = who, name = name, absent = {}, options = check.options(who, options, hub.OPTIONS) },
       Source
    )
-   if exists(name .. "/.") then
+   if source.options.progress == nil then
+      source.options.progress = printing.is_verbose
+   end
+   if type(name) == "table" then
+      return (
+         memory_files.using(function(files)
+            source.name, source.contents, source.opened, source.paths = "the table of files", name, files, {}
+            return reader(source)
+         end)
+      )
+   elseif exists(name .. "/.") then
       return (reader(source))
    elseif #name > LONGEST_NAME or name:find("--", 1, true) or not is_plain_path(name, 2) then
       errors.raise('%s: %s is neither a folder nor a name such as "owner/model"', who, errors.describe(name))

@@ -225,7 +225,7 @@ function loading.fill(model, weights, blueprint)
    end
    members.moved(model)
    if new_names[1] then
-      printing.note(
+      printing.warn(
          "grain: %s has no trained %s for this task, so they are random: train the model before using it",
          weights.source.name,
          table.concat(new_names, ", ")

@@ -116,12 +116,13 @@ local function assemble(source, given)
    end
    -- All the parts come from one commit, and a refresh takes effect only once they have all loaded.
    local pinned = { revision = source.commit, progress = given.progress }
+   local name = source.contents or source.name
    ---@type any
    local self = setmetatable({}, meta)
-   self.tokenizer = reads ~= "images" and tokenizer.tokenizer(source.name, pinned) or nil
-   self.preprocessor = reads ~= "text" and preprocessor.preprocessor(source.name, pinned) or nil
+   self.tokenizer = reads ~= "images" and tokenizer.tokenizer(name, pinned) or nil
+   self.preprocessor = reads ~= "text" and preprocessor.preprocessor(name, pinned) or nil
    self.model = pretrained.from_pretrained(
-      source.name,
+      name,
       check.merge(pinned, {
          task = task and TASKS[task].head,
          config = given.config,
@@ -145,7 +146,7 @@ end
 --- A function from text, images or sound to a published model's results: embeddings, classes, answers or a
 --- transcript. The model's files decide its `task`, unless you give one. `adapter` is a LoRA adapter to load.
 --- The other options are those of `from_pretrained`.
----@param name string a folder, or a name on the Hugging Face hub
+---@param name string|table a folder, a name on the Hugging Face hub, or files' contents by name
 ---@param options? grain.PipelineOptions
 ---@return grain.Pipeline
 local function pipeline(name, options)

@@ -93,7 +93,7 @@ end
 --- The function that prepares a pretrained model's input. For a vision model it resizes, crops and normalises
 --- an image, a batch of them or an image file. For Whisper it gives the log-mel features of a sound file, or
 --- of samples and optionally their rate. The options are those of `from_pretrained`.
----@param name string
+---@param name string|table
 ---@param options? { revision?: string, refresh?: boolean, progress?: boolean }
 ---@return fun(input: grain.Tensor|string, rate?: integer): grain.Tensor
 local function preprocessor(name, options)

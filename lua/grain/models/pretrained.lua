@@ -243,7 +243,7 @@ end
 --- A model in eval mode, from a folder or from a name on the Hugging Face hub. `task` picks its head, by
 --- default the one that it was published with. A model in the cache needs no network, unless `refresh` asks
 --- for the latest of its `revision` ("main").
----@param name string
+---@param name string|table a folder, a name on the hub, or files' contents by name
 ---@param options? grain.PretrainedOptions
 ---@return grain.Model
 local function from_pretrained(name, options)
@@ -256,7 +256,7 @@ local function from_pretrained(name, options)
          local weights = loading.open(source, blueprint)
          local model = build(who, blueprint, weights.stored, true)
          loading.fill(model, weights, blueprint)
-         model.name_or_path = name
+         model.name_or_path = type(name) == "string" and name or nil
          if model.generate and source:find_optional("generation_config.json") then
             model.generation_json = json.format(who, source:json("generation_config.json"))
          end

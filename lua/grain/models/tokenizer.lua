@@ -5,7 +5,7 @@ local hub = require "grain.models.hub"
 local text_tokenizer = require "grain.text.tokenizer"
 
 --- The tokenizer of a model in a folder or on the hub. The options are those of `from_pretrained`.
----@param name string
+---@param name string|table
 ---@param options? { revision?: string, refresh?: boolean, progress?: boolean }
 ---@return grain.Tokenizer
 local function tokenizer(name, options)

@@ -14,6 +14,7 @@ local members = require "grain.chain.members"
 local modes = require "grain.ffi.modes"
 local native = require "grain.ffi.native"
 local record = require "grain.symbol.recording"
+local sharing = require "grain.ffi.sharing"
 local symbols = require "grain.ffi.symbols"
 
 local EXAMPLES = check.list("a tensor or a list of tensors", handles.is_tensor, 1, true)()
@@ -70,7 +71,8 @@ local function export(model, example_input, path, options)
          names[#names + 1], tensors[#names + 1] = "." .. program.names[i], node.value
       end
    end
-   tensors[1] = symbols.bytes(symbols.write("export", document.of(program, true, inputs)))
+   local text = symbols.write("export", document.of(program, true, inputs))
+   tensors[1] = sharing.from_bytes(text, { #text }, "uint8")
    native.save(path, names, tensors)
 end
 
@@ -78,7 +80,7 @@ end
 ---@class grain.Imported: grain.Chain
 local Imported = Chain:extend("Imported")
 
----@param path string
+---@param path string|{ bytes: string }
 function Imported:init(path)
    local whole, weights = symbols.load_model(path)
    local nodes, ends = document.read(whole)
@@ -115,10 +117,16 @@ function Imported:forward(...)
    return unpack(self:run(...))
 end
 
----@param path string
+local SOURCE = check.rule("a path, or { bytes = a file's content }", function(value)
+   return check.path().test(value) or check.is_plain(value) and type(value.bytes) == "string"
+end)()
+
+---@param path string|{ bytes: string } a file, or its content
 ---@return grain.Chain
 local function import(path)
-   return (members.for_inference(Imported(check.argument("import", "path", path, check.path()))))
+   check.argument("import", "path", path, SOURCE)
+   local source = type(path) == "table" and check.options("import", path, { bytes = check.string() }) or path
+   return (members.for_inference(Imported(source)))
 end
 
 return { export = export, import = import }

@@ -151,6 +151,26 @@ function methods:totable()
    return tables.to_table(check.argument("totable", "self", self, TENSOR))
 end
 
+--- The elements as a string of bytes, in row-major order.
+---@return string
+function methods:bytes()
+   return (lazy_require("grain.tensor.memory").bytes(self))
+end
+
+--- A typed FFI pointer to the first element of a CPU tensor. It shares the memory, and keeps it alive. The
+--- other elements lie at `stride()`, so call `contiguous` first if you need them in row-major order.
+---@return ffi.cdata*
+function methods:pointer()
+   return (lazy_require("grain.tensor.memory").pointer(self))
+end
+
+--- How many elements apart in memory the neighbours along an axis are; with none, a list for all axes.
+---@param axis? integer
+---@return any
+function methods:stride(axis)
+   return (lazy_require("grain.tensor.memory").stride(self, axis))
+end
+
 --- The tensor as another dtype, on another device, or both.
 ---@param ... string|table
 ---@return grain.Tensor

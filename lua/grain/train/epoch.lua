@@ -2,6 +2,7 @@
 
 local LossSum = require "grain.train.loss_sum"
 local errors = require "grain.core.errors"
+local temporaries = require "grain.tensor.temporaries"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
@@ -25,6 +26,7 @@ end
 ---@field who string
 ---@field strategy grain.Strategy
 ---@field batches fun(): any[]?
+---@field is_over_tensors boolean whether they come from such a loader
 ---@field totals grain.EpochStats
 ---@field group integer how many batches `run` takes at once
 ---@field run grain.Update
@@ -62,20 +64,59 @@ local function run_group(pass, group)
    return loss:over(pass.strategy), extra
 end
 
+--- Runs a group of batches, and adds them to the totals. Returns the arguments of `after`.
+---@param pass grain.Pass
+---@param group any[][]
+---@return number, any, boolean
+local function add_group(pass, group)
+   pass.reached = pass.totals.batches + #group
+   local loss, extra = run_group(pass, group)
+   pass.totals.batches = pass.reached
+   pass.totals.loss:merge(loss)
+   return loss:value(), extra, #group < pass.group
+end
+
+--- The same for the next group, if there is one.
+---@param pass grain.Pass
+---@return number?, any, boolean?
+local function add_next_group(pass)
+   local group = next_group(pass)
+   if group then
+      return add_group(pass, group)
+   end
+end
+
+---@param pass grain.Pass
+---@param group any[][]
+---@return number, any, boolean
+local function admit_and_add(pass, group)
+   temporaries.admit(group)
+   return add_group(pass, group)
+end
+
+--- As `add_next_group`. With a large heap it also frees the temporaries, and among them the batches if nobody
+--- else can have seen those.
+---@param pass grain.Pass
+---@return number?, any, boolean?
+local function advance(pass)
+   if pass.strategy.size > 1 or not temporaries.may_watch() then
+      return add_next_group(pass)
+   elseif pass.is_over_tensors then
+      return temporaries.run(add_next_group, pass)
+   end
+   local group = next_group(pass)
+   if group then
+      return temporaries.run(admit_and_add, pass, group)
+   end
+end
+
 --- Runs the remaining batches of a pass, and adds them to its totals.
 ---@param pass grain.Pass
 function epoch.run(pass)
-   local totals = pass.totals
-   for group in next_group, pass do
-      pass.reached = totals.batches + #group
-      local loss, extra = run_group(pass, group)
-      totals.batches = pass.reached
-      totals.loss:merge(loss)
-      if pass.after(loss:value(), extra, #group < pass.group) then
-         break
-      end
-   end
-   if totals.batches == 0 then
+   repeat
+      local loss, extra, has_ended = advance(pass)
+   until not loss or pass.after(loss, extra, has_ended == true)
+   if pass.totals.batches == 0 then
       errors.raise("%s: the loader gave no batches", pass.who)
    end
 end

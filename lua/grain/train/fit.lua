@@ -13,6 +13,7 @@ local freezing = require "grain.train.freezing"
 local handles = require "grain.ffi.handles"
 local history_of = require "grain.train.history"
 local lazy_require = require "grain.core.lazy_require"
+local loaders = require "grain.data.loader"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
 local non_finite = require "grain.train.non_finite"
@@ -32,13 +33,14 @@ local SIGNALS, URGENCY = { "INT", "TERM" }, { INT = 1, TERM = 2 }
 ---@param who string
 ---@param strategy grain.Strategy
 ---@param start fun(): (fun(): any[]?) starts the pass
----@param after fun(): any ends the pass by returning true
+---@param after fun(loss: number): any ends the pass by returning true
 ---@return table<string, any>
 local function validate(who, strategy, start, after)
    local forward = step.forward(who, strategy.model, strategy.config)
    local pass = {
       who = who,
       strategy = strategy,
+      is_over_tensors = loaders.is_over_tensors(strategy.config[who == "fit" and "validation" or "data"]),
       totals = EpochStats.new(strategy.config.metric_specs),
       group = 1,
       after = after,
@@ -179,7 +181,10 @@ local function run_validation(t)
    local function start()
       return (start_pass(t, "validation"))
    end
-   local row = validate("fit", t.strategy, start, function()
+   local row = validate("fit", t.strategy, start, function(loss)
+      if t.config.pause then
+         t.config.pause({ epoch = #t.history + 1, step = t.steps, val_loss = loss })
+      end
       return not t.stopped and ends(t)
    end)
    if t.signal then
@@ -206,6 +211,7 @@ local function run_epoch(t)
          who = "fit",
          strategy = t.strategy,
          batches = batches_left(t),
+         is_over_tensors = loaders.is_over_tensors(config.data),
          totals = pass.totals,
          group = config.accumulate,
          run = t.update,
@@ -352,16 +358,11 @@ local function new_training(model, config)
    }
 end
 
---- Trains a model, and returns the history, with one row for each epoch. With a `checkpoint`, it resumes from
---- that file if it exists, and on Ctrl-C or SIGTERM it finishes the step and saves before stopping. Under
---- mpirun or srun, each batch is divided among the ranks.
 ---@param model grain.Chain
----@param given table data, loss or step, optimizer, epochs, max_steps, validation, metrics, schedule,
---- clip_norm, accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes,
---- log, on_step, on_epoch, progress
+---@param config table the checked options, and optionally `pause`, to call after each validation batch
 ---@return table<string, any>[]
-local function fit(model, given)
-   local t = new_training(model, options.of_fit(model, given))
+local function train(model, config)
+   local t = new_training(model, config)
    local ok, problem
    if t.config.checkpoint then
       ok, problem = pcall(t.strategy.run, t.strategy, signals.deferring, run_epochs, t)
@@ -384,4 +385,16 @@ local function fit(model, given)
    return (history_of(t.history))
 end
 
-return { evaluate = evaluate, fit = fit }
+--- Trains a model, and returns the history, with one row for each epoch. With a `checkpoint`, it resumes from
+--- that file if it exists, and on Ctrl-C or SIGTERM it finishes the step and saves before stopping. Under
+--- mpirun or srun, each batch is divided among the ranks.
+---@param model grain.Chain
+---@param given table data, loss or step, optimizer, epochs, max_steps, validation, metrics, schedule,
+--- clip_norm, accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes,
+--- log, on_step, on_epoch, progress
+---@return table<string, any>[]
+local function fit(model, given)
+   return (train(model, options.of_fit(model, given)))
+end
+
+return { evaluate = evaluate, fit = fit, train = train }

@@ -11,6 +11,7 @@ local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
+local temporaries = require "grain.tensor.temporaries"
 
 local is_tensor = handles.is_tensor
 
@@ -300,6 +301,7 @@ local function listen(name, y, ...)
    propagate_items(name, y, a, b)
    if rules[name] and y:numel() == 1 then
       rules[name](y, ...)
+      temporaries.spare(rawequal(y, a) and y or nil) -- an older tensor may now have new ones among its tags
    elseif name == "stack" and check.is_plain(a) and #a == y:numel() then
       rawset(y, "_stacked", check.merge(a))
    elseif RESHAPES[name] and is_tensor(a) and not a.dtype:find("float") then

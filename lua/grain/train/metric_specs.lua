@@ -11,6 +11,7 @@ local metrics = require "grain.metrics.builtin"
 local new_meter = require "grain.metrics.meter"
 local ops = require "grain.tensor.ops"
 local public = require "grain.metrics"
+local temporaries = require "grain.tensor.temporaries"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
@@ -34,6 +35,7 @@ local function mean_of(name, fn)
       sum = 0,
       count = 0,
       add = function(self, output, target, samples)
+         temporaries.admit(fn)
          local value = loss_tracker.track(fn, { output, target })
          local is_scalar = handles.is_tensor(value) and value:numel() == 1
          if not is_scalar and type(value) ~= "number" then

@@ -15,6 +15,7 @@ local loss_tracker = require "grain.train.loss_tracker"
 local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 local tables = require "grain.tensor.tables"
+local temporaries = require "grain.tensor.temporaries"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
 
@@ -62,6 +63,7 @@ function step.forward(who, model, config, keeps_output)
    end
    local function forward(batch)
       local loss, output, target
+      temporaries.admit(config.step or config.loss)
       if config.step then
          loss, output, target = loss_tracker.track(config.step, batch)
       elseif #batch < 2 then

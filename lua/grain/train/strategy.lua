@@ -3,6 +3,7 @@
 
 local comm = require "grain.ffi.comm"
 local epoch = require "grain.train.epoch"
+local loaders = require "grain.data.loader"
 local lazy_require = require "grain.core.lazy_require"
 local step = require "grain.train.step"
 
@@ -43,11 +44,10 @@ end
 function Strategy.check_same_settings(_, _t) end
 
 --- Starts a pass over this rank's shard of each batch. An empty shard is an empty list.
----@param _ grain.Strategy
 ---@param data grain.Loader
 ---@return fun(): any[]?
-function Strategy.batches(_, data)
-   return (epoch.batches(data:batches()))
+function Strategy:batches(data)
+   return loaders.batches_for_rank(data, self) or epoch.batches(data:batches())
 end
 
 ---@return grain.Update

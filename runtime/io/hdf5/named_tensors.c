@@ -102,9 +102,9 @@ void gr_save(const char *path, gr_named_tensors content) {
     gr_error_context("save: %s", path);
 }
 
-gr_named_tensors gr_load(const char *path) {
+static gr_named_tensors load(const char *path, const char *bytes, size_t size) {
     if (!enter()) return (gr_named_tensors){0};
-    gr_h5_object *root = loaded->open_file(path, NULL, 0);
+    gr_h5_object *root = loaded->open_file(path, bytes, (int64_t)size);
     gr_h5_texts names = root ? loaded->names(root, false) : (gr_h5_texts){0};
     gr_named_tensors content = gr_named_list((int)names.count);
     content.count = 0;
@@ -120,6 +120,9 @@ gr_named_tensors gr_load(const char *path) {
         if (name) gr_error_context("%s", name);
     }
     leave(root);
-    gr_error_context("load: %s", path);
+    if (path) gr_error_context("load: %s", path);
     return gr_failed() ? (gr_named_tensors){0} : content;
 }
+
+gr_named_tensors gr_load(const char *path) { return load(path, NULL, 0); }
+gr_named_tensors gr_load_bytes(const char *bytes, size_t size) { return load(NULL, bytes, size); }

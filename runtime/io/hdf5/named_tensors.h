@@ -6,6 +6,9 @@
 /* The module, which is loaded at first use; NULL on failure. */
 const gr_hdf5 *gr_hdf5_load(void);
 
+/* As gr_load, from the content of a file. */
+gr_named_tensors gr_load_bytes(const char *bytes, size_t size);
+
 /* These lie between the module's `enter` and `leave`. */
 
 /* Returns the dataset, still open; NULL on failure. */

@@ -198,10 +198,11 @@ static void encode(const gr_codec *codec, const char *path, gr_tensor *x, int qu
     if (fclose(file) != 0) gr_fail("%s", strerror(errno));
 }
 
-void gr_write_image(gr_tensor *x, const char *path, int quality) {
+void gr_write_image(gr_tensor *x, const char *path, int quality, bool atomically) {
     const gr_codec *codec = gr_image_codec(gr_image_format_named(quality ? "JPEG" : "PNG"), true);
+    if (codec && !atomically) encode(codec, path, x, quality);
     gr_replacement file;
-    if (!codec || !gr_replace_begin(&file, path)) return;
+    if (!codec || !atomically || !gr_replace_begin(&file, path)) return;
     encode(codec, file.draft, x, quality);
     gr_replace_end(&file);
 }

@@ -47,7 +47,7 @@ const gr_image_format *gr_image_file_format(const char *path);
 gr_tensor *gr_image_tensor(const gr_image *image);
 /* `x` is channels x height x width: uint8, or int32 for a PNG of 16 bits. A quality of 0 asks for
  * PNG, and any other for JPEG. */
-void gr_write_image(gr_tensor *x, const char *path, int quality);
+void gr_write_image(gr_tensor *x, const char *path, int quality, bool atomically);
 
 /* ---- Resizing (resize.c) ---- */
 

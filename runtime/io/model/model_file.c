@@ -6,6 +6,7 @@
 #include "runtime/core/pool.h"
 #include "runtime/graph/document.h"
 #include "runtime/graph/model.h"
+#include "runtime/io/hdf5/named_tensors.h"
 #include "runtime/io/json/json.h"
 
 gr_json gr_document_parse(const char *text, size_t length) {
@@ -35,6 +36,17 @@ gr_model *gr_model_load(const char *path) {
         model = gr_model_new(read_graph(content), content);
         gr_error_context("import: %s", path);
     }
+    gr_pool_end(mark);
+    return model;
+}
+
+gr_model *gr_model_from_bytes(const void *bytes, size_t size) {
+    if (gr_failed()) return NULL;
+    size_t mark = gr_pool_begin();
+    gr_named_tensors content = {0};
+    if (GR_REQUIRE(bytes && size > 0, "there are no bytes")) content = gr_load_bytes(bytes, size);
+    gr_model *model = gr_failed() ? NULL : gr_model_new(read_graph(content), content);
+    gr_error_context("import");
     gr_pool_end(mark);
     return model;
 }

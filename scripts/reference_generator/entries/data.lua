@@ -52,6 +52,10 @@ return {
                .. 'file:close()\ndata.read_audio("a.wav", { rate = 16000 }):size(1)',
             guide = "audio.md",
          },
+         decode_audio = {
+            'data.decode_audio("RIFF(\\0\\0\\0WAVEfmt \\16\\0\\0\\0\\1\\0\\1\\0@\\31\\0\\0@\\31\\0\\0\\1\\0\\8\\0data\\3\\0\\0\\0\\128\\192@\\0")',
+            guide = "hosts.md",
+         },
          resample = { "data.resample(grain.randn(441), 44100, 16000)", guide = "audio.md" },
          log_mel = { "data.log_mel(grain.randn(16000))", guide = "audio.md" },
          printable = { 'data.printable("\\27[2J")', guide = "data.md" },
@@ -115,6 +119,14 @@ return {
       guide = "images.md",
       entries = {
          read_image = 'data.write_image(image, "a.png")\ndata.read_image("a.png", { mode = "gray" })',
+         decode_image = {
+            'data.decode_image(data.encode_image(image), { mode = "gray" })',
+            guide = "hosts.md",
+         },
+         encode_image = {
+            'local jpeg = data.encode_image(image, "jpeg", { quality = 90 })',
+            guide = "hosts.md",
+         },
          write_image = 'data.write_image(image, "a.jpg", { quality = 90 })',
          read_idx = [[
 local file = assert(io.open("labels.idx", "wb"))

@@ -19,6 +19,17 @@ grain.load("random.h5", { into = { random = grain.random_state() } });]],
       },
    },
    {
+      title = "Sharing memory",
+      of = "grain",
+      guide = "hosts.md",
+      entries = {
+         from_pointer = "grain.from_pointer(m:pointer(), { 3, 2 }, { strides = { 1, 3 } })",
+         from_bytes = 'grain.from_bytes("\\1\\2\\3", { 3 }, { dtype = "uint8" })',
+         to_dlpack = "grain.from_dlpack(grain.to_dlpack(x))",
+         from_dlpack = "grain.from_dlpack(grain.to_dlpack(x))",
+      },
+   },
+   {
       of = "grain.torch7",
       guide = "exchange.md",
       text = "Turning the nn modules of a .t7 file into chains.",

@@ -37,6 +37,10 @@ return {
             rows = NEW_TOKENS,
             guide = "generation.md",
          },
+         generate_steps = {
+            "grain.models.generate_steps(gpt, ids, { max_new_tokens = 5 })()",
+            guide = "hosts.md",
+         },
          KVCache = { CACHE .. ";", guide = "generation.md" },
          save_adapter = { 'grain.models.save_adapter(grain.lora(net), "adapter")', guide = "fine-tuning.md" },
          load_adapter = {

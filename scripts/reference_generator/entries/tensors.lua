@@ -53,6 +53,9 @@ return {
          item = "m:item(2, 3)",
          position = "x:argmax():position()",
          totable = "m:totable()",
+         bytes = { "#x:bytes()", guide = "hosts.md" },
+         pointer = { "x:pointer()[2]", guide = "hosts.md" },
+         stride = { "m:t():stride()", guide = "hosts.md" },
          to = 'x:to("int64")',
          keep = "local kept\ngrain.scope(function() kept = (x * 2):keep() end)\nkept",
          backward = "w:square():sum():backward({ retain_graph = true })\nw.grad",
@@ -78,6 +81,7 @@ return {
          scope = "grain.scope(function() return (x * 2):sum() end)",
          memory = "print(grain.memory().live_bytes)",
          set_threads = { "grain.set_threads(grain.threads())", text = "Sets how many threads an op may use." },
+         set_verbose = { "grain.set_verbose(true)", guide = "hosts.md" },
          threads = {
             "print(grain.threads())",
             text = "How many threads an op may use. `GRAIN_THREADS` sets the initial count.",

@@ -49,6 +49,13 @@ print(history[2].loss, history[2].accuracy)]],
             returns = "grain.History",
             inner = { "early_stopping", who = "early_stopping" },
          },
+         fit_steps = {
+            [[
+for report in grain.fit_steps(model, { data = loader, loss = grain.cross_entropy, optimizer = opt }) do
+   print(report.step, report.loss)
+end]],
+            guide = "hosts.md",
+         },
          evaluate = 'grain.evaluate(model, { data = loader, loss = grain.cross_entropy, metrics = { "accuracy" } }).accuracy',
       },
    },

@@ -104,7 +104,7 @@ end
 ---@param text string what precedes the cursor
 ---@param session grain.Session
 ---@return string insertion, string listing
-return function(text, session)
+local function complete(text, session)
    text = text:match("[^\n]*$")
    if text:find("^%s*$") or (text:find("%s$") and not text:find("^%s*[!$]") and not open_string(text)) then
       return INDENT, ""
@@ -116,3 +116,5 @@ return function(text, session)
    end
    return insertion, insertion == "" and found[2] and in_columns(found) or ""
 end
+
+return { candidates = candidates, complete = complete }

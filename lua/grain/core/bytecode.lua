@@ -63,16 +63,19 @@ end
 ---@class grain.Reads
 ---@field globals any[][] paths, those that it assigns too
 ---@field upvalues table<string, any[][]> paths, by name; all share one name where the names were stripped
+---@field fields string[] the constant names that it looks up in any value
 
 --- The reads of a function, and of those defined inside it.
 ---@param code any
 ---@param reads? grain.Reads to add to
 ---@return grain.Reads
 function bytecode.reads(code, reads)
-   reads = reads or { globals = {}, upvalues = {} }
+   reads = reads or { globals = {}, upvalues = {}, fields = {} }
    for position = 1, util.funcinfo(code).bytecodes - 1 do
-      local opcode, _, _, _, operand = decode(code, position)
-      if opcode == GET_GLOBAL then
+      local opcode, _, _, key, operand = decode(code, position)
+      if opcode == GET_FIELD then
+         table.insert(reads.fields, util.funck(code, -1 - key))
+      elseif opcode == GET_GLOBAL then
          table.insert(reads.globals, path_from(code, position, util.funck(code, -1 - operand)))
       elseif opcode == SET_GLOBAL then
          table.insert(reads.globals, { util.funck(code, -1 - operand) })

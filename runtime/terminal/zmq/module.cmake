@@ -1,0 +1,7 @@
+find_library(ZMQ_LIBRARY zmq)
+find_path(ZMQ_INCLUDE zmq.h)
+find_package(OpenSSL COMPONENTS Crypto)
+if(ZMQ_LIBRARY AND ZMQ_INCLUDE AND OpenSSL_FOUND)
+  add_module(zmq ${ZMQ_LIBRARY} OpenSSL::Crypto Threads::Threads)
+  target_include_directories(grain_zmq SYSTEM PRIVATE ${ZMQ_INCLUDE})
+endif()
