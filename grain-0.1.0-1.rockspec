@@ -1,8 +1,9 @@
 rockspec_format = "3.0"
 package = "grain"
 version = "0.1.0-1"
--- `luarocks make` does not use the URL. For `luarocks build` or `pack`, put a repository's there.
-source = { url = "git+file://.", tag = "v0.1.0" }
+-- `luarocks make` builds the checkout. `luarocks build` reads this archive from the current folder:
+--    git archive --prefix=grain-0.1.0/ -o grain-0.1.0.tar.gz HEAD
+source = { url = "file://grain-0.1.0.tar.gz" }
 description = {
    summary = "A deep-learning runtime for LuaJIT",
    detailed = "Tensors, autograd and tuned kernels in C, with layers, training and checkpoints in Lua.",

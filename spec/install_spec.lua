@@ -1,6 +1,7 @@
 -- scripts/test-install does the installing.
 
 local grain = require "grain"
+local markdown = require "spec.support.markdown"
 local system = require "spec.support.system"
 
 describe("installing", function()
@@ -11,8 +12,27 @@ describe("installing", function()
          return fields
       end
       local released, current = rockspec(grain.version), rockspec("scm")
-      current.version, current.source.tag = grain.version .. "-1", "v" .. grain.version
+      current.version = grain.version .. "-1"
+      current.source.url = ("file://grain-%s.tar.gz"):format(grain.version)
       assert.same(current, released)
+   end)
+
+   it("gives a manual whose links all lead to installed files, and the examples", function()
+      local prefix = system.folder()
+      local build = system.quote(os.getenv("GRAIN_BUILD") or "build")
+      local output, status = system.run(("cmake --install %s --prefix %s"):format(build, prefix))
+      assert.equal(0, status, output)
+      local links, broken = 0, {}
+      for path in system.run("find " .. prefix .. " -name '*.md'"):gmatch("[^\n]+") do
+         for _, link in ipairs(markdown.read(path).links) do
+            local name = link.target:match("^[^#]*")
+            local file = name:find("^https?://") and io.open(path) or io.open(path:gsub("[^/]*$", "") .. name)
+            broken[#broken + 1] = not (file and file:close()) and path .. ": " .. name or nil
+            links = links + (name:find("^%.%./examples/") and 1 or 0)
+         end
+      end
+      assert.same({}, broken)
+      assert.is_true(links > 10)
    end)
 
    if select(2, system.run("command -v lua5.1")) ~= 0 then
