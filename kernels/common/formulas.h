@@ -13,6 +13,7 @@
 
 #include "kernels/common/constants.h"
 #include "kernels/common/host_device.h"
+#include "kernels/common/special_functions.h"
 
 /* By squaring. A negative power is 1 / base^n, rounded towards zero. */
 GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
@@ -24,7 +25,8 @@ GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
 }
 
 /* A remainder takes the sign of the divisor, as Lua's does; C's takes that of the dividend. */
-#define GR_FLOORED(rest, b) ((rest) != 0 && ((rest) < 0) != ((b) < 0) ? (rest) + (b) : (rest))
+#define GR_OPPOSES(rest, b) ((rest) != 0 && ((rest) < 0) != ((b) < 0))
+#define GR_FLOORED(rest, b) (GR_OPPOSES(rest, b) ? (rest) + (b) : (rest))
 
 /* These pass on a NaN in any operand. */
 #define GR_LARGER(x, y) ((x) > (y) || (x) != (x) ? (x) : (y))
@@ -73,6 +75,13 @@ GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     X(abs, 1, a < 0 ? -a : a)                                                               \
     X(power, 2, gr_integer_power(a, b))                                                     \
     X(remainder, 2, b == 0 || b == -1 ? 0 : GR_FLOORED(a % b, b))                           \
+    X(fmod, 2, b == 0 || b == -1 ? 0 : a % b)                                               \
+    X(floor_divide, 2, b == 0 || b == -1 ? a * b : a / b - GR_OPPOSES(a % b, b))            \
+    X(bitwise_and, 2, a & b)                                                                \
+    X(bitwise_or, 2, a | b)                                                                 \
+    X(bitwise_xor, 2, a ^ b)                                                                \
+    X(bitwise_left_shift, 2, b < 0 || b > 63 ? 0 : (uint64_t)a << b)                        \
+    X(bitwise_right_shift, 2, a >> (b < 0 || b > 63 ? 63 : b))                              \
     X(floor, 1, a)                                                                          \
     X(ceil, 1, a)                                                                           \
     X(round, 1, a)                                                                          \
@@ -82,6 +91,9 @@ GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     X(abs, 1, fabs(a))                                                                      \
     X(power, 2, pow(a, b))                                                                  \
     X(remainder, 2, GR_FLOORED(fmod(a, b), b))                                              \
+    X(fmod, 2, fmod(a, b))                                                                  \
+    X(floor_divide, 2,                                                                      \
+      b == 0 ? a / b : rint((a - fmod(a, b)) / b) - GR_OPPOSES(fmod(a, b), b))              \
     X(round, 1, rint(a))                                                                    \
     X(div, 2, a / b)                                                                        \
     X(lerp, 3, fabs(c) < (T)0.5 ? a + c * (b - a) : b - (1 - c) * (b - a))                  \
@@ -100,6 +112,9 @@ GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     X(log2, 1, log2(a))                                                                     \
     X(log10, 1, log10(a))                                                                   \
     X(erf, 1, erf(a))                                                                       \
+    X(erfc, 1, erfc(a))                                                                     \
+    X(erfinv, 1, gr_inverse_erf(a))                                                         \
+    X(lgamma, 1, lgamma(a))                                                                 \
     X(sin, 1, sin(a))                                                                       \
     X(cos, 1, cos(a))                                                                       \
     X(tan, 1, tan(a))                                                                       \
@@ -134,6 +149,7 @@ GR_HOST_DEVICE int64_t gr_integer_power(int64_t base, int64_t exponent) {
     X(leaky_relu, 1, a > 0 ? a : p * a)                                                     \
     X(elu, 1, a > 0 ? a : p * expm1(a))                                                     \
     X(softplus, 1, p * a > q ? a : (p * a > 0 ? a : 0) + log1p(exp(-fabs(p * a))) / p)      \
+    X(digamma_derivative, 1, gr_digamma_derivative((int)p, a))                              \
     X(clamp_by_numbers_grad, 2, b <= p || b >= q ? 0 : a)                                   \
     X(leaky_relu_grad, 2, b > 0 ? a : p * a)                                                \
     X(elu_grad, 2, b > 0 ? a : a * p * exp(b))                                              \

@@ -7,6 +7,7 @@
 --   skip       { [variant] = "reason" }, where grain differs from PyTorch on purpose; the variants
 --              are scalar, empty, integer, bool, half, gradient, differences and second (the
 --              differences of the gradient)
+--   any_device for an op of grain.linalg that needs no factorisation, and so runs on a GPU too
 --   elsewhere  in place of all that: the spec that covers an op with no fixed result
 --
 -- After changing a row, run scripts/expected-values to have PyTorch compute its results.

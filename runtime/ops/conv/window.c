@@ -94,9 +94,9 @@ void gr_return_spatial(gr_call *c, int rank, gr_spatial_fn *compute) {
     gr_return(c, gr_reshape(y, shape));
 }
 
-/* ---- unfold and fold: the padded spatial axes, to and from axes of taps and of positions ---- */
+/* ---- The padded spatial axes, to and from axes of taps and of positions ---- */
 
-extern const gr_op gr_op_unfold, gr_op_fold;
+extern const gr_op gr_op_view_windows, gr_op_add_windows;
 
 /* The extent that the windows cover along each axis, from the start of the padding. */
 static void covered(const gr_window *w, int64_t *extent) {
@@ -133,7 +133,7 @@ static void fold_infer(gr_call *c) {
 static void fold_fill(gr_call *c) {
     const gr_window *w = c->attrs;
     if (gr_numel(c->out[0]) == 0) return;
-    gr_tensor *windows = GR_APPLY(unfold, w, gr_write(c->out[0], gr_number(0)));
+    gr_tensor *windows = GR_APPLY(view_windows, w, gr_write(c->out[0], gr_number(0)));
     gr_region one = gr_whole(c->in[0]);
     for (int64_t tap = 0; tap < gr_product_of(w->size, w->rank) && !gr_failed(); tap++) {
         size_t mark = gr_pool_begin();
@@ -147,11 +147,15 @@ static void fold_fill(gr_call *c) {
     }
 }
 
-static void unfold_vjp(gr_vjp *v) { v->grad_in[0] = GR_APPLY(fold, v->attrs, v->grad_out[0]); }
-static void fold_vjp(gr_vjp *v) { v->grad_in[0] = GR_APPLY(unfold, v->attrs, v->grad_out[0]); }
+static void unfold_vjp(gr_vjp *v) {
+    v->grad_in[0] = GR_APPLY(add_windows, v->attrs, v->grad_out[0]);
+}
+static void fold_vjp(gr_vjp *v) {
+    v->grad_in[0] = GR_APPLY(view_windows, v->attrs, v->grad_out[0]);
+}
 
-GR_OP(unfold, .attrs_size = sizeof(gr_window), .infer = unfold_infer, .vjp = unfold_vjp);
-GR_OP(fold, .attrs_size = sizeof(gr_window), .infer = fold_infer, .fill = fold_fill,
+GR_OP(view_windows, .attrs_size = sizeof(gr_window), .infer = unfold_infer, .vjp = unfold_vjp);
+GR_OP(add_windows, .attrs_size = sizeof(gr_window), .infer = fold_infer, .fill = fold_fill,
       .vjp = fold_vjp);
 
 gr_tensor *gr_pad_or_crop(gr_tensor *x, const gr_window *w, const int64_t *extent, int direction,
@@ -176,13 +180,13 @@ gr_tensor *gr_pad_or_crop(gr_tensor *x, const gr_window *w, const int64_t *exten
 gr_tensor *gr_patches(gr_tensor *x, const gr_window *w, double padding) {
     int64_t extent[GR_MAX_SPATIAL];
     covered(w, extent);
-    gr_tensor *windows = GR_APPLY(unfold, w, gr_pad_or_crop(x, w, extent, 1, padding));
+    gr_tensor *windows = GR_APPLY(view_windows, w, gr_pad_or_crop(x, w, extent, 1, padding));
     if (gr_failed()) return windows;
     return gr_reshape(windows, GR_INTS(x->shape[0], x->shape[1], gr_product_of(w->size, w->rank),
                                        gr_product_of(w->out, w->rank)));
 }
 
 gr_tensor *gr_merge_patches(gr_tensor *patches, const gr_window *w) {
-    return gr_pad_or_crop(GR_APPLY(fold, w, gr_reshape(patches, unfolded_shape(patches, w))), w,
-                          w->in, -1, 0);
+    return gr_pad_or_crop(GR_APPLY(add_windows, w, gr_reshape(patches, unfolded_shape(patches, w))),
+                          w, w->in, -1, 0);
 }

@@ -92,7 +92,7 @@ static void reciprocal_decompose(gr_call *c) { gr_return(c, gr_div(gr_number(1),
 GR_OP(reciprocal, .doc = "1 / x.", GR_PARAMS(GR_INPUT(x, TENSOR)),
       .decompose = reciprocal_decompose, .in_place = true, .autocast = GR_FULL_PRECISION);
 
-static void gr_infer_remainder(gr_call *c) {
+static void gr_infer_division(gr_call *c) {
     gr_tensor *b = c->in[1];
     gr_infer_numeric(c);
     if (gr_failed() || gr_is_float(c->dtype) || gr_numel(c->out[0]) == 0) return;
@@ -111,8 +111,23 @@ static void remainder_vjp(gr_vjp *v) {
      */
     v->grad_in[1] = gr_mul(g, gr_where(gr_eq(rest, b), gr_number(1), slope));
 }
-GR_BINARY(remainder, remainder, .doc = "a % b, with the sign of b.", .vjp = remainder_vjp,
+GR_BINARY(remainder, division, .doc = "a % b, with the sign of b.", .vjp = remainder_vjp,
           .saves_for = {0, GR_ALL_IN});
+
+static void fmod_vjp(gr_vjp *v) {
+    gr_tensor *g = v->grad_in[0] = v->grad_out[0];
+    if (!v->needs[1]) return;
+    gr_tensor *a = gr_detach(v->in[0]), *b = gr_widen(gr_cast(gr_detach(v->in[1]), g->dtype));
+    v->grad_in[1] = gr_mul(g, gr_round(gr_div(gr_sub(gr_fmod(a, b), a), b)));
+}
+GR_BINARY(fmod, division, .doc = "The remainder of a / b, with the sign of a.", .vjp = fmod_vjp,
+          .saves_for = {0, GR_ALL_IN});
+
+static void floor_divide_vjp(gr_vjp *v) {
+    v->grad_in[0] = v->grad_in[1] = gr_constant_like(v->grad_out[0], 0);
+}
+GR_BINARY(floor_divide, division, .doc = "a / b, rounded down. Integers stay integers.",
+          .vjp = floor_divide_vjp);
 
 static void neg_vjp(gr_vjp *v) { v->grad_in[0] = gr_neg(v->grad_out[0]); }
 GR_UNARY(neg, numeric, .doc = "-x.", .vjp = neg_vjp);

@@ -8,6 +8,10 @@
 /* beta a + alpha b, in one pass. */
 gr_tensor *gr_scaled_add(double beta, gr_tensor *a, double alpha, gr_tensor *b);
 gr_tensor *gr_round(gr_tensor *a);
+gr_tensor *gr_trunc(gr_tensor *a);
+gr_tensor *gr_ceil(gr_tensor *a);
+gr_tensor *gr_fmod(gr_tensor *a, gr_tensor *b);
+gr_tensor *gr_floor_divide(gr_tensor *a, gr_tensor *b);
 
 /* ---- powers.c and trigonometry.c ---- */
 
@@ -17,6 +21,7 @@ gr_tensor *gr_log1p(gr_tensor *a);
 gr_tensor *gr_erf(gr_tensor *a);
 gr_tensor *gr_sin(gr_tensor *a);
 gr_tensor *gr_cos(gr_tensor *a);
+gr_tensor *gr_atan2(gr_tensor *a, gr_tensor *b);
 gr_tensor *gr_sinh(gr_tensor *a);
 gr_tensor *gr_cosh(gr_tensor *a);
 

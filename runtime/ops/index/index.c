@@ -1,6 +1,7 @@
 /* Indexing by tensors of indices, which count from 0. It all comes down to gather and scatter. */
+#include "runtime/ops/index/index.h"
+
 #include "runtime/dispatch/node.h"
-#include "runtime/ops/ops.h"
 
 static void to_index_infer(gr_call *c) {
     c->in[0] = gr_contiguous(c->in[0]);
@@ -84,15 +85,18 @@ gr_tensor *gr_scatter(gr_tensor *x, int axis, gr_tensor *index, gr_tensor *sourc
     return GR_APPLY(scattered, (&(gr_scatter_attrs){axis, add}), x, index, source);
 }
 
-/* As in PyTorch, what the source has beyond the shape of the index is ignored. */
-static void return_scattered(gr_call *c, bool add) {
-    gr_tensor *index = c->in[1], *source = c->in[2];
+gr_tensor *gr_scattered_part(gr_tensor *source, const gr_tensor *index) {
     if (source->rank > 0 && source->rank == index->rank && !gr_same_shape(source, index)) {
         gr_region used = gr_whole(source);
         for (int i = 0; i < source->rank; i++)
             used.count.at[i] = gr_min(source->shape[i], index->shape[i]);
         source = gr_slice(source, &used);
     }
+    return source;
+}
+
+static void return_scattered(gr_call *c, bool add) {
+    gr_tensor *index = c->in[1], *source = gr_scattered_part(c->in[2], index);
     gr_return(c, gr_scatter(c->in[0], ((const gr_axis_attrs *)c->attrs)->axis, index, source, add));
 }
 

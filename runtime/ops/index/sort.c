@@ -1,4 +1,5 @@
 /* Order statistics. One kernel finds the indices; gather gives the values and the gradient. */
+#include "runtime/ops/index/index.h"
 #include "runtime/ops/reduce/reduce.h"
 
 static void sort_middle_infer(gr_call *c) {
@@ -9,8 +10,7 @@ static void sort_middle_infer(gr_call *c) {
 
 GR_OP(sort_middle, .attrs_size = sizeof(gr_sort_attrs), .infer = sort_middle_infer);
 
-/* The first `count` indices of a stable sort, in which NaN is largest. */
-static gr_tensor *order_of(gr_tensor *x, int axis, bool descending, int64_t count) {
+gr_tensor *gr_argsort(gr_tensor *x, int axis, bool descending, int64_t count) {
     if (!gr_check_axis(&axis, x->rank) ||
         !GR_REQUIRE(count >= 0 && count <= gr_size(x, axis),
                     "cannot take %lld elements from axis %lld of shape %s", (long long)count,
@@ -31,7 +31,7 @@ typedef struct sort_attrs {
 
 static gr_tensor *whole_order(const gr_call *c) {
     const sort_attrs *a = c->attrs;
-    return order_of(c->in[0], a->axis, a->descending, gr_size(c->in[0], a->axis));
+    return gr_argsort(c->in[0], a->axis, a->descending, gr_size(c->in[0], a->axis));
 }
 
 static void return_values_and(gr_call *c, gr_tensor *indices) {
@@ -44,7 +44,7 @@ static void sort_decompose(gr_call *c) { return_values_and(c, whole_order(c)); }
 
 static void topk_decompose(gr_call *c) {
     const sort_attrs *a = c->attrs;
-    return_values_and(c, order_of(c->in[0], a->axis, a->largest, a->k));
+    return_values_and(c, gr_argsort(c->in[0], a->axis, a->largest, a->k));
 }
 
 #define LAST_AXIS GR_ATTR(sort_attrs, axis, AXIS, .optional = true, .fallback = -1)
@@ -85,7 +85,7 @@ static void median_decompose(gr_call *c) {
     gr_tensor *x = all || c->in[0]->rank == 0 ? gr_flat(c->in[0]) : c->in[0];
     int64_t count = gr_size(x, axis);
     if (!gr_check_not_empty(c->in[0], count)) return;
-    gr_tensor *order = order_of(x, axis, false, count), *last = gr_narrow(order, axis, -1, 1);
+    gr_tensor *order = gr_argsort(x, axis, false, count), *last = gr_narrow(order, axis, -1, 1);
     gr_tensor *top = gr_gather(gr_detach(x), axis, last);
     gr_tensor *place = gr_where(gr_ne(top, top), last, gr_narrow(order, axis, (count - 1) / 2, 1));
     gr_tensor *middle = gr_gather(all ? gr_detach(x) : x, axis, place);

@@ -1,13 +1,15 @@
-/* What the solvers (solve.c) and the factorisations (factor.c) share. All work on the last two
- * axes. */
+/* What the solvers and the factorisations share. All work on the last two axes. */
 #pragma once
 
-#include "runtime/ops/ops.h"
+#include "runtime/ops/composite.h"
 
+bool gr_check_square(const gr_tensor *a);
 /* The argument of a public op, once it is known to be finite float32 or float64 matrices. */
 gr_tensor *gr_checked_matrices(gr_tensor *a, bool square);
 /* The x of a x = b. Batches broadcast. */
 gr_tensor *gr_solve(gr_tensor *a, gr_tensor *b);
+/* The same, reading one triangle of a. With `unit`, its diagonal counts as ones. */
+gr_tensor *gr_solve_triangular(gr_tensor *a, gr_tensor *b, bool upper, bool unit);
 
 typedef struct gr_svd_factors {
     gr_tensor *u, *s, *vh;

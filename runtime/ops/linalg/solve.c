@@ -7,10 +7,14 @@
 
 #define OF_MATRICES GR_PARAMS(GR_INPUT(a, TENSOR))
 
+bool gr_check_square(const gr_tensor *a) {
+    return gr_check_matrices(a) &&
+           GR_REQUIRE(gr_size(a, -1) == gr_size(a, -2),
+                      "shape %s is not square in its last two axes", gr_shape_text(a));
+}
+
 gr_tensor *gr_checked_matrices(gr_tensor *a, bool square) {
-    bool fit = gr_check_matrices(a) &&
-               GR_REQUIRE(!square || gr_size(a, -1) == gr_size(a, -2),
-                          "shape %s is not square in its last two axes", gr_shape_text(a)) &&
+    bool fit = (square ? gr_check_square : gr_check_matrices)(a) &&
                GR_REQUIRE(GR_ONLY(a->dtype) & GR_WIDE_FLOATS,
                           "the matrix must be float32 or float64, not %s", gr_dtype_name(a->dtype));
     return fit ? gr_checked_finite(a) : gr_poison();

@@ -1,18 +1,13 @@
 /* Copies whose elements are reversed, rotated, repeated or padded along axes. */
 #include <math.h>
 
-#include "runtime/ops/ops.h"
+#include "runtime/ops/composite.h"
 
 typedef struct rearrange_attrs {
     gr_ints axis, shifts, reps, pad;
     int mode;
     double value;
 } rearrange_attrs;
-
-/* Even when there was nothing to do, the result has memory of its own. */
-static void return_copy(gr_call *c, gr_tensor *y) {
-    gr_return(c, y->storage == c->in[0]->storage ? gr_clone(y) : y);
-}
 
 /* ---- flip and roll ---- */
 
@@ -29,7 +24,7 @@ static void reverse_decompose(gr_call *c) {
             x = gr_index_select(x, axis,
                                 gr_sub(gr_number((double)size - 1), gr_iota(size, x->device)));
     }
-    return_copy(c, x);
+    gr_return_copy(c, x);
 }
 
 static void reverse_vjp(gr_vjp *v) {
@@ -69,7 +64,7 @@ static void roll_decompose(gr_call *c) {
         return;
     if (a->axis.count == 0) x = gr_reshape(rolled(gr_flat(x), a->shifts.at[0], 0), gr_shape(x));
     for (int i = 0; i < a->axis.count; i++) x = rolled(x, a->shifts.at[i], (int)a->axis.at[i]);
-    return_copy(c, x);
+    gr_return_copy(c, x);
 }
 
 GR_OP(roll,
@@ -109,7 +104,7 @@ static void tile_decompose(gr_call *c) {
     for (int missing = reps.count - x->rank; missing > 0; missing--) x = gr_unsqueeze(x, 0);
     for (int end = x->rank; end > 0 && !gr_failed(); end -= AT_ONCE)
         x = tiled(x, reps, (int)gr_max(0, end - AT_ONCE), end);
-    return_copy(c, x);
+    gr_return_copy(c, x);
 }
 
 GR_OP(tile, .doc = "Copies of the whole tensor, so many along each of the last axes.",
@@ -149,7 +144,7 @@ static void repeat_interleave_decompose(gr_call *c) {
         gr_return(c, gr_index_select(x, axis, repeated_indices(repeats, x->shape[axis])));
     else if (GR_REQUIRE(repeats->number == trunc(repeats->number) && fabs(repeats->number) < 0x1p53,
                         "'repeats' must be a whole number, not %g", repeats->number))
-        return_copy(c, gr_repeat_interleave(x, (int64_t)repeats->number, axis));
+        gr_return_copy(c, gr_repeat_interleave(x, (int64_t)repeats->number, axis));
 }
 
 GR_OP(repeat_interleave,
@@ -230,7 +225,7 @@ static void pad_decompose(gr_call *c) {
     const rearrange_attrs *a = c->attrs;
     if (GR_REQUIRE(a->mode == GR_PAD_CONSTANT || a->value == 0,
                    "'value' is only for mode \"constant\""))
-        return_copy(c, gr_pad(c->in[0], a->pad, a->mode, a->value));
+        gr_return_copy(c, gr_pad(c->in[0], a->pad, a->mode, a->value));
 }
 
 GR_OP(pad, .doc = "Pads before and after the last axis, then the one before it, and so on.",

@@ -108,6 +108,29 @@ GR_OP(flatten, .doc = "Joins a range of axes into one; by default, all of them."
                 NAMED_AXIS(last_axis, second, .optional = true, .fallback = -1)),
       .attrs_size = sizeof(pair_attrs), .decompose = flatten_decompose);
 
+typedef struct unflatten_attrs {
+    int axis;
+    gr_ints sizes;
+} unflatten_attrs;
+
+/* A size of -1 is worked out from the one axis, so that the others may be empty. */
+static void unflatten_decompose(gr_call *c) {
+    unflatten_attrs *a = c->attrs;
+    gr_tensor *x = c->in[0];
+    if (!gr_check_real_axis(&a->axis, x) || !GR_REQUIRE(a->sizes.count, "'sizes' is empty") ||
+        !resolve_shape(gr_describe(GR_INTS(x->shape[a->axis]), x->dtype, x->device), &a->sizes))
+        return;
+    gr_ints shape = gr_shape(x);
+    gr_ints_remove(&shape, a->axis);
+    for (int i = 0; i < a->sizes.count; i++) gr_ints_insert(&shape, a->axis + i, a->sizes.at[i]);
+    gr_return(c, gr_reshape(x, shape));
+}
+
+GR_OP(unflatten, .doc = "Splits one axis into several, one size of which may be -1.",
+      GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(unflatten_attrs, axis, AXIS),
+                GR_ATTR(unflatten_attrs, sizes, INTS)),
+      .attrs_size = sizeof(unflatten_attrs), .decompose = unflatten_decompose);
+
 static void squeeze_decompose(gr_call *c) {
     gr_ints shape = gr_shape(c->in[0]);
     unsigned chosen;
