@@ -48,6 +48,9 @@ require(HDF5_FOUND "HDF5 1.10 or later" libhdf5-dev)
 find_library(SLEEF_LIBRARY sleef)
 find_path(SLEEF_INCLUDE sleef.h)
 require(SLEEF_INCLUDE SLEEF libsleef-dev)
+find_library(KISSFFT_LIBRARY kissfft-float)
+find_path(KISSFFT_INCLUDE kiss_fftr.h PATH_SUFFIXES kissfft)
+require(KISSFFT_INCLUDE "KISS FFT" libkissfft-dev)
 find_library(OPENBLAS_LIBRARY NAMES libopenblas.so.0 openblas)
 find_path(OPENBLAS_INCLUDE openblas_config.h PATH_SUFFIXES openblas openblas-pthread)
 require(OPENBLAS_INCLUDE OpenBLAS libopenblas-dev)
@@ -58,7 +61,7 @@ require(JANSSON_INCLUDE Jansson libjansson-dev)
 # ---- Compiler settings ----
 
 include_directories(${PROJECT_SOURCE_DIR} runtime/include)
-include_directories(SYSTEM ${SLEEF_INCLUDE} ${OPENBLAS_INCLUDE})
+include_directories(SYSTEM ${SLEEF_INCLUDE} ${KISSFFT_INCLUDE} ${OPENBLAS_INCLUDE})
 add_compile_definitions(_GNU_SOURCE GRAIN_VERSION="${PROJECT_VERSION}" GRAIN_OPENBLAS="${OPENBLAS_LIBRARY}")
 # Integer tensors wrap on overflow. The two maths flags let loops vectorise and change no value.
 add_compile_options(-fwrapv -fno-math-errno -fno-trapping-math -fno-strict-aliasing -fopenmp-simd
@@ -81,7 +84,7 @@ sources_in(scalar_kernels kernels/cpu)
 list(APPEND sources ${scalar_kernels})
 add_library(grain SHARED ${sources})
 add_library(grain::grain ALIAS grain)
-target_link_libraries(grain PRIVATE ${SLEEF_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(grain PRIVATE ${SLEEF_LIBRARY} ${KISSFFT_LIBRARY} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS} m)
 # Its worker threads outlive any dlclose, and its own calls need no indirection.
 target_link_options(grain PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions LINKER:-z,defs)
 target_compile_options(grain PRIVATE -fno-semantic-interposition)

@@ -23,7 +23,7 @@ for name, op in entries(ops.public) do
    grain[name] = op
 end
 
-local SUBMODULES = "chain cuda data distributed init linalg metrics models optim plot symbol torch7"
+local SUBMODULES = "chain cuda data distributed fft init linalg metrics models optim plot symbol torch7"
 local submodules = {}
 for name in SUBMODULES:gmatch("%S+") do
    submodules[name] = "grain." .. name
@@ -48,6 +48,7 @@ local members = {
    ["grain.chain.members"] = { "buffer", "parameter" },
    ["grain.chain.quantize"] = { "dequantize", "quantize" },
    ["grain.tensor.compare"] = { "allclose", "equal" },
+   ["grain.tensor.limits"] = { "finfo", "iinfo" },
    ["grain.symbol.export"] = { "export", "import" },
    ["grain.files.files"] = { "deserialize", "inspect", "load", "save", "serialize" },
    ["grain.core.flags"] = { "options" },

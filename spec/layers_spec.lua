@@ -27,7 +27,7 @@ local LUA_LAYERS = {
    { "core", "ffi" },
    { "tensor" },
    { "autograd" },
-   { "linalg" },
+   { "linalg", "fft" },
    { "init" },
    { "cuda" },
    { "chain" },

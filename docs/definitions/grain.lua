@@ -307,6 +307,7 @@ function grain.chain.AdaptiveAvgPool2d(output_size, options) end
 function grain.chain.AdaptiveAvgPool3d(output_size, options) end
 
 ---@class grain.options.chain.AdaptiveMaxPool
+---@field return_indices? boolean # default false
 ---@field output_size? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- The largest of each window, with windows that give `output_size`. It applies `grain.adaptive_max_pool` to `x`.
@@ -316,6 +317,7 @@ function grain.chain.AdaptiveAvgPool3d(output_size, options) end
 function grain.chain.AdaptiveMaxPool(output_size, options) end
 
 ---@class grain.options.chain.AdaptiveMaxPool1d
+---@field return_indices? boolean # default false
 ---@field output_size? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- adaptive_max_pool over one spatial axis. It applies `grain.adaptive_max_pool1d` to `x`.
@@ -325,6 +327,7 @@ function grain.chain.AdaptiveMaxPool(output_size, options) end
 function grain.chain.AdaptiveMaxPool1d(output_size, options) end
 
 ---@class grain.options.chain.AdaptiveMaxPool2d
+---@field return_indices? boolean # default false
 ---@field output_size? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- adaptive_max_pool over two spatial axes. It applies `grain.adaptive_max_pool2d` to `x`.
@@ -334,6 +337,7 @@ function grain.chain.AdaptiveMaxPool1d(output_size, options) end
 function grain.chain.AdaptiveMaxPool2d(output_size, options) end
 
 ---@class grain.options.chain.AdaptiveMaxPool3d
+---@field return_indices? boolean # default false
 ---@field output_size? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- adaptive_max_pool over three spatial axes. It applies `grain.adaptive_max_pool3d` to `x`.
@@ -455,6 +459,7 @@ function grain.chain.BatchNorm3d(channels, options) end
 ---@field groups? integer # a whole number of at least 1; default 1
 ---@field init? any # a function, a number or a name in grain.init
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- A convolution over as many spatial axes as its kernel has.
@@ -474,6 +479,7 @@ function grain.chain.Conv(inputs, outputs, kernel, options) end
 ---@field groups? integer # a whole number of at least 1; default 1
 ---@field init? any # a function, a number or a name in grain.init
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- A convolution over as many spatial axes as its kernel has. The number of spatial axes is 1, and a single size applies to them all.
@@ -493,6 +499,7 @@ function grain.chain.Conv1d(inputs, outputs, kernel, options) end
 ---@field groups? integer # a whole number of at least 1; default 1
 ---@field init? any # a function, a number or a name in grain.init
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- A convolution over as many spatial axes as its kernel has. The number of spatial axes is 2, and a single size applies to them all.
@@ -512,6 +519,7 @@ function grain.chain.Conv2d(inputs, outputs, kernel, options) end
 ---@field groups? integer # a whole number of at least 1; default 1
 ---@field init? any # a function, a number or a name in grain.init
 ---@field padding? any # a whole number of at least 0, a list of them, "same" or "valid"
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular"
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
 --- A convolution over as many spatial axes as its kernel has. The number of spatial axes is 3, and a single size applies to them all.
@@ -619,6 +627,21 @@ function grain.chain.Correlation(options) end
 ---@param p? number
 ---@return grain.Chain
 function grain.chain.Dropout(p) end
+
+--- In training mode, zeroes each channel with probability `p` and scales up the rest.
+---@param p? number
+---@return grain.Chain
+function grain.chain.Dropout1d(p) end
+
+--- In training mode, zeroes each channel with probability `p` and scales up the rest.
+---@param p? number
+---@return grain.Chain
+function grain.chain.Dropout2d(p) end
+
+--- In training mode, zeroes each channel with probability `p` and scales up the rest.
+---@param p? number
+---@return grain.Chain
+function grain.chain.Dropout3d(p) end
 
 ---@class grain.options.chain.Embedding
 ---@field init? any # a function, a number or a name in grain.init; default "normal"
@@ -831,6 +854,7 @@ function grain.chain.LocalResponseNorm(size, alpha, beta, k, options) end
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field padding? integer|integer[] # a whole number of at least 0, or a list of them
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
@@ -845,6 +869,7 @@ function grain.chain.MaxPool(kernel_size, stride, options) end
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field padding? integer|integer[] # a whole number of at least 0, or a list of them
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
@@ -859,6 +884,7 @@ function grain.chain.MaxPool1d(kernel_size, stride, options) end
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field padding? integer|integer[] # a whole number of at least 0, or a list of them
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
@@ -873,6 +899,7 @@ function grain.chain.MaxPool2d(kernel_size, stride, options) end
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field padding? integer|integer[] # a whole number of at least 0, or a list of them
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[] # a whole number of at least 1, or a list of them
 ---@field stride? integer|integer[] # a whole number of at least 1, or a list of them
 
@@ -912,6 +939,24 @@ function grain.chain.MultiHeadAttention(width, heads, options) end
 ---@param options? grain.options.chain.Normalize
 ---@return grain.Chain
 function grain.chain.Normalize(p, axis, options) end
+
+---@class grain.options.chain.PixelShuffle
+---@field factor? integer # a whole number of at least 1
+
+--- Enlarges images by `factor`, with the values of factor^2 channels for each one. It applies `grain.pixel_shuffle` to `x`.
+---@param factor? integer|grain.options.chain.PixelShuffle a whole number of at least 1
+---@param options? grain.options.chain.PixelShuffle
+---@return grain.Chain
+function grain.chain.PixelShuffle(factor, options) end
+
+---@class grain.options.chain.PixelUnshuffle
+---@field factor? integer # a whole number of at least 1
+
+--- Undoes `pixel_shuffle`: each square of pixels becomes channels. It applies `grain.pixel_unshuffle` to `x`.
+---@param factor? integer|grain.options.chain.PixelUnshuffle a whole number of at least 1
+---@param options? grain.options.chain.PixelUnshuffle
+---@return grain.Chain
+function grain.chain.PixelUnshuffle(factor, options) end
 
 ---@class grain.options.chain.RMSNorm
 ---@field elementwise_affine? boolean # default true
@@ -992,9 +1037,30 @@ function grain.chain.SumPool(kernel_size, stride, options) end
 ---@return grain.Chain
 function grain.chain.TransformerBlock(width, heads, options) end
 
+---@class grain.options.chain.TransformerDecoderBlock
+---@field activation? function|table # a function
+---@field bias? boolean # default true
+---@field bias_init? any # a function, a number or a name in grain.init
+---@field causal? any # true, false or "bottom_right"; default true
+---@field dropout? number # a number from 0 to 1; default 0
+---@field eps? number # a number above 0; default 1e-05
+---@field hidden? integer # a whole number of at least 1
+---@field init? any # a function, a number or a name in grain.init
+---@field kv_heads? integer # a whole number of at least 1
+---@field norm_first? boolean # default true
+---@field window? integer # a whole number of at least 1
+
+--- A TransformerBlock that also attends to an encoder's output, between its self-attention and its MLP. It is causal unless told.
+---@param width integer
+---@param heads integer
+---@param options? grain.options.chain.TransformerDecoderBlock those of TransformerBlock
+---@return grain.Chain
+function grain.chain.TransformerDecoderBlock(width, heads, options) end
+
 ---@class grain.options.chain.Upsample
 ---@field align_corners? boolean # default false
----@field mode? "nearest"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area" # default "nearest"
+---@field antialias? boolean # default false
+---@field mode? "nearest"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area"|"nearest-exact" # default "nearest"
 ---@field scale_factor? any # a number above 0, or a list of them
 ---@field size? integer|integer[] # a whole number of at least 1, or a list of them
 
@@ -1003,6 +1069,23 @@ function grain.chain.TransformerBlock(width, heads, options) end
 ---@param options? grain.options.chain.Upsample
 ---@return grain.Chain
 function grain.chain.Upsample(size, options) end
+
+--- Undoes `weight_norm` or `spectral_norm`: the weight's present value becomes a plain parameter.
+---@param layer grain.Chain
+---@param name? string
+---@return grain.Chain layer
+function grain.chain.remove_weight_norm(layer, name) end
+
+---@class grain.options.chain.spectral_norm
+---@field axis? integer
+---@field n_power_iterations? integer # a whole number from 1 to 1000; default 1
+---@field name? string # default "weight"
+
+--- Divides a weight by its largest singular value, as a matrix with a row for each output (Miyato et al., 2018). In training mode, each use improves the estimate of that. Call it before making the optimizer.
+---@param layer grain.Chain
+---@param options? grain.options.chain.spectral_norm
+---@return grain.Chain layer
+function grain.chain.spectral_norm(layer, options) end
 
 ---@class grain.options.chain.tie
 ---@field transpose? boolean # default false
@@ -1016,6 +1099,16 @@ function grain.chain.Upsample(size, options) end
 ---@return grain.Chain chain
 function grain.chain.tie(chain, field, source, source_field, options) end
 
+---@class grain.options.chain.weight_norm
+---@field axis? integer
+---@field name? string # default "weight"
+
+--- Learns a weight as a length `weight_g` and a direction `weight_v` for each slice along `axis`: by default the first, or a Linear's second (Salimans and Kingma, 2016). Call it before making the optimizer.
+---@param layer grain.Chain
+---@param options? grain.options.chain.weight_norm
+---@return grain.Chain layer
+function grain.chain.weight_norm(layer, options) end
+
 --- Runs chains and functions in order, passing each the first result of the one before. `model[i]` is the i-th.
 ---@class grain.Sequential: grain.Chain
 ---@overload fun(...): grain.Tensor|any, any
@@ -1025,6 +1118,15 @@ local Sequential = {}
 ---@param layer grain.Chain|function
 ---@return grain.Sequential self
 function Sequential:append(layer) end
+
+---@class grain.options.chain.CELU
+---@field alpha? number # default 1
+
+--- x where it is positive, and alpha (exp(x / alpha) - 1) elsewhere. It applies `grain.celu` to `x`.
+---@param alpha? number|grain.options.chain.CELU
+---@param options? grain.options.chain.CELU
+---@return grain.Chain
+function grain.chain.CELU(alpha, options) end
 
 ---@class grain.options.chain.ELU
 ---@field alpha? number # default 1
@@ -1043,6 +1145,23 @@ function grain.chain.ELU(alpha, options) end
 ---@param options? grain.options.chain.GELU
 ---@return grain.Chain
 function grain.chain.GELU(approximate, options) end
+
+---@class grain.options.chain.GLU
+---@field axis? integer # default -1
+
+--- The first half of an axis, times the sigmoid of its second half. It applies `grain.glu` to `x`.
+---@param axis? integer|grain.options.chain.GLU
+---@param options? grain.options.chain.GLU
+---@return grain.Chain
+function grain.chain.GLU(axis, options) end
+
+--- relu6(x + 3) / 6. It applies `grain.hardsigmoid` to `x`.
+---@return grain.Chain
+function grain.chain.Hardsigmoid() end
+
+--- x hardsigmoid(x). It applies `grain.hardswish` to `x`.
+---@return grain.Chain
+function grain.chain.Hardswish() end
 
 ---@class grain.options.chain.Hardtanh
 ---@field min_val? number # default -1
@@ -1077,6 +1196,10 @@ function grain.chain.LogSigmoid() end
 ---@return grain.Chain
 function grain.chain.LogSoftmax(axis, options) end
 
+--- x tanh(softplus(x)). It applies `grain.mish` to `x`.
+---@return grain.Chain
+function grain.chain.Mish() end
+
 ---@class grain.options.chain.PReLU
 ---@field init? number # default 0.25
 
@@ -1100,6 +1223,10 @@ function grain.chain.RReLU(lower, upper, options) end
 --- max(x, 0). It applies `grain.relu` to `x`.
 ---@return grain.Chain
 function grain.chain.ReLU() end
+
+--- x, clamped between 0 and 6. It applies `grain.relu6` to `x`.
+---@return grain.Chain
+function grain.chain.ReLU6() end
 
 --- elu, scaled to keep a mean of 0 and a variance of 1. It applies `grain.selu` to `x`.
 ---@return grain.Chain
@@ -1372,6 +1499,15 @@ function grain.init.ones(x) end
 ---@param options? grain.options.init.orthogonal
 ---@return grain.Tensor
 function grain.init.orthogonal(x, options) end
+
+--- Fills with normal values that lie between `low` and `high`. Those are values, not counts of deviations.
+---@param x grain.Tensor
+---@param mean? number
+---@param std? number
+---@param low? number
+---@param high? number
+---@return grain.Tensor
+function grain.init.trunc_normal(x, mean, std, low, high) end
 
 --- Fills with uniform random numbers.
 ---@param x grain.Tensor
@@ -1876,6 +2012,38 @@ function grain.add(a, b, options) end
 Ops.add = grain.add
 grain.add_, Ops.add_ = grain.add, grain.add
 
+---@class grain.options.addcdiv
+---@field value? number # default 1
+---@field a? grain.Ops
+---@field b? grain.Ops
+
+--- x + value a / b.
+---@generic T: grain.Ops
+---@param x T
+---@param a grain.Ops|grain.options.addcdiv
+---@param b grain.Ops|grain.options.addcdiv
+---@param options? grain.options.addcdiv
+---@return T
+function grain.addcdiv(x, a, b, options) end
+Ops.addcdiv = grain.addcdiv
+grain.addcdiv_, Ops.addcdiv_ = grain.addcdiv, grain.addcdiv
+
+---@class grain.options.addcmul
+---@field value? number # default 1
+---@field a? grain.Ops
+---@field b? grain.Ops
+
+--- x + value a b.
+---@generic T: grain.Ops
+---@param x T
+---@param a grain.Ops|grain.options.addcmul
+---@param b grain.Ops|grain.options.addcmul
+---@param options? grain.options.addcmul
+---@return T
+function grain.addcmul(x, a, b, options) end
+Ops.addcmul = grain.addcmul
+grain.addcmul_, Ops.addcmul_ = grain.addcmul, grain.addcmul
+
 --- The smallest whole number not below x.
 ---@generic T: grain.Ops
 ---@param x T
@@ -1899,6 +2067,14 @@ function grain.clamp(x, min, max, options) end
 Ops.clamp = grain.clamp
 grain.clamp_, Ops.clamp_ = grain.clamp, grain.clamp
 
+--- The magnitude of a, with the sign of b.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.copysign(a, b) end
+Ops.copysign = grain.copysign
+
 --- a / b, in floating point.
 ---@generic T: grain.Ops
 ---@param a T|number
@@ -1915,6 +2091,48 @@ grain.div_, Ops.div_ = grain.div, grain.div
 function grain.floor(x) end
 Ops.floor = grain.floor
 grain.floor_, Ops.floor_ = grain.floor, grain.floor
+
+--- a / b, rounded down. Integers stay integers.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.floor_divide(a, b) end
+Ops.floor_divide = grain.floor_divide
+grain.floor_divide_, Ops.floor_divide_ = grain.floor_divide, grain.floor_divide
+
+--- As `maximum`, but any number wins over a NaN.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops
+---@return T
+function grain.fmax(a, b) end
+Ops.fmax = grain.fmax
+
+--- As `minimum`, but any number wins over a NaN.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops
+---@return T
+function grain.fmin(a, b) end
+Ops.fmin = grain.fmin
+
+--- The remainder of a / b, with the sign of a.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.fmod(a, b) end
+Ops.fmod = grain.fmod
+grain.fmod_, Ops.fmod_ = grain.fmod, grain.fmod
+
+--- x less its whole part, with the sign of x.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.frac(x) end
+Ops.frac = grain.frac
+grain.frac_, Ops.frac_ = grain.frac, grain.frac
 
 --- a + weight (b - a), exact at both ends.
 ---@generic T: grain.Ops
@@ -1952,6 +2170,23 @@ grain.minimum_, Ops.minimum_ = grain.minimum, grain.minimum
 function grain.mul(a, b) end
 Ops.mul = grain.mul
 grain.mul_, Ops.mul_ = grain.mul, grain.mul
+
+---@class grain.options.nan_to_num
+---@field nan? number # default 0
+---@field posinf? number
+---@field neginf? number
+
+--- Replaces NaN, and infinities: by default with the dtype's largest numbers.
+---@generic T: grain.Ops
+---@param x T
+---@param nan? number|grain.options.nan_to_num
+---@param posinf? number|grain.options.nan_to_num
+---@param neginf? number|grain.options.nan_to_num
+---@param options? grain.options.nan_to_num
+---@return T
+function grain.nan_to_num(x, nan, posinf, neginf, options) end
+Ops.nan_to_num = grain.nan_to_num
+grain.nan_to_num_, Ops.nan_to_num_ = grain.nan_to_num, grain.nan_to_num
 
 --- -x.
 ---@generic T: grain.Ops
@@ -2107,6 +2342,21 @@ function grain.cosh(x) end
 Ops.cosh = grain.cosh
 grain.cosh_, Ops.cosh_ = grain.cosh, grain.cosh
 
+--- Degrees as radians.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.deg2rad(x) end
+Ops.deg2rad = grain.deg2rad
+grain.deg2rad_, Ops.deg2rad_ = grain.deg2rad, grain.deg2rad
+
+--- The derivative of lgamma.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.digamma(x) end
+Ops.digamma = grain.digamma
+
 --- The error function.
 ---@generic T: grain.Ops
 ---@param x T
@@ -2114,6 +2364,22 @@ grain.cosh_, Ops.cosh_ = grain.cosh, grain.cosh
 function grain.erf(x) end
 Ops.erf = grain.erf
 grain.erf_, Ops.erf_ = grain.erf, grain.erf
+
+--- 1 - erf(x), accurate for large x.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.erfc(x) end
+Ops.erfc = grain.erfc
+grain.erfc_, Ops.erfc_ = grain.erfc, grain.erfc
+
+--- The inverse of erf.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.erfinv(x) end
+Ops.erfinv = grain.erfinv
+grain.erfinv_, Ops.erfinv_ = grain.erfinv, grain.erfinv
 
 --- e to the power x.
 ---@generic T: grain.Ops
@@ -2123,6 +2389,14 @@ function grain.exp(x) end
 Ops.exp = grain.exp
 grain.exp_, Ops.exp_ = grain.exp, grain.exp
 
+--- 2 to the power x.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.exp2(x) end
+Ops.exp2 = grain.exp2
+grain.exp2_, Ops.exp2_ = grain.exp2, grain.exp2
+
 --- exp(x) - 1, accurate near 0.
 ---@generic T: grain.Ops
 ---@param x T
@@ -2130,6 +2404,22 @@ grain.exp_, Ops.exp_ = grain.exp, grain.exp
 function grain.expm1(x) end
 Ops.expm1 = grain.expm1
 grain.expm1_, Ops.expm1_ = grain.expm1, grain.expm1
+
+--- sqrt(a^2 + b^2), without overflow.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.hypot(a, b) end
+Ops.hypot = grain.hypot
+
+--- The logarithm of the gamma function's magnitude.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.lgamma(x) end
+Ops.lgamma = grain.lgamma
+grain.lgamma_, Ops.lgamma_ = grain.lgamma, grain.lgamma
 
 --- The natural logarithm.
 ---@generic T: grain.Ops
@@ -2163,6 +2453,42 @@ function grain.log2(x) end
 Ops.log2 = grain.log2
 grain.log2_, Ops.log2_ = grain.log2, grain.log2
 
+--- log(exp(a) + exp(b)), without overflow.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.logaddexp(a, b) end
+Ops.logaddexp = grain.logaddexp
+
+---@class grain.options.logit
+---@field eps? number
+
+--- The inverse of sigmoid. With `eps`, x is first kept that far from 0 and 1.
+---@generic T: grain.Ops
+---@param x T
+---@param eps? number|grain.options.logit
+---@param options? grain.options.logit
+---@return T
+function grain.logit(x, eps, options) end
+Ops.logit = grain.logit
+
+--- The n-th derivative of digamma. It may also be called as x:polygamma(n).
+---@generic T: grain.Ops
+---@param n T|number
+---@param x grain.Ops|number
+---@return T
+function grain.polygamma(n, x) end
+Ops.polygamma = grain.polygamma
+
+--- Radians as degrees.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.rad2deg(x) end
+Ops.rad2deg = grain.rad2deg
+grain.rad2deg_, Ops.rad2deg_ = grain.rad2deg, grain.rad2deg
+
 --- 1 / sqrt(x).
 ---@generic T: grain.Ops
 ---@param x T
@@ -2178,6 +2504,14 @@ grain.rsqrt_, Ops.rsqrt_ = grain.rsqrt, grain.rsqrt
 function grain.sin(x) end
 Ops.sin = grain.sin
 grain.sin_, Ops.sin_ = grain.sin, grain.sin
+
+--- sin(pi x) / (pi x), and 1 at 0.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.sinc(x) end
+Ops.sinc = grain.sinc
+grain.sinc_, Ops.sinc_ = grain.sinc, grain.sinc
 
 --- The hyperbolic sine.
 ---@generic T: grain.Ops
@@ -2202,6 +2536,67 @@ grain.sqrt_, Ops.sqrt_ = grain.sqrt, grain.sqrt
 function grain.tan(x) end
 Ops.tan = grain.tan
 grain.tan_, Ops.tan_ = grain.tan, grain.tan
+
+--- x log(y), but 0 where x is 0 and y is not NaN.
+---@generic T: grain.Ops
+---@param x T|number
+---@param y grain.Ops|number
+---@return T
+function grain.xlogy(x, y) end
+Ops.xlogy = grain.xlogy
+
+--- The bits that are set in both a and b.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.bitwise_and(a, b) end
+Ops.bitwise_and = grain.bitwise_and
+grain.bitwise_and_, Ops.bitwise_and_ = grain.bitwise_and, grain.bitwise_and
+
+--- a, shifted left by b bits.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.bitwise_left_shift(a, b) end
+Ops.bitwise_left_shift = grain.bitwise_left_shift
+grain.bitwise_left_shift_, Ops.bitwise_left_shift_ = grain.bitwise_left_shift, grain.bitwise_left_shift
+
+--- x with every bit flipped.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.bitwise_not(x) end
+Ops.bitwise_not = grain.bitwise_not
+grain.bitwise_not_, Ops.bitwise_not_ = grain.bitwise_not, grain.bitwise_not
+
+--- The bits that are set in a or in b.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.bitwise_or(a, b) end
+Ops.bitwise_or = grain.bitwise_or
+grain.bitwise_or_, Ops.bitwise_or_ = grain.bitwise_or, grain.bitwise_or
+
+--- a, shifted right by b bits. It keeps its sign.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.bitwise_right_shift(a, b) end
+Ops.bitwise_right_shift = grain.bitwise_right_shift
+grain.bitwise_right_shift_, Ops.bitwise_right_shift_ = grain.bitwise_right_shift, grain.bitwise_right_shift
+
+--- The bits that are set in exactly one of a and b.
+---@generic T: grain.Ops
+---@param a T|number
+---@param b grain.Ops|number
+---@return T
+function grain.bitwise_xor(a, b) end
+Ops.bitwise_xor = grain.bitwise_xor
+grain.bitwise_xor_, Ops.bitwise_xor_ = grain.bitwise_xor, grain.bitwise_xor
 
 --- Whether a equals b, element by element.
 ---@generic T: grain.Ops
@@ -2229,6 +2624,21 @@ grain.ge_, Ops.ge_ = grain.ge, grain.ge
 function grain.gt(a, b) end
 Ops.gt = grain.gt
 grain.gt_, Ops.gt_ = grain.gt, grain.gt
+
+---@class grain.options.isclose
+---@field rtol? number # default 1e-05
+---@field atol? number # default 1e-08
+---@field equal_nan? boolean # default false
+---@field b? grain.Ops
+
+--- Whether |a - b| <= atol + rtol |b|, element by element.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops|grain.options.isclose
+---@param options? grain.options.isclose
+---@return T
+function grain.isclose(a, b, options) end
+Ops.isclose = grain.isclose
 
 --- Whether x is neither NaN nor infinite, element by element.
 ---@generic T: grain.Ops
@@ -2332,6 +2742,19 @@ grain.ne_, Ops.ne_ = grain.ne, grain.ne
 function grain.where(condition, a, b) end
 Ops.where = grain.where
 
+---@class grain.options.celu
+---@field alpha? number # default 1
+
+--- x where it is positive, and alpha (exp(x / alpha) - 1) elsewhere.
+---@generic T: grain.Ops
+---@param x T
+---@param alpha? number|grain.options.celu
+---@param options? grain.options.celu
+---@return T
+function grain.celu(x, alpha, options) end
+Ops.celu = grain.celu
+grain.celu_, Ops.celu_ = grain.celu, grain.celu
+
 ---@class grain.options.elu
 ---@field alpha? number # default 1
 
@@ -2357,6 +2780,34 @@ grain.elu_, Ops.elu_ = grain.elu, grain.elu
 function grain.gelu(x, approximate, options) end
 Ops.gelu = grain.gelu
 grain.gelu_, Ops.gelu_ = grain.gelu, grain.gelu
+
+---@class grain.options.glu
+---@field axis? integer # default -1
+
+--- The first half of an axis, times the sigmoid of its second half.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|grain.options.glu
+---@param options? grain.options.glu
+---@return T
+function grain.glu(x, axis, options) end
+Ops.glu = grain.glu
+
+--- relu6(x + 3) / 6.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.hardsigmoid(x) end
+Ops.hardsigmoid = grain.hardsigmoid
+grain.hardsigmoid_, Ops.hardsigmoid_ = grain.hardsigmoid, grain.hardsigmoid
+
+--- x hardsigmoid(x).
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.hardswish(x) end
+Ops.hardswish = grain.hardswish
+grain.hardswish_, Ops.hardswish_ = grain.hardswish, grain.hardswish
 
 ---@class grain.options.hardtanh
 ---@field min_val? number # default -1
@@ -2394,6 +2845,14 @@ function grain.log_sigmoid(x) end
 Ops.log_sigmoid = grain.log_sigmoid
 grain.log_sigmoid_, Ops.log_sigmoid_ = grain.log_sigmoid, grain.log_sigmoid
 
+--- x tanh(softplus(x)).
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.mish(x) end
+Ops.mish = grain.mish
+grain.mish_, Ops.mish_ = grain.mish, grain.mish
+
 --- leaky_relu with learnt slopes: one, or one for each channel on the second axis.
 ---@generic T: grain.Ops
 ---@param x T
@@ -2409,6 +2868,14 @@ Ops.prelu = grain.prelu
 function grain.relu(x) end
 Ops.relu = grain.relu
 grain.relu_, Ops.relu_ = grain.relu, grain.relu
+
+--- x, clamped between 0 and 6.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.relu6(x) end
+Ops.relu6 = grain.relu6
+grain.relu6_, Ops.relu6_ = grain.relu6, grain.relu6
 
 ---@class grain.options.rrelu
 ---@field lower? number # default 0.125
@@ -2466,6 +2933,26 @@ function grain.softplus(x, beta, threshold, options) end
 Ops.softplus = grain.softplus
 grain.softplus_, Ops.softplus_ = grain.softplus, grain.softplus
 
+---@class grain.options.softshrink
+---@field lambd? number # default 0.5
+
+--- x moved towards 0 by `lambd`, and no further.
+---@generic T: grain.Ops
+---@param x T
+---@param lambd? number|grain.options.softshrink
+---@param options? grain.options.softshrink
+---@return T
+function grain.softshrink(x, lambd, options) end
+Ops.softshrink = grain.softshrink
+
+--- x / (1 + |x|).
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.softsign(x) end
+Ops.softsign = grain.softsign
+grain.softsign_, Ops.softsign_ = grain.softsign, grain.softsign
+
 --- silu(gate) times x, in one pass.
 ---@generic T: grain.Ops
 ---@param gate T
@@ -2481,6 +2968,388 @@ Ops.swiglu = grain.swiglu
 function grain.tanh(x) end
 Ops.tanh = grain.tanh
 grain.tanh_, Ops.tanh_ = grain.tanh, grain.tanh
+
+--- x where it is above `threshold`, and `value` elsewhere.
+---@generic T: grain.Ops
+---@param x T
+---@param threshold number
+---@param value number
+---@return T
+function grain.threshold(x, threshold, value) end
+Ops.threshold = grain.threshold
+grain.threshold_, Ops.threshold_ = grain.threshold, grain.threshold
+
+--- The angle of a complex tensor, from -pi to pi. Its magnitude is z:norm(-1).
+---@generic T: grain.Ops
+---@param z T
+---@return T
+function grain.angle(z) end
+Ops.angle = grain.angle
+
+--- A complex tensor: the two parts, broadcast, along a new last axis.
+---@generic T: grain.Ops
+---@param real T|number
+---@param imag grain.Ops|number
+---@return T
+function grain.complex(real, imag) end
+Ops.complex = grain.complex
+
+--- The product of two complex tensors, element by element.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops
+---@return T
+function grain.complex_mul(a, b) end
+Ops.complex_mul = grain.complex_mul
+
+--- The conjugate of a complex tensor.
+---@generic T: grain.Ops
+---@param z T
+---@return T
+function grain.conj(z) end
+Ops.conj = grain.conj
+
+--- The imaginary part of a complex tensor, as a view.
+---@generic T: grain.Ops
+---@param z T
+---@return T
+function grain.imag(z) end
+Ops.imag = grain.imag
+
+--- The complex tensor with these magnitudes and angles.
+---@generic T: grain.Ops
+---@param abs T|number
+---@param angle grain.Ops|number
+---@return T
+function grain.polar(abs, angle) end
+Ops.polar = grain.polar
+
+--- The real part of a complex tensor, as a view.
+---@generic T: grain.Ops
+---@param z T
+---@return T
+function grain.real(z) end
+Ops.real = grain.real
+
+--- Discrete Fourier transforms, with gradients.
+grain.fft = {}
+
+---@class grain.options.fft.fft
+---@field x? grain.Ops
+---@field n? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- The Fourier transform of a complex signal, cropped or padded to length n. It runs along the last axis unless told.
+---@param x grain.Ops|grain.options.fft.fft
+---@param n? integer|integer[]|grain.options.fft.fft
+---@param axis? integer|integer[]|grain.options.fft.fft
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.fft
+---@param options? grain.options.fft.fft
+---@return grain.Tensor
+function grain.fft.fft(x, n, axis, norm, options) end
+
+---@class grain.options.fft.fft2
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `fft` over two axes, by default the last, with the sizes s.
+---@param x grain.Ops|grain.options.fft.fft2
+---@param s? integer|integer[]|grain.options.fft.fft2
+---@param axis? integer|integer[]|grain.options.fft.fft2
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.fft2
+---@param options? grain.options.fft.fft2
+---@return grain.Tensor
+function grain.fft.fft2(x, s, axis, norm, options) end
+
+---@class grain.options.fft.fftfreq
+---@field dtype? grain.DType
+---@field device? string
+---@field requires_grad? boolean # default false
+---@field n? integer
+---@field d? number # default 1
+
+--- The frequency of each bin of `fft`, for n samples that lie d apart.
+---@param n integer|grain.options.fft.fftfreq
+---@param d? number|grain.options.fft.fftfreq
+---@param options? grain.options.fft.fftfreq
+---@return grain.Tensor
+function grain.fft.fftfreq(n, d, options) end
+
+---@class grain.options.fft.fftn
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `fft` over several axes, by default all, with the sizes s.
+---@param x grain.Ops|grain.options.fft.fftn
+---@param s? integer|integer[]|grain.options.fft.fftn
+---@param axis? integer|integer[]|grain.options.fft.fftn
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.fftn
+---@param options? grain.options.fft.fftn
+---@return grain.Tensor
+function grain.fft.fftn(x, s, axis, norm, options) end
+
+---@class grain.options.fft.fftshift
+---@field complex? boolean # default true
+---@field x? grain.Ops
+---@field axis? integer|integer[]
+
+--- Moves frequency 0 to the middle of some axes, or all. A last axis of size 2 after others holds complex parts, unless `complex` is false.
+---@param x grain.Ops|grain.options.fft.fftshift
+---@param axis? integer|integer[]|grain.options.fft.fftshift
+---@param options? grain.options.fft.fftshift
+---@return grain.Tensor
+function grain.fft.fftshift(x, axis, options) end
+
+---@class grain.options.fft.ifft
+---@field x? grain.Ops
+---@field n? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- The inverse of `fft`. It runs along the last axis unless told.
+---@param x grain.Ops|grain.options.fft.ifft
+---@param n? integer|integer[]|grain.options.fft.ifft
+---@param axis? integer|integer[]|grain.options.fft.ifft
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.ifft
+---@param options? grain.options.fft.ifft
+---@return grain.Tensor
+function grain.fft.ifft(x, n, axis, norm, options) end
+
+---@class grain.options.fft.ifft2
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `ifft` over two axes, by default the last, with the sizes s.
+---@param x grain.Ops|grain.options.fft.ifft2
+---@param s? integer|integer[]|grain.options.fft.ifft2
+---@param axis? integer|integer[]|grain.options.fft.ifft2
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.ifft2
+---@param options? grain.options.fft.ifft2
+---@return grain.Tensor
+function grain.fft.ifft2(x, s, axis, norm, options) end
+
+---@class grain.options.fft.ifftn
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `ifft` over several axes, by default all, with the sizes s.
+---@param x grain.Ops|grain.options.fft.ifftn
+---@param s? integer|integer[]|grain.options.fft.ifftn
+---@param axis? integer|integer[]|grain.options.fft.ifftn
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.ifftn
+---@param options? grain.options.fft.ifftn
+---@return grain.Tensor
+function grain.fft.ifftn(x, s, axis, norm, options) end
+
+---@class grain.options.fft.ifftshift
+---@field complex? boolean # default true
+---@field x? grain.Ops
+---@field axis? integer|integer[]
+
+--- The inverse of `fftshift`.
+---@param x grain.Ops|grain.options.fft.ifftshift
+---@param axis? integer|integer[]|grain.options.fft.ifftshift
+---@param options? grain.options.fft.ifftshift
+---@return grain.Tensor
+function grain.fft.ifftshift(x, axis, options) end
+
+---@class grain.options.fft.irfft
+---@field x? grain.Ops
+---@field n? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- The inverse of `rfft`. Give n if the signal's length is odd. It runs along the last axis unless told.
+---@param x grain.Ops|grain.options.fft.irfft
+---@param n? integer|integer[]|grain.options.fft.irfft
+---@param axis? integer|integer[]|grain.options.fft.irfft
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.irfft
+---@param options? grain.options.fft.irfft
+---@return grain.Tensor
+function grain.fft.irfft(x, n, axis, norm, options) end
+
+---@class grain.options.fft.irfft2
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `irfft` over two axes, by default the last, with the sizes s.
+---@param x grain.Ops|grain.options.fft.irfft2
+---@param s? integer|integer[]|grain.options.fft.irfft2
+---@param axis? integer|integer[]|grain.options.fft.irfft2
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.irfft2
+---@param options? grain.options.fft.irfft2
+---@return grain.Tensor
+function grain.fft.irfft2(x, s, axis, norm, options) end
+
+---@class grain.options.fft.irfftn
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `irfft` over several axes, by default all, with the sizes s.
+---@param x grain.Ops|grain.options.fft.irfftn
+---@param s? integer|integer[]|grain.options.fft.irfftn
+---@param axis? integer|integer[]|grain.options.fft.irfftn
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.irfftn
+---@param options? grain.options.fft.irfftn
+---@return grain.Tensor
+function grain.fft.irfftn(x, s, axis, norm, options) end
+
+---@class grain.options.fft.rfft
+---@field x? grain.Ops
+---@field n? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- The n / 2 + 1 complex bins of the Fourier transform of a real signal of length n. It runs along the last axis unless told.
+---@param x grain.Ops|grain.options.fft.rfft
+---@param n? integer|integer[]|grain.options.fft.rfft
+---@param axis? integer|integer[]|grain.options.fft.rfft
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.rfft
+---@param options? grain.options.fft.rfft
+---@return grain.Tensor
+function grain.fft.rfft(x, n, axis, norm, options) end
+
+---@class grain.options.fft.rfft2
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `rfft` over two axes, by default the last, with the sizes s.
+---@param x grain.Ops|grain.options.fft.rfft2
+---@param s? integer|integer[]|grain.options.fft.rfft2
+---@param axis? integer|integer[]|grain.options.fft.rfft2
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.rfft2
+---@param options? grain.options.fft.rfft2
+---@return grain.Tensor
+function grain.fft.rfft2(x, s, axis, norm, options) end
+
+---@class grain.options.fft.rfftfreq
+---@field dtype? grain.DType
+---@field device? string
+---@field requires_grad? boolean # default false
+---@field n? integer
+---@field d? number # default 1
+
+--- The frequency of each bin of `rfft`, for n samples that lie d apart.
+---@param n integer|grain.options.fft.rfftfreq
+---@param d? number|grain.options.fft.rfftfreq
+---@param options? grain.options.fft.rfftfreq
+---@return grain.Tensor
+function grain.fft.rfftfreq(n, d, options) end
+
+---@class grain.options.fft.rfftn
+---@field x? grain.Ops
+---@field s? integer|integer[]
+---@field axis? integer|integer[]
+---@field norm? "backward"|"forward"|"ortho" # default "backward"
+
+--- `rfft` over several axes, by default all, with the sizes s.
+---@param x grain.Ops|grain.options.fft.rfftn
+---@param s? integer|integer[]|grain.options.fft.rfftn
+---@param axis? integer|integer[]|grain.options.fft.rfftn
+---@param norm? "backward"|"forward"|"ortho"|grain.options.fft.rfftn
+---@param options? grain.options.fft.rfftn
+---@return grain.Tensor
+function grain.fft.rfftn(x, s, axis, norm, options) end
+
+---@class grain.options.blackman_window
+---@field dtype? grain.DType
+---@field device? string
+---@field requires_grad? boolean # default false
+---@field length? integer
+---@field periodic? boolean # default true
+
+--- The Blackman window. A periodic one, as `stft` wants, leaves out its last sample.
+---@param length integer|grain.options.blackman_window
+---@param periodic? boolean|grain.options.blackman_window
+---@param options? grain.options.blackman_window
+---@return grain.Tensor
+function grain.blackman_window(length, periodic, options) end
+
+---@class grain.options.hamming_window
+---@field dtype? grain.DType
+---@field device? string
+---@field requires_grad? boolean # default false
+---@field length? integer
+---@field periodic? boolean # default true
+
+--- The Hamming window. A periodic one, as `stft` wants, leaves out its last sample.
+---@param length integer|grain.options.hamming_window
+---@param periodic? boolean|grain.options.hamming_window
+---@param options? grain.options.hamming_window
+---@return grain.Tensor
+function grain.hamming_window(length, periodic, options) end
+
+---@class grain.options.hann_window
+---@field dtype? grain.DType
+---@field device? string
+---@field requires_grad? boolean # default false
+---@field length? integer
+---@field periodic? boolean # default true
+
+--- The Hann window. A periodic one, as `stft` wants, leaves out its last sample.
+---@param length integer|grain.options.hann_window
+---@param periodic? boolean|grain.options.hann_window
+---@param options? grain.options.hann_window
+---@return grain.Tensor
+function grain.hann_window(length, periodic, options) end
+
+---@class grain.options.istft
+---@field center? boolean # default true
+---@field normalized? boolean # default false
+---@field length? integer
+---@field n_fft? integer
+---@field hop_length? integer
+---@field win_length? integer
+---@field window? grain.Ops
+
+--- The real signal whose `stft` is nearest to z, cropped or padded to `length` if that is given.
+---@generic T: grain.Ops
+---@param z T
+---@param n_fft integer|grain.options.istft
+---@param hop_length? integer|grain.options.istft
+---@param win_length? integer|grain.options.istft
+---@param window? grain.Ops|grain.options.istft
+---@param options? grain.options.istft
+---@return T
+function grain.istft(z, n_fft, hop_length, win_length, window, options) end
+Ops.istft = grain.istft
+
+---@class grain.options.stft
+---@field center? boolean # default true
+---@field normalized? boolean # default false
+---@field pad_mode? "constant"|"reflect"|"replicate"|"circular" # default "reflect"
+---@field onesided? boolean # default true
+---@field n_fft? integer
+---@field hop_length? integer
+---@field win_length? integer
+---@field window? grain.Ops
+
+--- The spectrum of each frame of a real signal: frequencies x frames x 2. Frames start n_fft / 4 apart unless told.
+---@generic T: grain.Ops
+---@param x T
+---@param n_fft integer|grain.options.stft
+---@param hop_length? integer|grain.options.stft
+---@param win_length? integer|grain.options.stft
+---@param window? grain.Ops|grain.options.stft
+---@param options? grain.options.stft
+---@return T
+function grain.stft(x, n_fft, hop_length, win_length, window, options) end
+Ops.stft = grain.stft
 
 ---@class grain.options.deserialize
 ---@field attributes? boolean # default false
@@ -2586,6 +3455,38 @@ grain.torch7 = {}
 ---@return grain.Chain
 function grain.torch7.to_chain(module, options) end
 
+---@class grain.options.addmm
+---@field beta? number # default 1
+---@field alpha? number # default 1
+---@field a? grain.Ops
+---@field b? grain.Ops
+
+--- beta x + alpha a b, for matrices a and b.
+---@generic T: grain.Ops
+---@param x T
+---@param a grain.Ops|grain.options.addmm
+---@param b grain.Ops|grain.options.addmm
+---@param options? grain.options.addmm
+---@return T
+function grain.addmm(x, a, b, options) end
+Ops.addmm = grain.addmm
+
+---@class grain.options.baddbmm
+---@field beta? number # default 1
+---@field alpha? number # default 1
+---@field a? grain.Ops
+---@field b? grain.Ops
+
+--- beta x + alpha a b, for batches of matrices a and b.
+---@generic T: grain.Ops
+---@param x T
+---@param a grain.Ops|grain.options.baddbmm
+---@param b grain.Ops|grain.options.baddbmm
+---@param options? grain.options.baddbmm
+---@return T
+function grain.baddbmm(x, a, b, options) end
+Ops.baddbmm = grain.baddbmm
+
 --- The products of two equally long batches of matrices.
 ---@generic T: grain.Ops
 ---@param a T
@@ -2593,6 +3494,20 @@ function grain.torch7.to_chain(module, options) end
 ---@return T
 function grain.bmm(a, b) end
 Ops.bmm = grain.bmm
+
+---@class grain.options.cholesky_solve
+---@field factor? grain.Ops
+---@field upper? boolean # default false
+
+--- The x of a x = b, given the Cholesky factor of a.
+---@generic T: grain.Ops
+---@param b T
+---@param factor grain.Ops|grain.options.cholesky_solve
+---@param upper? boolean|grain.options.cholesky_solve
+---@param options? grain.options.cholesky_solve
+---@return T
+function grain.cholesky_solve(b, factor, upper, options) end
+Ops.cholesky_solve = grain.cholesky_solve
 
 --- The inner product of two vectors.
 ---@generic T: grain.Ops
@@ -2607,6 +3522,29 @@ Ops.dot = grain.dot
 ---@param ... grain.Ops[]
 ---@return grain.Tensor
 function grain.einsum(equation, ...) end
+
+--- The dot product of each vector along the last axis of a with each of b.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops
+---@return T
+function grain.inner(a, b) end
+Ops.inner = grain.inner
+
+--- The Kronecker product: a copy of b, scaled, in place of each element of a.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops
+---@return T
+function grain.kron(a, b) end
+Ops.kron = grain.kron
+
+--- The logarithm of the determinant; NaN if that is negative.
+---@generic T: grain.Ops
+---@param a T
+---@return T
+function grain.logdet(a) end
+Ops.logdet = grain.logdet
 
 --- The matrix product. Leading axes are batches, and broadcast.
 ---@generic T: grain.Ops
@@ -2640,7 +3578,86 @@ Ops.mv = grain.mv
 function grain.outer(a, b) end
 Ops.outer = grain.outer
 
---- Solvers and factorisations, of one matrix or a batch.
+---@class grain.options.tensordot
+---@field a_axes? integer|integer[]
+---@field b_axes? integer|integer[]
+---@field b? grain.Ops
+---@field count? integer
+
+--- Sums products over the last `count` axes of a and the first of b, by default 2; or over those listed.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops|grain.options.tensordot
+---@param count? integer|grain.options.tensordot
+---@param options? grain.options.tensordot
+---@return T
+function grain.tensordot(a, b, count, options) end
+Ops.tensordot = grain.tensordot
+
+--- The sum of a matrix's diagonal.
+---@generic T: grain.Ops
+---@param a T
+---@return T
+function grain.trace(a) end
+Ops.trace = grain.trace
+
+---@class grain.options.cdist
+---@field b? grain.Ops
+---@field p? number # default 2
+
+--- The p-norm distance from each row of a to each row of b.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops|grain.options.cdist
+---@param p? number|grain.options.cdist
+---@param options? grain.options.cdist
+---@return T
+function grain.cdist(a, b, p, options) end
+Ops.cdist = grain.cdist
+
+---@class grain.options.dist
+---@field b? grain.Ops
+---@field p? number # default 2
+
+--- The p-norm of a - b.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops|grain.options.dist
+---@param p? number|grain.options.dist
+---@param options? grain.options.dist
+---@return T
+function grain.dist(a, b, p, options) end
+Ops.dist = grain.dist
+
+---@class grain.options.pairwise_distance
+---@field eps? number # default 1e-06
+---@field keepdim? boolean # default false
+---@field b? grain.Ops
+---@field p? number # default 2
+
+--- The p-norm of a - b + eps along the last axis.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops|grain.options.pairwise_distance
+---@param p? number|grain.options.pairwise_distance
+---@param options? grain.options.pairwise_distance
+---@return T
+function grain.pairwise_distance(a, b, p, options) end
+Ops.pairwise_distance = grain.pairwise_distance
+
+---@class grain.options.pdist
+---@field p? number # default 2
+
+--- The p-norm distance from each row to each later one, as a vector.
+---@generic T: grain.Ops
+---@param x T
+---@param p? number|grain.options.pdist
+---@param options? grain.options.pdist
+---@return T
+function grain.pdist(x, p, options) end
+Ops.pdist = grain.pdist
+
+--- Solvers, factorisations and norms, of one matrix or a batch.
 grain.linalg = {}
 
 ---@class grain.options.linalg.cholesky
@@ -2653,10 +3670,39 @@ grain.linalg = {}
 ---@return grain.Tensor
 function grain.linalg.cholesky(a, options) end
 
+---@class grain.options.linalg.cond
+---@field a? grain.Ops
+---@field p? number|number[]|"fro"|"nuc"
+
+--- The condition number in the matrix norm p, by default 2.
+---@param a grain.Ops|grain.options.linalg.cond
+---@param p? number|number[]|"fro"|"nuc"|grain.options.linalg.cond
+---@param options? grain.options.linalg.cond
+---@return grain.Tensor
+function grain.linalg.cond(a, p, options) end
+
+---@class grain.options.linalg.cross
+---@field a? grain.Ops
+---@field b? grain.Ops
+---@field axis? integer # default -1
+
+--- The cross product of vectors of size 3 along an axis.
+---@param a grain.Ops|grain.options.linalg.cross
+---@param b grain.Ops|grain.options.linalg.cross
+---@param axis? integer|grain.options.linalg.cross
+---@param options? grain.options.linalg.cross
+---@return grain.Tensor
+function grain.linalg.cross(a, b, axis, options) end
+
 --- The determinant of a square matrix.
 ---@param a grain.Ops
 ---@return grain.Tensor
 function grain.linalg.det(a) end
+
+--- The complex eigenvalues of a square matrix, in no order, and its eigenvectors as columns.
+---@param a grain.Ops
+---@return grain.Tensor ...
+function grain.linalg.eig(a) end
 
 ---@class grain.options.linalg.eigh
 ---@field a? grain.Ops
@@ -2668,6 +3714,22 @@ function grain.linalg.det(a) end
 ---@param options? grain.options.linalg.eigh
 ---@return grain.Tensor ...
 function grain.linalg.eigh(a, UPLO, options) end
+
+--- The complex eigenvalues of a square matrix, in no order.
+---@param a grain.Ops
+---@return grain.Tensor
+function grain.linalg.eigvals(a) end
+
+---@class grain.options.linalg.eigvalsh
+---@field a? grain.Ops
+---@field UPLO? "L"|"U" # default "L"
+
+--- The rising eigenvalues of a symmetric matrix.
+---@param a grain.Ops|grain.options.linalg.eigvalsh
+---@param UPLO? "L"|"U"|grain.options.linalg.eigvalsh
+---@param options? grain.options.linalg.eigvalsh
+---@return grain.Tensor
+function grain.linalg.eigvalsh(a, UPLO, options) end
 
 --- The inverse of a square matrix.
 ---@param a grain.Ops
@@ -2686,6 +3748,80 @@ function grain.linalg.inv(a) end
 ---@param options? grain.options.linalg.lstsq
 ---@return grain.Tensor ...
 function grain.linalg.lstsq(a, b, rcond, options) end
+
+--- A permutation p, unit lower triangular l and upper triangular u, whose product is a.
+---@param a grain.Ops
+---@return grain.Tensor ...
+function grain.linalg.lu(a) end
+
+--- The l and u of `lu` in one matrix, and the pivots, for `lu_solve`.
+---@param a grain.Ops
+---@return grain.Tensor ...
+function grain.linalg.lu_factor(a) end
+
+--- The x of a x = b, given the results of `lu_factor` for a.
+---@param factors grain.Ops
+---@param pivots grain.Ops
+---@param b grain.Ops
+---@return grain.Tensor
+function grain.linalg.lu_solve(factors, pivots, b) end
+
+--- The exponential of a square matrix.
+---@param a grain.Ops
+---@return grain.Tensor
+function grain.linalg.matrix_exp(a) end
+
+---@class grain.options.linalg.matrix_norm
+---@field a? grain.Ops
+---@field ord? number|number[]|"fro"|"nuc"
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- A norm over two axes, by default the last. `ord` is "fro", "nuc", or plus or minus 1, 2 or math.huge.
+---@param a grain.Ops|grain.options.linalg.matrix_norm
+---@param ord? number|number[]|"fro"|"nuc"|grain.options.linalg.matrix_norm
+---@param axis? integer|integer[]|grain.options.linalg.matrix_norm
+---@param keepdim? boolean|grain.options.linalg.matrix_norm
+---@param options? grain.options.linalg.matrix_norm
+---@return grain.Tensor
+function grain.linalg.matrix_norm(a, ord, axis, keepdim, options) end
+
+--- A square matrix to a whole power, which may be negative.
+---@param a grain.Ops
+---@param n integer
+---@return grain.Tensor
+function grain.linalg.matrix_power(a, n) end
+
+---@class grain.options.linalg.matrix_rank
+---@field atol? number # default 0
+---@field rtol? number
+---@field a? grain.Ops
+
+--- How many singular values are above `atol`, and above `rtol` times the largest.
+---@param a grain.Ops|grain.options.linalg.matrix_rank
+---@param options? grain.options.linalg.matrix_rank
+---@return grain.Tensor
+function grain.linalg.matrix_rank(a, options) end
+
+--- The product of a list of matrices, in the cheapest order. Each end may be a vector.
+---@param tensors grain.Ops[]
+---@return grain.Tensor
+function grain.linalg.multi_dot(tensors) end
+
+---@class grain.options.linalg.norm
+---@field a? grain.Ops
+---@field ord? number|number[]|"fro"|"nuc"
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- `vector_norm` over one axis, or `matrix_norm` over two. Without `ord`, the 2-norm of the elements.
+---@param a grain.Ops|grain.options.linalg.norm
+---@param ord? number|number[]|"fro"|"nuc"|grain.options.linalg.norm
+---@param axis? integer|integer[]|grain.options.linalg.norm
+---@param keepdim? boolean|grain.options.linalg.norm
+---@param options? grain.options.linalg.norm
+---@return grain.Tensor
+function grain.linalg.norm(a, ord, axis, keepdim, options) end
 
 ---@class grain.options.linalg.pinv
 ---@field a? grain.Ops
@@ -2720,6 +3856,21 @@ function grain.linalg.slogdet(a) end
 ---@return grain.Tensor
 function grain.linalg.solve(a, b) end
 
+---@class grain.options.linalg.solve_triangular
+---@field left? boolean # default true
+---@field unitriangular? boolean # default false
+---@field a? grain.Ops
+---@field b? grain.Ops
+---@field upper? boolean
+
+--- The x of a x = b, or of x a = b unless `left`. It reads one triangle of a.
+---@param a grain.Ops|grain.options.linalg.solve_triangular
+---@param b grain.Ops|grain.options.linalg.solve_triangular
+---@param upper boolean|grain.options.linalg.solve_triangular
+---@param options? grain.options.linalg.solve_triangular
+---@return grain.Tensor
+function grain.linalg.solve_triangular(a, b, upper, options) end
+
 ---@class grain.options.linalg.svd
 ---@field a? grain.Ops
 ---@field full_matrices? boolean # default true
@@ -2730,6 +3881,39 @@ function grain.linalg.solve(a, b) end
 ---@param options? grain.options.linalg.svd
 ---@return grain.Tensor ...
 function grain.linalg.svd(a, full_matrices, options) end
+
+--- The falling singular values.
+---@param a grain.Ops
+---@return grain.Tensor
+function grain.linalg.svdvals(a) end
+
+---@class grain.options.linalg.vecdot
+---@field a? grain.Ops
+---@field b? grain.Ops
+---@field axis? integer # default -1
+
+--- The dot product of vectors along an axis. The other axes broadcast.
+---@param a grain.Ops|grain.options.linalg.vecdot
+---@param b grain.Ops|grain.options.linalg.vecdot
+---@param axis? integer|grain.options.linalg.vecdot
+---@param options? grain.options.linalg.vecdot
+---@return grain.Tensor
+function grain.linalg.vecdot(a, b, axis, options) end
+
+---@class grain.options.linalg.vector_norm
+---@field x? grain.Ops
+---@field ord? number|number[]
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- The norm of order `ord`, by default 2, over some axes or all.
+---@param x grain.Ops|grain.options.linalg.vector_norm
+---@param ord? number|number[]|grain.options.linalg.vector_norm
+---@param axis? integer|integer[]|grain.options.linalg.vector_norm
+---@param keepdim? boolean|grain.options.linalg.vector_norm
+---@param options? grain.options.linalg.vector_norm
+---@return grain.Tensor
+function grain.linalg.vector_norm(x, ord, axis, keepdim, options) end
 
 --- Ready-made models, and their pretrained weights.
 grain.models = {}
@@ -3183,6 +4367,35 @@ function TokenStream:add(id) end
 ---@return string
 function TokenStream:finish() end
 
+---@class grain.options.affine_grid
+---@field align_corners? boolean # default false
+---@field size? integer|integer[]
+
+--- The grid with which `grid_sample` applies affine maps, for a result of shape `size`.
+---@generic T: grain.Ops
+---@param theta T
+---@param size integer|integer[]|grain.options.affine_grid
+---@param options? grain.options.affine_grid
+---@return T
+function grain.affine_grid(theta, size, options) end
+Ops.affine_grid = grain.affine_grid
+
+---@class grain.options.bilinear
+---@field b? grain.Ops
+---@field weight? grain.Ops
+---@field bias? grain.Ops
+
+--- a' W b + bias, for each matrix W of a weight that is outputs x size of a x size of b.
+---@generic T: grain.Ops
+---@param a T
+---@param b grain.Ops|grain.options.bilinear
+---@param weight grain.Ops|grain.options.bilinear
+---@param bias? grain.Ops|grain.options.bilinear
+---@param options? grain.options.bilinear
+---@return T
+function grain.bilinear(a, b, weight, bias, options) end
+Ops.bilinear = grain.bilinear
+
 ---@class grain.options.conv
 ---@field stride? integer|integer[]
 ---@field padding? integer|integer[]|"valid"|"same"
@@ -3190,6 +4403,7 @@ function TokenStream:finish() end
 ---@field groups? integer # default 1
 ---@field flip? boolean # default false
 ---@field channels_last? boolean # default false
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular" # default "zeros"
 ---@field weight? grain.Ops
 ---@field bias? grain.Ops
 
@@ -3210,6 +4424,7 @@ Ops.conv = grain.conv
 ---@field groups? integer # default 1
 ---@field flip? boolean # default false
 ---@field channels_last? boolean # default false
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular" # default "zeros"
 ---@field weight? grain.Ops
 ---@field bias? grain.Ops
 
@@ -3230,6 +4445,7 @@ Ops.conv1d = grain.conv1d
 ---@field groups? integer # default 1
 ---@field flip? boolean # default false
 ---@field channels_last? boolean # default false
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular" # default "zeros"
 ---@field weight? grain.Ops
 ---@field bias? grain.Ops
 
@@ -3250,6 +4466,7 @@ Ops.conv2d = grain.conv2d
 ---@field groups? integer # default 1
 ---@field flip? boolean # default false
 ---@field channels_last? boolean # default false
+---@field padding_mode? "zeros"|"reflect"|"replicate"|"circular" # default "zeros"
 ---@field weight? grain.Ops
 ---@field bias? grain.Ops
 
@@ -3380,6 +4597,48 @@ function grain.dropout(x, p, training, options) end
 Ops.dropout = grain.dropout
 grain.dropout_, Ops.dropout_ = grain.dropout, grain.dropout
 
+---@class grain.options.dropout1d
+---@field p? number # default 0.5
+---@field training? boolean # default true
+
+--- `dropout` of whole channels of signals.
+---@generic T: grain.Ops
+---@param x T
+---@param p? number|grain.options.dropout1d
+---@param training? boolean|grain.options.dropout1d
+---@param options? grain.options.dropout1d
+---@return T
+function grain.dropout1d(x, p, training, options) end
+Ops.dropout1d = grain.dropout1d
+
+---@class grain.options.dropout2d
+---@field p? number # default 0.5
+---@field training? boolean # default true
+
+--- `dropout` of whole channels of images.
+---@generic T: grain.Ops
+---@param x T
+---@param p? number|grain.options.dropout2d
+---@param training? boolean|grain.options.dropout2d
+---@param options? grain.options.dropout2d
+---@return T
+function grain.dropout2d(x, p, training, options) end
+Ops.dropout2d = grain.dropout2d
+
+---@class grain.options.dropout3d
+---@field p? number # default 0.5
+---@field training? boolean # default true
+
+--- `dropout` of whole channels of volumes.
+---@generic T: grain.Ops
+---@param x T
+---@param p? number|grain.options.dropout3d
+---@param training? boolean|grain.options.dropout3d
+---@param options? grain.options.dropout3d
+---@return T
+function grain.dropout3d(x, p, training, options) end
+Ops.dropout3d = grain.dropout3d
+
 ---@class grain.options.embedding
 ---@field padding_index? integer
 ---@field weight? grain.Ops
@@ -3393,10 +4652,58 @@ grain.dropout_, Ops.dropout_ = grain.dropout, grain.dropout
 function grain.embedding(ids, weight, options) end
 Ops.embedding = grain.embedding
 
+---@class grain.options.fold
+---@field dilation? integer|integer[]
+---@field padding? integer|integer[]
+---@field stride? integer|integer[]
+---@field output_size? integer|integer[]
+---@field kernel_size? integer|integer[]
+
+--- Puts the columns of `unfold` back into an image, adding where they overlap.
+---@generic T: grain.Ops
+---@param x T
+---@param output_size integer|integer[]|grain.options.fold
+---@param kernel_size integer|integer[]|grain.options.fold
+---@param options? grain.options.fold
+---@return T
+function grain.fold(x, output_size, kernel_size, options) end
+Ops.fold = grain.fold
+
+---@class grain.options.grid_sample
+---@field mode? "bilinear"|"nearest"|"bicubic" # default "bilinear"
+---@field padding_mode? "zeros"|"border"|"reflection" # default "zeros"
+---@field align_corners? boolean # default false
+---@field grid? grain.Ops
+
+--- The values of images at the points of a grid. Its last axis is x, y and perhaps z, each from -1 to 1.
+---@generic T: grain.Ops
+---@param x T
+---@param grid grain.Ops|grain.options.grid_sample
+---@param options? grain.options.grid_sample
+---@return T
+function grain.grid_sample(x, grid, options) end
+Ops.grid_sample = grain.grid_sample
+
+---@class grain.options.gumbel_softmax
+---@field axis? integer # default -1
+---@field tau? number # default 1
+---@field hard? boolean # default false
+
+--- softmax((logits + Gumbel noise) / tau). If `hard`, it is one-hot, with the same gradient.
+---@generic T: grain.Ops
+---@param logits T
+---@param tau? number|grain.options.gumbel_softmax
+---@param hard? boolean|grain.options.gumbel_softmax
+---@param options? grain.options.gumbel_softmax
+---@return T
+function grain.gumbel_softmax(logits, tau, hard, options) end
+Ops.gumbel_softmax = grain.gumbel_softmax
+
 ---@class grain.options.interpolate
 ---@field scale_factor? number|number[]
----@field mode? "nearest"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area" # default "nearest"
+---@field mode? "nearest"|"linear"|"bilinear"|"trilinear"|"bicubic"|"area"|"nearest-exact" # default "nearest"
 ---@field align_corners? boolean # default false
+---@field antialias? boolean # default false
 ---@field size? integer|integer[]
 
 --- Resizes the spatial axes, to `size` or by `scale_factor`.
@@ -3433,6 +4740,22 @@ Ops.linear = grain.linear
 ---@return T
 function grain.log_softmax(x, axis, options) end
 Ops.log_softmax = grain.log_softmax
+
+--- Enlarges images by `factor`, with the values of factor^2 channels for each one.
+---@generic T: grain.Ops
+---@param x T
+---@param factor integer
+---@return T
+function grain.pixel_shuffle(x, factor) end
+Ops.pixel_shuffle = grain.pixel_shuffle
+
+--- Undoes `pixel_shuffle`: each square of pixels becomes channels.
+---@generic T: grain.Ops
+---@param x T
+---@param factor integer
+---@return T
+function grain.pixel_unshuffle(x, factor) end
+Ops.pixel_unshuffle = grain.pixel_unshuffle
 
 ---@class grain.options.rope
 ---@field interleaved? boolean # default false
@@ -3486,6 +4809,21 @@ Ops.scaled_dot_product_attention = grain.scaled_dot_product_attention
 function grain.softmax(x, axis, options) end
 Ops.softmax = grain.softmax
 
+---@class grain.options.unfold
+---@field dilation? integer|integer[]
+---@field padding? integer|integer[]
+---@field stride? integer|integer[]
+---@field kernel_size? integer|integer[]
+
+--- Every patch of an image as a column: batch x (channels kernel) x positions.
+---@generic T: grain.Ops
+---@param x T
+---@param kernel_size integer|integer[]|grain.options.unfold
+---@param options? grain.options.unfold
+---@return T
+function grain.unfold(x, kernel_size, options) end
+Ops.unfold = grain.unfold
+
 --- The mean of each window, with windows that give `output_size`.
 ---@generic T: grain.Ops
 ---@param x T
@@ -3518,36 +4856,56 @@ Ops.adaptive_avg_pool2d = grain.adaptive_avg_pool2d
 function grain.adaptive_avg_pool3d(x, output_size) end
 Ops.adaptive_avg_pool3d = grain.adaptive_avg_pool3d
 
+---@class grain.options.adaptive_max_pool
+---@field return_indices? boolean # default false
+---@field output_size? integer|integer[]
+
 --- The largest of each window, with windows that give `output_size`.
 ---@generic T: grain.Ops
 ---@param x T
----@param output_size integer|integer[]
+---@param output_size integer|integer[]|grain.options.adaptive_max_pool
+---@param options? grain.options.adaptive_max_pool
 ---@return T
-function grain.adaptive_max_pool(x, output_size) end
+function grain.adaptive_max_pool(x, output_size, options) end
 Ops.adaptive_max_pool = grain.adaptive_max_pool
+
+---@class grain.options.adaptive_max_pool1d
+---@field return_indices? boolean # default false
+---@field output_size? integer|integer[]
 
 --- adaptive_max_pool over one spatial axis.
 ---@generic T: grain.Ops
 ---@param x T
----@param output_size integer|integer[]
+---@param output_size integer|integer[]|grain.options.adaptive_max_pool1d
+---@param options? grain.options.adaptive_max_pool1d
 ---@return T
-function grain.adaptive_max_pool1d(x, output_size) end
+function grain.adaptive_max_pool1d(x, output_size, options) end
 Ops.adaptive_max_pool1d = grain.adaptive_max_pool1d
+
+---@class grain.options.adaptive_max_pool2d
+---@field return_indices? boolean # default false
+---@field output_size? integer|integer[]
 
 --- adaptive_max_pool over two spatial axes.
 ---@generic T: grain.Ops
 ---@param x T
----@param output_size integer|integer[]
+---@param output_size integer|integer[]|grain.options.adaptive_max_pool2d
+---@param options? grain.options.adaptive_max_pool2d
 ---@return T
-function grain.adaptive_max_pool2d(x, output_size) end
+function grain.adaptive_max_pool2d(x, output_size, options) end
 Ops.adaptive_max_pool2d = grain.adaptive_max_pool2d
+
+---@class grain.options.adaptive_max_pool3d
+---@field return_indices? boolean # default false
+---@field output_size? integer|integer[]
 
 --- adaptive_max_pool over three spatial axes.
 ---@generic T: grain.Ops
 ---@param x T
----@param output_size integer|integer[]
+---@param output_size integer|integer[]|grain.options.adaptive_max_pool3d
+---@param options? grain.options.adaptive_max_pool3d
 ---@return T
-function grain.adaptive_max_pool3d(x, output_size) end
+function grain.adaptive_max_pool3d(x, output_size, options) end
 Ops.adaptive_max_pool3d = grain.adaptive_max_pool3d
 
 ---@class grain.options.avg_pool
@@ -3644,6 +5002,7 @@ Ops.global_max_pool = grain.global_max_pool
 ---@field padding? integer|integer[]
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[]
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[]
 ---@field stride? integer|integer[]
 
@@ -3661,6 +5020,7 @@ Ops.max_pool = grain.max_pool
 ---@field padding? integer|integer[]
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[]
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[]
 ---@field stride? integer|integer[]
 
@@ -3678,6 +5038,7 @@ Ops.max_pool1d = grain.max_pool1d
 ---@field padding? integer|integer[]
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[]
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[]
 ---@field stride? integer|integer[]
 
@@ -3695,6 +5056,7 @@ Ops.max_pool2d = grain.max_pool2d
 ---@field padding? integer|integer[]
 ---@field ceil_mode? boolean # default false
 ---@field dilation? integer|integer[]
+---@field return_indices? boolean # default false
 ---@field kernel_size? integer|integer[]
 ---@field stride? integer|integer[]
 
@@ -3707,6 +5069,78 @@ Ops.max_pool2d = grain.max_pool2d
 ---@return T
 function grain.max_pool3d(x, kernel_size, stride, options) end
 Ops.max_pool3d = grain.max_pool3d
+
+---@class grain.options.max_unpool
+---@field padding? integer|integer[]
+---@field output_size? integer|integer[]
+---@field indices? grain.Ops
+---@field kernel_size? integer|integer[]
+---@field stride? integer|integer[]
+
+--- Zeros, with each value at the index that max_pool gave for it.
+---@generic T: grain.Ops
+---@param x T
+---@param indices grain.Ops|grain.options.max_unpool
+---@param kernel_size integer|integer[]|grain.options.max_unpool
+---@param stride? integer|integer[]|grain.options.max_unpool
+---@param options? grain.options.max_unpool
+---@return T
+function grain.max_unpool(x, indices, kernel_size, stride, options) end
+Ops.max_unpool = grain.max_unpool
+
+---@class grain.options.max_unpool1d
+---@field padding? integer|integer[]
+---@field output_size? integer|integer[]
+---@field indices? grain.Ops
+---@field kernel_size? integer|integer[]
+---@field stride? integer|integer[]
+
+--- max_unpool over one spatial axis.
+---@generic T: grain.Ops
+---@param x T
+---@param indices grain.Ops|grain.options.max_unpool1d
+---@param kernel_size integer|integer[]|grain.options.max_unpool1d
+---@param stride? integer|integer[]|grain.options.max_unpool1d
+---@param options? grain.options.max_unpool1d
+---@return T
+function grain.max_unpool1d(x, indices, kernel_size, stride, options) end
+Ops.max_unpool1d = grain.max_unpool1d
+
+---@class grain.options.max_unpool2d
+---@field padding? integer|integer[]
+---@field output_size? integer|integer[]
+---@field indices? grain.Ops
+---@field kernel_size? integer|integer[]
+---@field stride? integer|integer[]
+
+--- max_unpool over two spatial axes.
+---@generic T: grain.Ops
+---@param x T
+---@param indices grain.Ops|grain.options.max_unpool2d
+---@param kernel_size integer|integer[]|grain.options.max_unpool2d
+---@param stride? integer|integer[]|grain.options.max_unpool2d
+---@param options? grain.options.max_unpool2d
+---@return T
+function grain.max_unpool2d(x, indices, kernel_size, stride, options) end
+Ops.max_unpool2d = grain.max_unpool2d
+
+---@class grain.options.max_unpool3d
+---@field padding? integer|integer[]
+---@field output_size? integer|integer[]
+---@field indices? grain.Ops
+---@field kernel_size? integer|integer[]
+---@field stride? integer|integer[]
+
+--- max_unpool over three spatial axes.
+---@generic T: grain.Ops
+---@param x T
+---@param indices grain.Ops|grain.options.max_unpool3d
+---@param kernel_size integer|integer[]|grain.options.max_unpool3d
+---@param stride? integer|integer[]|grain.options.max_unpool3d
+---@param options? grain.options.max_unpool3d
+---@return T
+function grain.max_unpool3d(x, indices, kernel_size, stride, options) end
+Ops.max_unpool3d = grain.max_unpool3d
 
 ---@class grain.options.sum_pool
 ---@field padding? integer|integer[]
@@ -3959,6 +5393,23 @@ Ops.cross_entropy = grain.cross_entropy
 function grain.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, options) end
 Ops.ctc_loss = grain.ctc_loss
 
+---@class grain.options.gaussian_nll_loss
+---@field full? boolean # default false
+---@field eps? number # default 1e-06
+---@field reduction? "mean"|"sum"|"none" # default "mean"
+---@field target? grain.Ops
+---@field variance? grain.Ops|number
+
+--- (log(variance) + (mean - target)^2 / variance) / 2, with a variance of at least `eps`.
+---@generic T: grain.Ops
+---@param mean T
+---@param target grain.Ops|grain.options.gaussian_nll_loss
+---@param variance grain.Ops|number|grain.options.gaussian_nll_loss
+---@param options? grain.options.gaussian_nll_loss
+---@return T
+function grain.gaussian_nll_loss(mean, target, variance, options) end
+Ops.gaussian_nll_loss = grain.gaussian_nll_loss
+
 ---@class grain.options.hinge_embedding_loss
 ---@field reduction? "mean"|"sum"|"none" # default "mean"
 ---@field target? grain.Ops
@@ -4100,6 +5551,22 @@ Ops.multi_margin_loss = grain.multi_margin_loss
 function grain.nll_loss(log_probs, labels, weight, options) end
 Ops.nll_loss = grain.nll_loss
 
+---@class grain.options.poisson_nll_loss
+---@field log_input? boolean # default true
+---@field full? boolean # default false
+---@field eps? number # default 1e-08
+---@field reduction? "mean"|"sum"|"none" # default "mean"
+---@field target? grain.Ops
+
+--- rate - target log(rate), where x is the rate's logarithm if `log_input`, or else the rate.
+---@generic T: grain.Ops
+---@param x T
+---@param target grain.Ops|grain.options.poisson_nll_loss
+---@param options? grain.options.poisson_nll_loss
+---@return T
+function grain.poisson_nll_loss(x, target, options) end
+Ops.poisson_nll_loss = grain.poisson_nll_loss
+
 ---@class grain.options.smooth_l1_loss
 ---@field reduction? "mean"|"sum"|"none" # default "mean"
 ---@field beta? number # default 1
@@ -4113,6 +5580,27 @@ Ops.nll_loss = grain.nll_loss
 ---@return T
 function grain.smooth_l1_loss(x, target, options) end
 Ops.smooth_l1_loss = grain.smooth_l1_loss
+
+---@class grain.options.triplet_margin_loss
+---@field eps? number # default 1e-06
+---@field swap? boolean # default false
+---@field reduction? "mean"|"sum"|"none" # default "mean"
+---@field positive? grain.Ops
+---@field negative? grain.Ops
+---@field margin? number # default 1
+---@field p? number # default 2
+
+--- How far the negative is from lying `margin` further from the anchor than the positive does.
+---@generic T: grain.Ops
+---@param anchor T
+---@param positive grain.Ops|grain.options.triplet_margin_loss
+---@param negative grain.Ops|grain.options.triplet_margin_loss
+---@param margin? number|grain.options.triplet_margin_loss
+---@param p? number|grain.options.triplet_margin_loss
+---@param options? grain.options.triplet_margin_loss
+---@return T
+function grain.triplet_margin_loss(anchor, positive, negative, margin, p, options) end
+Ops.triplet_margin_loss = grain.triplet_margin_loss
 
 --- Figures, which print in the terminal and save as SVG.
 grain.plot = {}
@@ -4248,6 +5736,25 @@ function History:plot(options) end
 ---@param arguments? string[]
 ---@return table<string, any>
 function grain.options(declared, arguments) end
+
+--- A scalar as a vector, and any other tensor as it is.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.atleast_1d(x) end
+Ops.atleast_1d = grain.atleast_1d
+
+--- A scalar or a vector as one row, and any other tensor as it is.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.atleast_2d(x) end
+Ops.atleast_2d = grain.atleast_2d
+
+--- Views of the tensors, all expanded to one shape.
+---@param ... grain.Ops[]
+---@return grain.Tensor ...
+function grain.broadcast_tensors(...) end
 
 --- A copy with its own memory.
 ---@generic T: grain.Ops
@@ -4389,6 +5896,20 @@ Ops.resize_ = grain.resize_
 function grain.roll(x, shifts, axis, options) end
 Ops.roll = grain.roll
 
+---@class grain.options.rot90
+---@field k? integer # default 1
+---@field axes? integer|integer[]
+
+--- k quarter turns from one axis towards another, by default the first two.
+---@generic T: grain.Ops
+---@param x T
+---@param k? integer|grain.options.rot90
+---@param axes? integer|integer[]|grain.options.rot90
+---@param options? grain.options.rot90
+---@return T
+function grain.rot90(x, k, axes, options) end
+Ops.rot90 = grain.rot90
+
 ---@class grain.options.squeeze
 ---@field axis? integer|integer[]
 
@@ -4424,6 +5945,25 @@ Ops.tile = grain.tile
 function grain.transpose(x, axis1, axis2) end
 Ops.transpose = grain.transpose
 
+--- Splits one axis into several, one size of which may be -1.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer
+---@param sizes integer|integer[]
+---@return T
+function grain.unflatten(x, axis, sizes) end
+Ops.unflatten = grain.unflatten
+
+--- Sliding windows along an axis, copied into a new last axis. It is PyTorch's Tensor.unfold.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer
+---@param size integer
+---@param step integer
+---@return T
+function grain.unfold_axis(x, axis, size, step) end
+Ops.unfold_axis = grain.unfold_axis
+
 --- Adds an axis of size 1, which becomes axis number `axis`.
 ---@generic T: grain.Ops
 ---@param x T
@@ -4447,6 +5987,16 @@ Ops.view = grain.view
 ---@return T
 function grain.view_as(x, other) end
 Ops.view_as = grain.view_as
+
+--- A matrix with these along its diagonal, and zeros elsewhere.
+---@param ... grain.Ops[]
+---@return grain.Tensor
+function grain.block_diag(...) end
+
+--- A row for each way to take one element from each vector.
+---@param ... grain.Ops[]
+---@return grain.Tensor
+function grain.cartesian_prod(...) end
 
 ---@class grain.options.cat
 ---@field tensors? grain.Ops[]
@@ -4472,6 +6022,30 @@ function grain.cat(tensors, axis, options) end
 ---@return T ...
 function grain.chunk(x, chunks, axis, options) end
 Ops.chunk = grain.chunk
+
+--- Joins tensors along the second axis, with each vector as a column.
+---@param ... grain.Ops[]
+---@return grain.Tensor
+function grain.column_stack(...) end
+
+--- Joins tensors along the third axis, with each vector as a row.
+---@param ... grain.Ops[]
+---@return grain.Tensor
+function grain.dstack(...) end
+
+--- Joins tensors along the second axis, or vectors end to end.
+---@param ... grain.Ops[]
+---@return grain.Tensor
+function grain.hstack(...) end
+
+---@class grain.options.meshgrid
+---@field indexing? "ij"|"xy" # default "ij"
+---@field tensors? grain.Ops[]
+
+--- For each vector, a view of its coordinate at every point of their grid.
+---@param ... grain.Ops[]|grain.options.meshgrid
+---@return grain.Tensor ...
+function grain.meshgrid(...) end
 
 ---@class grain.options.pad_sequence
 ---@field dtype? string
@@ -4521,6 +6095,11 @@ function grain.stack(tensors, axis, options) end
 ---@return T ...
 function grain.unbind(x, axis, options) end
 Ops.unbind = grain.unbind
+
+--- Joins tensors along the first axis, with each vector as a row.
+---@param ... grain.Ops[]
+---@return grain.Tensor
+function grain.vstack(...) end
 
 --- Writes `source`, broadcast and converted, into the tensor, from any device.
 ---@generic T: grain.Ops
@@ -4577,6 +6156,15 @@ Ops.diagonal = grain.diagonal
 ---@return T
 function grain.fill_(x, value) end
 Ops.fill_ = grain.fill_
+
+--- A copy of a matrix with `value` on its diagonal.
+---@generic T: grain.Ops
+---@param x T
+---@param value number
+---@return T
+function grain.fill_diagonal(x, value) end
+Ops.fill_diagonal = grain.fill_diagonal
+grain.fill_diagonal_, Ops.fill_diagonal_ = grain.fill_diagonal, grain.fill_diagonal
 
 --- Picks one element along an axis for each element of `index`.
 ---@generic T: grain.Ops
@@ -4636,6 +6224,23 @@ function grain.index_fill(x, axis, index, value) end
 Ops.index_fill = grain.index_fill
 grain.index_fill_, Ops.index_fill_ = grain.index_fill, grain.index_fill
 
+---@class grain.options.index_put
+---@field indices? grain.Ops[]
+---@field values? grain.Ops|number
+---@field accumulate? boolean # default false
+
+--- A copy with `values` at x[indices], or added there if `accumulate`.
+---@generic T: grain.Ops
+---@param x T
+---@param indices grain.Ops[]|grain.options.index_put
+---@param values grain.Ops|number|grain.options.index_put
+---@param accumulate? boolean|grain.options.index_put
+---@param options? grain.options.index_put
+---@return T
+function grain.index_put(x, indices, values, accumulate, options) end
+Ops.index_put = grain.index_put
+grain.index_put_, Ops.index_put_ = grain.index_put, grain.index_put
+
 --- The slices along an axis that `index` lists.
 ---@generic T: grain.Ops
 ---@param x T
@@ -4644,6 +6249,16 @@ grain.index_fill_, Ops.index_fill_ = grain.index_fill, grain.index_fill
 ---@return T
 function grain.index_select(x, axis, index) end
 Ops.index_select = grain.index_select
+
+--- A copy with the elements of `source`, in order, where the mask is true.
+---@generic T: grain.Ops
+---@param x T
+---@param mask grain.Ops
+---@param source grain.Ops
+---@return T
+function grain.masked_scatter(x, mask, source) end
+Ops.masked_scatter = grain.masked_scatter
+grain.masked_scatter_, Ops.masked_scatter_ = grain.masked_scatter, grain.masked_scatter
 
 --- A vector of the elements where the mask, broadcast, is true.
 ---@generic T: grain.Ops
@@ -4704,6 +6319,26 @@ function grain.scatter_add(x, axis, index, src) end
 Ops.scatter_add = grain.scatter_add
 grain.scatter_add_, Ops.scatter_add_ = grain.scatter_add, grain.scatter_add
 
+---@class grain.options.scatter_reduce
+---@field include_self? boolean # default true
+---@field axis? integer
+---@field index? grain.Ops
+---@field src? grain.Ops
+---@field reduce? "sum"|"prod"|"mean"|"amax"|"amin"
+
+--- A copy in which the elements of `src` are reduced where `index` points along an axis.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer|grain.options.scatter_reduce
+---@param index grain.Ops|grain.options.scatter_reduce
+---@param src grain.Ops|grain.options.scatter_reduce
+---@param reduce "sum"|"prod"|"mean"|"amax"|"amin"|grain.options.scatter_reduce
+---@param options? grain.options.scatter_reduce
+---@return T
+function grain.scatter_reduce(x, axis, index, src, reduce, options) end
+Ops.scatter_reduce = grain.scatter_reduce
+grain.scatter_reduce_, Ops.scatter_reduce_ = grain.scatter_reduce, grain.scatter_reduce
+
 --- A view of one position along an axis, without that axis.
 ---@generic T: grain.Ops
 ---@param x T
@@ -4712,6 +6347,28 @@ grain.scatter_add_, Ops.scatter_add_ = grain.scatter_add, grain.scatter_add
 ---@return T
 function grain.select(x, axis, position) end
 Ops.select = grain.select
+
+--- The elements that `index` lists, counting in row-major order.
+---@generic T: grain.Ops
+---@param x T
+---@param index grain.Ops
+---@return T
+function grain.take(x, index) end
+Ops.take = grain.take
+
+---@class grain.options.take_along_dim
+---@field index? grain.Ops
+---@field axis? integer
+
+--- As `gather`, but the other axes broadcast. With no axis, both are flattened.
+---@generic T: grain.Ops
+---@param x T
+---@param index grain.Ops|grain.options.take_along_dim
+---@param axis? integer|grain.options.take_along_dim
+---@param options? grain.options.take_along_dim
+---@return T
+function grain.take_along_dim(x, index, axis, options) end
+Ops.take_along_dim = grain.take_along_dim
 
 ---@class grain.options.tril
 ---@field diagonal? integer # default 0
@@ -4726,6 +6383,20 @@ function grain.tril(x, diagonal, options) end
 Ops.tril = grain.tril
 grain.tril_, Ops.tril_ = grain.tril, grain.tril
 
+---@class grain.options.tril_indices
+---@field device? string
+---@field rows? integer
+---@field columns? integer
+---@field offset? integer # default 0
+
+--- The rows, and then the columns, of what `tril` keeps. They count from 0.
+---@param rows integer|grain.options.tril_indices
+---@param columns integer|grain.options.tril_indices
+---@param offset? integer|grain.options.tril_indices
+---@param options? grain.options.tril_indices
+---@return grain.Tensor
+function grain.tril_indices(rows, columns, offset, options) end
+
 ---@class grain.options.triu
 ---@field diagonal? integer # default 0
 
@@ -4738,6 +6409,20 @@ grain.tril_, Ops.tril_ = grain.tril, grain.tril
 function grain.triu(x, diagonal, options) end
 Ops.triu = grain.triu
 grain.triu_, Ops.triu_ = grain.triu, grain.triu
+
+---@class grain.options.triu_indices
+---@field device? string
+---@field rows? integer
+---@field columns? integer
+---@field offset? integer # default 0
+
+--- The rows, and then the columns, of what `triu` keeps. They count from 0.
+---@param rows integer|grain.options.triu_indices
+---@param columns integer|grain.options.triu_indices
+---@param offset? integer|grain.options.triu_indices
+---@param options? grain.options.triu_indices
+---@return grain.Tensor
+function grain.triu_indices(rows, columns, offset, options) end
 
 --- Sets every element to zero.
 ---@generic T: grain.Ops
@@ -4759,6 +6444,48 @@ Ops.zero_ = grain.zero_
 ---@return T
 function grain.all(x, axis, keepdim, options) end
 Ops.all = grain.all
+
+---@class grain.options.amax
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- As `max`, but equal values always share the gradient.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.amax
+---@param keepdim? boolean|grain.options.amax
+---@param options? grain.options.amax
+---@return T
+function grain.amax(x, axis, keepdim, options) end
+Ops.amax = grain.amax
+
+---@class grain.options.amin
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- As `min`, but equal values always share the gradient.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.amin
+---@param keepdim? boolean|grain.options.amin
+---@param options? grain.options.amin
+---@return T
+function grain.amin(x, axis, keepdim, options) end
+Ops.amin = grain.amin
+
+---@class grain.options.aminmax
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- `amin`, and then `amax`.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.aminmax
+---@param keepdim? boolean|grain.options.aminmax
+---@param options? grain.options.aminmax
+---@return T ...
+function grain.aminmax(x, axis, keepdim, options) end
+Ops.aminmax = grain.aminmax
 
 ---@class grain.options.any
 ---@field axis? integer|integer[]
@@ -4802,6 +6529,54 @@ Ops.argmax = grain.argmax
 function grain.argmin(x, axis, keepdim, options) end
 Ops.argmin = grain.argmin
 
+--- The correlation of each pair of rows.
+---@generic T: grain.Ops
+---@param x T
+---@return T
+function grain.corrcoef(x) end
+Ops.corrcoef = grain.corrcoef
+
+---@class grain.options.count_nonzero
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- How many elements over some axes, or all, are not zero.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.count_nonzero
+---@param keepdim? boolean|grain.options.count_nonzero
+---@param options? grain.options.count_nonzero
+---@return T
+function grain.count_nonzero(x, axis, keepdim, options) end
+Ops.count_nonzero = grain.count_nonzero
+
+---@class grain.options.cov
+---@field correction? number # default 1
+
+--- The covariance of each pair of rows.
+---@generic T: grain.Ops
+---@param x T
+---@param options? grain.options.cov
+---@return T
+function grain.cov(x, options) end
+Ops.cov = grain.cov
+
+--- The largest value so far along an axis, and its last index from 0.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer
+---@return T ...
+function grain.cummax(x, axis) end
+Ops.cummax = grain.cummax
+
+--- The smallest value so far along an axis, and its last index from 0.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer
+---@return T ...
+function grain.cummin(x, axis) end
+Ops.cummin = grain.cummin
+
 --- The running products along an axis.
 ---@generic T: grain.Ops
 ---@param x T
@@ -4817,6 +6592,32 @@ Ops.cumprod = grain.cumprod
 ---@return T
 function grain.cumsum(x, axis) end
 Ops.cumsum = grain.cumsum
+
+---@class grain.options.diff
+---@field n? integer # default 1
+---@field axis? integer # default -1
+---@field prepend? grain.Ops
+---@field append? grain.Ops
+
+--- Each element less the one before it along an axis, n times over.
+---@generic T: grain.Ops
+---@param x T
+---@param n? integer|grain.options.diff
+---@param axis? integer|grain.options.diff
+---@param prepend? grain.Ops|grain.options.diff
+---@param append? grain.Ops|grain.options.diff
+---@param options? grain.options.diff
+---@return T
+function grain.diff(x, n, axis, prepend, append, options) end
+Ops.diff = grain.diff
+
+--- log(cumsum(exp(x))) along an axis, without overflow.
+---@generic T: grain.Ops
+---@param x T
+---@param axis integer
+---@return T
+function grain.logcumsumexp(x, axis) end
+Ops.logcumsumexp = grain.logcumsumexp
 
 ---@class grain.options.logsumexp
 ---@field axis? integer|integer[]
@@ -4874,6 +6675,34 @@ Ops.mean = grain.mean
 function grain.min(x, axis, keepdim, options) end
 Ops.min = grain.min
 
+---@class grain.options.nanmean
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- `mean`, leaving out each NaN.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.nanmean
+---@param keepdim? boolean|grain.options.nanmean
+---@param options? grain.options.nanmean
+---@return T
+function grain.nanmean(x, axis, keepdim, options) end
+Ops.nanmean = grain.nanmean
+
+---@class grain.options.nansum
+---@field axis? integer|integer[]
+---@field keepdim? boolean # default false
+
+--- `sum`, leaving out each NaN.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.nansum
+---@param keepdim? boolean|grain.options.nansum
+---@param options? grain.options.nansum
+---@return T
+function grain.nansum(x, axis, keepdim, options) end
+Ops.nansum = grain.nansum
+
 ---@class grain.options.norm
 ---@field p? number # default 2
 ---@field axis? integer|integer[]
@@ -4917,6 +6746,20 @@ Ops.prod = grain.prod
 function grain.std(x, axis, options) end
 Ops.std = grain.std
 
+---@class grain.options.std_mean
+---@field keepdim? boolean # default false
+---@field correction? number # default 1
+---@field axis? integer|integer[]
+
+--- `std`, and then `mean`.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.std_mean
+---@param options? grain.options.std_mean
+---@return T ...
+function grain.std_mean(x, axis, options) end
+Ops.std_mean = grain.std_mean
+
 ---@class grain.options.sum
 ---@field mode? "fast"|"precise" # default "fast"
 ---@field axis? integer|integer[]
@@ -4932,6 +6775,20 @@ Ops.std = grain.std
 function grain.sum(x, axis, keepdim, options) end
 Ops.sum = grain.sum
 
+---@class grain.options.trapezoid
+---@field dx? number # default 1
+---@field axis? integer # default -1
+---@field x? grain.Ops
+
+--- The integral of y along an axis, at the points x or at steps of `dx`.
+---@generic T: grain.Ops
+---@param y T
+---@param x? grain.Ops|grain.options.trapezoid
+---@param options? grain.options.trapezoid
+---@return T
+function grain.trapezoid(y, x, options) end
+Ops.trapezoid = grain.trapezoid
+
 ---@class grain.options.var
 ---@field keepdim? boolean # default false
 ---@field correction? number # default 1
@@ -4945,6 +6802,20 @@ Ops.sum = grain.sum
 ---@return T
 function grain.var(x, axis, options) end
 Ops.var = grain.var
+
+---@class grain.options.var_mean
+---@field keepdim? boolean # default false
+---@field correction? number # default 1
+---@field axis? integer|integer[]
+
+--- `var`, and then `mean`.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|integer[]|grain.options.var_mean
+---@param options? grain.options.var_mean
+---@return T ...
+function grain.var_mean(x, axis, options) end
+Ops.var_mean = grain.var_mean
 
 ---@class grain.options.argsort
 ---@field stable? boolean # default false
@@ -4974,6 +6845,19 @@ Ops.argsort = grain.argsort
 ---@return T
 function grain.bincount(x, weights, minlength, options) end
 Ops.bincount = grain.bincount
+
+---@class grain.options.bucketize
+---@field right? boolean # default false
+---@field boundaries? grain.Ops
+
+--- `searchsorted` with its arguments swapped: the bucket of each value, from 0.
+---@generic T: grain.Ops
+---@param x T
+---@param boundaries grain.Ops|grain.options.bucketize
+---@param options? grain.options.bucketize
+---@return T
+function grain.bucketize(x, boundaries, options) end
+Ops.bucketize = grain.bucketize
 
 ---@class grain.options.histc
 ---@field bins? integer # default 100
@@ -5006,6 +6890,35 @@ Ops.histc = grain.histc
 function grain.histogram(x, bins, options) end
 Ops.histogram = grain.histogram
 
+---@class grain.options.isin
+---@field invert? boolean # default false
+---@field set? grain.Ops
+
+--- Whether each element is among those of `set`; with `invert`, whether it is not.
+---@generic T: grain.Ops
+---@param x T
+---@param set grain.Ops|grain.options.isin
+---@param options? grain.options.isin
+---@return T
+function grain.isin(x, set, options) end
+Ops.isin = grain.isin
+
+---@class grain.options.kthvalue
+---@field k? integer
+---@field axis? integer # default -1
+---@field keepdim? boolean # default false
+
+--- The k-th smallest value along an axis, and its index from 0.
+---@generic T: grain.Ops
+---@param x T
+---@param k integer|grain.options.kthvalue
+---@param axis? integer|grain.options.kthvalue
+---@param keepdim? boolean|grain.options.kthvalue
+---@param options? grain.options.kthvalue
+---@return T ...
+function grain.kthvalue(x, k, axis, keepdim, options) end
+Ops.kthvalue = grain.kthvalue
+
 ---@class grain.options.median
 ---@field axis? integer
 ---@field keepdim? boolean # default false
@@ -5019,6 +6932,50 @@ Ops.histogram = grain.histogram
 ---@return T
 function grain.median(x, axis, keepdim, options) end
 Ops.median = grain.median
+
+---@class grain.options.mode
+---@field axis? integer # default -1
+---@field keepdim? boolean # default false
+
+--- The smallest of the commonest values along an axis, and its last index from 0.
+---@generic T: grain.Ops
+---@param x T
+---@param axis? integer|grain.options.mode
+---@param keepdim? boolean|grain.options.mode
+---@param options? grain.options.mode
+---@return T ...
+function grain.mode(x, axis, keepdim, options) end
+Ops.mode = grain.mode
+
+---@class grain.options.quantile
+---@field interpolation? "linear"|"lower"|"higher"|"midpoint"|"nearest" # default "linear"
+---@field q? grain.Ops|number
+---@field axis? integer
+---@field keepdim? boolean # default false
+
+--- The value below which a fraction q lie, along an axis or of all. A vector q adds a first axis.
+---@generic T: grain.Ops
+---@param x T
+---@param q grain.Ops|number|grain.options.quantile
+---@param axis? integer|grain.options.quantile
+---@param keepdim? boolean|grain.options.quantile
+---@param options? grain.options.quantile
+---@return T
+function grain.quantile(x, q, axis, keepdim, options) end
+Ops.quantile = grain.quantile
+
+---@class grain.options.searchsorted
+---@field right? boolean # default false
+---@field values? grain.Ops|number
+
+--- How many of a rising last axis lie below each value; if `right`, below or at it.
+---@generic T: grain.Ops
+---@param sorted T
+---@param values grain.Ops|number|grain.options.searchsorted
+---@param options? grain.options.searchsorted
+---@return T
+function grain.searchsorted(sorted, values, options) end
+Ops.searchsorted = grain.searchsorted
 
 ---@class grain.options.sort
 ---@field stable? boolean # default false
@@ -5052,6 +7009,33 @@ Ops.sort = grain.sort
 ---@return T ...
 function grain.topk(x, k, axis, largest, sorted, options) end
 Ops.topk = grain.topk
+
+---@class grain.options.unique
+---@field return_inverse? boolean # default false
+---@field return_counts? boolean # default false
+---@field axis? integer
+---@field sorted? boolean # default true
+
+--- The distinct values, or slices along an axis, in order. It may also give each one's index among those, and their counts.
+---@generic T: grain.Ops
+---@param x T
+---@param options? grain.options.unique
+---@return T ...
+function grain.unique(x, options) end
+Ops.unique = grain.unique
+
+---@class grain.options.unique_consecutive
+---@field return_inverse? boolean # default false
+---@field return_counts? boolean # default false
+---@field axis? integer
+
+--- As `unique`, but it joins only equal neighbours, and does not sort.
+---@generic T: grain.Ops
+---@param x T
+---@param options? grain.options.unique_consecutive
+---@return T
+function grain.unique_consecutive(x, options) end
+Ops.unique_consecutive = grain.unique_consecutive
 
 --- Networks as expressions, to inspect, save, and bind to tensors.
 grain.symbol = {}
@@ -5527,6 +7511,19 @@ function grain.arange(start, stop, step, options) end
 ---@return grain.Tensor
 function grain.empty(...) end
 
+---@class grain.options.empty_like
+---@field dtype? grain.DType
+---@field device? string
+---@field requires_grad? boolean # default false
+
+--- `empty` in the shape and dtype of `x`.
+---@generic T: grain.Ops
+---@param x T
+---@param options? grain.options.empty_like
+---@return T
+function grain.empty_like(x, options) end
+Ops.empty_like = grain.empty_like
+
 ---@class grain.options.eye
 ---@field dtype? grain.DType
 ---@field device? string
@@ -5585,6 +7582,24 @@ Ops.full_like = grain.full_like
 ---@param options? grain.options.linspace
 ---@return grain.Tensor
 function grain.linspace(start, stop, steps, options) end
+
+---@class grain.options.logspace
+---@field dtype? grain.DType
+---@field device? string
+---@field requires_grad? boolean # default false
+---@field start? number
+---@field stop? number
+---@field steps? integer
+---@field base? number # default 10
+
+--- `base` to the power of each value of `linspace`.
+---@param start number|grain.options.logspace
+---@param stop number|grain.options.logspace
+---@param steps integer|grain.options.logspace
+---@param base? number|grain.options.logspace
+---@param options? grain.options.logspace
+---@return grain.Tensor
+function grain.logspace(start, stop, steps, base, options) end
 
 ---@class grain.options.ones
 ---@field dtype? grain.DType
@@ -5920,6 +7935,16 @@ function grain.allclose(a, b, options) end
 ---@param b grain.Tensor
 ---@return boolean
 function grain.equal(a, b) end
+
+--- A floating-point dtype's `bits`, its `min` and `max`, the gap `eps` above 1, and `tiny`, its least normal number above 0.
+---@param dtype string
+---@return { bits: integer, min: number, max: number, eps: number, tiny: number }
+function grain.finfo(dtype) end
+
+--- An integer dtype's `bits`, `min` and `max`. The `max` of int64 is the largest that a Lua number holds too.
+---@param dtype string
+---@return { bits: integer, min: number, max: number }
+function grain.iinfo(dtype) end
 
 --- Whether a value is a tensor.
 ---@param value any

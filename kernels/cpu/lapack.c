@@ -24,6 +24,9 @@ typedef void syevd_fn(const char *job, const char *side, size n, void *a, size l
 typedef void gesdd_fn(const char *job, size m, size n, void *a, size lda, void *s, void *u,
                       size ldu, void *vt, size ldvt, void *work, size lwork, int *iwork, int *info,
                       size_t);
+typedef void geev_fn(const char *left, const char *right, size n, void *a, size lda, void *real,
+                     void *imaginary, void *vl, size ldvl, void *vr, size ldvr, void *work,
+                     size lwork, int *info, size_t, size_t);
 
 /* As the size of its work array, this asks a routine how much it needs. */
 static const int QUERY = -1;
@@ -135,6 +138,18 @@ static void signed_pivots(job *j) {
     }
 }
 
+/* To (both triangles in one matrix, LAPACK's pivots). */
+static void lu_factors(job *j) {
+    getrf_fn *getrf = lapack(j, "getrf");
+    void *a = take(j, (int64_t)j->m * j->n);
+    for (int64_t batch = 0; batch < j->batches; batch++) {
+        load(j, a, j->k->in[0], batch);
+        getrf(&j->m, &j->n, a, &j->lda, (int *)j->k->out[1]->data + batch * gr_min(j->m, j->n),
+              &j->info);
+        store(j, 0, batch, a, j->m, ALL);
+    }
+}
+
 static void cholesky_lower(job *j) {
     potrf_fn *potrf = lapack(j, "potrf");
     void *a = take(j, (int64_t)j->n * j->n);
@@ -180,6 +195,35 @@ static void eigen_pairs(job *j) {
               &j->info, 1, 1);
         if (faulted(j, GR_NOT_CONVERGED, 0, batch)) return;
         store(j, 1, batch, a, j->n, ALL);
+    }
+}
+
+/* To complex (values, vectors). LAPACK keeps the vectors of two conjugate values in two columns:
+ * their real part, and then the first one's imaginary part. */
+static void complex_eigen_pairs(job *j) {
+    geev_fn *geev = lapack(j, "geev");
+    int64_t n = j->n;
+    void *a = take(j, n * n), *v = take(j, n * n), *real = take(j, n), *imaginary = take(j, n);
+    void *values = j->k->out[0]->data, *vectors = j->k->out[1]->data;
+    geev("N", "V", &j->n, a, &j->lda, real, imaginary, NULL, &j->lda, v, &j->lda, &j->answer,
+         &QUERY, &j->info, 1, 1);
+    int lwork = work_asked(j);
+    void *work = take(j, lwork);
+    for (int64_t batch = 0; batch < j->batches; batch++) {
+        load(j, a, j->k->in[0], batch);
+        geev("N", "V", &j->n, a, &j->lda, real, imaginary, NULL, &j->lda, v, &j->lda, work, &lwork,
+             &j->info, 1, 1);
+        if (faulted(j, GR_NOT_CONVERGED, 0, batch)) return;
+        for (int64_t i = 0; i < n; i++) {
+            double part = get(j, imaginary, i), sign = (part > 0) - (part < 0);
+            put(j, values, 2 * (batch * n + i), get(j, real, i));
+            put(j, values, 2 * (batch * n + i) + 1, part);
+            for (int64_t row = 0, first = (i - (sign < 0)) * n; row < n; row++) {
+                int64_t place = 2 * ((batch * n + row) * n + i);
+                put(j, vectors, place, get(j, v, first + row));
+                put(j, vectors, place + 1, sign == 0 ? 0 : sign * get(j, v, first + n + row));
+            }
+        }
     }
 }
 
@@ -241,7 +285,9 @@ static void run(const gr_launch *k) {
 #define LAPACK_KERNEL(id) GR_CPU_KERNEL(id, GR_WIDE_FLOATS, run, prepare, &(const routine){id})
 LAPACK_KERNEL(solve_square);
 LAPACK_KERNEL(signed_pivots);
+LAPACK_KERNEL(lu_factors);
 LAPACK_KERNEL(cholesky_lower);
 LAPACK_KERNEL(qr_factors);
 LAPACK_KERNEL(eigen_pairs);
+LAPACK_KERNEL(complex_eigen_pairs);
 LAPACK_KERNEL(svd_factors);

@@ -46,7 +46,7 @@ add_library(grain_cuda MODULE ${CUDA_SOURCES})
 target_compile_options(grain_cuda PRIVATE "$<$<COMPILE_LANGUAGE:C>:${c_options}>"
                                           "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
 target_include_directories(grain_cuda SYSTEM PRIVATE ${CUDA_INCLUDES})
-target_link_libraries(grain_cuda PRIVATE grain ${CUBLASLT_LIBRARY} ${CUDNN_LIBRARY})
+target_link_libraries(grain_cuda PRIVATE grain ${CUBLASLT_LIBRARY} ${CUFFT_LIBRARY} ${CUDNN_LIBRARY})
 target_link_options(grain_cuda PRIVATE LINKER:-z,defs)
 add_dependencies(cuda grain_cuda)
 if(GRAIN_CUDA_ON_REQUEST) # in a checkout, where few want to wait for nvcc

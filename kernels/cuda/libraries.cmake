@@ -1,4 +1,4 @@
-# Finds the CUDA module's sources, nvcc, cuBLASLt and cuDNN. CUDA_MISSING names what is lacking.
+# Finds the CUDA module's sources, nvcc, cuBLASLt, cuFFT and cuDNN. CUDA_MISSING names what is lacking.
 file(GLOB CUDA_SOURCES CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cu ${CMAKE_CURRENT_LIST_DIR}/*.c)
 list(APPEND CUDA_SOURCES ${CMAKE_CURRENT_LIST_DIR}/../cpu/loop.c)
 
@@ -16,19 +16,24 @@ execute_process(COMMAND python3 -c "import nvidia; print(*nvidia.__path__, sep='
                 OUTPUT_VARIABLE packages ERROR_QUIET)
 set(roots $ENV{CUDNN_HOME} ${toolkit})
 foreach(folder ${packages})
-  list(APPEND roots ${folder}/cudnn ${folder}/cublas ${folder}/cu13)
+  list(APPEND roots ${folder}/cudnn ${folder}/cublas ${folder}/cufft ${folder}/cu13)
 endforeach()
 
 find_path(CUDART_INCLUDE cuda_runtime.h HINTS ${toolkit} PATH_SUFFIXES include)
 find_path(CUBLASLT_INCLUDE cublasLt.h HINTS ${roots} PATH_SUFFIXES include)
+find_path(CUFFT_INCLUDE cufft.h HINTS ${roots} PATH_SUFFIXES include)
 find_path(CUDNN_INCLUDE cudnn.h HINTS ${roots} PATH_SUFFIXES include)
 find_library(CUBLASLT_LIBRARY NAMES cublasLt libcublasLt.so.13 libcublasLt.so.12 NAMES_PER_DIR
              HINTS ${roots} PATH_SUFFIXES lib64 lib)
+find_library(CUFFT_LIBRARY NAMES cufft libcufft.so.12 libcufft.so.11 NAMES_PER_DIR
+             HINTS ${roots} PATH_SUFFIXES lib64 lib)
 find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR
              HINTS ${roots} PATH_SUFFIXES lib64 lib)
-set(CUDA_INCLUDES ${CUDART_INCLUDE} ${CUBLASLT_INCLUDE} ${CUDNN_INCLUDE})
+set(CUDA_INCLUDES ${CUDART_INCLUDE} ${CUBLASLT_INCLUDE} ${CUFFT_INCLUDE} ${CUDNN_INCLUDE})
 if(NOT CUBLASLT_INCLUDE OR NOT CUBLASLT_LIBRARY)
   set(CUDA_MISSING cuBLASLt)
+elseif(NOT CUFFT_INCLUDE OR NOT CUFFT_LIBRARY)
+  set(CUDA_MISSING cuFFT)
 elseif(NOT CUDNN_INCLUDE OR NOT CUDNN_LIBRARY)
   set(CUDA_MISSING cuDNN)
 else()

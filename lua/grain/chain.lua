@@ -15,5 +15,6 @@ return check.merge(
    require "grain.chain.pooling",
    require "grain.chain.recurrent",
    require "grain.chain.spatial",
-   require "grain.chain.tying"
+   require "grain.chain.tying",
+   require "grain.chain.weight_norms"
 )

@@ -78,6 +78,32 @@ function init.normal(x, mean, std)
    return x
 end
 
+--- Fills with normal values that lie between `low` and `high`. Those are values, not counts of deviations.
+---@param x grain.Tensor
+---@param mean? number
+---@param std? number
+---@param low? number
+---@param high? number
+---@return grain.Tensor
+function init.trunc_normal(x, mean, std, low, high)
+   local target = writable_floats("trunc_normal", x)
+   mean = check.argument("trunc_normal", "mean", mean, check.number(0))
+   std = check.argument("trunc_normal", "std", std, check.positive(1))
+   low = check.argument("trunc_normal", "low", low, check.number(-2))
+   high = check.argument("trunc_normal", "high", high, check.number(2))
+   if low >= high then
+      errors.raise("trunc_normal: low (%g) is not below high (%g)", low, high)
+   elseif math.max(low - mean, mean - high) > 6 * std then -- erf has too few digits left there
+      errors.raise("trunc_normal: %g to %g is more than 6 deviations from the mean, %g", low, high, mean)
+   end
+   -- The inverse of the distribution function, at uniform points between those of the bounds.
+   local scale, exact = std * math.sqrt(2), { dtype = "float64", device = target.device }
+   local first, last = ops.full({}, (low - mean) / scale, exact), ops.full({}, (high - mean) / scale, exact)
+   local points = ops.lerp(first:erf(), last:erf(), ops.rand(target.shape, exact))
+   ops.copy_(target, (points:erfinv() * scale + mean):clamp(low, high))
+   return x
+end
+
 --- How many inputs feed one output, and how many outputs one input feeds. A matrix is
 --- inputs × outputs; higher ranks are outputs × inputs × kernel.
 ---@param who string

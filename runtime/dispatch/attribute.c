@@ -74,6 +74,8 @@ static bool check_length(const gr_param *param, const gr_arg *arg) {
 static gr_numbers numbers_from(const gr_param *param, const gr_arg *arg) {
     gr_numbers list = {0};
     if (arg->kind == GR_ARG_NUMBER) list.at[list.count++] = arg->number;
+    else if (arg->kind == GR_ARG_TEXT && param->choices)
+        list.count = GR_WORD(choose(param, param->choices, arg->text));
     else if (arg->kind != GR_ARG_NUMBERS) gr_reject_arg(param, arg);
     else if (check_length(param, arg))
         for (; list.count < arg->count; list.count++)

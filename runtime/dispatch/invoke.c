@@ -92,15 +92,16 @@ static gr_tensors append_list(gr_tensors in, const gr_param *param, const gr_arg
 }
 
 static gr_tensors bind_arguments(const gr_matched *m, gr_tensors in, void *attrs) {
+    int list = -1; /* it comes last among the inputs, wherever it is among the parameters */
     for (int i = 0; m->op->params[i].name && !gr_failed(); i++) {
         const gr_param *param = &m->op->params[i];
         const gr_arg *arg = m->given[i];
         if (!arg && !param->optional) gr_fail("argument '%s' is missing", param->name);
-        else if (param->kind == GR_PARAM_TENSORS) in = append_list(in, param, arg);
+        else if (param->kind == GR_PARAM_TENSORS) list = i;
         else if (param->kind < GR_PARAM_TENSORS) in.at[in.count++] = input_from(param, arg);
         else gr_store_attr(param, arg, attrs);
     }
-    return in;
+    return list < 0 ? in : append_list(in, &m->op->params[list], m->given[list]);
 }
 
 void gr_check_call(gr_matched *m, const gr_op *op, const gr_arg *args, int count) {

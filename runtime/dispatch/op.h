@@ -27,7 +27,7 @@ typedef enum gr_param_kind {
     GR_PARAM_INTS, /* a list or one number; or a word in `choices`, giving count GR_WORD(index) */
     GR_PARAM_AXES,
     GR_PARAM_POSITIONS,
-    GR_PARAM_NUMBERS /* a list or one number, which may have fractions */
+    GR_PARAM_NUMBERS /* as INTS, but they may have fractions */
 } gr_param_kind;
 
 enum { GR_TEXT_SIZE = 256 };

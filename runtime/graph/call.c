@@ -65,9 +65,10 @@ gr_json gr_write_call(const gr_matched *m, bool in_place, gr_referrer *refer, vo
 static const gr_op *allowed_op(const char *name, bool *in_place) {
     const gr_op *op = gr_find_op(name, in_place);
     if (!op || op->doc ||
-        GR_AMONG(op->name, "index", "index_by", "assign", "assign_by", "recur", "split_heads",
-                 "fixed_shape", "axis_size", "size_arithmetic", "size_check", "softmax_output",
-                 "make_loss", "l2_normalize", "softmax_activation", "global_pool"))
+        GR_AMONG(op->name, "index", "index_by", "index_by_all", "assign", "assign_by", "put_by_all",
+                 "recur", "split_heads", "fixed_shape", "axis_size", "size_arithmetic",
+                 "size_check", "softmax_output", "make_loss", "l2_normalize", "softmax_activation",
+                 "global_pool"))
         return op;
     return gr_fail("op '%s' is internal, so no file may name it", name), NULL;
 }

@@ -39,6 +39,11 @@ gr_tensor *gr_constant(gr_ints shape, double value, gr_dtype dtype, gr_device de
     return gr_expand(gr_full(GR_SCALAR, value, dtype, device), shape);
 }
 
+gr_tensor *gr_with_size(gr_tensor *x, int axis, int64_t size) {
+    int64_t extra = size - gr_size(x, axis);
+    return extra > 0 ? gr_pad_axis(x, axis, 0, extra, 0) : extra ? gr_narrow(x, axis, 0, size) : x;
+}
+
 gr_tensor *gr_ramp(int64_t count, gr_device device) {
     return gr_cast(gr_iota(count, device), GR_FLOAT64);
 }

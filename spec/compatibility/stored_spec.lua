@@ -45,6 +45,7 @@ describe("this release", function()
          export[i] = string.char(byte)
       end
       local graphs = table.concat(export) .. stored.symbol.bytes .. system.read("spec/symbol/dynamic1.h5")
+      graphs = graphs .. system.read("spec/symbol/subscripts1.json")
       for op in system.read("scripts/reference_generator/promised.txt"):gmatch("\nop ([%w_]+)%f[\n]") do
          assert(ops.documented[op] or graphs:find(('"op": "%s"'):format(op)), op .. " is in no case")
       end

@@ -86,7 +86,8 @@ describe("the CUDA kernels:", function()
       end
       table.sort(missing)
       assert.equal(
-         "cholesky_lower collective eigen_pairs qr_factors signed_pivots solve_square svd_factors transfer",
+         "cholesky_lower collective complex_eigen_pairs eigen_pairs lu_factors qr_factors signed_pivots "
+            .. "solve_square svd_factors transfer",
          table.concat(missing, " ")
       )
    end)

@@ -12,7 +12,8 @@ import numpy
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import layers, reductions  # which register their statements, as those that `writes` imports do
+# These register their statements, as those that `writes` imports do.
+import arranging, formulas, images, layers, matrices, reductions, signals, summaries
 from program import ROUNDING, STATEMENTS, SUMMED, Abandoned, Program, doubles, largest, lua
 from writes import write
 

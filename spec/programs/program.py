@@ -223,6 +223,17 @@ class Program(random.Random):
             self.shape(self.choice(ranks)), self.dtype(1 if must else 0.3)
         )
 
+    def finite(self, ranks=range(5), wide=False):
+        """A floating-point variable that is tame and not empty; if `wide`, not of half precision."""
+        dtypes = FLOATS[2:] if wide else FLOATS
+        found = self.find(lambda x: x.rank in ranks and x.dtype in dtypes and x.tame and x.values.size)
+        dtype = self.choice([dtype for dtype in self.floats if dtype in dtypes])
+        return found or self.new([size or 1 for size in self.shape(self.choice(ranks))], dtype, -2, 2)
+
+    def like(self, x, shape=None, low=-2, high=2):
+        """A finite variable of the dtype of x, and of its shape unless told."""
+        return self.shaped(x.shape if shape is None else shape, x.dtype, low, high)
+
     def shaped(self, shape, dtype=None, low=-math.inf, high=math.inf, grad=None):
         """A variable of this shape, and of this dtype and within these bounds if they are given."""
 
@@ -292,8 +303,9 @@ class Program(random.Random):
 
     def call(self, name, *arguments, accuracy=EXACT, reference=None, **options):
         """Adds `grain.name(...)`. PyTorch runs `reference`, or its own function of that name."""
-        homes = torch.Tensor, torch.nn.functional, torch
-        reference = reference or next(getattr(home, name) for home in homes if hasattr(home, name))
+        space, _, short = name.rpartition(".")
+        homes = [getattr(torch, space)] if space else [torch.Tensor, torch.nn.functional, torch]
+        reference = reference or next(getattr(home, short) for home in homes if hasattr(home, short))
         keys, count = [key.replace("axis", "dim") for key in options], len(arguments)
         code = f"grain.{name}({', '.join(map(lua, [*arguments, options] if options else arguments))})"
 

@@ -61,7 +61,9 @@ def write(p):
 
     careless = p.chance(0.03)
     x = p.find(suits) or p.new(p.shape(p.randint(0, 3)), grad=False)
-    p.constants = x.tensor._is_view() and not careless
+    # A compiled function refuses to write a gradient's path into its arguments, as through a detached leaf.
+    outlives = p.compiled and any(x.memory == leaf.memory for leaf in p.leaves)
+    p.constants = outlives or (x.tensor._is_view() and not careless)
     p.choice(WRITES)(p, x, "_")
     p.constants = False
     for other in p.variables:  # grain refuses a view once its base has a new gradient

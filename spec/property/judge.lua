@@ -97,7 +97,8 @@ local function note(value, parts, depth)
       parts[#parts + 1] = key
       note(rawget(value, key), parts, depth + 1)
    end
-   for i = 1, math.min(rawget(value, "n") or #value, MOST_NOTED) do
+   local count = rawget(value, "n") -- of a packed list, unless it is an option
+   for i = 1, math.min(type(count) == "number" and count or #value, MOST_NOTED) do
       note(rawget(value, i), parts, depth + 1)
    end
 end

@@ -43,7 +43,7 @@ end
 local DTYPES = { float = "float32", index = "int64", mask = "bool" }
 
 local function op_named(name)
-   return grain[name] or name:find("^linalg_") and grain.linalg[name:sub(#"linalg_" + 1)]
+   return grain[name] or require("grain.tensor.ops").documented[name]
 end
 
 local function add_row(title, row, name)

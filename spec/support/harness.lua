@@ -151,7 +151,8 @@ end
 
 --- Factorisations run on the CPU only. True for one on another device, once it has refused by name.
 function Subject:is_refused()
-   if self.device == "cpu" or not self.row[1]:find("^linalg_") or self.row.any_device then
+   local factorises = self.row[1]:find("^linalg_") or self.row[1] == "logdet"
+   if self.device == "cpu" or not factorises or self.row.any_device then
       return false
    end
    local inputs = self:inputs(rows.case(self.row, "float"), "float32")

@@ -11,6 +11,12 @@ local function edited(old, new)
 end
 
 describe("a symbol's JSON", function()
+   it("of y[{ i, j }] = x[{ j, i }], where y is a copy of x, still opens", function()
+      local inputs = { x = tensor({ { 1, 2 }, { 3, 4 } }), i = tensor({ 0 }), j = tensor({ 1 }) }
+      local net = symbol.from_json(system.read("spec/symbol/subscripts1.json"))
+      assert.close({ 1, 3, 3, 4 }, net:bind("cpu", inputs):forward())
+   end)
+
    it("of format 1 still opens", function()
       local net = symbol.from_json(FORMAT1)
       assert.same({ "sorted.1", "sorted.2", "slope" }, net:list_outputs())

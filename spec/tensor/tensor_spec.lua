@@ -156,7 +156,7 @@ describe("an error", function()
       ["expected a list of 2 at [2], but got one of 1"] = function()
          grain.tensor({ { 1, 2 }, { 3 } })
       end,
-      ["or one tensor; but got nil"] = function()
+      ["or a tensor; but got nil"] = function()
          return x[{ 1, nil, 2 }]
       end,
       ["uint8 cannot hold 300"] = function()

@@ -66,6 +66,10 @@ local LOSSES = {
    ["terms that are combined in place"] = function(output, target)
       return cross_entropy(output, target):mul_(2):add_(output:square():mean()):sub_(1)
    end,
+   ["sums of likelihoods and of triplets"] = function(output)
+      local sum, zeros = { reduction = "sum" }, output:zeros_like()
+      return output:poisson_nll_loss(zeros, sum) + output:triplet_margin_loss(zeros, zeros + 0.1, sum)
+   end,
    ["a mean of each sample's sum"] = function(output)
       return output:flatten(2):square():sum(2):mean()
    end,

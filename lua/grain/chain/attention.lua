@@ -1,10 +1,12 @@
--- Multi-head attention, and the transformer block around it.
+-- Multi-head attention, and the transformer blocks around it.
 
 local Chain = require("grain.chain.base").Chain
 local Linear = require("grain.chain.linear").Linear
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local handles = require "grain.ffi.handles"
 local initializer = require "grain.chain.initializer"
+local invoke = require "grain.ffi.invoke"
 local norms = require "grain.chain.norms"
 local ops = require "grain.tensor.ops"
 
@@ -169,4 +171,54 @@ function TransformerBlock:forward(x, options)
    return (self.norm2(x + feed_forward(self, x)))
 end
 
-return { MultiHeadAttention = MultiHeadAttention, TransformerBlock = TransformerBlock }
+--- A TransformerBlock that also attends to an encoder's output, between its self-attention and its MLP. It is
+--- causal unless told.
+---@class grain.TransformerDecoderBlock: grain.TransformerBlock
+local DecoderBlock = TransformerBlock:extend("TransformerDecoderBlock")
+
+local DECODER = check.merge(BLOCK, { causal = CAUSAL(true) })
+local MEMORY = check.rule("a tensor", function(value)
+   return handles.is_tensor(value) or invoke.is_symbol(value)
+end)()
+local DECODER_CALL = check.merge(CALL, { memory_mask = check.any() })
+
+---@param width integer
+---@param heads integer
+---@param options? table those of TransformerBlock
+function DecoderBlock:init(width, heads, options)
+   local given, linear = check_arguments("TransformerDecoderBlock", DECODER, width, heads, options)
+   TransformerBlock.init(self, width, heads, given)
+   self.cross_attention = MultiHeadAttention(
+      width,
+      heads,
+      check.merge(linear, { kv_heads = given.kv_heads, dropout = given.dropout })
+   )
+   self.norm3 = norms.LayerNorm(width, { eps = given.eps, bias = given.bias })
+end
+
+---@param x grain.Tensor batch x time x width
+---@param memory grain.Tensor the encoder's output: batch x its own time x width
+---@param options? table mask and causal for the self-attention, memory_mask, and one cache for both
+---@return grain.Tensor
+function DecoderBlock:forward(x, memory, options)
+   check.argument("forward", "memory", memory, MEMORY)
+   local given = check.options("forward", options, DECODER_CALL)
+   local cache = given.cache or {}
+   cache.memory = cache.memory or {}
+   local own = { mask = given.mask, causal = given.causal, cache = cache }
+   local cross = { mask = given.memory_mask, cache = cache.memory }
+   if self.norm_first then
+      x = x + drop(self, self.attention(self.norm1(x), nil, nil, own))
+      x = x + drop(self, self.cross_attention(self.norm2(x), memory, nil, cross))
+      return x + feed_forward(self, self.norm3(x))
+   end
+   x = self.norm1(x + drop(self, self.attention(x, nil, nil, own)))
+   x = self.norm2(x + drop(self, self.cross_attention(x, memory, nil, cross)))
+   return (self.norm3(x + feed_forward(self, x)))
+end
+
+return {
+   MultiHeadAttention = MultiHeadAttention,
+   TransformerBlock = TransformerBlock,
+   TransformerDecoderBlock = DecoderBlock,
+}

@@ -114,6 +114,8 @@ local function assign(self, key, value)
       return
    elseif (type(key) ~= "string" and type(key) ~= "number") or key ~= key then
       errors.raise("%s: a field is named by a string or a number, not %s", who, errors.describe(key))
+   elseif state.computed and state.computed[key] and key ~= "reset_parameters" then
+      errors.raise("%s: '%s' is normalised; call chain.remove_weight_norm before assigning it", who, key)
    end
    local old, source = state.fields[key], transposed.source(value)
    value = source or keeping_role(who, key, old, value)
@@ -184,6 +186,8 @@ return function(name, parent)
          return state.training
       elseif key == "weight" and state.quantized then
          return (quantized.weight_of(self))
+      elseif state.computed and state.computed[key] then
+         return (state.computed[key](self, key))
       end
       value = class[key]
       if handles.nursery then

@@ -12,6 +12,8 @@ local padding = check.rule('a whole number of at least 0, a list of them, "same"
    return value == "same" or value == "valid" or check.margins().test(value)
 end)
 
+local PADDING_MODE = check.one_of({ "zeros", "reflect", "replicate", "circular" })
+
 local OPTIONS = {
    stride = check.sizes(),
    padding = padding(),
@@ -36,7 +38,10 @@ function Conv:init(inputs, outputs, kernel, options)
    check.argument(who, "inputs", inputs, check.count())
    check.argument(who, "outputs", outputs, check.count())
    check.argument(who, "kernel", kernel, check.sizes())
-   local rules = check.merge(OPTIONS, { output_padding = self.transposed and check.margins() or nil })
+   local rules = check.merge(
+      OPTIONS,
+      self.transposed and { output_padding = check.margins() } or { padding_mode = PADDING_MODE }
+   )
    local given, rank = check.options(who, options, check.merge(rules, weights.OPTIONS)), self.rank
    if type(kernel) == "number" and not rank then
       errors.raise(

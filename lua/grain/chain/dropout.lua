@@ -10,7 +10,7 @@ local Dropout = Chain:extend("Dropout")
 
 ---@param p? number
 function Dropout:init(p)
-   self.p = check.argument("Dropout", "p", p, check.fraction(0.5))
+   self.p = check.argument(getmetatable(self).__name, "p", p, check.fraction(0.5))
 end
 
 ---@param x grain.Tensor
@@ -19,4 +19,18 @@ function Dropout:forward(x)
    return ops.dropout(x, self.p, self.training)
 end
 
-return { Dropout = Dropout }
+local layers = { Dropout = Dropout }
+
+for rank = 1, 3 do
+   local name, op = ("Dropout%dd"):format(rank), ops[("dropout%dd"):format(rank)]
+   local class = Dropout:extend(name)
+   layers[name] = class
+
+   ---@param x grain.Tensor
+   ---@return grain.Tensor
+   function class:forward(x)
+      return op(x, self.p, self.training)
+   end
+end
+
+return layers

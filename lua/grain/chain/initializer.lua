@@ -93,7 +93,7 @@ function initializer.apply(how, x, fan_in, fan_out)
    elseif type(how) == "number" then
       init.constant(x, how)
    elseif by_name[name] then
-      local takes_fans = name:find("_uniform$") or name:find("_normal$") -- Glorot's, He's and LeCun's
+      local takes_fans = name:find("^glorot_") or name:find("^he_") or name:find("^lecun_")
       by_name[name](x, takes_fans and { fan_in = fan_in, fan_out = fan_out } or nil)
    else
       apply_own(how --[[@as function]], x, fan_in, fan_out)

@@ -269,6 +269,14 @@ function lora.merge_lora(model)
    check.argument("merge_lora", "model", model, members.CHAIN)
    local layers, holders, has_merged = named_layers.of(model), count_holders(model), false
    for _, layer in ipairs(layers) do
+      if adapter_of(layer.chain) and (members.state(layer.chain).computed or {}).weight then
+         errors.raise(
+            "merge_lora: the weight of '%s' is normalised; call chain.remove_weight_norm first",
+            layer.path
+         )
+      end
+   end
+   for _, layer in ipairs(layers) do
       local chain = layer.chain
       if adapter_of(chain) then
          quantized.restore(chain)

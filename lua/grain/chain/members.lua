@@ -29,6 +29,7 @@ local STATE = {}
 ---@field stays_in_eval? true the script put this very chain in eval mode, so `fit` leaves it there
 ---@field is_trained_whole? true LoRA trains this whole chain, and saves it with the adapters
 ---@field quantized? grain.Quantized what its buffers stand for, if they have replaced its `weight`
+---@field computed? table<any, fun(chain: grain.Chain, key: any): any> the fields that each read computes
 ---@field from_adapter? table<any, true> the fields that a file of adapters set, and that go into the next
 ---@field is_new? true a published model's files lack this layer, so it is saved with any adapters
 ---@field hooks? { fn: function }[] replaced rather than changed, since a hook may remove itself

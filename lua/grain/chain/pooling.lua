@@ -21,6 +21,7 @@ local function define(name, op, suffixes, arguments, options)
    end
 end
 
+local INDICES = { return_indices = check.boolean() }
 local ARGUMENTS = { "kernel_size", "stride" }
 local WINDOW = {
    kernel_size = check.required(check.sizes()),
@@ -28,7 +29,13 @@ local WINDOW = {
    padding = check.margins(),
    ceil_mode = check.boolean(),
 }
-define("MaxPool", "max_pool", EACH_RANK, ARGUMENTS, check.merge(WINDOW, { dilation = check.sizes() }))
+define(
+   "MaxPool",
+   "max_pool",
+   EACH_RANK,
+   ARGUMENTS,
+   check.merge(WINDOW, { dilation = check.sizes() }, INDICES)
+)
 define(
    "AvgPool",
    "avg_pool",
@@ -40,7 +47,7 @@ define("SumPool", "sum_pool", ANY_RANK, ARGUMENTS, WINDOW)
 
 local ADAPTIVE = { output_size = check.required(check.sizes()) }
 define("AdaptiveAvgPool", "adaptive_avg_pool", EACH_RANK, { "output_size" }, ADAPTIVE)
-define("AdaptiveMaxPool", "adaptive_max_pool", EACH_RANK, { "output_size" }, ADAPTIVE)
+define("AdaptiveMaxPool", "adaptive_max_pool", EACH_RANK, { "output_size" }, check.merge(ADAPTIVE, INDICES))
 
 local GLOBAL = { keepdim = check.boolean() }
 define("GlobalAvgPool", "global_avg_pool", ANY_RANK, {}, GLOBAL)

@@ -5,6 +5,7 @@ local op_layer = require "grain.chain.op_layer"
 local ops = require "grain.tensor.ops"
 
 local FACTORS = check.list("a number above 0, or a list of them", check.positive().test, 1, true)()
+local FACTOR = { factor = check.required(check.count()) }
 
 return {
    -- Keeps the batch axis unless told otherwise.
@@ -19,10 +20,27 @@ return {
       options = {
          size = check.sizes(),
          scale_factor = FACTORS,
-         mode = check.one_of({ "nearest", "linear", "bilinear", "trilinear", "bicubic", "area" }),
+         mode = check.one_of({
+            "nearest",
+            "linear",
+            "bilinear",
+            "trilinear",
+            "bicubic",
+            "area",
+            "nearest-exact",
+         }),
+         antialias = check.boolean(),
          align_corners = check.boolean(),
       },
    }),
+   PixelShuffle = op_layer(
+      "PixelShuffle",
+      { op = ops.pixel_shuffle, arguments = { "factor" }, options = FACTOR }
+   ),
+   PixelUnshuffle = op_layer(
+      "PixelUnshuffle",
+      { op = ops.pixel_unshuffle, arguments = { "factor" }, options = FACTOR }
+   ),
    Correlation = op_layer("Correlation", {
       op = ops.correlation,
       inputs = 2,

@@ -20,16 +20,6 @@ local OPTIONS = {
    f_max = check.positive(8000),
 }
 
---- The discrete Fourier transform under a periodic Hann window, as the weight of a convolution: a cosine for
---- each frequency, and then a sine for each.
----@param size integer
----@return grain.Tensor
-local function fourier_basis(size)
-   local turns = ops.arange(size, EXACT) * (2 * math.pi / size)
-   local angles = ops.arange(math.floor(size / 2) + 1, EXACT):view(-1, 1, 1) * turns
-   return ops.cat({ angles:cos(), angles:sin() }, 1) * ((1 - turns:cos()) / 2)
-end
-
 --- Slaney's mel scale is linear up to 1 kHz, which is 15 mels. Above, 27 mels are a factor of 6.4.
 local LOG_PER_MEL = math.log(6.4) / 27
 
@@ -55,15 +45,17 @@ end
 ---@return grain.Tensor
 local function features(signals, options)
    local size, hop, parts = options.n_fft, options.hop_length, {}
-   local basis = fourier_basis(size):to(signals.dtype, signals.device)
+   local framing =
+      { window = ops.hann_window(size, { dtype = signals.dtype, device = signals.device }), center = false }
    local filters = mel_filters(options):to(signals.dtype, signals.device)
    local padded = signals:pad({ math.floor(size / 2), math.floor(size / 2) }, "reflect")
-   local frames, bins = math.floor((padded:size(3) - size) / hop), filters:size(2) -- all but the last frame
+   local frames = math.floor((padded:size(3) - size) / hop) -- all but the last frame
    for first = 0, frames - 1, FRAMES_AT_ONCE do
       parts[#parts + 1] = scopes.scope(function()
          local length = (math.min(FRAMES_AT_ONCE, frames - first) - 1) * hop + size
-         local squares = padded:narrow(3, first * hop + 1, length):conv1d(basis, { stride = hop }):square()
-         local power = squares:narrow(2, 1, bins) + squares:narrow(2, bins + 1, bins)
+         local squares =
+            padded:select(2, 1):narrow(2, first * hop + 1, length):stft(size, hop, framing):square()
+         local power = squares:real() + squares:imag()
          return filters:matmul(power):clamp(LEAST_POWER):log10()
       end)
    end

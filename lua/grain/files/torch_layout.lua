@@ -47,14 +47,19 @@ local function mirrored(x)
    return axes[1] and x:flip(axes) or x
 end
 
+--- What stands for a weight under weight or spectral normalisation.
+local WEIGHT_PARTS = check.set_of({ "weight_g", "weight_v", "weight_orig" })
+
 --- The change of layout for a field of `holder`. Each is its own inverse.
 ---@param holder table
 ---@param key string|number
 ---@return fun(x: grain.Tensor): grain.Tensor
 local function conversion(holder, key)
-   if key == "weight" and is_instance(holder, linear.Linear) then
+   local is_weight = key == "weight"
+      or (WEIGHT_PARTS[key] and members.is_chain(holder) and (members.state(holder).computed or {}).weight)
+   if is_weight and is_instance(holder, linear.Linear) then
       return transposed
-   elseif key == "weight" and is_instance(holder, conv.Conv) and holder.options.flip then
+   elseif is_weight and is_instance(holder, conv.Conv) and holder.options.flip then
       return mirrored
    end
    return (key == "weight_ih" or key == "weight_hh") and is_instance(holder, Cell) and transposed or unchanged
@@ -94,7 +99,7 @@ local function name_within(holder, name)
    if is_instance(holder, attention.MultiHeadAttention) then
       return attention_name(holder, name)
    elseif is_instance(holder, attention.TransformerBlock) then
-      return (name:gsub("^attention%.", "self_attn."))
+      return (name:gsub("^attention%.", "self_attn."):gsub("^cross_attention%.", "multihead_attn."))
    elseif is_instance(holder, Recurrent) then
       name = name:gsub("^cells%.(%d+)%.([%w_]+)$", "%2_l%1")
       return (name:gsub("^reverse_cells%.(%d+)%.([%w_]+)$", "%2_l%1_reverse"))

@@ -158,6 +158,21 @@ end
 
 -- Calls ----------------------------------------------------------------------------------------
 
+---@param args table
+---@return integer
+local function one_for_each_tensor(args)
+   return #args.tensors
+end
+
+---@param args table
+---@return integer
+local function with_extras(args)
+   return 1
+      + (args.return_indices and 1 or 0)
+      + (args.return_inverse and 1 or 0)
+      + (args.return_counts and 1 or 0)
+end
+
 --- Lua must know how many symbols to return before any shape is known. The evaluator checks the count, and
 --- `results` corrects it for an op that is not here.
 ---@type table<string, integer|fun(args: table): integer>
@@ -165,6 +180,20 @@ local RESULTS = {
    sort = 2,
    topk = 2,
    histogram = 2,
+   aminmax = 2,
+   cummax = 2,
+   cummin = 2,
+   kthvalue = 2,
+   mode = 2,
+   std_mean = 2,
+   var_mean = 2,
+   broadcast_tensors = one_for_each_tensor,
+   meshgrid = one_for_each_tensor,
+   unique = with_extras,
+   unique_consecutive = with_extras,
+   linalg_eig = 2,
+   linalg_lu = 3,
+   linalg_lu_factor = 2,
    linalg_eigh = 2,
    linalg_lstsq = 4,
    linalg_qr = 2,
@@ -180,6 +209,9 @@ local RESULTS = {
       return (args.cell == "lstm" and 2 or 1) + ((args.slots or 0) > 0 and 1 or 0)
    end,
 }
+for _, rank in ipairs({ "", "1d", "2d", "3d" }) do
+   RESULTS["max_pool" .. rank], RESULTS["adaptive_max_pool" .. rank] = with_extras, with_extras
+end
 
 --- Ties an op's mode to the executor's, unless the call turned it off or its chain is frozen.
 ---@param node grain.Node

@@ -80,7 +80,7 @@ local function propagate_items(name, y, a, b)
    if level == 0 or y.ndim == 0 or ((name == "mean" or name == "sum") and includes_first_axis(b, x)) then
       return
    end
-   local is_selection = name == "index_by" or name == "masked_select"
+   local is_selection = name == "index_by" or name == "index_by_all" or name == "masked_select"
    if is_selection or y:size(1) == x:size(1) or y:numel() == x:numel() then
       local is_average = name == "div" and (is_tensor(b) and b.ndim == 0 or b == y:size(1) or b == y:numel())
       rawset(y, "_items", is_average and AVERAGED or level)
@@ -111,7 +111,7 @@ end
 
 define_losses(
    "mse_loss l1_loss huber_loss smooth_l1_loss binary_cross_entropy binary_cross_entropy_with_logits kl_div "
-      .. "hinge_embedding_loss margin_ranking_loss",
+      .. "hinge_embedding_loss margin_ranking_loss poisson_nll_loss gaussian_nll_loss",
    function(options, x)
       if options.reduction == "batchmean" then
          return { count = x.shape[1] }
@@ -120,7 +120,7 @@ define_losses(
    end
 )
 
-define_losses("cosine_embedding_loss multi_margin_loss", function(options, x)
+define_losses("cosine_embedding_loss multi_margin_loss triplet_margin_loss", function(options, x)
    return { count = x:numel() / x:size(options.axis or -1) }
 end)
 

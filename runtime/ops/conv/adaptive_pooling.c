@@ -12,18 +12,28 @@ static gr_tensor *globally(gr_tensor *x, bool largest, bool keepdim) {
     return gr_reshape((largest ? gr_largest : gr_mean)(flat, GR_INTS(1), false), shape);
 }
 
-/* Gathers as many taps as the longest window has. Shorter ones repeat their last. */
-static gr_tensor *along(gr_tensor *x, int axis, int64_t size, bool largest) {
+/* The windows along one axis, in float64. Each has as many taps as the longest. */
+typedef struct windows {
+    gr_tensor *first, *last;
+    gr_tensor *places; /* taps x size, of which some lie beyond `last` */
+} windows;
+
+static windows windows_along(const gr_tensor *x, int axis, int64_t size) {
     int64_t length = gr_size(x, axis), taps = gr_ceil_div(length, size) + (length % size != 0);
-    gr_tensor *starts = gr_scale(gr_cast(gr_iota(size, x->device), GR_FLOAT64), (double)length);
+    gr_tensor *starts = gr_scale(gr_ramp(size, x->device), (double)length);
     gr_tensor *first = gr_floor(gr_div(starts, gr_number((double)size)));
     gr_tensor *last =
         gr_floor(gr_div(gr_shift(starts, (double)length - 1), gr_number((double)size)));
-    gr_tensor *places = gr_add(gr_unsqueeze(gr_iota(taps, x->device), 1), first);
-    gr_tensor *values = gr_index_select(x, axis, gr_minimum(places, last));
+    return (windows){first, last, gr_add(gr_unsqueeze(gr_iota(taps, x->device), 1), first)};
+}
+
+/* Gathers every tap. Shorter windows repeat their last. */
+static gr_tensor *along(gr_tensor *x, int axis, int64_t size, bool largest) {
+    windows w = windows_along(x, axis, size);
+    gr_tensor *values = gr_index_select(x, axis, gr_minimum(w.places, w.last));
     if (largest) return gr_largest(values, GR_INTS(axis), false);
-    gr_tensor *inside = gr_le(places, last);
-    gr_tensor *counts = gr_cast(gr_shift(gr_sub(last, first), 1), x->dtype);
+    gr_tensor *inside = gr_le(w.places, w.last);
+    gr_tensor *counts = gr_cast(gr_shift(gr_sub(w.last, w.first), 1), x->dtype);
     gr_tensor *sums =
         gr_sum(gr_only_where(gr_align_with(inside, x, axis), values), GR_INTS(axis), false);
     return gr_div(sums, gr_align_with(counts, x, axis));
@@ -79,7 +89,7 @@ gr_tensor *gr_adaptive_avg_pool(gr_tensor *x, const int64_t *sizes) {
 
 typedef struct adaptive_attrs {
     gr_ints output_size;
-    bool keepdim;
+    bool keepdim, return_indices;
 } adaptive_attrs;
 
 static bool find_sizes(const gr_call *c, const gr_tensor *x, int64_t *sizes) {
@@ -98,17 +108,37 @@ static gr_tensor *largest(gr_call *c, gr_tensor *x) {
     return gr_cast(pool_to(gr_cast(x, gr_compute_dtype(x->dtype)), sizes, true), x->dtype);
 }
 
-static void adaptive_avg_pool(gr_call *c, int rank) { gr_return_spatial(c, rank, averaged); }
-static void adaptive_max_pool(gr_call *c, int rank) { gr_return_spatial(c, rank, largest); }
+/* Each axis in turn multiplies the taps and the positions of the table of flat places. */
+static gr_tensor *places_of_largest(gr_call *c, gr_tensor *x) {
+    int64_t sizes[GR_MAX_SPATIAL];
+    if (!find_sizes(c, x, sizes)) return gr_poison();
+    gr_tensor *places = gr_full(GR_INTS(1, 1), 0, GR_INT64, x->device);
+    for (int axis = 2; axis < x->rank; axis++) {
+        windows w = windows_along(x, axis, sizes[axis - 2]);
+        gr_tensor *own = gr_cast(gr_minimum(w.places, w.last), GR_INT64);
+        gr_tensor *outer =
+            gr_unsqueeze(gr_unsqueeze(gr_scale(places, (double)x->shape[axis]), 1), 3);
+        places = gr_add(outer, gr_unsqueeze(own, 1));
+        places = gr_reshape(places, GR_INTS(gr_size(places, 0) * gr_size(places, 1), -1));
+    }
+    return gr_places_of_largest(x, places, sizes);
+}
 
-#define ADAPTIVE                                                                                   \
-    GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(adaptive_attrs, output_size, INTS)),                    \
-        .attrs_size = sizeof(adaptive_attrs)
+static void adaptive_avg_pool(gr_call *c, int rank) { gr_return_spatial(c, rank, averaged); }
+static void adaptive_max_pool(gr_call *c, int rank) {
+    gr_return_spatial(c, rank, largest);
+    if (((const adaptive_attrs *)c->attrs)->return_indices)
+        gr_return_spatial(c, rank, places_of_largest);
+}
+
+#define ADAPTIVE GR_INPUT(x, TENSOR), GR_ATTR(adaptive_attrs, output_size, INTS)
 
 GR_SPATIAL_OPS(adaptive_avg_pool, "The mean of each window, with windows that give `output_size`.",
-               ADAPTIVE);
+               GR_PARAMS_OF(adaptive_attrs, ADAPTIVE));
 GR_SPATIAL_OPS(adaptive_max_pool,
-               "The largest of each window, with windows that give `output_size`.", ADAPTIVE);
+               "The largest of each window, with windows that give `output_size`.",
+               GR_PARAMS_OF(adaptive_attrs, ADAPTIVE,
+                            GR_OPTION(adaptive_attrs, return_indices, BOOL)));
 
 static void return_global(gr_call *c, bool largest) {
     if (gr_check_image(c->in[0]))

@@ -128,6 +128,7 @@ BILINEAR(convolve_weight_grad, weight_grad);
 typedef struct conv_attrs {
     gr_ints stride, padding, output_padding, dilation;
     int64_t groups;
+    int padding_mode;
     bool flip, channels_last;
     bool transposed; /* set by the op */
 } conv_attrs;
@@ -185,6 +186,22 @@ static gr_tensor *transposed(const gr_conv_attrs *a, gr_tensor *x, gr_tensor *we
     return bias ? gr_add(y, gr_align_with(bias, y, 1)) : y;
 }
 
+/* Kernels pad only with zeros. This pads `x` in another mode, and takes the padding out of `w`. */
+static gr_tensor *padded(gr_tensor *x, gr_window *w, const conv_attrs *a) {
+    gr_ints amounts = {0};
+    for (int i = w->rank - 1; i >= 0; i--) {
+        int64_t covered = (w->out[i] - 1) * w->stride[i] + gr_window_span(w, i),
+                before = w->before[i];
+        int64_t after =
+            a->padding.count == GR_PADDING_SAME ? gr_max(covered - w->in[i] - before, 0) : before;
+        gr_ints_push(&amounts, before);
+        gr_ints_push(&amounts, after);
+        w->in[i] += before + after;
+        w->before[i] = 0;
+    }
+    return gr_pad(x, amounts, a->padding_mode, 0);
+}
+
 static gr_tensor *convolved(gr_call *c, gr_tensor *x) {
     const conv_attrs *a = c->attrs;
     gr_window_spec spec = {gr_shape(c->in[1]), a->stride, a->padding, a->dilation, false};
@@ -198,6 +215,8 @@ static gr_tensor *convolved(gr_call *c, gr_tensor *x) {
     if (a->transposed ? !fit_transposed(&fitted.window, &spec, x, a->output_padding)
                       : !gr_fit_window(&fitted.window, &spec, x, space.count))
         return gr_poison();
+    if (a->padding_mode != GR_PAD_CONSTANT) x = padded(x, &fitted.window, a);
+    if (gr_failed()) return gr_poison();
 
     gr_dtype dtype = gr_common_dtype((gr_tensors){c->n_in, c->in});
     gr_dtype wide = gr_kernel_dtype(&gr_op_convolve, x, dtype);
@@ -237,8 +256,10 @@ static void conv_transpose(gr_call *c, int rank) {
         GR_OPTION(conv_attrs, flip, BOOL), GR_OPTION(conv_attrs, channels_last, BOOL)
 
 GR_SPATIAL_OPS(conv, "Convolves batch x channels x space with outputs x channels/groups x kernel.",
-               GR_PARAMS(CONV_PARAMS), .attrs_size = sizeof(conv_attrs),
-               .autocast = GR_LOW_PRECISION);
+               GR_PARAMS(CONV_PARAMS,
+                         GR_OPTION(conv_attrs, padding_mode, CHOICE,
+                                   GR_CHOICES("zeros", "reflect", "replicate", "circular"))),
+               .attrs_size = sizeof(conv_attrs), .autocast = GR_LOW_PRECISION);
 GR_SPATIAL_OPS(
     conv_transpose,
     "The adjoint of conv, which enlarges. The weight is channels x outputs/groups x kernel.",

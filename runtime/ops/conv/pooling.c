@@ -86,7 +86,7 @@ gr_tensor *gr_window_sum(gr_tensor *x, const gr_window *w) { return GR_APPLY(win
 
 typedef struct pool_attrs {
     gr_window_spec spec;
-    bool count_include_pad;
+    bool count_include_pad, return_indices;
 } pool_attrs;
 
 static bool fit_pool(gr_window *w, gr_window_spec *spec, const gr_tensor *x) {
@@ -107,6 +107,24 @@ static gr_tensor *largest(gr_call *c, gr_tensor *x) {
     gr_window w;
     if (!fit_pool(&w, c->attrs, x)) return gr_poison();
     return gr_cast(gr_window_max(gr_cast(x, gr_compute_dtype(x->dtype)), &w), x->dtype);
+}
+
+gr_tensor *gr_places_of_largest(gr_tensor *x, gr_tensor *places, const int64_t *sizes) {
+    gr_tensor *values = gr_index_select(gr_three_axes(gr_detach(x), 1, 2), 2, places);
+    gr_tensor *best = gr_gather(gr_expand(places, gr_shape(values)), 2, gr_argmax(values, 2, true));
+    return gr_reshape(best, gr_spatial_shape(gr_size(x, 0), gr_size(x, 1), sizes, x->rank - 2));
+}
+
+/* A tap in the padding reads the window's first real place instead. */
+static gr_tensor *places_of_largest(gr_call *c, gr_tensor *x) {
+    gr_window w;
+    if (!fit_pool(&w, c->attrs, x)) return gr_poison();
+    int64_t count = gr_product_of(w.in, w.rank);
+    gr_tensor *image = gr_reshape(gr_iota(count, x->device), gr_spatial_shape(1, 1, w.in, w.rank));
+    gr_tensor *places = gr_rows(gr_patches(image, &w, (double)count)),
+              *last = gr_number((double)count - 1);
+    gr_tensor *first = gr_minimum(gr_smallest(places, GR_INTS(0), true), last);
+    return gr_places_of_largest(x, gr_where(gr_le(places, last), places, first), w.out);
 }
 
 static gr_tensor *summed(gr_call *c, gr_tensor *x) {
@@ -137,7 +155,12 @@ static gr_tensor *averaged(gr_call *c, gr_tensor *x) {
     return gr_failed() ? sums : gr_cast(gr_div(sums, window_counts(sums, w, c->attrs)), x->dtype);
 }
 
-static void max_pool(gr_call *c, int rank) { gr_return_spatial(c, rank, largest); }
+static void max_pool(gr_call *c, int rank) {
+    gr_return_spatial(c, rank, largest);
+    if (((const pool_attrs *)c->attrs)->return_indices)
+        gr_return_spatial(c, rank, places_of_largest);
+}
+
 static void avg_pool(gr_call *c, int rank) { gr_return_spatial(c, rank, averaged); }
 static void sum_pool_decompose(gr_call *c) { gr_return_spatial(c, 0, summed); }
 
@@ -148,7 +171,8 @@ static void sum_pool_decompose(gr_call *c) { gr_return_spatial(c, 0, summed); }
 
 GR_SPATIAL_OPS(max_pool,
                "The largest value in each window. The stride defaults to the window's size.",
-               GR_PARAMS(POOL_PARAMS, GR_OPTION(gr_window_spec, dilation, INTS)),
+               GR_PARAMS(POOL_PARAMS, GR_OPTION(gr_window_spec, dilation, INTS),
+                         GR_OPTION(pool_attrs, return_indices, BOOL)),
                .attrs_size = sizeof(pool_attrs));
 GR_SPATIAL_OPS(avg_pool, "The mean of each window. The stride defaults to the window's size.",
                GR_PARAMS(POOL_PARAMS,

@@ -2,7 +2,7 @@
  * share. The functions on tensors are their portable decomposition. */
 #pragma once
 
-#include "runtime/ops/ops.h"
+#include "runtime/ops/composite.h"
 
 /* A window as the caller wrote it. Each list has one number for all axes, or one for each. */
 typedef struct gr_window_spec {
@@ -43,8 +43,16 @@ gr_tensor *gr_patches(gr_tensor *x, const gr_window *window, double padding);
 /* The reverse, adding up where windows overlap. */
 gr_tensor *gr_merge_patches(gr_tensor *patches, const gr_window *window);
 
+/* Windows along an axis, with their elements along a new last one; a view if it can be (patches.c).
+ */
+gr_tensor *gr_frames(gr_tensor *x, int axis, int64_t size, int64_t step);
+
 /* `table` with axes of size 1 added, so that its last axis broadcasts along `axis` of `x`. */
 gr_tensor *gr_align_with(gr_tensor *table, const gr_tensor *x, int axis);
+
+/* Keys' cubic at distances up to 2, with this slope at 1 (interpolate.c). */
+gr_tensor *gr_keys_cubic(gr_tensor *distances, double slope);
+#define GR_USUAL_CUBIC_SLOPE (-0.75) /* as in PyTorch and OpenCV */
 
 /* ---- Public ops over any number of spatial axes ---- */
 
@@ -70,5 +78,8 @@ void gr_return_spatial(gr_call *c, int rank, gr_spatial_fn *compute);
 /* These take and give the dtypes that arithmetic runs in. */
 gr_tensor *gr_window_max(gr_tensor *x, const gr_window *window);
 gr_tensor *gr_window_sum(gr_tensor *x, const gr_window *window);
+/* Of the flat `places` in each channel of x, which are taps x positions, the first that holds the
+ * largest value at each position. */
+gr_tensor *gr_places_of_largest(gr_tensor *x, gr_tensor *places, const int64_t *sizes);
 /* `sizes` has one number of at least 1 for each spatial axis. */
 gr_tensor *gr_adaptive_avg_pool(gr_tensor *x, const int64_t *sizes);

@@ -155,3 +155,7 @@ GR_OP(lerp, .doc = "a + weight (b - a), exact at both ends.",
       GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, OPERAND), GR_INPUT(weight, OPERAND)),
       .infer = gr_infer_float, .vjp = lerp_vjp, .saves = GR_IN(2),
       .saves_for = {0, 0, GR_IN(0) | GR_IN(1)}, .elementwise = true, .in_place = true);
+
+gr_tensor *gr_lerp(gr_tensor *a, gr_tensor *b, gr_tensor *weight) {
+    return GR_APPLY(lerp, NULL, a, b, weight);
+}

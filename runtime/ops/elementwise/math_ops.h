@@ -7,6 +7,7 @@
 
 /* beta a + alpha b, in one pass. */
 gr_tensor *gr_scaled_add(double beta, gr_tensor *a, double alpha, gr_tensor *b);
+gr_tensor *gr_lerp(gr_tensor *a, gr_tensor *b, gr_tensor *weight);
 gr_tensor *gr_round(gr_tensor *a);
 gr_tensor *gr_trunc(gr_tensor *a);
 gr_tensor *gr_ceil(gr_tensor *a);

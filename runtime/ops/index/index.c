@@ -148,9 +148,7 @@ static gr_tensor *spread_values(const gr_tensor *x, int axis, const gr_tensor *i
     return gr_reshape(gr_expand(values, selection_shape(x, axis, index)), gr_shape(spread));
 }
 
-/* A copy of x with `values` in the selected slices, or added to them. */
-static gr_tensor *put_slices(gr_tensor *x, int axis, gr_tensor *index, gr_tensor *values,
-                             bool add) {
+gr_tensor *gr_put_slices(gr_tensor *x, int axis, gr_tensor *index, gr_tensor *values, bool add) {
     if (!gr_check_real_axis(&axis, x)) return gr_poison();
     gr_tensor *spread = spread_index(x, axis, index);
     if (!values->is_number) values = spread_values(x, axis, index, spread, values);
@@ -158,8 +156,8 @@ static gr_tensor *put_slices(gr_tensor *x, int axis, gr_tensor *index, gr_tensor
 }
 
 static void index_fill_decompose(gr_call *c) {
-    gr_return(c, put_slices(c->in[0], ((const gr_axis_attrs *)c->attrs)->axis, c->in[1], c->in[2],
-                            false));
+    gr_return(c, gr_put_slices(c->in[0], ((const gr_axis_attrs *)c->attrs)->axis, c->in[1],
+                               c->in[2], false));
 }
 
 GR_OP(index_fill, .doc = "A copy with `value` in the slices along an axis that `index` lists.",
@@ -172,7 +170,7 @@ static void index_copy_into(gr_call *c) {
     gr_tensor *x = c->in[0], *index = c->in[1], *source = c->in[2];
     if (!gr_check_real_axis(&axis, x)) return;
     if (gr_wants_grad(GR_TENSORS(x, source)) || gr_overlaps_itself(x) || gr_numel(x) == 0) {
-        gr_return(c, gr_assign(x, put_slices(x, axis, index, source, false)));
+        gr_return(c, gr_assign(x, gr_put_slices(x, axis, index, source, false)));
         return;
     }
     if (index->storage == x->storage) index = gr_clone(index);
@@ -198,7 +196,7 @@ typedef struct index_add_attrs {
 static void index_add_decompose(gr_call *c) {
     const index_add_attrs *a = c->attrs;
     gr_tensor *source = a->alpha == 1 ? c->in[2] : gr_scale(c->in[2], a->alpha);
-    gr_return(c, put_slices(c->in[0], a->along.axis, c->in[1], source, true));
+    gr_return(c, gr_put_slices(c->in[0], a->along.axis, c->in[1], source, true));
 }
 
 GR_OP(index_add, .doc = "A copy with the slices of `source` added to those that `index` lists.",
@@ -238,8 +236,7 @@ GR_OP(embedding,
 
 /* ---- Masks ---- */
 
-/* The flat indices of a mask's true elements. How many there are depends on its data. */
-static gr_tensor *true_places(gr_tensor *mask) {
+gr_tensor *gr_true_places(gr_tensor *mask) {
     int64_t count = gr_numel(mask), found = 0;
     uint8_t *flags = gr_scratch((size_t)count, 1);
     if (flags) gr_read(mask, flags, GR_BOOL);
@@ -262,7 +259,8 @@ static void masked_select_decompose(gr_call *c) {
                     "a mask of shape %s does not broadcast with shape %s", gr_shape_text(mask),
                     gr_shape_text(x)))
         return;
-    gr_return(c, gr_gather(gr_flat(gr_expand(x, shape)), 0, true_places(gr_expand(mask, shape))));
+    gr_return(c,
+              gr_gather(gr_flat(gr_expand(x, shape)), 0, gr_true_places(gr_expand(mask, shape))));
 }
 
 GR_OP(masked_select, .doc = "A vector of the elements where the mask, broadcast, is true.",
@@ -270,7 +268,7 @@ GR_OP(masked_select, .doc = "A vector of the elements where the mask, broadcast,
 
 /* Peels the coordinates off each flat index, from the last axis. They are exact in float64. */
 static void nonzero_decompose(gr_call *c) {
-    gr_tensor *x = c->in[0], *rest = gr_cast(true_places(gr_ne(x, gr_number(0))), GR_FLOAT64);
+    gr_tensor *x = c->in[0], *rest = gr_cast(gr_true_places(gr_ne(x, gr_number(0))), GR_FLOAT64);
     gr_tensor *places = gr_empty(GR_INTS(gr_numel(rest), x->rank), GR_INT64, x->device);
     for (int axis = x->rank - 1; axis >= 0; axis--) {
         gr_tensor *size = gr_number((double)x->shape[axis]), *coordinate = gr_remainder(rest, size);
@@ -305,7 +303,7 @@ static void index_by_decompose(gr_call *c) {
     gr_tensor *x = c->in[0], *key = c->in[1];
     if (key->dtype != GR_BOOL) gr_return(c, gr_index_select(x, axis, key));
     else if (gr_check_axis(&axis, x->rank))
-        gr_return(c, gr_index_select(join_masked_axes(x, axis, key), axis, true_places(key)));
+        gr_return(c, gr_index_select(join_masked_axes(x, axis, key), axis, gr_true_places(key)));
 }
 
 GR_OP(index_by, GR_PARAMS(INDEX_PARAMS), .attrs_size = sizeof(gr_axis_attrs),
@@ -316,13 +314,13 @@ static void assign_by_decompose(gr_call *c) {
     gr_tensor *x = c->in[0], *key = c->in[1], *values = c->in[2];
     if (!gr_check_axis(&axis, x->rank)) return;
     if (key->dtype != GR_BOOL) {
-        gr_assign(x, put_slices(x, axis, key, values, false));
+        gr_assign(x, gr_put_slices(x, axis, key, values, false));
         return;
     }
     gr_tensor *joined = join_masked_axes(x, axis, key);
     if (values->rank > 0) {
-        gr_assign(
-            x, gr_reshape(put_slices(joined, axis, true_places(key), values, false), gr_shape(x)));
+        gr_assign(x, gr_reshape(gr_put_slices(joined, axis, gr_true_places(key), values, false),
+                                gr_shape(x)));
         return;
     }
     /* One value for all: no need to count the places. */

@@ -84,10 +84,19 @@ static void eigh_decompose(gr_call *c) {
     return_all(c, &gr_op_eigen_pairs, NULL, lower_form(c, ((const factor_attrs *)c->attrs)->UPLO));
 }
 
+static void eigvalsh_decompose(gr_call *c) {
+    gr_return(c,
+              GR_APPLY(eigen_pairs, NULL, lower_form(c, ((const factor_attrs *)c->attrs)->UPLO)));
+}
+
+#define OF_TRIANGLE                                                                                \
+    FACTORING(GR_ATTR(factor_attrs, UPLO, CHOICE, .optional = true, GR_CHOICES("L", "U")))
+
 GR_OP(linalg_eigh,
       .doc = "The rising eigenvalues of a symmetric matrix, and its eigenvectors as columns.",
-      FACTORING(GR_ATTR(factor_attrs, UPLO, CHOICE, .optional = true, GR_CHOICES("L", "U"))),
-      .decompose = eigh_decompose);
+      OF_TRIANGLE, .decompose = eigh_decompose);
+GR_OP(linalg_eigvalsh, .doc = "The rising eigenvalues of a symmetric matrix.", OF_TRIANGLE,
+      .decompose = eigvalsh_decompose);
 
 enum { REDUCED, COMPLETE, ONLY_R };
 

@@ -4,11 +4,14 @@
 #include "runtime/ops/composite.h"
 
 bool gr_check_square(const gr_tensor *a);
+/* That a x = b makes sense for matrices. Gives the shape of x. */
+bool gr_check_right_side(const gr_tensor *a, const gr_tensor *b, gr_ints *shape);
 /* The argument of a public op, once it is known to be finite float32 or float64 matrices. */
 gr_tensor *gr_checked_matrices(gr_tensor *a, bool square);
 /* The x of a x = b. Batches broadcast. */
 gr_tensor *gr_solve(gr_tensor *a, gr_tensor *b);
-/* The same, reading one triangle of a. With `unit`, its diagonal counts as ones. */
+gr_tensor *gr_inverse(gr_tensor *a);
+/* As gr_solve, reading one triangle of a. With `unit`, its diagonal counts as ones. */
 gr_tensor *gr_solve_triangular(gr_tensor *a, gr_tensor *b, bool upper, bool unit);
 
 typedef struct gr_svd_factors {

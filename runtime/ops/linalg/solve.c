@@ -75,10 +75,10 @@ static void solve_decompose(gr_call *c) {
 GR_OP(linalg_solve, .doc = "The x of a x = b, for square a and a vector or a matrix b.",
       GR_PARAMS(GR_INPUT(a, TENSOR), GR_INPUT(b, TENSOR)), .decompose = solve_decompose);
 
-static gr_tensor *inverse(gr_tensor *a) { return gr_solve(a, gr_identity_for(a, gr_size(a, -1))); }
+gr_tensor *gr_inverse(gr_tensor *a) { return gr_solve(a, gr_identity_for(a, gr_size(a, -1))); }
 
 static void inv_decompose(gr_call *c) {
-    gr_return(c, inverse(gr_checked_matrices(c->in[0], true)));
+    gr_return(c, gr_inverse(gr_checked_matrices(c->in[0], true)));
 }
 
 GR_OP(linalg_inv, .doc = "The inverse of a square matrix.", OF_MATRICES,
@@ -115,7 +115,7 @@ static void det_vjp(gr_vjp *v) {
     gr_tensor *sign = per_matrix(sign_of_det(gr_matmul(f.u, f.vh)));
     gr_tensor *from_svd = gr_matmul(gr_mul(f.u, gr_as_row(gr_product_of_others(f.s, -1))), f.vh);
     gr_tensor *cofactors =
-        gr_where(singular, gr_mul(sign, from_svd), gr_mul(det, gr_transposed(inverse(regular))));
+        gr_where(singular, gr_mul(sign, from_svd), gr_mul(det, gr_transposed(gr_inverse(regular))));
     v->grad_in[0] = gr_mul(per_matrix(v->grad_out[0]), cofactors);
 }
 
@@ -127,7 +127,7 @@ static void log_det_fill(gr_call *c) {
 }
 
 static void log_det_vjp(gr_vjp *v) {
-    v->grad_in[0] = gr_mul(per_matrix(v->grad_out[0]), gr_transposed(inverse(v->in[0])));
+    v->grad_in[0] = gr_mul(per_matrix(v->grad_out[0]), gr_transposed(gr_inverse(v->in[0])));
 }
 
 GR_OP(log_abs_det, .infer = det_infer, .fill = log_det_fill, .vjp = log_det_vjp, .saves = GR_IN(0));
@@ -140,6 +140,14 @@ static void slogdet_decompose(gr_call *c) {
 
 GR_OP(linalg_slogdet, .doc = "The sign of the determinant, and the logarithm of its magnitude.",
       OF_MATRICES, .decompose = slogdet_decompose);
+
+static void logdet_decompose(gr_call *c) {
+    gr_tensor *magnitude = GR_APPLY(log_abs_det, NULL, c->in[0]);
+    gr_return(c, gr_add(magnitude, gr_log(sign_of_det(c->in[0]))));
+}
+
+GR_OP(logdet, .doc = "The logarithm of the determinant; NaN if that is negative.", OF_MATRICES,
+      .decompose = logdet_decompose);
 
 /* (a, u, the reciprocals of s, vh). The gradient goes straight to a, since that of the factors does
  * not exist where singular values repeat. */

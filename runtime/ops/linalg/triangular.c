@@ -10,8 +10,8 @@ static gr_tensor *substitute(gr_tensor *a, gr_tensor *b, bool upper, bool unit) 
     gr_tensors rows = gr_split(a, halves, -2), sides = gr_split(b, halves, -2);
     int first = upper, second = !upper;
     gr_tensor *x[2] = {gr_poison(), gr_poison()};
-    gr_tensors blocks = gr_failed() ? GR_NO_INPUTS : gr_split(rows.at[second], halves, -1);
-    if (!gr_failed()) {
+    gr_tensors blocks = rows.count ? gr_split(rows.at[second], halves, -1) : GR_NO_INPUTS;
+    if (blocks.count && sides.count) {
         gr_tensor *corner = gr_narrow(rows.at[first], -1, upper ? n / 2 : 0, halves.at[first]);
         x[first] = substitute(corner, sides.at[first], upper, unit);
         gr_tensor *rest = gr_sub(sides.at[second], gr_matmul(blocks.at[first], x[first]));
@@ -22,15 +22,20 @@ static gr_tensor *substitute(gr_tensor *a, gr_tensor *b, bool upper, bool unit) 
     return whole;
 }
 
-gr_tensor *gr_solve_triangular(gr_tensor *a, gr_tensor *b, bool upper, bool unit) {
-    gr_ints shape;
-    if (!gr_check_square(a) || !gr_check_matrices(b) || !gr_check_batches(a, b, &shape) ||
+bool gr_check_right_side(const gr_tensor *a, const gr_tensor *b, gr_ints *shape) {
+    if (!gr_check_square(a) || !gr_check_matrices(b) || !gr_check_batches(a, b, shape) ||
         !GR_REQUIRE(gr_size(b, -2) == gr_size(a, -1),
                     "a right-hand side of shape %s does not have the %lld rows of shape %s",
                     gr_shape_text(b), (long long)gr_size(a, -1), gr_shape_text(a)))
-        return gr_poison();
-    gr_ints_push(&shape, gr_size(b, -2));
-    gr_ints_push(&shape, gr_size(b, -1));
+        return false;
+    gr_ints_push(shape, gr_size(b, -2));
+    gr_ints_push(shape, gr_size(b, -1));
+    return true;
+}
+
+gr_tensor *gr_solve_triangular(gr_tensor *a, gr_tensor *b, bool upper, bool unit) {
+    gr_ints shape;
+    if (!gr_check_right_side(a, b, &shape)) return gr_poison();
     gr_tensor *x = substitute(a, gr_expand(b, shape), upper, unit);
     return x->storage == b->storage ? gr_clone(x) : x;
 }

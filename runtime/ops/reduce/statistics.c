@@ -56,6 +56,18 @@ GR_OP(var, .doc = "The variance over some axes, or all. It divides by the count 
 GR_OP(std, .doc = "The standard deviation: the square root of `var`.", SPREAD_PARAMS,
       .decompose = std_decompose);
 
+static void spread_and_mean(gr_call *c, bool root) {
+    const gr_reduce_attrs *a = c->attrs;
+    spread(c, root);
+    gr_return(c, gr_mean(c->in[0], a->axis, a->keepdim));
+}
+
+static void var_mean_decompose(gr_call *c) { spread_and_mean(c, false); }
+static void std_mean_decompose(gr_call *c) { spread_and_mean(c, true); }
+
+GR_OP(var_mean, .doc = "`var`, and then `mean`.", SPREAD_PARAMS, .decompose = var_mean_decompose);
+GR_OP(std_mean, .doc = "`std`, and then `mean`.", SPREAD_PARAMS, .decompose = std_mean_decompose);
+
 gr_tensor *gr_sum_exp_less_one(gr_tensor *x, gr_ints axes) {
     gr_tensor *peaks = gr_cast(is_zero(x), x->dtype);
     return gr_add(gr_sum(gr_sub(gr_exp(x), peaks), axes, true),

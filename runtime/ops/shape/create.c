@@ -58,6 +58,9 @@ GR_OP(full, .doc = "A tensor with `value` in every element.",
 GR_OP(zeros_like, .doc = "Zeros in the shape and dtype of `x`.",
       GR_PARAMS(GR_INPUT(x, TENSOR), FROM_MODEL), .attrs_size = sizeof(gr_new_attrs),
       .decompose = zeros_decompose);
+GR_OP(empty_like, .doc = "`empty` in the shape and dtype of `x`.",
+      GR_PARAMS(GR_INPUT(x, TENSOR), FROM_MODEL), .attrs_size = sizeof(gr_new_attrs),
+      .decompose = zeros_decompose);
 GR_OP(ones_like, .doc = "Ones in the shape and dtype of `x`.",
       GR_PARAMS(GR_INPUT(x, TENSOR), FROM_MODEL), .attrs_size = sizeof(gr_new_attrs),
       .decompose = ones_decompose);
@@ -118,22 +121,36 @@ typedef struct linspace_attrs {
     gr_new_attrs new;
     double start, stop;
     int64_t steps;
+    double base;
 } linspace_attrs;
+
+static gr_tensor *evenly_spaced(const linspace_attrs *a) {
+    if (a->steps < 0)
+        return gr_fail("'steps' must not be negative, but is %lld", (long long)a->steps);
+    return gr_linspace(gr_number(a->start), gr_number(a->stop), a->steps, a->new.device);
+}
 
 static void linspace_decompose(gr_call *c) {
     const linspace_attrs *a = c->attrs;
-    if (!GR_REQUIRE(a->steps >= 0, "'steps' must not be negative, but is %lld",
-                    (long long)a->steps))
-        return;
-    gr_tensor *values =
-        gr_linspace(gr_number(a->start), gr_number(a->stop), a->steps, a->new.device);
-    gr_return_new(c, gr_cast(values, a->new.dtype));
+    gr_return_new(c, gr_cast(evenly_spaced(a), a->new.dtype));
 }
 
+static void logspace_decompose(gr_call *c) {
+    const linspace_attrs *a = c->attrs;
+    gr_return_new(c, gr_cast(gr_pow(gr_number(a->base), evenly_spaced(a)), a->new.dtype));
+}
+
+#define SPACING                                                                                    \
+    GR_ATTR(linspace_attrs, start, NUMBER), GR_ATTR(linspace_attrs, stop, NUMBER),                 \
+        GR_ATTR(linspace_attrs, steps, INT)
+
 GR_OP(linspace, .doc = "`steps` evenly spaced values from `start` to `stop`, both included.",
-      GR_PARAMS(GR_ATTR(linspace_attrs, start, NUMBER), GR_ATTR(linspace_attrs, stop, NUMBER),
-                GR_ATTR(linspace_attrs, steps, INT), FROM_SHAPE),
-      .attrs_size = sizeof(linspace_attrs), .decompose = linspace_decompose);
+      GR_PARAMS(SPACING, FROM_SHAPE), .attrs_size = sizeof(linspace_attrs),
+      .decompose = linspace_decompose);
+GR_OP(logspace, .doc = "`base` to the power of each value of `linspace`.",
+      GR_PARAMS(SPACING, GR_ATTR(linspace_attrs, base, NUMBER, .optional = true, .fallback = 10),
+                FROM_SHAPE),
+      .attrs_size = sizeof(linspace_attrs), .decompose = logspace_decompose);
 
 gr_tensor *gr_eye(int64_t rows, int64_t columns, gr_dtype dtype, gr_device device) {
     gr_tensor *eye = gr_full(GR_INTS(rows, columns), 0, dtype, device);

@@ -48,7 +48,7 @@ GR_OP(flip, .doc = "A copy in reverse order along some axes, or all.",
                 GR_ATTR(rearrange_attrs, axis, AXES, .optional = true, .spread = true)),
       .attrs_size = sizeof(rearrange_attrs), .decompose = flip_decompose);
 
-static gr_tensor *rolled(gr_tensor *x, int64_t shift, int axis) {
+gr_tensor *gr_roll(gr_tensor *x, int64_t shift, int axis) {
     if (!gr_check_real_axis(&axis, x) || x->shape[axis] == 0) return x;
     int64_t size = x->shape[axis], tail = (shift % size + size) % size;
     gr_tensors parts = gr_split(x, GR_INTS(size - tail, tail), axis);
@@ -62,8 +62,8 @@ static void roll_decompose(gr_call *c) {
                     "each shift needs one axis, but there are %d and %d", a->shifts.count,
                     a->axis.count))
         return;
-    if (a->axis.count == 0) x = gr_reshape(rolled(gr_flat(x), a->shifts.at[0], 0), gr_shape(x));
-    for (int i = 0; i < a->axis.count; i++) x = rolled(x, a->shifts.at[i], (int)a->axis.at[i]);
+    if (a->axis.count == 0) x = gr_reshape(gr_roll(gr_flat(x), a->shifts.at[0], 0), gr_shape(x));
+    for (int i = 0; i < a->axis.count; i++) x = gr_roll(x, a->shifts.at[i], (int)a->axis.at[i]);
     gr_return_copy(c, x);
 }
 

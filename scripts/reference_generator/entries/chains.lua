@@ -39,6 +39,20 @@ local layers = {
       text = "Flattens a range of axes into one: by default, all but the batch axis.",
    },
    Dropout = "chain.Dropout(0.1)(batch)",
+   Dropout1d = {
+      "chain.Dropout1d(0.1)(signals)",
+      text = "In training mode, zeroes each channel with probability `p` and scales up the rest.",
+   },
+   Dropout2d = {
+      "chain.Dropout2d(0.1)(images)",
+      text = "In training mode, zeroes each channel with probability `p` and scales up the rest.",
+   },
+   Dropout3d = {
+      "chain.Dropout3d(0.1)(volumes)",
+      text = "In training mode, zeroes each channel with probability `p` and scales up the rest.",
+   },
+   PixelShuffle = "chain.PixelShuffle(2)(grain.randn(2, 12, 4, 4))",
+   PixelUnshuffle = "chain.PixelUnshuffle(2)(images)",
    Upsample = "chain.Upsample({ scale_factor = 2 })(images)",
    Correlation = "chain.Correlation({ max_displacement = 1, pad_size = 1 })(images, images)",
    SumPool = "chain.SumPool(2)(images)",
@@ -54,6 +68,13 @@ local layers = {
       guide = "sequences.md",
    },
    TransformerBlock = { "chain.TransformerBlock(8, 2)(sequences)", guide = "sequences.md" },
+   TransformerDecoderBlock = {
+      "chain.TransformerDecoderBlock(8, 2)(sequences, grain.randn(2, 7, 8))",
+      guide = "sequences.md",
+   },
+   weight_norm = "chain.weight_norm(model)(batch)",
+   spectral_norm = "chain.spectral_norm(model)(batch)",
+   remove_weight_norm = "chain.remove_weight_norm(chain.weight_norm(model))(batch)",
    tie = 'local decoder = chain.Linear(2, 3)\nchain.tie(decoder, "weight", model, "weight", { transpose = true });',
 }
 
@@ -98,9 +119,10 @@ for name, kind in entries({
    }
 end
 
-local activations = { LeakyReLU = "chain.LeakyReLU(0.1)(x)", RReLU = "chain.RReLU(0.1, 0.3)(batch)" }
+local activations =
+   { LeakyReLU = "chain.LeakyReLU(0.1)(x)", RReLU = "chain.RReLU(0.1, 0.3)(batch)", GLU = "chain.GLU()(a)" }
 for name in
-   ("ReLU PReLU ELU SELU GELU SiLU Softplus Hardtanh Sigmoid LogSigmoid Tanh Softmax LogSoftmax"):gmatch(
+   ("ReLU PReLU ELU SELU GELU SiLU Softplus Hardtanh Sigmoid LogSigmoid Tanh Softmax LogSoftmax ReLU6 CELU Mish Hardsigmoid Hardswish"):gmatch(
       "%S+"
    )
 do
@@ -133,6 +155,7 @@ Scale(3)(x)]]
 local initializers = {
    zeros = { "grain.init.zeros(model.bias)", text = "Fills with zeros." },
    ones = { "grain.init.ones(model.bias)", text = "Fills with ones." },
+   trunc_normal = "grain.init.trunc_normal(model.weight, 0, 0.02, -0.04, 0.04)",
    constant = { "grain.init.constant(model.bias, 0.1)", text = "Fills with one value." },
    uniform = { "grain.init.uniform(model.weight, -0.1, 0.1)", text = "Fills with uniform random numbers." },
    normal = { "grain.init.normal(model.weight, 0, 0.02)", text = "Fills with normal random numbers." },

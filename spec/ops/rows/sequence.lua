@@ -22,10 +22,12 @@ local function in_torch_order(model)
    end
    add("", CELL .. " " .. ATTENTION)
    add("attention.", ATTENTION)
+   add("cross_attention.", ATTENTION)
    add(
       "",
       "linear1.weight linear1.bias linear2.weight linear2.bias norm1.weight norm1.bias norm2.weight norm2.bias"
    )
+   add("norm3.", "weight bias")
    return names
 end
 
@@ -133,4 +135,7 @@ return {
    end, T(2, 2, 4), T(2, 3, 3), T(2, 3, 1), B(2, 1, 1, 3):holding(1, 1, 0, 1, 0, 1)),
    model_row("split_heads", of(chain.TransformerBlock, 4, 2, { hidden = 3, causal = true }), ENCODER:format("gelu", "True"), "run(a, " .. FUTURE .. ")", plain, T(1, 3, 4)),
    model_row("split_heads", of(chain.TransformerBlock, 4, 2, { hidden = 3, norm_first = false, activation = grain.relu }), ENCODER:format("relu", "False"), "run(a)", plain, T(1, 3, 4)),
+   model_row("split_heads", of(chain.TransformerDecoderBlock, 2, 1, { hidden = 1, bias = false, eps = 0.5, activation = grain.relu }), "TransformerDecoderLayer(2, 1, 1, 0, layer_norm_eps=0.5, batch_first=True, norm_first=True, bias=False)", "run(a, b, torch.ones(2, 2).triu(1) > 0)", function(model, x, memory)
+      return model(x, memory)
+   end, T(1, 2, 2), T(1, 3, 2)),
 }

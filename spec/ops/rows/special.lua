@@ -3,7 +3,9 @@
 local rows = require "spec.support.rows"
 local T, I, B = rows.T, rows.I, rows.B
 
+local NAN, INF = 0 / 0, math.huge
 local NO_BOOL = { bool = "grain refuses arithmetic that has no meaning for bools" }
+local NOT_FINITE = { differences = "the inputs are not finite" }
 
 -- stylua: ignore
 return {
@@ -25,4 +27,29 @@ return {
    { "bitwise_not", I(16, 4), torch = "~a" },
    { "bitwise_left_shift", I(16, 4), I(5, 4), torch = "a << b" },
    { "bitwise_right_shift", -100, I(5, 4), torch = "-100 >> a" },
+   { "exp2", T(3), torch = "a.exp2()" },
+   { "deg2rad", T(2), torch = "a.deg2rad()" },
+   { "rad2deg", T(2), torch = "a.rad2deg()" },
+   { "frac", T(3), torch = "a.frac()" },
+   { "sinc", T(4):holding(0, 0.0625, 0.75, -1.5), torch = "a.sinc()" },
+   { "copysign", T(2, 1), T(3):holding(-1, 0.5, -0.25), torch = "a.copysign(b)" },
+   { "addcmul", T(2, 2), T(2), T(2, 1), { value = 2 }, torch = "a.addcmul(b, c, value=2)" },
+   { "addcdiv", T(2), T(2), T(2):within(1, 2), { value = 0.5 }, torch = "a.addcdiv(b, c, value=0.5)" },
+   { "fmax", T(4):holding(NAN, 1, 0.5, -1):constant(), T(4):holding(1, NAN, 0.25, 2):constant(), torch = "a.fmax(b)" },
+   { "fmin", T(2, 1), T(3), torch = "a.fmin(b)" },
+   { "nan_to_num", T(4):holding(NAN, INF, -INF, 0.5), 1, 2, -3, torch = "a.nan_to_num(1, 2, -3)", skip = NOT_FINITE },
+   { "isclose", T(4):holding(1, 1, INF, NAN), T(4):holding(1.125, 2, INF, NAN), { rtol = 0.125, equal_nan = true }, torch = "a.isclose(b, rtol=0.125, equal_nan=True)" },
+   { "relu6", T(3):holding(-1, 2.5, 7), torch = "F.relu6(a)" },
+   { "hardsigmoid", T(3):holding(-4, 0.5, 3.5), torch = "F.hardsigmoid(a)", skip = { gradient = "PyTorch rounds its slope of 1/6 to float32; the row of hardswish tests this gradient" } },
+   { "hardswish", T(4):holding(-4, -1, 0.5, 3.5), torch = "F.hardswish(a)" },
+   { "mish", T(3), torch = "F.mish(a)" },
+   { "softsign", T(3), torch = "F.softsign(a)" },
+   { "celu", T(4), 0.5, torch = "F.celu(a, 0.5)" },
+   { "glu", T(4, 2), 1, torch = "F.glu(a, 0)" },
+   { "softshrink", T(3):holding(-1, 0.125, 1.5), 0.25, torch = "F.softshrink(a, 0.25)" },
+   { "threshold", T(4), 1, 3, torch = "F.threshold(a, 1, 3)" },
+   { "dropout1d", elsewhere = "spec/ops/noise_spec.lua" },
+   { "dropout2d", elsewhere = "spec/ops/noise_spec.lua" },
+   { "dropout3d", elsewhere = "spec/ops/noise_spec.lua" },
+   { "gumbel_softmax", elsewhere = "spec/ops/noise_spec.lua" },
 }
