@@ -78,6 +78,7 @@ typedef struct grb_tensor_info {
     double shape[GR_MAX_RANK], numel;
     const char *dtype, *device;
     bool requires_grad;
+    bool is_mapped;   /* it has a value for each sample of a vmap */
     bool is_recorded; /* an export must hear of each size that is read */
 } grb_tensor_info;
 
@@ -124,6 +125,9 @@ void grb_abandon(gr_backward_pass *pass);
 /* Sets only the token of `pause`. */
 int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause);
+/* Returns the token of a new gradient hook, or -1. */
+double grb_add_hook(grb_state *state, double id);
+void grb_remove_hook(grb_state *state, double id, double token);
 double grb_forgotten_token(grb_state *state);
 
 /* The graph of the tensor in `slot` has the custom node with this token; or, with token 0, shares a

@@ -23,7 +23,8 @@ for name, op in entries(ops.public) do
    grain[name] = op
 end
 
-local SUBMODULES = "chain cuda data distributed fft init linalg metrics models optim plot symbol torch7"
+local SUBMODULES =
+   "chain cuda data distributed distributions fft init linalg metrics models optim plot symbol torch7"
 local submodules = {}
 for name in SUBMODULES:gmatch("%S+") do
    submodules[name] = "grain." .. name
@@ -42,6 +43,10 @@ local members = {
    },
    ["grain.compile.compile"] = { "compile" },
    ["grain.autograd.custom_op"] = { "custom_op" },
+   ["grain.autograd.derivatives"] = { "hessian", "jacobian", "jvp" },
+   ["grain.autograd.vmap"] = { "vmap" },
+   ["grain.chain.functional_call"] = { "functional_call" },
+   ["grain.tensor.generator"] = { "Generator" },
    ["grain.autograd.recompute"] = { "recompute" },
    ["grain.chain.base"] = { "Chain" },
    ["grain.chain.lora"] = { "lora", "merge_lora" },
@@ -72,4 +77,4 @@ local members = {
 
 upcalls.namespace = grain
 
-return lazy(grain, { submodules = submodules, members = members })
+return lazy(grain, { submodules = submodules, members = members, name = "grain" })

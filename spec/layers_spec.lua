@@ -28,6 +28,7 @@ local LUA_LAYERS = {
    { "tensor" },
    { "autograd" },
    { "linalg", "fft" },
+   { "distributions" },
    { "init" },
    { "cuda" },
    { "chain" },

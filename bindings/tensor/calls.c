@@ -31,7 +31,7 @@ void grb_resolve(grb_state *state, const grb_arg *args, int count, const double 
 
 int grb_invoke(grb_state *state, const gr_op *op, bool in_place, const grb_arg *args, int count,
                const double *values) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     gr_arg resolved[GRB_MOST_ARGS];
     grb_resolve(state, args, count, values, resolved);
     gr_error_context("%s", op->name);

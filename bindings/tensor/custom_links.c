@@ -1,4 +1,5 @@
-/* Which handles lead to which custom nodes, so that Lua can collect cycles through them. */
+/* Which handles lead to which custom nodes and hooks, so that Lua can collect cycles through them.
+ */
 #include <stdlib.h>
 
 #include "bindings/tensor/handles.h"
@@ -17,7 +18,7 @@ static void add_link(search *s, grb_graph_link link) {
 }
 
 static void reach(search *s, gr_node *node, int slot) {
-    if (!node || !node->op || node->step == (size_t)slot) return;
+    if (!node || !(node->op || node->hooks) || node->step == (size_t)slot) return;
     if (node->step) {
         add_link(s, (grb_graph_link){slot, (int)node->step, 0});
         return;
@@ -28,6 +29,8 @@ static void reach(search *s, gr_node *node, int slot) {
     node->step = (size_t)slot;
     if (node->region)
         add_link(s, (grb_graph_link){slot, 0, (double)gr_region_attrs(node->region)->token});
+    for (const gr_hook *hook = node->hooks; hook; hook = hook->next)
+        add_link(s, (grb_graph_link){slot, 0, (double)hook->token});
     if (node->op == &gr_op_custom)
         add_link(s,
                  (grb_graph_link){slot, 0, (double)((const gr_custom_attrs *)node->attrs)->token});

@@ -1,17 +1,18 @@
 /* Gradients, for Lua. */
 #include "bindings/tensor/handles.h"
 #include "runtime/autograd/backward.h"
+#include "runtime/autograd/hooks.h"
 #include "runtime/dispatch/apply.h"
 #include "runtime/dispatch/node.h"
 
 int grb_set_requires_grad(grb_state *state, double id, bool on) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     gr_set_requires_grad(grb_tensor(state, id), on);
     return grb_end(state, mark, GRB_NOTHING);
 }
 
 int grb_grad(grb_state *state, double id) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     gr_tensor *grad = gr_grad(grb_tensor(state, id));
     return grb_end(state, mark, GR_TENSORS(grad));
 }
@@ -53,7 +54,7 @@ static int run_pass(grb_state *state, size_t mark, const char *name, gr_backward
 int grb_backward(grb_state *state, const double *outputs, const double *grads, int n_outputs,
                  const double *targets, int n_targets, bool retain_graph, bool create_graph,
                  grb_pause *pause) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     gr_enter();
     gr_backward_request request = {
         grb_tensors(state, outputs, n_outputs), optional_tensors(state, grads, n_outputs),
@@ -64,7 +65,7 @@ int grb_backward(grb_state *state, const double *outputs, const double *grads, i
 
 int grb_resume(grb_state *state, gr_backward_pass *pass, const double *grads, int count,
                grb_pause *pause) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     gr_enter();
     gr_backward_resume(pass, optional_tensors(state, grads, count));
     return run_pass(state, mark, "backward", pass, pause);
@@ -74,7 +75,7 @@ void grb_abandon(gr_backward_pass *pass) { gr_backward_end(pass); }
 
 int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, const double *outputs,
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     int64_t token = 0;
     gr_tensors results = grb_tensors(state, outputs, n_outputs);
     if (!grb_context(state)->recorder) /* an exported custom op is the ops of its forward */
@@ -82,6 +83,19 @@ int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, cons
                                    grb_tensors(state, saved, n_saved), &token);
     pause->token = (double)token;
     return grb_end(state, mark, results);
+}
+
+double grb_add_hook(grb_state *state, double id) {
+    size_t mark = grb_begin_with_mapped(state);
+    int64_t token = gr_add_hook(grb_tensor(state, id));
+    return grb_end(state, mark, GRB_NOTHING) < 0 ? -1 : (double)token;
+}
+
+void grb_remove_hook(grb_state *state, double id, double token) {
+    size_t mark = grb_begin_with_mapped(state);
+    gr_remove_hook(grb_tensor(state, id), (int64_t)token);
+    gr_clear_error(); /* the tensor may have been freed */
+    grb_end(state, mark, GRB_NOTHING);
 }
 
 double grb_forgotten_token(grb_state *state) {

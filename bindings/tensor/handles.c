@@ -31,6 +31,7 @@ typedef struct table {
     double scope, latest_scope;
     double trace_scope; /* the one around the latest trace */
     double floor, allowance;
+    bool takes_mapped; /* the call in progress can deal with the tensors of vmap */
     gr_context context;
 } table;
 
@@ -139,6 +140,8 @@ static bool predates_trace(const table *t, const slot *s) {
 
 static gr_tensor *look_up(grb_state *state, double id, bool with_data) {
     slot *s = find(table_of(state), id);
+    if (s && s->tensor->n_mapped && with_data && !table_of(state)->takes_mapped)
+        return gr_fail(GR_MAPPED_VALUES);
     if (s && predates_trace(table_of(state), s)) gr_trace_capture(s->tensor, with_data);
     return s ? s->tensor
              : gr_fail("this tensor was freed when the scope or compiled function that made it "
@@ -205,8 +208,14 @@ size_t grb_begin(grb_state *state) {
     return gr_pool_begin();
 }
 
+size_t grb_begin_with_mapped(grb_state *state) {
+    table_of(state)->takes_mapped = true;
+    return grb_begin(state);
+}
+
 int grb_end(grb_state *state, size_t mark, gr_tensors results) {
     table *t = table_of(state);
+    t->takes_mapped = false;
     gr_reserve(&state->results, &t->results_capacity, (size_t)results.count, sizeof(double));
     for (int i = 0; i < results.count && !gr_failed(); i++) {
         if (t->context.recorder) gr_record_outsider(results.at[i], false);
@@ -256,7 +265,7 @@ void grb_spare(grb_state *state, double scope, double id) {
 }
 
 int grb_keep(grb_state *state, double id) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     grb_tensor(state, id);
     slot *s = find(table_of(state), id);
     if (s && !predates_trace(table_of(state), s))

@@ -12,6 +12,9 @@ gr_context *grb_context(grb_state *state);
 
 /* Starts a call in the state's context, and returns the mark for grb_end. */
 size_t grb_begin(grb_state *state);
+/* The same, for a call that may be given the tensors of vmap. Any other would see only one sample
+ * of them, so grb_tensor refuses those. */
+size_t grb_begin_with_mapped(grb_state *state);
 /* Gives ids to the results, ends the call's pool, and returns what the call should. */
 int grb_end(grb_state *state, size_t mark, gr_tensors results);
 #define GRB_NOTHING ((gr_tensors){0, NULL})

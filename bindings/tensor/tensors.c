@@ -17,6 +17,7 @@ int grb_describe(grb_state *state, double id, grb_tensor_info *info) {
     info->dtype = gr_dtype_name(x->dtype);
     info->device = gr_device_name(x->device);
     info->requires_grad = x->requires_grad;
+    info->is_mapped = x->n_mapped > 0;
     info->is_recorded = false;
     if (!grb_context(state)->recorder) return gr_failed() ? -1 : 0;
     size_t mark = grb_begin(state);

@@ -47,11 +47,11 @@ function grain.enable_grad(fn, ...) end
 ---@field grad_outputs? any # a tensor or a list of tensors
 ---@field retain_graph? boolean
 
---- Returns the gradient of `outputs` with respect to each of `inputs`. It changes no tensor's `grad` field.
+--- Returns the gradient of `outputs` with respect to each of `inputs`. It changes no tensor's `grad` field. For a table of inputs by name, it returns one table with those names.
 ---@param outputs grain.Tensor|grain.Tensor[]
----@param inputs grain.Tensor|grain.Tensor[]
+---@param inputs grain.Tensor|grain.Tensor[]|table<string, grain.Tensor>
 ---@param options? grain.options.grad
----@return grain.Tensor ...
+---@return any ...
 function grain.grad(outputs, inputs, options) end
 
 ---@class grain.options.gradcheck
@@ -93,6 +93,53 @@ function Context:save(...) end
 --- The tensors that `forward` saved.
 ---@return grain.Tensor ...
 function Context:saved() end
+
+--- Calls a chain with some of its parameters and buffers replaced, by their names, and leaves it as it was. Gradients flow to the replacements. Tied weights stay tied.
+---@param chain grain.Chain
+---@param tensors table<string, grain.Tensor>
+---@param ... any the chain's arguments
+---@return any ...
+function grain.functional_call(chain, tensors, ...) end
+
+---@class grain.options.hessian
+---@field chunk_size? integer # a whole number of at least 1
+
+--- The second derivatives of a function that gives one number, with the axes of `x` twice over. For a table of tensors, it is a table of tables.
+---@param fn function|grain.Chain
+---@param x grain.Tensor|grain.options.hessian
+---@param options? grain.options.hessian
+---@return any
+function grain.hessian(fn, x, options) end
+
+---@class grain.options.jacobian
+---@field chunk_size? integer # a whole number of at least 1
+---@field mode? "reverse"|"forward" # default "reverse"
+
+--- The derivative of each element of `fn(x)` by each element of `x`, with the axes of the first and then those of the second. For tables of tensors, it is a table like the result, of tables like `x`. Mode "forward" is faster when `x` is much smaller than the result.
+---@param fn function|grain.Chain
+---@param x grain.Tensor|grain.options.jacobian
+---@param options? grain.options.jacobian
+---@return any
+function grain.jacobian(fn, x, options) end
+
+--- Returns `fn(unpack(inputs))`, and how that changes as the inputs move along the tangents: the Jacobian-vector product. If `fn` has several results, each of the two is a list.
+---@param fn function|grain.Chain
+---@param inputs any[]
+---@param tangents any[] one like each input
+---@return any y, any dy
+function grain.jvp(fn, inputs, tangents) end
+
+---@class grain.options.vmap
+---@field chunk_size? integer # a whole number of at least 1
+---@field in_axes? any # an axis from 1, false, or a table of those; default 1
+---@field out_axes? any # an axis from 1, false, or a table of those; default 1
+---@field randomness? "different"|"same" # default "different"
+
+--- Returns a function that gives what calling `fn` on each sample and stacking the results would, but runs `fn` only once. Its arguments and results may be nested tables. `in_axes` is the axis of the samples in every tensor, or a list with an entry for each argument, where `false` is one that all samples share.
+---@param fn function|grain.Chain
+---@param options? grain.options.vmap
+---@return function
+function grain.vmap(fn, options) end
 
 --- Calls `fn(...)` in mixed precision: matmuls, convolutions and attention run in `dtype`, and losses, softmax and sums in float32. A `dtype` of nil or false turns autocast off for the call.
 ---@param dtype "bfloat16"|"float16"|false|nil
@@ -221,6 +268,10 @@ function Chain:named_parameters() end
 ---@param hook fun(layer: grain.Chain, input: any, output: any, ...: any): any
 ---@return fun()
 function Chain:on_forward(hook) end
+
+--- A table of the parameters that train, by name, as `functional_call` and `grad` take them.
+---@return table<string, grain.Tensor>
+function Chain:parameter_table() end
 
 --- A list of the parameters, in which a tied one appears once.
 ---@return grain.Tensor[]
@@ -1845,6 +1896,18 @@ function grain.data.fashion_mnist(options) end
 ---@return grain.ImageFolder
 function grain.data.image_folder(folder, options) end
 
+---@class grain.options.data.make_grid
+---@field normalize? boolean # default false
+---@field nrow? integer # a whole number of at least 1; default 8
+---@field pad_value? number # default 0
+---@field padding? integer # a whole number of at least 0; default 2
+
+--- Returns one image with the given ones in rows of `nrow`, and `padding` pixels around each. They are batch × channels × height × width, or a list. `normalize` scales the values to 0..1 first.
+---@param images grain.Tensor|grain.Tensor[]
+---@param options? grain.options.data.make_grid
+---@return grain.Tensor
+function grain.data.make_grid(images, options) end
+
 ---@class grain.options.data.mnist
 ---@field folder? string
 ---@field download? boolean
@@ -1988,6 +2051,562 @@ function grain.data.transforms.resize(image, size, options) end
 ---@param image grain.Tensor
 ---@return grain.Tensor
 function grain.data.transforms.vflip(image) end
+
+--- Probability distributions, with the names and parameters of `torch.distributions`.
+grain.distributions = {}
+
+---@class grain.options.distributions.Bernoulli
+---@field device? string
+---@field dtype? string
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- 1 with the chance that `probs` or `logits` gives, and otherwise 0.
+---@param probs? any|grain.options.distributions.Bernoulli a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.Bernoulli a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Bernoulli
+---@return grain.Distribution
+function grain.distributions.Bernoulli(probs, logits, options) end
+
+---@class grain.options.distributions.Beta
+---@field device? string
+---@field dtype? string
+---@field concentration1? any # a tensor, a number or a list of numbers
+---@field concentration0? any # a tensor, a number or a list of numbers
+
+--- Values from 0 to 1, with a mean of `concentration1` over the sum of both.
+---@param concentration1? any|grain.options.distributions.Beta a tensor, a number or a list of numbers
+---@param concentration0? any|grain.options.distributions.Beta a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Beta
+---@return grain.Distribution
+function grain.distributions.Beta(concentration1, concentration0, options) end
+
+---@class grain.options.distributions.Binomial
+---@field device? string
+---@field dtype? string
+---@field total_count? any # a tensor, a number or a list of numbers; default 1
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- The count of successes in `total_count` trials.
+---@param total_count? any|grain.options.distributions.Binomial a tensor, a number or a list of numbers
+---@param probs? any|grain.options.distributions.Binomial a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.Binomial a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Binomial
+---@return grain.Distribution
+function grain.distributions.Binomial(total_count, probs, logits, options) end
+
+---@class grain.options.distributions.Categorical
+---@field device? string
+---@field dtype? string
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- A class from 0, by the `probs` or `logits` along the last axis.
+---@param probs? any|grain.options.distributions.Categorical a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.Categorical a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Categorical
+---@return grain.Distribution
+function grain.distributions.Categorical(probs, logits, options) end
+
+---@class grain.options.distributions.Cauchy
+---@field device? string
+---@field dtype? string
+---@field loc? any # a tensor, a number or a list of numbers
+---@field scale? any # a tensor, a number or a list of numbers
+
+--- The Cauchy distribution, whose tails are too heavy for a mean.
+---@param loc? any|grain.options.distributions.Cauchy a tensor, a number or a list of numbers
+---@param scale? any|grain.options.distributions.Cauchy a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Cauchy
+---@return grain.Distribution
+function grain.distributions.Cauchy(loc, scale, options) end
+
+---@class grain.options.distributions.Chi2
+---@field device? string
+---@field dtype? string
+---@field df? any # a tensor, a number or a list of numbers
+
+--- The sum of the squares of `df` standard normal variables.
+---@param df? any|grain.options.distributions.Chi2 a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Chi2
+---@return grain.Distribution
+function grain.distributions.Chi2(df, options) end
+
+---@class grain.options.distributions.Dirichlet
+---@field device? string
+---@field dtype? string
+---@field concentration? any # a tensor, a number or a list of numbers
+
+--- Vectors of shares that add up to 1.
+---@param concentration? any|grain.options.distributions.Dirichlet a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Dirichlet
+---@return grain.Distribution
+function grain.distributions.Dirichlet(concentration, options) end
+
+---@class grain.options.distributions.Exponential
+---@field device? string
+---@field dtype? string
+---@field rate? any # a tensor, a number or a list of numbers
+
+--- The time until an event that happens at `rate`.
+---@param rate? any|grain.options.distributions.Exponential a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Exponential
+---@return grain.Distribution
+function grain.distributions.Exponential(rate, options) end
+
+---@class grain.options.distributions.Gamma
+---@field device? string
+---@field dtype? string
+---@field concentration? any # a tensor, a number or a list of numbers
+---@field rate? any # a tensor, a number or a list of numbers
+
+--- The gamma distribution, with mean `concentration` / `rate`.
+---@param concentration? any|grain.options.distributions.Gamma a tensor, a number or a list of numbers
+---@param rate? any|grain.options.distributions.Gamma a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Gamma
+---@return grain.Distribution
+function grain.distributions.Gamma(concentration, rate, options) end
+
+---@class grain.options.distributions.Geometric
+---@field device? string
+---@field dtype? string
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- The count of failures before the first success.
+---@param probs? any|grain.options.distributions.Geometric a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.Geometric a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Geometric
+---@return grain.Distribution
+function grain.distributions.Geometric(probs, logits, options) end
+
+---@class grain.options.distributions.Gumbel
+---@field device? string
+---@field dtype? string
+---@field loc? any # a tensor, a number or a list of numbers
+---@field scale? any # a tensor, a number or a list of numbers
+
+--- The distribution of the largest of many draws.
+---@param loc? any|grain.options.distributions.Gumbel a tensor, a number or a list of numbers
+---@param scale? any|grain.options.distributions.Gumbel a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Gumbel
+---@return grain.Distribution
+function grain.distributions.Gumbel(loc, scale, options) end
+
+---@class grain.options.distributions.HalfCauchy
+---@field device? string
+---@field dtype? string
+---@field scale? any # a tensor, a number or a list of numbers
+
+--- The magnitude of a Cauchy variable that is centred on 0.
+---@param scale? any|grain.options.distributions.HalfCauchy a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.HalfCauchy
+---@return grain.Distribution
+function grain.distributions.HalfCauchy(scale, options) end
+
+---@class grain.options.distributions.HalfNormal
+---@field device? string
+---@field dtype? string
+---@field scale? any # a tensor, a number or a list of numbers
+
+--- The magnitude of a normal variable with mean 0.
+---@param scale? any|grain.options.distributions.HalfNormal a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.HalfNormal
+---@return grain.Distribution
+function grain.distributions.HalfNormal(scale, options) end
+
+---@class grain.options.distributions.Independent
+---@field device? string
+---@field dtype? string
+---@field base_dist? any # a distribution
+---@field reinterpreted_batch_ndims? integer # a whole number of at least 0
+
+--- A distribution whose last batch axes have become part of its event.
+---@param base_dist? any|grain.options.distributions.Independent a distribution
+---@param reinterpreted_batch_ndims? integer|grain.options.distributions.Independent a whole number of at least 0
+---@param options? grain.options.distributions.Independent
+---@return grain.Distribution
+function grain.distributions.Independent(base_dist, reinterpreted_batch_ndims, options) end
+
+---@class grain.options.distributions.InverseGamma
+---@field device? string
+---@field dtype? string
+---@field concentration? any # a tensor, a number or a list of numbers
+---@field rate? any # a tensor, a number or a list of numbers
+
+--- The reciprocal of a gamma variable.
+---@param concentration? any|grain.options.distributions.InverseGamma a tensor, a number or a list of numbers
+---@param rate? any|grain.options.distributions.InverseGamma a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.InverseGamma
+---@return grain.Distribution
+function grain.distributions.InverseGamma(concentration, rate, options) end
+
+---@class grain.options.distributions.Laplace
+---@field device? string
+---@field dtype? string
+---@field loc? any # a tensor, a number or a list of numbers
+---@field scale? any # a tensor, a number or a list of numbers
+
+--- A density that falls exponentially on both sides of `loc`.
+---@param loc? any|grain.options.distributions.Laplace a tensor, a number or a list of numbers
+---@param scale? any|grain.options.distributions.Laplace a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Laplace
+---@return grain.Distribution
+function grain.distributions.Laplace(loc, scale, options) end
+
+---@class grain.options.distributions.LogNormal
+---@field device? string
+---@field dtype? string
+---@field loc? any # a tensor, a number or a list of numbers
+---@field scale? any # a tensor, a number or a list of numbers
+
+--- The exponential of a normal variable.
+---@param loc? any|grain.options.distributions.LogNormal a tensor, a number or a list of numbers
+---@param scale? any|grain.options.distributions.LogNormal a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.LogNormal
+---@return grain.Distribution
+function grain.distributions.LogNormal(loc, scale, options) end
+
+---@class grain.options.distributions.MixtureSameFamily
+---@field device? string
+---@field dtype? string
+---@field mixture_distribution? any # a Categorical
+---@field component_distribution? any # a distribution
+
+--- A mixture of the components along their last batch axis.
+---@param mixture_distribution? any|grain.options.distributions.MixtureSameFamily a Categorical
+---@param component_distribution? any|grain.options.distributions.MixtureSameFamily a distribution
+---@param options? grain.options.distributions.MixtureSameFamily
+---@return grain.Distribution
+function grain.distributions.MixtureSameFamily(mixture_distribution, component_distribution, options) end
+
+---@class grain.options.distributions.Multinomial
+---@field device? string
+---@field dtype? string
+---@field total_count? integer # a whole number of at least 1; default 1
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- The count of each class in `total_count` draws.
+---@param total_count? integer|grain.options.distributions.Multinomial a whole number of at least 1
+---@param probs? any|grain.options.distributions.Multinomial a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.Multinomial a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Multinomial
+---@return grain.Distribution
+function grain.distributions.Multinomial(total_count, probs, logits, options) end
+
+---@class grain.options.distributions.MultivariateNormal
+---@field device? string
+---@field dtype? string
+---@field loc? any # a tensor, a number or a list of numbers
+---@field covariance_matrix? any # a tensor, a number or a list of numbers
+---@field precision_matrix? any # a tensor, a number or a list of numbers
+---@field scale_tril? any # a tensor, a number or a list of numbers
+
+--- Normal vectors. Give exactly one of the three matrices.
+---@param loc? any|grain.options.distributions.MultivariateNormal a tensor, a number or a list of numbers
+---@param covariance_matrix? any|grain.options.distributions.MultivariateNormal a tensor, a number or a list of numbers
+---@param precision_matrix? any|grain.options.distributions.MultivariateNormal a tensor, a number or a list of numbers
+---@param scale_tril? any|grain.options.distributions.MultivariateNormal a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.MultivariateNormal
+---@return grain.Distribution
+function grain.distributions.MultivariateNormal(loc, covariance_matrix, precision_matrix, scale_tril, options) end
+
+---@class grain.options.distributions.NegativeBinomial
+---@field device? string
+---@field dtype? string
+---@field total_count? any # a tensor, a number or a list of numbers
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- The count of successes before `total_count` failures.
+---@param total_count? any|grain.options.distributions.NegativeBinomial a tensor, a number or a list of numbers
+---@param probs? any|grain.options.distributions.NegativeBinomial a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.NegativeBinomial a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.NegativeBinomial
+---@return grain.Distribution
+function grain.distributions.NegativeBinomial(total_count, probs, logits, options) end
+
+---@class grain.options.distributions.Normal
+---@field device? string
+---@field dtype? string
+---@field loc? any # a tensor, a number or a list of numbers
+---@field scale? any # a tensor, a number or a list of numbers
+
+--- The normal distribution with mean `loc` and standard deviation `scale`.
+---@param loc? any|grain.options.distributions.Normal a tensor, a number or a list of numbers
+---@param scale? any|grain.options.distributions.Normal a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Normal
+---@return grain.Distribution
+function grain.distributions.Normal(loc, scale, options) end
+
+---@class grain.options.distributions.OneHotCategorical
+---@field device? string
+---@field dtype? string
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- A class, as a one-hot vector.
+---@param probs? any|grain.options.distributions.OneHotCategorical a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.OneHotCategorical a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.OneHotCategorical
+---@return grain.Distribution
+function grain.distributions.OneHotCategorical(probs, logits, options) end
+
+---@class grain.options.distributions.Pareto
+---@field device? string
+---@field dtype? string
+---@field scale? any # a tensor, a number or a list of numbers
+---@field alpha? any # a tensor, a number or a list of numbers
+
+--- Values from `scale` up, with a tail that falls as the power `alpha`.
+---@param scale? any|grain.options.distributions.Pareto a tensor, a number or a list of numbers
+---@param alpha? any|grain.options.distributions.Pareto a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Pareto
+---@return grain.Distribution
+function grain.distributions.Pareto(scale, alpha, options) end
+
+---@class grain.options.distributions.Poisson
+---@field device? string
+---@field dtype? string
+---@field rate? any # a tensor, a number or a list of numbers
+
+--- The count of events, for a mean of `rate`.
+---@param rate? any|grain.options.distributions.Poisson a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Poisson
+---@return grain.Distribution
+function grain.distributions.Poisson(rate, options) end
+
+---@class grain.options.distributions.RelaxedBernoulli
+---@field device? string
+---@field dtype? string
+---@field temperature? any # a tensor, a number or a list of numbers
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- A coin flip that is softened by `temperature`, so that it has gradients.
+---@param temperature? any|grain.options.distributions.RelaxedBernoulli a tensor, a number or a list of numbers
+---@param probs? any|grain.options.distributions.RelaxedBernoulli a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.RelaxedBernoulli a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.RelaxedBernoulli
+---@return grain.Distribution
+function grain.distributions.RelaxedBernoulli(temperature, probs, logits, options) end
+
+---@class grain.options.distributions.RelaxedOneHotCategorical
+---@field device? string
+---@field dtype? string
+---@field temperature? any # a tensor, a number or a list of numbers
+---@field probs? any # a tensor, a number or a list of numbers
+---@field logits? any # a tensor, a number or a list of numbers
+
+--- The Gumbel-softmax: a one-hot draw that is softened by `temperature`.
+---@param temperature? any|grain.options.distributions.RelaxedOneHotCategorical a tensor, a number or a list of numbers
+---@param probs? any|grain.options.distributions.RelaxedOneHotCategorical a tensor, a number or a list of numbers
+---@param logits? any|grain.options.distributions.RelaxedOneHotCategorical a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.RelaxedOneHotCategorical
+---@return grain.Distribution
+function grain.distributions.RelaxedOneHotCategorical(temperature, probs, logits, options) end
+
+---@class grain.options.distributions.StudentT
+---@field device? string
+---@field dtype? string
+---@field df? any # a tensor, a number or a list of numbers
+---@field loc? any # a tensor, a number or a list of numbers; default 0
+---@field scale? any # a tensor, a number or a list of numbers; default 1
+
+--- Student's t distribution with `df` degrees of freedom.
+---@param df? any|grain.options.distributions.StudentT a tensor, a number or a list of numbers
+---@param loc? any|grain.options.distributions.StudentT a tensor, a number or a list of numbers
+---@param scale? any|grain.options.distributions.StudentT a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.StudentT
+---@return grain.Distribution
+function grain.distributions.StudentT(df, loc, scale, options) end
+
+---@class grain.options.distributions.TransformedDistribution
+---@field device? string
+---@field dtype? string
+---@field base_dist? any # a distribution
+---@field transforms? any # a transform or a list of them
+
+--- The draws of a distribution, passed through transforms.
+---@param base_dist? any|grain.options.distributions.TransformedDistribution a distribution
+---@param transforms? any|grain.options.distributions.TransformedDistribution a transform or a list of them
+---@param options? grain.options.distributions.TransformedDistribution
+---@return grain.Distribution
+function grain.distributions.TransformedDistribution(base_dist, transforms, options) end
+
+---@class grain.options.distributions.Uniform
+---@field device? string
+---@field dtype? string
+---@field low? any # a tensor, a number or a list of numbers
+---@field high? any # a tensor, a number or a list of numbers
+
+--- Even from `low` to below `high`.
+---@param low? any|grain.options.distributions.Uniform a tensor, a number or a list of numbers
+---@param high? any|grain.options.distributions.Uniform a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Uniform
+---@return grain.Distribution
+function grain.distributions.Uniform(low, high, options) end
+
+---@class grain.options.distributions.Weibull
+---@field device? string
+---@field dtype? string
+---@field scale? any # a tensor, a number or a list of numbers
+---@field concentration? any # a tensor, a number or a list of numbers
+
+--- `scale` times an exponential variable to the power 1 / `concentration`.
+---@param scale? any|grain.options.distributions.Weibull a tensor, a number or a list of numbers
+---@param concentration? any|grain.options.distributions.Weibull a tensor, a number or a list of numbers
+---@param options? grain.options.distributions.Weibull
+---@return grain.Distribution
+function grain.distributions.Weibull(scale, concentration, options) end
+
+--- A batch of distributions of one family. Its parameters are fields too.
+---@class grain.Distribution
+---@field batch_shape integer[] # of the distributions
+---@field event_shape integer[] # of one draw from one of them
+---@field has_rsample boolean
+---@field mean grain.Tensor
+---@field variance grain.Tensor
+---@field stddev grain.Tensor
+---@field mode grain.Tensor
+---@field [string] any
+local Distribution = {}
+
+--- The probability of a draw that is at most each value.
+---@param value grain.Tensor|number|number[]
+---@return grain.Tensor
+function Distribution:cdf(value) end
+
+--- The entropy of each distribution of the batch, in nats.
+---@return grain.Tensor
+function Distribution:entropy() end
+
+--- The same distributions, repeated to fill a larger batch shape.
+---@param shape integer[]
+---@return grain.Distribution
+function Distribution:expand(shape) end
+
+--- The inverse of `cdf`: the quantile of each probability.
+---@param value grain.Tensor|number|number[]
+---@return grain.Tensor
+function Distribution:icdf(value) end
+
+--- The logarithm of the density or the probability of each value. It is -inf for an impossible one.
+---@param value grain.Tensor|number|number[]
+---@return grain.Tensor
+function Distribution:log_prob(value) end
+
+--- As `sample`, but gradients flow from the values to the parameters: the reparameterisation trick.
+---@param ... integer|integer[]
+---@return grain.Tensor
+function Distribution:rsample(...) end
+
+--- Draws values, with no gradient. Their shape is the given one, then the batch's, then the event's.
+---@param ... integer|integer[]
+---@return grain.Tensor
+function Distribution:sample(...) end
+
+--- KL(p || q), in nats, for each pair of distributions in the two batches, which broadcast.
+---@param p grain.Distribution
+---@param q grain.Distribution
+---@return grain.Tensor
+function grain.distributions.kl_divergence(p, q) end
+
+--- Has `kl_divergence` call `formula(p, q)` for distributions of these two families.
+---@param P function|table
+---@param Q function|table
+---@param formula function|table
+function grain.distributions.register_kl(P, Q, formula) end
+
+---@class grain.options.distributions.AffineTransform
+---@field loc? any # a tensor or a finite number
+---@field scale? any # a tensor or a finite number
+---@field event_dim? integer # a whole number from 0 to 12; default 0
+
+--- y = loc + scale x.
+---@param loc? any|grain.options.distributions.AffineTransform a tensor or a finite number
+---@param scale? any|grain.options.distributions.AffineTransform a tensor or a finite number
+---@param event_dim? integer|grain.options.distributions.AffineTransform a whole number from 0 to 12
+---@param options? grain.options.distributions.AffineTransform
+---@return grain.Transform
+function grain.distributions.AffineTransform(loc, scale, event_dim, options) end
+
+--- The transforms one after another.
+---@param parts grain.Transform|grain.Transform[]
+---@return grain.Transform
+function grain.distributions.ComposeTransform(parts) end
+
+--- y = exp(x).
+---@return grain.Transform
+function grain.distributions.ExpTransform() end
+
+--- y = x ^ exponent, for positive x.
+---@param exponent number
+---@return grain.Transform
+function grain.distributions.PowerTransform(exponent) end
+
+--- y = sigmoid(x).
+---@return grain.Transform
+function grain.distributions.SigmoidTransform() end
+
+--- y = softplus(x).
+---@return grain.Transform
+function grain.distributions.SoftplusTransform() end
+
+--- y = tanh(x).
+---@return grain.Transform
+function grain.distributions.TanhTransform() end
+
+---@class grain.options.distributions.Transform
+---@field event_dim? integer # a whole number from 0 to 12; default 0
+---@field forward function|table # a function
+---@field increasing? boolean
+---@field inverse function|table # a function
+---@field log_abs_det_jacobian function|table # a function
+
+--- A transform of your own, such as a layer of a normalizing flow. `log_abs_det_jacobian(x, y)` gives one value for each event, which is the last `event_dim` axes. `cdf` needs to know whether it is `increasing`.
+---@param definition grain.options.distributions.Transform
+---@return grain.Transform
+function grain.distributions.Transform(definition) end
+
+--- An invertible function. Call it on a tensor; its field `inv` is the inverse.
+---@class grain.Transform
+---@field event_dim integer # how many of a tensor's last axes it mixes
+---@field [string] any
+---@overload fun(x: grain.Tensor): grain.Tensor
+local Transform = {}
+
+--- log |det dy/dx| for y = transform(x), with one value for each event.
+---@param x grain.Tensor
+---@param y grain.Tensor
+---@return grain.Tensor
+function Transform:log_abs_det_jacobian(x, y) end
+
+---@class grain.options.Generator
+---@field device? string # default "cpu"
+
+--- Returns a new generator. Without a seed, it draws one. Pass it as the option `generator` of a random op, or call its `run`.
+---@param seed? integer
+---@param options? grain.options.Generator
+---@return grain.Generator
+function grain.Generator(seed, options) end
+
+--- An independent stream of random numbers. Saving it stores its position.
+---@class grain.Generator
+local Generator = {}
+
+--- Calls `fn(...)`, in which every random op, layer and distribution draws from this generator.
+---@param fn function|table
+---@param ... any
+---@return any ...
+function Generator:run(fn, ...) end
+
+--- Starts the stream again, as `grain.seed` starts a device's.
+---@param seed integer
+---@return grain.Generator self
+function Generator:seed(seed) end
 
 --- |x|.
 ---@generic T: grain.Ops
@@ -5602,7 +6221,7 @@ Ops.smooth_l1_loss = grain.smooth_l1_loss
 function grain.triplet_margin_loss(anchor, positive, negative, margin, p, options) end
 Ops.triplet_margin_loss = grain.triplet_margin_loss
 
---- Figures, which print in the terminal and save as SVG.
+--- Figures, which print in the terminal and save as SVG or PNG.
 grain.plot = {}
 
 ---@class grain.options.plot.confusion_matrix
@@ -5682,11 +6301,21 @@ function grain.plot.scatter(x, y, options) end
 ---@class grain.Figure
 local Figure = {}
 
+---@class grain.options.Figure.png
+---@field height? integer # a whole number from 160 to 4000
+---@field scale? any # a number from 0.25 to 8; default 2
+---@field width? integer # a whole number from 240 to 4000
+
+--- The figure as the bytes of a PNG file.
+---@param options? grain.options.Figure.png
+---@return string
+function Figure:png(options) end
+
 ---@class grain.options.Figure.save
 ---@field height? integer # a whole number from 160 to 4000
 ---@field width? integer # a whole number from 240 to 4000
 
---- Writes the figure to a .svg or a .txt file, with the options of `svg` or `text`. Returns the figure.
+--- Writes the figure to a .png, .svg or .txt file, with the options of `png`, `svg` or `text`. Returns the figure.
 ---@param path string
 ---@param options? grain.options.Figure.save
 ---@return grain.Figure
@@ -7660,14 +8289,19 @@ function grain.zeros(...) end
 function grain.zeros_like(x, options) end
 Ops.zeros_like = grain.zeros_like
 
+---@class grain.options.bernoulli
+---@field generator? grain.Generator
+
 --- 1 with each probability in `p`, and otherwise 0.
 ---@generic T: grain.Ops
 ---@param p T
+---@param options? grain.options.bernoulli
 ---@return T
-function grain.bernoulli(p) end
+function grain.bernoulli(p, options) end
 Ops.bernoulli = grain.bernoulli
 
 ---@class grain.options.bernoulli_
+---@field generator? grain.Generator
 ---@field p? grain.Ops|number
 
 --- Sets each element to 1 with probability `p`, a half unless told, and otherwise to 0.
@@ -7680,6 +8314,7 @@ function grain.bernoulli_(x, p, options) end
 Ops.bernoulli_ = grain.bernoulli_
 
 ---@class grain.options.multinomial
+---@field generator? grain.Generator
 ---@field num_samples? integer
 ---@field replacement? boolean # default false
 
@@ -7697,6 +8332,7 @@ Ops.multinomial = grain.multinomial
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 ---@field std? grain.Ops|number
 ---@field shape? integer|integer[]
 
@@ -7710,6 +8346,7 @@ function grain.normal(mean, std, ...) end
 Ops.normal = grain.normal
 
 ---@class grain.options.normal_
+---@field generator? grain.Generator
 ---@field mean? grain.Ops|number
 ---@field std? grain.Ops|number
 
@@ -7727,6 +8364,7 @@ Ops.normal_ = grain.normal_
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 ---@field shape? integer|integer[]
 
 --- Uniform random numbers in [0, 1).
@@ -7738,6 +8376,7 @@ function grain.rand(...) end
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 
 --- Uniform random numbers in the shape and dtype of `x`.
 ---@generic T: grain.Ops
@@ -7751,6 +8390,7 @@ Ops.rand_like = grain.rand_like
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 ---@field low? integer
 ---@field high? integer
 ---@field shape? integer|integer[]
@@ -7766,6 +8406,7 @@ function grain.randint(low, high, ...) end
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 ---@field shape? integer|integer[]
 
 --- Standard normal random numbers.
@@ -7777,6 +8418,7 @@ function grain.randn(...) end
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 
 --- Standard normal random numbers in the shape and dtype of `x`.
 ---@generic T: grain.Ops
@@ -7790,6 +8432,7 @@ Ops.randn_like = grain.randn_like
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 ---@field count? integer
 
 --- The integers from 0 to `count` - 1 in random order.
@@ -7806,6 +8449,7 @@ function grain.seed(seed) end
 ---@field dtype? grain.DType
 ---@field device? string
 ---@field requires_grad? boolean # default false
+---@field generator? grain.Generator
 ---@field high? grain.Ops|number
 ---@field shape? integer|integer[]
 
@@ -7819,6 +8463,7 @@ function grain.uniform(low, high, ...) end
 Ops.uniform = grain.uniform
 
 ---@class grain.options.uniform_
+---@field generator? grain.Generator
 ---@field low? grain.Ops|number
 ---@field high? grain.Ops|number
 
@@ -7898,6 +8543,11 @@ function Tensor:pointer() end
 ---@param ... integer
 ---@return integer
 function Tensor:position(...) end
+
+--- Has each backward pass call `hook(grad)` with this tensor's gradient. If the hook returns a tensor, that replaces the gradient. Returns a function that removes the hook.
+---@param hook fun(grad: grain.Tensor): grain.Tensor?
+---@return fun()
+function Tensor:register_hook(hook) end
 
 --- The size of an axis; with none, the shape.
 ---@param axis? integer
@@ -8033,6 +8683,7 @@ function grain.evaluate(model, options) end
 ---@class grain.options.fit
 ---@field accumulate? integer # a whole number of at least 1; default 1
 ---@field allow_changes? any # a list of "model", "data" and "validation"; default {}
+---@field average? any # an AveragedModel
 ---@field checkpoint? string # a path
 ---@field checkpoint_every? integer # a whole number of at least 1
 ---@field clip_norm? number # a number above 0
@@ -8151,6 +8802,19 @@ grain.optim = {}
 ---@return grain.Optimizer
 function grain.optim.Adadelta(params, options) end
 
+---@class grain.options.optim.Adafactor
+---@field beta2_decay? number # a number of at most 0; default -0.8
+---@field d? number # a number of at least 1; default 1
+---@field eps? any # two numbers of at least 0; default { 0, 0.001 }
+---@field lr? number # a number of at least 0; default 0.01
+---@field weight_decay? number # a number of at least 0; default 0
+
+--- Keeps a matrix's mean squared gradient only by row and by column, which takes little memory.
+---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
+---@param options? grain.options.optim.Adafactor
+---@return grain.Optimizer
+function grain.optim.Adafactor(params, options) end
+
 ---@class grain.options.optim.Adagrad
 ---@field eps? number # a number of at least 0; default 1e-10
 ---@field initial_accumulator_value? number # a number of at least 0; default 0
@@ -8213,6 +8877,15 @@ function grain.optim.Adamax(params, options) end
 ---@param options? grain.options.optim.GradScaler
 ---@return grain.GradScaler
 function grain.optim.GradScaler(options) end
+---@class grain.options.optim.AveragedModel
+---@field decay? number # a number from 0 to 1
+---@field use_buffers? boolean # default false
+
+--- A copy of a model, in its field `module`, whose weights are the mean of those that `update_parameters` has seen. With `decay`, they are an exponential moving average. Buffers are copied, unless `use_buffers`.
+---@param model grain.Chain
+---@param options? grain.options.optim.AveragedModel
+---@return grain.AveragedModel
+function grain.optim.AveragedModel(model, options) end
 
 ---@class grain.options.optim.LBFGS
 ---@field history_size? integer # a whole number of at least 1; default 100
@@ -8228,6 +8901,64 @@ function grain.optim.GradScaler(options) end
 ---@param options? grain.options.optim.LBFGS
 ---@return grain.Optimizer
 function grain.optim.LBFGS(params, options) end
+
+---@class grain.options.optim.Lion
+---@field betas? any # two numbers from 0 to below 1; default { 0.9, 0.99 }
+---@field lr? number # a number of at least 0; default 0.0001
+---@field weight_decay? number # a number of at least 0; default 0
+
+--- Moves each element by the rate, in the direction of its momentum.
+---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
+---@param options? grain.options.optim.Lion
+---@return grain.Optimizer
+function grain.optim.Lion(params, options) end
+
+---@class grain.options.optim.Muon
+---@field adamw? boolean # default false
+---@field adamw_betas? any # two numbers from 0 to below 1; default { 0.9, 0.95 }
+---@field adamw_eps? number # a number of at least 0; default 1e-08
+---@field adamw_lr_scale? number # a number of at least 0
+---@field adjust_lr_fn? "original"|"match_rms_adamw" # default "original"
+---@field eps? number # a number above 0; default 1e-07
+---@field lr? number # a number of at least 0; default 0.001
+---@field momentum? number # a number from 0 to 1; default 0.95
+---@field nesterov? boolean # default true
+---@field ns_coefficients? any # three numbers; default { 3.4445, -4.775, 2.0315 }
+---@field ns_steps? integer # a whole number from 1 to 99; default 5
+---@field weight_decay? number # a number of at least 0; default 0.1
+
+--- Steps each matrix along its orthogonalised momentum, and the other parameters by AdamW.
+---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
+---@param options? grain.options.optim.Muon
+---@return grain.Optimizer
+function grain.optim.Muon(params, options) end
+
+---@class grain.options.optim.NAdam
+---@field betas? any # two numbers from 0 to below 1; default { 0.9, 0.999 }
+---@field decoupled_weight_decay? boolean # default false
+---@field eps? number # a number of at least 0; default 1e-08
+---@field lr? number # a number of at least 0; default 0.002
+---@field momentum_decay? number # a number of at least 0; default 0.004
+---@field weight_decay? number # a number of at least 0; default 0
+
+--- Adam with Nesterov's momentum.
+---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
+---@param options? grain.options.optim.NAdam
+---@return grain.Optimizer
+function grain.optim.NAdam(params, options) end
+
+---@class grain.options.optim.RAdam
+---@field betas? any # two numbers from 0 to below 1; default { 0.9, 0.999 }
+---@field decoupled_weight_decay? boolean # default false
+---@field eps? number # a number of at least 0; default 1e-08
+---@field lr? number # a number of at least 0; default 0.001
+---@field weight_decay? number # a number of at least 0; default 0
+
+--- Adam that needs no warmup, since it allows for the noise of its early averages.
+---@param params table a chain, a tensor, or a list of those or of groups such as `{ params = model.head, lr_scale = 0.1 }`
+---@param options? grain.options.optim.RAdam
+---@return grain.Optimizer
+function grain.optim.RAdam(params, options) end
 
 ---@class grain.options.optim.RMSprop
 ---@field alpha? number # a number from 0 to 1; default 0.99
@@ -8319,6 +9050,16 @@ function Optimizer:step(closure) end
 --- Clears the gradients of the optimizer's parameters.
 function Optimizer:zero_grad() end
 
+--- A copy of a model, in its field `module`, whose weights are the mean of those that `update_parameters` has seen. With `decay`, they are an exponential moving average. Buffers are copied, unless `use_buffers`.
+---@class grain.AveragedModel: grain.Chain
+---@overload fun(...): grain.Tensor|any, any
+local AveragedModel = {}
+
+--- Adds the model's present weights to the average. It can be part of a compiled step.
+---@param model grain.Chain
+---@return grain.Chain self
+function AveragedModel:update_parameters(model) end
+
 ---@class grain.options.optim.CosineAnnealingLR
 ---@field interval? "step"|"epoch" # default "step"
 ---@field warmup? integer # a whole number of at least 0; default 0
@@ -8333,6 +9074,22 @@ function Optimizer:zero_grad() end
 ---@param options? grain.options.optim.CosineAnnealingLR
 ---@return grain.Schedule
 function grain.optim.CosineAnnealingLR(opt, T_max, eta_min, options) end
+
+---@class grain.options.optim.CosineAnnealingWarmRestarts
+---@field interval? "step"|"epoch" # default "step"
+---@field opt? grain.Optimizer
+---@field T_0? integer # a whole number of at least 1
+---@field T_mult? integer # a whole number of at least 1; default 1
+---@field eta_min? number # a number of at least 0; default 0
+
+--- Lowers the learning rate along half a cosine of `T_0` steps, then starts again with a period `T_mult` times as long.
+---@param opt? grain.Optimizer|grain.options.optim.CosineAnnealingWarmRestarts
+---@param T_0? integer|grain.options.optim.CosineAnnealingWarmRestarts a whole number of at least 1
+---@param T_mult? integer|grain.options.optim.CosineAnnealingWarmRestarts a whole number of at least 1
+---@param eta_min? number|grain.options.optim.CosineAnnealingWarmRestarts a number of at least 0
+---@param options? grain.options.optim.CosineAnnealingWarmRestarts
+---@return grain.Schedule
+function grain.optim.CosineAnnealingWarmRestarts(opt, T_0, T_mult, eta_min, options) end
 
 ---@class grain.options.optim.ExponentialLR
 ---@field interval? "step"|"epoch" # default "epoch"
@@ -8431,6 +9188,20 @@ function grain.optim.OneCycleLR(opt, max_lr, total_steps, options) end
 ---@param options? grain.options.optim.ReduceLROnPlateau
 ---@return grain.Schedule
 function grain.optim.ReduceLROnPlateau(opt, mode, factor, patience, options) end
+
+---@class grain.options.optim.SequentialLR
+---@field interval? "step"|"epoch"
+---@field opt? grain.Optimizer
+---@field schedulers? any # a list of schedules
+---@field milestones? any # a list of whole numbers from 1
+
+--- Follows several schedules in turn. The next starts from the initial rate at each milestone.
+---@param opt? grain.Optimizer|grain.options.optim.SequentialLR
+---@param schedulers? any|grain.options.optim.SequentialLR a list of schedules
+---@param milestones? any|grain.options.optim.SequentialLR a list of whole numbers from 1
+---@param options? grain.options.optim.SequentialLR
+---@return grain.Schedule
+function grain.optim.SequentialLR(opt, schedulers, milestones, options) end
 
 ---@class grain.options.optim.StepLR
 ---@field interval? "step"|"epoch" # default "epoch"

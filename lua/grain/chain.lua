@@ -1,8 +1,9 @@
 -- `grain.chain`: the built-in layers.
 
 local check = require "grain.core.check"
+local lazy = require "grain.core.lazy"
 
-return check.merge(
+local chain = check.merge(
    require "grain.chain.activations",
    require "grain.chain.attention",
    require "grain.chain.containers",
@@ -18,3 +19,5 @@ return check.merge(
    require "grain.chain.tying",
    require "grain.chain.weight_norms"
 )
+
+return lazy(chain, { submodules = {}, members = {}, name = "chain" })

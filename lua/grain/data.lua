@@ -8,6 +8,7 @@ return require("grain.core.lazy")({}, {
       ["grain.data.csv"] = { "read_csv" },
       ["grain.data.download"] = { "download" },
       ["grain.data.image_folder"] = { "image_folder" },
+      ["grain.data.image_grid"] = { "make_grid" },
       ["grain.data.images"] = { "decode_image", "encode_image", "read_image", "write_image" },
       ["grain.data.json"] = { "read_json", "read_json_lines", "write_json" },
       ["grain.data.loader"] = { "loader" },

@@ -1,4 +1,4 @@
--- `grain.plot`: figures that print in a terminal and save as SVG.
+-- `grain.plot`: figures that print in a terminal and save as SVG or PNG.
 
 local chart = require "grain.plot.chart"
 local check = require "grain.core.check"

@@ -8,6 +8,7 @@ static bool any_nan(gr_tensors list) {
     for (int i = 0; i < list.count && !gr_failed(); i++) {
         gr_tensor *x = list.at[i];
         if (!x || !x->data || x->is_number || !gr_is_float(x->dtype)) continue;
+        x = gr_expose_all(x);
         if (gr_item(gr_sum(gr_ne(x, x), GR_ALL_AXES, false)) > 0) return true;
     }
     return false;

@@ -17,7 +17,7 @@
  * A vjp is written in ordinary ops. With `create_graph` those are recorded too, which gives higher
  * derivatives. A custom op's gradient is Lua code, which C never calls: the pass returns to its
  * caller there, and gr_backward_resume continues it. It pauses in the same way at a node whose
- * saved values must first be computed again (recompute.h). */
+ * saved values must first be computed again (recompute.h), and at a gradient hook (hooks.h). */
 #include "runtime/autograd/backward.h"
 
 #include <stdlib.h>
@@ -35,6 +35,7 @@ typedef struct step {
     bool runs;    /* its vjp leads to something wanted */
     bool wanted;  /* it runs, accumulates or holds a target */
     bool is_target;
+    bool has_hooks;    /* if it is a leaf, its gradient is summed in the pass for them to see */
     int pending_edges; /* with a watcher: the edges to this leaf that are yet to be passed */
 } step;
 
@@ -54,6 +55,8 @@ struct gr_backward_pass {
     size_t *results; /* a place in `grads` from 1 for each target, or 0 */
     int n_targets;
     gr_tensors custom_grads; /* for the custom op at `next` */
+    gr_custom_attrs hook;    /* the last one to run at `next`, or zeros */
+    gr_tensor **hooked;      /* the gradient that the host is giving to it now, or NULL */
     gr_reruns reruns;
     gr_region *awaited; /* the one of those that the host is running now */
     watch watch;
@@ -66,7 +69,8 @@ static void visit(gr_backward_pass *pass, gr_node *node) {
     if (!node || node->step ||
         !gr_reserve(&pass->steps, &pass->capacity, pass->count + 1, sizeof(step)))
         return;
-    pass->steps[pass->count++] = (step){.node = gr_node_retain(node)};
+    pass->steps[pass->count++] =
+        (step){.node = gr_node_retain(node), .has_hooks = node->hooks != NULL};
     node->step = pass->count;
 }
 
@@ -141,7 +145,7 @@ static void start_watching(gr_backward_pass *pass) {
     pass->watch = next_watch;
     next_watch = (watch){0};
     for (const step *s = pass->steps; s < pass->steps + pass->count && pass->watch.watcher; s++) {
-        if (s->node->op == &gr_op_custom) pass->watch.watcher = NULL;
+        if (s->node->op == &gr_op_custom || s->has_hooks) pass->watch.watcher = NULL;
         for (int i = 0; i < s->node->n_in; i++)
             if (leaf_at(pass, s, i)) leaf_at(pass, s, i)->pending_edges++;
     }
@@ -161,7 +165,7 @@ static void report_leaves(const gr_backward_pass *pass, const step *s) {
 /* ---- Adding up ---- */
 
 static bool is_reusable(const gr_tensor *x) {
-    return gr_is_sole_owner(x) && !gr_grad_enabled() && !gr_overlaps_itself(x);
+    return gr_is_sole_owner(x) && !gr_grad_enabled() && !gr_overlaps_itself(x) && !x->n_mapped;
 }
 
 /* Takes over the reference to `grad`. The sum is in place if nothing else can see an operand. It
@@ -172,7 +176,7 @@ static void add_to(gr_tensor **total, gr_tensor *grad) {
         return;
     }
     gr_tensor *kept = is_reusable(grad) ? grad : *total, *other = kept == grad ? *total : grad;
-    if (is_reusable(kept)) {
+    if (is_reusable(kept) && !other->n_mapped) {
         gr_apply_into(kept, &gr_op_add, NULL, GR_TENSORS(kept, other));
         *total = kept;
     } else {
@@ -182,11 +186,24 @@ static void add_to(gr_tensor **total, gr_tensor *grad) {
     gr_release(other);
 }
 
+/* Whether this is the gradient of a leaf that was made inside a vmap which has ended. Any other
+ * leaf's has been summed over those samples. */
+static bool is_of_ended_vmap(const gr_tensor *grad) {
+    for (int i = 0; i < grad->n_mapped; i++)
+        if (!gr_is_open_level(grad->mapped[i].level)) return true;
+    return false;
+}
+
 /* A leaf's gradient is row-major and shares no memory. The first to arrive is adopted if it
  * fits. */
 static void accumulate(gr_node *leaf, gr_tensor *grad) {
     gr_trace_leaf(leaf, GR_READS_GRAD);
-    if (leaf->grad && (leaf->grad->dtype != grad->dtype || !gr_same_shape(leaf->grad, grad))) {
+    if (grad->n_mapped) {
+        if (!is_of_ended_vmap(grad))
+            gr_fail("inside vmap each sample has its own gradient, which `grad` fields cannot "
+                    "hold; use grain.grad");
+    } else if (leaf->grad &&
+               (leaf->grad->dtype != grad->dtype || !gr_same_shape(leaf->grad, grad))) {
         gr_fail("a tensor changed its dtype or shape between forward and backward");
     } else if (leaf->grad) {
         gr_apply_into(leaf->grad, &gr_op_add, NULL, GR_TENSORS(leaf->grad, grad));
@@ -205,7 +222,7 @@ static void accumulate(gr_node *leaf, gr_tensor *grad) {
 static void deliver(gr_backward_pass *pass, size_t place, int output, gr_tensor *grad) {
     const step *s = &pass->steps[place - 1];
     if (gr_failed()) gr_release(grad);
-    else if (pass->accumulates && !s->node->op) accumulate(s->node, grad);
+    else if (pass->accumulates && !s->node->op && !s->has_hooks) accumulate(s->node, grad);
     else add_to(&pass->grads[s->grads + (size_t)output], grad);
 }
 
@@ -235,6 +252,7 @@ static void check_request(const gr_backward_request *request) {
                     gr_shape_text(y));
         else if (grad && is_misplaced(grad, y)) return;
         gr_check_view(y);
+        gr_check_not_escaped(y, grad);
     }
     for (int i = 0; i < request->targets.count; i++)
         if (!request->targets.at[i]->requires_grad)
@@ -280,7 +298,8 @@ static void differentiate(const gr_backward_pass *pass, const step *s, gr_tensor
                 grad_in,     needs,  node->n_in,          node->n_out};
     const gr_tensor *first = v.grad_out[0];
     v.may_overwrite = first && gr_is_sole_owner(first) && !gr_overlaps_itself(first) &&
-                      !s->is_target && !pass->create_graph;
+                      !s->is_target && !pass->create_graph && !first->n_mapped &&
+                      !v.out[0]->n_mapped;
     bool watching = gr_anomaly_begin();
     gr_device outer = gr_set_device_of_numbers(v.out[0]->device);
     if (!gr_failed() && node->op->vjp) node->op->vjp(&v);
@@ -289,6 +308,7 @@ static void differentiate(const gr_backward_pass *pass, const step *s, gr_tensor
     for (int i = 0; i < node->n_in; i++) {
         gr_tensor *grad = needs[i] && !gr_failed() ? grad_in[i] : NULL;
         if (grad && is_misplaced(grad, v.in[i])) grad = NULL;
+        if (grad && grad->n_mapped) grad = gr_sum_ended_levels(grad, v.in[i]);
         grad_in[i] =
             grad ? gr_retain(gr_cast(gr_sum_to(grad, gr_shape(v.in[i])), v.in[i]->dtype)) : NULL;
     }
@@ -342,9 +362,46 @@ static bool load_saved(gr_backward_pass *pass, gr_node *node) {
     return !pass->awaited && !gr_failed() && gr_node_check(node);
 }
 
+/* Finds the step's next hook that has a gradient. A hook may have changed the list meanwhile. */
+static bool pause_at_hook(gr_backward_pass *pass, const step *s) {
+    for (const gr_hook *hook = s->node->hooks; hook; hook = hook->next) {
+        gr_tensor **grad = &pass->grads[s->grads + (size_t)hook->output];
+        if (hook->token <= pass->hook.token || !*grad) continue;
+        pass->hook = (gr_custom_attrs){hook->token, 1, 1, hook->owner};
+        pass->hooked = grad;
+        return true;
+    }
+    return false;
+}
+
+static void finish_hooks(gr_backward_pass *pass, step *s) {
+    s->has_hooks = false;
+    pass->hook.token = 0;
+    gr_tensor *grad = pass->grads[s->grads];
+    if (!pass->accumulates || s->node->op || !grad) return;
+    pass->grads[s->grads] = NULL;
+    bool was_enabled = gr_set_grad_enabled(false);
+    size_t mark = gr_pool_begin();
+    accumulate(s->node, grad);
+    gr_pool_end(mark);
+    gr_set_grad_enabled(was_enabled);
+}
+
+static void replace_hooked(gr_backward_pass *pass, gr_tensor *grad) {
+    bool was_enabled = gr_set_grad_enabled(pass->create_graph);
+    grad = gr_cast(pass->create_graph ? grad : gr_detach(grad), (*pass->hooked)->dtype);
+    gr_set_grad_enabled(was_enabled);
+    if (gr_failed()) return;
+    gr_retain(grad);
+    gr_release(*pass->hooked);
+    *pass->hooked = grad;
+}
+
 const gr_custom_attrs *gr_backward_run(gr_backward_pass *pass) {
     while (pass->next < pass->count && !gr_failed()) {
-        const step *s = &pass->steps[pass->next];
+        step *s = &pass->steps[pass->next];
+        if (s->has_hooks && pause_at_hook(pass, s)) return &pass->hook;
+        if (s->has_hooks) finish_hooks(pass, s);
         if (!should_run(pass, s)) pass->next++;
         else if (!load_saved(pass, s->node))
             return pass->awaited ? gr_region_attrs(pass->awaited) : NULL;
@@ -359,6 +416,11 @@ static gr_tensor *shared(gr_tensor *grad) { return grad ? gr_pool_adopt(gr_retai
 
 gr_tensors gr_backward_custom_args(const gr_backward_pass *pass) {
     if (pass->awaited) return GR_NO_INPUTS;
+    if (pass->hooked) {
+        gr_tensors given = gr_list(1);
+        if (given.at) given.at[0] = shared(*pass->hooked);
+        return given;
+    }
     const step *s = &pass->steps[pass->next];
     int inputs = ((const gr_custom_attrs *)s->node->attrs)->inputs, outputs = s->node->n_out;
     gr_tensors given = gr_list(outputs + s->node->n_in - inputs);
@@ -374,7 +436,9 @@ gr_tensors gr_backward_custom_args(const gr_backward_pass *pass) {
 
 void gr_backward_resume(gr_backward_pass *pass, gr_tensors grads) {
     pass->custom_grads = grads;
-    if (!gr_failed() && !pass->awaited) advance(pass);
+    if (!gr_failed() && pass->hooked) replace_hooked(pass, grads.at[0]);
+    else if (!gr_failed() && !pass->awaited) advance(pass);
+    pass->hooked = NULL;
     pass->custom_grads = GR_NO_INPUTS;
     pass->awaited = NULL;
 }

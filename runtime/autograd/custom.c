@@ -8,10 +8,7 @@
 
 static void on_free(const void *node_attrs) {
     const gr_custom_attrs *attrs = node_attrs;
-    gr_context *c = attrs->owner;
-    if (!c->has_ended &&
-        gr_reserve(&c->freed_tokens, &c->freed_capacity, c->freed_count + 1, sizeof(int64_t)))
-        c->freed_tokens[c->freed_count++] = attrs->token;
+    gr_report_freed_token(attrs->owner, attrs->token);
 }
 
 const gr_op gr_op_custom = {.name = "a custom op",
@@ -30,7 +27,9 @@ int64_t gr_custom_next_freed(gr_context *c) {
 
 static gr_tensor *without_data(const gr_tensor *x) {
     gr_tensor *shape = gr_describe(gr_shape(x), x->dtype, x->device);
-    if (!gr_failed() && x->requires_grad) gr_set_node(shape, x->node, x->output);
+    if (gr_failed()) return shape;
+    gr_copy_mapped(shape, x);
+    if (x->requires_grad) gr_set_node(shape, x->node, x->output);
     return shape;
 }
 

@@ -17,6 +17,8 @@ void gr_end_context(gr_context *context) {
         gr_release(context->generators[device]);
         context->generators[device] = NULL;
     }
+    gr_release(context->chosen_generator);
+    context->chosen_generator = NULL;
     free(context->freed_tokens);
     context->freed_tokens = NULL;
     context->freed_count = context->freed_capacity = 0;
@@ -44,4 +46,10 @@ bool gr_set_anomaly_mode(bool on) {
     bool was = context->detects_anomalies;
     context->detects_anomalies = on;
     return was;
+}
+
+void gr_report_freed_token(gr_context *c, int64_t token) {
+    if (!c->has_ended &&
+        gr_reserve(&c->freed_tokens, &c->freed_capacity, c->freed_count + 1, sizeof(int64_t)))
+        c->freed_tokens[c->freed_count++] = token;
 }

@@ -4,11 +4,18 @@
  * it to the thread for each call. So interpreters may share a thread, or move to another. */
 #pragma once
 
-#include "runtime/core/storage.h"
+#include "runtime/core/tensor.h"
 
 typedef struct gr_stream_position {
     uint64_t seed, draws;
 } gr_stream_position;
+
+/* A vmap that is running. */
+typedef struct gr_level {
+    int64_t number, size;
+    bool samples_draw_alike;
+    struct gr_region *region; /* the context's, when it began */
+} gr_level;
 
 typedef struct gr_context {
     bool grad_enabled, detects_anomalies;
@@ -21,8 +28,12 @@ typedef struct gr_context {
     bool seeded;
     gr_tensor *generators[GR_DEVICE_COUNT];
     gr_stream_position starts[GR_DEVICE_COUNT]; /* for the generators that are yet to be made */
+    gr_tensor *chosen_generator;                /* takes the place of all of those, unless NULL */
 
-    /* The tokens of custom ops whose nodes have been freed. */
+    gr_level levels[GR_MAX_LEVELS]; /* the outermost first */
+    int n_levels;
+
+    /* The tokens of the custom ops and hooks that have been freed. */
     int64_t *freed_tokens;
     size_t freed_count, freed_capacity;
     bool has_ended;
@@ -49,3 +60,5 @@ bool gr_set_anomaly_mode(bool on);
 
 /* Has the thread free its pool and its own context when it exits. */
 void gr_free_at_thread_exit(void);
+/* Notes that a custom op or a gradient hook is gone, so that the host can drop its function. */
+void gr_report_freed_token(gr_context *c, int64_t token);

@@ -1,6 +1,7 @@
 /* The thread's pending error, and the words that messages share. */
 #include "runtime/core/error.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -82,24 +83,50 @@ const char *gr_ints_text(gr_ints shape) {
 
 const char *gr_shape_text(const gr_tensor *x) { return gr_ints_text(gr_shape(x)); }
 
-/* Levenshtein's distance, a row at a time, over the first LONGEST_NAME bytes of each. */
+static bool differ(char a, char b) {
+    return tolower((unsigned char)a) != tolower((unsigned char)b);
+}
+
+/* Insertions, deletions, replacements and swaps of neighbours, over LONGEST_NAME bytes of each. */
 static int edit_distance(const char *a, const char *b) {
-    int row[LONGEST_NAME + 1], width = (int)strnlen(b, LONGEST_NAME);
-    for (int j = 0; j <= width; j++) row[j] = j;
-    for (int i = 0; i < LONGEST_NAME && a[i]; i++) {
-        int diagonal = row[0]++;
-        for (int j = 1; j <= width; j++) {
-            int replaced = diagonal + (a[i] != b[j - 1]);
-            diagonal = row[j];
-            row[j] = (int)gr_min(replaced, gr_min(row[j], row[j - 1]) + 1);
+    int rows[3][LONGEST_NAME + 1] = {0};
+    int height = (int)strnlen(a, LONGEST_NAME), width = (int)strnlen(b, LONGEST_NAME);
+    for (int i = 0; i <= height; i++) {
+        int *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        for (int j = 0; j <= width; j++) {
+            row[j] = i + j;
+            if (i == 0 || j == 0) continue;
+            row[j] = (int)gr_min(above[j - 1] + differ(a[i - 1], b[j - 1]),
+                                 gr_min(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && !differ(a[i - 1], b[j - 2]) && !differ(a[i - 2], b[j - 1]))
+                row[j] = (int)gr_min(row[j], two_above[j - 2] + 1);
         }
     }
-    return row[width];
+    return rows[height % 3][width];
 }
 
 void gr_suggest(gr_suggestion *suggestion, const char *candidate) {
+    size_t used = strlen(suggestion->names);
+    snprintf(suggestion->names + used, sizeof suggestion->names - used, "%s%s",
+             suggestion->offered++ ? ", " : "", candidate);
     int distance = edit_distance(suggestion->wrong, candidate);
+    int length = (int)gr_max((int64_t)strnlen(suggestion->wrong, LONGEST_NAME),
+                             (int64_t)strnlen(candidate, LONGEST_NAME));
+    if (distance > gr_max(length / 3, length > 1)) return;
+    /* Between `softmax` and `Softmax`, the first letter decides. */
+    distance = 2 * distance + (suggestion->wrong[0] != candidate[0]);
     if (suggestion->best && distance >= suggestion->distance) return;
     suggestion->best = candidate;
     suggestion->distance = distance;
+}
+
+void gr_fail_unknown(const char *kind, const char *wrong, char quote,
+                     const gr_suggestion *nearest) {
+    char hint[sizeof nearest->names + 32] = "";
+    if (nearest->best)
+        snprintf(hint, sizeof hint, " (did you mean %c%s%c?)", quote, nearest->best, quote);
+    else if (nearest->offered == 0) snprintf(hint, sizeof hint, " (there are none)");
+    else if (strlen(nearest->names) + 1 < sizeof nearest->names)
+        snprintf(hint, sizeof hint, " (the choices are: %s)", nearest->names);
+    gr_fail("unknown %s %c%s%c%s", kind, quote, wrong, quote, hint);
 }

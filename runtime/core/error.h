@@ -18,6 +18,10 @@ GR_FOR_MODULES void gr_error_context(const char *format, ...) GR_PRINTF(1);
 /* The error for reading a tensor on GR_META. Only an op whose result's shape needs that does it. */
 #define GR_NO_VALUES "the shape of its result depends on a tensor's values"
 
+#define GR_MAPPED_VALUES                                                                           \
+    "this tensor has a value for each sample of a vmap, so only ops can use it; return it from "   \
+    "the mapped function first"
+
 /* True if the condition holds. Otherwise fails, and only then evaluates the message. */
 #define GR_REQUIRE(condition, ...) ((condition) || (gr_fail(__VA_ARGS__), false))
 
@@ -30,9 +34,14 @@ long long gr_shown(int64_t position);
 const char *gr_ints_text(gr_ints shape);
 const char *gr_shape_text(const gr_tensor *x);
 
-/* Finds the nearest name to a misspelt one: offer each candidate, then read `best`. */
+/* Finds the nearest name to a misspelt one: offer each candidate, then read `best`. That stays NULL
+ * unless one is close: within an edit for every three letters, where case does not count. */
 typedef struct gr_suggestion {
     const char *wrong, *best;
-    int distance;
+    int distance, offered;
+    char names[200]; /* the first candidates, with commas between */
 } gr_suggestion;
 void gr_suggest(gr_suggestion *suggestion, const char *candidate);
+/* Fails with "unknown <kind> 'x'", and then the nearest name, or else all of them if they are few.
+ */
+void gr_fail_unknown(const char *kind, const char *wrong, char quote, const gr_suggestion *nearest);

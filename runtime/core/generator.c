@@ -40,6 +40,11 @@ static void seed_once(void) {
 
 gr_tensor *gr_generator(gr_device device) {
     gr_context *c = gr_current_context();
+    if (c->chosen_generator && device != GR_META)
+        return c->chosen_generator->device == device
+                   ? c->chosen_generator
+                   : gr_fail("the generator is on %s, but the numbers are wanted on %s",
+                             gr_device_name(c->chosen_generator->device), gr_device_name(device));
     if (device >= 0 && device < GR_DEVICE_COUNT && c->generators[device])
         return c->generators[device];
     gr_tensor *generator = gr_empty(GR_INTS(2), GR_INT64, device);
@@ -50,6 +55,19 @@ gr_tensor *gr_generator(gr_device device) {
     if (gr_failed()) return gr_poison();
     generator->storage->serial = 0; /* it outlives any trace that is the first to need it */
     return c->generators[device] = gr_retain(generator);
+}
+
+void gr_choose_generator(gr_tensor *generator) {
+    gr_context *c = gr_current_context();
+    if (gr_failed()) return;
+    gr_retain(generator);
+    gr_release(c->chosen_generator);
+    c->chosen_generator = generator;
+}
+
+uint64_t gr_generator_identity(void) {
+    const gr_tensor *chosen = gr_current_context()->chosen_generator;
+    return chosen ? chosen->storage->serial : 0;
 }
 
 void gr_seed(uint64_t seed) {

@@ -8,6 +8,11 @@
  * or from the job. */
 gr_tensor *gr_generator(gr_device device);
 
+/* Has every draw use such a tensor of the caller's; or with NULL, the device's own again. */
+void gr_choose_generator(gr_tensor *generator);
+/* A number that differs with that choice. */
+uint64_t gr_generator_identity(void);
+
 /* Every stream, as the rows of an int64 tensor on the CPU: the CPU's, then each GPU's. */
 gr_tensor *gr_random_streams(void);
 /* Puts them back. A GPU that is not in use takes up its stream if it ever is. */

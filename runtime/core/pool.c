@@ -43,9 +43,13 @@ gr_tensor *gr_pool_adopt(gr_tensor *x) {
     return gr_poison();
 }
 
+/* Each step of backward takes two short lists. glibc's calloc would skip the thread's cache. */
 void *gr_scratch(size_t count, size_t size) {
-    void *block = calloc(count ? count : 1, size);
-    if (block && push((entry){.block = block})) return block;
+    enum { FEW = 16 };
+    bool is_small = count > 0 && count <= FEW && size <= FEW;
+    void *block = is_small ? malloc(count * size) : calloc(count ? count : 1, size);
+    if (block && push((entry){.block = block}))
+        return is_small ? memset(block, 0, count * size) : block;
     free(block);
     gr_fail_memory(count * size);
     return NULL;

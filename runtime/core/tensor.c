@@ -19,7 +19,7 @@ static gr_tensor *new_tensor(const gr_view *view, gr_device device) {
     gr_tensor *x = malloc(sizeof *x);
     if (!x) return gr_fail_memory(sizeof *x);
     x->view = *view;
-    memset(&x->storage, 0, sizeof *x - offsetof(gr_tensor, storage));
+    memset(&x->storage, 0, offsetof(gr_tensor, mapped) - offsetof(gr_tensor, storage));
     x->device = device;
     x->refs = 1;
     return gr_pool_adopt(x);
@@ -81,7 +81,9 @@ gr_tensor *gr_number(double value) {
 gr_tensor *gr_alias(const gr_tensor *x) {
     if (x->is_number) return gr_number(x->number);
     gr_tensor *alias = new_tensor(&x->view, x->device);
-    if (!gr_failed()) gr_set_storage(alias, x->storage, x->offset);
+    if (gr_failed()) return alias;
+    gr_set_storage(alias, x->storage, x->offset);
+    gr_copy_mapped(alias, x);
     return alias;
 }
 

@@ -8,6 +8,13 @@
 
 typedef struct gr_node gr_node;
 
+enum { GR_MAX_LEVELS = 6 };
+
+/* An axis that vmap hides: see runtime/core/mapped.h. */
+typedef struct gr_mapped_axis {
+    int64_t level, size, stride;
+} gr_mapped_axis;
+
 struct gr_tensor {
     union {
         gr_view view; /* what a kernel sees; its fields read as the tensor's own */
@@ -25,12 +32,19 @@ struct gr_tensor {
     bool is_view;
     bool requires_grad;
     uint8_t origin;   /* of its values: see runtime/dispatch/origin.h */
+    uint8_t n_mapped; /* how many of `mapped` there are */
     int output;       /* which of the node's outputs this is */
     gr_node *node;    /* the op that made it, or a leaf's place for its gradient */
     uint64_t rebinds; /* the storage's count when this view was taken */
     int64_t recorded; /* which value of a recording it is: see runtime/graph/recorder.c */
     int capture;      /* its place among the captures of the plan that last took it */
+    gr_mapped_axis mapped[GR_MAX_LEVELS];
 };
+
+static inline void gr_copy_mapped(gr_tensor *to, const gr_tensor *from) {
+    to->n_mapped = from->n_mapped;
+    for (int i = 0; i < from->n_mapped; i++) to->mapped[i] = from->mapped[i];
+}
 
 /* A row-major tensor in the pool with no storage yet. Fails on a size that cannot be. */
 gr_tensor *gr_describe(gr_ints shape, gr_dtype dtype, gr_device device);

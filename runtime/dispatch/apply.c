@@ -10,6 +10,7 @@
 #include "runtime/core/layout.h"
 #include "runtime/core/pool.h"
 #include "runtime/dispatch/autocast.h"
+#include "runtime/dispatch/batching.h"
 #include "runtime/dispatch/launch.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/platform/interrupt.h"
@@ -77,6 +78,7 @@ gr_tensor *gr_output_view(gr_call *c, gr_ints shape, const int64_t *stride, int6
     if (gr_failed() || !GR_REQUIRE(base->storage, "expected a tensor, got a number")) return view;
     for (int i = 0; i < shape.count; i++) view->stride[i] = stride[i];
     gr_set_storage(view, base->storage, gr_numel(view) ? base->offset + skip : base->offset);
+    gr_copy_mapped(view, base);
     view->is_view = true;
     view->rebinds = base->storage->rebinds;
     c->is_view = true;
@@ -99,7 +101,9 @@ static void check_inputs(gr_call *c) {
                     gr_device_name(c->device), gr_device_name(x->device));
         gr_check_view(x);
         c->device = x->device;
+        c->is_mapped |= x->n_mapped > 0;
     }
+    c->is_mapped |= c->target && c->target->n_mapped > 0;
     if (c->device == GR_NO_DEVICE) c->device = c->target ? c->target->device : device_of_numbers;
 }
 
@@ -109,7 +113,7 @@ static bool shares_storage(const gr_tensor *x, gr_tensors others) {
     return false;
 }
 
-static void compute(gr_call *c, gr_prepared *prepared) {
+__attribute__((always_inline)) static inline void compute(gr_call *c, gr_prepared *prepared) {
     gr_region *region = gr_current_context()->region;
     if (region) gr_region_hooks.before_compute(region, c);
     if (region && gr_failed()) return;
@@ -130,6 +134,18 @@ static void compute(gr_call *c, gr_prepared *prepared) {
     }
 }
 
+/* Every eager op comes this way, and a call of its own would be a measurable share of a small one.
+ */
+__attribute__((always_inline)) static inline bool prepare_and_compute(gr_call *c) {
+    gr_prepared prepared;
+    if (!c->op->fill && c->device != GR_META && !gr_launch_prepare(c, &prepared))
+        return !c->op->decompose;
+    compute(c, &prepared);
+    return true;
+}
+
+bool gr_compute(gr_call *c) { return prepare_and_compute(c); }
+
 /* Runs an op that has `infer`. False if it must decompose instead. */
 static bool run_inferred(gr_call *c) {
     const gr_op *op = c->op;
@@ -137,14 +153,10 @@ static bool run_inferred(gr_call *c) {
     if (gr_failed() || c->n_out == 0) return true;
     bool recorded = !c->target && gr_wants_grad((gr_tensors){c->n_in, c->in});
     if (recorded && !op->vjp && op->decompose) return false;
-    if (!c->is_view) {
-        gr_prepared prepared;
-        if (!op->fill && c->device != GR_META && !gr_launch_prepare(c, &prepared))
-            return !op->decompose;
-        compute(c, &prepared);
-    }
+    if (!c->is_view && !(c->is_mapped ? gr_compute_mapped(c) : prepare_and_compute(c)))
+        return false;
     if (recorded && op->vjp && !gr_failed()) gr_record(c);
-    c->n_out -= op->hidden;
+    c->n_out -= c->n_hidden = op->hidden;
     return true;
 }
 
@@ -171,7 +183,7 @@ static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_
     }
     device_of_numbers = outer;
     /* A view of a temporary is nobody's view: its holder may write to it. */
-    if (!gr_failed() && c->n_out == 1 && c->out[0]->is_view && !shares_storage(c->out[0], in))
+    if (c->n_out == 1 && c->out[0] && c->out[0]->is_view && !shares_storage(c->out[0], in))
         c->out[0]->is_view = false;
     if (watching) gr_check_for_anomaly(watching, (gr_tensors){c->n_out, c->out}, in);
     if (first) outermost = NULL;
@@ -191,10 +203,19 @@ gr_tensor *gr_apply(const gr_op *op, const void *attrs, gr_tensors in) {
     return gr_apply_into(NULL, op, attrs, in);
 }
 
-gr_tensors gr_apply_all(const gr_op *op, const void *attrs, gr_tensors in) {
+static gr_tensors results_of(const gr_op *op, const void *attrs, gr_tensors in, bool with_hidden) {
     frame f;
     run(&f, op, attrs, in, NULL);
-    gr_tensors results = gr_list(gr_failed() ? 0 : f.call.n_out);
+    gr_tensors results =
+        gr_list(gr_failed() ? 0 : f.call.n_out + (with_hidden ? f.call.n_hidden : 0));
     for (int i = 0; i < results.count; i++) results.at[i] = f.call.out[i];
     return results;
+}
+
+gr_tensors gr_apply_all(const gr_op *op, const void *attrs, gr_tensors in) {
+    return results_of(op, attrs, in, false);
+}
+
+gr_tensors gr_apply_with_hidden(const gr_op *op, const void *attrs, gr_tensors in) {
+    return results_of(op, attrs, in, true);
 }

@@ -10,6 +10,10 @@
 gr_tensor *gr_apply(const gr_op *op, const void *attrs, gr_tensors in);
 /* All the visible results. */
 gr_tensors gr_apply_all(const gr_op *op, const void *attrs, gr_tensors in);
+/* Those and the hidden ones, which an op that decomposes does not have. */
+gr_tensors gr_apply_with_hidden(const gr_op *op, const void *attrs, gr_tensors in);
+/* Allocates and computes the declared outputs of a call. False if it must decompose instead. */
+bool gr_compute(gr_call *c);
 /* Has an elementwise op write its result straight into `target`, unrecorded. */
 gr_tensor *gr_apply_into(gr_tensor *target, const gr_op *op, const void *attrs, gr_tensors in);
 /* Replaces the first input with the op's result, by the rules for gradients through writes. */

@@ -45,7 +45,7 @@ static int choose(const gr_param *param, const char *const *choices, const char 
     for (int i = 0; choices[i]; i++)
         if (strcmp(choices[i], word) == 0) return i;
     for (int i = 0; choices[i]; i++) gr_suggest(&nearest, choices[i]);
-    gr_fail("unknown %s \"%s\" (did you mean \"%s\"?)", param->name, word, nearest.best);
+    gr_fail_unknown(param->name, word, '"', &nearest);
     return 0;
 }
 

@@ -1,6 +1,7 @@
 /* The checks that many ops share. */
 #include <math.h>
 
+#include "runtime/dispatch/batching.h"
 #include "runtime/dispatch/operands.h"
 
 bool gr_check_axis(int *axis, int rank) {
@@ -77,6 +78,6 @@ static void finite_infer(gr_call *c) {
 
 static void finite_vjp(gr_vjp *v) { v->grad_in[0] = v->grad_out[0]; }
 
-GR_OP(checked_finite, .infer = finite_infer, .vjp = finite_vjp);
+GR_OP(checked_finite, .infer = finite_infer, .batch = gr_batch_leading, .vjp = finite_vjp);
 
 gr_tensor *gr_checked_finite(gr_tensor *x) { return GR_APPLY(checked_finite, NULL, x); }

@@ -26,8 +26,7 @@ static void match_name(gr_matched *m, const gr_arg *arg) {
     gr_suggestion nearest = {.wrong = strncmp(name, "dim", 3) == 0 ? "axis" : name};
     for (const gr_param *param = m->op->params; param->name; param++)
         if (param->optional || param->kind > GR_PARAM_TENSORS) gr_suggest(&nearest, param->name);
-    if (nearest.best) gr_fail("unknown option '%s' (did you mean '%s'?)", name, nearest.best);
-    else gr_fail("unknown option '%s' (there are none)", name);
+    gr_fail_unknown("option", name, '\'', &nearest);
 }
 
 /* Makes m->spread of the leading arguments that are of one kind, and returns how many those are. */

@@ -59,6 +59,13 @@ gr_node *gr_node_retain(gr_node *node) {
     return node;
 }
 
+void gr_unlink_hook(gr_hook **place) {
+    gr_hook *hook = *place;
+    *place = hook->next;
+    gr_report_freed_token(hook->owner, hook->token);
+    free(hook);
+}
+
 /* Dying nodes queue up in a list, since a recursion would be as deep as the graph. */
 void gr_node_release(gr_node *node) {
     if (!node || --node->refs > 0) return;
@@ -72,6 +79,7 @@ void gr_node_release(gr_node *node) {
             next = source;
         }
         if (node->op && node->op->on_free) node->op->on_free(node->attrs);
+        while (node->hooks) gr_unlink_hook(&node->hooks);
         gr_node_spend(node);
         gr_release(node->grad);
         free(node);
@@ -109,6 +117,10 @@ void gr_set_node(gr_tensor *x, gr_node *node, int output) {
     x->requires_grad = node != NULL;
 }
 
+static size_t sizes_in(const gr_tensor *x) {
+    return 2 * (size_t)x->rank + x->n_mapped * (sizeof *x->mapped / sizeof(int64_t));
+}
+
 /* Writes the sizes at `*space`, and moves that on. */
 static gr_saved remember(const gr_tensor *x, bool with_data, int64_t **space) {
     if (!x) return (gr_saved){.rank = -1};
@@ -117,12 +129,15 @@ static gr_saved remember(const gr_tensor *x, bool with_data, int64_t **space) {
                       .sizes = *space,
                       .device = x->device,
                       .dtype = x->dtype,
-                      .rank = (int8_t)x->rank};
+                      .rank = (int8_t)x->rank,
+                      .n_mapped = x->n_mapped};
     for (int i = 0; i < x->rank; i++) {
         (*space)[i] = x->shape[i];
         (*space)[x->rank + i] = x->stride[i];
     }
-    *space += 2 * (ptrdiff_t)x->rank;
+    if (x->n_mapped)
+        memcpy(*space + 2 * (ptrdiff_t)x->rank, x->mapped, x->n_mapped * sizeof *x->mapped);
+    *space += sizes_in(x);
     if (with_data && x->storage) {
         saved.storage = gr_storage_retain(x->storage);
         saved.version = x->storage->version;
@@ -140,10 +155,10 @@ void gr_record(const gr_call *c) {
     size_t operands = (size_t)c->n_in + (size_t)c->n_out, sizes = 0;
     for (int i = 0; i < c->n_in; i++) {
         if (!c->in[i]) continue;
-        sizes += 2 * (size_t)c->in[i]->rank;
+        sizes += sizes_in(c->in[i]);
         if (i < 3 && c->in[i]->requires_grad) saves |= op->saves_for[i];
     }
-    for (int i = 0; i < c->n_out; i++) sizes += 2 * (size_t)c->out[i]->rank;
+    for (int i = 0; i < c->n_out; i++) sizes += sizes_in(c->out[i]);
 
     /* One allocation holds the node, its operands, their sizes and the attributes. */
     gr_node *node =
@@ -205,6 +220,9 @@ gr_tensor *gr_node_operand(gr_node *node, int index, bool attached) {
         x->shape[i] = saved->sizes[i];
         x->stride[i] = saved->sizes[x->rank + i];
     }
+    x->n_mapped = saved->n_mapped;
+    if (x->n_mapped)
+        memcpy(x->mapped, saved->sizes + 2 * (ptrdiff_t)x->rank, x->n_mapped * sizeof *x->mapped);
     gr_set_storage(x, saved->storage, saved->offset);
     int output = index - node->n_in;
     if (attached && saved->output < 0) gr_set_node(x, node, -1 - saved->output);

@@ -15,20 +15,30 @@ typedef struct gr_saved {
         double number;
     };
     int64_t offset;
-    const int64_t *sizes; /* the shape, then the strides */
+    const int64_t *sizes; /* the shape, the strides, and then the hidden axes */
     int output;           /* which of that node's outputs; -1 - i for this node's own output i */
     int slot;             /* from 1, if the node's region has taken the storage */
     gr_device device;
     gr_dtype dtype;
     int8_t rank; /* -1 for an absent input */
+    uint8_t n_mapped;
     bool is_number;
 } gr_saved;
+
+/* One of a node's gradient hooks: see runtime/autograd/hooks.h. */
+typedef struct gr_hook {
+    int64_t token; /* the host's name for it */
+    int output;
+    struct gr_context *owner; /* which is told when it is freed */
+    struct gr_hook *next;
+} gr_hook;
 
 struct gr_node {
     const gr_op *op; /* NULL in a leaf */
     const void *attrs;
     gr_tensor *grad;   /* a leaf's gradient, or NULL */
     gr_region *region; /* that computes its saved values again, or NULL */
+    gr_hook *hooks;    /* the oldest first */
     int64_t refs;
     uint64_t sequence; /* a node's inputs all come from nodes with lower numbers */
     int n_in, n_out;
@@ -61,6 +71,8 @@ void gr_record(const gr_call *c);
 void gr_set_node(gr_tensor *x, gr_node *node, int output);
 gr_node *gr_node_retain(gr_node *node);
 void gr_node_release(gr_node *node);
+/* Frees the hook that `place` points to, and puts the next there. */
+void gr_unlink_hook(gr_hook **place);
 /* Drops the data that the node saved, once its vjp has run. */
 void gr_node_spend(gr_node *node);
 /* Fails, naming the op, if the node was spent or a value that it saved has since changed. */

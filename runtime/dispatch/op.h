@@ -101,6 +101,8 @@ typedef struct gr_call {
     gr_dtype dtype;    /* picks the kernel: the first output's, unless `infer` sets it */
     gr_tensor *target; /* where an in-place call wants the result */
     bool is_view;      /* set by gr_output_view: there is nothing to compute */
+    bool is_mapped;    /* some input has hidden axes, of vmap */
+    int n_hidden;      /* once it has run: how many hidden outputs follow the `n_out` */
 } gr_call;
 
 /* One step of backward. The engine sums each grad_in to its input's shape and converts it. */
@@ -152,6 +154,9 @@ struct gr_op {
     /* Computes the visible outputs with other ops, recorded, and hands them to gr_return. */
     void (*decompose)(gr_call *c);
     void (*vjp)(gr_vjp *v);
+    /* Under vmap, computes the declared outputs for all samples at once, or declines with false.
+     * Only speed depends on it, and an elementwise op or a view needs none: see batching.h. */
+    bool (*batch)(gr_call *c);
     /* The floating-point operations of a launch by the textbook method, for profiles. */
     double (*arithmetic)(const gr_launch *k);
 
@@ -162,6 +167,7 @@ struct gr_op {
     gr_movement moves;
     uint32_t saves;        /* the values that `vjp` reads... */
     uint32_t saves_for[3]; /* ...and those it reads only for the gradient of input i */
+    uint32_t batch_first;  /* for gr_batch_folded */
     int hidden;            /* how many of the last outputs exist only for `vjp` */
     bool in_place;         /* also offered as name_, which writes into its first input */
     bool elementwise;      /* output element i depends only on element i of each broadcast input */

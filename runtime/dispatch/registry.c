@@ -24,7 +24,7 @@ const gr_op *gr_find_op(const char *name, bool *in_place) {
     gr_suggestion nearest = {.wrong = name};
     for (const gr_op *op = first; op; op = gr_next_op(op))
         if (op->doc) gr_suggest(&nearest, op->name);
-    return gr_fail("unknown op '%s' (did you mean '%s'?)", name, nearest.best), NULL;
+    return gr_fail_unknown("op", name, '\'', &nearest), NULL;
 }
 
 const gr_kernel *gr_find_kernel(const gr_op *op, gr_device device, gr_dtype dtype) {

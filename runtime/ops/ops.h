@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/attrs/attrs.h"
+#include "runtime/dispatch/batching.h"
 #include "runtime/dispatch/operands.h"
 
 enum { GR_MAX_RESULTS = 7000 }; /* of one call, as a Lua function cannot return many more */
@@ -101,6 +102,22 @@ gr_tensor *gr_narrow(gr_tensor *x, int axis, int64_t first, int64_t count);
 gr_tensor *gr_select(gr_tensor *x, int axis, int64_t position);
 gr_tensor *gr_cat(gr_tensors parts, int axis);
 gr_tensor *gr_stack(gr_tensors parts, int axis);
+
+/* ---- The hidden axes of vmap (mapping.c). Unlike gr_hide and gr_expose, these are recorded. ---
+ */
+
+gr_tensor *gr_map_first_axis(gr_tensor *x, int64_t level);
+gr_tensor *gr_unmap(gr_tensor *x, gr_mapped_axis axis);
+/* `x`, or a copy of it that has the hidden axes of `model` too. */
+gr_tensor *gr_mapped_like(gr_tensor *x, const gr_tensor *model);
+/* Sums the gradient of `input` over the samples that shared it, in each vmap that has ended. */
+gr_tensor *gr_sum_ended_levels(gr_tensor *grad, const gr_tensor *input);
+/* The same for a gradient that contracts an axis of `a` with one of `b`. The samples join those
+ * axes beforehand, so that there is never a gradient for each. */
+void gr_join_ended_levels(const gr_tensor *input, gr_tensor **a, int a_axis, gr_tensor **b,
+                          int b_axis);
+/* Fails if a backward pass starts from a tensor that was smuggled out of its vmap. */
+void gr_check_not_escaped(const gr_tensor *y, const gr_tensor *grad);
 
 /* ---- Pieces (split.c): views that share one node. The list is empty on failure. ---- */
 

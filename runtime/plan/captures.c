@@ -2,6 +2,7 @@
  * them besides their values, and whether it left them requiring gradients. */
 #include <stdlib.h>
 
+#include "runtime/autograd/hooks.h"
 #include "runtime/plan/plan.h"
 
 void gr_capture(gr_plan *p, gr_tensor *x) {
@@ -9,7 +10,8 @@ void gr_capture(gr_plan *p, gr_tensor *x) {
     x->capture = p->captures.count;
     gr_captured *capture = GR_APPEND(p->captures);
     if (capture)
-        *capture = (gr_captured){gr_retain(x), x->view, x->requires_grad, x->requires_grad};
+        *capture = (gr_captured){gr_retain(x), x->view, x->requires_grad, x->requires_grad,
+                                 gr_hooks_identity(x)};
 }
 
 void gr_note_captured_flags(gr_plan *p) {
@@ -22,7 +24,7 @@ bool gr_captures_unchanged(const gr_plan *p) {
         const gr_captured *capture = &p->captures.at[i];
         const gr_tensor *x = capture->tensor;
         if (x->requires_grad != capture->requires_before || x->data != capture->view.data ||
-            !gr_same_layout(&x->view, &capture->view))
+            !gr_same_layout(&x->view, &capture->view) || gr_hooks_identity(x) != capture->hooks)
             return false;
     }
     return true;

@@ -67,6 +67,7 @@ typedef struct gr_port {
     gr_grad_kind grad;
     int twin;       /* of an argument: the first with the same node */
     uint8_t origin; /* as runtime/dispatch/origin.h describes */
+    uint64_t hooks; /* of an argument: their identity */
 } gr_port;
 
 /* A leaf whose gradient the call reads or changes. Positions are in the trace. */
@@ -82,6 +83,7 @@ typedef struct gr_captured {
     gr_tensor *tensor; /* retained */
     gr_view view;      /* as it was */
     bool requires_before, requires_after;
+    uint64_t hooks; /* their identity */
 } gr_captured;
 
 typedef struct gr_plan {
@@ -99,6 +101,7 @@ typedef struct gr_plan {
     bool replayed, uncapturable;
     gr_node *dead_end; /* stands behind the results that had a graph, and refuses backward */
     bool grad_enabled, tf32;
+    uint64_t generator;
     gr_dtype autocast;
     int threads;
     int traced, pruned; /* counts of steps */

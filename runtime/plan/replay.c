@@ -1,6 +1,8 @@
 /* Running a plan: check that the call is like the traced one, bind its buffers, launch, and leave
  * gradients and versions as an eager call would. */
 #include "kernels/cpu/parallel.h"
+#include "runtime/autograd/hooks.h"
+#include "runtime/core/generator.h"
 #include "runtime/core/gpu.h"
 #include "runtime/dispatch/autocast.h"
 #include "runtime/dispatch/launch.h"
@@ -36,7 +38,7 @@ static bool bind(gr_plan *p, const gr_port *port, const gr_tensor *x) {
 static bool matches(gr_plan *p, gr_tensors arguments) {
     if (p->grad_enabled != gr_grad_enabled() || p->autocast != gr_autocast() ||
         p->threads != gr_threads() || p->tf32 != gr_uses_tf32() ||
-        arguments.count != p->arguments.count)
+        p->generator != gr_generator_identity() || arguments.count != p->arguments.count)
         return false;
     for (int i = 0; i < p->outer.count; i++) {
         gr_buffer *b = outer(p, i);
@@ -47,6 +49,7 @@ static bool matches(gr_plan *p, gr_tensors arguments) {
     for (int i = 0; i < arguments.count; i++) {
         const gr_port *port = &p->arguments.at[i];
         if (port->grad != gr_grad_kind_of(arguments.at[i]) ||
+            port->hooks != gr_hooks_identity(arguments.at[i]) ||
             port->twin != gr_first_duplicate(arguments, i) || !bind(p, port, arguments.at[i]))
             return false;
     }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/autograd/hooks.h"
+#include "runtime/core/generator.h"
 #include "runtime/core/gpu.h"
 #include "runtime/dispatch/autocast.h"
 #include "runtime/dispatch/node.h"
@@ -158,6 +160,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
     p->autocast = gr_autocast();
     p->threads = gr_threads();
     p->tf32 = gr_uses_tf32();
+    p->generator = gr_generator_identity();
     trace.plan = p;
     static const gr_tracer tracer = {on_launch, on_gradient};
     *gr_current_trace() = (gr_trace_state){&tracer, .first_storage = gr_next_storage_serial(),
@@ -174,6 +177,7 @@ gr_tensors gr_trace_begin(gr_tensors arguments) {
         *node = x->node;
         *port = port_of(x, GR_BOUND);
         port->twin = gr_first_duplicate(arguments, i);
+        port->hooks = gr_hooks_identity(x);
     }
     if (gr_failed()) gr_trace_end(false);
     return aliases;

@@ -78,10 +78,13 @@ end
 
 local OPTIONS = { name = "options", type = "table", optional = true }
 
+local GENERATOR = { name = "generator", type = "grain.Generator", optional = true }
+
 local function from_schema(topic, schema, results)
    for _, parameter in ipairs(schema.parameters) do
       table.insert(parameter.by_name_only and topic.options or topic.parameters, parameter)
    end
+   topic.options[#topic.options + 1] = ops.takes_generator[topic.word] and GENERATOR
    topic.parameters[#topic.parameters + 1] = topic.options[1] and OPTIONS
    topic.text, topic.by_name = schema.doc, true
    topic.returns = { results.n > 1 and "grain.Tensor ..." or "grain.Tensor" }

@@ -23,6 +23,7 @@ local net = chain.Sequential({ chain.Linear(3, 4), grain.relu, chain.Linear(4, 2
 local opt = optim.SGD(model, { lr = 0.1 })
 local dataset = { grain.randn(20, 3), grain.randint(0, 2, { 20 }) }
 local loader = data.loader(dataset, { batch_size = 5 })
+local distributions = grain.distributions
 local symbol = grain.symbol
 local input = symbol.variable("x")
 local product = input:matmul(symbol.variable("w"))

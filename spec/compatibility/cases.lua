@@ -131,6 +131,11 @@ for name, options in entries({
    Adadelta = { eps = 0.01 },
    RMSprop = { centered = true, momentum = 0.5 },
    LBFGS = { lr = 0.1, max_iter = 2 },
+   RAdam = { lr = 0.01, betas = { 0.5, 0.9 } },
+   NAdam = { lr = 0.1, momentum_decay = 0.5 },
+   Lion = { lr = 0.1 },
+   Adafactor = { lr = 0.1, d = 2 },
+   Muon = { lr = 0.1, momentum = 0.5 },
 }) do
    cases[name] = of_objects(function()
       local model = layer()
@@ -158,12 +163,32 @@ for name, options in entries({
    CosineAnnealingLR = { T_max = 8, warmup = 1 },
    OneCycleLR = { max_lr = 2, total_steps = 8 },
    ReduceLROnPlateau = { patience = 1, cooldown = 1 },
+   CosineAnnealingWarmRestarts = { T_0 = 2, T_mult = 2 },
 }) do
    cases[name] = of_objects(function()
       local opt = optim.SGD(layer(), { lr = 0.5 + math.random(), momentum = 0.5 })
       return { optimizer = opt, schedule = optim[name](opt, options) }
    end, follow)
 end
+
+cases.SequentialLR = of_objects(function()
+   local opt = optim.SGD(layer(), { lr = 0.5 + math.random(), momentum = 0.5 })
+   local phases = { optim.LinearLR(opt), optim.ExponentialLR(opt, 0.5) }
+   return { optimizer = opt, schedule = optim.SequentialLR(opt, phases, { 4 }) }
+end, follow)
+
+cases.AveragedModel = of_objects(function()
+   return { model = layer(), average = optim.AveragedModel(layer()) }
+end, function(objects)
+   objects.model.weight:detach():mul_(2)
+   return { objects.average:update_parameters(objects.model):flat_parameters() }
+end)
+
+cases.Generator = of_objects(function()
+   return { generator = grain.Generator() }
+end, function(objects)
+   return { objects.generator:run(grain.rand, 3) }
+end)
 
 local function shuffled()
    return grain.data.loader({ grain.arange(9) }, { batch_size = 3, shuffle = true })

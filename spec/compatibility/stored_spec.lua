@@ -33,7 +33,8 @@ describe("this release", function()
    local stored = grain.load(RELEASES .. grain.version .. ".h5")
 
    it("has stored every case, and has a case for every optimizer and schedule", function()
-      assert.same(check.names(cases), check.names(stored))
+      local since = io.open(RELEASES .. "unreleased.h5") and grain.load(RELEASES .. "unreleased.h5") or {}
+      assert.same(check.names(cases), check.names(check.merge(stored, since)))
       for _, name in ipairs(check.names(grain.optim)) do
          assert(cases[name] or name:find("^%l"), name .. " has no case")
       end

@@ -29,6 +29,24 @@ cases.optimizers = {
    { "RMSprop", { lr = 0.05, alpha = 0.9, eps = 0.01, weight_decay = 0.1, momentum = 0.8 } },
    { "RMSprop", { lr = 0.05, alpha = 0.7, centered = true } },
    { "RMSprop", { lr = 0.05, alpha = 0.7, centered = true, momentum = 0.5 } },
+   { "RAdam", {} },
+   { "RAdam", { lr = 0.1, betas = { 0.7, 0.9 }, eps = 0.01, weight_decay = 0.1 } },
+   { "RAdam", { lr = 0.1, betas = { 0.7, 0.5 }, weight_decay = 0.5, decoupled_weight_decay = true } },
+   { "NAdam", {} },
+   { "NAdam", { lr = 0.1, betas = { 0.7, 0.9 }, eps = 0.01, weight_decay = 0.1, momentum_decay = 0.5 } },
+   { "NAdam", { lr = 0.1, weight_decay = 0.5, decoupled_weight_decay = true } },
+   { "Lion", {} },
+   { "Lion", { lr = 0.1, betas = { 0.6, 0.8 }, weight_decay = 0.5 } },
+}
+
+-- On a parameter of each of these shapes.
+cases.MATRIX_SHAPES = { { 3, 5 }, { 6, 2 }, { 4, 2, 3 }, { 5 }, {} }
+cases.matrices = {
+   { "Adafactor", {} },
+   { "Adafactor", { lr = 0.5, beta2_decay = -0.5, eps = { 0.8, 1.5 }, d = 1.1, weight_decay = 0.2 } },
+   { "Muon", {} },
+   { "Muon", { lr = 0.1, momentum = 0.8, nesterov = false, ns_steps = 3, weight_decay = 0.3 } },
+   { "Muon", { lr = 0.1, adjust_lr_fn = "match_rms_adamw", ns_coefficients = { 2, -1.5, 0.5 } } },
 }
 
 -- On Rosenbrock's function of five variables.
@@ -87,6 +105,17 @@ cases.schedules = {
          cycle_momentum = false,
       },
    },
+   { "CosineAnnealingWarmRestarts", { T_0 = 4 } },
+   { "CosineAnnealingWarmRestarts", { T_0 = 2, T_mult = 2, eta_min = 0.01 } },
+   {
+      "SequentialLR",
+      function(optim, x)
+         local phases =
+            { optim.LinearLR(x, 0.1, 1, 3), optim.StepLR(x, 2, 0.5), optim.CosineAnnealingLR(x, 5) }
+         return { schedulers = phases, milestones = { 2, 7 } }
+      end,
+      torch = "SequentialLR(x, [LinearLR(x, 0.1, 1, 3), StepLR(x, 2, 0.5), CosineAnnealingLR(x, 5)], [2, 7])",
+   },
    { "ReduceLROnPlateau", { patience = 1 } },
    { "ReduceLROnPlateau", { patience = 0, factor = 0.5, cooldown = 1, min_lr = { 0.03, 0.01 } } },
    {
@@ -118,7 +147,7 @@ end
 
 --- Prints the cases for expected_values.py.
 function cases.print()
-   for _, kind in ipairs({ "optimizers", "minimizers", "schedules" }) do
+   for _, kind in ipairs({ "optimizers", "matrices", "minimizers", "schedules" }) do
       for _, case in ipairs(cases[kind]) do
          print(kind, case.over or "SGD", cases.expression(case))
       end

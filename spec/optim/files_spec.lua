@@ -35,6 +35,11 @@ describe("an optimizer's file", function()
       Adagrad = { lr = 0.1, lr_decay = 0.5 },
       Adadelta = { rho = 0.5 },
       RMSprop = { centered = true, momentum = 0.5 },
+      RAdam = { lr = 0.01, betas = { 0.5, 0.8 } },
+      NAdam = { lr = 0.1, momentum_decay = 0.5 },
+      Lion = { lr = 0.1 },
+      Adafactor = { lr = 0.1, d = 2 },
+      Muon = { lr = 0.1, nesterov = false },
       LBFGS = { max_iter = 2, max_eval = 9, line_search_fn = "strong_wolfe" },
    }) do
       it("resumes " .. name .. " exactly, options and all", function()

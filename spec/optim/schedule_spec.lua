@@ -14,7 +14,7 @@ describe("a schedule", function()
          local model = grain.chain.Linear(1, 1)
          local groups = { { params = model.weight }, { params = model.bias, lr = 0.4 } }
          local opt = optim[case.over or "SGD"](groups, { lr = 0.1, momentum = not case.over and 0.5 or nil })
-         local schedule = optim[case[1]](opt, case[2])
+         local schedule = optim[case[1]](opt, type(case[2]) == "function" and case[2](optim, opt) or case[2])
          for step, expected in ipairs(cases.reference(case):totable()) do
             if step > 1 then
                schedule:step(cases.reference("measures")[step - 1])

@@ -4,7 +4,19 @@ local grain = require "grain"
 
 local chain, optim = grain.chain, grain.optim
 
-local KINDS = { "SGD", "Adam", "AdamW", "Adamax", "Adagrad", "Adadelta", "RMSprop" }
+local KINDS = {
+   "SGD",
+   "Adam",
+   "AdamW",
+   "Adamax",
+   "Adagrad",
+   "Adadelta",
+   "RMSprop",
+   "RAdam",
+   "NAdam",
+   "Lion",
+   "Adafactor",
+}
 
 local function stepper(opt, loss)
    return function()
@@ -68,7 +80,7 @@ describe("a half-precision weight", function()
                local step = stepper(opt, function()
                   return p:to("float32"):sum()
                end)
-               for _ = 1, name == "Adagrad" and 500 or 18 do
+               for _ = 1, (name == "Adagrad" or name == "RAdam") and 500 or 18 do
                   step()
                end
                bytes = grain.serialize(opt)

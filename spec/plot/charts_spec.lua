@@ -201,7 +201,7 @@ describe("a figure", function()
       figure:save(folder .. "/a.svg", { width = 300 }):save(folder .. "/a.txt", { width = 30, height = 5 })
       assert.matches('^<svg [^>]* width="300"', system.read(folder .. "/a.svg"))
       assert.equal(figure:text(SMALL) .. "\n", system.read(folder .. "/a.txt"))
-      assert.raises("must end in .svg or .txt", figure.save, figure, folder .. "/a.png")
+      assert.raises("must end in .png, .svg or .txt", figure.save, figure, folder .. "/a.pdf")
       assert.raises("No such file", figure.save, figure, folder .. "/absent/a.svg")
    end)
 

@@ -80,3 +80,44 @@ true cat dog
       assert.raises("1 names for 2 classes", plot.confusion_matrix, grain.eye(2), { names = { "a" } })
    end)
 end)
+
+describe("a figure as PNG", function()
+   it("has the size and the colours of its SVG, whatever its title says", function()
+      local red, path = grain.tensor({ 1, 0, 0 }):view(3, 1, 1):expand(3, 4, 4), system.folder() .. "/a.png"
+      local figure = plot.image_grid(red, { title = "<b> & '$(x)'" }):save(path, { scale = 1 })
+      local width, height = figure:svg():match('viewBox="0 0 (%d+) (%d+)"')
+      local image = grain.data.read_image(path)
+      assert.same({ tonumber(height), tonumber(width) }, { image:size(2), image:size(3) })
+      assert.same({ 255, 0, 0 }, image[{ { 1, 3 }, math.floor(height / 2), math.floor(width / 2) }]:totable())
+      assert.equal(2 * width, grain.data.read_image(system.write(path, figure:png())):size(3))
+      assert.raises("'scale' must be a number from 0.25 to 8", figure.png, figure, { scale = 100 })
+   end)
+
+   it("names the program that it lacks", function()
+      local code = 'require("grain").plot.line({ 1, 2 }):png()'
+      local output =
+         system.run(("lua=$(command -v luajit); PATH=%s $lua -e '%s'"):format(system.folder(), code))
+      assert.matches("a PNG needs the program rsvg-convert (Debian's librsvg2-bin)", output, 1, true)
+   end)
+end)
+
+describe("data.make_grid", function()
+   local make_grid = grain.data.make_grid
+
+   it("tiles images in rows, with padding around each", function()
+      local images = grain.arange(1, 7):view(3, 1, 1, 2)
+      local expected = {
+         { 9, 9, 9, 9, 9, 9, 9 },
+         { 9, 1, 2, 9, 3, 4, 9 },
+         { 9, 9, 9, 9, 9, 9, 9 },
+         { 9, 5, 6, 9, 9, 9, 9 },
+         { 9, 9, 9, 9, 9, 9, 9 },
+      }
+      assert.same({ expected }, make_grid(images, { nrow = 2, padding = 1, pad_value = 9 }):totable())
+      assert.close(
+         grain.arange(6) / 5,
+         make_grid({ images:unbind() }, { padding = 0, normalize = true }):flatten()
+      )
+      assert.raises("must be batch x channels x height x width", make_grid, images[1])
+   end)
+end)

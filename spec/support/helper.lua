@@ -4,7 +4,8 @@ local assert = require "luassert"
 local grain = require "grain"
 local say = require "say"
 
-local PRELOADED = "chain data optim compile custom_op init fit scope gradcheck allclose seed save"
+local PRELOADED =
+   "chain data optim compile custom_op init fit scope gradcheck allclose seed save vmap Generator"
 for name in PRELOADED:gmatch("%S+") do
    assert(grain[name])
 end

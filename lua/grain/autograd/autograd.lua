@@ -1,6 +1,7 @@
 -- The autograd functions besides `backward`: `grad`, `detach`, `no_grad` and anomaly detection.
 
 local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
@@ -76,6 +77,22 @@ end
 
 local TENSORS = check.list("a tensor or a list of tensors", is_tensor, 1, true)()
 
+---@param value any
+---@return boolean
+local function is_named(value)
+   local names = check.is_plain(value) and check.names(value) or {}
+   for name, item in entries(names[1] and value or {}) do
+      if type(name) ~= "string" or not is_tensor(item) then
+         return false
+      end
+   end
+   return names[1] ~= nil
+end
+
+local INPUTS = check.rule(TENSORS.what .. ", or a table of them by name", function(value)
+   return TENSORS.test(value) or is_named(value)
+end)()
+
 local GRAD = {
    grad_outputs = TENSORS,
    create_graph = check.boolean(false),
@@ -90,13 +107,21 @@ local function as_list(value)
 end
 
 --- Returns the gradient of `outputs` with respect to each of `inputs`. It changes no tensor's `grad` field.
+--- For a table of inputs by name, it returns one table with those names.
 ---@param outputs grain.Tensor|grain.Tensor[]
----@param inputs grain.Tensor|grain.Tensor[]
+---@param inputs grain.Tensor|grain.Tensor[]|table<string, grain.Tensor>
 ---@param options? table grad_outputs, create_graph, retain_graph, allow_unused
----@return grain.Tensor ...
+---@return any ...
 function autograd.grad(outputs, inputs, options)
    local ys = as_list(check.argument("grad", "outputs", outputs, TENSORS))
-   local xs = as_list(check.argument("grad", "inputs", inputs, TENSORS))
+   local names = is_named(check.argument("grad", "inputs", inputs, INPUTS)) and check.names(inputs)
+   local xs = names and {} or as_list(inputs)
+   for i, name in ipairs(names or {}) do
+      xs[i] = inputs[name]
+      if not xs[i].requires_grad then
+         errors.raise("grad: input '%s' does not require gradients", name)
+      end
+   end
    local given = check.options("grad", options, GRAD)
    local seeds = as_list(given.grad_outputs)
    if #seeds > 0 and #seeds ~= #ys then
@@ -106,10 +131,20 @@ function autograd.grad(outputs, inputs, options)
    local grads = gradients.backward(ys, seeds, xs, retain_graph, given.create_graph)
    for i = 1, given.allow_unused and 0 or #xs do
       if not grads[i] then
-         errors.raise("grad: the outputs do not depend on input %d; allow_unused = true gives nil for it", i)
+         errors.raise(
+            "grad: the outputs do not depend on input %s; allow_unused = true gives nil for it",
+            names and ("'%s'"):format(names[i]) or i
+         )
       end
    end
-   return check.results("grad", grads, #xs)
+   if not names then
+      return check.results("grad", grads, #xs)
+   end
+   local by_name = {}
+   for i, name in ipairs(names) do
+      by_name[name] = grads[i]
+   end
+   return by_name
 end
 
 return autograd

@@ -15,6 +15,7 @@ local random = require "grain.ffi.random"
 local regions = require "grain.ffi.regions"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
+local transforms = require "grain.ffi.transforms"
 local upcalls = require "grain.core.upcalls"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
@@ -94,7 +95,8 @@ end
 ---@param fields grain.FieldLog
 ---@return fun(inputs: grain.Tensor[])
 local function second_run(block, pattern, fields)
-   local autocast, rewind_random = modes.get("autocast"), random.mark_lua_state()
+   local autocast, generator = modes.get("autocast"), modes.get("generator")
+   local rewind_random = random.mark_lua_state()
    return function(inputs)
       local arguments = tables.map("recompute", pattern, function(value)
          return getmetatable(value) == PLACEHOLDER and inputs[value[1]] or value
@@ -106,7 +108,9 @@ local function second_run(block, pattern, fields)
       local ok, problem = pcall(function()
          restore(fields, undo)
          rewind_random()
-         modes.with("grad", true, modes.with, "autocast", autocast, call, on_field, block, arguments)
+         modes.with("generator", generator, function()
+            modes.with("grad", true, modes.with, "autocast", autocast, call, on_field, block, arguments)
+         end)
       end)
       restore(undo)
       undo_random()
@@ -121,7 +125,7 @@ end
 ---@return any ...
 local function recompute(block, ...)
    check.argument("recompute", "block", block, CALLABLE)
-   if not modes.get("grad") or invoke.observer then
+   if not modes.get("grad") or invoke.observer or transforms.is_mapping() then
       return block(...)
    end
    local arguments, fields, outer = pack(...), {}, upcalls.on_field

@@ -63,6 +63,17 @@ function Chain:named_parameters()
    return by_name(members.tensors(check.argument("named_parameters", "self", self, CHAIN), "parameter"))
 end
 
+--- A table of the parameters that train, by name, as `functional_call` and `grad` take them.
+---@return table<string, grain.Tensor>
+function Chain:parameter_table()
+   local tensors, names = members.tensors(check.argument("parameter_table", "self", self, CHAIN), "parameter")
+   local named = {}
+   for i, parameter in ipairs(tensors) do
+      named[names[i]] = parameter.requires_grad and parameter or nil
+   end
+   return named
+end
+
 ---@return fun(): string?, grain.Tensor
 function Chain:named_buffers()
    return by_name(members.tensors(check.argument("named_buffers", "self", self, CHAIN), "buffer"))

@@ -5,7 +5,6 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local init = require "grain.init"
-local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
@@ -43,7 +42,7 @@ local function explain(value)
    if name == "constant" then
       return "the number itself for a constant"
    elseif type(name) == "string" then
-      return ("%s (did you mean '%s'?)"):format(WHAT, native.nearest(name, check.names(by_name)))
+      return WHAT .. check.suggestion(name, check.names(by_name))
    end
 end
 

@@ -37,7 +37,7 @@ local function classes_of(object)
       local class, method = name:match("^(%w+):(.*)")
       if class then
          counts[class] = (counts[class] or 0)
-            + (type(fields.get(object, method)) == "function" and 1 or -math.huge)
+            + (type((fields.get(object, method))) == "function" and 1 or -math.huge)
       end
    end
    for _, class in ipairs(check.names(counts)) do
@@ -176,9 +176,10 @@ function help.text(query, paint, variable)
    for i, name in ipairs(NAMES) do
       words[i] = last_word(name)
    end
-   return ("There is no help on %s. Did you mean ?%s"):format(
+   local nearest = native.nearest(last_word(query), words)
+   return ("There is no help on %s.%s"):format(
       printing.printable(query),
-      native.nearest(last_word(query), words)
+      nearest and " Did you mean ?" .. nearest or ""
    )
 end
 

@@ -192,7 +192,8 @@ function check.argument(who, name, value, rule)
       return rule.default
    elseif value == nil or not rule.test(value) then
       local what = value ~= nil and rule.explain and rule.explain(value) or rule.what
-      errors.raise("%s: '%s' must be %s, not %s", who, name, what, errors.describe(value))
+      local hint = name == "self" and (" (call a method with a colon, as in x:%s())"):format(who) or ""
+      errors.raise("%s: '%s' must be %s, not %s%s", who, name, what, errors.describe(value), hint)
    end
    return value
 end
@@ -238,15 +239,40 @@ function check.names(record)
    return names
 end
 
---- Raises for a name that is not a key of `known`, suggesting the nearest that is.
+local LONGEST_LISTED = 200
+
+--- What to add to a message about a wrong name: the nearest name if one is close, or else all, if they are
+--- few.
+---@param wrong string
+---@param names string[]
+---@return string
+function check.suggestion(wrong, names)
+   local nearest, all = native.nearest(wrong, names), table.concat(names, ", ")
+   return nearest and (" (did you mean '%s'?)"):format(nearest)
+      or not names[1] and " (there are none)"
+      or #all < LONGEST_LISTED and (" (the choices are: %s)"):format(all)
+      or ""
+end
+
+--- PyTorch's names for some options.
+local RENAMED = {
+   dim = "axis",
+   in_dims = "in_axes",
+   out_dims = "out_axes",
+   start_dim = "first_axis",
+   num_layers = "layers",
+   nonlinearity = "activation",
+   attn_mask = "mask",
+}
+
+--- Raises for a name that is not a key of `known`, with a suggestion.
 ---@param who string
 ---@param kind string such as "option"
 ---@param name any
 ---@param known table
 function check.unknown(who, kind, name, known)
-   local nearest = native.nearest(name == "dim" and "axis" or tostring(name), check.names(known))
-   local hint = nearest and ("did you mean '%s'?"):format(nearest) or "there are none"
-   errors.raise("%s: unknown %s '%s' (%s)", who, kind, tostring(name), hint)
+   local hint = check.suggestion(RENAMED[name] or tostring(name), check.names(known))
+   errors.raise("%s: unknown %s '%s'%s", who, kind, tostring(name), hint)
 end
 
 --- A new table of the options, checked, with the defaults filled in. A list of numbers is copied, so that

@@ -1,5 +1,6 @@
 -- Raising an error at the user's line, with the path of the chain that was running.
 
+local lazy_require = require "grain.core.lazy_require"
 local printing = require "grain.core.printing"
 
 local errors = {}
@@ -63,12 +64,20 @@ function errors.raise(format, ...)
    errors.raise_verbatim(printing.printable(message))
 end
 
+--- What to add to one of Lua's own messages about a name that is nil.
+---@param message string
+---@return string
+local function hint_for(message)
+   local kind, name = message:match("attempt to %a+ (%a+) '([%w_]+)' %(a nil value%)$")
+   return kind and lazy_require("grain.core.slips").explain_nil(kind, name) or ""
+end
+
 --- For `xpcall`: adds the calls that led to the error, leaving out grain's own. The result is printable,
 --- whoever raised it.
 ---@param problem any
 ---@return string
 function errors.with_trace(problem)
-   local lines = { tostring(problem) }
+   local lines = { tostring(problem) .. hint_for(tostring(problem)) }
    local previous = lines[1]:match("^(.-:%d+):")
    for level = 2, DEEPEST_TRACED do
       local frame = debug.getinfo(level, "Sl")

@@ -204,7 +204,8 @@ local function take_flag(command, values, word, rest)
       return assign(values, negated, "false")
    elseif not flag then
       local known = check.names(check.merge(command.by_spelling, { ["--help"] = true }))
-      return ("unknown option %s (did you mean %s?)"):format(word, native.nearest(spelling, known))
+      local nearest = native.nearest(spelling, known)
+      return ("unknown option %s%s"):format(word, nearest and (" (did you mean %s?)"):format(nearest) or "")
    elseif not text and flag.type == "boolean" then
       text = BOOLEANS[rest[1]] ~= nil and table.remove(rest, 1) or "true"
    elseif not text and rest[1] and not rest[1]:find("^%-%-") then

@@ -4,6 +4,7 @@ local entries = require "grain.core.entries"
 local lazy_require = require "grain.core.lazy_require"
 
 ---@class grain.Lazy
+---@field name? string the namespace's, if reading a misspelt field should raise
 ---@field submodules table<string, string> the module that each field is
 ---@field members table<string, string[]> the fields that each module holds
 
@@ -26,6 +27,8 @@ return function(namespace, fields)
             rawset(namespace, name, (lazy_require(fields.submodules[name])))
          elseif holders[name] then
             rawset(namespace, name, lazy_require(holders[name])[name])
+         elseif fields.name then
+            lazy_require("grain.core.slips").check_field(fields.name, namespace, name)
          end
          return rawget(namespace, name)
       end,

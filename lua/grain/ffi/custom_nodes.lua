@@ -1,4 +1,4 @@
--- Keeping the Lua backward functions of custom ops alive for as long as their autograd nodes.
+-- Keeping the Lua backward functions of custom ops and hooks alive for as long as their autograd nodes.
 --
 -- A node lives in C and refers to its backward function by a token, so a table here keeps the function alive
 -- until C frees the node. But the function's context may hold a tensor whose graph contains that same node, a

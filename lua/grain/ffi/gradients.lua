@@ -1,4 +1,4 @@
--- Driving the backward engine, which pauses at each custom op so that Lua can compute its gradient.
+-- Driving the backward engine, which pauses at each custom op and hook so that Lua can give a gradient.
 
 local C = require "grain.ffi.library"
 local custom_nodes = require "grain.ffi.custom_nodes"
@@ -28,6 +28,22 @@ function gradients.record_custom(inputs, outputs, saved, backward_fn)
       custom_nodes.add(pause.token, backward_fn)
    end
    return handles.results(count)
+end
+
+--- Has backward call `backward_fn` with the gradient of `x`, as if for a custom op. Returns a token.
+---@param x grain.Tensor
+---@param backward_fn fun(grads: grain.Tensor[]): grain.Tensor[]
+---@return number
+function gradients.add_hook(x, backward_fn)
+   local token = check(C.grb_add_hook(state, handles.id(x)))
+   custom_nodes.add(token, backward_fn)
+   return token
+end
+
+---@param x grain.Tensor
+---@param token number
+function gradients.remove_hook(x, token)
+   C.grb_remove_hook(state, handles.id(x), token)
 end
 
 --- Runs each custom op's backward function until the pass ends, and returns the count of its results.

@@ -6,6 +6,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local ffi = require "ffi"
 local handles = require "grain.ffi.handles"
+local lazy_require = require "grain.core.lazy_require"
 local next = require "grain.core.next"
 
 --- Calling it defines the ops. Its hooks are for grain.symbol, and the listener is for grain.train.
@@ -172,6 +173,26 @@ local function deliver(name, count, ...)
    return unpack(results, 1, count)
 end
 
+--- `x.sum(2)` lacks its first argument. It looks just like `grain.sum(2)`, so the hint is only an "if".
+---@param name string
+---@param message string
+---@param first any
+---@return string
+local function colon_hint(name, message, first)
+   local lacks_tensor = getmetatable(first) ~= Tensor and message:find("must be a tensor, not a")
+   if not (lacks_tensor or message:find("argument '[%w_]+' is missing")) then
+      return ""
+   end
+   -- `recover` has taken the place of the op's frame. After a tail call, as in the REPL, that has no name.
+   local kind, caller = debug.getinfo(2, "n").namewhat, debug.getinfo(3, "S")
+   local is_slip = (kind == "field" or kind == "") and not (caller and errors.is_ours(caller.source))
+   local subject = lazy_require("grain.ffi.schemas").of(name).parameters[1]
+   return is_slip
+         and subject.type:find("Tensor%f[^%w[]")
+         and (" (if this is x.%s(...), write x:%s(...), with a colon)"):format(name, name)
+      or ""
+end
+
 --- When memory runs out, collects and tries once more. Symbols, which C refuses, come this way too.
 ---@param name string
 ---@param in_place boolean
@@ -182,7 +203,7 @@ local function recover(name, in_place, ...)
    if not state.out_of_memory then
       local answer = invoke.on_refusal and invoke.on_refusal(name, ...)
       if not answer then
-         errors.raise("%s", message)
+         errors.raise("%s%s", message, colon_hint(name, message, (...)))
       end
       return unpack(answer --[[@as table]])
    end

@@ -12,13 +12,25 @@ local next = require "grain.core.next"
 
 local modes = {}
 
----@alias grain.ModeName "grad"|"detached"|"anomaly"|"autocast"|"scope"|"eager"
+---@alias grain.ModeName "grad"|"detached"|"anomaly"|"autocast"|"scope"|"eager"|"generator"
 
 local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.GR_BFLOAT16 }
 
 --- The main coroutine's modes. A scope is known by its number. While "eager", compiled functions just run.
---- "detached" holds inside the script's own `no_grad`, which an exported model repeats.
-local main = { grad = true, detached = false, anomaly = false, autocast = false, scope = 0, eager = false }
+--- "detached" holds inside the script's own `no_grad`, which an exported model repeats. "generator" is the
+--- state of the one that random ops draw from, if that is not their device's own.
+local main = {
+   grad = true,
+   detached = false,
+   anomaly = false,
+   autocast = false,
+   scope = 0,
+   eager = false,
+   generator = false,
+}
+
+--- The generator that C has been given.
+local chosen_generator = false
 
 --- The modes that each other coroutine has set, their nesting `depth`, and its `turn`: when it was last seen
 --- running, or infinity if it has been seen suspended since. Turns order coroutines that resumed one another.
@@ -77,6 +89,10 @@ local function apply_modes()
    handles.at_each_safe_point(watching and apply_modes or nil)
    local now = current_modes()
    C.grb_set_modes(handles.state, now.grad, now.detached, now.anomaly, DTYPES[now.autocast], now.scope)
+   if now.generator ~= chosen_generator then
+      handles.check(C.grb_choose_generator(handles.state, handles.id(now.generator)))
+      chosen_generator = now.generator
+   end
 end
 
 ---@param name grain.ModeName

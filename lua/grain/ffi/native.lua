@@ -271,7 +271,7 @@ function native.terminal_width()
    return width > 0 and width or nil
 end
 
---- The candidate that is spelt most like `wrong`.
+--- The candidate that is spelt most like `wrong`, if any is close.
 ---@param wrong string
 ---@param candidates string[]
 ---@return string?

@@ -13,6 +13,11 @@ local end_trace, has_failed, clear_error = C.grb_trace_end, C.gr_failed, C.gr_cl
 
 local plans = {}
 
+---@return boolean
+function plans.is_tracing()
+   return (C.grb_is_tracing())
+end
+
 --- False inside a trace, while looking for NaNs, and where ops must be seen: a compiled function then just
 --- runs.
 ---@return boolean

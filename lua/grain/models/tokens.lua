@@ -9,6 +9,7 @@ local handles = require "grain.ffi.handles"
 local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
+local transforms = require "grain.ffi.transforms"
 local upcalls = require "grain.core.upcalls"
 
 --- Packing copies the tokens twice, which a batch with hardly any padding would not repay.
@@ -51,7 +52,7 @@ end
 ---@param x grain.Tensor
 ---@return boolean
 function Tokens.is_readable(x)
-   return not upcalls.tracer and x.device == "cpu"
+   return not (upcalls.tracer or transforms.is_mapping()) and x.device == "cpu"
 end
 
 --- Raises unless `x` has the shape of the ids. Returns it on their device.

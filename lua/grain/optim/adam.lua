@@ -5,10 +5,6 @@ local check = require "grain.core.check"
 local ops = require "grain.tensor.ops"
 local optimizer = require "grain.optim.optimizer"
 
-local betas = check.rule("two numbers from 0 to below 1", function(value)
-   return check.is_list_of(value, check.fraction().test) and #value == 2 and math.max(unpack(value)) < 1
-end)
-
 ---@param name string
 ---@param step function
 ---@param states string[]
@@ -20,7 +16,7 @@ local function define(name, step, states, more)
       name = name,
       options = check.merge(more, {
          lr = check.nonnegative(name == "Adamax" and 2e-3 or 1e-3),
-         betas = betas({ 0.9, 0.999 }),
+         betas = optimizer.betas({ 0.9, 0.999 }),
          eps = check.nonnegative(1e-8),
          weight_decay = check.nonnegative(decoupled and 1e-2 or 0),
       }),

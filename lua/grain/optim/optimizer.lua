@@ -23,6 +23,8 @@ local optimizer = {}
 ---@field name string
 ---@field options table<string, grain.Rule>
 ---@field states? string[] the tensors that it keeps for each parameter
+---@field shape_of? fun(state: string, shape: integer[], options: table): integer[] if not the parameter's
+---@field fixed? string[] the options that decide those shapes or its ops, and so cannot change
 ---@field initial? string the option that they start at, if not zero
 ---@field settings? fun(options: table): number[] in the order that its op reads them; may raise
 ---@field step? function its op
@@ -56,6 +58,11 @@ local function copy_of(option)
 end
 
 local text_of = StateReader.text_of
+
+--- The kind of rule for the decay rates of two running averages.
+optimizer.betas = check.rule("two numbers from 0 to below 1", function(value)
+   return check.is_list_of(value, check.fraction().test) and #value == 2 and math.max(unpack(value)) < 1
+end)
 
 --- As in "SGD(lr = 0.1, momentum = 0)".
 ---@param name string
@@ -103,12 +110,7 @@ local function initialize_state(state)
    for _, group in ipairs(state.groups) do
       local uninitialized = state_tensors.uninitialized(kind, group)
       if uninitialized then
-         state_tensors.initialize(
-            kind,
-            group,
-            uninitialized,
-            options_of(group, state.options)[kind.initial] or 0
-         )
+         state_tensors.initialize(kind, group, uninitialized, options_of(group, state.options))
       end
    end
 end
@@ -160,6 +162,11 @@ local function prepare_options(state, options, overrides, lr_scales)
    local settings = {}
    for i, group in ipairs(state.groups) do
       local own = options_of(group, options, overrides and overrides[i], lr_scales and lr_scales[i])
+      for _, name in ipairs(state.options and state.kind.fixed or {}) do
+         if own[name] ~= options_of(group, state.options)[name] then
+            errors.raise("%s: '%s' cannot change once the optimizer is made", state.kind.name, name)
+         end
+      end
       settings[i] = state.kind.settings and state.kind.settings(own) or {}
    end
    return function()

@@ -15,9 +15,9 @@ local schedule = {}
 ---@field name string
 ---@field positional string[] the options that may also be given in order, before the table
 ---@field options table<string, grain.Rule>
----@field interval "step"|"epoch"|"loss" what `fit` steps it by; with "loss", step takes a measure
+---@field interval? "step"|"epoch"|"loss" what `fit` steps it by; with "loss", step takes a measure
 ---@field start? fun(state: grain.ScheduleState) checks the options and sets the first rates
----@field step fun(state: grain.ScheduleState, measure: number) sets the rates for `state.count`
+---@field step fun(state: grain.ScheduleState, measure?: number) sets the rates for `state.count`
 ---@field rate_at? fun(state: grain.ScheduleState, slot: integer): number for a file without the rates
 
 ---@class grain.ScheduleState
@@ -128,7 +128,8 @@ function STATE_PROTOCOL.get(self)
       memory[name] = type(value) == "table" and table.move(value, 0, #value, 1, {}) or value
    end
    for name, value in entries(state.options) do
-      options[name] = check.is_callable(value) and StateReader.text_of(value) or value
+      local is_code = check.is_callable(value) or (check.is_plain(value) and states[value[1]])
+      options[name] = is_code and StateReader.text_of(value) or value
    end
    local rates = optimizer.get(state.optimizer, "lr")
    return {

@@ -91,14 +91,13 @@ end
 ---@param stored grain.StateReader
 ---@param parameter grain.Tensor
 ---@param own table<string, grain.Tensor>
----@param initial number
+---@param options table its group's
 ---@return fun()
-local function prepare_tensors(kind, stored, parameter, own, initial)
-   local like =
-      { shape = parameter.shape, dtype = state_tensors.dtype_for(parameter), device = parameter.device }
+local function prepare_tensors(kind, stored, parameter, own, options)
    local values = { steps = stored:tensor("steps", own.steps) }
    local is_started = kind.minimize or values.steps:item() > 0
    for _, field in ipairs(state_tensors.fields_for(kind, parameter)) do
+      local like = state_tensors.layout(kind, field, parameter, options)
       local value = (stored:has(field) or (is_started and field ~= "master")) and stored:tensor(field, like)
       if value and is_started then
          values[field] = own[field] and value or value:clone():keep()
@@ -109,7 +108,7 @@ local function prepare_tensors(kind, stored, parameter, own, initial)
          if values[field] then
             x:copy_(values[field])
          else
-            x:fill_(initial)
+            x:fill_(options[kind.initial] or 0)
          end
       end
       for field, value in entries(values) do
@@ -145,9 +144,9 @@ function state_dict.read_state(state, content)
       local own = state.groups[g]
       saved.lr_scales[g] = group:value("lr_scale", check.nonnegative())
       saved.overrides[g] = read_options(group:part("options"), rules)
-      local initial = check.merge(saved.options, saved.overrides[g])[state.kind.initial] or 0
+      local options = check.merge(saved.options, saved.overrides[g])
       for p, part in ipairs(group:parts("parameters", #own.parameters)) do
-         changes[#changes + 1] = prepare_tensors(state.kind, part, own.parameters[p], own.states[p], initial)
+         changes[#changes + 1] = prepare_tensors(state.kind, part, own.parameters[p], own.states[p], options)
       end
    end
    function saved.set_tensors()

@@ -19,6 +19,21 @@ function state_tensors.dtype_for(parameter)
    return parameter.dtype == "float64" and "float64" or "float32"
 end
 
+--- The shape, dtype and device of one of a parameter's state tensors.
+---@param kind grain.OptimizerKind
+---@param field string
+---@param parameter grain.Tensor
+---@param options table its group's
+---@return { shape: integer[], dtype: string, device: string }
+function state_tensors.layout(kind, field, parameter, options)
+   local shape = kind.shape_of and field ~= "master" and kind.shape_of(field, parameter.shape, options)
+   return {
+      shape = shape or parameter.shape,
+      dtype = state_tensors.dtype_for(parameter),
+      device = parameter.device,
+   }
+end
+
 --- The names of the tensors that updating a parameter takes, besides "steps", in the order of the op's
 --- operands. A half-precision parameter has a float32 "master" copy, which keeps the small updates.
 ---@param kind grain.OptimizerKind
@@ -114,14 +129,19 @@ end
 ---@param kind grain.OptimizerKind
 ---@param group grain.Group
 ---@param positions integer[]
----@param initial number
-function state_tensors.initialize(kind, group, positions, initial)
+---@param options table the group's
+function state_tensors.initialize(kind, group, positions, options)
    plans.outside_trace(function()
       for _, i in ipairs(positions) do
          local parameter, own = group.parameters[i], group.states[i]
          for _, field in ipairs(state_tensors.fields_for(kind, parameter)) do
+            local like = state_tensors.layout(kind, field, parameter, options)
             own[field] = own[field]
-               or ops.full_like(parameter, initial, { dtype = state_tensors.dtype_for(parameter) })
+               or ops.full(
+                  like.shape,
+                  options[kind.initial] or 0,
+                  { dtype = like.dtype, device = like.device }
+               )
          end
       end
       state_tensors.place_on_devices(kind, group)

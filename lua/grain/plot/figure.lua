@@ -4,6 +4,7 @@ local Svg = require "grain.plot.svg"
 local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local lazy_require = require "grain.core.lazy_require"
 local paths = require "grain.core.paths"
 local terminal = require "grain.core.terminal"
 local text = require "grain.plot.text"
@@ -20,6 +21,10 @@ local TITLE_CHARACTER = 0.62
 
 local TEXT = { width = check.range(30, 1000)(), height = check.range(4, 500)(), color = check.boolean() }
 local SVG = { width = check.range(240, 4000)(), height = check.range(160, 4000)() }
+local scale = check.rule("a number from 0.25 to 8", function(value)
+   return check.number().test(value) and value >= 0.25 and value <= 8
+end)
+local PNG = check.merge(SVG, { scale = scale(2) })
 
 ---@type table<grain.Figure, { panels: grain.Panel[], title?: string }>
 local states = setmetatable({}, { __mode = "k" })
@@ -92,17 +97,29 @@ function Figure:svg(options)
    return (page:document(right, bottom))
 end
 
---- Writes the figure to a .svg or a .txt file, with the options of `svg` or `text`. Returns the figure.
+--- The figure as the bytes of a PNG file. Options: those of `svg`, and scale, by which it is enlarged.
+---@param options? { width?: integer, height?: integer, scale?: number }
+---@return string
+function Figure:png(options)
+   local given = check.options("png", options, PNG)
+   local document =
+      Figure.svg(check.argument("png", "self", self, FIGURE), { width = given.width, height = given.height })
+   return (lazy_require("grain.plot.png")("png", document, given.scale))
+end
+
+--- Writes the figure to a .png, .svg or .txt file, with the options of `png`, `svg` or `text`. Returns the
+--- figure.
 ---@param path string
 ---@param options? table
 ---@return grain.Figure
 function Figure:save(path, options)
    check.argument("save", "self", self, FIGURE)
    local extension = paths.extension(check.argument("save", "path", path, check.path()))
-   if extension ~= "svg" and extension ~= "txt" then
-      errors.raise("save: a figure's path must end in .svg or .txt, but is %s", path)
+   if extension ~= "png" and extension ~= "svg" and extension ~= "txt" then
+      errors.raise("save: a figure's path must end in .png, .svg or .txt, but is %s", path)
    end
-   local content = extension == "svg" and self:svg(check.options("save", options, SVG))
+   local content = extension == "png" and self:png(check.options("save", options, PNG))
+      or extension == "svg" and self:svg(check.options("save", options, SVG))
       or self:text(check.merge({ width = 80, color = false }, check.options("save", options, TEXT)))
          .. "\n"
    bytes.write("save", path, content)

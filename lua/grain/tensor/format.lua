@@ -1,6 +1,7 @@
 -- A tensor as text: aligned columns, the middle of a large one left out, then its shape and dtype.
 
 local modes = require "grain.ffi.modes"
+local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
@@ -105,7 +106,9 @@ end
 ---@return string
 return function(x)
    local facts = ("%s %s on %s"):format(tables.shape_text(x.shape), x.dtype, x.device)
-   local text = x:numel() == 0 and "[]" or modes.with("grad", false, body, x)
+   local text = native.describe(x).is_mapped and "a value for each sample of vmap"
+      or x:numel() == 0 and "[]"
+      or modes.with("grad", false, body, x)
    return ("%s%s(%s%s)"):format(
       text,
       text:find("\n") and "\n" or "  ",

@@ -75,7 +75,7 @@ function Tensor.__index(x, key)
    if getter then
       return (getter(x))
    end
-   return methods[key]
+   return methods[key] or (lazy_require("grain.core.slips").check_method(key))
 end
 
 function Tensor.__newindex(x, key, value)
@@ -208,6 +208,16 @@ function methods:backward(grad, options)
    end
    local retain_graph = options ~= nil and check.options("backward", options, BACKWARD).retain_graph
    gradients.backward({ self }, { grad }, NONE, retain_graph, false)
+end
+
+--- Has each backward pass call `hook(grad)` with this tensor's gradient. If the hook returns a tensor, that
+--- replaces the gradient. Returns a function that removes the hook.
+---@param hook fun(grad: grain.Tensor): grain.Tensor?
+---@return fun()
+function methods:register_hook(hook)
+   check.argument("register_hook", "self", self, TENSOR)
+   check.argument("register_hook", "hook", hook, check.callable())
+   return (lazy_require("grain.tensor.hooks")(self, hook))
 end
 
 ---@param other grain.Tensor

@@ -1,6 +1,6 @@
 -- The checkpoint of `fit`: an ordinary file of `grain.save`, which holds
 --
---   model, optimizer, schedule, random
+--   model, optimizer, schedule, average, random
 --   others     the parameters that the optimizer trains outside the model, if there are any
 --   data       the loader's position, if it can give one
 --   fit        the settings, checksums of the data, steps and history, what is frozen, the loss scale,
@@ -217,6 +217,7 @@ local function state_parts(t)
    return {
       optimizer = t.config.optimizer,
       schedule = t.config.schedule,
+      average = t.config.average,
       fit = part_of(t, get_training, prepare_training),
    }
 end

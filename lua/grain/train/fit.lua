@@ -127,6 +127,9 @@ local function after_update(t, loss, norm, has_ended)
    elseif config.interval == "step" then
       config.schedule:step()
    end
+   if config.average then
+      config.average:update_parameters(t.model)
+   end
    local answer
    if config.on_step then
       t.progress:clear()
@@ -390,8 +393,8 @@ end
 --- mpirun or srun, each batch is divided among the ranks.
 ---@param model grain.Chain
 ---@param given table data, loss or step, optimizer, epochs, max_steps, validation, metrics, schedule,
---- clip_norm, accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every, allow_changes,
---- log, on_step, on_epoch, progress
+--- average, clip_norm, accumulate, early_stopping, compile, precision, checkpoint, checkpoint_every,
+--- allow_changes, log, on_step, on_epoch, progress
 ---@return table<string, any>[]
 local function fit(model, given)
    return (train(model, options.of_fit(model, given)))

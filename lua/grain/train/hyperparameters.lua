@@ -72,6 +72,7 @@ function hyperparameters.describe(t, more)
    add("the loss", config.loss and text_of(config.loss) or "a step function")
    local schedule = schedules.state(config.schedule)
    add("the schedule", schedule and with_options(schedule.kind.name, schedule.options, schedule.kind.options))
+   add("the average", config.average and text_of(config.average))
    add("the optimizer", getmetatable(config.optimizer).__name)
    local settings = optimizer.settings(config.optimizer)
    for _, name in ipairs(check.names(settings)) do

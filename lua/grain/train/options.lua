@@ -1,6 +1,7 @@
 -- Checking the options of `fit` and `evaluate`, before any work is done.
 
 local GradScaler = require("grain.optim.grad_scaler").GradScaler
+local AveragedModel = require("grain.optim.averaging").AveragedModel
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local loaders = require "grain.data.loader"
@@ -36,6 +37,9 @@ local FIT = check.merge(EVALUATE, {
    epochs = check.whole(1),
    max_steps = check.whole(),
    schedule = schedule.SCHEDULE,
+   average = check.rule("an AveragedModel", function(value)
+      return members.is_instance(value, AveragedModel)
+   end)(),
    clip_norm = check.positive(),
    accumulate = check.count(1),
    early_stopping = patience(),

@@ -50,7 +50,7 @@ static void mean_decompose(gr_call *c) {
     gr_return(c, along(c->in[0], 1, *(const int64_t *)c->attrs, false));
 }
 
-GR_OP(adaptive_mean, .attrs_size = sizeof(int64_t), .infer = mean_infer,
+GR_OP(adaptive_mean, .attrs_size = sizeof(int64_t), .infer = mean_infer, GR_BATCH_FIRST(GR_IN(0)),
       .decompose = mean_decompose);
 
 static gr_tensor *mean_along(gr_tensor *x, int axis, int64_t size) {

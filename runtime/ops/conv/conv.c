@@ -84,19 +84,23 @@ static void weight_grad_infer(gr_call *c) {
     gr_output(c, weight_shape(c), c->in[0]->dtype);
 }
 
+static gr_tensor *weight_grad(const gr_vjp *v, gr_tensor *g, gr_tensor *x) {
+    gr_join_ended_levels(v->in[1], &g, 0, &x, 0);
+    return GR_APPLY(convolve_weight_grad, v->attrs, g, x);
+}
+
 /* (x, weight, bias) */
 static void convolve_vjp(gr_vjp *v) {
     gr_tensor *g = gr_channels_last(v->grad_out[0]);
     if (v->needs[0]) v->grad_in[0] = GR_APPLY(convolve_input_grad, v->attrs, g, v->in[1]);
-    if (v->needs[1]) v->grad_in[1] = GR_APPLY(convolve_weight_grad, v->attrs, g, v->in[0]);
+    if (v->needs[1]) v->grad_in[1] = weight_grad(v, g, v->in[0]);
     if (v->needs[2]) v->grad_in[2] = gr_move_axis(g, 1, -1);
 }
 
 /* (g, weight) */
 static void input_grad_vjp(gr_vjp *v) {
     if (v->needs[0]) v->grad_in[0] = GR_APPLY(convolve, v->attrs, v->grad_out[0], v->in[1], NULL);
-    if (v->needs[1])
-        v->grad_in[1] = GR_APPLY(convolve_weight_grad, v->attrs, v->in[0], v->grad_out[0]);
+    if (v->needs[1]) v->grad_in[1] = weight_grad(v, v->in[0], v->grad_out[0]);
 }
 
 /* (g, x) */
@@ -115,13 +119,13 @@ static double convolve_arithmetic(const gr_launch *k) { return arithmetic_of(k, 
 static double input_grad_arithmetic(const gr_launch *k) { return arithmetic_of(k, k->in[1]); }
 static double weight_grad_arithmetic(const gr_launch *k) { return arithmetic_of(k, k->out[0]); }
 
-#define BILINEAR(id, prefix)                                                                       \
+#define BILINEAR(id, prefix, ...)                                                                  \
     GR_OP(id, .attrs_size = sizeof(gr_conv_attrs), .infer = prefix##_infer,                        \
           .arithmetic = prefix##_arithmetic, .decompose = prefix##_decompose, .vjp = prefix##_vjp, \
-          .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true)
-BILINEAR(convolve, convolve);
-BILINEAR(convolve_input_grad, input_grad);
-BILINEAR(convolve_weight_grad, weight_grad);
+          .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true, __VA_ARGS__)
+BILINEAR(convolve, convolve, GR_BATCH_FIRST(GR_IN(0)));
+BILINEAR(convolve_input_grad, input_grad, GR_BATCH_FIRST(GR_IN(0)));
+BILINEAR(convolve_weight_grad, weight_grad, );
 
 /* ---- The public ops ---- */
 

@@ -29,7 +29,7 @@ static void resample_decompose(gr_call *c) {
     gr_return(c, gr_sum(gr_mul(neighbours, gr_unsqueeze(c->in[2], -1)), GR_INTS(1), false));
 }
 
-GR_OP(resample, .infer = resample_infer, .decompose = resample_decompose);
+GR_OP(resample, .infer = resample_infer, GR_BATCH_FIRST(GR_IN(0)), .decompose = resample_decompose);
 
 /* The distance between two of `size` results along an axis of the channels-last x. */
 static double step_of(const interpolate_attrs *a, const gr_tensor *x, int axis, int64_t size) {

@@ -39,7 +39,7 @@ static void window_max_grad_decompose(gr_call *c) {
 }
 
 GR_OP(window_max_grad, .attrs_size = sizeof(gr_window), .infer = unpool_infer,
-      .decompose = window_max_grad_decompose);
+      GR_BATCH_FIRST(GR_ALL_IN), .decompose = window_max_grad_decompose);
 
 static void window_max_infer(gr_call *c) {
     pool_infer(c);
@@ -57,8 +57,8 @@ static void window_max_vjp(gr_vjp *v) {
 }
 
 GR_OP(window_max, .attrs_size = sizeof(gr_window), .infer = window_max_infer,
-      .decompose = window_max_decompose, .vjp = window_max_vjp, .saves = GR_OUT(1), .hidden = 1,
-      .never_faults = true);
+      GR_BATCH_FIRST(GR_IN(0)), .decompose = window_max_decompose, .vjp = window_max_vjp,
+      .saves = GR_OUT(1), .hidden = 1, .never_faults = true);
 
 gr_tensor *gr_window_max(gr_tensor *x, const gr_window *w) { return GR_APPLY(window_max, w, x); }
 
@@ -68,7 +68,7 @@ static void window_sum_grad_decompose(gr_call *c) {
 }
 
 GR_OP(window_sum_grad, .attrs_size = sizeof(gr_window), .infer = unpool_infer,
-      .decompose = window_sum_grad_decompose);
+      GR_BATCH_FIRST(GR_IN(0)), .decompose = window_sum_grad_decompose);
 
 static void window_sum_decompose(gr_call *c) {
     gr_return(c, gr_reshape(gr_sum(gr_patches(c->in[0], c->attrs, 0), GR_INTS(2), false),
@@ -79,7 +79,7 @@ static void window_sum_vjp(gr_vjp *v) {
     v->grad_in[0] = GR_APPLY(window_sum_grad, v->attrs, v->grad_out[0]);
 }
 
-GR_OP(window_sum, .attrs_size = sizeof(gr_window), .infer = pool_infer,
+GR_OP(window_sum, .attrs_size = sizeof(gr_window), .infer = pool_infer, GR_BATCH_FIRST(GR_IN(0)),
       .decompose = window_sum_decompose, .vjp = window_sum_vjp, .never_faults = true);
 
 gr_tensor *gr_window_sum(gr_tensor *x, const gr_window *w) { return GR_APPLY(window_sum, w, x); }

@@ -155,8 +155,8 @@ static void fold_vjp(gr_vjp *v) {
 }
 
 GR_OP(view_windows, .attrs_size = sizeof(gr_window), .infer = unfold_infer, .vjp = unfold_vjp);
-GR_OP(add_windows, .attrs_size = sizeof(gr_window), .infer = fold_infer, .fill = fold_fill,
-      .vjp = fold_vjp);
+GR_OP(add_windows, .attrs_size = sizeof(gr_window), .infer = fold_infer, .batch = gr_batch_by_fill,
+      .fill = fold_fill, .vjp = fold_vjp);
 
 gr_tensor *gr_pad_or_crop(gr_tensor *x, const gr_window *w, const int64_t *extent, int direction,
                           double padding) {

@@ -104,8 +104,8 @@ static gr_tensor *fill_bins(gr_tensor *x, gr_tensor *edges, gr_tensor *weights) 
         size_t mark = gr_pool_begin();
         int64_t half = left / 2;
         gr_tensor *further = gr_shift(bin, (double)half);
-        gr_write(bin, gr_where(gr_ge(x, gr_gather(edges, 0, further)), further, bin));
-        gr_pool_end(mark);
+        bin = gr_where(gr_ge(x, gr_gather(edges, 0, further)), further, bin);
+        gr_pool_end_keeping(mark, (gr_tensors){1, &bin});
     }
     gr_tensor *inside = gr_mul(gr_ge(x, gr_select(edges, 0, 0)), gr_le(x, gr_select(edges, 0, -1)));
     gr_tensor *totals =

@@ -8,7 +8,7 @@ static void to_index_infer(gr_call *c) {
     gr_output(c, gr_shape(c->in[0]), GR_INT64);
 }
 
-GR_OP(to_index, .infer = to_index_infer);
+GR_OP(to_index, .infer = to_index_infer, .batch = gr_batch_leading);
 
 gr_tensor *gr_as_indices(gr_tensor *x) {
     if (x->dtype == GR_BOOL) return gr_fail("labels and indices must be whole numbers, not bools");
@@ -44,7 +44,7 @@ static void gather_vjp(gr_vjp *v) {
 
 GR_OP(gather, .doc = "Picks one element along an axis for each element of `index`.",
       GR_PARAMS(INDEX_PARAMS), .attrs_size = sizeof(gr_axis_attrs), .infer = gather_infer,
-      .vjp = gather_vjp, .saves = GR_IN(1));
+      .batch = gr_batch_along_axis, .vjp = gather_vjp, .saves = GR_IN(1));
 
 gr_tensor *gr_gather(gr_tensor *x, int axis, gr_tensor *index) {
     return GR_APPLY(gather, &(gr_axis_attrs){axis}, x, index);
@@ -52,7 +52,8 @@ gr_tensor *gr_gather(gr_tensor *x, int axis, gr_tensor *index) {
 
 static void scatter_into_infer(gr_call *c) { gr_return(c, c->in[0]); }
 
-GR_OP(scatter_into, .attrs_size = sizeof(gr_scatter_attrs), .infer = scatter_into_infer);
+GR_OP(scatter_into, .attrs_size = sizeof(gr_scatter_attrs), .infer = scatter_into_infer,
+      .batch = gr_batch_along_axis);
 
 static void scattered_infer(gr_call *c) {
     if (!check_index(c, &((gr_scatter_attrs *)c->attrs)->axis)) return;
@@ -78,7 +79,7 @@ static void scattered_vjp(gr_vjp *v) {
 }
 
 GR_OP(scattered, .attrs_size = sizeof(gr_scatter_attrs), .infer = scattered_infer,
-      .fill = scattered_fill, .vjp = scattered_vjp, .saves = GR_IN(1));
+      .batch = gr_batch_by_fill, .fill = scattered_fill, .vjp = scattered_vjp, .saves = GR_IN(1));
 
 gr_tensor *gr_scatter(gr_tensor *x, int axis, gr_tensor *index, gr_tensor *source, bool add) {
     if (source->is_number) source = gr_full(GR_SCALAR, source->number, x->dtype, x->device);

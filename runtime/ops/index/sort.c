@@ -8,7 +8,8 @@ static void sort_middle_infer(gr_call *c) {
               GR_INT64);
 }
 
-GR_OP(sort_middle, .attrs_size = sizeof(gr_sort_attrs), .infer = sort_middle_infer);
+GR_OP(sort_middle, .attrs_size = sizeof(gr_sort_attrs), .infer = sort_middle_infer,
+      GR_BATCH_FIRST(GR_IN(0)));
 
 gr_tensor *gr_argsort(gr_tensor *x, int axis, bool descending, int64_t count) {
     if (!gr_check_axis(&axis, x->rank) ||
@@ -74,7 +75,8 @@ static void one_of_vjp(gr_vjp *v) {
     v->grad_in[0] = gr_only_where(wins, gr_div(v->grad_out[0], gr_sum(wins, GR_ALL_AXES, false)));
 }
 
-GR_OP(one_of, .infer = one_of_infer, .fill = one_of_fill, .vjp = one_of_vjp, .saves = GR_ALL_IN);
+GR_OP(one_of, .infer = one_of_infer, .batch = gr_batch_by_fill, .fill = one_of_fill,
+      .vjp = one_of_vjp, .saves = GR_ALL_IN);
 
 /* A NaN sorts last, and then takes the median's place. */
 static void median_decompose(gr_call *c) {

@@ -51,7 +51,8 @@ static void cholesky_vjp(gr_vjp *v) {
     v->grad_in[0] = over_transposed(gr_solve(lt, inner), lt);
 }
 
-GR_OP(cholesky_lower, .infer = cholesky_infer, .vjp = cholesky_vjp, .saves = GR_OUT(0));
+GR_OP(cholesky_lower, .infer = cholesky_infer, .batch = gr_batch_leading, .vjp = cholesky_vjp,
+      .saves = GR_OUT(0));
 
 static void cholesky_decompose(gr_call *c) {
     bool upper = ((const factor_attrs *)c->attrs)->upper;
@@ -78,7 +79,8 @@ static void eigen_vjp(gr_vjp *v) {
     v->grad_in[0] = gr_matmul3(vectors, inner, gr_transposed(vectors));
 }
 
-GR_OP(eigen_pairs, .infer = eigen_infer, .vjp = eigen_vjp, .saves = GR_OUT(0) | GR_OUT(1));
+GR_OP(eigen_pairs, .infer = eigen_infer, .batch = gr_batch_leading, .vjp = eigen_vjp,
+      .saves = GR_OUT(0) | GR_OUT(1));
 
 static void eigh_decompose(gr_call *c) {
     return_all(c, &gr_op_eigen_pairs, NULL, lower_form(c, ((const factor_attrs *)c->attrs)->UPLO));
@@ -126,8 +128,8 @@ static void qr_vjp(gr_vjp *v) {
     }
 }
 
-GR_OP(qr_factors, .attrs_size = sizeof(factor_attrs), .infer = qr_infer, .vjp = qr_vjp,
-      .saves = GR_OUT(0) | GR_OUT(1));
+GR_OP(qr_factors, .attrs_size = sizeof(factor_attrs), .infer = qr_infer, .batch = gr_batch_leading,
+      .vjp = qr_vjp, .saves = GR_OUT(0) | GR_OUT(1));
 
 static void qr_decompose(gr_call *c) {
     return_all(c, &gr_op_qr_factors, c->attrs, gr_checked_matrices(c->in[0], false));
@@ -171,8 +173,8 @@ static void svd_vjp(gr_vjp *v) {
     v->grad_in[0] = g;
 }
 
-GR_OP(svd_factors, .attrs_size = sizeof(factor_attrs), .infer = svd_infer, .vjp = svd_vjp,
-      .saves = GR_OUT(0) | GR_OUT(1) | GR_OUT(2));
+GR_OP(svd_factors, .attrs_size = sizeof(factor_attrs), .infer = svd_infer,
+      .batch = gr_batch_leading, .vjp = svd_vjp, .saves = GR_OUT(0) | GR_OUT(1) | GR_OUT(2));
 
 /* The factors of an empty matrix, which LAPACK would leave unwritten. */
 static gr_tensor *identities(const gr_tensor *a, int64_t rows, int64_t columns) {

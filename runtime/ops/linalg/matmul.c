@@ -54,18 +54,57 @@ static void product_infer(gr_call *c) {
 }
 
 static void product_vjp(gr_vjp *v) {
-    gr_tensor *g = v->grad_out[0];
-    if (v->needs[0]) v->grad_in[0] = product(g, gr_transposed(v->in[1]), NULL);
-    if (v->needs[1]) v->grad_in[1] = product(gr_transposed(v->in[0]), g, NULL);
-    v->grad_in[2] = g;
+    gr_tensor *a = v->in[0], *b = v->in[1], *for_a = v->grad_out[0], *for_b = for_a;
+    if (v->needs[0]) {
+        gr_join_ended_levels(v->in[0], &for_a, -1, &b, -1);
+        v->grad_in[0] = product(for_a, gr_transposed(b), NULL);
+    }
+    if (v->needs[1]) {
+        gr_join_ended_levels(v->in[1], &a, -2, &for_b, -2);
+        v->grad_in[1] = product(gr_transposed(a), for_b, NULL);
+    }
+    v->grad_in[2] = v->grad_out[0];
+}
+
+/* A batch of rows against one matrix is a single, larger GEMM. */
+static gr_tensor *matmul_as_rows(gr_tensor *x, gr_tensor *matrix, gr_tensor *bias) {
+    if (x->rank == 2) return product(x, matrix, bias);
+    if (gr_failed()) return gr_poison();
+    gr_ints shape = gr_shape(x);
+    shape.at[x->rank - 1] = matrix->shape[1];
+    return gr_reshape(product(gr_rows(x), matrix, bias), shape);
+}
+
+/* `x` with its samples as the first of `rank` + 1 axes, if it has any. */
+static gr_tensor *with_samples(gr_tensor *x, gr_mapped_axis axis, int rank) {
+    if (!gr_find_mapped(x, axis.level)) return x;
+    while (x->rank < rank && !gr_failed()) x = gr_unsqueeze(x, 0);
+    return gr_expose(x, axis);
+}
+
+/* Samples that share a matrix make one GEMM. An inner size of 1, as in the gradient of one sample's
+ * weights, is an elementwise product. */
+static bool product_batch(gr_call *c) {
+    gr_mapped_axis axis = gr_batch_axis(c);
+    int rank = c->out[0]->rank;
+    gr_tensor *a = with_samples(c->in[0], axis, rank), *b = with_samples(c->in[1], axis, rank);
+    gr_tensor *bias = with_samples(c->in[2], axis, rank), *y;
+    gr_tensor *shared = bias == c->in[2] ? bias : NULL;
+    if (gr_failed()) return true;
+    if (b->rank == 2) y = matmul_as_rows(a, b, shared);
+    else if (a->rank == 2 && gr_size(b, -1) == 1 && !bias)
+        y = gr_transposed(matmul_as_rows(gr_transposed(b), gr_transposed(a), NULL));
+    else if (gr_size(a, -1) == 1 && !bias) y = gr_mul(a, b);
+    else y = product(a, b, shared);
+    return gr_batch_return(c, axis, GR_TENSORS(bias == shared ? y : gr_add(y, bias)));
 }
 
 static double product_arithmetic(const gr_launch *k) {
     return 2 * (double)gr_count(k->out[0]) * (double)k->in[0]->shape[k->in[0]->rank - 1];
 }
 
-GR_OP(product, .infer = product_infer, .arithmetic = product_arithmetic, .vjp = product_vjp,
-      .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true);
+GR_OP(product, .infer = product_infer, .batch = product_batch, .arithmetic = product_arithmetic,
+      .vjp = product_vjp, .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true);
 
 /* The same, for a kernel that reads a half-precision b as it lies. The result has the dtype of a,
  * which is that of b or float32. */
@@ -73,17 +112,9 @@ static void half_product_decompose(gr_call *c) {
     gr_return(c, in_one_dtype(c->in[0], c->in[1], c->in[2], c->in[0]->dtype));
 }
 
-GR_OP(half_product, .infer = product_infer, .decompose = half_product_decompose,
-      .arithmetic = product_arithmetic, .vjp = product_vjp, .saves_for = {GR_IN(1), GR_IN(0)},
-      .never_faults = true);
-
-/* A batch of rows against one matrix is a single, larger GEMM. */
-static gr_tensor *matmul_as_rows(gr_tensor *x, gr_tensor *matrix, gr_tensor *bias) {
-    if (x->rank == 2) return product(x, matrix, bias);
-    gr_ints shape = gr_shape(x);
-    shape.at[x->rank - 1] = matrix->shape[1];
-    return gr_reshape(product(gr_rows(x), matrix, bias), shape);
-}
+GR_OP(half_product, .infer = product_infer, .batch = product_batch,
+      .decompose = half_product_decompose, .arithmetic = product_arithmetic, .vjp = product_vjp,
+      .saves_for = {GR_IN(1), GR_IN(0)}, .never_faults = true);
 
 static void matmul_decompose(gr_call *c) {
     gr_tensor *a = c->in[0], *b = c->in[1];

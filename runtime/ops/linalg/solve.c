@@ -38,8 +38,8 @@ static void solve_vjp(gr_vjp *v) {
     if (v->needs[0]) v->grad_in[0] = gr_neg(gr_matmul(v->grad_in[1], gr_transposed(v->out[0])));
 }
 
-GR_OP(solve_square, .infer = solve_infer, .vjp = solve_vjp, .saves = GR_IN(0),
-      .saves_for = {GR_OUT(0)});
+GR_OP(solve_square, .infer = solve_infer, .batch = gr_batch_leading, .vjp = solve_vjp,
+      .saves = GR_IN(0), .saves_for = {GR_OUT(0)});
 
 gr_tensor *gr_solve(gr_tensor *a, gr_tensor *b) {
     return GR_APPLY(solve_square, NULL, a, gr_cast(b, a->dtype));
@@ -88,7 +88,7 @@ static void pivots_infer(gr_call *c) {
     gr_output(c, gr_batch_of(c->in[0], GR_INTS(gr_size(c->in[0], -1))), c->in[0]->dtype);
 }
 
-GR_OP(signed_pivots, .infer = pivots_infer);
+GR_OP(signed_pivots, .infer = pivots_infer, .batch = gr_batch_leading);
 
 static gr_tensor *pivots_of(gr_tensor *a) { return GR_APPLY(signed_pivots, NULL, a); }
 
@@ -120,7 +120,7 @@ static void det_vjp(gr_vjp *v) {
 }
 
 GR_OP(linalg_det, .doc = "The determinant of a square matrix.", OF_MATRICES, .infer = det_infer,
-      .fill = det_fill, .vjp = det_vjp, .saves = GR_IN(0) | GR_OUT(0));
+      .batch = gr_batch_leading, .fill = det_fill, .vjp = det_vjp, .saves = GR_IN(0) | GR_OUT(0));
 
 static void log_det_fill(gr_call *c) {
     gr_write(c->out[0], gr_sum(gr_log(gr_abs(pivots_of(c->in[0]))), GR_INTS(-1), false));
@@ -130,7 +130,8 @@ static void log_det_vjp(gr_vjp *v) {
     v->grad_in[0] = gr_mul(per_matrix(v->grad_out[0]), gr_transposed(gr_inverse(v->in[0])));
 }
 
-GR_OP(log_abs_det, .infer = det_infer, .fill = log_det_fill, .vjp = log_det_vjp, .saves = GR_IN(0));
+GR_OP(log_abs_det, .infer = det_infer, .batch = gr_batch_leading, .fill = log_det_fill,
+      .vjp = log_det_vjp, .saves = GR_IN(0));
 
 static void slogdet_decompose(gr_call *c) {
     gr_tensor *magnitude = GR_APPLY(log_abs_det, NULL, c->in[0]);
@@ -179,8 +180,8 @@ static void pseudo_inverse_vjp(gr_vjp *v) {
                               gr_transposed(a), gr_transposed(p), gr_transposed(g)));
 }
 
-GR_OP(pseudo_inverse, .infer = pseudo_inverse_infer, .fill = pseudo_inverse_fill,
-      .vjp = pseudo_inverse_vjp, .saves = GR_IN(0) | GR_OUT(0));
+GR_OP(pseudo_inverse, .infer = pseudo_inverse_infer, .batch = gr_batch_leading,
+      .fill = pseudo_inverse_fill, .vjp = pseudo_inverse_vjp, .saves = GR_IN(0) | GR_OUT(0));
 
 typedef struct truncated {
     gr_tensor *inverse, *s, *kept;

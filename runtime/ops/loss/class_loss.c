@@ -10,7 +10,8 @@
 static void check_labels_infer(gr_call *c) { gr_output(c, gr_shape(c->in[0]), GR_INT64); }
 
 /* Gives the labels back with ignored ones as 0, having checked that the rest name a class. */
-GR_OP(check_labels, .attrs_size = sizeof(gr_label_attrs), .infer = check_labels_infer);
+GR_OP(check_labels, .attrs_size = sizeof(gr_label_attrs), .infer = check_labels_infer,
+      GR_BATCH_FIRST(GR_IN(0)));
 
 static gr_tensor *counts(gr_tensor *labels, const gr_label_attrs *a) {
     return gr_ne(labels, gr_number((double)a->ignore_index));

@@ -33,7 +33,7 @@ static void grad_decompose(gr_call *c) {
 }
 
 GR_OP(standardize_groups_grad, .attrs_size = sizeof(gr_groups_attrs), .infer = grad_infer,
-      .decompose = grad_decompose);
+      GR_BATCH_FIRST(~GR_IN(2)), .decompose = grad_decompose);
 
 static void groups_infer(gr_call *c) { declare(c, 1, 1, 2, GR_FLOAT64); }
 
@@ -49,8 +49,8 @@ static void groups_vjp(gr_vjp *v) {
 }
 
 GR_OP(standardize_groups, .attrs_size = sizeof(gr_groups_attrs), .infer = groups_infer,
-      .decompose = groups_decompose, .vjp = groups_vjp, .saves = GR_IN(0) | GR_IN(1) | GR_OUT(1),
-      .hidden = 1);
+      GR_BATCH_FIRST(GR_IN(0)), .decompose = groups_decompose, .vjp = groups_vjp,
+      .saves = GR_IN(0) | GR_IN(1) | GR_OUT(1), .hidden = 1);
 
 bool gr_can_fuse_groups(const gr_tensor *x) {
     return gr_numel(x) > 0 && gr_product_of(x->shape + 2, x->rank - 2) > 1 &&

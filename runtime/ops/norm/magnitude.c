@@ -27,7 +27,7 @@ static void squares_decompose(gr_call *c) {
 }
 
 GR_OP(squares_middle, .decompose = squares_decompose, .attrs_size = sizeof(gr_squares_attrs),
-      .infer = squares_infer, .never_faults = true);
+      .infer = squares_infer, GR_BATCH_FIRST(GR_IN(0)), .never_faults = true);
 
 gr_tensor *gr_fused_squares(gr_tensor *x, gr_ints axes, bool centred) {
     unsigned reduced;

@@ -95,7 +95,8 @@ static void scaled_norm_vjp(gr_vjp *v) {
 }
 
 GR_OP(scaled_norm, .attrs_size = sizeof(norm_attrs), .infer = scaled_norm_infer,
-      .fill = scaled_norm_fill, .vjp = scaled_norm_vjp, .saves = GR_IN(0));
+      .batch = gr_batch_by_fill, .fill = scaled_norm_fill, .vjp = scaled_norm_vjp,
+      .saves = GR_IN(0));
 
 gr_tensor *gr_norm(gr_tensor *x, gr_ints axes, double p, bool keepdim) {
     gr_dtype dtype = gr_as_float(x->dtype);

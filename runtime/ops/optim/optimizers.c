@@ -1,26 +1,5 @@
 /* The optimizers' rules, written with ops. They are PyTorch's. */
-#include "kernels/attrs/attrs.h"
-#include "runtime/ops/optim/update.h"
-
-/* A setting of zero turns its term off, even one that is not finite. */
-static gr_tensor *term(gr_tensor *setting, gr_tensor *x) {
-    return gr_mul(gr_only_where(gr_ne(setting, gr_number(0)), x), setting);
-}
-
-/* The gradient with L2 weight decay, in the dtype of the state. */
-static gr_tensor *decayed_gradient(gr_tensor **t, gr_tensor *decay) {
-    return gr_add(gr_widen(t[GR_UPDATE_GRAD]), term(decay, gr_widen(t[GR_UPDATE_PARAM])));
-}
-
-/* average = keep * average + (1 - keep) * x */
-static gr_tensor *blend_into(gr_tensor *average, gr_tensor *keep, gr_tensor *x) {
-    return gr_update_write(average, gr_add(gr_mul(average, keep), gr_mul(x, gr_one_minus(keep))));
-}
-
-/* parameter -= rate * step */
-static void descend(gr_tensor **t, gr_tensor *step, gr_tensor *rate) {
-    gr_update_write(t[GR_UPDATE_PARAM], gr_sub(gr_widen(t[GR_UPDATE_PARAM]), gr_mul(step, rate)));
-}
+#include "runtime/ops/optim/rules.h"
 
 static void sgd_rule(gr_tensor **s, gr_tensor **t) {
     gr_tensor *g = decayed_gradient(t, s[GR_SGD_DECAY]), *velocity = t[GR_UPDATE_STATE];

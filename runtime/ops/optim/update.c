@@ -31,8 +31,8 @@ void gr_update_infer(gr_call *c, int n_states) {
 }
 
 void gr_update_decompose(gr_call *c, int n_states, gr_update_rule *rule) {
-    gr_tensors settings = gr_list((int)gr_numel(c->in[0]));
-    for (int i = 0; i < settings.count; i++) settings.at[i] = gr_select(c->in[0], 0, i);
+    gr_tensors settings = gr_list((int)gr_numel(c->in[0]) + 1); /* a NULL ends them */
+    for (int i = 0; i < settings.count - 1; i++) settings.at[i] = gr_select(c->in[0], 0, i);
     for (int i = 1; i < c->n_in && !gr_failed(); i += GR_UPDATE_STATE + n_states) {
         size_t mark = gr_pool_begin();
         gr_tensor **t = c->in + i;
@@ -43,12 +43,13 @@ void gr_update_decompose(gr_call *c, int n_states, gr_update_rule *rule) {
 }
 
 /* `given` is a parameter, its steps and its other tensors. */
-static bool check_operands(const gr_tensor *grad, gr_tensors given) {
+static bool check_operands(const gr_tensor *grad, gr_tensors given, const gr_op *update) {
     const gr_tensor *param = given.at[0];
     for (int i = 2; i < given.count; i++) {
         const gr_tensor *state = given.at[i];
-        if (!GR_REQUIRE(gr_same_shape(state, param) &&
-                            state->dtype == gr_compute_dtype(param->dtype),
+        bool fits =
+            update->infer ? gr_same_shape(state, param) : gr_broadcasts_to(state, gr_shape(param));
+        if (!GR_REQUIRE(fits && state->dtype == gr_compute_dtype(param->dtype),
                         "a parameter is now %s of shape %s, unlike when it was first updated; "
                         "make the optimizer after changing the model",
                         gr_dtype_name(param->dtype), gr_shape_text(param)))
@@ -99,7 +100,7 @@ void gr_update_step(gr_call *c, int n_states, const gr_op *update) {
         gr_tensors given = {width_of(c->in[i], n_states), c->in + i};
         gr_tensor *grad = gradient_of(c->in[i]);
         if (!GR_REQUIRE(i + given.count <= c->n_in, "a parameter lacks its state")) return;
-        if (!grad || !check_operands(grad, given) || gr_is_half(c->in[i]->dtype)) continue;
+        if (!grad || !check_operands(grad, given, update) || gr_is_half(c->in[i]->dtype)) continue;
         in.at[used++] = grad;
         for (int j = 0; j < given.count; j++) in.at[used++] = given.at[j];
     }

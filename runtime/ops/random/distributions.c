@@ -97,7 +97,8 @@ static void weighted_choice_infer(gr_call *c) {
     gr_output(c, gr_shape(c->in[1]), GR_INT64);
 }
 
-GR_OP(weighted_choice, .attrs_size = sizeof(gr_choice_attrs), .infer = weighted_choice_infer);
+GR_OP(weighted_choice, .attrs_size = sizeof(gr_choice_attrs), .infer = weighted_choice_infer,
+      .batch = gr_batch_leading);
 
 static void multinomial_decompose(gr_call *c) {
     const gr_choice_attrs *a = c->attrs;

@@ -1,4 +1,5 @@
 /* Random tensors, and dropout. */
+#include "runtime/core/context.h"
 #include "runtime/core/generator.h"
 #include "runtime/ops/ops.h"
 
@@ -16,9 +17,27 @@ RANDOM(random_integers);
 RANDOM(random_permutation);
 RANDOM(dropout_mask);
 
-static gr_tensor *draw(const gr_op *op, gr_random_attrs a) {
-    return gr_apply(op, &a, GR_TENSORS(gr_generator(a.device)));
+/* A recomputed block that runs again inside a vmap must draw what it drew outside. */
+static bool samples_draw_apart(const gr_context *c, int i) {
+    return !c->levels[i].samples_draw_alike && c->levels[i].region == c->region;
 }
+
+/* Draws for each sample of the vmaps from the `first` inwards. */
+static gr_tensor *draw_from_level(const gr_op *op, gr_random_attrs a, int first) {
+    const gr_context *c = gr_current_context();
+    while (first < c->n_levels && !samples_draw_apart(c, first)) first++;
+    if (first == c->n_levels) return gr_apply(op, &a, GR_TENSORS(gr_generator(a.device)));
+    gr_level level = c->levels[first];
+    if (op != &gr_op_random_permutation || level.size == 0) {
+        gr_ints_insert(&a.shape, 0, level.size);
+        return gr_hide(draw_from_level(op, a, first + 1), level.number);
+    }
+    gr_tensors each = gr_list((int)gr_min(level.size, INT_MAX));
+    for (int i = 0; i < each.count; i++) each.at[i] = draw_from_level(op, a, first + 1);
+    return gr_hide(gr_stack(each, 0), level.number);
+}
+
+static gr_tensor *draw(const gr_op *op, gr_random_attrs a) { return draw_from_level(op, a, 0); }
 
 static gr_tensor *draw_floats(const gr_op *op, gr_ints shape, gr_dtype dtype, gr_device device) {
     if (!gr_is_float(dtype))
@@ -102,6 +121,9 @@ GR_OP(randperm, .doc = "The integers from 0 to `count` - 1 in random order.",
       .attrs_size = sizeof(integer_attrs), .decompose = randperm_decompose);
 
 gr_tensor *gr_reserve_draw(gr_device device) {
+    const gr_context *c = gr_current_context();
+    for (int i = 0; i < c->n_levels; i++) /* each sample gets a stream of its own */
+        if (samples_draw_apart(c, i)) return draw_integers(GR_INTS(2), 0, (int64_t)1 << 53, device);
     gr_tensor *reserved = gr_clone(gr_generator(device));
     gr_rand(GR_SCALAR, GR_FLOAT32, device);
     return reserved;

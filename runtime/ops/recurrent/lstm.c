@@ -79,7 +79,8 @@ static void scan_vjp(gr_vjp *v) {
 }
 
 #define SCAN(id, ...)                                                                              \
-    GR_OP(id, __VA_ARGS__, .infer = scan_infer, .vjp = scan_vjp,                                   \
+    GR_OP(id, __VA_ARGS__, .infer = scan_infer, GR_BATCH_FIRST(~GR_IN(GR_SCAN_WEIGHT)),            \
+          .vjp = scan_vjp,                                                                         \
           .saves = GR_IN(GR_SCAN_WEIGHT) | GR_IN(GR_SCAN_C0) | GR_OUT(GR_SCAN_CELLS) |             \
                    GR_OUT(GR_SCAN_GATES),                                                          \
           .saves_for = {[GR_SCAN_WEIGHT] = GR_IN(GR_SCAN_H0) | GR_OUT(GR_SCAN_Y)})
@@ -141,4 +142,5 @@ static void grad_decompose(gr_call *c) {
     else scan_back_by_steps(c);
 }
 
-GR_OP(lstm_scan_grad, .infer = grad_infer, .decompose = grad_decompose, .arithmetic = arithmetic);
+GR_OP(lstm_scan_grad, .infer = grad_infer, GR_BATCH_FIRST(~GR_IN(GR_BACK_WEIGHT)),
+      .decompose = grad_decompose, .arithmetic = arithmetic);

@@ -14,9 +14,9 @@ static void middle_infer(gr_call *c) {
 }
 
 GR_OP(reduce_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer,
-      .never_faults = true);
+      GR_BATCH_FIRST(GR_IN(0)), .never_faults = true);
 GR_OP(locate_middle, .attrs_size = sizeof(gr_middle_attrs), .infer = middle_infer,
-      .never_faults = true);
+      GR_BATCH_FIRST(GR_IN(0)), .never_faults = true);
 
 gr_tensor *gr_three_axes(gr_tensor *x, int first, int end) {
     if (gr_failed()) return gr_poison();
@@ -75,7 +75,8 @@ static void reduce_into(gr_call *c, gr_reducer reducer) {
     }
     x = gr_unpermute(x, order);
     if (gr_failed()) return;
-    if (x->storage != c->in[0]->storage && x->dtype == out->dtype && gr_is_contiguous(x))
+    if (x->storage != c->in[0]->storage && x->dtype == out->dtype && gr_is_contiguous(x) &&
+        !c->is_mapped)
         gr_set_storage(out, x->storage, x->offset);
     else gr_write(gr_reshape(out, gr_shape(x)), x);
 }
@@ -99,8 +100,8 @@ static void sum_vjp(gr_vjp *v) {
 GR_OP(sum, .doc = "The sum over some axes, or all. Mode \"precise\" adds in compensated float64.",
       GR_PARAMS(GR_REDUCE_PARAMS,
                 GR_OPTION(gr_reduce_attrs, mode, CHOICE, GR_CHOICES("fast", "precise"))),
-      .attrs_size = sizeof(gr_reduce_attrs), .infer = sum_infer, .fill = sum_fill, .vjp = sum_vjp,
-      .autocast = GR_FULL_PRECISION);
+      .attrs_size = sizeof(gr_reduce_attrs), .infer = sum_infer, .batch = gr_batch_by_fill,
+      .fill = sum_fill, .vjp = sum_vjp, .autocast = GR_FULL_PRECISION);
 
 gr_tensor *gr_sum(gr_tensor *x, gr_ints axes, bool keepdim) {
     return GR_APPLY(sum, (&(gr_reduce_attrs){.axis = axes, .keepdim = keepdim}), x);
@@ -154,8 +155,8 @@ static void prod_vjp(gr_vjp *v) {
 }
 
 GR_OP(prod, .doc = "The product over some axes, or all.", GR_PARAMS(GR_REDUCE_PARAMS),
-      .attrs_size = sizeof(gr_reduce_attrs), .infer = sum_infer, .fill = prod_fill, .vjp = prod_vjp,
-      .saves = GR_IN(0), .autocast = GR_FULL_PRECISION);
+      .attrs_size = sizeof(gr_reduce_attrs), .infer = sum_infer, .batch = gr_batch_by_fill,
+      .fill = prod_fill, .vjp = prod_vjp, .saves = GR_IN(0), .autocast = GR_FULL_PRECISION);
 
 /* ---- Extremes. A NaN beats every number. ---- */
 
@@ -202,7 +203,7 @@ static void min_vjp(gr_vjp *v) { extreme_vjp(v, GR_MIN); }
 
 #define EXTREME                                                                                    \
     GR_PARAMS(GR_REDUCE_PARAMS), .attrs_size = sizeof(gr_reduce_attrs), .infer = extreme_infer,    \
-                                 .saves = GR_IN(0) | GR_OUT(0)
+                                 .batch = gr_batch_by_fill, .saves = GR_IN(0) | GR_OUT(0)
 GR_OP(max, .doc = "The largest value over some axes, or all.", EXTREME, .fill = max_fill,
       .vjp = max_vjp);
 GR_OP(min, .doc = "The smallest value over some axes, or all.", EXTREME, .fill = min_fill,

@@ -29,8 +29,8 @@ static void scan_vjp(gr_vjp *v) {
             gr_mul(without_end(carried, 1, !reverse), without_end(v->out[0], 1, reverse));
 }
 
-GR_OP(scan_middle, .attrs_size = sizeof(gr_scan_attrs), .infer = scan_infer, .vjp = scan_vjp,
-      .saves = GR_IN(1), .saves_for = {0, GR_OUT(0)});
+GR_OP(scan_middle, .attrs_size = sizeof(gr_scan_attrs), .infer = scan_infer,
+      GR_BATCH_FIRST(GR_ALL_IN), .vjp = scan_vjp, .saves = GR_IN(1), .saves_for = {0, GR_OUT(0)});
 
 /* Applies `run` to x as three axes of a compute dtype. Integers and bools give int64. */
 static gr_tensor *along(gr_tensor *x, int axis, gr_tensor *(*run)(gr_tensor *)) {

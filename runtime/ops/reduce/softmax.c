@@ -68,7 +68,7 @@ static void log_softmax_grad_decompose(gr_call *c) {
 
 #define SOFTMAX(id, text)                                                                          \
     GR_OP(id##_grad, .attrs_size = sizeof(gr_axis_attrs), .infer = grad_infer,                     \
-          .decompose = id##_grad_decompose);                                                       \
+          .batch = gr_batch_along_axis, .decompose = id##_grad_decompose);                         \
     static void id##_vjp(gr_vjp *v) {                                                              \
         v->grad_in[0] = GR_APPLY(id##_grad, v->attrs, v->grad_out[0], v->out[0]);                  \
     }                                                                                              \
@@ -76,11 +76,13 @@ static void log_softmax_grad_decompose(gr_call *c) {
           GR_PARAMS(GR_INPUT(x, TENSOR),                                                           \
                     GR_ATTR(gr_axis_attrs, axis, AXIS, .optional = true, .fallback = -1)),         \
           .attrs_size = sizeof(gr_axis_attrs), .infer = softmax_infer,                             \
-          .decompose = id##_decompose, .vjp = id##_vjp, .saves = GR_OUT(0), .never_faults = true)
+          .batch = gr_batch_along_axis, .decompose = id##_decompose, .vjp = id##_vjp,              \
+          .saves = GR_OUT(0), .never_faults = true)
 SOFTMAX(softmax, "Probabilities in proportion to exp(x) along an axis, by default the last.");
 SOFTMAX(log_softmax, "The logarithm of softmax, accurate at any magnitude.");
 GR_OP(log_softmax_by_parts, .attrs_size = sizeof(gr_axis_attrs), .infer = softmax_infer,
-      .fill = log_softmax_fill, .vjp = log_softmax_vjp, .saves = GR_OUT(0));
+      .batch = gr_batch_by_fill, .fill = log_softmax_fill, .vjp = log_softmax_vjp,
+      .saves = GR_OUT(0));
 
 gr_tensor *gr_softmax(gr_tensor *x, int axis) {
     return GR_APPLY(softmax, &(gr_axis_attrs){axis}, x);

@@ -33,7 +33,8 @@ GR_OP(to, .doc = "The tensor in another dtype or on another device; itself if it
       .attrs_size = sizeof(gr_new_attrs), .decompose = to_decompose, .moves = GR_KEEPS_PLACES);
 
 void gr_read(gr_tensor *x, void *data, gr_dtype dtype) {
-    if (gr_failed() || !gr_untraced("read a tensor's values") || !GR_REQUIRE(x->data, GR_NO_VALUES))
+    if (gr_failed() || !gr_untraced("read a tensor's values") ||
+        !GR_REQUIRE(!x->n_mapped, GR_MAPPED_VALUES) || !GR_REQUIRE(x->data, GR_NO_VALUES))
         return;
     size_t mark = gr_pool_begin();
     if (x->device != GR_CPU) {

@@ -13,6 +13,7 @@ gr_new_attrs gr_new_settings(const gr_call *c) {
 }
 
 void gr_return_new(gr_call *c, gr_tensor *x) {
+    if (c->is_mapped) x = gr_mapped_like(x, c->in[0]);
     gr_return(c, gr_set_requires_grad(x, ((const gr_new_attrs *)c->attrs)->requires_grad));
 }
 

@@ -26,7 +26,7 @@ static void among_zeros_vjp(gr_vjp *v) {
 }
 
 GR_OP(among_zeros, .attrs_size = sizeof(diagonal_attrs), .infer = among_zeros_infer,
-      .fill = among_zeros_fill, .vjp = among_zeros_vjp);
+      .batch = gr_batch_by_fill, .fill = among_zeros_fill, .vjp = among_zeros_vjp);
 
 static void diagonal_infer(gr_call *c) {
     diagonal_attrs *a = c->attrs;

@@ -9,6 +9,7 @@ static void resize_decompose(gr_call *c) {
     gr_tensor *x = gr_return(c, c->in[0]);
     if (!gr_untraced("resize a tensor") ||
         !GR_REQUIRE(!x->requires_grad, "cannot resize a tensor that requires gradients") ||
+        !GR_REQUIRE(!x->n_mapped, "cannot resize a tensor that vmap maps") ||
         gr_has_shape(x, shape))
         return;
     gr_tensor *moved = gr_full(shape, 0, x->dtype, x->device);

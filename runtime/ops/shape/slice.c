@@ -40,8 +40,8 @@ static void put_slice_vjp(gr_vjp *v) {
     if (v->needs[1]) v->grad_in[1] = gr_slice(v->grad_out[0], v->attrs);
 }
 
-GR_OP(put_slice, .attrs_size = sizeof(gr_region), .infer = put_slice_infer, .fill = put_slice_fill,
-      .vjp = put_slice_vjp);
+GR_OP(put_slice, .attrs_size = sizeof(gr_region), .infer = put_slice_infer,
+      .batch = gr_batch_by_fill, .fill = put_slice_fill, .vjp = put_slice_vjp);
 
 gr_tensor *gr_put_slice(gr_tensor *x, const gr_region *region, gr_tensor *values) {
     return GR_APPLY(put_slice, region, x, values);
@@ -197,7 +197,8 @@ static void cat_vjp(gr_vjp *v) {
     GR_PARAMS(GR_INPUT(tensors, TENSORS), GR_ATTR(gr_axis_attrs, axis, AXIS, .optional = true))
 
 GR_OP(cat, .doc = "Joins tensors along an existing axis.", JOIN_PARAMS,
-      .attrs_size = sizeof(gr_axis_attrs), .infer = cat_infer, .fill = cat_fill, .vjp = cat_vjp);
+      .attrs_size = sizeof(gr_axis_attrs), .infer = cat_infer, .batch = gr_batch_by_fill,
+      .fill = cat_fill, .vjp = cat_vjp);
 
 gr_tensor *gr_cat(gr_tensors parts, int axis) {
     return gr_apply(&gr_op_cat, &(gr_axis_attrs){axis}, parts);

@@ -20,7 +20,8 @@ static void transfer_vjp(gr_vjp *v) {
     v->grad_in[0] = gr_to_device(v->grad_out[0], v->in[0]->device);
 }
 
-GR_OP(transfer, .attrs_size = sizeof(transfer_attrs), .infer = transfer_infer, .vjp = transfer_vjp);
+GR_OP(transfer, .attrs_size = sizeof(transfer_attrs), .infer = transfer_infer,
+      .batch = gr_batch_leading, .vjp = transfer_vjp);
 
 /* The host drives the copy, whichever way it goes. It is a kernel so that a plan can repeat it. */
 static void transfer(const gr_launch *k) {

@@ -11,7 +11,7 @@ grain.grad(square(w):sum(), w)]]
 
 return {
    title = "Gradients and compiling",
-   holds = "Gradients, custom ops, mixed precision, `compile` and profiling",
+   holds = "Gradients, custom ops, function transforms, mixed precision, `compile` and profiling",
    guide = "autograd.md",
    {
       title = "Gradients",
@@ -49,6 +49,18 @@ context]],
       entries = {
          save = SQUARE,
          saved = { SQUARE, text = "The tensors that `forward` saved." },
+      },
+   },
+   {
+      title = "Function transforms",
+      of = "grain",
+      guide = "transforms.md",
+      entries = {
+         vmap = "grain.vmap(grain.dot, { in_axes = { 1, false } })(m, x)",
+         jvp = "select(2, grain.jvp(grain.square, { x }, { y }))",
+         jacobian = "grain.jacobian(grain.square, x)",
+         hessian = "grain.hessian(grain.prod, x)",
+         functional_call = "grain.functional_call(model, { weight = m:t(), bias = grain.zeros(2) }, x)",
       },
    },
    {

@@ -204,6 +204,7 @@ return {
             "#net:parameters()",
             text = "A list of the parameters, in which a tied one appears once.",
          },
+         parameter_table = "model:parameter_table().weight.shape",
          named_parameters = "for name, parameter in net:named_parameters() do print(name, parameter:numel()) end",
          named_buffers = {
             "for name in chain.BatchNorm(3):named_buffers() do print(name) end",

@@ -127,6 +127,7 @@ return {
             'local jpeg = data.encode_image(image, "jpeg", { quality = 90 })',
             guide = "hosts.md",
          },
+         make_grid = { "data.make_grid(images, { nrow = 2 }).shape", guide = "plots.md" },
          write_image = 'data.write_image(image, "a.jpg", { quality = 90 })',
          read_idx = [[
 local file = assert(io.open("labels.idx", "wb"))

@@ -3,11 +3,11 @@
 
 return {
    title = "Plots and flags",
-   holds = "Figures for the terminal and SVG, and command-line flags",
+   holds = "Figures for the terminal, SVG and PNG, and command-line flags",
    guide = "plots.md",
    {
       of = "grain.plot",
-      text = "Figures, which print in the terminal and save as SVG.",
+      text = "Figures, which print in the terminal and save as SVG or PNG.",
       entries = {
          line = 'print(grain.plot.line(x, { exp = x:exp(), square = x ^ 2 }, { title = "Growth" }))',
          scatter = "print(grain.plot.scatter(x, y, { labels = labels }))",
@@ -23,6 +23,7 @@ return {
       entries = {
          text = "print(grain.plot.line(y):text({ width = 40, height = 8 }))",
          svg = "local document = grain.plot.line(y):svg({ width = 400 })",
+         png = "local bytes = grain.plot.line(y):png({ scale = 1 })",
          save = 'grain.plot.line(y):save("line.svg");',
       },
    },

@@ -59,6 +59,10 @@ return {
          pointer = { "x:pointer()[2]", guide = "hosts.md" },
          stride = { "m:t():stride()", guide = "hosts.md" },
          to = 'x:to("int64")',
+         register_hook = {
+            "w:register_hook(function(grad) return 10 * grad end)\ngrain.grad(w:sum(), w)",
+            guide = "autograd.md",
+         },
          keep = "local kept\ngrain.scope(function() kept = (x * 2):keep() end)\nkept",
          backward = "w:square():sum():backward({ retain_graph = true })\nw.grad",
          allclose = { "x:allclose(x + 0.01, { atol = 0.1 })", text = "The same as `grain.allclose`." },

@@ -106,6 +106,29 @@ end]],
             "rho = 0.95"
          ),
          RMSprop = optimizer("RMSprop", "Divides each gradient by its running root mean square."),
+         RAdam = optimizer(
+            "RAdam",
+            "Adam that needs no warmup, since it allows for the noise of its early averages."
+         ),
+         NAdam = optimizer("NAdam", "Adam with Nesterov's momentum."),
+         Lion = optimizer(
+            "Lion",
+            "Moves each element by the rate, in the direction of its momentum.",
+            "lr = 1e-4"
+         ),
+         Adafactor = optimizer(
+            "Adafactor",
+            "Keeps a matrix's mean squared gradient only by row and by column, which takes little memory."
+         ),
+         Muon = optimizer(
+            "Muon",
+            "Steps each matrix along its orthogonalised momentum, and the other parameters by AdamW.",
+            "lr = 0.02"
+         ),
+         AveragedModel = {
+            "local average = optim.AveragedModel(model, { decay = 0.99 })\nprint(average(batch))",
+            makes = "grain.AveragedModel",
+         },
          LBFGS = optimizer("LBFGS", "A quasi-Newton method, whose `step` takes a closure.", "max_iter = 10"),
          clip_grad_norm = BACKWARD .. "local norm = optim.clip_grad_norm(model, 1)",
          clip_grad_value = BACKWARD .. "optim.clip_grad_value(model, 0.5)",
@@ -139,6 +162,12 @@ end]],
       },
    },
    {
+      class = "AveragedModel",
+      parent = "Chain",
+      sample = "optim.AveragedModel(model)",
+      entries = { update_parameters = "optim.AveragedModel(model):update_parameters(model).n_averaged" },
+   },
+   {
       title = "Schedules",
       of = "grain.optim",
       common = of_schedule,
@@ -166,6 +195,14 @@ end]],
          CosineAnnealingLR = {
             "local schedule = optim.CosineAnnealingLR(opt, 100)",
             text = "Lowers the learning rate to `eta_min` along half a cosine of `T_max` steps.",
+         },
+         CosineAnnealingWarmRestarts = {
+            "local schedule = optim.CosineAnnealingWarmRestarts(opt, 100, 2)",
+            text = "Lowers the learning rate along half a cosine of `T_0` steps, then starts again with a period `T_mult` times as long.",
+         },
+         SequentialLR = {
+            "local schedule = optim.SequentialLR(opt, { optim.LinearLR(opt, 0.1, 1, 5), optim.CosineAnnealingLR(opt, 95) }, { 5 })",
+            text = "Follows several schedules in turn. The next starts from the initial rate at each milestone.",
          },
          OneCycleLR = {
             "local schedule = optim.OneCycleLR(opt, 0.5, 1000)",
