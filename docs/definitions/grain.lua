@@ -8866,6 +8866,16 @@ function grain.optim.AdamW(params, options) end
 ---@return grain.Optimizer
 function grain.optim.Adamax(params, options) end
 
+---@class grain.options.optim.AveragedModel
+---@field decay? number # a number from 0 to 1
+---@field use_buffers? boolean # default false
+
+--- A copy of a model, in its field `module`, whose weights are the mean of those that `update_parameters` has seen. With `decay`, they are an exponential moving average. Buffers are copied, unless `use_buffers`.
+---@param model grain.Chain
+---@param options? grain.options.optim.AveragedModel
+---@return grain.AveragedModel
+function grain.optim.AveragedModel(model, options) end
+
 ---@class grain.options.optim.GradScaler
 ---@field backoff_factor? any # a number from 0.001 to 0.999; default 0.5
 ---@field device? string # default "cpu"
@@ -8877,15 +8887,6 @@ function grain.optim.Adamax(params, options) end
 ---@param options? grain.options.optim.GradScaler
 ---@return grain.GradScaler
 function grain.optim.GradScaler(options) end
----@class grain.options.optim.AveragedModel
----@field decay? number # a number from 0 to 1
----@field use_buffers? boolean # default false
-
---- A copy of a model, in its field `module`, whose weights are the mean of those that `update_parameters` has seen. With `decay`, they are an exponential moving average. Buffers are copied, unless `use_buffers`.
----@param model grain.Chain
----@param options? grain.options.optim.AveragedModel
----@return grain.AveragedModel
-function grain.optim.AveragedModel(model, options) end
 
 ---@class grain.options.optim.LBFGS
 ---@field history_size? integer # a whole number of at least 1; default 100
