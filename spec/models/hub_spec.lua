@@ -103,11 +103,47 @@ describe("the hub's cache", function()
       local settings = "HF_TOKEN_PATH= HF_HOME=" .. home
       system.write(home .. "/token", "sesame\n")
       assert.matches(
-         "it needs an HF_TOKEN",
+         "withholds the token",
          load("private", "", settings .. " HF_HUB_DISABLE_IMPLICIT_TOKEN=1")
       )
       assert.matches("48\n$", load("away", "", settings))
       assert.matches("model.safetensors Bearer sesame\nGET /store/model.safetensors %-\n", ask("/log"))
+   end)
+
+   it("sends no token at all under HF_HUB_DISABLE_IMPLICIT_TOKEN", function()
+      assert.matches("withholds", load("private", "", "HF_TOKEN=sesame HF_HUB_DISABLE_IMPLICIT_TOKEN=1"))
+      assert.not_matches("sesame", ask("/log"))
+   end)
+
+   it("reads the other names that Python's clients have for its variables", function()
+      assert.matches("TRANSFORMERS_OFFLINE is set", load("files", "", "TRANSFORMERS_OFFLINE=1"))
+      local settings = "HF_HUB_CACHE= HUGGINGFACE_HUB_CACHE='${DISK}/old' HUGGING_FACE_HUB_TOKEN=sesame DISK="
+      assert.equal("48\n", load("private", "", "HF_HUB_DISABLE_PROGRESS_BARS=1 " .. settings .. cache))
+      assert.same({ "models--me--tiny" }, system.list(cache .. "/old"))
+   end)
+
+   it("gives the hub's reason for a refusal", function()
+      for route, text in pairs({
+         deleted = "no such folder, and the hub has no such model",
+         gated = "the model is gated.*403: You are not in the authorized list",
+         norevision = "the hub has no revision main",
+         limited = "asks for a wait of 7200 seconds",
+      }) do
+         assert.matches(text, load(route, "", "GRAIN_DOWNLOAD_RETRIES=1"))
+      end
+   end)
+
+   it("records that a file is absent only if a hub says that of the file", function()
+      load("files")
+      system.run("rm -r " .. entry .. "/.no_exist")
+      system.write(served .. "/generation_config.json", "{}")
+      for _, route in ipairs({ "nohub", "deleted", "private" }) do
+         assert.matches("only the cached files.*48\n$", load(route))
+      end
+      os.remove(served .. "/generation_config.json")
+      assert.same({ "blobs", "refs", "snapshots" }, system.list(entry))
+      assert.equal("48\n", load("files")) -- a mirror, whose 404 has no headers
+      assert.same({ "generation_config.json" }, system.list(entry .. "/.no_exist/" .. OLD))
    end)
 
    it("finds optional files and those in subfolders, and then needs no request", function()

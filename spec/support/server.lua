@@ -108,6 +108,22 @@ function routes.busy(reply)
    end
 end
 
+--- As the hub refuses once a quota is spent.
+function routes.limited(reply)
+   reply.status, reply.headers.RateLimit = 429, '"resolvers";r=0;t=7200'
+end
+
+for route, refusal in pairs({
+   deleted = { 404, "RepoNotFound" },
+   gated = { 403, "GatedRepo", "You are not in the authorized list." },
+   norevision = { 404, "RevisionNotFound" },
+}) do
+   routes[route] = function(reply)
+      reply.status, reply.headers =
+         refusal[1], { ["X-Error-Code"] = refusal[2], ["X-Error-Message"] = refusal[3] }
+   end
+end
+
 function routes.closed(reply)
    reply.status, reply.headers["Retry-After"] = 503, "Fri, 01 Jan 2100 00:00:00 GMT"
 end

@@ -64,6 +64,16 @@ end
 
 -- Trying again ---------------------------------------------------------------------------------
 
+--- The seconds that the server asks for. Hugging Face's hub gives those until a spent quota is renewed in the
+--- header RateLimit, as in `"resolvers";r=0;t=55`.
+---@param response grain.HttpResponse
+---@return number
+local function wait_asked_for(response)
+   local renewal = response.status == 429
+      and response.headers:lower():match("\nratelimit:%C-; *r *= *0 *; *t *= *(%d+)")
+   return math.max(response.retry_after, tonumber(renewal) or 0)
+end
+
 --- Waits, and returns true, if a request that has now failed this many times in a row is worth another try.
 ---@param response grain.HttpResponse
 ---@param failures integer
@@ -71,14 +81,15 @@ end
 ---@return boolean
 local function waited(response, failures, quiet)
    local retries = tonumber((paths.setting("GRAIN_DOWNLOAD_RETRIES") or ""):match("^%d+$")) or RETRIES
+   local asked = wait_asked_for(response)
    if signals.pending() or failures > retries or not (response.was_cut_off or MAY_PASS[response.status]) then
       return false
-   elseif response.retry_after > LONGEST_RETRY_AFTER then
+   elseif asked > LONGEST_RETRY_AFTER then
       local message = "%s, and the server asks for a wait of %.0f seconds"
-      response.problem = message:format(response.problem, response.retry_after)
+      response.problem = message:format(response.problem, asked)
       return false
    end
-   local seconds = math.max(response.retry_after, math.min(FIRST_WAIT * 2 ^ (failures - 1), LONGEST_BACKOFF))
+   local seconds = math.max(asked, math.min(FIRST_WAIT * 2 ^ (failures - 1), LONGEST_BACKOFF))
    if not quiet then
       printing.note("grain: %s; trying again in %g s", response.problem, seconds)
    end

@@ -11,17 +11,16 @@ local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
 local downloads = require "grain.ffi.downloads"
 local entries = require "grain.core.entries"
+local environment = require "grain.models.hub_environment"
 local errors = require "grain.core.errors"
 local http = require "grain.data.http"
 local json = require "grain.text.json"
 local memory_files = require "grain.ffi.memory_files"
-local paths = require "grain.core.paths"
 local printing = require "grain.core.printing"
 local stored_tensors = require "grain.ffi.stored_tensors"
 
-local ENDPOINT, LONGEST_NAME, MOST_PATIENCE = "https://huggingface.co", 200, 3600
+local ENDPOINT, LONGEST_NAME = "https://huggingface.co", 200
 local MOST_TEXT_BYTES = 2 ^ 27
-local YES = { ["1"] = true, on = true, yes = true, ["true"] = true }
 
 local exists = stored_tensors.exists
 
@@ -56,22 +55,6 @@ hub.OPTIONS = {
    progress = check.boolean(),
 }
 
----@param name string of a variable of the environment
----@return boolean
-local function is_set(name)
-   return YES[(paths.setting(name) or ""):lower()] == true
-end
-
---- The path that a variable gives, or else the usual one in Hugging Face's folder.
----@param name string
----@param usual string
----@return string
-local function path_in_home(name, usual)
-   local home = paths.setting("HF_HOME") or paths.caches() .. "/huggingface"
-   local path = paths.setting(name) or home .. "/" .. usual
-   return path:sub(1, 2) == "~/" and (paths.setting("HOME") or ".") .. path:sub(2) or path
-end
-
 ---@param path string
 ---@return string? content, string? problem
 local function content_of(path)
@@ -99,6 +82,8 @@ end
 ---@field was_cached? boolean whether the commit came from the cache, which may then be all there is
 ---@field is_offline? boolean
 ---@field absent table<string, true> the files that the hub has said it lacks
+---@field is_hub? boolean whether the server has answered as a hub does
+---@field cached_file? string one that was found in the cache
 local Source = {}
 Source.__index = Source
 
@@ -118,9 +103,11 @@ end
 --- The access token, which is HF_TOKEN or else the one that `hf auth login` stored, and its name in messages.
 ---@return string? token, string name
 function Source:token()
-   local token, name = paths.setting("HF_TOKEN"), "HF_TOKEN"
-   if not (token or is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN")) then
-      local path = path_in_home("HF_TOKEN_PATH", "token")
+   local token, name = environment.setting("HF_TOKEN")
+   if environment.is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN") then
+      return nil, name
+   elseif not token then
+      local path = environment.path_in_home("HF_TOKEN_PATH", "token")
       token, name = content_of(path), "the token in " .. path
    end
    token = token and token:match("^%s*(.-)%s*$")
@@ -136,14 +123,13 @@ function Source:request(file)
    local escaped = file:gsub("[^%w/._-]", function(character)
       return ("%%%02X"):format(character:byte())
    end)
-   local endpoint = (paths.setting("HF_ENDPOINT") or ENDPOINT):gsub("/+$", "")
+   local endpoint = (environment.setting("HF_ENDPOINT") or ENDPOINT):gsub("/+$", "")
    local revision = self.commit or self.options.revision:gsub("/", "%%2F")
-   local patience = tonumber(paths.setting("HF_HUB_DOWNLOAD_TIMEOUT") or "")
    return {
       url = ("%s/%s/resolve/%s/%s"):format(endpoint, self.name, revision, escaped),
       token = self:token(),
       quiet = not self.options.progress,
-      patience = patience and patience >= 1 and math.floor(math.min(patience, MOST_PATIENCE)) or nil,
+      patience = environment.seconds_in("HF_HUB_DOWNLOAD_TIMEOUT"),
    }
 end
 
@@ -151,37 +137,89 @@ end
 ---@param response grain.HttpResponse
 ---@return string?
 local function linked_checksum(response)
-   return response.headers:lower():match('\nx%-linked%-etag: *"?(%x+)"?\r?\n')
+   return response.headers:lower():match('\nx%-linked%-etag: *w?/?"?(%x+)"?\r?\n')
+end
+
+---@param response grain.HttpResponse
+---@return string?
+local function commit_in(response)
+   return response.headers:lower():match("\nx%-repo%-commit: *(%x+)\r?\n")
+end
+
+--- The hub's own account of a failure: a code such as "EntryNotFound", or a message.
+---@param response grain.HttpResponse
+---@param part "code"|"message"
+---@return string?
+local function hub_error(response, part)
+   local first, after = response.headers:lower():match("\nx%-error%-" .. part .. ": *()[^\r\n]+()")
+   return first and response.headers:sub(first, after - 1)
+end
+
+--- Why a request failed, other than for a file that the model lacks.
+---@param request grain.Download
+---@param response grain.HttpResponse
+---@return string
+function Source:refusal(request, response)
+   local code, message, status = hub_error(response, "code"), hub_error(response, "message"), response.status
+   local is_withheld = environment.is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN")
+   local advice = request.token and select(2, self:token()) .. " gives no access to it"
+      or is_withheld and "HF_HUB_DISABLE_IMPLICIT_TOKEN withholds the token"
+      or "it needs an HF_TOKEN"
+   local detail = message and ("(status %d: %s)"):format(status, message) or ("(status %d)"):format(status)
+   if code == "RevisionNotFound" then
+      return ("the hub has no revision %s of it"):format(self.commit or self.options.revision)
+   elseif code == "GatedRepo" then
+      return ("the model is gated, and %s; ask for access on its page %s"):format(advice, detail)
+   elseif code == "RepoNotFound" or not code and (status == 401 or status == 403) then
+      return ("there is no such folder, and the hub has no such model, or %s %s"):format(advice, detail)
+   end
+   return ("could not reach %s: %s"):format(request.url, message and detail:sub(2, -2) or response.problem)
+end
+
+--- Whether a failure means that the model lacks the file, which the cache will then record for good. A mirror
+--- may say no more than 404, but so does a server that is no hub. A file that the model has tells them apart.
+---@param request grain.Download
+---@param response grain.HttpResponse
+---@return boolean
+function Source:lacks_file(request, response)
+   local code = hub_error(response, "code")
+   if response.status ~= 404 or code then
+      return code == "EntryNotFound"
+   elseif self.is_hub or not self.cached_file then
+      return true
+   end
+   local probe = check.merge(request, { url = self:request(self.cached_file).url })
+   self.is_hub = commit_in(http.head(probe, probe.quiet, commit_in)) ~= nil
+   return self.is_hub
 end
 
 --- Asks the hub for a file's checksum, and learns the commit. Gives nil if there is no such file. A cached
---- model goes without an optional file, rather than fail, if the hub cannot be asked.
+--- model goes without an optional file, rather than fail, if the hub does not tell.
 ---@param file string
 ---@param is_optional? boolean
 ---@return string?
 function Source:checksum_of(file, is_optional)
    local request, may_go_without = self:request(file), is_optional and self.was_cached
+   request.patience = environment.seconds_in("HF_HUB_ETAG_TIMEOUT") or request.patience
    local response = http.head(request, request.quiet, function(answer)
       return linked_checksum(answer) or may_go_without and answer.status == 0
    end)
    local headers, linked = response.headers:lower(), linked_checksum(response)
    local checksum = linked or headers:match('.*\netag: *w?/?"?(%x+)"?\r?\n')
-   local commit = headers:match("\nx%-repo%-commit: *(%x+)\r?\n")
+   local commit = commit_in(response)
    self.commit = self.commit or is_hash(commit, 40) and commit or nil
+   self.is_hub = self.is_hub or commit ~= nil
    if response.problem and not linked then
-      if response.status == 404 then
+      if self:lacks_file(request, response) then
          self.absent[file] = true
          return nil
-      elseif response.status == 0 and may_go_without then
-         printing.warn("grain: could not reach the hub, so only the cached files of %s are used", self.name)
+      elseif may_go_without then
+         local warning = "grain: could not reach the hub (%s), so only the cached files of %s are used"
+         printing.warn(warning, response.problem, self.name)
          self.is_offline = true
          return nil
-      elseif response.status == 401 or response.status == 403 then
-         local advice = request.token and select(2, self:token()) .. " gives no access to it"
-            or "it needs an HF_TOKEN"
-         self:fail("the hub has no such model, or %s (status %d)", advice, response.status)
       end
-      self:fail("could not reach %s: %s", request.url, response.problem)
+      self:fail("%s", self:refusal(request, response))
    elseif not (self.commit and (is_hash(checksum, 40) or is_hash(checksum, 64))) then
       self:fail("the answer from %s lacks the commit and the checksum that a hub gives", request.url)
    end
@@ -235,10 +273,11 @@ function Source:first_of(files, is_optional)
             return self.paths[file], file
          end
       elseif (self.commit or not self.cache) and exists(self:place_of(file)) then
+         self.cached_file = file
          return self:place_of(file), file
       end
    end
-   for _, file in ipairs(self.cache and not is_set("HF_HUB_OFFLINE") and files or {}) do
+   for _, file in ipairs(self.cache and not environment.is_set("HF_HUB_OFFLINE") and files or {}) do
       if self:fetch(file, is_optional) then
          return self:place_of(file), file
       end
@@ -253,8 +292,13 @@ function Source:find(...)
    local wanted = table.concat({ ... }, " or ")
    if not (path or self.cache) then
       self:fail("%s has no %s", self.contents and "it" or "this folder", wanted)
-   elseif not path and is_set("HF_HUB_OFFLINE") then
-      self:fail("HF_HUB_OFFLINE is set, and %s has no %s", self.cache, wanted)
+   elseif not path and environment.is_set("HF_HUB_OFFLINE") then
+      self:fail(
+         "%s is set, and %s has no %s",
+         select(2, environment.setting("HF_HUB_OFFLINE")),
+         self.cache,
+         wanted
+      )
    elseif not path then
       self:fail("the hub has no %s for that name, at revision %s", wanted, self.options.revision)
    end
@@ -326,7 +370,7 @@ function hub.read(who, name, options, reader)
       Source
    )
    if source.options.progress == nil then
-      source.options.progress = printing.is_verbose
+      source.options.progress = printing.is_verbose and not environment.is_set("HF_HUB_DISABLE_PROGRESS_BARS")
    end
    if type(name) == "table" then
       return (
@@ -340,7 +384,10 @@ function hub.read(who, name, options, reader)
    elseif #name > LONGEST_NAME or name:find("--", 1, true) or not is_plain_path(name, 2) then
       errors.raise('%s: %s is neither a folder nor a name such as "owner/model"', who, errors.describe(name))
    end
-   source.cache = ("%s/models--%s"):format(path_in_home("HF_HUB_CACHE", "hub"), (name:gsub("/", "--")))
+   source.cache = ("%s/models--%s"):format(
+      environment.path_in_home("HF_HUB_CACHE", "hub"),
+      (name:gsub("/", "--"))
+   )
    local revision = source.options.revision
    local ref = source.cache .. "/refs/" .. revision
    local known = is_hash(revision, 40) and revision or content_of(ref)
