@@ -37,7 +37,7 @@ end
 return function()
    local lines, blas = {}, features.blas_version()
    local function add(label, text)
-      lines[#lines + 1] = ("%-18s%s"):format(label, text)
+      lines[#lines + 1] = ("%-21s %s"):format(label, text)
    end
    add("grain", grain.version)
    add("LuaJIT", ("%s on %s %s"):format(jit.version:match("%S+ (.*)"), jit.os, jit.arch))
