@@ -58,6 +58,40 @@ describe("a tokenizer's files", function()
       )
    end)
 
+   it(
+      "leave the sides and the padding to tokenizer.json, and then to the class, as in transformers",
+      function()
+         local document = support.document("qwen")
+         document.padding, document.truncation =
+            { direction = "Left", pad_token = "a" }, { direction = "Left" }
+         local tokenizer =
+            support.load({ ["tokenizer.json"] = document, ["tokenizer_config.json"] = { max_len = 9 } })
+         assert.same({ "left", "left", tokenizer:token_to_id("a"), 9 }, {
+            tokenizer.padding_side,
+            tokenizer.truncation_side,
+            tokenizer.pad_token_id,
+            tokenizer.model_max_length,
+         })
+         assert.equal(
+            "left",
+            support.variant("llama2", {}, { tokenizer_class = "LlamaTokenizerFast" }).padding_side
+         )
+      end
+   )
+
+   it("may keep the template for tools in a file of its own", function()
+      local folder, messages = models_support.tiny_with({}), { { role = "user", content = "a" } }
+      system.run("mkdir " .. folder .. "/additional_chat_templates")
+      system.write(folder .. "/chat_template.jinja", "plain")
+      system.write(folder .. "/additional_chat_templates/tool_use.jinja", "with tools")
+      for _ = 1, 2 do
+         local tokenizer = grain.models.tokenizer(folder)
+         assert.equal("plain", tokenizer:chat(messages, { tokenize = false }))
+         assert.equal("with tools", tokenizer:chat(messages, { tokenize = false, tools = "[{}]" }))
+         tokenizer:save_pretrained(folder)
+      end
+   end)
+
    it("are refused by name if they have a component or an option that grain lacks", function()
       local function split(regex)
          return { pre_tokenizer = { type = "Split", pattern = { Regex = regex } } }

@@ -1,5 +1,7 @@
 -- Helpers for file paths, and for the environment variables that name them.
 
+local errors = require "grain.core.errors"
+
 local paths = {}
 
 --- Whether a file or a folder is there, and may be read.
@@ -24,6 +26,16 @@ function paths.may_replace(path, is_ours)
    local verdict = is_empty or is_ours(file)
    file:close()
    return verdict
+end
+
+--- Removes a file, if it is there.
+---@param who string
+---@param path string
+function paths.remove(who, path)
+   local removed, problem = os.remove(path)
+   if not removed and paths.exists(path) then
+      errors.raise("%s: could not remove %s", who, problem)
+   end
 end
 
 ---@param path string

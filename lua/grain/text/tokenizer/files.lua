@@ -21,7 +21,7 @@ local LARGEST_FILE, LARGEST_PARSED = 256 * MB, 32 * MB
 
 local DOCUMENT = {
    version = check.one_of({ "1.0" }),
-   truncation = check.any(), -- as in transformers, a call's own options decide these two
+   truncation = check.any(), -- as in transformers, a call's own options decide the lengths
    padding = check.any(),
    added_tokens = component.LIST({}),
    normalizer = check.table(),
@@ -162,6 +162,7 @@ local function read_model(folder, file, given)
    local who, native = folder.source:title(file), folder.native
    if file == "tokenizer.json" then
       local document, vocab, merges = parse_document(folder)
+      settings.complete(given, who, document)
       local is_special = {}
       for i, token in ipairs(document.added_tokens) do
          token = settings.token(who, "added_tokens", token)
@@ -223,7 +224,11 @@ local function read(source)
    for name, token in entries(named) do
       fields[name .. "_id"] = native:token_to_id(token.content)
    end
-   fields.chat_template = folder:optional("chat_template.jinja") or fields.chat_template
+   local template = folder:optional("chat_template.jinja")
+   local for_tools = template and folder:optional(settings.TOOL_TEMPLATE)
+   fields.chat_template = for_tools and { default = template, tool_use = for_tools }
+      or template
+      or fields.chat_template
 
    local post_processor = older
          and older.post_processor(given.config, function(name)

@@ -5,7 +5,6 @@
 
 local bytes = require "grain.ffi.bytes"
 local check = require "grain.core.check"
-local errors = require "grain.core.errors"
 local json = require "grain.text.json"
 local paths = require "grain.core.paths"
 local settings = require "grain.text.tokenizer.settings"
@@ -18,7 +17,7 @@ local COPIED = { "tokenizer.json", "vocab.json", "merges.txt", "vocab.txt", "add
 ---@param copies table<string, table>
 ---@return string[]
 local function stale_files(copies)
-   local stale = { "special_tokens_map.json", "chat_template.jinja" }
+   local stale = { "special_tokens_map.json", "chat_template.jinja", settings.TOOL_TEMPLATE }
    stale[#stale + 1] = not copies["added_tokens.json"] and "added_tokens.json" or nil
    stale[#stale + 1] = not copies["tokenizer.json"] and "tokenizer.json" or nil
    stale[#stale + 1] = copies["vocab.txt"] and "vocab.json" or nil
@@ -48,6 +47,7 @@ local function config_of(parts, fields)
    local config = json.merge(read("tokenizer_config.json"), read("special_tokens_map.json"))
    config.tokenizer_class, config.chat_template = parts.class, stored_templates(fields.chat_template)
    config.model_max_length = fields.model_max_length < math.huge and fields.model_max_length or nil
+   config.max_len = nil -- its older name
    config.padding_side, config.truncation_side = fields.padding_side, fields.truncation_side
    for _, name in ipairs(settings.NAMED) do
       if not fields[name] then
@@ -73,11 +73,6 @@ return function(parts, fields, folder)
    end
    bytes.write(WHO, folder .. "/tokenizer_config.json", config, true)
    for _, file in ipairs(stale_files(parts.copies)) do
-      if paths.exists(folder .. "/" .. file) then
-         local removed, problem = os.remove(folder .. "/" .. file)
-         if not removed then
-            errors.raise("%s: could not remove an earlier tokenizer's file: %s", WHO, problem)
-         end
-      end
+      paths.remove(WHO, folder .. "/" .. file)
    end
 end

@@ -12,6 +12,12 @@ local settings = {}
 settings.NAMED =
    { "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token" }
 
+--- Where transformers keeps the template for chats with tools, if a model has one apart.
+settings.TOOL_TEMPLATE = "additional_chat_templates/tool_use.jinja"
+
+--- The classes that pad on the left by default.
+local PADS_LEFT = check.set_of({ "Llama", "CodeLlama", "Gemma", "Cohere", "XLNet" })
+
 --- transformers writes 1e30 for a length that has no limit.
 local UNLIMITED = 1e20
 
@@ -78,6 +84,7 @@ end)()
 local KEYS = {
    tokenizer_class = check.string(),
    model_max_length = check.positive(),
+   max_len = check.positive(),
    padding_side = SIDE,
    truncation_side = SIDE,
    split_special_tokens = check.boolean(),
@@ -99,6 +106,7 @@ local KEYS = {
 ---@field who string
 ---@field config table
 ---@field listed grain.AddedToken[] the added tokens that have ids
+---@field document_pad_token? any the one that tokenizer.json pads with
 
 ---@param folder grain.TokenizerFolder
 ---@param file string
@@ -136,6 +144,23 @@ function settings.read(folder)
    return { who = who, config = config, listed = listed }
 end
 
+--- Fills in what the config leaves open from tokenizer.json's own padding and truncation.
+---@param self grain.TokenizerSettings
+---@param who string
+---@param document table
+function settings.complete(self, who, document)
+   local config = self.config
+   for _, part in ipairs({ "padding", "truncation" }) do
+      local direction = check.is_plain(document[part]) and document[part].direction
+      config[part .. "_side"] = config[part .. "_side"]
+         or direction and check.argument(who, part .. "'s direction", tostring(direction):lower(), SIDE)
+         or nil
+   end
+   if check.is_plain(document.padding) and not json.is_null(config, "pad_token") then
+      self.document_pad_token = document.padding.pad_token
+   end
+end
+
 --- The config's class without its ending, such as "Bert".
 ---@param config table
 ---@return string?
@@ -163,7 +188,7 @@ function settings.named_tokens(self, has)
          and not json.is_null(self.config, name)
          and is_there(defaults[i])
          and defaults[i]
-      local given = self.config[name] or default
+      local given = self.config[name] or default or name == "pad_token" and self.document_pad_token
       named[name] = given and given ~= "" and settings.token(self.who, name, given) or nil
    end
    return named
@@ -188,7 +213,7 @@ end
 ---@return table
 function settings.fields(self)
    local config = self.config
-   local length, templates = config.model_max_length or UNLIMITED, config.chat_template
+   local length, templates = config.model_max_length or config.max_len or UNLIMITED, config.chat_template
    if type(templates) == "table" then
       templates = {}
       for _, item in ipairs(config.chat_template) do
@@ -197,7 +222,7 @@ function settings.fields(self)
    end
    return {
       model_max_length = length < UNLIMITED and math.ceil(length) or math.huge,
-      padding_side = config.padding_side or "right",
+      padding_side = config.padding_side or PADS_LEFT[settings.family(config)] and "left" or "right",
       truncation_side = config.truncation_side or "right",
       chat_template = templates,
    }
