@@ -104,12 +104,82 @@ describe("generate", function()
       assert.equal(wanted .. stream:finish(), text)
    end)
 
-   it("follows generation_config.json, but samples only when asked", function()
-      local function with(settings)
-         local folder = support.tiny_with({})
-         system.write(folder .. "/generation_config.json", settings)
-         return models.from_pretrained(folder)
+   local function with(settings, options)
+      local folder = support.tiny_with({})
+      system.write(folder .. "/generation_config.json", settings)
+      return models.from_pretrained(folder, options)
+   end
+
+   it("stops at a string with a special token in it, and passes on no special token", function()
+      local script = tokenizer:encode("a<|endoftext|>b<|endoftext|>c d"):totable()
+      for stop, wanted in pairs({ ["<|endoftext|>"] = "a", ["b<|endoftext|>c"] = "a", [" d"] = "abc" }) do
+         local text = ""
+         model:generate(prompt, {
+            tokenizer = tokenizer,
+            stop_strings = stop,
+            eos_token_id = false,
+            logits_processor = function(scores, _, made)
+               scores[{ 1, script[made + 1] + 1 }] = 1e9
+            end,
+            on_text = function(piece)
+               text = text .. piece
+            end,
+         })
+         assert.equal(wanted, text)
       end
+   end)
+
+   it(
+      "stops at the model's max_length, unless the prompt is longer or it is config.json's default",
+      function()
+         assert.same(
+            greedy:narrow(1, 1, 30):totable(),
+            with('{ "max_length": 30 }'):generate(prompt):totable()
+         )
+         assert.equal(25, with('{ "max_length": 4 }'):generate(prompt):numel())
+         for written, wanted in pairs({ [20] = 25, [9] = 9 }) do
+            local folder =
+               support.tiny_with({ ["config.json"] = { "{", ('{ "max_length": %d,'):format(written) } })
+            assert.equal(wanted, models.from_pretrained(folder):generate(prompt):numel())
+         end
+      end
+   )
+
+   it("lets min_new_tokens overrule min_length, and the caller's end token the file's", function()
+      local settings = '{ "min_length": 20, "eos_token_id": 399 }'
+      local ending = with(settings, { config = { eos_token_id = greedy:item(6) } })
+      assert.equal(6, ending:generate(prompt, { min_new_tokens = 0 }):numel())
+   end)
+
+   it("samples among 50 tokens if the model was published with sampling and no top_k", function()
+      local function choices(top_k)
+         local hot = with('{ "do_sample": true, "temperature": 50.0' .. top_k .. " }")
+         grain.seed(1)
+         local drawn = hot:generate(prompt:expand(600, -1), { do_sample = true, max_new_tokens = 1 })
+         return grain.zeros(400):index_fill(1, drawn:select(2, -1), 1):sum():item()
+      end
+      assert.equal(50, choices(""))
+      assert.is_true(choices(', "top_k": 0') > 200)
+   end)
+
+   it("takes memory for the tokens that it makes, not for all that it may", function()
+      local llama, count, most = models.from_pretrained(FOLDER .. "llama"), 0, 0
+      local before = grain.memory().live_bytes
+      local ids = llama:generate(grain.tensor({ 3, 4 }), {
+         max_new_tokens = 1e6, -- 128 MB of keys and values
+         eos_token_id = false,
+         on_token = function()
+            count = count + 1
+            most = count % 260 == 0 and math.max(most, grain.memory().live_bytes - before) or most
+            return count == 520 and "stop" or nil
+         end,
+      })
+      assert.is_true(most < 2 ^ 20, most)
+      local uncached = grain.no_grad(llama, ids:unsqueeze(1))[1]:argmax(2)
+      assert.same(uncached:narrow(1, 2, 520):totable(), ids:narrow(1, 3, 520):totable())
+   end)
+
+   it("follows generation_config.json, but samples only when asked", function()
       local settings = '{ "do_sample": true, "temperature": 50.0, "eos_token_id": [399, %d] }'
       local hot = with(settings:format(greedy:item(6)))
       assert.same(greedy:narrow(1, 1, 6):totable(), hot:generate(prompt):totable())

@@ -80,6 +80,42 @@ describe("from_pretrained", function()
       assert.close(0, agreement.gap(models.from_pretrained(llama), CASES["llama-linear"]), 1e-4)
    end)
 
+   it("lets the caller change RoPE in either spelling, whichever the file has", function()
+      local linear = { rope_type = "linear", factor = 3 }
+      for _, case in ipairs({
+         { { rope_parameters = { rope_theta = 100 } }, { rope_scaling = linear } },
+         { { rope_parameters = { rope_type = "linear", factor = 3, rope_theta = 7 } }, { rope_theta = 100 } },
+         {
+            { rope_theta = 100, rope_scaling = { type = "dynamic", factor = 2 } },
+            { rope_parameters = linear },
+         },
+      }) do
+         local folder = changed("llama-linear", function(config)
+            config.rope_theta, config.rope_scaling, config.rope_parameters =
+               case[1].rope_theta, case[1].rope_scaling, case[1].rope_parameters
+         end)
+         models.from_pretrained(folder, { config = case[2] }):save_pretrained(folder)
+         assert.close(0, agreement.gap(models.from_pretrained(folder), CASES["llama-linear"]), 1e-4)
+      end
+   end)
+
+   it("has transformers' defaults for the end token and for a tagger's head", function()
+      local folder = changed("llama", function(config)
+         config.eos_token_id = nil
+      end)
+      local model = models.from_pretrained(folder)
+      assert.equal(2, model.config.eos_token_id)
+      for _, ends in ipairs({ { 2, 5 }, false }) do
+         model.config.eos_token_id = ends or nil
+         model:save_pretrained(folder)
+         assert.same(ends or nil, models.from_pretrained(folder).config.eos_token_id)
+      end
+      local config = grain.data.read_json(FOLDER .. "llama/config.json")
+      config.hidden_dropout, config.token_classification_bias = 0.25, false
+      local tagger = models.from_config(config, { task = "token_classification" })
+      assert.same({ 0.25 }, { tagger.head_drop.p, tagger.classifier.bias })
+   end)
+
    it("gives a window to only those of Mistral's layers that layer_types names", function()
       for name, kind in pairs({ llama = "full_attention", mistral = "sliding_attention" }) do
          local folder = changed(name, function(config)
@@ -110,6 +146,8 @@ describe("from_pretrained", function()
             position_embedding_type = "relative_key",
          },
          ["sets quantization_config to a table"] = { "llama", quantization_config = { bits = 4 } },
+         ["sets per_layer_config to"] = { "llama", per_layer_config = { ["0"] = { hidden_act = "relu" } } },
+         ["sets transformers_weights to"] = { "llama", transformers_weights = "other.safetensors" },
          ["sets is_causal to false"] = { "gpt2-untied", is_causal = false },
          ["sets is_causal to true"] = { "bert", is_causal = true },
          ["'layer_types' describes 1 of the 2 layers"] = { "qwen2", layer_types = { "full_attention" } },
@@ -181,6 +219,13 @@ describe("a published model", function()
       end
       resnet:save_pretrained(folder)
       assert.equal(0, grain.load(folder .. "/model.safetensors")["bn1.num_batches_tracked"]:item())
+   end)
+
+   it("is not left with the generation settings of a model that the folder held before", function()
+      local folder = system.folder()
+      models.from_pretrained(FOLDER .. "llama"):save_pretrained(folder)
+      models.GPT2({ vocab_size = 9, n_embd = 2, n_layer = 1, n_head = 1 }):save_pretrained(folder)
+      assert.same({ "config.json", "model.safetensors" }, system.list(folder))
    end)
 
    it("is not saved without its adapters", function()

@@ -33,6 +33,16 @@ describe("a pipeline", function()
       assert.same({ "Pipeline(classification)", 20 }, { tostring(run), run.tokenizer:size() })
    end)
 
+   it("serves a classifier's adapter, given the task and the labels", function()
+      local base, adapter = cases.folder("masks"), require("spec.support.system").folder()
+      local options = { task = "classification", labels = { "x", "y", "z" } }
+      local trained = grain.models.pipeline(base, options)
+      grain.lora(trained.model, { targets = { "query" }, train = { "pooler", "classifier" } })
+      grain.models.save_adapter(trained.model, adapter)
+      options.adapter = adapter
+      assert.same(trained("a cat"), grain.models.pipeline(base, options)("a cat"))
+   end)
+
    it("quantizes its model on request", function()
       local case, run = cases.named("classes"), pipeline("classes", nil, { quantize = "int8" })
       assert.equal("uint8", run.model.layers[1].mlp.up_proj.weight_codes.dtype)
@@ -130,6 +140,19 @@ describe("a chat", function()
          case.expected[1],
          sampler(case.input[1], { system = "big", max_new_tokens = 6, temperature = 0 })
       )
+   end)
+
+   it("follows the model's max_length, and refuses its sampled beams", function()
+      local count = 0
+      pipeline("chats", { ["generation_config.json"] = { max_length = 31 } })(("a "):rep(25), {
+         on_token = function()
+            count = count + 1
+         end,
+         eos_token_id = false,
+      })
+      assert.equal(31 - 28, count)
+      local beams = pipeline("chats", { ["generation_config.json"] = { do_sample = true, num_beams = 2 } })
+      assert.raises("beam search does not sample", beams, "a")
    end)
 
    it("ends at the model's last position", function()

@@ -20,16 +20,15 @@ local USUAL_CAPACITY = 4096
 ---@param self grain.Model
 ---@param width integer
 ---@param init grain.Initializer
----@param classifier_dropout number
-function Decoder._add_head(self, width, init, classifier_dropout)
+function Decoder._add_head(self, width, init)
    local config = self.config
    if config.task == "causal_lm" and not config.tie_word_embeddings then
       self.lm_head = blocks.linear(width, config.vocab_size, init, false)
    elseif config.task == "classification" then
       self.classifier = blocks.linear(width, config.num_labels, init, false)
    elseif config.task == "token_classification" then
-      self.head_drop = chain.Dropout(config.classifier_dropout or classifier_dropout)
-      self.classifier = blocks.linear(width, config.num_labels, init)
+      self.head_drop = chain.Dropout(config.classifier_dropout or config.hidden_dropout or 0.1)
+      self.classifier = blocks.linear(width, config.num_labels, init, config.token_classification_bias)
    end
 end
 

@@ -22,6 +22,10 @@ local generation = {}
 
 local USUAL_NEW_TOKENS = 20
 
+--- Most answers end long before their limit. So a published model's cache starts with room for this many new
+--- tokens, and the room doubles each time that it is used up.
+local FIRST_ROOM = 256
+
 local MODEL = check.rule("a language model, with new_cache", function(value)
    return members.is_chain(value) and value.new_cache
 end)()
@@ -68,7 +72,9 @@ local function start(model, input, prompts, settings)
    local mask = not input and settings.mask or nil
    local ids, real, histories =
       aligned(prompts:repeat_interleave(beams, 1), mask and mask:repeat_interleave(beams, 1))
-   local cache = model:new_cache(ids:size(1), ids:size(2) + settings.max_new_tokens)
+   local most, made = settings.max_new_tokens, 0
+   local room = model._cache_shape and math.min(most, FIRST_ROOM) or most
+   local cache = model:new_cache(ids:size(1), ids:size(2) + room)
    local function forward(new, new_mask)
       local logits = input and model(input, { decoder_ids = new, cache = cache, last_only = true })
          or model(new, { cache = cache, last_only = true, mask = new_mask })
@@ -82,6 +88,12 @@ local function start(model, input, prompts, settings)
          end)
    end
    local function step(tokens)
+      if made == room then
+         room = math.min(2 * room, most)
+         stepper:choose()
+         kv_cache.grow(cache, ids:size(2) + room, stepper.unwatched ~= nil)
+      end
+      made = made + 1
       if not tokens and (real or ids:size(2) > 1) then
          return (stepper:call(forward, ids, real))
       end
@@ -149,7 +161,8 @@ end
 ---@return integer[][], integer
 function generation.decode(model, input, prompts, settings)
    local length, limit = prompts:size(2), model.max_length or math.huge
-   local room = settings.max_length and math.min(settings.max_length, limit) - length
+   local total = settings.max_length or (settings.usual_length or 0) > length and settings.usual_length
+   local room = total and math.min(total, limit) - length
    settings = check.merge(settings, { max_new_tokens = settings.max_new_tokens or room or USUAL_NEW_TOKENS })
    if settings.max_new_tokens < 1 then
       errors.raise("generate: a prompt of %d tokens leaves no room within 'max_length'", length)
@@ -192,8 +205,8 @@ end
 --- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the
 --- decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`,
 --- `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens`
---- (20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback
---- returns "stop".
+--- (the model's, or 20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when
+--- a callback returns "stop".
 ---@param model grain.Chain
 ---@param prompt grain.Tensor a vector of ids, or a batch of them with a `mask` for its padding
 ---@param options? table

@@ -9,6 +9,10 @@ local json = require "grain.text.json"
 
 local settings = {}
 
+--- transformers' defaults. Version 4 leaves them out of generation_config.json, but may write them in
+--- config.json.
+local USUAL_TOP_K, USUAL_MAX_LENGTH = 50, 20
+
 local SHARE = check.rule("a number above 0 and at most 1", function(value)
    return type(value) == "number" and value > 0 and value <= 1
 end)
@@ -98,6 +102,21 @@ function settings.published(model)
    return text and json.parse("generate", text) or check.is_plain(model.config) and model.config or {}
 end
 
+--- The most tokens in all that the model's files ask for, if they do.
+---@param model grain.Chain
+---@param published table
+---@return integer?
+function settings.usual_length(model, published)
+   local length = published.max_length
+      and check.argument(
+         "generate: the model's settings",
+         "max_length",
+         published.max_length,
+         SHARED.max_length
+      )
+   return (model.generation_json or model.config_json and length ~= USUAL_MAX_LENGTH) and length or nil
+end
+
 --- Decoding is greedy unless the caller asks for sampling. The model's own settings then fill in the rest.
 ---@param model grain.Chain
 ---@param given table checked
@@ -117,13 +136,13 @@ function settings.complete(model, given)
    for name in entries(SHARED) do
       own[name] = published[name]
    end
-   for _, name in ipairs({ "eos_token_id", "pad_token_id", "decoder_start_token_id" }) do
+   for _, name in ipairs(common.SPECIAL_IDS) do
       own[name] = own[name] or config[name]
    end
-   own.top_k = own.top_k ~= 0 and own.top_k or nil
-   if not (model.generation_json and model.is_encoder_decoder) then
-      own.max_length = nil -- a decoder's is usually its whole context
+   if own.do_sample and own.top_k == nil then
+      own.top_k = USUAL_TOP_K
    end
+   own.top_k, own.max_length = own.top_k ~= 0 and own.top_k or nil, nil
    local all = check.merge(check.options("generate: the model's settings", own, SHARED), given)
    all.do_sample = given.do_sample
    if all.do_sample == nil then
@@ -131,6 +150,9 @@ function settings.complete(model, given)
    end
    all.do_sample = all.do_sample and all.temperature ~= 0
    all.max_new_tokens = given.max_new_tokens or not given.max_length and all.max_new_tokens or nil
+   all.usual_length = settings.usual_length(model, published)
+   all.min_new_tokens = given.min_new_tokens or not given.min_length and all.min_new_tokens or nil
+   all.min_length = not all.min_new_tokens and all.min_length or nil
    all.ends = type(all.eos_token_id) == "table" and all.eos_token_id or { all.eos_token_id or nil }
    all.stop_strings = type(all.stop_strings) == "table" and all.stop_strings or { all.stop_strings }
    all.pad_token_id = (all.pad_token_id or -1) >= 0 and all.pad_token_id or all.ends[1] or 0
@@ -139,7 +161,8 @@ function settings.complete(model, given)
       errors.raise("generate: 'stop_strings' and 'on_text' need the option 'tokenizer'")
    elseif all.num_beams > 1 and (all.do_sample or all.on_token or all.on_text or all.stop_strings[1]) then
       errors.raise(
-         "generate: beam search does not sample, stream or stop at strings; give num_beams = 1 for those"
+         "generate: beam search does not sample, stream or stop at strings; give num_beams = 1 for those%s",
+         all.do_sample and ", or do_sample = false" or ""
       )
    end
    return all

@@ -149,4 +149,22 @@ local function free(cache)
    end
 end
 
-return { KVCache = new, CACHE = CACHE, free = free }
+--- Makes room for more tokens. A plan that uses the cache must then be traced anew.
+---@param cache grain.KVCache
+---@param capacity integer
+---@param may_free boolean whether nobody else has seen the keys and values
+local function grow(cache, capacity, may_free)
+   local more = capacity - cache.capacity
+   for _, store in ipairs(cache.layers) do
+      for _, name in ipairs({ "keys", "values" }) do
+         local old = store[name]
+         store[name] = ops.pad(old, { 0, 0, 0, more }):keep()
+         if may_free then
+            handles.free(old)
+         end
+      end
+   end
+   cache.real, cache.capacity = ops.pad(cache.real, { 0, more }):keep(), capacity
+end
+
+return { KVCache = new, CACHE = CACHE, free = free, grow = grow }

@@ -19,6 +19,8 @@ local ops = require "grain.tensor.ops"
 ---@field settings table<string, grain.Rule> the fields of config.json that the model follows
 ---@field aliases? table<string, string> other names for settings, which win as they do in transformers
 ---@field fixed? table<string, any> other fields that would change the result, with their one allowed value
+---@field nullable? table<string, true> the settings for which null means none, rather than the default
+---@field override? fun(raw: table, changes: table): table applies the caller's settings to config.json
 ---@field prefix? string before the names of the body's weights, in a model with a head
 ---@field names table<string, string> see Model:published_name
 ---@field ignored? string[] patterns of the stored names that are no weights of the model

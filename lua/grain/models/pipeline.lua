@@ -37,6 +37,8 @@ local READS = { resnet = "images", timm = "images", vit = "images", whisper = "s
 ---@class grain.PipelineOptions
 ---@field task? string
 ---@field adapter? string a folder, or a name on the hub
+---@field num_labels? integer
+---@field labels? string[] their names
 ---@field config? table
 ---@field dtype? string
 ---@field quantize? "int8"|"int4"
@@ -48,6 +50,8 @@ local READS = { resnet = "images", timm = "images", vit = "images", whisper = "s
 local OPTIONS = check.merge(hub.OPTIONS, {
    task = check.one_of(TASK_NAMES),
    adapter = check.path(),
+   num_labels = pretrained.OPTIONS.num_labels,
+   labels = pretrained.OPTIONS.labels,
    config = check.table(),
    dtype = pretrained.OPTIONS.dtype,
    quantize = pretrained.LOADING.quantize,
@@ -125,6 +129,8 @@ local function assemble(source, given)
       name,
       check.merge(pinned, {
          task = task and TASKS[task].head,
+         num_labels = given.num_labels,
+         labels = given.labels,
          config = given.config,
          dtype = given.dtype,
          quantize = given.quantize,

@@ -33,7 +33,14 @@ end
 local TIMM = check.set_of({ "resnet18", "resnet34", "resnet50", "resnet101", "resnet152" })
 
 --- Fields that would change the result of any family. A family's own `fixed` adds to these, or replaces them.
-local FIXED = { add_cross_attention = false, is_causal = {}, pruned_heads = {}, quantization_config = {} }
+local FIXED = {
+   add_cross_attention = false,
+   is_causal = {},
+   per_layer_config = {},
+   pruned_heads = {},
+   quantization_config = {},
+   transformers_weights = {},
+}
 
 --- Other endings of a class's name.
 local OTHER_TASKS = {
@@ -158,7 +165,7 @@ local function plan(who, raw, given)
          check.unknown(who, "setting", name, family.settings)
       end
    end
-   raw = json.merge(raw, given.config)
+   raw = (family.override or json.merge)(raw, given.config)
    for alias, name in entries(family.aliases or {}) do
       raw[name], raw[alias] = given.config[name] or raw[alias] or raw[name], nil
    end
@@ -187,6 +194,9 @@ local function plan(who, raw, given)
       or model_type == "timm" and (raw.num_classes or 1000)
       or nil
    local config = check.options(who, known, family.settings)
+   for name in entries(family.nullable or {}) do
+      config[name] = not json.is_null(raw, name) and config[name] or nil
+   end
    check.argument(who, "num_labels", config.num_labels, OPTIONS.num_labels)
    if task ~= own_task or (labels and #labels ~= config.num_labels) then -- they describe another head
       labels, config.problem_type = given.labels, given.config.problem_type
@@ -258,7 +268,12 @@ local function from_pretrained(name, options)
          loading.fill(model, weights, blueprint)
          model.name_or_path = type(name) == "string" and name or nil
          if model.generate and source:find_optional("generation_config.json") then
-            model.generation_json = json.format(who, source:json("generation_config.json"))
+            local changes = {} -- the caller's choice of tokens holds there too
+            for _, key in ipairs(common.SPECIAL_IDS) do
+               changes[key] = given.config[key]
+            end
+            model.generation_json =
+               json.format(who, json.merge(source:json("generation_config.json"), changes))
          end
          members.for_inference(model)
          return model

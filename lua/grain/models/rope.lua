@@ -5,6 +5,7 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
+local json = require "grain.text.json"
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
@@ -125,6 +126,22 @@ function rope.new(config, width)
    return SCALINGS[kind](s, plain, function(name)
       return s[name] or errors.raise("rope_scaling: the type \"%s\" needs '%s'", kind, name)
    end)
+end
+
+--- A config.json with the caller's changes. Those count whichever of the two spellings the file has.
+---@param raw table
+---@param changes table
+---@return table
+function rope.override(raw, changes)
+   local merged, old = json.merge(raw, changes), raw.rope_scaling or raw.rope_parameters
+   local new = changes.rope_scaling or changes.rope_parameters
+   if check.is_plain(old) and check.is_plain(new or old) and (new or changes.rope_theta) then
+      local theta = changes.rope_theta or (new or {}).rope_theta or old.rope_theta
+      merged.rope_scaling, merged.rope_parameters = nil, nil
+      merged[raw.rope_scaling and "rope_scaling" or "rope_parameters"] =
+         json.merge(new or old, { rope_theta = theta })
+   end
+   return merged
 end
 
 --- The same on a device, so that a step there copies nothing from the host.

@@ -6,6 +6,7 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local json = require "grain.text.json"
 local ops = require "grain.tensor.ops"
+local paths = require "grain.core.paths"
 local rank_zero = require "grain.files.rank_zero"
 local weight_files = require "grain.models.weight_files"
 
@@ -22,12 +23,17 @@ local function config_of(model, dtype)
    local family, config = model:_family(), model.config
    local raw, changes = json.parse(WHO, model.config_json or "{}"), {}
    for name, rule in entries(family.settings) do
-      local is_scalar = not NOT_STORED[name] and type(config[name]) ~= "table"
-      if is_scalar and (raw[name] ~= nil or config[name] ~= rule.default or not model.config_json) then
+      local is_simple = not NOT_STORED[name] and (type(config[name]) ~= "table" or name == "eos_token_id")
+      if is_simple and (raw[name] ~= nil or config[name] ~= rule.default or not model.config_json) then
          changes[name] = config[name]
       end
    end
    raw = json.merge(raw, changes)
+   for name in entries(family.nullable or {}) do
+      if config[name] == nil and (family.settings[name] or {}).default then
+         json.set_null(raw, name)
+      end
+   end
    -- transformers would not scale T5's last layer if it were called untied. It unties one that it finds to
    -- differ.
    raw.tie_word_embeddings = config.tie_word_embeddings or config.scale_decoder_outputs or false
@@ -85,6 +91,11 @@ return function(model, folder)
    for file, text in entries(texts) do
       rank_zero.save(folder .. "/" .. file, function()
          bytes.write(WHO, folder .. "/" .. file, text .. "\n", true)
+      end)
+   end
+   if not model.generation_json then -- an earlier model's would be taken for this one's
+      rank_zero.save(folder .. "/generation_config.json", function()
+         paths.remove(WHO, folder .. "/generation_config.json")
       end)
    end
 end

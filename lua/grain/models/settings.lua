@@ -14,6 +14,9 @@ end)
 
 settings.TOKEN_IDS = check.list("an id or a list of ids", check.integer().test, 0, true)
 
+--- The settings that generation_config.json repeats.
+settings.SPECIAL_IDS = { "eos_token_id", "pad_token_id", "decoder_start_token_id" }
+
 settings.TASKS = {
    "base",
    "causal_lm",

@@ -103,7 +103,7 @@ local function settings_for(who, model, options)
    if settings.timestamps == nil then
       settings.timestamps = settings.return_timestamps
    end
-   settings.max_length, settings.mask = settings.max_length or model.max_length, nil
+   settings.max_length, settings.mask = settings.max_length or settings.usual_length or model.max_length, nil
    settings.has_languages = settings.is_multilingual and check.names(settings.lang_to_id)[1] ~= nil
    if (given.language or given.task) and not settings.has_languages then
       errors.raise("%s: this model has one language, so it takes no 'language' or 'task'", who)

@@ -223,7 +223,10 @@ local distilbert = check.merge(bert, {
 BERT.families = {
    bert = bert,
    roberta = roberta,
-   ["xlm-roberta"] = check.merge(roberta, { architecture = "XLMRoberta" }),
+   ["xlm-roberta"] = check.merge(roberta, {
+      architecture = "XLMRoberta",
+      settings = check.merge(roberta.settings, { vocab_size = bert.settings.vocab_size }),
+   }),
    distilbert = distilbert,
 }
 

@@ -75,6 +75,7 @@ local SETTINGS = common.of_family({
    attn_pdrop = check.fraction(0.1),
    resid_pdrop = check.fraction(0.1),
    classifier_dropout = check.fraction(),
+   hidden_dropout = check.fraction(),
    layer_norm_epsilon = check.positive(1e-5),
 })
 local OPTIONS = check.merge(SETTINGS, { init = initializer.rule() })
@@ -101,7 +102,7 @@ function GPT2:init(config)
       self.h[i] = Block(config, i)
    end
    self.ln_f = chain.LayerNorm(config.n_embd, { eps = config.layer_norm_epsilon })
-   self:_add_head(config.n_embd, config.init, 0.1)
+   self:_add_head(config.n_embd, config.init)
 end
 
 ---@param tokens grain.Tokens
@@ -129,7 +130,11 @@ GPT2.families = {
          classification = "ForSequenceClassification",
          token_classification = "ForTokenClassification",
       },
-      settings = check.merge(SETTINGS, { n_layer = common.layer_count(12) }),
+      settings = check.merge(
+         SETTINGS,
+         { n_layer = common.layer_count(12), eos_token_id = common.TOKEN_IDS(50256) }
+      ),
+      nullable = { eos_token_id = true },
       aliases = {
          hidden_size = "n_embd",
          max_position_embeddings = "n_positions",

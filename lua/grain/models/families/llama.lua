@@ -6,7 +6,6 @@ local chain = require "grain.chain"
 local check = require "grain.core.check"
 local common = require "grain.models.settings"
 local errors = require "grain.core.errors"
-local json = require "grain.text.json"
 local rope = require "grain.models.rope"
 
 ---@class grain.Llama: grain.Decoder
@@ -62,7 +61,7 @@ function Llama:init(c)
       dropout = { weights = c.attention_dropout },
    }, windows(c))
    self.norm = norm(width)
-   self:_add_head(width, init, 0.1)
+   self:_add_head(width, init)
 end
 
 function Llama:_moved()
@@ -93,6 +92,8 @@ local SETTINGS = common.of_family({
    rms_norm_eps = check.nonnegative(1e-6),
    attention_dropout = check.fraction(0),
    classifier_dropout = check.fraction(),
+   hidden_dropout = check.fraction(),
+   token_classification_bias = check.boolean(true),
    tie_word_embeddings = check.boolean(false),
    max_position_embeddings = check.count(2048),
    original_max_position_embeddings = check.count(),
@@ -134,11 +135,8 @@ local function family(architecture, ...)
       settings = check.merge(SETTINGS, ...),
       fixed = { partial_rotary_factor = 1, is_causal = true },
       ignored = { "rotary_emb%.inv_freq$" },
-      adapt = function(config, raw) -- for these two, null does not mean the default
-         for _, name in ipairs({ "sliding_window", "num_key_value_heads" }) do
-            config[name] = not json.is_null(raw, name) and config[name] or nil
-         end
-      end,
+      nullable = check.set_of({ "eos_token_id", "num_key_value_heads", "sliding_window" }),
+      override = rope.override,
       names = {
          embed = "@embed_tokens",
          ["layers.#.attn"] = "@layers.#.self_attn",
@@ -153,10 +151,15 @@ local function family(architecture, ...)
 end
 
 Llama.families = {
-   llama = family("Llama", { attention_bias = check.boolean(false), mlp_bias = check.boolean(false) }),
+   llama = family("Llama", {
+      attention_bias = check.boolean(false),
+      mlp_bias = check.boolean(false),
+      eos_token_id = common.TOKEN_IDS(2),
+   }),
    mistral = family("Mistral", {
       intermediate_size = check.count(14336),
       num_key_value_heads = check.count(8),
+      eos_token_id = common.TOKEN_IDS(2),
       max_position_embeddings = check.count(131072),
       sliding_window = check.count(4096),
       layer_types = LAYER_TYPES,

@@ -198,6 +198,7 @@ local t5 = {
 }
 
 local MT5 = {
+   vocab_size = check.count(250112),
    d_ff = check.count(1024),
    num_layers = common.layer_count(8),
    num_heads = check.count(6),

@@ -13,9 +13,6 @@ jit.off(true, true) -- a trace would keep this module's closures alive, and the 
 --- A chat's model ends its answer by itself. Another may go on for ever.
 local USUAL_NEW_TOKENS = { chat = 1024, text_generation = 256, text_to_text = 256 }
 
---- What transformers samples with, if a model's settings do not say.
-local USUAL_TOP_K = 50
-
 local FOR_GENERATE = check.merge(generation_settings.OPTIONS)
 FOR_GENERATE.mask, FOR_GENERATE.decoder_ids, FOR_GENERATE.tokenizer = nil, nil, nil
 
@@ -50,8 +47,8 @@ local function options_for(pipeline, given, longest)
          pipeline.model.config.max_position_embeddings or math.huge,
          pipeline.tokenizer.model_max_length
       )
-   if published.do_sample == true and given.do_sample == nil and beams == 1 then
-      options.do_sample, options.top_k = true, given.top_k or published.top_k == nil and USUAL_TOP_K or nil
+   if published.do_sample == true and given.do_sample == nil and (given.num_beams or 1) == 1 then
+      options.do_sample = true
    end
    if longest >= limit then
       errors.raise(
@@ -61,7 +58,8 @@ local function options_for(pipeline, given, longest)
          limit
       )
    elseif not (given.max_new_tokens or given.max_length) then
-      local usual = tonumber(published.max_new_tokens) or USUAL_NEW_TOKENS[pipeline.task]
+      local room = (generation_settings.usual_length(pipeline.model, published) or 0) - longest
+      local usual = tonumber(published.max_new_tokens) or room > 0 and room or USUAL_NEW_TOKENS[pipeline.task]
       options.max_new_tokens = math.min(usual, limit - longest)
    end
    return options, beams
