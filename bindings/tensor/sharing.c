@@ -75,9 +75,10 @@ int grb_from_bytes(grb_state *state, const char *bytes, double length, const dou
     return grb_end(state, mark, GR_TENSORS(x));
 }
 
-int grb_to_dlpack(grb_state *state, double id, struct DLManagedTensor **managed) {
+int grb_to_dlpack(grb_state *state, double id, bool versioned, void **managed) {
     size_t mark = grb_begin(state);
-    *managed = gr_to_dlpack(outgoing(state, id));
+    gr_tensor *x = outgoing(state, id);
+    *managed = versioned ? (void *)gr_to_dlpack_versioned(x) : (void *)gr_to_dlpack(x);
     return grb_end(state, mark, GRB_NOTHING);
 }
 
@@ -87,15 +88,16 @@ static int deliver_borrowed(grb_state *state, size_t mark, gr_tensor *x) {
     return grb_end(state, mark, GR_TENSORS(x));
 }
 
-int grb_from_dlpack(grb_state *state, struct DLManagedTensor *managed) {
+int grb_from_dlpack(grb_state *state, void *managed, bool versioned, grb_pin *pin) {
     size_t mark = grb_begin(state);
-    gr_tensor *x = gr_from_dlpack(managed);
+    gr_tensor *x = versioned ? gr_from_dlpack_versioned(managed) : gr_from_dlpack(managed);
     if (gr_failed()) return grb_end(state, mark, GRB_NOTHING);
     /* Making the handle may yet fail, and the tensor then stays the caller's. */
     void (*release)(void *) = x->storage->release;
     x->storage->release = NULL;
     int count = deliver_borrowed(state, mark, x);
     if (count > 0) x->storage->release = release;
+    if (count > 0 && pin) pin_storage(x, pin);
     return count;
 }
 

@@ -27,8 +27,9 @@ int grb_strides(grb_state *state, double id, double *strides);
 int grb_from_bytes(grb_state *state, const char *bytes, double length, const double *shape,
                    int rank, const char *dtype);
 
-int grb_to_dlpack(grb_state *state, double id, struct DLManagedTensor **managed);
-int grb_from_dlpack(grb_state *state, struct DLManagedTensor *managed);
+int grb_to_dlpack(grb_state *state, double id, bool versioned, void **managed);
+/* `pin` may be NULL. */
+int grb_from_dlpack(grb_state *state, void *managed, bool versioned, grb_pin *pin);
 
 /* For grain_lua.h. The second leaves its result in the pool of the host's thread. */
 int grb_from_host(grb_state *state, gr_tensor *x);

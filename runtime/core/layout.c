@@ -91,16 +91,16 @@ static bool lies_before(const gr_tensor *a, const gr_tensor *b) {
     return a->offset + gr_extent(&a->view) <= b->offset;
 }
 
-/* Two storages share memory only if one of them is borrowed. */
-static bool storages_overlap(const gr_storage *a, const gr_storage *b) {
-    return a && b && (a->is_borrowed || b->is_borrowed) && a->device == b->device &&
+bool gr_storages_overlap(const gr_storage *a, const gr_storage *b) {
+    if (!a || !b || a == b) return a && b;
+    return (a->is_borrowed || b->is_borrowed) && a->device == b->device &&
            (uintptr_t)a->data < (uintptr_t)b->data + b->bytes &&
            (uintptr_t)b->data < (uintptr_t)a->data + a->bytes;
 }
 
 bool gr_write_clobbers(const gr_tensor *target, const gr_tensor *source) {
     if (target->storage != source->storage)
-        return storages_overlap(target->storage, source->storage);
+        return gr_storages_overlap(target->storage, source->storage);
     if (lies_before(target, source) || lies_before(source, target)) return false;
     if (target->offset != source->offset || !gr_same_shape(target, source)) return true;
     for (int i = 0; i < target->rank; i++)

@@ -18,6 +18,8 @@ bool gr_has_shape(const gr_tensor *x, gr_ints shape);
 int64_t gr_extent(const gr_view *x);
 /* Whether two elements of `x` may share a place in memory. */
 bool gr_overlaps_itself(const gr_tensor *x);
+/* Whether two storages have a byte in common, as borrowed ones may. Either may be NULL. */
+bool gr_storages_overlap(const gr_storage *a, const gr_storage *b);
 /* Whether writing `target` element by element could change a part of `source` not yet read. */
 bool gr_write_clobbers(const gr_tensor *target, const gr_tensor *source);
 

@@ -132,7 +132,7 @@ void gr_read(gr_tensor *x, void *data, gr_dtype dtype);
 
 /* A CPU tensor on the caller's memory, which is not copied. `strides` count elements, one for each
  * axis; NULL means row-major. `release(owner)`, unless NULL, is called once the tensor and all its
- * views are gone. On failure it is not called. */
+ * views are gone. On failure it is not called. Each byte of a GR_BOOL tensor must be 0 or 1. */
 gr_tensor *gr_from_pointer(void *data, gr_ints shape, const int64_t *strides, gr_dtype dtype,
                            void (*release)(void *owner), void *owner);
 /* The first element, in the memory of the tensor's device, for as long as the tensor lives. */
@@ -147,6 +147,10 @@ struct DLManagedTensor;
 struct DLManagedTensor *gr_to_dlpack(gr_tensor *x);
 /* Takes over `managed`, and calls its deleter in the end. On failure it stays the caller's. */
 gr_tensor *gr_from_dlpack(struct DLManagedTensor *managed);
+/* The same, for the structure that succeeds it from DLPack 1.0. A read-only tensor is refused. */
+struct DLManagedTensorVersioned;
+struct DLManagedTensorVersioned *gr_to_dlpack_versioned(gr_tensor *x);
+gr_tensor *gr_from_dlpack_versioned(struct DLManagedTensorVersioned *managed);
 
 /* ---- Common ops ---- */
 

@@ -35,6 +35,20 @@ static bool bind(gr_plan *p, const gr_port *port, const gr_tensor *x) {
     return true;
 }
 
+/* A plan takes its buffers to be apart, but a borrowed storage may lie on another. */
+static bool writes_to_overlap(gr_plan *p) {
+    for (int i = 0; i < p->outer.count; i++) {
+        const gr_buffer *a = outer(p, i);
+        if (!a->storage || !a->storage->is_borrowed) continue;
+        for (int j = 0; j < p->outer.count; j++) {
+            const gr_buffer *b = outer(p, j);
+            if (a != b && (a->written || b->written) && gr_storages_overlap(a->storage, b->storage))
+                return true;
+        }
+    }
+    return false;
+}
+
 static bool matches(gr_plan *p, gr_tensors arguments) {
     if (p->grad_enabled != gr_grad_enabled() || p->autocast != gr_autocast() ||
         p->threads != gr_threads() || p->tf32 != gr_uses_tf32() ||
@@ -62,7 +76,7 @@ static bool matches(gr_plan *p, gr_tensors arguments) {
             if (p->leaves.at[j].node == node) return false;
         if (leaf->reads && !bind(p, &leaf->entry, node->grad)) return false;
     }
-    return true;
+    return !writes_to_overlap(p);
 }
 
 static void unbind(gr_plan *p) {

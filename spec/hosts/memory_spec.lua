@@ -3,6 +3,7 @@
 local ffi = require "ffi"
 local grain = require "grain"
 local handles = require "grain.ffi.handles"
+local system = require "spec.support.system"
 
 local DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 
@@ -12,6 +13,11 @@ local MANAGED = ffi.typeof([[struct {
    struct { uint8_t code, bits; uint16_t lanes; } dtype;
    int64_t *shape, *strides; uint64_t byte_offset; void *manager_ctx; void (*deleter)(void *);
 }]])
+
+local VERSIONED = ffi.typeof([[struct {
+   uint32_t major, minor; void *manager_ctx; void (*deleter)(void *); uint64_t flags;
+   void *data; struct { int type, id; } device; int ndim;
+} *]])
 
 local function collect()
    jit.flush()
@@ -27,6 +33,13 @@ describe("from_pointer", function()
       array[0] = 9
       x[2]:mul_(2)
       assert.same({ "int16", { { 9, 2, 3 }, { 8, 10, 12 } }, 12 }, { x.dtype, x:totable(), array[5] })
+   end)
+
+   it("reads the values that the pointer itself does", function()
+      for _, element in ipairs({ "int8_t", "uint8_t", "char", "const volatile int16_t", "long" }) do
+         local array = ffi.new(element .. "[1]", -1)
+         assert.equal(tonumber(array[0]), grain.from_pointer(array, { 1 }):item())
+      end
    end)
 
    it("follows strides, such as those of an image with padded rows", function()
@@ -45,6 +58,18 @@ describe("from_pointer", function()
       local array = ffi.new("float[4]", { 1, 2, 3, 4 })
       grain.from_pointer(array, { 2, 2 }):copy_(grain.from_pointer(array, { 2, 2 }):t())
       assert.same({ 1, 3, 2, 4 }, { array[0], array[1], array[2], array[3] })
+   end)
+
+   it("notices that in a compiled function too", function()
+      local add = grain.compile(function(x, y)
+         x:add_(y)
+      end)
+      add(grain.zeros(100), grain.zeros(100))
+      for _ = 1, 2 do
+         local all = grain.ones(101)
+         add(grain.from_pointer(all:pointer() + 1, { 100 }), all:narrow(1, 1, 100))
+         assert.equal(201, all:sum():item())
+      end
    end)
 
    it("never adopts the memory as a gradient", function()
@@ -94,6 +119,7 @@ describe("from_pointer", function()
       assert.raises("2 axes, but there are 1 strides", from, array, { 2, 2 }, { strides = { 1 } })
       assert.raises("'strides' must be", from, array, { 2 }, { strides = { -1 } })
       assert.raises("give 'dtype'", from, ffi.cast("void *", array), { 1 })
+      assert.raises("bool needs a `bool *`", from, ffi.new("uint8_t[1]", 255), { 1 }, { dtype = "bool" })
       assert.raises("the pointer is NULL", from, ffi.cast("float *", 0), { 1 })
       assert.raises("a multiple of 4", from, ffi.cast("char *", array) + 1, { 1 }, { dtype = "float32" })
       for _, value in ipairs({ "text", 1, io.stdout, ffi.new("int64_t", 8), ffi.typeof("float *") }) do
@@ -152,6 +178,44 @@ describe("DLPack", function()
          local back = grain.from_dlpack(pointer)
          assert.is_true(back.dtype == dtype and back:equal(x) and back:pointer() == x:pointer())
       end
+   end)
+
+   it("gives an empty tensor a NULL pointer", function()
+      local pointer = grain.to_dlpack(grain.zeros(2, 0))
+      assert.is_true(ffi.cast(ffi.typeof("$ *", MANAGED), pointer).data == nil)
+      assert.same({ 2, 0 }, grain.from_dlpack(pointer).shape)
+   end)
+
+   it("has the versioned form, but refuses another major version or a read-only tensor", function()
+      local x, options = grain.arange(6):view(2, 3):t(), { versioned = true }
+      local pointer = grain.to_dlpack(x, options)
+      local m = ffi.cast(VERSIONED, pointer)
+      assert.is_true(m.major == 1 and m.flags == 0 and m.data == x:pointer() and m.ndim == 2)
+      m.flags = 1
+      assert.raises("read-only", grain.from_dlpack, pointer, options)
+      m.major, m.flags = 2, 0
+      assert.raises("version 1 of DLPack, not 2", grain.from_dlpack, pointer, options)
+      m.major, m.minor = 1, 9
+      assert.is_true(grain.from_dlpack(pointer, options):equal(x))
+   end)
+
+   -- In a process of its own, since busted's ffi.typeof keeps each of its arguments alive.
+   it("keeps a structure that is in the collector's memory for as long as the tensor", function()
+      local code = [[
+         local ffi, collect = require "ffi", require("grain.ffi.handles").collect
+         local fields = "void *data; int type, id, ndim; uint8_t code, bits; uint16_t lanes; void *rest[5];"
+         local alive, value = setmetatable({}, { __mode = "k" }), ffi.new("float[1]")
+         coroutine.wrap(function()
+            local managed = ffi.new("struct {" .. fields .. "}[1]", { { value, 1, 0, 0, 2, 32, 1 } })
+            alive[managed], X = true, grain.from_dlpack(managed)
+         end)()
+         for _ = 1, 2 do
+            collect()
+            collect()
+            io.write(next(alive) and "kept " or "freed")
+            X = nil
+         end]]
+      assert.equal("kept freed", (system.run(system.lua(code))))
    end)
 
    it("frees an exported tensor only when its deleter is called", function()

@@ -29,10 +29,11 @@ local ELEMENTS = {
    float64 = "double",
 }
 
---- The dtype of each element type, as LuaJIT prints it. A plain `char` is taken for a byte.
+--- The dtype of each element type, as LuaJIT prints it. It prints `int8_t` as "char" on x86, and
+--- `uint8_t` so on Arm.
 local DTYPES = {
    bool = "bool",
-   char = "uint8",
+   char = tonumber(ffi.new("char", -1)) == -1 and "int8" or "uint8",
    ["unsigned char"] = "uint8",
    ["signed char"] = "int8",
    short = "int16",
@@ -72,6 +73,7 @@ end
 ---@field storage ffi.cdata*
 ---@field address number
 ---@field owners? any[]
+---@field managed? any a DLPack structure. Unlike the owners it outlives the handles, for its deleter's sake.
 
 --- The loans by their storage's address, and how many there are of the memory at each address.
 ---@type table<number, grain.Loan>, table<number, integer>
@@ -86,6 +88,15 @@ local function end_unused_loans()
    end
 end
 handles.after_sweep = end_unused_loans
+
+--- Starts a loan of the storage that C has just pinned. Returns whether it is the only one of that address.
+---@param loan table without its storage, and made beforehand since memory may run out
+---@return boolean
+local function start_loan(loan)
+   loan.storage = ffi.gc(ffi.cast("gr_storage *", pin.storage), unpin)
+   loans[address_of(loan.storage)], lent[loan.address] = loan, (lent[loan.address] or 0) + 1
+   return lent[loan.address] == 1
+end
 
 --- The handles of each loan that only handles refer to.
 ---@return table<grain.Loan, grain.Tensor[]>
@@ -148,7 +159,8 @@ function sharing.describe(value)
    elseif tostring(value):find("^ctype") then
       return false
    end
-   local name = tostring(ffi.typeof(value)):match("^ctype<(.*)>$"):gsub(" ?const ?", "")
+   local name =
+      tostring(ffi.typeof(value)):match("^ctype<(.*)>$"):gsub(" ?const ?", ""):gsub("^volatile ", "")
    local pointed, listed = name:match("^(.-) ?%*$"), name:match("^([^(]-) ?%[.*%]$")
    local element = pointed or listed or name:match("^(.-) ?%(&%)%[.*%]$")
    return element ~= nil, DTYPES[element], listed and ffi.sizeof(value)
@@ -165,11 +177,9 @@ function sharing.from_pointer(pointer, capacity, shape, given)
    local loan = { address = address_of(data), owners = { pointer, given.owner } }
    handles.safe_point()
    check(C.grb_from_pointer(state, data, capacity or -1, sizes, strides, #shape, dtype, pin), "from_pointer")
-   loan.storage = ffi.gc(ffi.cast("gr_storage *", pin.storage), unpin)
-   if not lent[loan.address] then
+   if start_loan(loan) then
       C.grb_add_growth(state, pin.bytes)
    end
-   loans[address_of(loan.storage)], lent[loan.address] = loan, (lent[loan.address] or 0) + 1
    return handles.result(0)
 end
 
@@ -235,19 +245,26 @@ end
 -- DLPack and the host --------------------------------------------------------------------------
 
 ---@param x grain.Tensor
+---@param versioned boolean
 ---@return ffi.cdata*
-function sharing.to_dlpack(x)
+function sharing.to_dlpack(x, versioned)
    ---@type any
-   local managed = ffi.new("struct DLManagedTensor *[1]")
-   check(C.grb_to_dlpack(state, id(x), managed), "to_dlpack")
-   return ffi.cast("void *", managed[0])
+   local managed = ffi.new("void *[1]")
+   check(C.grb_to_dlpack(state, id(x), versioned, managed), "to_dlpack")
+   return managed[0]
 end
 
 ---@param managed any
+---@param versioned boolean
+---@param is_array boolean whether the structure is in the collector's memory, and so must be kept from it
 ---@return grain.Tensor
-function sharing.from_dlpack(managed)
+function sharing.from_dlpack(managed, versioned, is_array)
+   local loan = is_array and { address = address_of(managed), managed = managed }
    handles.safe_point()
-   check(C.grb_from_dlpack(state, ffi.cast("void *", managed)), "from_dlpack")
+   check(C.grb_from_dlpack(state, ffi.cast("void *", managed), versioned, loan and pin or nil), "from_dlpack")
+   if loan then
+      start_loan(loan)
+   end
    return handles.result(0)
 end
 

@@ -30,7 +30,9 @@ function memory.from_pointer(pointer, shape, options)
    local given = check.options("from_pointer", options, POINTER_OPTIONS)
    given.dtype = given.dtype or dtype
    if not given.dtype then
-      errors.raise("from_pointer: the pointer's type does not say what it points to; give 'dtype'")
+      errors.raise("from_pointer: the pointer's type names none of grain's dtypes; give 'dtype'")
+   elseif given.dtype == "bool" and dtype ~= "bool" then -- kernels count on each byte being 0 or 1
+      errors.raise("from_pointer: bool needs a `bool *`; take other bytes as uint8, and call ne(0) on that")
    elseif given.strides and #given.strides ~= #shape then
       errors.raise("from_pointer: the shape has %d axes, but there are %d strides", #shape, #given.strides)
    end
@@ -50,23 +52,29 @@ function memory.from_bytes(text, shape, options)
    return (sharing.from_bytes(text, shape, check.options("from_bytes", options, BYTES_OPTIONS).dtype))
 end
 
---- A pointer to a new DLManagedTensor that shares the memory of a CPU tensor. Whoever receives it must call
---- its deleter.
+local DLPACK_OPTIONS = { versioned = check.boolean(false) }
+
+--- A pointer to a new DLManagedTensor, or with `versioned` a DLManagedTensorVersioned, that shares the memory
+--- of a CPU tensor. Whoever receives it must call its deleter.
 ---@param x grain.Tensor
+---@param options? { versioned?: boolean }
 ---@return ffi.cdata*
-function memory.to_dlpack(x)
-   return (sharing.to_dlpack(check.argument("to_dlpack", "x", x, TENSOR)))
+function memory.to_dlpack(x, options)
+   check.argument("to_dlpack", "x", x, TENSOR)
+   return (sharing.to_dlpack(x, check.options("to_dlpack", options, DLPACK_OPTIONS).versioned))
 end
 
 --- The pointers that `from_dlpack` has had.
 local taken = setmetatable({}, { __mode = "k" })
 
---- A tensor that shares the memory of a DLManagedTensor on the CPU. It takes that over, and calls its deleter
---- once the tensor and all its views are gone.
+--- A tensor that shares the memory of a DLManagedTensor, or with `versioned` a DLManagedTensorVersioned, on
+--- the CPU. It takes that over, and calls its deleter once the tensor and all its views are gone.
 ---@param managed any a pointer of the FFI, or a light userdata
+---@param options? { versioned?: boolean }
 ---@return grain.Tensor
-function memory.from_dlpack(managed)
-   local _, dtype = sharing.describe(check.argument("from_dlpack", "managed", managed, POINTER))
+function memory.from_dlpack(managed, options)
+   local _, dtype, capacity = sharing.describe(check.argument("from_dlpack", "managed", managed, POINTER))
+   local versioned = check.options("from_dlpack", options, DLPACK_OPTIONS).versioned
    if dtype then
       errors.raise(
          "from_dlpack: this points to %s elements, not to a DLManagedTensor; use from_pointer",
@@ -75,7 +83,7 @@ function memory.from_dlpack(managed)
    elseif taken[managed] then
       errors.raise("from_dlpack: a DLManagedTensor can be taken only once")
    end
-   local x = sharing.from_dlpack(managed)
+   local x = sharing.from_dlpack(managed, versioned, capacity ~= nil)
    taken[managed] = type(managed) == "cdata" or nil -- a light userdata is an address, which may recur
    return x
 end
