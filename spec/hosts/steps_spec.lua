@@ -27,6 +27,20 @@ describe("fit_steps", function()
       assert.same({ expected[2].loss, expected[2].val_loss }, { history[2].loss, history[2].val_loss })
    end)
 
+   it("trains alike whatever its caller does between steps, and leaves training mode after each", function()
+      local expected = grain.fit(training({ progress = false }))
+      for _, mode in ipairs({ "eval", "train" }) do
+         local model, options = training({})
+         local advance = grain.fit_steps(model, options)
+         while grain.scope(advance) do
+            assert.is_true(model.training)
+            model[mode](model)
+         end
+         local _, history = advance()
+         assert.same({ expected[2].loss, expected[2].val_loss }, { history[2].loss, history[2].val_loss })
+      end
+   end)
+
    it("passes a callback's own yield, its answer and its error on", function()
       local advance = grain.fit_steps(training({
          on_step = function()
@@ -47,13 +61,14 @@ describe("fit_steps", function()
 end)
 
 describe("generate_steps", function()
-   it("gives the tokens of generate one by one", function()
+   it("gives the tokens of generate one by one, in any scope, and leaves the model's mode alone", function()
       local model, prompt =
          grain.models.from_pretrained("spec/models/tiny"), grain.tensor({ 5, 6 }, { dtype = "int64" })
       local options, tokens = { max_new_tokens = 4, eos_token_id = false }, { 5, 6 }
-      local advance = grain.models.generate_steps(model, prompt, options)
-      for token in advance do
+      local advance = grain.models.generate_steps(model:train(), prompt, options)
+      for token in grain.scope, advance do
          tokens[#tokens + 1] = token:item()
+         assert.is_true(model.training)
       end
       assert.same(model:generate(prompt, options):totable(), tokens)
       assert.same(tokens, select(2, advance()):totable())

@@ -185,8 +185,8 @@ local function run_validation(t)
       return (start_pass(t, "validation"))
    end
    local row = validate("fit", t.strategy, start, function(loss)
-      if t.config.pause then
-         t.config.pause({ epoch = #t.history + 1, step = t.steps, val_loss = loss })
+      if t.config.on_validation_step then
+         t.config.on_validation_step({ epoch = #t.history + 1, step = t.steps, val_loss = loss })
       end
       return not t.stopped and ends(t)
    end)
@@ -362,7 +362,7 @@ local function new_training(model, config)
 end
 
 ---@param model grain.Chain
----@param config table the checked options, and optionally `pause`, to call after each validation batch
+---@param config table the checked options, to which `fit_steps` adds `on_validation_step`
 ---@return table<string, any>[]
 local function train(model, config)
    local t = new_training(model, config)
