@@ -24,8 +24,6 @@ def run(code):
             outputs.append(nbformat.v4.output_from_msg(message))  # which validates it
 
     reply = client.execute_interactive(code, output_hook=keep, timeout=120)["content"]
-    if reply["status"] == "error":
-        time.sleep(0.2)  # or the next cell would count as queued behind this one
     return reply, outputs
 
 
@@ -81,7 +79,6 @@ def check_interruption():
         manager.interrupt_kernel()
         reply = client.get_shell_msg(timeout=10)["content"]
         assert code[0] == "!" or reply["ename"] == "Interrupted", reply
-        time.sleep(0.2)
     manager.interrupt_kernel()  # with nothing running
     time.sleep(0.1)
     assert result("kept + 1") == "42"
@@ -91,8 +88,10 @@ def check_queue():
     client.execute("error('first')")
     client.execute("kept = 0")
     assert [client.get_shell_msg(timeout=10)["content"]["status"] for _ in range(2)] == ["error", "aborted"]
-    time.sleep(0.2)
+    assert run("error('again')")[0]["status"] == "error"
     assert result("kept") == "41"
+    reply = client.execute("", silent=True, user_expressions={"next": "kept + 1"}, reply=True)["content"]
+    assert reply["user_expressions"]["next"]["data"]["text/plain"] == "42", reply
 
 
 def check_signatures():

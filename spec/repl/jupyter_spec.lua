@@ -24,6 +24,11 @@ local function execute(code)
    return request("execute_request", { code = code, stop_on_error = false })
 end
 
+--- A request that the client sends without waiting for the reply to the one before it.
+local function queued(frames)
+   return { "hasty client", unpack(frames, 2) }
+end
+
 --- Runs a kernel in another process, which it takes over. Returns, for each request, the contents of the
 --- messages that answer it by their type, with the types in order; and what the process itself printed.
 local function serve(requests)
@@ -32,11 +37,18 @@ local function serve(requests)
    local code = [[
       local requests, sent, sockets = grain.data.read_json("in.json"), {}, {}
       local kernel = require("grain.cli.jupyter.kernel").new(sockets, %q)
-      function sockets:send(_, frames) table.insert(sent[#sent], frames) end
-      for i, frames in ipairs(requests) do
-         sent[i] = {}
-         kernel:handle("shell", frames)
+      local answers_to = { ["{}"] = {} }
+      function sockets:send(_, frames) table.insert(answers_to[frames[5] ], frames) end
+      function sockets:receive(seconds)
+         local frames, is_idle = requests[#sent + 1], seconds == 1
+         kernel.has_ended = is_idle and not frames
+         if frames and (is_idle or frames[1] == "hasty client") then
+            sent[#sent + 1] = {}
+            answers_to[frames[4] or ""] = sent[#sent]
+            return "shell", frames
+         end
       end
+      kernel:run()
       grain.data.write_json("out.json", sent)]]
    local log = system.run(("cd %s && %s"):format(folder, system.lua(code:format(KEY))))
    local answers = {}
@@ -46,7 +58,7 @@ local function serve(requests)
          assert.equal(zmq.sign(KEY, table.concat(frames, "", 4)), frames[3])
          assert.equal(requests[i][4], frames[5])
          local kind, content = json.parse("header", frames[4]).msg_type, json.parse("content", frames[7])
-         assert.equal(kind:find("reply$") and "client" or kind, frames[1])
+         assert.equal(kind:find("reply$") and requests[i][1] or kind, frames[1])
          answers[i][j], answers[i][kind] = kind, content
          answers[i].text = answers[i].text .. (content.text or "")
       end
@@ -93,6 +105,7 @@ describe("the Jupyter kernel", function()
          request("execute_request", { code = "print(1)", silent = true }),
          request("execute_request", { code = 1 }),
          request("execute_request", { code = "x = = 1" }),
+         queued(execute("a = 2")),
          execute("a"),
       })
       local order = "status execute_input stream stream execute_result execute_reply status"
@@ -111,6 +124,25 @@ describe("the Jupyter kernel", function()
          { "error", "aborted" },
          { answers[10].execute_reply.status, answers[11].execute_reply.status }
       )
+      assert.equal("1", shown(answers[12]))
+      for i, expected in ipairs({ 7, 7, 8, 8, 9 }) do
+         assert.equal(expected, answers[7 + i].execute_reply.execution_count)
+      end
+   end)
+
+   it("evaluates a client's expressions, closes a comm, and answers a request that it cannot read", function()
+      local parts = { '{"msg_type": "execute_request"}', "{}", "{}", '{"code": }' }
+      local answers = serve({
+         request("execute_request", { code = "local n = 2", user_expressions = { a = "n + 1", b = "n()" } }),
+         request("comm_open", { comm_id = "7", target_name = "jupyter.widget" }),
+         { "client", "<IDS|MSG>", zmq.sign(KEY, table.concat(parts)), unpack(parts) },
+      })
+      local values = answers[1].execute_reply.user_expressions
+      assert.same({ status = "ok", data = { ["text/plain"] = "3" }, metadata = {} }, values.a)
+      assert.same({ "error", "ok" }, { values.b.status, answers[1].execute_reply.status })
+      assert.matches("attempt to call", values.b.evalue)
+      assert.equal("7", answers[2].comm_close.comm_id)
+      assert.equal("error", answers[3].execute_reply.status)
    end)
 
    it("shows images, plots, progress and tables, in which the user's text stays text", function()

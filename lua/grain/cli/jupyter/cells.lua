@@ -115,6 +115,19 @@ function cells.run(repl, code)
    return { n = 0 }
 end
 
+--- The value of an expression that a client asks for, which is no cell and leaves no trace.
+---@param repl grain.Repl
+---@param code string
+---@return any value, string? problem
+function cells.evaluate(repl, code)
+   local chunk, problem = repl:compile(code, #repl.lines + 1)
+   if not chunk then
+      return nil, problem
+   end
+   local results, failure = repl.session:run(chunk)
+   return results and results[1], failure
+end
+
 --- "complete", "incomplete" or "invalid", for a console that asks whether to run what has been typed.
 ---@param repl grain.Repl
 ---@param code string

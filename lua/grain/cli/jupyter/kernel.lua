@@ -7,15 +7,17 @@ local cells = require "grain.cli.jupyter.cells"
 local check = require "grain.core.check"
 local complete = require "grain.cli.repl.complete"
 local display = require "grain.cli.jupyter.display"
+local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local grain = require "grain"
 local json = require "grain.text.json"
+local native = require "grain.ffi.native"
 local printing = require "grain.core.printing"
 local signals = require "grain.ffi.signals"
 local utf8 = require "grain.text.utf8"
 local zmq = require "grain.ffi.zmq"
 
---- After an error, the cells that arrive within this many seconds of each other were queued behind it.
+--- A cell's error is held back until no other cell has arrived for this many seconds.
 local QUEUE_SECONDS = 0.05
 
 ---@class grain.Kernel
@@ -26,7 +28,7 @@ local QUEUE_SECONDS = 0.05
 ---@field count integer of the cells that have run
 ---@field request? grain.Message the latest
 ---@field is_silent? boolean
----@field is_aborting? boolean
+---@field queue grain.Message[] those that arrived before the client could know of a cell's error
 ---@field has_ended? boolean
 local Kernel = {}
 Kernel.__index = Kernel
@@ -36,7 +38,7 @@ Kernel.__index = Kernel
 ---@param key string
 ---@return grain.Kernel
 function Kernel.new(sockets, key)
-   local self = setmetatable({ sockets = sockets, wire = Wire.new(key), count = 0 }, Kernel)
+   local self = setmetatable({ sockets = sockets, wire = Wire.new(key), count = 0, queue = {} }, Kernel)
    self.output = Output.new(function(kind, content)
       if not self.is_silent then
          self:publish(kind, content)
@@ -51,6 +53,36 @@ end
 ---@param content table
 function Kernel:publish(kind, content)
    self.sockets:send("iopub", self.wire:encode({ kind }, kind, content, self.request))
+end
+
+--- The next message, if one comes in time. One that is not signed with the key, or is damaged, is dropped.
+---@param seconds number
+---@return grain.Message?
+function Kernel:receive(seconds)
+   local channel, frames = self.sockets:receive(seconds)
+   signals.was_interrupted() -- with no cell running, it means nothing
+   if not channel then
+      return nil
+   end
+   local message, problem = self.wire:decode(frames --[[@as string[] ]])
+   if not message then
+      return self.output:log("dropped a message, because " .. problem)
+   end
+   message.channel = channel
+   return message
+end
+
+--- Takes in the requests that wait behind a cell that has failed. The client has not heard of the error yet,
+--- so nothing that it sends in answer to that is among them.
+function Kernel:abort_waiting_cells()
+   local deadline = native.seconds() + QUEUE_SECONDS
+   repeat
+      local message = self:receive(math.max(deadline - native.seconds(), 0))
+      if message and message.header.msg_type == "execute_request" then
+         message.is_aborted, deadline = true, native.seconds() + QUEUE_SECONDS
+      end
+      self.queue[#self.queue + 1] = message
+   until not message and native.seconds() >= deadline
 end
 
 -- Requests -------------------------------------------------------------------------------------
@@ -92,6 +124,13 @@ local function error_content(repl, problem)
    return { ename = name, evalue = message, traceback = traceback }
 end
 
+---@param repl grain.Repl
+---@param problem any
+---@return table
+local function error_reply(repl, problem)
+   return check.merge(error_content(repl, tostring(problem)), { status = "error" })
+end
+
 ---@param code string
 ---@return string? problem
 function Kernel:execute(code)
@@ -104,26 +143,44 @@ function Kernel:execute(code)
    return problem
 end
 
+--- The value or the error of each expression that the client has sent with a cell.
+---@param repl grain.Repl
+---@param expressions any
+---@return table
+local function evaluate_all(repl, expressions)
+   local replies = {}
+   for name, code in entries(check.is_plain(expressions) and expressions or {}) do
+      local ok, data = pcall(function()
+         local value, problem = cells.evaluate(repl, check.argument("jupyter", name, code, check.string()))
+         return display.bundle(errors.propagate(not problem, problem or value), false)
+      end)
+      replies[name] = ok and { status = "ok", data = data, metadata = {} } or error_reply(repl, data)
+   end
+   return replies
+end
+
 function answers.execute_request(kernel, content)
-   local code = code_of(content)
-   if kernel.is_aborting then
+   if kernel.request.is_aborted then
       return { status = "aborted" }
    end
+   local code = code_of(content)
    kernel.is_silent = content.silent == true
    kernel.count = kernel.count + ((kernel.is_silent or content.store_history == false) and 0 or 1)
    kernel.output.publish("execute_input", { code = utf8.repaired(code), execution_count = kernel.count })
    signals.catch(true)
    local _, problem = xpcall(kernel.execute, errors.with_trace, kernel, code)
+   local values = not problem and evaluate_all(kernel.repl, content.user_expressions)
    signals.was_interrupted()
    kernel.output:flush(true)
-   local failure = problem and error_content(kernel.repl, problem)
-   if failure then
-      kernel.output.publish("error", failure)
+   if problem then
+      if not kernel.is_silent and content.stop_on_error ~= false then
+         kernel:abort_waiting_cells()
+      end
+      kernel.output.publish("error", error_content(kernel.repl, problem))
    end
-   kernel.is_aborting = problem ~= nil and not kernel.is_silent and content.stop_on_error ~= false
    kernel.is_silent = false
-   local reply = { execution_count = kernel.count, user_expressions = {}, payload = json.list({}) }
-   return check.merge(reply, failure or {}, { status = failure and "error" or "ok" })
+   return problem and error_reply(kernel.repl, problem)
+      or { user_expressions = values, payload = json.list({}) }
 end
 
 ---@param text string
@@ -191,25 +248,29 @@ end
 
 -- Serving --------------------------------------------------------------------------------------
 
---- Answers one message. One that is not signed with the key, or is damaged, is dropped.
----@param channel "shell"|"control"
----@param frames string[]
-function Kernel:handle(channel, frames)
-   local request, problem = self.wire:decode(frames)
-   if not request then
-      return self.output:log("dropped a message, because " .. problem)
-   end
+---@param request grain.Message
+function Kernel:reply_to(request)
    local kind = request.header.msg_type
+   ---@type boolean, any
+   local ok, reply = false, request.problem
+   if not request.problem then
+      ok, reply = pcall(answers[kind], self, request.content)
+   end
+   reply = check.merge({ status = "ok" }, ok and reply or error_reply(self.repl, reply))
+   reply.execution_count = kind == "execute_request" and self.count or nil
+   local frames = self.wire:encode(request.identities, (kind:gsub("request$", "reply")), reply, request)
+   self.sockets:send(request.channel, frames)
+end
+
+---@param request grain.Message
+function Kernel:handle(request)
+   local kind, comm = request.header.msg_type, request.content.comm_id
    self.request = request
    self:publish("status", { execution_state = "busy" })
    if answers[kind] then
-      local ok, reply = pcall(answers[kind], self, request.content)
-      reply = ok and reply or check.merge(error_content(self.repl, tostring(reply)), { status = "error" })
-      reply.status = reply.status or "ok"
-      self.sockets:send(
-         channel,
-         self.wire:encode(request.identities, (kind:gsub("request$", "reply")), reply, request)
-      )
+      self:reply_to(request)
+   elseif kind == "comm_open" and type(comm) == "string" then -- as for a widget, of which there are none
+      self:publish("comm_close", { comm_id = comm, data = {} })
    end
    self:publish("status", { execution_state = "idle" })
 end
@@ -220,12 +281,9 @@ function Kernel:run()
    signals.catch(true)
    self:publish("status", { execution_state = "starting" })
    while not self.has_ended and (not parent or parent == zmq.parent_process()) do
-      local channel, frames = self.sockets:receive(self.is_aborting and QUEUE_SECONDS or 1)
-      signals.was_interrupted() -- with no cell running, it means nothing
-      if channel then
-         self:handle(channel, frames --[[@as string[] ]])
-      else
-         self.is_aborting = false
+      local request = table.remove(self.queue, 1) or self:receive(1)
+      if request then
+         self:handle(request)
       end
    end
 end

@@ -60,7 +60,7 @@ end
 ---@param is_last? boolean whether the cell has ended, so that no character can be completed
 function Output:flush(is_last)
    if self.bar and (is_last or self.bar.is_erased and self.pending[1]) then
-      self:send_bar("update_display_data", {})
+      self:send_bar("update_display_data", { ["text/plain"] = "" })
       self.bar = nil
    end
    local text, unfinished = table.concat(self.pending), ""

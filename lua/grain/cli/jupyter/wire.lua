@@ -14,6 +14,9 @@ local REMEMBERED = 2 ^ 15
 ---@field header table
 ---@field header_text string
 ---@field content table
+---@field problem? string why the content could not be read
+---@field channel? "shell"|"control"
+---@field is_aborted? boolean whether it is a cell that was queued behind one that failed
 
 ---@class grain.Wire
 ---@field key string empty if messages are not signed
@@ -87,15 +90,16 @@ function Wire:decode(frames)
       return nil, problem
    end
    local _, header = pcall(json.parse, "header", parts[1])
-   local _, content = pcall(json.parse, "content", parts[4])
-   if not (check.is_plain(header) and type(header.msg_type) == "string" and check.is_plain(content)) then
-      return nil, "its header or its content is damaged"
+   local is_json, content = pcall(json.parse, "content", parts[4])
+   if not (check.is_plain(header) and type(header.msg_type) == "string") then
+      return nil, "its header is damaged"
    end
    return {
       identities = { unpack(frames, 1, at - 1) },
       header = header,
       header_text = parts[1],
-      content = content,
+      content = check.is_plain(content) and content or {},
+      problem = not is_json and tostring(content) or nil,
    }
 end
 
