@@ -68,6 +68,15 @@ describe("a string", function()
       assert.is_true(samples:equal(expected) and rate == expected_rate)
    end)
 
+   it("may be followed by its size, as LÖVE reads a file", function()
+      local png, saved = data.encode_image(grain.ones(2, 3)), grain.serialize(grain.ones(2))
+      local sound = system.read("spec/data/audio/stereo.flac")
+      assert.same({ 1, 2, 3 }, data.decode_image(png, #png).shape)
+      assert.close({ 1, 1 }, grain.deserialize(saved, #saved))
+      assert.close(data.decode_audio(sound), (data.decode_audio(sound, #sound)))
+      assert.raises("options go in a table", data.decode_image, png, 3)
+   end)
+
    it("may hold each file of a published model", function()
       local folder, options = "spec/models/tiny", { max_new_tokens = 3 }
       local files = contents_of(folder)

@@ -1,7 +1,11 @@
 -- Uses each default part of the portable folder, in a root that has none of grain's packages.
 
 assert(not package.loadlib("libz.so.1", "*"), "this system has zlib")
-local grain = dofile("/game/moved here/load.lua")
+local ffi = require "ffi"
+ffi.cdef "int chdir(const char *path);"
+assert(ffi.C.chdir("/game") == 0)
+local grain = dofile("moved here/load.lua")
+assert(ffi.C.chdir("/") == 0)
 local data = grain.data
 
 local x = grain.randn(64, 3)
@@ -26,5 +30,6 @@ assert(data.read_audio("/game/stereo.flac"):numel() > 0)
 assert(
    math.abs(grain.linalg.det(grain.tensor({ { 4, 2 }, { 2, 5 } }, { dtype = "float64" })):item() - 16) < 1e-9
 )
+assert(grain.fft.rfft(grain.ones(8)):sum():item() == 8)
 assert(grain.models.tokenizer("/game/tiny"):encode("a b"):numel() > 0)
 print("the portable folder works without the packages")

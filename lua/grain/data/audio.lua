@@ -162,7 +162,7 @@ end
 function audio.decode_audio(bytes, options)
    check.argument("decode_audio", "bytes", bytes, check.string())
    local samples, rate = memory_files.with("decode_audio", bytes, function(path)
-      return read("decode_audio", path, options)
+      return read("decode_audio", path, memory_files.options_after(bytes, options))
    end)
    return samples, rate
 end

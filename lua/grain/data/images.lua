@@ -95,7 +95,7 @@ local function decode_image(bytes, options)
    check.argument("decode_image", "bytes", bytes, check.string())
    return (
       memory_files.with("decode_image", bytes, function(path)
-         return read("decode_image", path, options)
+         return read("decode_image", path, memory_files.options_after(bytes, options))
       end)
    )
 end

@@ -59,6 +59,17 @@ function memory_files.with(who, content, fn)
    end)
 end
 
+--- The options that follow a file's content in a call. LÖVE's `love.filesystem.read` gives the size as a
+--- second result, which lands in their place.
+---@param content string
+---@param options any
+---@return any
+function memory_files.options_after(content, options)
+   if options ~= #content then
+      return options
+   end
+end
+
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the strings that they hold
 
 return memory_files

@@ -192,6 +192,7 @@ function files.deserialize(bytes, options)
    elseif format.name == "shards" then
       errors.raise("deserialize: the string is only an index of other files; deserialize each of those")
    end
+   options = memory_files.options_after(bytes, options)
    local common, own = split_options("deserialize", options, LOAD, format, format.read_options)
    if format == hdf5 then
       return read("deserialize", hdf5, { bytes = bytes }, common, own)
