@@ -96,6 +96,13 @@ const char *gr_blas_problem(int callers) {
                : "OpenBLAS could not be loaded; install it (libopenblas-dev) and build grain again";
 }
 
+const char *gr_blas_refusal(const gr_launch *k, int callers) {
+    gr_matrices m = gr_matrices_of(k);
+    int64_t largest = m.rows | m.columns | m.depth | m.a_row | m.a_column | m.b_row | m.b_column;
+    return largest > INT_MAX ? "OpenBLAS takes no size or stride of 2^31 or more"
+                             : gr_blas_problem(callers);
+}
+
 void *gr_blas_function(const char *name) { return library ? dlsym(library, name) : NULL; }
 
 /* A fork is the only writer. */
@@ -170,12 +177,8 @@ static int parts_of(const gr_launch *k) {
 }
 
 static gr_kernel_needs prepare(const gr_launch *k) {
-    gr_matrices m = gr_matrices_of(k);
-    if (k->dtype == GR_INT64) return (gr_kernel_needs){0};
-    int64_t largest = m.rows | m.columns | m.depth | m.a_row | m.a_column | m.b_row | m.b_column;
-    if (largest > INT_MAX)
-        return (gr_kernel_needs){.refusal = "OpenBLAS takes no size or stride of 2^31 or more"};
-    return (gr_kernel_needs){.refusal = gr_blas_problem(parts_of(k))};
+    return (gr_kernel_needs){.refusal =
+                                 k->dtype == GR_INT64 ? NULL : gr_blas_refusal(k, parts_of(k))};
 }
 
 static void gemm(const gr_launch *k) {

@@ -1,8 +1,12 @@
 /* OpenBLAS, loaded at first use: linking it would cost every script start-up time and threads. */
 #pragma once
 
+#include "kernels/common/kernel.h"
+
 /* Loads it, for this many single-threaded callers at once. Returns NULL, or why it cannot. */
 const char *gr_blas_problem(int callers);
+/* The same, for a launch on the operands of matrices.h, which may also be too large for it. */
+const char *gr_blas_refusal(const gr_launch *k, int callers);
 /* What gr_blas_problem returns when the process cannot map another buffer of this size. */
 extern const char gr_blas_no_memory[];
 enum { GR_BLAS_BUFFER_BYTES = 130 << 20 };

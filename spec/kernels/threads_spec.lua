@@ -84,7 +84,8 @@ local CASES = {
       "interpolation",
       function(x)
          return x:interpolate({ 41, 29 }, { mode = "bilinear" }),
-            x:interpolate({ 31, 37 }, { mode = "bicubic" })
+            x:interpolate({ 31, 37 }, { mode = "bicubic" }),
+            x:interpolate({ 7, 9 }, { mode = "bicubic", antialias = true })
       end,
       { 3, 11, 13, 17 },
    },
@@ -159,6 +160,18 @@ describe("#kernels threads change no bit of", function()
             return { x:sum(2), x:scatter_add(2, index, x), x:index_add(2, index[{ 1, {}, 1 }], x) }
          end)
       end
+   end)
+
+   it("distances, triangular systems and scattered extremes", function()
+      local a, b, index = grain.randn(2, 67, 67), grain.randn(67, 301), grain.randint(0, 67, { 67, 601 })
+      local source = grain.randn(67, 601)
+      assert_same_bits(function()
+         return {
+            a:cdist(b:t()),
+            grain.linalg.solve_triangular(a / 8, b, true, { unitriangular = true }),
+            b:scatter_reduce(2, index, source, "amax"),
+         }
+      end)
    end)
 
    it("random numbers", function()

@@ -217,6 +217,37 @@ describe("#kernels tuned", function()
       end
    end)
 
+   it("distances agree on ragged tiles, and where squares overflow or underflow", function()
+      for _, scale in ipairs({ 1, 1, 1e30, 1e-30 }) do
+         local depth = random(40)
+         local a, b = grain.randn(2, random(9), depth) * scale, grain.randn(random(70), depth) * scale
+         b[-1] = a[{ 1, 1 }]
+         local exact = (a:to("float64"):unsqueeze(3) - b):norm(4)
+         assert.is_true(a:cdist(b):allclose(exact, { rtol = 1e-6, atol = 0 }))
+      end
+   end)
+
+   it("scattered extremes agree for single elements and whole rows, and a NaN wins", function()
+      local x, source = grain.randn(9, 21), grain.randn(40, 21)
+      x[{ 2, 3 }], source[{ 5, 7 }] = 0 / 0, 0 / 0
+      for _, index in ipairs({
+         grain.randint(0, 8, { 40, 21 }),
+         grain.randint(0, 8, { 40, 1 }):expand(40, 21),
+      }) do
+         for _, reduce in ipairs({ "amax", "amin" }) do
+            local exact = x:to("float64"):scatter_reduce(1, index, source, reduce)
+            assert.close(exact, x:scatter_reduce(1, index, source, reduce), 0)
+         end
+      end
+   end)
+
+   it("wide antialiasing filters agree", function()
+      for _, height in ipairs({ 30, 250, 400 }) do
+         local x, options = grain.randn(2, 3, height, 23), { mode = "bicubic", antialias = true }
+         assert.close(x:to("float64"):interpolate(4, options), x:interpolate(4, options), 1e-5)
+      end
+   end)
+
    it("sums are accurate, and the same at any thread count", function()
       local x, sums = grain.rand(3000, 1000) + 0.1, {}
       for i, count in ipairs({ 1, 4 }) do

@@ -50,6 +50,33 @@ describe("the composite ops:", function()
       end
    )
 
+   it("cdist does not take an infinite distance for 0", function()
+      local far = grain.tensor({ { math.huge } }, { requires_grad = true })
+      assert.is_true(far:cdist(-grain.ones(30, 1)):eq(math.huge):all():item())
+   end)
+
+   it("solve_triangular reads one triangle, in any layout, for many columns", function()
+      local factor, x = grain.rand(2, 5, 5):tril() + grain.eye(5), grain.randn(2, 5, 300)
+      local a = factor:masked_fill(factor:eq(0), 0 / 0)
+      for _, same in ipairs({
+         a,
+         a:transpose(2, 3):contiguous():transpose(2, 3),
+         grain.stack({ a, a }, 4):select(4, 1),
+      }) do
+         assert.close(x, grain.linalg.solve_triangular(same, factor:matmul(x), false), 1e-5)
+      end
+   end)
+
+   it("pad gives a long axis the ends that it gives a short one", function()
+      for mode, ends in pairs({
+         reflect = { 2, 1, 0, 4999, 4998 },
+         replicate = { 0, 0, 0, 4999, 4999 },
+         circular = { 4998, 4999, 0, 4999, 0 },
+      }) do
+         assert.same(ends, grain.arange(5000):pad({ 2, 1 }, mode)[ids({ 0, 1, 2, 5001, 5002 })]:totable())
+      end
+   end)
+
    it("cdist joins its chunks in order", function()
       local a, b = grain.arange(3):view(3, 1) * 10, grain.ones(1, 1):expand(2 ^ 19 + 1, 1)
       assert.same({ 1, 9, 19 }, a:cdist(b, 1):select(2, -1):totable())

@@ -64,7 +64,7 @@ static bool check_indices(const gr_launch *k, int axis) {
 
 /* ---- Following them ---- */
 
-typedef enum action { FETCH, OVERWRITE, ADD } action;
+typedef enum action { FETCH, OVERWRITE, ADD, MAXIMUM, MINIMUM } action;
 
 typedef struct job {
     gr_loop loop;
@@ -86,10 +86,19 @@ static void begin(job *j, const gr_view *const *operands, int axis, action what)
     j->blocks = gr_cut_loop(&j->loop, SIDE);
 }
 
-/* With a constant action and dtype, this is one instruction. Only sums care for more than size. */
+/* Of two floats, where a NaN wins. It chooses by a mask, since a branch would be mispredicted. */
+GR_INLINE void keep_extreme(action what, const char *direct, char *indirect) {
+    float new = *(const float *)direct, old = *(float *)indirect;
+    int32_t wins = -((what == MAXIMUM ? new > old : new < old) | (new != new));
+    *(int32_t *)indirect ^= wins & (*(int32_t *)indirect ^ *(const int32_t *)direct);
+}
+
+/* With a constant action and dtype, this is a few instructions. A move cares only for the size,
+ * and extremes are float32. */
 GR_INLINE void act(action what, gr_dtype dtype, char *direct, char *indirect) {
     if (what == FETCH) memcpy(direct, indirect, (size_t)gr_dtype_size(dtype));
     else if (what == OVERWRITE) memcpy(indirect, direct, (size_t)gr_dtype_size(dtype));
+    else if (what != ADD) keep_extreme(what, direct, indirect);
     else if (dtype == GR_FLOAT32) *(float *)indirect += *(float *)direct;
     else if (dtype == GR_FLOAT64) *(double *)indirect += *(double *)direct;
     else *(int64_t *)indirect += *(int64_t *)direct;
@@ -190,6 +199,8 @@ static void follow(const job *j, gr_range blocks) {
         if (shared && block.rows >= SIDE / 2) fetch_stretches(j, &block);
         else if (j->action == FETCH) move_block(j, &block, FETCH);
         else if (j->action == OVERWRITE) move_block(j, &block, OVERWRITE);
+        else if (j->action == MAXIMUM) follow_block(j, &block, MAXIMUM, GR_FLOAT32);
+        else if (j->action == MINIMUM) follow_block(j, &block, MINIMUM, GR_FLOAT32);
         else if (j->dtype == GR_FLOAT32) follow_block(j, &block, ADD, GR_FLOAT32);
         else if (j->dtype == GR_FLOAT64) follow_block(j, &block, ADD, GR_FLOAT64);
         else follow_block(j, &block, ADD, GR_INT64);
@@ -213,17 +224,22 @@ static void gather(const gr_launch *k) {
 
 GR_CPU_KERNEL(gather, GR_ANY_DTYPE, gather);
 
-/* ---- scatter: (x, index, source), into x ---- */
+/* ---- scatter: (x, index, source), into x or a row-major copy of it ---- */
+
+typedef struct scattering {
+    const gr_launch *k;
+    int axis;
+    action action;
+} scattering;
 
 /* Equal indices must meet in their own order, so no two parts write to one element. Each owns a
  * range of another axis; or of the indices, if that axis would cut the rows that move whole. */
-static void scatter_part(void *launch, gr_part part) {
-    const gr_launch *k = launch;
-    const gr_scatter_attrs *a = k->attrs;
-    gr_view views[] = {*k->in[2], *k->in[1], *k->in[0]};
+static void scatter_part(void *context, gr_part part) {
+    const scattering *a = context;
+    gr_view views[] = {*a->k->in[2], *a->k->in[1], *a->k->out[0]};
     const gr_view *operands[] = {&views[DIRECT], &views[INDEX], &views[INDIRECT]};
     job j;
-    begin(&j, operands, a->axis, a->add ? ADD : OVERWRITE);
+    begin(&j, operands, a->axis, a->action);
     int other = 0, rank = views[INDEX].rank;
     while (other < rank && (other == a->axis || views[INDEX].shape[other] < part.count)) other++;
     if (part.count > 1 && other > a->axis && j.loop.step[0][INDEX] == 0) {
@@ -241,9 +257,21 @@ static void scatter_part(void *launch, gr_part part) {
     follow(&j, (gr_range){0, j.blocks});
 }
 
+static void scatter(const gr_launch *k, int axis, action what) {
+    if (check_indices(k, axis))
+        gr_parallel(gr_parts(k, gr_count(k->in[1])), scatter_part, &(scattering){k, axis, what});
+}
+
 static void scatter_into(const gr_launch *k) {
-    if (check_indices(k, ((const gr_scatter_attrs *)k->attrs)->axis))
-        gr_parallel(gr_parts(k, gr_count(k->in[1])), scatter_part, (void *)k);
+    const gr_scatter_attrs *a = k->attrs;
+    scatter(k, a->axis, a->add ? ADD : OVERWRITE);
+}
+
+static void scatter_extreme(const gr_launch *k) {
+    memcpy(k->out[0]->data, k->in[0]->data, (size_t)gr_count(k->in[0]) * sizeof(float));
+    scatter(k, ((const gr_axis_attrs *)k->attrs)->axis, *(const action *)k->kernel->data);
 }
 
 GR_CPU_KERNEL(scatter_into, GR_ANY_DTYPE, scatter_into);
+GR_CPU_KERNEL(scatter_max, GR_ONLY(GR_FLOAT32), scatter_extreme, NULL, &(const action){MAXIMUM});
+GR_CPU_KERNEL(scatter_min, GR_ONLY(GR_FLOAT32), scatter_extreme, NULL, &(const action){MINIMUM});

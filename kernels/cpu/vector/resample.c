@@ -2,7 +2,7 @@
  * All are row-major, and the places lie within x. */
 #include "kernels/cpu/vector/vec.h"
 
-enum { MAX_TAPS = 4 };
+enum { MAX_TAPS = 256 };
 
 GR_INLINE void mix_rows(const gr_launch *k, gr_range rows, int64_t taps) {
     const int64_t *places = k->in[1]->data, size = k->in[1]->shape[1];
@@ -30,18 +30,19 @@ GR_INLINE void mix_rows(const gr_launch *k, gr_range rows, int64_t taps) {
 static void resample_part(void *launch, gr_part part) {
     const gr_launch *k = launch;
     gr_range rows = gr_share(k->out[0]->shape[0] * k->out[0]->shape[1], 1, part);
-    if (k->in[1]->shape[0] == 2) mix_rows(k, rows, 2);
-    else mix_rows(k, rows, MAX_TAPS);
+    int64_t taps = k->in[1]->shape[0];
+    if (taps == 2) mix_rows(k, rows, 2); /* linear and cubic filters unroll */
+    else if (taps == 4) mix_rows(k, rows, 4);
+    else mix_rows(k, rows, taps);
 }
 
 static void resample(const gr_launch *k) {
-    gr_parallel(gr_parts(k, 2 * gr_count(k->out[0])), resample_part, (void *)k);
+    gr_parallel(gr_parts(k, k->in[1]->shape[0] * gr_count(k->out[0])), resample_part, (void *)k);
 }
 
-static gr_kernel_needs linear_or_cubic(const gr_launch *k) {
-    int64_t taps = k->in[1]->shape[0];
+static gr_kernel_needs prepare(const gr_launch *k) {
     return (gr_kernel_needs){.refusal =
-                                 taps == 2 || taps == MAX_TAPS ? NULL : "it takes 2 or 4 taps"};
+                                 k->in[1]->shape[0] > MAX_TAPS ? "the filter is too wide" : NULL};
 }
 
-GR_CPU_KERNEL(resample, GR_ONLY(GR_FLOAT32), resample, linear_or_cubic);
+GR_CPU_KERNEL(resample, GR_ONLY(GR_FLOAT32), resample, prepare);

@@ -15,8 +15,7 @@ gr_tensor *gr_as_indices(gr_tensor *x) {
     return gr_is_float(x->dtype) ? GR_APPLY(to_index, NULL, x) : gr_cast(x, GR_INT64);
 }
 
-/* An index has the rank of x, and along the other axes is no larger. */
-static bool check_index(gr_call *c, int *axis) {
+bool gr_check_index(gr_call *c, int *axis) {
     const gr_tensor *x = c->in[0], *index = c->in[1];
     if (!gr_check_axis(axis, x->rank)) return false;
     bool fits = index->rank == x->rank;
@@ -30,7 +29,7 @@ static bool check_index(gr_call *c, int *axis) {
 }
 
 static void gather_infer(gr_call *c) {
-    if (check_index(c, &((gr_axis_attrs *)c->attrs)->axis))
+    if (gr_check_index(c, &((gr_axis_attrs *)c->attrs)->axis))
         gr_output(c, gr_shape(c->in[1]), c->in[0]->dtype);
 }
 
@@ -56,7 +55,7 @@ GR_OP(scatter_into, .attrs_size = sizeof(gr_scatter_attrs), .infer = scatter_int
       .batch = gr_batch_along_axis);
 
 static void scattered_infer(gr_call *c) {
-    if (!check_index(c, &((gr_scatter_attrs *)c->attrs)->axis)) return;
+    if (!gr_check_index(c, &((gr_scatter_attrs *)c->attrs)->axis)) return;
     c->in[2] = gr_expand(gr_cast(c->in[2], c->in[0]->dtype), gr_shape(c->in[1]));
     gr_output_like(c, c->in[0], c->in[0]->dtype);
 }

@@ -3,6 +3,9 @@
 
 #include "runtime/ops/composite.h"
 
+/* For the `infer` of an op on (x, index): the index has the rank of x, and along the other axes is
+ * no larger. It becomes int64. */
+bool gr_check_index(gr_call *c, int *axis);
 /* As in PyTorch, what a scatter's source has beyond the shape of its index is ignored. */
 gr_tensor *gr_scattered_part(gr_tensor *source, const gr_tensor *index);
 /* A copy of x with `values` in the slices that gr_index_select would pick, or added to them. */

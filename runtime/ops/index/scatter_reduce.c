@@ -1,4 +1,4 @@
-/* Scattering with a reduction. Only sums have a kernel, so the others sort their source first. */
+/* Scattering with a reduction. One that has no kernel sorts its source first. */
 #include "runtime/dispatch/node.h"
 #include "runtime/ops/index/index.h"
 
@@ -50,19 +50,48 @@ static gr_tensor *gradient_path(gr_tensor *x, gr_tensor *chosen) {
     return gr_sub(x, gr_detach(x));
 }
 
-/* Of equal indices the last wins, so the source is scattered in order. Ties share the gradient. */
-static gr_tensor *extreme(const scattering *s, bool largest) {
-    int axis = s->axis;
-    gr_tensor *x = gr_detach(s->x), *source = gr_detach(s->source);
+/* scatter_max and scatter_min take (x, index, source). The elements of x take part, and a NaN wins.
+ */
+static void extreme_infer(gr_call *c) {
+    if (!gr_check_index(c, &((gr_axis_attrs *)c->attrs)->axis)) return;
+    c->in[0] = gr_contiguous(c->in[0]);
+    gr_output(c, gr_shape(c->in[0]), c->in[0]->dtype);
+}
+
+/* Of equal indices the last wins, so the source is scattered in order. */
+static void by_sorting(gr_call *c, bool largest) {
+    int axis = ((const gr_axis_attrs *)c->attrs)->axis;
+    gr_tensor *x = c->in[0], *index = c->in[1], *source = c->in[2];
     bool negates = !largest && gr_is_float(x->dtype); /* so that a NaN comes last either way */
     gr_tensor *order = gr_argsort(negates ? gr_neg(source) : source, axis, !largest && !negates,
                                   gr_size(source, axis));
-    gr_tensor *y = gr_scatter(x, axis, gr_gather(s->index, axis, order),
-                              gr_gather(source, axis, order), false);
-    y = gr_where(s->joins, (largest ? gr_maximum : gr_minimum)(y, x), y);
-    if (!gr_wants_grad(GR_TENSORS(s->x, s->source))) return y;
+    gr_tensor *y =
+        gr_scatter(x, axis, gr_gather(index, axis, order), gr_gather(source, axis, order), false);
+    gr_return(c, (largest ? gr_maximum : gr_minimum)(y, x));
+}
+
+static void scatter_max_decompose(gr_call *c) { by_sorting(c, true); }
+static void scatter_min_decompose(gr_call *c) { by_sorting(c, false); }
+
+#define EXTREME(id)                                                                                \
+    GR_OP(id, .attrs_size = sizeof(gr_axis_attrs), .infer = extreme_infer,                         \
+          .batch = gr_batch_along_axis, .decompose = id##_decompose)
+EXTREME(scatter_max);
+EXTREME(scatter_min);
+
+/* An element of x that takes no part starts as any one that does. */
+static gr_tensor *extreme(const scattering *s, bool largest, bool include_self) {
+    gr_tensor *x = gr_detach(s->x), *source = gr_detach(s->source);
+    if (!include_self) x = gr_scatter(x, s->axis, s->index, source, false);
+    return gr_apply(largest ? &gr_op_scatter_max : &gr_op_scatter_min, &(gr_axis_attrs){s->axis},
+                    GR_TENSORS(x, s->index, source));
+}
+
+/* The extremes y, with a gradient for the elements that equal them. Ties share it. */
+static gr_tensor *with_gradient(const scattering *s, gr_tensor *y) {
+    gr_tensor *x = gr_detach(s->x), *source = gr_detach(s->source);
     gr_tensor *stays = gr_logical_and(s->joins, gr_eq(x, y));
-    gr_tensor *wins = gr_eq(source, gr_gather(y, axis, s->index));
+    gr_tensor *wins = gr_eq(source, gr_gather(y, s->axis, s->index));
     gr_tensor *ties = gr_maximum(sum_of(s, gr_cast(stays, x->dtype), wins), gr_number(1));
     gr_tensor *path = sum_of(s, gradient_path(s->x, stays), gradient_path(s->source, wins));
     return gr_add(y, gr_div(path, ties));
@@ -71,6 +100,8 @@ static gr_tensor *extreme(const scattering *s, bool largest) {
 static gr_tensor *reduced(scattering *s, const scatter_reduce_attrs *a) {
     if (gr_numel(s->index) == 0 || (a->reduce == SUM && a->include_self))
         return sum_of(s, s->x, s->source);
+    gr_tensor *y = a->reduce >= AMAX ? extreme(s, a->reduce == AMAX, a->include_self) : NULL;
+    if (y && !gr_wants_grad(GR_TENSORS(s->x, s->source))) return y;
     s->counts = sum_of(s, gr_constant(gr_shape(s->x), 0, GR_INT64, s->x->device), gr_number(1));
     s->joins =
         a->include_self ? gr_full(GR_SCALAR, 1, GR_BOOL, s->x->device) : gr_is_zero(s->counts);
@@ -78,7 +109,7 @@ static gr_tensor *reduced(scattering *s, const scatter_reduce_attrs *a) {
     case SUM: return sum_of(s, gr_only_where(s->joins, s->x), s->source);
     case PROD: return product(s);
     case MEAN: return mean(s);
-    default: return extreme(s, a->reduce == AMAX);
+    default: return with_gradient(s, y);
     }
 }
 

@@ -3,6 +3,11 @@
 
 #include "runtime/ops/composite.h"
 
+/* Kernels read a matrix in place if it is dense along its rows or its columns, as BLAS requires.
+ * This copies any other. */
+gr_tensor *gr_dense_matrices(gr_tensor *x);
+/* Matrices, expanded to these batch axes. */
+gr_tensor *gr_with_batch(gr_tensor *a, gr_ints batch);
 bool gr_check_square(const gr_tensor *a);
 /* That a x = b makes sense for matrices. Gives the shape of x. */
 bool gr_check_right_side(const gr_tensor *a, const gr_tensor *b, gr_ints *shape);

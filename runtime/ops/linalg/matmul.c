@@ -1,8 +1,8 @@
 /* Matrix multiplication: matmul, linear and their relatives, which all come down to one GEMM op. */
 #include "runtime/ops/kernel_dtype.h"
+#include "runtime/ops/linalg/linalg.h"
 
-/* Kernels read a matrix in place if it is dense along its rows or its columns, as BLAS requires. */
-static gr_tensor *as_matrices(gr_tensor *x) {
+gr_tensor *gr_dense_matrices(gr_tensor *x) {
     if (x->rank < 2) return x; /* poison */
     int64_t rows = gr_size(x, -2), columns = gr_size(x, -1);
     int64_t down = x->stride[x->rank - 2], across = x->stride[x->rank - 1];
@@ -47,8 +47,8 @@ static void product_infer(gr_call *c) {
     if (!gr_check_batches(a, b, &shape)) return;
     gr_ints_push(&shape, gr_size(a, -2));
     gr_ints_push(&shape, gr_size(b, -1));
-    c->in[0] = as_matrices(a);
-    c->in[1] = as_matrices(b);
+    c->in[0] = gr_dense_matrices(a);
+    c->in[1] = gr_dense_matrices(b);
     c->in[2] = gr_contiguous(c->in[2]);
     gr_output(c, shape, a->dtype);
 }

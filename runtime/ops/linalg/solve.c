@@ -20,16 +20,18 @@ gr_tensor *gr_checked_matrices(gr_tensor *a, bool square) {
     return fit ? gr_checked_finite(a) : gr_poison();
 }
 
+gr_tensor *gr_with_batch(gr_tensor *a, gr_ints batch) {
+    gr_ints_push(&batch, gr_size(a, -2));
+    gr_ints_push(&batch, gr_size(a, -1));
+    return gr_expand(a, batch);
+}
+
 static void solve_infer(gr_call *c) {
     gr_tensor *a = c->in[0], *b = c->in[1];
     gr_ints batch;
     if (!gr_check_batches(a, b, &batch)) return;
-    for (int i = 0; i < 2; i++) {
-        gr_ints shape = batch;
-        gr_ints_push(&shape, gr_size(c->in[i], -2));
-        gr_ints_push(&shape, gr_size(c->in[i], -1));
-        c->in[i] = gr_expand(c->in[i], shape);
-    }
+    c->in[0] = gr_with_batch(a, batch);
+    c->in[1] = gr_with_batch(b, batch);
     gr_output(c, gr_shape(c->in[1]), a->dtype);
 }
 

@@ -1,4 +1,7 @@
-/* Triangular systems. Substitution by halves is nearly all matmuls, so it runs on any device. */
+/* Triangular systems. Where BLAS does not serve, substitution by halves does, which is nearly all
+ * matmuls. */
+#include "kernels/attrs/triangular.h"
+
 #include "runtime/ops/linalg/linalg.h"
 
 /* Solves for the half of x that depends on nothing else, and takes that out of the other half. */
@@ -33,11 +36,38 @@ bool gr_check_right_side(const gr_tensor *a, const gr_tensor *b, gr_ints *shape)
     return true;
 }
 
-gr_tensor *gr_solve_triangular(gr_tensor *a, gr_tensor *b, bool upper, bool unit) {
+static void solution_infer(gr_call *c) {
     gr_ints shape;
-    if (!gr_check_right_side(a, b, &shape)) return gr_poison();
-    gr_tensor *x = substitute(a, gr_expand(b, shape), upper, unit);
-    return x->storage == b->storage ? gr_clone(x) : x;
+    if (!gr_check_right_side(c->in[0], c->in[1], &shape)) return;
+    c->in[1] = gr_contiguous(gr_expand(c->in[1], shape));
+    c->in[0] = gr_with_batch(gr_dense_matrices(c->in[0]), gr_batch_of(c->in[1], GR_SCALAR));
+    gr_output(c, shape, c->in[1]->dtype);
+}
+
+static void solution_decompose(gr_call *c) {
+    const gr_triangular_attrs *t = c->attrs;
+    gr_tensor *x = substitute(c->in[0], c->in[1], t->upper, t->unit);
+    gr_return(c, x->storage == c->in[1]->storage ? gr_clone(x) : x);
+}
+
+/* As for any system, but only the triangle that was read has a gradient. */
+static void solution_vjp(gr_vjp *v) {
+    const gr_triangular_attrs *t = v->attrs;
+    gr_tensor *g = gr_solve_triangular(gr_transposed(v->in[0]), v->grad_out[0], !t->upper, t->unit);
+    v->grad_in[1] = g;
+    if (!v->needs[0]) return;
+    gr_tensor *whole = gr_neg(gr_matmul(g, gr_transposed(v->out[0])));
+    v->grad_in[0] = t->upper ? gr_transposed(gr_tril(gr_transposed(whole), -t->unit))
+                             : gr_tril(whole, -t->unit);
+}
+
+GR_OP(triangular_solution, .attrs_size = sizeof(gr_triangular_attrs), .infer = solution_infer,
+      .batch = gr_batch_leading, .decompose = solution_decompose, .vjp = solution_vjp,
+      .saves = GR_IN(0), .saves_for = {GR_OUT(0)}, .never_faults = true);
+
+gr_tensor *gr_solve_triangular(gr_tensor *a, gr_tensor *b, bool upper, bool unit) {
+    return GR_APPLY(triangular_solution, (&(gr_triangular_attrs){upper, unit}), a,
+                    gr_cast(b, a->dtype));
 }
 
 typedef struct triangular_attrs {

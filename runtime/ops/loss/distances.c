@@ -72,8 +72,10 @@ static gr_tensor *by_matmul(gr_tensor *a, gr_tensor *b) {
     gr_tensor *sizes = gr_add(gr_sum(gr_square(a), GR_INTS(-1), true),
                               gr_as_row(gr_sum(gr_square(b), GR_INTS(-1), false)));
     gr_tensor *squares = gr_scaled_add(1, sizes, -2, gr_matmul(a, gr_transposed(b)));
-    gr_tensor *zero = gr_le(
-        squares, gr_scale(gr_detach(sizes), DBL_EPSILON * (1 + sqrt((double)gr_size(a, -1)))));
+    double rounding = DBL_EPSILON * (1 + sqrt((double)gr_size(a, -1)));
+    /* An infinite square less an infinite size is NaN, which is not 0. */
+    gr_tensor *zero =
+        gr_le(gr_scaled_add(1, gr_detach(squares), -rounding, gr_detach(sizes)), gr_number(0));
     return gr_where(zero, gr_number(0), gr_sqrt(gr_where(zero, gr_number(1), squares)));
 }
 
@@ -83,19 +85,13 @@ static gr_tensor *by_differences(gr_tensor *a, gr_tensor *b, double p) {
 
 /* A chunk of the rows of a at a time, so that only the result is large unless a gradient is wanted.
  */
-static gr_tensor *all_distances(gr_tensor *a, gr_tensor *b, double p) {
+static gr_tensor *in_chunks(gr_tensor *a, gr_tensor *b, double p) {
     enum { FEW_ROWS = 25, CHUNK_ELEMENTS = 1 << 20 };
-    gr_ints batch;
-    if (!gr_check_matrices(a) || !gr_check_matrices(b) || !gr_check_batches(a, b, &batch) ||
-        !GR_REQUIRE(gr_size(a, -1) == gr_size(b, -1),
-                    "the rows of shapes %s and %s differ in length", gr_shape_text(a),
-                    gr_shape_text(b)) ||
-        !GR_REQUIRE(p >= 0, "'p' must be at least 0, not %g", p))
-        return gr_poison();
+    if (gr_failed()) return gr_poison();
     bool multiplies =
         p == 2 && a->dtype == GR_FLOAT32 && gr_max(gr_size(a, -2), gr_size(b, -2)) > FEW_ROWS;
     int64_t per_row =
-        gr_product_of(batch.at, batch.count) * gr_size(b, -2) * (multiplies ? 1 : gr_size(b, -1));
+        gr_product_of(a->shape, a->rank - 2) * gr_size(b, -2) * (multiplies ? 1 : gr_size(b, -1));
     gr_tensors chunks = gr_split(
         a, GR_INTS(gr_max(CHUNK_ELEMENTS / gr_max(per_row, 1), multiplies ? 4 * FEW_ROWS : 1)), -2);
     for (int i = 0; i < chunks.count && !gr_failed(); i++) {
@@ -105,6 +101,29 @@ static gr_tensor *all_distances(gr_tensor *a, gr_tensor *b, double p) {
         gr_pool_end_keeping(mark, (gr_tensors){1, &chunks.at[i]});
     }
     return chunks.count == 1 ? chunks.at[0] : gr_cat(chunks, -2);
+}
+
+static void euclidean_infer(gr_call *c) {
+    for (int i = 0; i < 2; i++) c->in[i] = gr_contiguous(c->in[i]);
+    gr_tensor *a = c->in[0];
+    gr_output(c, gr_batch_of(a, GR_INTS(gr_size(a, -2), gr_size(c->in[1], -2))), a->dtype);
+}
+
+static void euclidean_decompose(gr_call *c) { gr_return(c, in_chunks(c->in[0], c->in[1], 2)); }
+
+GR_OP(euclidean_distances, .infer = euclidean_infer, .batch = gr_batch_leading,
+      .decompose = euclidean_decompose, .never_faults = true);
+
+static gr_tensor *all_distances(gr_tensor *a, gr_tensor *b, double p) {
+    gr_ints batch;
+    if (!gr_check_matrices(a) || !gr_check_matrices(b) || !gr_check_batches(a, b, &batch) ||
+        !GR_REQUIRE(gr_size(a, -1) == gr_size(b, -1),
+                    "the rows of shapes %s and %s differ in length", gr_shape_text(a),
+                    gr_shape_text(b)) ||
+        !GR_REQUIRE(p >= 0, "'p' must be at least 0, not %g", p))
+        return gr_poison();
+    a = gr_with_batch(a, batch), b = gr_with_batch(b, batch);
+    return p == 2 ? GR_APPLY(euclidean_distances, NULL, a, b) : in_chunks(a, b, p);
 }
 
 static void cdist_decompose(gr_call *c) {

@@ -155,16 +155,10 @@ GR_OP(repeat_interleave,
 
 /* ---- pad. A negative amount crops. ---- */
 
-/* Which position of an axis of `size` each position of the padded one copies. */
+/* What `count` positions of a padded axis read, from `start`, where x itself starts at 0. */
 static gr_tensor *source_places(int mode, int64_t size, int64_t before, int64_t after,
-                                gr_device device) {
-    int64_t most = mode == GR_PAD_REFLECT                 ? size - 1
-                   : mode == GR_PAD_CIRCULAR || size == 0 ? size
-                                                          : INT64_MAX;
-    if (gr_max(before, after) > most)
-        return gr_fail("in this mode an axis of size %lld cannot be padded by %lld",
-                       (long long)size, (long long)gr_max(before, after));
-    gr_tensor *place = gr_shift(gr_iota(size + before + after, device), (double)-before);
+                                int64_t start, int64_t count, gr_device device) {
+    gr_tensor *place = gr_shift(gr_iota(count, device), (double)start);
     gr_tensor *last = gr_number((double)size - 1);
     if (mode == GR_PAD_REFLECT) return gr_sub(last, gr_abs(gr_sub(last, gr_abs(place))));
     if (mode == GR_PAD_REPLICATE) return gr_minimum(gr_maximum(place, gr_number(0)), last);
@@ -172,6 +166,27 @@ static gr_tensor *source_places(int mode, int64_t size, int64_t before, int64_t 
     int64_t first = gr_max(-before, 0), kept = size - first + gr_min(after, 0);
     gr_tensor *period = gr_number((double)gr_max(kept, 1));
     return gr_shift(gr_remainder(gr_shift(place, (double)-first), period), (double)first);
+}
+
+/* Pads an axis with elements of its own. Of a long one, such as a sound's, only the ends are
+ * gathered, since indices for it all would cost several times as much as the copy. */
+static gr_tensor *extended(gr_tensor *x, int axis, int64_t before, int64_t after, int mode) {
+    enum { LONG_AXIS = 4096 };
+    int64_t size = gr_size(x, axis);
+    int64_t most = mode == GR_PAD_REFLECT                 ? size - 1
+                   : mode == GR_PAD_CIRCULAR || size == 0 ? size
+                                                          : INT64_MAX;
+    if (gr_max(before, after) > most)
+        return gr_fail("in this mode an axis of size %lld cannot be padded by %lld",
+                       (long long)size, (long long)gr_max(before, after));
+    if (size < LONG_AXIS || before < 0 || after < 0)
+        return gr_index_select(
+            x, axis,
+            source_places(mode, size, before, after, -before, size + before + after, x->device));
+    gr_tensor *head = source_places(mode, size, before, after, -before, before, x->device);
+    gr_tensor *tail = source_places(mode, size, before, after, size, after, x->device);
+    return gr_cat(GR_TENSORS(gr_index_select(x, axis, head), x, gr_index_select(x, axis, tail)),
+                  axis);
 }
 
 /* `before` and `after` have one amount for each axis. */
@@ -196,10 +211,7 @@ static gr_tensor *padded(gr_tensor *x, const int64_t *before, const int64_t *aft
         return gr_put_slice(gr_expand(gr_full(GR_SCALAR, value, x->dtype, x->device), shape),
                             &place, gr_has_shape(x, kept.count) ? x : gr_slice(x, &kept));
     for (int axis = x->rank - 1; axis >= 0; axis--)
-        if (before[axis] || after[axis])
-            x = gr_index_select(
-                x, axis,
-                source_places(mode, gr_size(x, axis), before[axis], after[axis], x->device));
+        if (before[axis] || after[axis]) x = extended(x, axis, before[axis], after[axis], mode);
     return x;
 }
 
