@@ -57,6 +57,12 @@ describe("grain.fft", function()
       assert.is_true(fft.rfft(x):equal(alone))
    end)
 
+   it("gives no gradient to the imaginary parts that irfft ignores", function()
+      local z = grain.ones({ 2, 2 }, { dtype = "float64", requires_grad = true })
+      local found = grain.grad(fft.irfft(z), z, { grad_outputs = grain.tensor({ math.huge, 1 }) })
+      assert.same({ 0, 0 }, found:imag():totable())
+   end)
+
    it("says what is wrong with its arguments", function()
       local x = grain.ones(8)
       assert.raises("grain.complex(x, 0) makes one", fft.fft, x)

@@ -83,14 +83,6 @@ local ELEMENTS = {
       end,
    },
    {
-      "a NaN gradient that reaches the imaginary parts that irfft ignores",
-      "gradients",
-      function(ours, _, step, ops)
-         local inverts = ops["fft.irfft"] or ops["fft.irfft2"] or ops["fft.irfftn"] or ops.istft
-         return step.wild and inverts and ours ~= ours
-      end,
-   },
-   {
       "a neighbour that is not finite, which only one side reads",
       "interpolate",
       function(ours, theirs, step)

@@ -82,6 +82,13 @@ static gr_tensor *multiplicities(const gr_tensor *x, int64_t n) {
     return gr_unsqueeze(gr_shift(gr_cast(mirrored, x->dtype), 1), 1);
 }
 
+/* Bins times their multiplicities. The imaginary part of one without a mirror image is ignored, so
+ * it becomes 0 even if it is not finite. */
+static gr_tensor *weighted(gr_tensor *bins, int64_t n) {
+    gr_tensor *counts = multiplicities(bins, n);
+    return gr_only_where(gr_gt(counts, gr_iota(2, bins->device)), gr_mul(bins, counts));
+}
+
 static void dft_decompose(gr_call *c) {
     gr_dft_attrs a = *(const gr_dft_attrs *)c->attrs;
     gr_tensor *x = c->in[0];
@@ -89,7 +96,7 @@ static void dft_decompose(gr_call *c) {
         gr_tensor *whole = gr_dft(gr_complex(x, gr_constant_like(x, 0)), GR_DFT_FORWARD, a.n);
         gr_return(c, gr_contiguous(gr_with_size(whole, 1, a.n / 2 + 1)));
     } else if (a.kind == GR_DFT_TO_REAL) {
-        gr_tensor *whole = gr_with_size(gr_mul(x, multiplicities(x, a.n)), 1, a.n);
+        gr_tensor *whole = gr_with_size(weighted(x, a.n), 1, a.n);
         gr_return(c, gr_contiguous(gr_real(gr_dft(whole, GR_DFT_INVERSE, a.n))));
     } else {
         gr_return(c, of_complex_rows(x, a));
@@ -102,14 +109,13 @@ static void dft_vjp(gr_vjp *v) {
     gr_tensor *g = v->grad_out[0];
     if (a->kind == GR_DFT_FROM_REAL)
         g = gr_dft(gr_div(g, multiplicities(g, a->n)), GR_DFT_TO_REAL, a->n);
-    else if (a->kind == GR_DFT_TO_REAL)
-        g = gr_mul(gr_dft(g, GR_DFT_FROM_REAL, a->n), multiplicities(g, a->n));
+    else if (a->kind == GR_DFT_TO_REAL) g = weighted(gr_dft(g, GR_DFT_FROM_REAL, a->n), a->n);
     else g = gr_dft(g, a->kind == GR_DFT_FORWARD ? GR_DFT_INVERSE : GR_DFT_FORWARD, a->n);
     v->grad_in[0] = g;
 }
 
 GR_OP(dft, .attrs_size = sizeof(gr_dft_attrs), .infer = dft_infer, .decompose = dft_decompose,
-      .vjp = dft_vjp, .never_faults = true);
+      GR_BATCH_FIRST(GR_IN(0)), .vjp = dft_vjp, .never_faults = true);
 
 gr_tensor *gr_dft(gr_tensor *x, gr_dft_kind kind, int64_t n) {
     if (gr_failed()) return gr_poison();
