@@ -53,6 +53,49 @@ describe("a distribution", function()
       assert.is_true(D.Beta(1e-3, 1e-3):log_prob(D.Beta(1e-3, 1e-3):sample(100)):isfinite():all():item())
    end)
 
+   it("keeps its digits at a large concentration", function()
+      -- PyTorch's values in float64.
+      assert.close(5.9888167, D.Gamma(1e6, 1e6):log_prob(1), 1e-6)
+      assert.close(5.8772435, D.Beta(1e5, 1e5):log_prob(0.5), 1e-6)
+      assert.close(-0.9189388, D.StudentT(1e6):log_prob(0), 1e-6)
+      -- Such a gamma distribution is nearly normal.
+      assert.close(math.log(2 * math.pi * math.exp(1) / 1e6) / 2, D.Gamma(1e6, 1e6):entropy(), 1e-5)
+      local divergence = D.kl_divergence(D.Gamma(1e6, 1), D.Gamma(1e6 + 1000, 1))
+      assert.close(0.5, divergence, 1e-3)
+      assert.equal("float32", divergence.dtype)
+   end)
+
+   it("knows the density and its gradient at a draw that tanh has rounded to 1", function()
+      local mean = grain.tensor({ 30, -12, 6, 0.5 }, { requires_grad = true })
+      local function squashed(loc)
+         return D.TransformedDistribution(
+            D.Normal(loc, 0.1),
+            { D.TanhTransform(), D.AffineTransform(0.3, 0.1) }
+         )
+      end
+      local function density(loc)
+         local d = squashed(loc)
+         return d:log_prob(grain.scope(d.rsample, d))
+      end
+      local normal = D.Normal(mean, 0.1)
+      local x = grain.Generator(1):run(normal.rsample, normal)
+      local found = grain.Generator(1):run(density, mean)
+      assert.close(normal:log_prob(x) + 2 * x:cosh():log() - math.log(0.1), found, 1e-4)
+      assert.close(2 * x:tanh(), grain.grad(found:sum(), mean), 1e-4)
+
+      local compiled, ours, twin = grain.compile(grain.vmap(density)), grain.Generator(1), grain.Generator(1)
+      for _ = 1, 3 do
+         assert.close(twin:run(density, mean:detach()), ours:run(compiled, mean:detach()), 1e-6)
+      end
+      local d = squashed(mean:detach())
+      local draw = grain.compile(function()
+         return d:rsample()
+      end)
+      assert.is_true(d:log_prob(draw()):isfinite():all():item())
+      assert.is_true(d:log_prob(d:sample()):isfinite():all():item())
+      assert.close(d:log_prob(0.3), d:log_prob(d:rsample():fill_(0.3)), 0)
+   end)
+
    it("has gamma draws whose first and second derivatives are those of their moments", function()
       local a = grain.tensor({ 0.5, 3, 50 }, { dtype = "float64", requires_grad = true })
       local square = D.Gamma(a, 1):rsample(3000):square():mean(1) -- a (a + 1)
@@ -114,6 +157,10 @@ describe("a distribution", function()
       assert.raises("shapes 2 and 3 do not broadcast", D.Normal, grain.zeros(2), grain.ones(3))
       assert.raises("give exactly one of 'probs', 'logits'", D.Bernoulli, 0.5, 0)
       assert.raises("'high - low' must be finite and above 0", D.Uniform, 1, 1)
+      local factor = { { 2, 0 }, { 1, 2 } }
+      assert.raises("'covariance_matrix' must be symmetric", D.MultivariateNormal, { 0, 0 }, factor)
+      local full = { scale_tril = { { 2, 1 }, { 1, 2 } } }
+      assert.raises("'scale_tril' must be 0 above its diagonal", D.MultivariateNormal, { 0, 0 }, full)
       assert.raises("'probs' must hold vectors", D.Categorical, 1)
       assert.raises("have no gradient; use sample", normal.rsample, D.Poisson(1))
       assert.raises("does not end in the event's shape", normal.log_prob, D.Dirichlet({ 1, 1 }), { 1, 0, 0 })

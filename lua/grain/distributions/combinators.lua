@@ -4,10 +4,15 @@ local Categorical = require("grain.distributions.categorical").Categorical
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local family = require "grain.distributions.family"
+local finfo = require("grain.tensor.limits").finfo
 local maths = require "grain.distributions.maths"
+local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
+local private_state = require "grain.core.private_state"
+local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
 local transforms = require "grain.distributions.transforms"
+local upcalls = require "grain.core.upcalls"
 
 local combinators = {}
 
@@ -167,14 +172,71 @@ local function oriented(who, self, p)
 end
 
 --- Which values a transform cannot give, and the values with one that it can in their place. A draw may round
---- to an end of a finite range, so those count as inside.
+--- to an end of a finite range, and undoing later steps may take it a little past. Those count as inside.
 ---@param step grain.Transform
 ---@param y grain.Tensor
+---@param is_last boolean
 ---@return grain.Tensor, grain.Tensor
-local function outside_range(step, y)
+local function outside_range(step, y, is_last)
    local low, high = unpack(step.range)
-   local is_outside = high == math.huge and y:le(low) or y:lt(low):logical_or(y:gt(high))
+   local slack = is_last and 0 or 8 * finfo(y.dtype).eps
+   local is_outside = high == math.huge and y:le(low) or y:lt(low - slack):logical_or(y:gt(high + slack))
    return is_outside, ops.where(is_outside, 0.5, y)
+end
+
+--- What each distribution remembers. It is private, since `compile` refuses a function that changes a field.
+local memories = private_state.table()
+
+--- Transforms a draw of the base. Tanh and sigmoid round large inputs to 1, from which no inverse recovers
+--- them or their gradients. So the distribution keeps those steps' inputs, for `log_prob` of its latest draw.
+---@param self grain.Distribution
+---@param x grain.Tensor
+---@return grain.Tensor
+local function transform_and_remember(self, x)
+   local memory, inputs = memories[self], {}
+   for i, step in ipairs(self.transform.steps) do
+      inputs[i] = step.range and step.range[2] == 1 and x or nil
+      x = step(x)
+   end
+   if memory and table.maxn(inputs) > 0 then
+      local latest = {
+         draw = x,
+         values = x:detach():clone(),
+         inputs = inputs,
+         is_recorded = modes.get("grad"),
+         tracer = upcalls.tracer,
+      }
+      memory.latest, scopes.holders[latest] = latest, true
+   end
+   return x
+end
+
+--- Those inputs, if `y` is the latest draw, and whether it still has its values. They serve only in the
+--- circumstances of the draw: a trace frees them, and inputs without a graph would cut off gradients.
+---@param self grain.Distribution
+---@param y grain.Tensor
+---@return table<integer, grain.Tensor>, grain.Tensor?
+local function remembered(self, y)
+   local latest = memories[self] and memories[self].latest or {}
+   if latest.draw ~= y or latest.is_recorded ~= modes.get("grad") or latest.tracer ~= upcalls.tracer then
+      return {}
+   end
+   return latest.inputs, y:eq(latest.values):all()
+end
+
+--- Undoes a step. Where that would lose half of the digits, it takes the remembered input, if there is one.
+---@param step grain.Transform
+---@param y grain.Tensor
+---@param input? grain.Tensor
+---@param is_unchanged? grain.Tensor whether the draw still has its values
+---@return grain.Tensor
+local function invert(step, y, input, is_unchanged)
+   local x = step._inverse(y)
+   if not input then
+      return x
+   end
+   local is_saturated = y:detach():abs():gt(1 - math.sqrt(finfo(y.dtype).eps))
+   return (ops.where(is_saturated:logical_and(is_unchanged), input, x))
 end
 
 combinators.TransformedDistribution = family.define({
@@ -197,25 +259,27 @@ combinators.TransformedDistribution = family.define({
       end
       self.base_dist = base:expand((maths.split(shape, #base.event_shape)))
       self.batch_shape, self.event_shape = maths.split(shape, events)
+      private_state.attach(memories, self, {})
    end,
    sample = function(self, shape)
       return self.transform(self.base_dist:sample(sample_shape(self, shape)))
    end,
    rsample = function(self, shape)
-      return self.transform(self.base_dist:rsample(sample_shape(self, shape)))
+      return transform_and_remember(self, self.base_dist:rsample(sample_shape(self, shape)))
    end,
    log_prob = function(self, y)
       ---@type integer, any
       local events, total = #self.event_shape, 0
+      local inputs, is_unchanged = remembered(self, y)
       y = y:expand(maths.broadcast("log_prob", y.shape, maths.join(self.batch_shape, self.event_shape)))
       for i = #self.transform.steps, 1, -1 do
          local step = self.transform.steps[i]
          if step.range then
             local is_outside
-            is_outside, y = outside_range(step, y)
+            is_outside, y = outside_range(step, y, i == #self.transform.steps)
             total = total + maths.sum_last(y:zeros_like():masked_fill(is_outside, -math.huge), events)
          end
-         local x = step._inverse(y)
+         local x = invert(step, y, inputs[i], is_unchanged)
          total, y = total - maths.sum_last(step._log_det(x, y), events - step.event_dim), x
       end
       return total + maths.sum_last(self.base_dist:log_prob(y), events - #self.base_dist.event_shape)

@@ -30,6 +30,7 @@ local family = {}
 ---@field parameters grain.DistributionParameter[]
 ---@field one_of? string[] the parameters of which exactly one must be given
 ---@field start? fun(self: any) completes a new distribution
+---@field cancels? boolean its formulas subtract terms that grow with the parameters, so they run in float64
 ---@field outside? function gives a mask of the values that are impossible, and a value that is not
 ---@field fields table<string, fun(self: any): grain.Tensor> such as `mean`, computed when they are read
 ---@field [string] any log_prob, and any of sample, rsample, entropy, cdf, icdf, expand and divergence
@@ -91,6 +92,26 @@ function family.check(who, name, x, constraint)
    errors.propagate(ok, problem)
 end
 
+--- The same distribution with float64 parameters.
+---@param self grain.Distribution
+---@return grain.Distribution
+function family.widened(self)
+   local copy = check.merge(self, { dtype = "float64" })
+   for _, parameter in ipairs(family.of(self).parameters) do
+      copy[parameter[1]] = self[parameter[1]]:to("float64")
+   end
+   return setmetatable(copy, getmetatable(self))
+end
+
+--- The dtype of a result that was computed in float64 from two distributions or tensors.
+---@param a { dtype: string }
+---@param b { dtype: string }
+---@return string
+function family.result_dtype(a, b)
+   local is_wide = a.dtype == "float64" or b.dtype == "float64"
+   return a.dtype == b.dtype and a.dtype or is_wide and "float64" or "float32"
+end
+
 -- Methods --------------------------------------------------------------------------------------
 
 --- A batch of distributions of one family. Its parameters are fields too.
@@ -105,12 +126,21 @@ end
 ---@field [string] any
 local methods = {}
 
+---@param compute fun(self: grain.Distribution, x?: grain.Tensor): grain.Tensor
+---@return function
+local function in_float64(compute)
+   return function(self, x)
+      return (compute(family.widened(self), x and x:to("float64")):to(family.result_dtype(self, x or self)))
+   end
+end
+
 ---@param self grain.Distribution
 ---@param name string
 ---@return function
 local function formula(self, name)
    local own = family.of(check.argument(name, "self", self, DISTRIBUTION))
-   return own[name] or errors.raise("%s: %s has no formula for it", name, own.name)
+   local compute = own[name] or errors.raise("%s: %s has no formula for it", name, own.name)
+   return own.cancels and in_float64(compute) or compute
 end
 
 --- The shape of some draws, whose own is a list or separate numbers.

@@ -24,6 +24,7 @@ local function define_gamma(name, parameters, fields)
    end
    return family.define({
       name = name,
+      cancels = true,
       parameters = parameters,
       fields = fields,
       outside = function(_, x)
@@ -56,6 +57,7 @@ local Chi2 = define_gamma("Chi2", { { "df", "positive" } }, {
 
 local InverseGamma = family.define({
    name = "InverseGamma",
+   cancels = true,
    parameters = { { "concentration", "positive" }, { "rate", "positive" } },
    outside = function(_, x)
       return x:le(0), 1
@@ -88,6 +90,7 @@ local SLACK = { float16 = 1e-2, bfloat16 = 5e-2, float32 = 1e-4, float64 = 1e-4 
 
 local Dirichlet = family.define({
    name = "Dirichlet",
+   cancels = true,
    parameters = { { "concentration", "positive", axes = 1 } },
    start = function(self)
       self.event_shape = { self.concentration:size(-1) }
@@ -131,6 +134,7 @@ end
 
 local Beta = family.define({
    name = "Beta",
+   cancels = true,
    parameters = { { "concentration1", "positive" }, { "concentration0", "positive" } },
    outside = function(_, x)
       return x:lt(0):logical_or(x:gt(1)), 0.5
@@ -171,6 +175,7 @@ end
 
 local StudentT = family.define({
    name = "StudentT",
+   cancels = true,
    parameters = {
       { "df", "positive" },
       { "loc", "real", default = 0 },

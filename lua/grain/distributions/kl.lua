@@ -59,11 +59,22 @@ among("Uniform", function(p, q)
    return ops.where(q.low:gt(p.low):logical_or(q.high:lt(p.high)), math.huge, q:entropy() - p:entropy())
 end)
 
-among("Gamma Chi2 Exponential", function(p, q)
+--- For a formula whose terms grow with the concentrations, and nearly cancel.
+---@param formula function
+---@return function
+local function in_float64(formula)
+   return function(p, q)
+      return formula(family.widened(p), family.widened(q)):to(family.result_dtype(p, q))
+   end
+end
+
+local function of_gammas(p, q)
    local a, b = p.concentration or p.rate:ones_like(), q.concentration or q.rate:ones_like()
    local ratio = q.rate / p.rate
    return (a - b) * a:digamma() + b:lgamma() - a:lgamma() - b * ratio:log() + a * (ratio - 1)
-end)
+end
+
+among("Gamma Chi2 Exponential", in_float64(of_gammas))
 
 local function of_dirichlets(p, q)
    local a, b = p.concentration, q.concentration
@@ -71,8 +82,8 @@ local function of_dirichlets(p, q)
    return terms:sum(-1) + a:sum(-1):lgamma() - b:sum(-1):lgamma()
 end
 
-among("Beta", of_dirichlets)
-among("Dirichlet", of_dirichlets)
+among("Beta", in_float64(of_dirichlets))
+among("Dirichlet", in_float64(of_dirichlets))
 
 local function of_flips(p, q)
    local tails = p.log_tails

@@ -1,6 +1,7 @@
 -- Arithmetic on shapes, probabilities and their logarithms, which the families share.
 
 local errors = require "grain.core.errors"
+local finfo = require("grain.tensor.limits").finfo
 local ops = require "grain.tensor.ops"
 local tables = require "grain.tensor.tables"
 
@@ -63,14 +64,11 @@ function maths.like(x)
    return { dtype = x.dtype, device = x.device }
 end
 
-local EPSILON = { float16 = 2 ^ -10, bfloat16 = 2 ^ -7, float32 = 2 ^ -23, float64 = 2 ^ -52 }
-local TINY = { float16 = 2 ^ -14, bfloat16 = 2 ^ -126, float32 = 2 ^ -126, float64 = 2 ^ -1022 }
-
 --- `x`, kept above 0 where it has underflowed.
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function maths.above_zero(x)
-   return (x:clamp(TINY[x.dtype]))
+   return (x:clamp(finfo(x.dtype).tiny))
 end
 
 --- `x`, kept strictly between `low`, which is 0 or -1, and 1.
@@ -78,8 +76,9 @@ end
 ---@param low number
 ---@return grain.Tensor
 function maths.inside_unit(x, low)
-   local high = 1 - EPSILON[x.dtype] / 2
-   return (x:clamp(low == 0 and TINY[x.dtype] or -high, high))
+   local limits = finfo(x.dtype)
+   local high = 1 - limits.eps / 2
+   return (x:clamp(low == 0 and limits.tiny or -high, high))
 end
 
 --- Uniform numbers that are neither 0 nor 1. They are float64, so that they reach far into a tail.

@@ -63,9 +63,9 @@ local MultivariateNormal = family.define({
    name = "MultivariateNormal",
    parameters = {
       { "loc", "real", axes = 1 },
-      { "covariance_matrix", "real", axes = 2, is_shared = true },
-      { "precision_matrix", "real", axes = 2, is_shared = true },
-      { "scale_tril", "real", axes = 2, is_shared = true },
+      { "covariance_matrix", "symmetric", axes = 2, is_shared = true },
+      { "precision_matrix", "symmetric", axes = 2, is_shared = true },
+      { "scale_tril", "lower_triangular", axes = 2, is_shared = true },
    },
    one_of = MATRICES,
    start = function(self)
