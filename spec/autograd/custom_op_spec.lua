@@ -25,6 +25,21 @@ describe("custom_op", function()
       assert.close({ 9 / 8, 9 / 8 * 256 }, x.grad)
    end)
 
+   it("may change its gradient in place, which another branch shares", function()
+      local reverse = grain.custom_op({
+         name = "reverse",
+         forward = function(_, x)
+            return x
+         end,
+         backward = function(_, gy)
+            return gy:neg_()
+         end,
+      })
+      local x = leaf({ 1, 2 })
+      local total = (reverse(x) + x):dot(grain.tensor({ 3, 4 }))
+      assert.close({ 0, 0 }, grain.grad(total, x))
+   end)
+
    it("differentiates twice, through a saved input or a saved output", function()
       local exp = grain.custom_op({
          name = "exp",

@@ -64,6 +64,24 @@ describe("the derivatives of a function", function()
       end
    )
 
+   it("go forward through a custom op only if its backward is recorded", function()
+      local function square(through)
+         return grain.custom_op({
+            name = "square",
+            forward = function(ctx, t)
+               ctx:save(t)
+               return t:square()
+            end,
+            backward = function(ctx, gy)
+               return 2 * ctx:saved() * through(gy)
+            end,
+         })
+      end
+      assert.close(2 * x * v, select(2, grain.jvp(square(grain.clone), { x }, { v })), 1e-12)
+      assert.raises("differentiates a custom op's backward", grain.jvp, square(grain.detach), { x }, { v })
+      assert.close((2 * x):diag(), jacobian(square(grain.detach), x), 1e-12)
+   end)
+
    it("compose with each other, with vmap and with compile", function()
       local xs = grain.randn(4, 3, F64)
       local function slope(t)

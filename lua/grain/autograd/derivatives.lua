@@ -115,7 +115,7 @@ local function push_forward(call)
       us[i] =
          ops.zeros_like(y, { dtype = not y.dtype:find("float") and "float32" or nil, requires_grad = true })
    end
-   local grads = pull_back(call.ys, us, call.xs, true)
+   local grads = modes.with("tangents", true, pull_back, call.ys, us, call.xs, true)
    return function(tangents, create_graph)
       return pull_back(grads, tangents, us, create_graph)
    end

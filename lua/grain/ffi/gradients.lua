@@ -14,6 +14,51 @@ local gradients = {}
 ---@type any
 local pause = ffi.new("grb_pause")
 
+--- Raises unless a custom op's gradient was computed from its seeds by recorded ops. The forward mode would
+--- otherwise take the op's derivative as 0.
+---@param grad grain.Tensor
+---@param seeds grain.Tensor[]
+local function check_recorded(grad, seeds)
+   local targets = {}
+   for _, seed in ipairs(seeds) do
+      targets[#targets + 1] = seed.requires_grad and seed or nil
+   end
+   local through = targets[1]
+      and grad.requires_grad
+      and modes.with("tangents", false, gradients.backward, { grad }, { grad:detach() }, targets, true, false)
+   if targets[1] and table.maxn(through or {}) == 0 then
+      errors.raise(
+         "the forward mode differentiates a custom op's backward, which must compute each gradient from its "
+            .. "arguments with ops, or return nil for one that is 0"
+      )
+   end
+end
+
+--- The function gets copies of the seeds to change as it likes, since other tensors may share their memory.
+---@param backward_fn fun(grads: grain.Tensor[], saved: grain.Tensor[]): table
+---@param inputs grain.Tensor[]
+---@return function
+local function guarded(backward_fn, inputs)
+   local wanted = {}
+   for i, x in ipairs(inputs) do
+      wanted[i] = x.requires_grad
+   end
+   return function(seeds, saved)
+      local copies = {}
+      for i, seed in ipairs(seeds) do
+         copies[i] = seed:clone()
+      end
+      local grads = backward_fn(copies, saved)
+      for i, is_wanted in ipairs(modes.get("tangents") and wanted or {}) do
+         if is_wanted and grads[i] then
+            check_recorded(grads[i], seeds)
+         end
+      end
+      return grads
+   end
+end
+jit.off(guarded, true) -- a JIT trace would keep its closure alive, and so the op's context
+
 --- Returns aliases of `outputs` whose gradient is `backward_fn`.
 ---@param inputs grain.Tensor[]
 ---@param outputs grain.Tensor[]
@@ -25,7 +70,7 @@ function gradients.record_custom(inputs, outputs, saved, backward_fn)
       C.grb_record_custom(state, ids(inputs), #inputs, ids(outputs), #outputs, ids(saved), #saved, pause)
    )
    if pause.token ~= 0 then
-      custom_nodes.add(pause.token, backward_fn)
+      custom_nodes.add(pause.token, guarded(backward_fn, inputs))
    end
    return handles.results(count)
 end

@@ -12,13 +12,14 @@ local next = require "grain.core.next"
 
 local modes = {}
 
----@alias grain.ModeName "grad"|"detached"|"anomaly"|"autocast"|"scope"|"eager"|"generator"
+---@alias grain.ModeName "grad"|"detached"|"anomaly"|"autocast"|"scope"|"eager"|"generator"|"tangents"
 
 local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.GR_BFLOAT16 }
 
 --- The main coroutine's modes. A scope is known by its number. While "eager", compiled functions just run.
 --- "detached" holds inside the script's own `no_grad`, which an exported model repeats. "generator" is the
---- state of the one that random ops draw from, if that is not their device's own.
+--- state of the one that random ops draw from, if that is not their device's own. "tangents" holds during
+--- the backward pass that `jvp` is going to differentiate.
 local main = {
    grad = true,
    detached = false,
@@ -27,6 +28,7 @@ local main = {
    scope = 0,
    eager = false,
    generator = false,
+   tangents = false,
 }
 
 --- The generator that C has been given.
