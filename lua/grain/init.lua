@@ -1,5 +1,6 @@
 -- `grain.init`: parameter initializers. Each fills a tensor in place and returns it.
 
+local by_name = require "grain.core.positional"
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local lazy_require = require "grain.core.lazy_require"
@@ -29,6 +30,28 @@ local function writable_floats(who, x)
    return target
 end
 
+local UNIFORM = { { "low", check.number(0) }, { "high", check.number(1) } }
+local NORMAL = { { "mean", check.number(0) }, { "std", check.nonnegative(1) } }
+local TRUNCATED =
+   { NORMAL[1], { "std", check.positive(1) }, { "low", check.number(-2) }, { "high", check.number(2) } }
+
+--- The checked values of parameters that are given in order, or by name in a last table.
+---@param who string
+---@param parameters table[] the name and the rule of each
+---@param ... any
+---@return any ...
+local function numbers(who, parameters, ...)
+   local names, rules, values = {}, {}, {}
+   for i, parameter in ipairs(parameters) do
+      names[i], rules[parameter[1]] = parameter[1], parameter[2]
+   end
+   local given = check.options(who, by_name(who, names, 1, ...), rules)
+   for i, name in ipairs(names) do
+      values[i] = given[name]
+   end
+   return unpack(values)
+end
+
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function init.zeros(x)
@@ -52,13 +75,12 @@ function init.constant(x, value)
 end
 
 ---@param x grain.Tensor
----@param low? number
----@param high? number
+---@param low? number|table
+---@param high? number|table
 ---@return grain.Tensor
 function init.uniform(x, low, high)
    local target = writable_floats("uniform", x)
-   low = check.argument("uniform", "low", low, check.number(0))
-   high = check.argument("uniform", "high", high, check.number(1))
+   low, high = numbers("uniform", UNIFORM, low, high)
    if low > high then
       errors.raise("uniform: low (%g) is above high (%g)", low, high)
    end
@@ -67,30 +89,26 @@ function init.uniform(x, low, high)
 end
 
 ---@param x grain.Tensor
----@param mean? number
----@param std? number
+---@param mean? number|table
+---@param std? number|table
 ---@return grain.Tensor
 function init.normal(x, mean, std)
    local target = writable_floats("normal", x)
-   mean = check.argument("normal", "mean", mean, check.number(0))
-   std = check.argument("normal", "std", std, check.nonnegative(1))
+   mean, std = numbers("normal", NORMAL, mean, std)
    ops.copy_(target, ops.randn_like(target) * std + mean)
    return x
 end
 
 --- Fills with normal values that lie between `low` and `high`. Those are values, not counts of deviations.
 ---@param x grain.Tensor
----@param mean? number
----@param std? number
----@param low? number
----@param high? number
+---@param mean? number|table
+---@param std? number|table
+---@param low? number|table
+---@param high? number|table
 ---@return grain.Tensor
 function init.trunc_normal(x, mean, std, low, high)
    local target = writable_floats("trunc_normal", x)
-   mean = check.argument("trunc_normal", "mean", mean, check.number(0))
-   std = check.argument("trunc_normal", "std", std, check.positive(1))
-   low = check.argument("trunc_normal", "low", low, check.number(-2))
-   high = check.argument("trunc_normal", "high", high, check.number(2))
+   mean, std, low, high = numbers("trunc_normal", TRUNCATED, mean, std, low, high)
    if low >= high then
       errors.raise("trunc_normal: low (%g) is not below high (%g)", low, high)
    elseif math.max(low - mean, mean - high) > 6 * std then -- erf has too few digits left there

@@ -27,6 +27,11 @@ local METHODS = {
    cuda = 'x:to("cuda")',
    type_as = "x:to(other.dtype)",
    new_zeros = "grain.zeros(shape, { dtype = x.dtype, device = x.device })",
+   new_full = "grain.full(shape, value, { dtype = x.dtype, device = x.device })",
+   new_tensor = "grain.tensor(values, { dtype = x.dtype, device = x.device })",
+   clip = "x:clamp(min, max)",
+   clamp_min = "x:clamp(min)",
+   clamp_max = "x:clamp({ max = max })",
    new_ones = "grain.ones(shape, { dtype = x.dtype, device = x.device })",
 }
 for method, dtype in entries({
@@ -58,6 +63,11 @@ local FIELDS = {
       jacfwd = 'grain.jacobian(f, x, { mode = "forward" })',
       manual_seed = "grain.seed",
       inference_mode = "grain.no_grad(fn)",
+      set_grad_enabled = "grain.no_grad(fn) or grain.enable_grad(fn)",
+      pi = "math.pi",
+      inf = "math.huge",
+      special = "the functions of grain itself, such as grain.erfinv",
+      logsigmoid = "grain.log_sigmoid",
       as_tensor = "grain.tensor",
       concat = "grain.cat",
       concatenate = "grain.cat",
@@ -71,6 +81,7 @@ local FIELDS = {
       ModuleDict = "a plain Lua table of chains",
       functional = FUNCTIONS,
       init = "grain.init",
+      Unflatten = "a function that calls x:unflatten(axis, sizes)",
    },
    optim = {
       lr_scheduler = "the schedules of grain.optim itself, such as optim.StepLR",
@@ -81,14 +92,19 @@ for dtype in ("bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float6
    FIELDS.grain[dtype] = ('the string "%s"'):format(dtype)
 end
 
---- The same for methods of PyTorch's modules. A chain's unknown fields are nil, so these follow Lua's error.
-local CHAIN_METHODS = {
+--- The same for members of PyTorch's modules and autograd contexts. Their unknown fields are nil, so
+--- these follow Lua's error.
+local MEMBERS = {
    state_dict = "model:save(path), or model:parameter_table()",
    load_state_dict = "model:load(path)",
    register_buffer = "self.name = grain.buffer(x)",
    register_parameter = "self.name = grain.parameter(x)",
    register_forward_hook = "model:on_forward(hook)",
    named_modules = "model:named_chains()",
+   modules = "model:named_chains()",
+   requires_grad_ = "model:freeze() or model:unfreeze()",
+   save_for_backward = "ctx:save(x)",
+   saved_tensors = "ctx:saved()",
 }
 
 local GLOBALS = {
@@ -145,8 +161,8 @@ end
 function slips.explain_nil(kind, name)
    if kind == "global" then
       return GLOBALS[name] and "; use " .. GLOBALS[name]
-   elseif kind == "method" and CHAIN_METHODS[name] then
-      return "; use " .. CHAIN_METHODS[name]
+   elseif (kind == "method" or kind == "field") and MEMBERS[name] then
+      return "; use " .. MEMBERS[name]
    elseif (kind == "method" or kind == "field") and upcalls.namespace then
       local nearest = native.nearest(name, names_in(upcalls.namespace))
       return nearest and nearest ~= name and ("; did you mean grain's '%s'?"):format(nearest) or nil
