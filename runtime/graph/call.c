@@ -30,6 +30,13 @@ static void add_value(gr_json *parent, const char *key, gr_tensor *x, double num
     else gr_json_add(parent, key, GR_JSON_OF_NUMBER(number));
 }
 
+/* In a graph, axes and positions count from 1, whoever made the call. */
+static double as_written(const gr_param *param, double number) {
+    bool counts = param->kind == GR_PARAM_AXIS || param->kind == GR_PARAM_AXES ||
+                  param->kind == GR_PARAM_POSITION || param->kind == GR_PARAM_POSITIONS;
+    return counts && number >= 0 ? number + 1 - (double)gr_shown(0) : number;
+}
+
 gr_json gr_write_call(const gr_matched *m, bool in_place, gr_referrer *refer, void *context) {
     char name[GR_TEXT_SIZE];
     snprintf(name, sizeof name, "%s%s", m->op->name, in_place ? "_" : "");
@@ -38,23 +45,26 @@ gr_json gr_write_call(const gr_matched *m, bool in_place, gr_referrer *refer, vo
     gr_json *args = gr_json_add(&node, "args", (gr_json){GR_JSON_RECORD});
     for (int i = 0; m->op->params[i].name; i++) {
         const gr_arg *arg = m->given[i];
-        const char *key = m->op->params[i].name;
+        const gr_param *param = &m->op->params[i];
+        const char *key = param->name;
         if (!arg || arg->kind == GR_ARG_NONE) continue;
         bool of_tensors = arg->kind == GR_ARG_TENSORS;
         gr_json *list = NULL;
         switch (arg->kind) {
-        case GR_ARG_OTHER: gr_reject_arg(&m->op->params[i], arg); break;
+        case GR_ARG_OTHER: gr_reject_arg(param, arg); break;
         case GR_ARG_TEXT: gr_json_add(args, key, GR_JSON_OF_TEXT(arg->text)); break;
         case GR_ARG_BOOL:
             gr_json_add(args, key, (gr_json){GR_JSON_BOOL, .number = arg->number});
             break;
         case GR_ARG_TENSOR: add_value(args, key, arg->tensor, 0, refer, context); break;
-        case GR_ARG_NUMBER: add_value(args, key, NULL, arg->number, refer, context); break;
+        case GR_ARG_NUMBER:
+            add_value(args, key, NULL, as_written(param, arg->number), refer, context);
+            break;
         default: list = gr_json_add(args, key, (gr_json){GR_JSON_LIST});
         }
         for (int j = 0; list && j < arg->count; j++)
             add_value(list, NULL, of_tensors ? arg->tensors[j] : NULL,
-                      of_tensors ? 0 : arg->numbers[j], refer, context);
+                      of_tensors ? 0 : as_written(param, arg->numbers[j]), refer, context);
     }
     return node;
 }

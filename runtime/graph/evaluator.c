@@ -50,6 +50,7 @@ gr_graph *gr_graph_new(gr_json document) {
 
 void gr_graph_free(gr_graph *graph) {
     if (!graph) return;
+    if (graph->foreign) graph->foreign->free(graph->foreign);
     gr_json_free(&graph->document);
     free(graph->first);
     free(graph->last_use);
@@ -103,7 +104,9 @@ void gr_supply(gr_evaluation *run, int node, gr_tensors results) {
 void gr_evaluate(gr_evaluation *run, int node) {
     size_t mark = gr_pool_begin();
     const gr_json *entry = &run->graph->nodes->items[node];
-    gr_tensors results = gr_run_call(entry, &run->mode);
+    const gr_foreign *foreign = run->graph->foreign;
+    gr_tensors results =
+        foreign ? foreign->run(foreign, node, &run->mode) : gr_run_call(entry, &run->mode);
     /* An assignment returns nothing. In a symbol, its node stands for the changed tensor. */
     if (!gr_failed() && GR_AMONG(gr_text_at(entry, "op"), "assign", "assign_by") &&
         results.count < gr_count_at(entry, "results", 1)) {
@@ -114,4 +117,19 @@ void gr_evaluate(gr_evaluation *run, int node) {
     }
     gr_supply(run, node, results);
     gr_pool_end(mark);
+}
+
+gr_tensors gr_graph_run(const gr_graph *graph, gr_tensors given, gr_device device) {
+    gr_evaluation *run = gr_failed() ? NULL : gr_evaluation_new(graph, device, false);
+    for (int i = 0; i < graph->nodes->count && !gr_failed(); i++) {
+        if (given.at[i]) gr_supply(run, i, GR_TENSORS(given.at[i]));
+        else gr_evaluate(run, i);
+        gr_error_context("node '%s'", gr_text_at(&graph->nodes->items[i], "name"));
+    }
+    gr_tensors outputs = gr_list(graph->outputs->count);
+    for (int i = 0; i < outputs.count && !gr_failed(); i++)
+        outputs.at[i] =
+            gr_pool_adopt(gr_retain(gr_result(run, gr_reference_in(&graph->outputs->items[i]))));
+    gr_evaluation_free(run);
+    return gr_failed() ? (gr_tensors){0} : outputs;
 }

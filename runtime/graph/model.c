@@ -49,15 +49,20 @@ static void find_weights(gr_model *model, gr_named_tensors content) {
     }
 }
 
-gr_model *gr_model_new(gr_json document, gr_named_tensors content) {
-    gr_graph *graph = gr_graph_new(document);
-    size_t bytes =
-        sizeof(gr_model) + (graph ? (size_t)graph->nodes->count : 0) * sizeof(gr_tensor *);
-    gr_model *model = graph ? calloc(1, bytes) : NULL;
-    if (!model) return gr_fail_memory(bytes), gr_graph_free(graph), NULL;
+gr_model *gr_model_of(gr_graph *graph) {
+    size_t bytes = sizeof(gr_model) + (size_t)graph->nodes->count * sizeof(gr_tensor *);
+    gr_model *model = calloc(1, bytes);
+    if (!model) return gr_fail_memory(bytes), NULL;
     *model = (gr_model){graph,
                         gr_json_field(&graph->document, "inputs"),
                         {graph->nodes->count, (gr_tensor **)(model + 1)}};
+    return model;
+}
+
+gr_model *gr_model_new(gr_json document, gr_named_tensors content) {
+    gr_graph *graph = gr_graph_new(document);
+    gr_model *model = graph ? gr_model_of(graph) : NULL;
+    if (!model) return gr_graph_free(graph), NULL;
     if (GR_REQUIRE(model->inputs, "its graph lists no \"inputs\"")) find_weights(model, content);
     if (!gr_failed()) return model;
     gr_model_free(model);
@@ -97,22 +102,10 @@ gr_tensors gr_model_run(gr_model *model, gr_tensors inputs) {
         !GR_REQUIRE(inputs.count == model->inputs->count, "the model takes %d inputs, not %d",
                     model->inputs->count, inputs.count))
         return GR_NO_INPUTS;
-    const gr_graph *graph = model->graph;
-    gr_evaluation *run = gr_evaluation_new(graph, GR_NO_DEVICE, false);
+    gr_tensors given = gr_list(model->weights.count);
+    for (int i = 0; i < given.count; i++) given.at[i] = model->weights.at[i];
     for (int i = 0; i < inputs.count && !gr_failed(); i++)
         if (GR_REQUIRE(inputs.at[i], "input %d is NULL", i))
-            gr_supply(run, gr_reference_in(&model->inputs->items[i]).node,
-                      GR_TENSORS(inputs.at[i]));
-    for (int i = 0; i < graph->nodes->count && !gr_failed(); i++) {
-        const gr_json *node = &graph->nodes->items[i];
-        if (model->weights.at[i]) gr_supply(run, i, GR_TENSORS(model->weights.at[i]));
-        else if (!GR_AMONG(gr_text_at(node, "op"), "variable")) gr_evaluate(run, i);
-        gr_error_context("node '%s'", gr_text_at(node, "name"));
-    }
-    gr_tensors outputs = gr_list(graph->outputs->count);
-    for (int i = 0; i < outputs.count && !gr_failed(); i++)
-        outputs.at[i] =
-            gr_pool_adopt(gr_retain(gr_result(run, gr_reference_in(&graph->outputs->items[i]))));
-    gr_evaluation_free(run);
-    return gr_failed() ? GR_NO_INPUTS : outputs;
+            given.at[gr_reference_in(&model->inputs->items[i]).node] = inputs.at[i];
+    return gr_graph_run(model->graph, given, GR_NO_DEVICE);
 }

@@ -11,3 +11,5 @@ struct gr_model {
 
 /* Takes over a document that has passed gr_document_check. NULL on failure. */
 gr_model *gr_model_new(gr_json document, gr_named_tensors content);
+/* One without weights yet. It takes over the graph, unless it fails and gives NULL. */
+gr_model *gr_model_of(gr_graph *graph);

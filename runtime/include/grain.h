@@ -242,13 +242,15 @@ gr_tensor *gr_read_idx(const char *path);
 
 typedef struct gr_model gr_model;
 
-/* Reads a file that Lua's grain.export wrote. On failure it gives NULL, which the rest accept. */
+/* Reads a file that Lua's grain.export wrote, or an ONNX file. On failure it gives NULL, which the
+ * rest accept. */
 gr_model *gr_model_load(const char *path);
 /* The same, from the content of such a file. */
 gr_model *gr_model_from_bytes(const void *bytes, size_t size);
 void gr_model_free(gr_model *model);
 int gr_model_input_count(const gr_model *model);
-/* Those of the example that the model was exported with. */
+/* Those of the example that the model was exported with; or what an ONNX file declares, with -1 for
+ * a size that is free. */
 gr_ints gr_model_input_shape(const gr_model *model, int index);
 gr_dtype gr_model_input_dtype(const gr_model *model, int index);
 /* Returns the outputs. Sizes may differ from the example's, or it fails and says why not. */

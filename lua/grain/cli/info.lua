@@ -9,6 +9,7 @@ local MODULES = {
    { "hdf5", "HDF5 files", "libhdf5-dev" },
    { "json", "JSON", "libjansson-dev" },
    { "zip", ".npz and .pt files", "libzip-dev" },
+   { "onnx", "ONNX", "libprotobuf-c-dev and protobuf-c-compiler" },
    { "audio", "WAV and FLAC", "libsndfile1-dev" },
    { "image", "PNG and JPEG", "libpng-dev and libjpeg-dev" },
    { "webp", "WebP", "libwebp-dev" },

@@ -9,6 +9,7 @@ local grain = require "grain"
 local pipelines = require "grain.models.pipeline"
 local printer = require "grain.cli.run.printer"
 local printing = require "grain.core.printing"
+local run_onnx = require "grain.cli.run.onnx"
 local signals = require "grain.ffi.signals"
 local stored_tensors = require "grain.ffi.stored_tensors"
 
@@ -40,7 +41,11 @@ local FOR_CALL = {
 
 local FLAGS = check.merge(FOR_CALL, {
    "Runs a published model on INPUT. Without one, it chats, or answers each line of standard input.",
-   model = { position = 1, required = true, help = "a name on the Hugging Face hub, or a folder" },
+   model = {
+      position = 1,
+      required = true,
+      help = "a name on the Hugging Face hub, a folder, or an .onnx file",
+   },
    input = { position = 2, help = "a text, a file, or - for standard input" },
    literal = switch("takes a text as it is, even if a file has that name"),
    task = { help = "if not the model's own: " .. table.concat(check.names(pipelines.TASKS), ",\n") },
@@ -52,6 +57,7 @@ local FLAGS = check.merge(FOR_CALL, {
    refresh = switch("asks the hub for the latest version"),
    quiet = switch("does not report downloads"),
    seed = { type = "integer", help = "makes sampling repeatable" },
+   output = { help = "the file for an ONNX model's outputs, which are otherwise printed" },
    json = switch("prints each result as a line of JSON"),
 })
 
@@ -134,7 +140,7 @@ local function converse(run, options, as_json)
       if is_chat and line == "/clear" then
          options.history = {}
       elseif line:find("%S") then
-         ok, problem = pcall(printer, run, line, options, as_json)
+         ok, problem = pcall(printer.answer, run, line, options, as_json)
       elseif not is_terminal then -- so that the lines of the output still match
          print(as_json and "null" or "")
       end
@@ -153,6 +159,19 @@ end
 ---@return string? problem
 return function()
    local flags, loading = grain.options(FLAGS), {}
+   if flags.model:lower():find("%.onnx$") then
+      if flags.seed then
+         grain.seed(flags.seed)
+      end
+      if flags.input ~= "-" then
+         return run_onnx(flags, flags.input)
+      end
+      return with_standard_input(function(path)
+         run_onnx(flags, path)
+      end)
+   elseif flags.output then
+      errors.raise("run: --output applies only to an ONNX file")
+   end
    for name, rule in entries(pipelines.OPTIONS) do
       loading[name] = flags[name] ~= nil and check.argument("run", "--" .. name, flags[name], rule) or nil
    end
@@ -166,9 +185,9 @@ return function()
       return converse(run, options, flags.json)
    elseif flags.input == "-" and not flags.literal then
       with_standard_input(function(path)
-         printer(run, is_text and text_in(path) or path, options, flags.json)
+         printer.answer(run, is_text and text_in(path) or path, options, flags.json)
       end)
    else
-      printer(run, is_text and text_of(flags.input, flags) or flags.input, options, flags.json)
+      printer.answer(run, is_text and text_of(flags.input, flags) or flags.input, options, flags.json)
    end
 end

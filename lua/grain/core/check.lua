@@ -302,6 +302,19 @@ function check.options(who, given, rules)
    return options
 end
 
+local SOURCE = check.rule("a path, or { bytes = a file's content }", function(value)
+   return check.path().test(value) or check.is_plain(value) and type(value.bytes) == "string"
+end)()
+
+--- Checks where a model is to be loaded from.
+---@param who string
+---@param path any
+---@return string|{ bytes: string }
+function check.source(who, path)
+   check.argument(who, "path", path, SOURCE)
+   return type(path) == "table" and check.options(who, path, { bytes = check.string() }) or path
+end
+
 --- A new table with the entries of all the given ones, the later winning.
 ---@param ... table
 ---@return table

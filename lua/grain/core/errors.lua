@@ -64,6 +64,14 @@ function errors.raise(format, ...)
    errors.raise_verbatim(printing.printable(message))
 end
 
+--- A caught error's message without the user's line, for a caller that raises it again with more said.
+---@param problem any
+---@return string
+function errors.without_place(problem)
+   local text, place = tostring(problem), select(2, pcall(errors.raise, ""))
+   return text:sub(1, #place) == place and text:sub(#place + 1) or text
+end
+
 --- What to add to one of Lua's own messages about a name that is nil.
 ---@param message string
 ---@return string

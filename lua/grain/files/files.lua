@@ -33,7 +33,8 @@ local files = {}
 
 --- A file has the first format that recognises it, so those with no signature come last. PyTorch's
 --- zip archive may mention a .npy file, so it comes before npz.
-local FORMATS = { "hdf5", "safetensors", "npy", "pytorch", "npz", "shards", "t7", "image", "idx", "csv" }
+local FORMATS =
+   { "hdf5", "safetensors", "npy", "pytorch", "npz", "shards", "onnx", "t7", "image", "idx", "csv" }
 local HEAD_BYTES = 4096
 
 local LAYOUT = check.one_of({ "grain", "torch" })
@@ -111,7 +112,9 @@ end
 ---@param options? { layout?: "grain"|"torch", rename?: fun(name: string): string|false|nil }
 function files.save(value, path, options)
    local format = format_by_extension(check.argument("save", "path", path, check.path())) or hdf5
-   if not format.write then
+   if format.name == "ONNX" then
+      errors.raise("save: %s: grain.onnx.export writes ONNX models", path)
+   elseif not format.write then
       errors.raise("save: %s: grain does not write such files; use .h5, .safetensors, .npz or .npy", path)
    end
    local common, own = split_options("save", options, SAVE, format, format.write_options)

@@ -85,9 +85,7 @@ function evaluation.each(who, program, mode, step, finish)
    end)
    run:free()
    if not ok and name then
-      local text, place = tostring(problem), select(2, pcall(errors.raise, ""))
-      text = text:sub(1, #place) == place and text:sub(#place + 1) or text
-      errors.raise("%s: node '%s': %s", who, name, text)
+      errors.raise("%s: node '%s': %s", who, name, errors.without_place(problem))
    end
    errors.propagate(ok, problem)
    return outputs

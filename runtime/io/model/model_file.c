@@ -1,6 +1,7 @@
 /* Reading a symbol's JSON, and the files that grain.export writes. */
 #include "runtime/io/model/model_file.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "runtime/core/pool.h"
@@ -8,6 +9,7 @@
 #include "runtime/graph/model.h"
 #include "runtime/io/hdf5/named_tensors.h"
 #include "runtime/io/json/json.h"
+#include "runtime/io/onnx/onnx.h"
 
 gr_json gr_document_parse(const char *text, size_t length) {
     gr_json document = gr_json_parse(text, length);
@@ -28,7 +30,16 @@ static gr_json read_graph(gr_named_tensors content) {
     return (gr_json){GR_JSON_NULL};
 }
 
+static bool is_onnx(const char *path) {
+    char head[4];
+    FILE *file = path ? fopen(path, "rbe") : NULL;
+    size_t size = file ? fread(head, 1, sizeof head, file) : 0;
+    if (file) fclose(file);
+    return gr_looks_like_onnx(head, size);
+}
+
 gr_model *gr_model_load(const char *path) {
+    if (is_onnx(path)) return gr_onnx_load(path);
     size_t mark = gr_pool_begin();
     gr_named_tensors content = gr_load(path);
     gr_model *model = NULL;
@@ -42,6 +53,7 @@ gr_model *gr_model_load(const char *path) {
 
 gr_model *gr_model_from_bytes(const void *bytes, size_t size) {
     if (gr_failed()) return NULL;
+    if (bytes && gr_looks_like_onnx(bytes, size)) return gr_onnx_from_bytes(bytes, size);
     size_t mark = gr_pool_begin();
     gr_named_tensors content = {0};
     if (GR_REQUIRE(bytes && size > 0, "there are no bytes")) content = gr_load_bytes(bytes, size);

@@ -1,4 +1,5 @@
 /* Views that rearrange axes: reshape, permute and expand, and the ops spelled with them. */
+#include "runtime/dispatch/interceptor.h"
 #include "runtime/ops/ops.h"
 
 typedef struct shape_attrs {
@@ -77,8 +78,12 @@ static void reshape_vjp(gr_vjp *v) {
 RESHAPE(reshape);
 RESHAPE(view);
 
+static bool needs_no_view(const gr_tensor *x, gr_ints shape) {
+    return gr_has_shape(x, shape) && (x->is_number || !gr_interceptor);
+}
+
 gr_tensor *gr_reshape(gr_tensor *x, gr_ints shape) {
-    return x && gr_has_shape(x, shape) ? x : GR_APPLY(reshape, &shape, x);
+    return x && needs_no_view(x, shape) ? x : GR_APPLY(reshape, &shape, x);
 }
 
 gr_tensor *gr_rows(gr_tensor *x) {
@@ -280,7 +285,7 @@ GR_OP(expand, .doc = "A view that repeats axes of size 1 without copying; -1 kee
       .attrs_size = sizeof(shape_attrs), .infer = expand_infer, .vjp = expand_vjp);
 
 gr_tensor *gr_expand(gr_tensor *x, gr_ints shape) {
-    return gr_has_shape(x, shape) ? x : GR_APPLY(expand, &shape, x);
+    return needs_no_view(x, shape) ? x : GR_APPLY(expand, &shape, x);
 }
 
 static void view_as_decompose(gr_call *c) {

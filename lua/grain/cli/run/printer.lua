@@ -13,6 +13,8 @@ local utf8 = require "grain.text.utf8"
 local function well_formed(value)
    if type(value) == "string" then
       return utf8.repaired(value)
+   elseif check.tensor().test(value) then
+      return well_formed(value:totable())
    elseif type(value) ~= "table" then
       return value
    end
@@ -26,7 +28,7 @@ end
 ---@param result any
 ---@return string
 local function json_line(result)
-   local text = json.format("run", well_formed(check.tensor().test(result) and result:totable() or result))
+   local text = json.format("run", well_formed(result))
    return (
       text:gsub(",\n *", ", "):gsub("\n *", ""):gsub("[\127-\255][\128-\191]*", function(character)
          return printing.printable(character) ~= character and ("\\u%04x"):format(utf8.decode(character))
@@ -88,7 +90,7 @@ local STREAMED = check.set_of({ "chat", "text_generation", "text_to_text", "tran
 ---@param input string
 ---@param options table
 ---@param as_json? boolean
-return function(run, input, options, as_json)
+local function answer(run, input, options, as_json)
    if as_json then
       print(json_line(run(input, options)))
    elseif STREAMED[run.task] then
@@ -97,3 +99,5 @@ return function(run, input, options, as_json)
       print(table.concat(lines_of(run(input, options)), "\n"))
    end
 end
+
+return { answer = answer, json_line = json_line }

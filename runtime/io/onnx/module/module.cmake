@@ -1,0 +1,12 @@
+find_library(PROTOBUF_C_LIBRARY protobuf-c)
+find_path(PROTOBUF_C_INCLUDE protobuf-c/protobuf-c.h)
+find_program(PROTOC_C protoc-c)
+if(PROTOBUF_C_LIBRARY AND PROTOBUF_C_INCLUDE AND PROTOC_C)
+  set(generated ${PROJECT_BINARY_DIR}/onnx)
+  file(MAKE_DIRECTORY ${generated})
+  add_custom_command(OUTPUT ${generated}/onnx.pb-c.c DEPENDS ${module_folder}/onnx.proto
+                     COMMAND ${PROTOC_C} --c_out=${generated} -I${module_folder} onnx.proto)
+  add_module(onnx ${PROTOBUF_C_LIBRARY})
+  target_sources(grain_onnx PRIVATE ${generated}/onnx.pb-c.c)
+  target_include_directories(grain_onnx SYSTEM PRIVATE ${PROTOBUF_C_INCLUDE} ${generated})
+endif()

@@ -1,0 +1,149 @@
+/* ONNX's RNN, GRU and LSTM. Within, a sequence is batch x time x features. */
+#include "runtime/graph/document.h"
+#include "runtime/io/onnx/operators.h"
+
+enum { X, W, R, B, LENGTHS, H, C, PEEPHOLES };
+typedef enum cell { RNN, GRU, LSTM } cell;
+
+/* One direction. The weights are inputs x gates, and the biases may be NULL. */
+typedef struct layer {
+    cell kind;
+    int64_t units;
+    gr_tensor *w, *r, *w_bias, *r_bias, *peepholes, *h, *c;
+    const char *activations[3];
+    bool resets_after; /* a GRU's reset gate applies after the product */
+} layer;
+
+static gr_tensor *activate(const layer *l, int i, gr_tensor *x) {
+    const char *name = l->activations[i];
+    return GR_AMONG(name, "Tanh")   ? OP(tanh, x)
+           : GR_AMONG(name, "Relu") ? OP(relu, x)
+                                    : OP(sigmoid, x);
+}
+
+static gr_tensor *gate(const layer *l, gr_tensor *x, int i) {
+    return x ? OP(narrow, x, -1, i * l->units, l->units) : NULL;
+}
+
+/* The gates are input, output, forget and candidate. */
+static void lstm_step(layer *l, gr_tensor *sums) {
+    gr_tensor *gates[4];
+    for (int i = 0; i < 4; i++) gates[i] = gate(l, sums, i);
+    for (int i = 0; i < 3 && l->peepholes; i += 2)
+        gates[i] = OP(addcmul, gates[i], gate(l, l->peepholes, i), l->c);
+    l->c = OP(addcmul, OP(mul, activate(l, 0, gates[2]), l->c), activate(l, 0, gates[0]),
+              activate(l, 1, gates[3]));
+    if (l->peepholes) gates[1] = OP(addcmul, gates[1], gate(l, l->peepholes, 1), l->c);
+    l->h = OP(mul, activate(l, 0, gates[1]), activate(l, 2, l->c));
+}
+
+/* The gates are update, reset and candidate. */
+static void gru_step(layer *l, gr_tensor *from_x, gr_tensor *from_h) {
+    gr_tensor *sums = OP(add, from_x, from_h), *reset = activate(l, 0, gate(l, sums, 1));
+    gr_tensor *past =
+        l->resets_after ? OP(mul, reset, gate(l, from_h, 2))
+                        : OP(linear, OP(mul, reset, l->h), gate(l, l->r, 2), gate(l, l->r_bias, 2));
+    l->h = OP(lerp, activate(l, 1, OP(add, gate(l, from_x, 2), past)), l->h,
+              activate(l, 0, gate(l, sums, 0)));
+}
+
+/* Past its length, a sample keeps its state and gives zeros. */
+static gr_tensor *run_steps(layer *l, gr_tensor *x, gr_tensor *lengths, bool is_reversed) {
+    gr_tensors y = OPS(unbind, OP(linear, x, l->w, l->w_bias), 1);
+    for (int i = 0; i < y.count && !gr_failed(); i++) {
+        int t = is_reversed ? y.count - 1 - i : i;
+        gr_tensor *h = l->h, *c = l->c, *from_h = OP(linear, h, l->r, l->r_bias);
+        if (l->kind == LSTM) lstm_step(l, OP(add, y.at[t], from_h));
+        else if (l->kind == GRU) gru_step(l, y.at[t], from_h);
+        else l->h = activate(l, 0, OP(add, y.at[t], from_h));
+        gr_tensor *is_live = lengths ? OP(unsqueeze, OP(gt, lengths, t), 1) : NULL;
+        y.at[t] = is_live ? OP(where, is_live, l->h, 0) : l->h;
+        if (is_live) l->h = OP(where, is_live, l->h, h);
+        if (is_live && c) l->c = OP(where, is_live, l->c, c);
+    }
+    return OP(stack, y, 1);
+}
+
+/* grain's order is input, forget, candidate and output. */
+static gr_tensor *reordered(const layer *l, gr_tensor *x) {
+    return x ? OP(cat, GR_TENSORS(gate(l, x, 0), gate(l, x, 2), gate(l, x, 3), gate(l, x, 1)), -1)
+             : NULL;
+}
+
+static gr_tensor *run_fused_lstm(layer *l, gr_tensor *x, gr_tensor *lengths, bool is_reversed) {
+    extern const gr_op gr_op_recur;
+    gr_tensor *in[] = {x,
+                       reordered(l, l->w),
+                       reordered(l, l->r),
+                       reordered(l, l->w_bias),
+                       reordered(l, l->r_bias),
+                       OP(unsqueeze, l->h, 0),
+                       OP(unsqueeze, l->c, 0),
+                       lengths};
+    gr_arg args[11] = {
+        [8] = NAMED(cell, "lstm"), NAMED(slots, 1), NAMED(reverse, FLAG(is_reversed))};
+    for (int i = 0; i < 8; i++) args[i] = gr_onnx_of_tensor(in[i]);
+    gr_tensors results = gr_onnx_invoke(&gr_op_recur, args, 11);
+    l->h = gr_onnx_result(results, 1), l->c = gr_onnx_result(results, 2);
+    return gr_onnx_result(results, 0);
+}
+
+static layer layer_of(const gr_onnx_call *c, int direction, int directions, int64_t batch) {
+    const char *name = c->node->op->name;
+    layer l = {GR_AMONG(name, "LSTM")  ? LSTM
+               : GR_AMONG(name, "GRU") ? GRU
+                                       : RNN,
+               gr_size(IN(R), 2), OP(t, OP(select, IN(W), 0, direction)),
+               OP(t, OP(select, IN(R), 0, direction))};
+    if (WHOLE("hidden_size", l.units) != l.units)
+        gr_fail("'hidden_size' differs from the weights'");
+    int64_t width = gr_size(l.r, 1);
+    for (int i = 0; i < 2 && IN(B); i++)
+        *(i ? &l.r_bias : &l.w_bias) =
+            OP(narrow, OP(select, IN(B), 0, direction), 0, i * width, width);
+    for (int i = H; i <= (l.kind == LSTM ? C : H); i++)
+        *(i == H ? &l.h : &l.c) =
+            IN(i) ? OP(select, IN(i), WHOLE("layout", 0), direction)
+                  : gr_onnx_full(GR_INTS(batch, l.units), 0, IN(X)->dtype, c->device);
+    if (IN(PEEPHOLES)) l.peepholes = OP(select, IN(PEEPHOLES), 0, direction);
+    l.resets_after = WHOLE("linear_before_reset", 0);
+    const gr_json *given = gr_json_field(&c->node->attrs, "activations");
+    int count = (int)l.kind + 1;
+    if (given &&
+        !GR_REQUIRE(given->count >= directions * count && given->items[0].kind == GR_JSON_TEXT,
+                    "it needs %d activations", directions * count))
+        given = NULL;
+    for (int i = 0; i < count; i++)
+        l.activations[i] = given                     ? given->items[direction * count + i].text
+                           : i == 0 && l.kind != RNN ? "Sigmoid"
+                                                     : "Tanh";
+    return l;
+}
+
+static gr_tensor *recurrent(gr_onnx_call *c) {
+    int is_batch_first = WHOLE("layout", 0) != 0,
+        directions = IS("direction", "bidirectional") ? 2 : 1;
+    gr_tensor *x = is_batch_first ? IN(X) : OP(transpose, IN(X), 0, 1), *y[2], *h[2],
+              *cells[2] = {0};
+    for (int d = 0; d < directions; d++) {
+        layer l = layer_of(c, d, directions, gr_size(x, 0));
+        bool is_fused = l.kind == LSTM && !l.peepholes && GR_AMONG(l.activations[0], "Sigmoid") &&
+                        GR_AMONG(l.activations[1], "Tanh") && GR_AMONG(l.activations[2], "Tanh");
+        y[d] = (is_fused ? run_fused_lstm : run_steps)(&l, x, IN(LENGTHS),
+                                                       d == 1 || IS("direction", "reverse"));
+        h[d] = l.h, cells[d] = l.c;
+    }
+    c->out.at[1] = OP(stack, ((gr_tensors){directions, h}), is_batch_first);
+    if (cells[0]) c->out.at[2] = OP(stack, ((gr_tensors){directions, cells}), is_batch_first);
+    gr_tensor *all = directions == 1 ? OP(unsqueeze, y[0], 2) : OP(stack, ((gr_tensors){2, y}), 2);
+    return is_batch_first ? all : OP(permute, all, GR_INTS(1, 2, 0, 3));
+}
+
+#define RECURRENT                                                                                  \
+    "activations=Tanh|Sigmoid|Relu direction=forward|reverse|bidirectional hidden_size layout=0|1"
+
+GR_ONNX_OPERATORS(recurrent, {"RNN", recurrent, 3, 6, RECURRENT, .outputs = 2, .oldest = 7},
+                  {"GRU", recurrent, 3, 6, RECURRENT " linear_before_reset", .outputs = 2,
+                   .oldest = 7},
+                  {"LSTM", recurrent, 3, 8, RECURRENT " input_forget=0", .outputs = 3,
+                   .oldest = 7});
