@@ -24,7 +24,7 @@ for name, op in entries(ops.public) do
 end
 
 local SUBMODULES =
-   "chain cuda data distributed distributions fft init linalg metrics models optim plot symbol torch7"
+   "chain cuda data distributed distributions fft init linalg metrics models onnx optim plot symbol torch7"
 local submodules = {}
 for name in SUBMODULES:gmatch("%S+") do
    submodules[name] = "grain." .. name

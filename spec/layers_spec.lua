@@ -39,6 +39,7 @@ local LUA_LAYERS = {
    { "torch7" },
    { "compile" },
    { "symbol" },
+   { "onnx" },
    { "plot" },
    { "metrics" },
    { "train" },

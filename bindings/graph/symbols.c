@@ -9,6 +9,7 @@
 #include "runtime/dispatch/invoke.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/graph/document.h"
+#include "runtime/graph/lowering.h"
 #include "runtime/graph/model.h"
 #include "runtime/graph/recorder.h"
 #include "runtime/io/json/json.h"
@@ -113,6 +114,16 @@ bool grb_size_in(grb_state *state, double id, grb_size *size) {
     const gr_tensor *x = grb_tensor(state, id);
     *size = (grb_size){x->number, (double)x->recorded};
     return x->recorded > grb_context(state)->last_recorded + 1;
+}
+
+int grb_lower(grb_state *state, const gr_json *node, const double *given, int count,
+              const char *kept, double true_count, const gr_json **listing) {
+    size_t mark = grb_begin(state);
+    grb_forget_document();
+    *listing = &last.document;
+    gr_lowering how = {kept, (int64_t)true_count};
+    return grb_end(state, mark,
+                   gr_lower(node, grb_tensors(state, given, count), how, &last.document));
 }
 
 /* ---- Evaluating ---- */

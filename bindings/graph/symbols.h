@@ -40,6 +40,10 @@ bool grb_size_in(grb_state *state, double id, grb_size *size);
 /* Writes the double that stands for the size in a call. Lua could not hold it. */
 void grb_size_argument(grb_state *state, const grb_size *size, void *number);
 
+/* As gr_lower. */
+int grb_lower(grb_state *state, const gr_json *node, const double *given, int count,
+              const char *kept, double true_count, const gr_json **listing);
+
 /* ---- Evaluating. See runtime/graph/evaluator.h. ---- */
 
 typedef struct gr_graph gr_graph;

@@ -11,6 +11,7 @@
 #include "runtime/core/pool.h"
 #include "runtime/dispatch/autocast.h"
 #include "runtime/dispatch/batching.h"
+#include "runtime/dispatch/interceptor.h"
 #include "runtime/dispatch/launch.h"
 #include "runtime/dispatch/node.h"
 #include "runtime/platform/interrupt.h"
@@ -23,6 +24,8 @@ typedef struct frame {
 } frame;
 
 void (*gr_check_for_anomaly)(bool watching, gr_tensors results, gr_tensors inputs);
+
+_Thread_local void (*gr_interceptor)(gr_call *c);
 
 static _Thread_local int depth;
 static _Thread_local gr_float_mode host_mode;
@@ -147,7 +150,7 @@ __attribute__((always_inline)) static inline bool prepare_and_compute(gr_call *c
 bool gr_compute(gr_call *c) { return prepare_and_compute(c); }
 
 /* Runs an op that has `infer`. False if it must decompose instead. */
-static bool run_inferred(gr_call *c) {
+__attribute__((always_inline)) static inline bool run_inferred(gr_call *c) {
     const gr_op *op = c->op;
     op->infer(c);
     if (gr_failed() || c->n_out == 0) return true;
@@ -159,6 +162,14 @@ static bool run_inferred(gr_call *c) {
     c->n_out -= c->n_hidden = op->hidden;
     return true;
 }
+
+__attribute__((always_inline)) static inline void infer_or_decompose(gr_call *c) {
+    if (gr_failed() || (c->op->infer && run_inferred(c))) return;
+    c->n_out = 0;
+    c->op->decompose(c);
+}
+
+void gr_run_intercepted(gr_call *c) { infer_or_decompose(c); }
 
 static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_tensor *target) {
     gr_call *c = &f->call;
@@ -177,10 +188,8 @@ static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_
         if (first) gr_autocast_inputs(c);
     }
     gr_device outer = gr_set_device_of_numbers(c->device);
-    if (!gr_failed() && !(op->infer && run_inferred(c))) {
-        c->n_out = 0;
-        op->decompose(c);
-    }
+    if (gr_interceptor && !gr_failed()) gr_interceptor(c);
+    else infer_or_decompose(c);
     device_of_numbers = outer;
     /* A view of a temporary is nobody's view: its holder may write to it. */
     if (c->n_out == 1 && c->out[0] && c->out[0]->is_view && !shares_storage(c->out[0], in))

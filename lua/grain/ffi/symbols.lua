@@ -93,7 +93,7 @@ local in_use = {}
 ---@param document table
 ---@param fn fun(tree: ffi.cdata*): any
 ---@return any
-local function with_tree(document, fn)
+function symbols.with_tree(document, fn)
    ---@type any
    local tree = Trees(1)
    in_use[1] = { document, tree }
@@ -124,7 +124,7 @@ end
 ---@param document table
 ---@return string
 function symbols.write(who, document)
-   local status = with_tree(document, function(tree)
+   local status = symbols.with_tree(document, function(tree)
       return C.grb_write_document(state, tree, text_out)
    end)
    check(status, who)
@@ -186,6 +186,24 @@ function symbols.define_sizes(meta)
    end
 end
 
+--- Runs a node on placeholders, as runtime/graph/lowering.h describes. Returns its results and its listing;
+--- or nothing and the error.
+---@param tree ffi.cdata* the node, from `with_tree`
+---@param given grain.Tensor[]
+---@param kept string
+---@param true_count integer
+---@return grain.Tensor[]? results, any listing
+function symbols.lower(tree, given, kept, true_count)
+   handles.safe_point()
+   local count = handles.fence(C.grb_lower(state, tree, ids(given), #given, kept, true_count, document_out))
+   if count < 0 then
+      local message = handles.take_error()
+      errors.propagate(not state.out_of_memory, message)
+      return nil, message
+   end
+   return handles.results(count), take_document()
+end
+
 -- The evaluator --------------------------------------------------------------------------------
 
 ---@param pointer ffi.cdata*
@@ -199,7 +217,7 @@ end
 ---@param document table
 ---@return ffi.cdata*
 function symbols.new_graph(document)
-   return owned(with_tree(document, C.grb_new_graph), C.grb_free_graph)
+   return owned(symbols.with_tree(document, C.grb_new_graph), C.grb_free_graph)
 end
 
 --- One run of a graph. Nodes and their results count from 1.

@@ -1,6 +1,8 @@
 -- Running a model under C's recorder, and naming the tensors that it stored.
 
+local Chain = require("grain.chain.base").Chain
 local Watch = require "grain.compile.watch"
+local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
 local document = require "grain.symbol.document"
 local entries = require "grain.core.entries"
@@ -8,6 +10,7 @@ local errors = require "grain.core.errors"
 local graph = require "grain.symbol.graph"
 local handles = require "grain.ffi.handles"
 local members = require "grain.chain.members"
+local modes = require "grain.ffi.modes"
 local pack = require "grain.core.pack"
 local symbols = require "grain.ffi.symbols"
 
@@ -87,12 +90,11 @@ end
 local SIZE_HINT = ". The size of a dynamic axis is not a plain number: "
    .. "it takes only arithmetic and comparisons, and can be passed to ops"
 
---- Returns the program, whose variables hold their values, and its inputs.
 ---@param fn any a chain or a function
 ---@param examples grain.Tensor[]
 ---@param dynamic integer[] for each, a bit for each axis that may vary
 ---@return grain.Program, grain.Ref[]
-return function(fn, examples, dynamic)
+local function run(fn, examples, dynamic)
    handles.last_error = nil
    local watch = Watch.new("export", fn)
    local arguments = symbols.begin_recording(examples, dynamic)
@@ -113,3 +115,72 @@ return function(fn, examples, dynamic)
    local nodes, inputs = complete(recorded, examples, stored, watch.called)
    return graph.program(ends.outputs, nodes), inputs
 end
+
+local recording = {}
+
+local EXAMPLES = check.list("a tensor or a list of tensors", handles.is_tensor, 1, true)()
+local AXES = check.list("a list of axes", check.integer().test)()
+local OPTIONS = { dynamic = check.list("a list of axes for each input, such as { { 1, 2 } }", AXES.test)({}) }
+
+--- For each example, a bit for each axis that may vary.
+---@param examples grain.Tensor[]
+---@param dynamic integer[][]
+---@return integer[]
+local function axis_masks(examples, dynamic)
+   local masks = {}
+   if #dynamic > #examples then
+      errors.raise("export: 'dynamic' lists axes for %d inputs, but there are %d", #dynamic, #examples)
+   end
+   for i, x in ipairs(examples) do
+      masks[i] = 0
+      for _, axis in ipairs(dynamic[i] or {}) do
+         if axis == 0 or math.abs(axis) > x.ndim then
+            errors.raise("export: 'dynamic' names axis %d of input %d, which has %d axes", axis, i, x.ndim)
+         end
+         masks[i] = bit.bor(masks[i], 2 ^ (axis > 0 and axis - 1 or x.ndim + axis))
+      end
+   end
+   return masks
+end
+
+--- Checks the arguments of a function that exports. Returns the examples, their masks and the options.
+---@param model any
+---@param example_input any
+---@param path any
+---@param options any
+---@param rules table<string, grain.Rule> for its own options
+---@return grain.Tensor[], integer[], table
+function recording.arguments(model, example_input, path, options, rules)
+   check.argument("export", "model", model, check.callable())
+   check.argument("export", "example_input", example_input, EXAMPLES)
+   check.argument("export", "path", path, check.path())
+   local examples = handles.is_tensor(example_input) and { example_input } or example_input
+   options = check.options("export", options, check.merge(OPTIONS, rules))
+   return examples, axis_masks(examples, options.dynamic), options
+end
+
+--- As `no_grad`, but it does not go into the file, and neither does a `no_grad` around it.
+---@param fn function
+---@param ... any
+---@return any ...
+local function without_graph(fn, ...)
+   return modes.with("detached", false, autograd.with_grad, false, fn, ...)
+end
+
+--- Runs the model in evaluation mode. Returns the program, whose variables hold their values, and its inputs.
+---@param model any a chain or a function
+---@param examples grain.Tensor[]
+---@param masks integer[]
+---@return grain.Program, grain.Ref[]
+function recording.record(model, examples, masks)
+   return members.in_eval_mode(
+      members.is_chain(model) and model or Chain(),
+      without_graph,
+      run,
+      model,
+      examples,
+      masks
+   )
+end
+
+return recording

@@ -77,7 +77,7 @@ static operands operands_of(gr_tensor **in, const gr_attention_attrs *a) {
     x.v = rows_where(key_exists, x.v);
     if (key_exists) x.seen = both(x.seen, gr_transposed(key_exists));
     if (a->causal) x.seen = both(x.seen, gr_le(gr_transposed(key_at), query_at));
-    if (a->window < keys)
+    if (a->window < INT64_MAX)
         x.seen = both(x.seen, gr_gt(gr_transposed(key_at), gr_shift(query_at, (double)-a->window)));
     return x;
 }

@@ -3,6 +3,8 @@
 
 #include "runtime/ops/conv/window.h"
 
+#include "runtime/dispatch/interceptor.h"
+
 enum { NEAREST, LINEAR, BILINEAR, TRILINEAR, BICUBIC, AREA, NEAREST_EXACT };
 
 typedef struct interpolate_attrs {
@@ -134,10 +136,11 @@ static void interpolate_decompose(gr_call *c) {
     /* As in PyTorch, a factor too small to add a position still stretches, but for linear modes. */
     bool stretches = is_nearest(a) || (a->mode == BICUBIC && !a->antialias);
     /* An inner axis has short rows, so it is resized while the image is smallest. */
-    for (int i = 0; i < x->rank - 2; i++)
+    bool reorders = !gr_interceptor || !a->size.count;
+    for (int i = 0; i < x->rank - 2 && reorders; i++)
         if (sizes[i] < x->shape[2 + i]) y = resize(a, y, 1 + i, sizes[i]);
     for (int i = x->rank - 3; i >= 0; i--)
-        if (sizes[i] > x->shape[2 + i] || (stretches && a->scale_factor.at[i] > 1))
+        if (!reorders || sizes[i] > x->shape[2 + i] || (stretches && a->scale_factor.at[i] > 1))
             y = resize(a, y, 1 + i, sizes[i]);
     y = gr_cast(gr_move_axis(y, -1, 1), x->dtype);
     gr_return(c, y->storage == x->storage ? gr_clone(y) : y);

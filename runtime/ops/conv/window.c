@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "runtime/dispatch/interceptor.h"
+
 bool gr_per_axis(const char *name, gr_ints list, int rank, int64_t fallback, int64_t least,
                  int64_t *each) {
     if (!GR_REQUIRE(list.count <= 1 || list.count == rank,
@@ -180,6 +182,9 @@ gr_tensor *gr_pad_or_crop(gr_tensor *x, const gr_window *w, const int64_t *exten
 gr_tensor *gr_patches(gr_tensor *x, const gr_window *w, double padding) {
     int64_t extent[GR_MAX_SPATIAL];
     covered(w, extent);
+    /* An exporter needs the same padding for every size, so it gets more than any can use. */
+    for (int i = 0; i < w->rank && gr_interceptor; i++)
+        extent[i] = 2 * w->before[i] + w->in[i] + gr_window_span(w, i) + w->stride[i];
     gr_tensor *windows = GR_APPLY(view_windows, w, gr_pad_or_crop(x, w, extent, 1, padding));
     if (gr_failed()) return windows;
     return gr_reshape(windows, GR_INTS(x->shape[0], x->shape[1], gr_product_of(w->size, w->rank),

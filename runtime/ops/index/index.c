@@ -1,6 +1,7 @@
 /* Indexing by tensors of indices, which count from 0. It all comes down to gather and scatter. */
 #include "runtime/ops/index/index.h"
 
+#include "runtime/dispatch/interceptor.h"
 #include "runtime/dispatch/node.h"
 
 static void to_index_infer(gr_call *c) {
@@ -86,7 +87,8 @@ gr_tensor *gr_scatter(gr_tensor *x, int axis, gr_tensor *index, gr_tensor *sourc
 }
 
 gr_tensor *gr_scattered_part(gr_tensor *source, const gr_tensor *index) {
-    if (source->rank > 0 && source->rank == index->rank && !gr_same_shape(source, index)) {
+    if (source->rank > 0 && source->rank == index->rank &&
+        (gr_interceptor || !gr_same_shape(source, index))) {
         gr_region used = gr_whole(source);
         for (int i = 0; i < source->rank; i++)
             used.count.at[i] = gr_min(source->shape[i], index->shape[i]);
@@ -173,8 +175,9 @@ static void index_copy_into(gr_call *c) {
         gr_return(c, gr_assign(x, gr_put_slices(x, axis, index, source, false)));
         return;
     }
-    if (index->storage == x->storage) index = gr_clone(index);
-    source = source->storage == x->storage ? gr_clone(source) : gr_cast(source, x->dtype);
+    if (gr_storages_overlap(index->storage, x->storage)) index = gr_clone(index);
+    source = gr_storages_overlap(source->storage, x->storage) ? gr_clone(source)
+                                                              : gr_cast(source, x->dtype);
     gr_tensor *spread = spread_index(x, axis, index);
     gr_return(c, GR_APPLY(scatter_into, (&(gr_scatter_attrs){axis, false}), x, spread,
                           spread_values(x, axis, index, spread, source)));
@@ -236,7 +239,7 @@ GR_OP(embedding,
 
 /* ---- Masks ---- */
 
-gr_tensor *gr_true_places(gr_tensor *mask) {
+static gr_tensor *find_true_places(gr_tensor *mask) {
     int64_t count = gr_numel(mask), found = 0;
     uint8_t *flags = gr_scratch((size_t)count, 1);
     if (flags) gr_read(mask, flags, GR_BOOL);
@@ -249,6 +252,12 @@ gr_tensor *gr_true_places(gr_tensor *mask) {
         ((int64_t *)places->data)[next] = i;
     return gr_to_device(places, mask->device);
 }
+
+static void true_places_decompose(gr_call *c) { gr_return(c, find_true_places(c->in[0])); }
+
+GR_OP(true_places, .decompose = true_places_decompose);
+
+gr_tensor *gr_true_places(gr_tensor *mask) { return GR_APPLY(true_places, NULL, mask); }
 
 static void masked_select_decompose(gr_call *c) {
     gr_tensor *x = c->in[0], *mask = c->in[1];

@@ -50,8 +50,9 @@ static void exponential_fill(gr_call *c) {
     gr_tensor *divisors =
         gr_maximum(gr_scale(gr_binade(gr_maximum(norms, gr_number(0.5))), 2), gr_number(1));
     double limit = ldexp(1, MOST_SQUARINGS);
-    double most =
-        gr_tracing() ? limit : fmin(gr_item(gr_largest(divisors, GR_ALL_AXES, false)), limit);
+    double most = gr_tracing() || a->device == GR_META
+                      ? limit
+                      : fmin(gr_item(gr_largest(divisors, GR_ALL_AXES, false)), limit);
     gr_tensor *y = exponential_series(gr_div(a, divisors));
     size_t mark = gr_pool_begin();
     for (int round = 0; ldexp(1, round) < most && !gr_failed(); round++) {

@@ -154,4 +154,13 @@ return {
          },
       },
    },
+   {
+      title = "ONNX",
+      of = "grain.onnx",
+      guide = "onnx.md",
+      entries = {
+         export = 'grain.onnx.export(net, batch, "exported.onnx", { dynamic = { { 1 } } })',
+         load = 'grain.onnx.export(net, batch, "exported.onnx")\ngrain.onnx.load("exported.onnx")(batch)',
+      },
+   },
 }
