@@ -184,6 +184,25 @@ end, function(objects)
    return { objects.average:update_parameters(objects.model):flat_parameters() }
 end)
 
+cases.GradScaler = of_objects(function()
+   local model, options = layer(), { init_scale = 2 ^ math.random(20), growth_interval = 2 }
+   return { model = model, optimizer = optim.SGD(model), scaler = optim.GradScaler(options) }
+end, function(objects)
+   objects.optimizer:zero_grad()
+   objects.scaler:scale(objects.model.bias:sum()):backward()
+   objects.scaler:step(objects.optimizer)
+   objects.scaler:update()
+   return { objects.scaler:get_scale() }
+end)
+
+cases.lora = of_objects(function()
+   local model = grain.lora(chain.Sequential({ chain.Linear(32, 2) }), { rank = 2, targets = { "1" } })
+   model[1].lora.B:detach():copy_(grain.rand(2, 2))
+   return { model = grain.quantize(model, "int4") }
+end, function(objects)
+   return { objects.model[1].weight, objects.model[1].lora.A, objects.model[1].lora.B }
+end)
+
 cases.Generator = of_objects(function()
    return { generator = grain.Generator() }
 end, function(objects)
