@@ -77,6 +77,12 @@ describe("quantize", function()
       assert.close(y, model(IDS), 1e-4)
    end)
 
+   it("runs the same kernels under vmap, even for one row at a time", function()
+      local model = grain.quantize(Net(), "int4")
+      assert.close(model(IDS)[1], grain.vmap(model)(IDS[1]), 1e-6)
+      assert.close(model(IDS), grain.vmap(grain.vmap(model))(IDS), 1e-6)
+   end)
+
    it("clones, compiles and exports", function()
       local model, path = Net(), system.folder() .. "/net.h5"
       local compiled = grain.compile(function(ids)

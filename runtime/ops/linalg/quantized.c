@@ -98,6 +98,17 @@ static gr_tensor *dequantized(const gr_call *c, gr_tensor *ids) {
     return gr_narrow(rows, 1, 0, shape[1]);
 }
 
+/* Under vmap the samples are more rows for the kernel, unless each has its own matrix or bias. */
+static bool batch_rows(gr_call *c) {
+    gr_mapped_axis axis = gr_batch_axis(c);
+    gr_tensors in = gr_list(c->n_in);
+    for (int i = 0; i < in.count; i++) {
+        if (i > 0 && gr_find_mapped(c->in[i], axis.level)) return false;
+        in.at[i] = i == 0 ? gr_expose(c->in[i], axis) : c->in[i];
+    }
+    return gr_batch_return(c, axis, gr_apply_with_hidden(c->op, c->attrs, in));
+}
+
 /* ---- quantized_embedding ---- */
 
 static gr_ints embedded_shape(const gr_call *c) {
@@ -118,7 +129,7 @@ static void embedding_decompose(gr_call *c) {
 
 GR_OP(quantized_embedding, .doc = "The rows of a quantised matrix for each id, in float32.",
       GR_PARAMS(GR_INPUT(ids, TENSOR), MATRIX_PARAMS), .attrs_size = sizeof(gr_quantized_attrs),
-      .infer = embedding_infer, .decompose = embedding_decompose);
+      .infer = embedding_infer, .decompose = embedding_decompose, .batch = batch_rows);
 
 /* ---- quantized_linear ---- */
 
@@ -182,5 +193,5 @@ GR_OP(quantized_linear,
       .doc = "x W' + b over the last axis, for a quantised W of outputs x inputs.",
       GR_PARAMS(GR_INPUT(x, TENSOR), MATRIX_PARAMS, GR_INPUT(bias, TENSOR, .optional = true)),
       .attrs_size = sizeof(gr_quantized_attrs), .infer = linear_infer,
-      .decompose = linear_decompose, .vjp = linear_vjp, .arithmetic = linear_arithmetic,
-      .saves_for = {GR_IN(1) | GR_IN(2)}, .never_faults = true);
+      .decompose = linear_decompose, .vjp = linear_vjp, .batch = batch_rows,
+      .arithmetic = linear_arithmetic, .saves_for = {GR_IN(1) | GR_IN(2)}, .never_faults = true);
