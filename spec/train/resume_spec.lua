@@ -184,6 +184,28 @@ describe("resuming", function()
       assert.equal(2, #grain.fit(version(2, 1e-5)))
    end)
 
+   it("passes over rounding that quantised layers magnify, but not over their format", function()
+      local function train(format, epochs, noise)
+         grain.seed(1)
+         local model = grain.quantize(grain.chain.Linear(64, 8), format)
+         local offsets = grain.randn(64) * noise
+         return grain.fit(model, {
+            data = loader({ grain.randn(16, 64), grain.randn(16, 8) }, { batch_size = 16 }),
+            step = function(x, y)
+               local output = model(x + offsets)
+               return grain.mse_loss(output, y), output
+            end,
+            optimizer = grain.optim.SGD(model),
+            epochs = epochs,
+            checkpoint = path,
+            progress = false,
+         })
+      end
+      train("int8", 1, 0)
+      assert.equal(2, #train("int8", 2, 5e-5))
+      assert.raises("was Linear(quantized = int8), and is now Linear(quantized = int4)", train, "int4", 3, 0)
+   end)
+
    it("raises for a layer that a callback had changed", function()
       grain.fit(make(1, function(options, model)
          function options.on_epoch()

@@ -13,6 +13,7 @@ local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
 local loaders = require "grain.data.loader"
 local members = require "grain.chain.members"
+local quantized = require "grain.chain.quantized_weight"
 local random_state = require "grain.tensor.random_state"
 local step = require "grain.train.step"
 
@@ -182,11 +183,17 @@ function Fingerprint:result(t, way)
    return (approx_hash.of(both[1]))
 end
 
---- What decides the model's rounding errors: its kind of device, or "half" for half precision.
+--- What decides the model's rounding errors: its kind of device, or "half" for half precision. A quantised
+--- layer rounds its input about as coarsely on a CPU, and that magnifies any difference between machines.
 ---@param t grain.Training
 ---@return string
 local function arithmetic_of(t)
    local device = "cpu"
+   for _, chain in ipairs((members.chains(t.model))) do
+      if quantized.of(chain) then
+         return "half"
+      end
+   end
    for _, parameter in ipairs(t.model:parameters()) do
       if parameter.dtype:find("float16") then
          return "half"

@@ -13,6 +13,7 @@ local members = require "grain.chain.members"
 local metrics = require "grain.metrics.builtin"
 local optimizer = require "grain.optim.optimizer"
 local options = require "grain.train.options"
+local quantized = require "grain.chain.quantized_weight"
 local schedules = require "grain.optim.schedule"
 
 local hyperparameters = {}
@@ -31,6 +32,7 @@ local function options_of(chain)
          own[name] = nil
       end
    end
+   own.quantized = (quantized.of(chain) or {}).format
    return own
 end
 
