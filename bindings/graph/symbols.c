@@ -141,13 +141,13 @@ gr_evaluation *grb_new_evaluation(const gr_graph *graph, const char *device, boo
 void grb_free_evaluation(gr_evaluation *run) { gr_evaluation_free(run); }
 
 int grb_evaluate(grb_state *state, gr_evaluation *run, int node) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     gr_evaluate(run, node);
     return grb_end(state, mark, GRB_NOTHING);
 }
 
 int grb_supply(grb_state *state, gr_evaluation *run, int node, const double *ids, int count) {
-    size_t mark = grb_begin(state);
+    size_t mark = grb_begin_with_mapped(state);
     gr_supply(run, node, grb_tensors(state, ids, count));
     return grb_end(state, mark, GRB_NOTHING);
 }
@@ -155,4 +155,10 @@ int grb_supply(grb_state *state, gr_evaluation *run, int node, const double *ids
 int grb_result(grb_state *state, gr_evaluation *run, int node, int result) {
     size_t mark = grb_begin(state);
     return grb_end(state, mark, GR_TENSORS(gr_result(run, (gr_reference){node, result})));
+}
+
+bool grb_result_size(gr_evaluation *run, int node, int result, double *size) {
+    const gr_tensor *x = gr_result(run, (gr_reference){node, result});
+    *size = x->number;
+    return !gr_failed() && x->is_number;
 }

@@ -57,3 +57,5 @@ void grb_free_evaluation(gr_evaluation *run);
 int grb_evaluate(grb_state *state, gr_evaluation *run, int node);
 int grb_supply(grb_state *state, gr_evaluation *run, int node, const double *ids, int count);
 int grb_result(grb_state *state, gr_evaluation *run, int node, int result);
+/* Whether that result is a number, as a dynamic size is. If so, it goes into `size`. */
+bool grb_result_size(gr_evaluation *run, int node, int result, double *size);

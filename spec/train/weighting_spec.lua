@@ -1,6 +1,7 @@
 -- Batches count by their loss's denominator. The oracle is the same loss of all the samples at once.
 
 local grain = require "grain"
+local system = require "spec.support.system"
 
 local chain, loader = grain.chain, grain.data.loader
 
@@ -23,7 +24,41 @@ local function cross_entropy(output, target, options)
    return grain.cross_entropy(output, target, options)
 end
 
+local square = grain.custom_op({
+   name = "square",
+   forward = function(ctx, x)
+      ctx:save(x)
+      return x * x
+   end,
+   backward = function(ctx, gy)
+      return 2 * gy * ctx:saved()
+   end,
+})
+
+local sum_of_squares = grain.custom_op({
+   name = "sum_of_squares",
+   forward = function(ctx, x)
+      ctx:save(x)
+      return x:square():sum()
+   end,
+   backward = function(ctx, gy)
+      return 2 * gy * ctx:saved()
+   end,
+})
+
 local LOSSES = {
+   ["a sum of a custom op's elements"] = function(output)
+      return square(output):sum()
+   end,
+   ["a custom op that sums"] = function(output)
+      return sum_of_squares(output)
+   end,
+   ["a sum of each sample's loss from vmap"] = function(output)
+      return grain.vmap(grain.norm)(output):sum()
+   end,
+   ["two terms times a tensor"] = function(output, target)
+      return (cross_entropy(output, target) + output:square():mean()) * weight[3]
+   end,
    ["a chain with ignored labels"] = chain.CrossEntropy({ axis = 3 }),
    ["a chain with class weights and smoothing"] = chain.CrossEntropy({
       axis = 3,
@@ -129,6 +164,28 @@ for name, loss in pairs(LOSSES) do
                )
                assert.close({ expected, expected }, { history[1].loss, history[2].loss }, 1e-5)
             end
+         end
+      end)
+
+      it("the loss may be recomputed, or come from an imported model", function()
+         local function recomputed(output, target)
+            return grain.recompute(loss, output, target)
+         end
+         local path, ways = system.folder() .. "/loss.h5", { recomputed }
+         if not name:find("vmap") then
+            grain.export(loss, { whole(inputs), labels }, path, { dynamic = { { 1 }, { 1 } } })
+            ways[2] = grain.import(path)
+         end
+         for _, way in ipairs(ways) do
+            local model = new_model()
+            grain.fit(model, {
+               data = loader({ inputs, labels }, { batch_size = 2 }),
+               loss = way,
+               optimizer = grain.optim.SGD(model, { lr = 0 }),
+               accumulate = 4,
+               progress = false,
+            })
+            assert.close(whole.weight.grad, model.weight.grad, 1e-5)
          end
       end)
 

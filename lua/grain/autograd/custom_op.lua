@@ -5,6 +5,7 @@ local check = require "grain.core.check"
 local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
+local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
 local pack = require "grain.core.pack"
 local scopes = require "grain.tensor.scope"
@@ -117,6 +118,9 @@ local function custom_op(definition)
          ipairs(gradients.record_custom(inputs, outputs, saved, answerer(op, ctx, shapes, positions)))
       do
          results[places[i]] = y
+         if invoke.listener then
+            invoke.listener("custom_op", y, outputs[i])
+         end
       end
       return unpack(results, 1, results.n)
    end

@@ -93,8 +93,9 @@ end
 ---@param block function|grain.Chain
 ---@param pattern table
 ---@param fields grain.FieldLog
+---@param rerunner? grain.Rerunner
 ---@return fun(inputs: grain.Tensor[])
-local function second_run(block, pattern, fields)
+local function second_run(block, pattern, fields, rerunner)
    local autocast, generator = modes.get("autocast"), modes.get("generator")
    local rewind_random = random.mark_lua_state()
    return function(inputs)
@@ -105,12 +106,17 @@ local function second_run(block, pattern, fields)
       local function on_field(holder, key)
          note(undo, holder, key)
       end
+      local function run()
+         modes.with("grad", true, modes.with, "autocast", autocast, call, on_field, block, arguments)
+      end
       local ok, problem = pcall(function()
          restore(fields, undo)
          rewind_random()
-         modes.with("generator", generator, function()
-            modes.with("grad", true, modes.with, "autocast", autocast, call, on_field, block, arguments)
-         end)
+         if rerunner then
+            modes.with("generator", generator, rerunner, inputs, run)
+         else
+            modes.with("generator", generator, run)
+         end
       end)
       restore(undo)
       undo_random()
@@ -140,7 +146,8 @@ local function recompute(block, ...)
       return call(on_field, block, arguments)
    end
    scopes.holders[fields] = true
-   return regions.run(inputs, first_run, second_run(block, pattern, fields))
+   local rerunner = invoke.listener and upcalls.listen_again(inputs)
+   return regions.run(inputs, first_run, second_run(block, pattern, fields, rerunner))
 end
 
 return { recompute = recompute }

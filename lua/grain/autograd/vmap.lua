@@ -6,6 +6,7 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
+local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
 local no_yield = require "grain.core.no_yield"
 local ops = require "grain.tensor.ops"
@@ -105,7 +106,7 @@ local function count_samples(arguments, in_axes)
    if not count then
       errors.raise("vmap: there is no tensor among the arguments to map over")
    end
-   return count
+   return invoke.is_size(count) and count.value or count -- under `export`, which C then refuses
 end
 
 --- Runs inside the vmap. Returns the results, packed.
@@ -176,6 +177,18 @@ local function run_in_chunks(fn, arguments, count, o)
    return joined(parts, o.out_axes)
 end
 
+--- Tells the listener that the results come from the mapped arguments, which it cannot see through a vmap.
+---@param results table
+---@param arguments table
+---@param o table
+local function report(results, arguments, o)
+   each_tensor("out_axes", results, o.out_axes, function(y)
+      each_tensor("in_axes", arguments, o.in_axes, function(x)
+         invoke.listener("vmap", y, x)
+      end)
+   end)
+end
+
 --- Returns a function that gives what calling `fn` on each sample and stacking the results would, but runs
 --- `fn` only once. Its arguments and results may be nested tables. `in_axes` is the axis of the samples in
 --- every tensor, or a list with an entry for each argument, where `false` is one that all samples share.
@@ -192,6 +205,9 @@ local function vmap(fn, options)
       local arguments = pack(...)
       local count = count_samples(arguments, o.in_axes)
       local results = (count > (o.chunk_size or count) and run_in_chunks or run)(fn, arguments, count, o)
+      if invoke.listener then
+         report(results, arguments, o)
+      end
       return unpack(results, 1, results.n)
    end
 end

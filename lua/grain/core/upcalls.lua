@@ -8,8 +8,12 @@
 ---@field reads fun(chain: grain.Chain, key: any, value: table)
 ---@field uses fun(value: any, name: string) a custom op is being applied
 
+--- Calls `fn`, the second run of a recomputed block, whose inputs are now the stand-ins.
+---@alias grain.Rerunner fun(stand_ins: grain.Tensor[], fn: function)
+
 ---@class grain.Upcalls
 ---@field tracer grain.Tracer?
 ---@field on_field? fun(holder: table, key: any) a recomputed block is about to use a chain's field or mode
+---@field listen_again? fun(inputs: grain.Tensor[]): grain.Rerunner for a block that `invoke.listener` hears
 ---@field namespace table `grain` itself, whose `save` and `load` serve the methods of those names
 return {}

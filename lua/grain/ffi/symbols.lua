@@ -263,6 +263,16 @@ function Evaluation:result(node, result)
    return handles.result(0)
 end
 
+--- The result as a number, if it is the size of a dynamic axis or is computed from such sizes.
+---@param node integer
+---@param result integer
+---@return number?
+function Evaluation:size(node, result)
+   ---@type any
+   local size = ffi.new("double[1]")
+   return handles.fence(C.grb_result_size(self.run, node - 1, result - 1, size)) and size[0] or nil
+end
+
 function Evaluation:free()
    C.grb_free_evaluation(ffi.gc(self.run, nil))
 end

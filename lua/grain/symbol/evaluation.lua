@@ -6,6 +6,8 @@ local errors = require "grain.core.errors"
 local find_custom_op = require("grain.autograd.custom_op").find
 local gradients = require "grain.ffi.gradients"
 local graph = require "grain.symbol.graph"
+local invoke = require "grain.ffi.invoke"
+local listening = require "grain.symbol.listening"
 local ops = require "grain.tensor.ops"
 local symbols = require "grain.ffi.symbols"
 
@@ -113,9 +115,15 @@ function evaluation.run(who, program, tensors, mode)
          run:supply(i, grads or evaluation.custom(args))
       end
    end
-   return evaluation.each(who, program, mode, step, function(ref, fetch)
-      return fetch(ref)
-   end)
+   return evaluation.each(
+      who,
+      program,
+      mode,
+      invoke.listener and listening(program, step) or step,
+      function(ref, fetch)
+         return fetch(ref)
+      end
+   )
 end
 
 return evaluation

@@ -12,6 +12,7 @@ local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
 local temporaries = require "grain.tensor.temporaries"
+local upcalls = require "grain.core.upcalls"
 
 local is_tensor = handles.is_tensor
 
@@ -174,6 +175,13 @@ function rules.clone(y, x)
 end
 rules.to, rules.reshape, rules.view, rules.squeeze = rules.clone, rules.clone, rules.clone, rules.clone
 
+--- `x` is what the op's `forward` returned. Several terms would be outside the graph, so they count as one.
+function rules.custom_op(y, x)
+   if not (terms_of(x) or {})[2] then
+      rules.clone(y, x)
+   end
+end
+
 function rules.mean(y, x, axes)
    local total = total_of_stack(x)
    if total or terms_of(x) then
@@ -322,8 +330,41 @@ local function stop_tracking(...)
    return errors.propagate(...)
 end
 
---- Calls `fn` on the fields of a batch, and tracks its ops. A replayed plan calls no ops, so compiled
---- functions run eagerly meanwhile.
+--- Calls `fn(...)`, and tracks its ops. A replayed plan calls no ops, so compiled functions run eagerly
+--- meanwhile.
+---@param fn function
+---@param ... any
+---@return any ...
+local function tracking(fn, ...)
+   trackers, invoke.listener = trackers + 1, listen
+   return stop_tracking(modes.try("eager", true, fn, ...))
+end
+jit.off(tracking) -- a JIT trace would keep the script's closure alive, and the model that it holds
+
+--- The tags that decide which ops the rules call.
+local DECIDING_TAGS = { "_items", "_terms", "_stacked" }
+
+--- The rules call ops of their own, which the second run of a recomputed block must call too.
+function upcalls.listen_again(inputs)
+   local tags = {}
+   for i, x in ipairs(inputs) do
+      tags[i] = {}
+      for _, key in ipairs(DECIDING_TAGS) do
+         tags[i][key] = rawget(x, key)
+      end
+   end
+   return function(stand_ins, fn)
+      for i, x in ipairs(stand_ins) do
+         for key, tag in entries(tags[i]) do
+            rawset(x, key, tag)
+         end
+      end
+      return tracking(fn)
+   end
+end
+jit.off(upcalls.listen_again, true)
+
+--- Calls `fn` on the fields of a batch, and tracks its ops.
 ---@param fn function
 ---@param batch any[]
 ---@return any ...
@@ -335,9 +376,8 @@ function loss_tracker.track(fn, batch)
          end
       end
    end
-   trackers, invoke.listener = trackers + 1, listen
-   return stop_tracking(modes.try("eager", true, fn, unpack(batch)))
+   return tracking(fn, unpack(batch))
 end
-jit.off(loss_tracker.track) -- a JIT trace would keep the script's closure alive, and the model that it holds
+jit.off(loss_tracker.track)
 
 return loss_tracker
