@@ -233,7 +233,7 @@ end
 ---@param options? table rank, alpha, dropout, use_rslora, targets, train
 ---@return grain.Chain model
 function lora.lora(model, options)
-   check.argument("lora", "model", model, members.CHAIN)
+   named_layers.check_has_layers("lora", check.argument("lora", "model", model, members.CHAIN))
    local given = check.options("lora", options, OPTIONS)
    local function needs_head(head, embedding)
       local is_needed, targets = false, given.targets == ALL and {} or given.targets
@@ -266,7 +266,7 @@ end
 ---@param model grain.Chain
 ---@return grain.Chain model
 function lora.merge_lora(model)
-   check.argument("merge_lora", "model", model, members.CHAIN)
+   named_layers.check_has_layers("merge_lora", check.argument("merge_lora", "model", model, members.CHAIN))
    local layers, holders, has_merged = named_layers.of(model), count_holders(model), false
    for _, layer in ipairs(layers) do
       if adapter_of(layer.chain) and (members.state(layer.chain).computed or {}).weight then

@@ -41,6 +41,15 @@ function named_layers.of(model)
    return layers
 end
 
+--- Raises if the model was imported, and so is a graph of ops.
+---@param who string
+---@param model grain.Chain
+function named_layers.check_has_layers(who, model)
+   if model._is_graph then
+      errors.raise("%s: an imported model has no layers; call grain.%s before grain.export", who, who)
+   end
+end
+
 --- Whether a path ends in one of the names, in whole parts.
 ---@param path string
 ---@param names string[]

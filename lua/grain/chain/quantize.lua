@@ -156,7 +156,7 @@ end
 ---@param options? { embeddings?: "int8"|"int4", skip?: string[] }
 ---@return grain.Chain model
 function quantize.quantize(model, format, options)
-   check.argument("quantize", "model", model, members.CHAIN)
+   named_layers.check_has_layers("quantize", check.argument("quantize", "model", model, members.CHAIN))
    check.argument("quantize", "format", format, FORMAT)
    replace_weights(model, format, check.options("quantize", options, OPTIONS))
    for _, parameter in ipairs(model:parameters()) do
@@ -175,7 +175,8 @@ end
 ---@param model grain.Chain
 ---@return grain.Chain model
 function quantize.dequantize(model)
-   local layers, commits = named_layers.of(check.argument("dequantize", "model", model, members.CHAIN)), {}
+   named_layers.check_has_layers("dequantize", check.argument("dequantize", "model", model, members.CHAIN))
+   local layers, commits = named_layers.of(model), {}
    local groups = group_by_matrix(layers, function(layer)
       return quantized.of(layer) and quantized.of(layer).format
    end)

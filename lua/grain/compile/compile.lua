@@ -114,12 +114,8 @@ end
 
 function meta.__call(self, ...)
    local state = state_of(self)
-   if not plans.may_compile() then
+   if upcalls.tracer or not plans.may_compile() then -- `export` too must see the ops
       return state.fn(...)
-   elseif upcalls.tracer then
-      errors.raise(
-         "export: the model uses the results of a compiled function, which are not ops; call the original"
-      )
    end
    local results = run(state, { n = select("#", ...), ... })
    return unpack(results, 1, results.n)

@@ -10,6 +10,7 @@ local graph = require "grain.symbol.graph"
 local keys = require "grain.files.hdf5.keys"
 local members = require "grain.chain.members"
 local native = require "grain.ffi.native"
+local rank_zero = require "grain.files.rank_zero"
 local recording = require "grain.symbol.recording"
 local sharing = require "grain.ffi.sharing"
 local symbols = require "grain.ffi.symbols"
@@ -32,12 +33,16 @@ local function export(model, example_input, path, options)
    end
    local text = symbols.write("export", document.of(program, true, inputs))
    tensors[1] = sharing.from_bytes(text, { #text }, "uint8")
-   native.save(path, names, tensors)
+   rank_zero.save(path, function()
+      native.save(path, names, tensors)
+   end)
 end
 
---- An exported model. Its parameters and buffers have the names that they had.
+--- An exported model. Its parameters and buffers have the names that they had, and those that were frozen
+--- still are.
 ---@class grain.Imported: grain.Chain
 local Imported = Chain:extend("Imported")
+Imported._is_graph = true -- for the functions that work on layers
 
 ---@param path string|{ bytes: string }
 function Imported:init(path)
@@ -53,6 +58,9 @@ function Imported:init(path)
          -- A member must not hide a method.
          stored[name] = (self[name] ~= nil or name == "run") and "stored." .. name or name
          self[stored[name]] = (trained and members.parameter or members.buffer)(weights[i])
+         if (node.attrs or {}).frozen == true then
+            self[stored[name]].requires_grad = false
+         end
       end
    end
 

@@ -74,6 +74,7 @@ local function complete(recorded, examples, stored, chains)
          local x = stored[taken + 1]
          local leaf = graph.leaf(x, roots[x], paths[x])
          leaf.value, taken = stored[taken + 2], taken + 2
+         leaf.attrs = leaf.role == "parameter" and not x.requires_grad and { frozen = true } or nil
          if leaf.op == "constant" then
             leaf.op, leaf.kind, leaf.role, nodes[#nodes + 1] = "variable", "constant", "auxiliary", leaf
             leaf = graph.node({ op = copy, args = { x = graph.ref(leaf) } })
