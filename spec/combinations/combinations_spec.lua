@@ -1,4 +1,4 @@
--- Features used together. cases.lua has the table, and spec/cuda/combinations_spec.lua runs its rows for a GPU.
+-- Features used together. cases.lua has the table, and spec/cuda runs its rows for a GPU.
 
 local cases = require "spec.combinations.cases"
 local mpi = require "spec.support.mpi"

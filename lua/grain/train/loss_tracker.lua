@@ -11,6 +11,7 @@ local handles = require "grain.ffi.handles"
 local invoke = require "grain.ffi.invoke"
 local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
+local scopes = require "grain.tensor.scope"
 local temporaries = require "grain.tensor.temporaries"
 local upcalls = require "grain.core.upcalls"
 
@@ -353,6 +354,7 @@ function upcalls.listen_again(inputs)
          tags[i][key] = rawget(x, key)
       end
    end
+   scopes.holders[tags] = true
    return function(stand_ins, fn)
       for i, x in ipairs(stand_ins) do
          for key, tag in entries(tags[i]) do
