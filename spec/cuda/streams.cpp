@@ -31,10 +31,15 @@ struct CUstream_st {
     CUgraph_st waiting;
     CUgraph_st *captured = nullptr;
     bool spoiled = false;
+    size_t first = 0, next = 0; /* among all the cells ever queued: the list's first, and the next to run */
+
+    size_t end() const { return first + waiting.cells.size(); }
 };
 
+/* A place in a stream. */
 struct CUevent_st {
     cudaStream_t stream = nullptr;
+    size_t place = 0;
 };
 
 namespace {
@@ -44,17 +49,25 @@ enum { MOST_WAITING_CELLS = 1 << 14 };
 std::vector<cudaStream_t> &streams = *new std::vector<cudaStream_t>;
 thread_local cudaStream_t capturing;
 
-void finish(cudaStream_t stream) {
+/* Runs no more than it must, since two streams may each wait for an earlier part of the other. */
+void run_until(cudaStream_t stream, size_t place) {
+    if (!stream || stream->next >= place) return;
     auto &cells = stream->waiting.cells;
-    if (cells.empty()) return;
     int device = current_device;
     expose_memory(current_device = stream->device, true);
-    for (size_t at = 0; at < cells.size(); at += 1 + cells[at].following)
-        cells[at].run(cells.data() + at + 1);
+    while (stream->next < place) {
+        const auto *call = &cells[stream->next - stream->first];
+        call->run(call + 1);
+        stream->next += 1 + call->following;
+    }
     expose_memory(stream->device, false);
     current_device = device;
+    if (stream->next < stream->end()) return;
+    stream->first = stream->next;
     cells.clear();
 }
+
+void finish(cudaStream_t stream) { run_until(stream, stream->end()); }
 
 cudaError_t check_stream(cudaStream_t stream) {
     if (!stream) emulated_violation("the default stream is used, which cannot be captured");
@@ -104,30 +117,31 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-    cudaError_t error = emulated_submit(stream, [=] { event->stream = nullptr; });
-    if (!error) event->stream = stream;
+    one_at_a_time lock(turn);
+    cudaError_t error = emulated_submit(stream, [] {});
+    if (!error) *event = {stream, stream->end()};
     return error;
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     one_at_a_time lock(turn);
     if (cudaError_t error = may_block()) return error;
-    if (event->stream) finish(event->stream);
+    run_until(event->stream, event->place);
     return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     one_at_a_time lock(turn);
     if (cudaError_t error = may_block()) return error;
-    return event->stream ? fail(cudaErrorNotReady) : cudaSuccess;
+    return event->stream && event->stream->next < event->place ? fail(cudaErrorNotReady) : cudaSuccess;
 }
 
 /* Nothing else makes the other stream run, so a missing wait shows. */
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
     one_at_a_time lock(turn);
     if (stream && stream->captured) return spoil(stream);
-    return emulated_submit(stream, [other = event->stream] {
-        if (other) finish(other);
+    return emulated_submit(stream, [awaited = *event] {
+        run_until(awaited.stream, awaited.place);
         expose_memory(current_device, true);
     });
 }
