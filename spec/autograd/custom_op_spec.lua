@@ -94,6 +94,43 @@ describe("custom_op", function()
       assert.close(12, x.grad)
    end)
 
+   it("refuses gradients that are shifted past an argument that is no tensor", function()
+      local function gradient_of_x(factor, y, answer)
+         local x = leaf(2)
+         grain
+            .custom_op({
+               name = "scaled",
+               forward = function(_, k, a, b)
+                  return a * b * k
+               end,
+               backward = function(_, g)
+                  return answer(g * x * y, g * y * factor, g * x * factor)
+               end,
+            })(factor, x, y)
+            :backward()
+         return x.grad
+      end
+      local message =
+         "scaled: backward returned a gradient for argument 1, which is not a tensor, and none for "
+      for _, y in ipairs({ leaf(3), grain.tensor(3) }) do
+         assert.raises(message .. "argument 3", gradient_of_x, 5, y, function(_, gx, gy)
+            return gx, gy
+         end)
+      end
+      assert.raises(message .. "argument 2", gradient_of_x, 5, leaf(3), function(_, gx, gy)
+         return gx, nil, gy
+      end)
+      -- An op may take either a number or a tensor as its factor.
+      for _, factor in ipairs({ 5, leaf(5) }) do
+         assert.close(
+            15,
+            gradient_of_x(factor, grain.tensor(3), function(gk, gx)
+               return gk, gx, nil
+            end)
+         )
+      end
+   end)
+
    it("names a wrong gradient, passes on an error, and notices a changed value", function()
       local function with_backward(backward)
          local y = grain.custom_op({

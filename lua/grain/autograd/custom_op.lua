@@ -62,18 +62,45 @@ local function tensors_among(values)
    return tensors, positions
 end
 
+--- Raises if `backward` seems to have left out the nil for an argument that is no tensor, which moves the
+--- later gradients to the wrong arguments. A gradient for a number is otherwise ignored, since the same op
+--- may take a tensor there in another call.
+---@param op table
+---@param returned table
+---@param positions integer[]
+---@param needs_grad boolean[]
+local function check_not_shifted(op, returned, positions, needs_grad)
+   local stray
+   for i, position in ipairs(positions) do
+      for other = (positions[i - 1] or 0) + 1, position - 1 do
+         stray = stray or (is_tensor(returned[other]) and other)
+      end
+      if stray and returned[position] == nil and (needs_grad[i] or position > returned.n) then
+         errors.raise(
+            "%s: backward returned a gradient for argument %d, which is not a tensor, and none for "
+               .. "argument %d; return nil in the place of each argument that is not a tensor",
+            op.name,
+            stray,
+            position
+         )
+      end
+   end
+end
+
 --- Makes what the engine calls with the outputs' gradients and the saved tensors. It must not
 --- hold the inputs, whose memory may go before backward.
 ---@param op table
 ---@param ctx grain.Context
 ---@param shapes string[]
 ---@param positions integer[]
+---@param needs_grad boolean[]
 ---@return fun(grads: grain.Tensor[], saved: grain.Tensor[]): table
-local function answerer(op, ctx, shapes, positions)
+local function answerer(op, ctx, shapes, positions, needs_grad)
    return function(grads, saved)
       saved_by[ctx] = saved
-      local returned, answers = { op.backward(ctx, unpack(grads)) }, {}
+      local returned, answers = pack(op.backward(ctx, unpack(grads))), {}
       saved_by[ctx] = nil
+      check_not_shifted(op, returned, positions, needs_grad)
       for i, position in ipairs(positions) do
          local grad = returned[position]
          local found = is_tensor(grad) and "shape " .. tables.shape_text(grad.shape) or errors.describe(grad)
@@ -99,7 +126,7 @@ end
 local function custom_op(definition)
    local op = check.options("custom_op", definition, DEFINITION)
    by_name[op.name] = function(...)
-      local ctx, saved, shapes = setmetatable({}, context_meta), {}, {}
+      local ctx, saved, shapes, needs_grad = setmetatable({}, context_meta), {}, {}, {}
       saved_by[ctx], scopes.holders[ctx] = saved, true
       if upcalls.tracer then
          upcalls.tracer.uses(op, op.name)
@@ -112,10 +139,12 @@ local function custom_op(definition)
          errors.raise("%s: forward returned no tensor", op.name)
       end
       for i, x in ipairs(modes.get("grad") and inputs or {}) do
-         shapes[i] = tables.shape_text(x.shape)
+         shapes[i], needs_grad[i] = tables.shape_text(x.shape), x.requires_grad
       end
       for i, y in
-         ipairs(gradients.record_custom(inputs, outputs, saved, answerer(op, ctx, shapes, positions)))
+         ipairs(
+            gradients.record_custom(inputs, outputs, saved, answerer(op, ctx, shapes, positions, needs_grad))
+         )
       do
          results[places[i]] = y
          if invoke.listener then
