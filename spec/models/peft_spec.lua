@@ -78,12 +78,43 @@ describe("the layers of a published model", function()
       assert.is_true(model.lm_head == nil and model.config.tie_word_embeddings)
    end)
 
+   it("are trained in full by default if they are a new head", function()
+      local note = stub(printing, "note")
+      finally(function()
+         note:revert()
+      end)
+      for _, loading in ipairs({ {}, { quantize = "int8" } }) do
+         loading.task = "classification"
+         local model, folder, trained = grain.lora(llama(loading)), system.folder(), {}
+         model(IDS):sum():backward()
+         for path, parameter in pairs(model:parameter_table()) do
+            trained[#trained + 1] = parameter.grad and not path:find("^layers.*%.lora%.") and path or nil
+         end
+         assert.same({ "classifier.weight" }, trained)
+         models.save_adapter(model, folder)
+         assert.same({ "score" }, grain.data.read_json(folder .. "/adapter_config.json").modules_to_save)
+      end
+      assert.equal(2, #note.calls) -- from_pretrained's, and none from lora
+   end)
+
+   it("are trained in full if they are a new head that a loaded adapter lacks", function()
+      local note, folder = stub(printing, "note"), system.folder()
+      finally(function()
+         note:revert()
+      end)
+      models.save_adapter(grain.lora(llama()), folder)
+      local model = models.load_adapter(llama({ task = "classification" }), folder)
+      assert.is_true(model.classifier.weight.requires_grad)
+      assert.is_false(model.embed.weight.requires_grad)
+   end)
+
    it("include a new head in the adapter, even if it was left frozen", function()
       local note, folder = stub(printing, "note"), system.folder()
       finally(function()
          note:revert()
       end)
-      local model = grain.lora(llama({ task = "classification" }), { targets = { "q_proj" } })
+      local model = grain.lora(llama({ task = "classification" }), { targets = { "q_proj" }, train = {} })
+      assert.is_false(model.classifier.weight.requires_grad)
       assert.equal("classifier", note.calls[#note.calls].vals[2])
       models.save_adapter(model, folder)
       assert.close(model(IDS), models.load_adapter(llama({ task = "classification" }), folder)(IDS), 0)

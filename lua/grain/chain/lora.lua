@@ -29,7 +29,7 @@ local OPTIONS = {
    targets = check.rule('"all-linear", or a list of the names of layers', function(value)
       return value == ALL or (named_layers.NAMES().test(value) and #value > 0)
    end)(ALL),
-   train = named_layers.NAMES({}),
+   train = named_layers.NAMES(),
 }
 
 -- Choosing layers ------------------------------------------------------------------------------
@@ -208,18 +208,31 @@ local function warn_of_frozen_heads(layers)
    end
 end
 
----@param model grain.Chain
----@param given table
-local function adapt(model, given)
-   local layers, trained, adapters = named_layers.of(model), {}, {}
-   lora.check_unadapted("lora", layers)
-   for _, name in ipairs(given.train) do
+--- The layers that the names match. Without a list, those that `from_pretrained` left random.
+---@param layers grain.NamedLayer[]
+---@param names string[]?
+---@return grain.NamedLayer[]
+local function choose_trained(layers, names)
+   local trained = {}
+   for _, layer in ipairs(names and {} or layers) do
+      trained[#trained + 1] = members.state(layer.chain).is_new and layer or nil
+   end
+   for _, name in ipairs(names or {}) do
       for _, layer in
          ipairs(named_layers.select("lora", "layer to train", layers, name, named_layers.lies_in))
       do
          trained[#trained + 1] = layer
       end
    end
+   return trained
+end
+
+---@param model grain.Chain
+---@param given table
+local function adapt(model, given)
+   local layers, adapters = named_layers.of(model), {}
+   lora.check_unadapted("lora", layers)
+   local trained = choose_trained(layers, given.train)
    for i, layer in ipairs(choose_targets(model, layers, given.targets, trained)) do
       adapters[i] = { layer = layer.chain, adapter = LoRA(layer.chain, given):reset_parameters() }
    end
@@ -228,7 +241,8 @@ local function adapt(model, given)
 end
 
 --- Gives the Linear layers whose paths end in one of `targets` a low-rank adapter each, in place. All other
---- parameters are frozen, except those of the layers that `train` names. Create the optimizer afterwards.
+--- parameters are frozen, except those of the layers that `train` names, which by default are any head that
+--- `from_pretrained` left random. Create the optimizer afterwards.
 ---@param model grain.Chain
 ---@param options? table rank, alpha, dropout, use_rslora, targets, train
 ---@return grain.Chain model
@@ -240,8 +254,8 @@ function lora.lora(model, options)
       for i = 1, 2 do
          is_needed = is_needed
             or named_layers.ends_in(head[i], targets)
-            or named_layers.lies_in(head[i], given.train)
-            or named_layers.lies_in(embedding[i], given.train)
+            or named_layers.lies_in(head[i], given.train or {})
+            or named_layers.lies_in(embedding[i], given.train or {})
       end
       return is_needed
    end

@@ -174,9 +174,11 @@ end
 local function prepare(model, config, file)
    local source, file_name, layers, adapted, trained, values =
       file.source, file.name, named_layers.of(model), {}, {}, {}
+   local is_supplied = {}
    for _, layer in ipairs(layers) do
       if file:has(layer.published .. MATRICES.A) or file:has(layer.published .. MATRICES.B) then
          table.insert(adapted, { layer = layer.chain, adapter = read_adapter(file, config, layer) })
+         is_supplied[layer.chain] = true
       elseif
          named_layers.lies_in(layer.published, config.modules_to_save) and fields_of(model, { layer })[1]
       then
@@ -192,7 +194,12 @@ local function prepare(model, config, file)
          local value = file:take(name, target.shape)
          transaction.prepare_copy(source:title(name), target, value) -- raises if the dtype cannot hold it
          table.insert(values, { field = field, value = value })
+         is_supplied[field.layer.chain] = true
       end
+   end
+   for _, layer in ipairs(layers) do -- as in `grain.lora`, a head that is still random must be trained
+      local is_random = members.state(layer.chain).is_new and not is_supplied[layer.chain]
+      trained[#trained + 1] = is_random and layer or nil
    end
    if model._family and model:published_name("lm_bias") then -- the second name of an output layer's bias
       file.unused[PREFIX .. model:published_name("lm_bias")] = nil
