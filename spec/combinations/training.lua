@@ -134,6 +134,7 @@ local function set_up(name, features, folder)
    for feature in features:gmatch("%S+") do
       FEATURES[feature](setup)
    end
+   grain.seed(2) -- for the same shuffle, whichever device's generator a feature drew from
    return setup
 end
 

@@ -37,9 +37,21 @@ function(add_emulated name)
   target_link_libraries(${name} PRIVATE runtime)
 endfunction()
 
-add_library(grain_cuda MODULE)
+add_library(grain_cuda SHARED)
 set_target_properties(grain_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY grain)
 add_emulated(grain_cuda ${CUDA_SOURCES})
+
+# The NCCL module, on a stand-in for NCCL. It uses the libgrain.so that will have loaded it.
+find_package(MPI COMPONENTS C QUIET)
+list(TRANSFORM packages APPEND /nccl)
+find_path(NCCL_INCLUDE nccl.h HINTS $ENV{NCCL_HOME} ${toolkit} ${packages} PATH_SUFFIXES include)
+if(MPI_C_FOUND AND NCCL_INCLUDE)
+  add_library(grain_nccl MODULE ${root}/runtime/comm/nccl/module.c nccl.c)
+  set_target_properties(grain_nccl PROPERTIES LIBRARY_OUTPUT_DIRECTORY grain
+                                              BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
+  target_include_directories(grain_nccl SYSTEM PRIVATE ${NCCL_INCLUDE})
+  target_link_libraries(grain_nccl PRIVATE grain_cuda MPI::MPI_C ${CMAKE_BINARY_DIR}/../grain/libgrain.so)
+endif()
 
 add_executable(planted)
 add_emulated(planted planted.cu)

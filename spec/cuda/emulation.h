@@ -5,7 +5,10 @@
  * leave undefined ends the process with a message. Nothing here runs concurrently. */
 #pragma once
 
+/* These are exported, since the NCCL module shares this runtime. */
+#pragma GCC visibility push(default)
 #include <cuda_runtime_api.h>
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 extern "C" {
