@@ -2,13 +2,24 @@
  * assumed about them. A size is a number operand, which gr_run_call passes on as a number. */
 #include <math.h>
 
+#include "runtime/dispatch/autocast.h"
 #include "runtime/ops/ops.h"
+
+static bool is_converted_by_autocast(gr_dtype dtype) {
+    return dtype == GR_FLOAT32 || gr_is_half(dtype);
+}
+
+/* Autocast chooses the precision of each result, whichever that had during the export. */
+static bool dtype_fits(gr_dtype found, gr_dtype exported) {
+    return found == exported || (gr_autocast() != GR_NO_DTYPE && is_converted_by_autocast(found) &&
+                                 is_converted_by_autocast(exported));
+}
 
 /* A size of -1 is free. */
 static void fixed_shape_decompose(gr_call *c) {
     const gr_new_attrs *a = c->attrs;
     const gr_tensor *x = c->in[0];
-    if (!GR_REQUIRE(x->rank == a->shape.count && x->dtype == a->dtype,
+    if (!GR_REQUIRE(x->rank == a->shape.count && dtype_fits(x->dtype, a->dtype),
                     "the model was exported for %s with %d axes, but got %s of shape %s",
                     gr_dtype_name(a->dtype), a->shape.count, gr_dtype_name(x->dtype),
                     gr_shape_text(x)))

@@ -35,7 +35,9 @@ local OTHERS = {
    "compile autocast",
    "quantize lora compile",
    "quantize lora export",
+   "lora export autocast",
    "lora recompute autocast",
+   "quantize lora recompute autocast compile resume",
    "lora resume ranks",
    "cuda compile ranks",
 }
