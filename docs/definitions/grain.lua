@@ -1530,10 +1530,14 @@ function grain.init.lecun_normal(x, options) end
 ---@return grain.Tensor
 function grain.init.lecun_uniform(x, options) end
 
+---@class grain.options.init.normal
+---@field mean? number # default 0
+---@field std? number # a number of at least 0; default 1
+
 --- Fills with normal random numbers.
 ---@param x grain.Tensor
----@param mean? number
----@param std? number
+---@param mean? number|grain.options.init.normal
+---@param std? number|grain.options.init.normal
 ---@return grain.Tensor
 function grain.init.normal(x, mean, std) end
 
@@ -1551,19 +1555,29 @@ function grain.init.ones(x) end
 ---@return grain.Tensor
 function grain.init.orthogonal(x, options) end
 
+---@class grain.options.init.trunc_normal
+---@field high? number # default 2
+---@field low? number # default -2
+---@field mean? number # default 0
+---@field std? number # a number above 0; default 1
+
 --- Fills with normal values that lie between `low` and `high`. Those are values, not counts of deviations.
 ---@param x grain.Tensor
----@param mean? number
----@param std? number
----@param low? number
----@param high? number
+---@param mean? number|grain.options.init.trunc_normal
+---@param std? number|grain.options.init.trunc_normal
+---@param low? number|grain.options.init.trunc_normal
+---@param high? number|grain.options.init.trunc_normal
 ---@return grain.Tensor
 function grain.init.trunc_normal(x, mean, std, low, high) end
 
+---@class grain.options.init.uniform
+---@field high? number # default 1
+---@field low? number # default 0
+
 --- Fills with uniform random numbers.
 ---@param x grain.Tensor
----@param low? number
----@param high? number
+---@param low? number|grain.options.init.uniform
+---@param high? number|grain.options.init.uniform
 ---@return grain.Tensor
 function grain.init.uniform(x, low, high) end
 
@@ -4039,10 +4053,14 @@ function grain.serialize(value, options) end
 ---@return grain.Tensor
 function grain.from_bytes(text, shape, options) end
 
---- A tensor that shares the memory of a DLManagedTensor on the CPU. It takes that over, and calls its deleter once the tensor and all its views are gone.
+---@class grain.options.from_dlpack
+---@field versioned? boolean # default false
+
+--- A tensor that shares the memory of a DLManagedTensor, or with `versioned` a DLManagedTensorVersioned, on the CPU. It takes that over, and calls its deleter once the tensor and all its views are gone.
 ---@param managed any a pointer of the FFI, or a light userdata
+---@param options? grain.options.from_dlpack
 ---@return grain.Tensor
-function grain.from_dlpack(managed) end
+function grain.from_dlpack(managed, options) end
 
 ---@class grain.options.from_pointer
 ---@field dtype? string
@@ -4056,10 +4074,14 @@ function grain.from_dlpack(managed) end
 ---@return grain.Tensor
 function grain.from_pointer(pointer, shape, options) end
 
---- A pointer to a new DLManagedTensor that shares the memory of a CPU tensor. Whoever receives it must call its deleter.
+---@class grain.options.to_dlpack
+---@field versioned? boolean # default false
+
+--- A pointer to a new DLManagedTensor, or with `versioned` a DLManagedTensorVersioned, that shares the memory of a CPU tensor. Whoever receives it must call its deleter.
 ---@param x grain.Tensor
+---@param options? grain.options.to_dlpack
 ---@return ffi.cdata*
-function grain.to_dlpack(x) end
+function grain.to_dlpack(x, options) end
 
 --- Turning the nn modules of a .t7 file into chains.
 grain.torch7 = {}
@@ -4543,6 +4565,7 @@ grain.models = {}
 ---@field classifier_dropout? number # a number from 0 to 1
 ---@field embd_pdrop? number # a number from 0 to 1; default 0.1
 ---@field eos_token_id? any # an id or a list of ids
+---@field hidden_dropout? number # a number from 0 to 1
 ---@field init? any # a function, a number or a name in grain.init
 ---@field initializer_range? number # a number of at least 0; default 0.02
 ---@field layer_norm_epsilon? number # a number above 0; default 1e-05
@@ -4595,9 +4618,10 @@ function grain.models.ResNet(depth, options) end
 ---@field attention_bias? boolean # default false
 ---@field attention_dropout? number # a number from 0 to 1; default 0
 ---@field classifier_dropout? number # a number from 0 to 1
----@field eos_token_id? any # an id or a list of ids
+---@field eos_token_id? any # an id or a list of ids; default 2
 ---@field head_dim? integer # a whole number of at least 1
 ---@field hidden_act? "gelu"|"gelu_fast"|"gelu_new"|"gelu_python"|"gelu_pytorch_tanh"|"quick_gelu"|"relu"|"relu2"|"silu"|"swish"|"tanh" # default "silu"
+---@field hidden_dropout? number # a number from 0 to 1
 ---@field hidden_size? integer # a whole number of at least 1; default 4096
 ---@field initializer_range? number # a number of at least 0; default 0.02
 ---@field intermediate_size? integer # a whole number of at least 1; default 11008
@@ -4617,6 +4641,7 @@ function grain.models.ResNet(depth, options) end
 ---@field rope_theta? number # a number above 0; default 10000
 ---@field task? "base"|"causal_lm"|"masked_lm"|"seq2seq"|"classification"|"token_classification"|"question_answering" # default "base"
 ---@field tie_word_embeddings? boolean # default false
+---@field token_classification_bias? boolean # default true
 ---@field vocab_size? integer # a whole number of at least 1; default 32000
 
 --- An untrained model, from a table with the fields of a config.json.
@@ -4672,7 +4697,7 @@ function grain.models.from_pretrained(name, options) end
 ---@field top_k? integer # a whole number of at least 1
 ---@field top_p? number # a number above 0 and at most 1
 
---- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`, `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens` (20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback returns "stop".
+--- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`, `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens` (the model's, or 20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback returns "stop".
 ---@param model grain.Chain
 ---@param prompt grain.Tensor a vector of ids, or a batch of them with a `mask` for its padding
 ---@param options? grain.options.models.generate
@@ -4701,6 +4726,8 @@ function grain.models.load_adapter(model, name, options) end
 ---@class grain.options.models.pipeline
 ---@field task? string
 ---@field adapter? string # a folder, or a name on the hub
+---@field num_labels? integer
+---@field labels? string[] # their names
 ---@field config? table
 ---@field dtype? string
 ---@field quantize? "int8"|"int4"
@@ -4804,7 +4831,7 @@ local GPT2 = {}
 ---@field top_k? integer # a whole number of at least 1
 ---@field top_p? number # a number above 0 and at most 1
 
---- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`, `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens` (20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback returns "stop".
+--- The prompt and what follows it, in eval mode and with a key-value cache. An encoder-decoder gives the decoder's ids, from its start token. It takes the likeliest token, unless `temperature`, `top_k`, `top_p`, `min_p` or `do_sample` asks for sampling, or `num_beams` for beam search. It stops after `max_new_tokens` (the model's, or 20), at `eos_token_id` (the model's; false for none), at one of `stop_strings`, or when a callback returns "stop".
 ---@param prompt grain.Tensor a vector of ids, or a batch of them with a `mask` for its padding
 ---@param options? grain.options.GPT2.generate
 ---@return grain.Tensor
@@ -8113,6 +8140,27 @@ function grain.export(model, example_input, path, options) end
 ---@return grain.Chain
 function grain.import(path) end
 
+--- nil
+grain.onnx = {}
+
+---@class grain.options.onnx.export
+---@field dynamic? any # a list of axes for each input, such as { { 1, 2 } }; default {}
+---@field external_data? boolean # default false
+---@field input_names? any # a list of names; default {}
+---@field output_names? any # a list of names; default {}
+
+--- Writes a model as an ONNX file of opset 18. It takes the arguments of `grain.export`, and `input_names` and `output_names`. With `external_data`, or if they near 2 GiB, the weights go in `path .. ".data"`.
+---@param model function|grain.Chain
+---@param example_input grain.Tensor|grain.Tensor[] one for each argument
+---@param path string
+---@param options? grain.options.onnx.export
+function grain.onnx.export(model, example_input, path, options) end
+
+--- Loads an ONNX file as a chain, which takes the graph's inputs in order and returns its outputs.
+---@param path string|{ bytes: string } a file, or its content
+---@return grain.Chain
+function grain.onnx.load(path) end
+
 ---@class grain.options.arange
 ---@field dtype? grain.DType
 ---@field device? string
@@ -8710,7 +8758,7 @@ function grain.evaluate(model, options) end
 ---@return grain.History
 function grain.fit(model, options) end
 
---- As `fit`, but it returns a function that does one step each time it is called. That gives the report that `on_step` gets; or for a batch of validation, `epoch`, `step` and `val_loss`. At the end it gives nil and the history. `progress` is off unless you ask for it.
+--- As `fit`, but it returns a function that does one step each time it is called. That gives the report that `on_step` gets; or for a batch of validation, `epoch`, `step` and `val_loss`. At the end it gives nil and the history. Each step leaves the model in training mode. `progress` is off unless you ask for it.
 ---@param model grain.Chain
 ---@param given table the options of `fit`
 ---@return fun(): table?, grain.History?
@@ -8721,10 +8769,10 @@ function grain.fit_steps(model, given) end
 ---@field dropout? number # a number from 0 to 1; default 0
 ---@field rank? integer # a whole number of at least 1; default 8
 ---@field targets? any # "all-linear", or a list of the names of layers; default "all-linear"
----@field train? any # a list of the names of layers; default {}
+---@field train? any # a list of the names of layers
 ---@field use_rslora? boolean # default false
 
---- Gives the Linear layers whose paths end in one of `targets` a low-rank adapter each, in place. All other parameters are frozen, except those of the layers that `train` names. Create the optimizer afterwards.
+--- Gives the Linear layers whose paths end in one of `targets` a low-rank adapter each, in place. All other parameters are frozen, except those of the layers that `train` names, which by default are any head that `from_pretrained` left random. Create the optimizer afterwards.
 ---@param model grain.Chain
 ---@param options? grain.options.lora
 ---@return grain.Chain model

@@ -51,8 +51,7 @@ function translators.pad(c)
       return nil
    end
    local value = c.sizes:scalar(c.args.value, Call.wide(c.outputs[1].dtype))
-   return mode and rank > 0 and c.g:add("Pad", { c:operand(1), c.sizes:vector(pads), value }, { mode = mode })
-      or nil
+   return (c.g:add("Pad", { c:operand(1), c.sizes:vector(pads), value }, { mode = mode }))
 end
 
 function translators.roll(c)
