@@ -4,6 +4,7 @@ local Svg = require "grain.plot.svg"
 local check = require "grain.core.check"
 local codecs = require "grain.ffi.images"
 local errors = require "grain.core.errors"
+local escapes = require "grain.text.escapes"
 local handles = require "grain.ffi.handles"
 local ops = require "grain.tensor.ops"
 local series = require "grain.plot.series"
@@ -14,7 +15,6 @@ local floor = math.floor
 
 local MOST_IMAGES, MOST_PIXELS, MOST_CHARACTERS = 256, 512, 32 -- the last two are along a side
 local RAMP = " .:-=+*#%@"
-local BASE64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 ---@class grain.ImagePanel: grain.Panel
 ---@field images grain.Tensor[] uint8, with 1 or 3 channels
@@ -92,34 +92,10 @@ function Grid:text(width, _, colour)
    return lines
 end
 
----@param bytes string
----@return string
-local function base64(bytes)
-   return (
-      bytes:gsub("..?.?", function(group)
-         local a, b, c = group:byte(1, 3)
-         local bits, digits = a * 2 ^ 16 + (b or 0) * 2 ^ 8 + (c or 0), ""
-         for k = 0, #group do
-            local digit = 1 + floor(bits / 64 ^ (3 - k)) % 64
-            digits = digits .. BASE64:sub(digit, digit)
-         end
-         return digits .. ("="):rep(3 - #group)
-      end)
-   )
-end
-
---- The PNG writer takes a path, so the bytes go by way of a temporary file.
 ---@param image grain.Tensor
 ---@return string
-local function as_address(image)
-   local path = os.tmpname()
-   local written, problem = pcall(codecs.write, image, path, 0)
-   local file = assert(io.open(path, "rb"))
-   local png = file:read("*a")
-   file:close()
-   os.remove(path)
-   errors.propagate(written, problem)
-   return "data:image/png;base64," .. base64(png)
+local function data_url(image)
+   return "data:image/png;base64," .. escapes.base64(codecs.encode(image, 0))
 end
 
 ---@param svg grain.Svg
@@ -144,7 +120,7 @@ function Grid:svg(svg, width)
          -- The older name, and then the newer, for enlarging without blur.
          image_rendering = "optimizeSpeed",
          style = "image-rendering:pixelated",
-         ["xlink:href"] = as_address(shrunk(image, cell, 1)),
+         ["xlink:href"] = data_url(shrunk(image, cell, 1)),
       })
       svg:text(
          x + cell / 2,

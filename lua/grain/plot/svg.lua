@@ -1,8 +1,7 @@
 -- Writing SVG. Every string passes through `escape`, so no label can become markup.
 
 local check = require "grain.core.check"
-
-local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
+local escapes = require "grain.text.escapes"
 
 ---@class grain.Svg
 ---@field [integer] string
@@ -20,7 +19,7 @@ local function escape(value)
    if type(value) == "number" then
       return (("%.2f"):format(value):gsub("%.?0+$", ""))
    end
-   return (value:gsub("[&<>\"']", ENTITIES))
+   return escapes.xml(value)
 end
 
 ---@param name string

@@ -254,26 +254,6 @@ for byte = 0, 31 do
    ESCAPED[string.char(byte)] = ESCAPED[string.char(byte)] or ("\\u%04x"):format(byte)
 end
 
---- How the characters of two, three and four bytes begin, up to their last byte.
-local UTF8_STARTS = {
-   "[\194-\223]",
-   "\224[\160-\191]",
-   "[\225-\236\238\239][\128-\191]",
-   "\237[\128-\159]",
-   "\240[\144-\191][\128-\191]",
-   "[\241-\243][\128-\191][\128-\191]",
-   "\244[\128-\143][\128-\191]",
-}
-
----@param text string
----@return boolean
-local function is_utf8(text)
-   for _, start in ipairs(UTF8_STARTS) do
-      text = text:find("[\128-\255]") and text:gsub(start .. "[\128-\191]", " ") or text
-   end
-   return not text:find("[\128-\255]")
-end
-
 ---@param number number
 ---@param form any
 ---@return string
@@ -311,7 +291,7 @@ end
 ---@param name string
 ---@return string
 function Writer:quoted(text, name)
-   if not is_utf8(text) then
+   if not utf8.is_valid(text) then
       self:fail(name, "has a string that is not UTF-8")
    end
    return '"' .. text:gsub('[%z\1-\31"\\]', ESCAPED) .. '"'

@@ -5,6 +5,17 @@ local utf8 = {}
 --- Matches one character. A stray continuation byte joins the character before it.
 utf8.CHARACTER = ".[\128-\191]*"
 
+--- The well-formed characters of two, three and four bytes: no surrogates, and no overlong forms.
+local MULTIBYTE = {
+   "[\194-\223][\128-\191]",
+   "\224[\160-\191][\128-\191]",
+   "[\225-\236\238\239][\128-\191][\128-\191]",
+   "\237[\128-\159][\128-\191]",
+   "\240[\144-\191][\128-\191][\128-\191]",
+   "[\241-\243][\128-\191][\128-\191][\128-\191]",
+   "\244[\128-\143][\128-\191][\128-\191]",
+}
+
 ---@param code integer
 ---@return string
 function utf8.encode(code)
@@ -23,6 +34,18 @@ function utf8.decode(character)
       code = code * 64 + character:byte(i) % 64
    end
    return code
+end
+
+---@param text string
+---@return boolean
+function utf8.is_valid(text)
+   for _, pattern in ipairs(MULTIBYTE) do
+      if not text:find("[\128-\255]") then
+         return true
+      end
+      text = text:gsub(pattern, " ")
+   end
+   return not text:find("[\128-\255]")
 end
 
 --- The text with U+FFFD in place of bytes that are no character.

@@ -2,6 +2,7 @@
 
 local check = require "grain.core.check"
 local entries = require "grain.core.entries"
+local escapes = require "grain.text.escapes"
 local handles = require "grain.ffi.handles"
 local lazy_require = require "grain.core.lazy_require"
 local printing = require "grain.core.printing"
@@ -11,8 +12,6 @@ local utf8 = require "grain.text.utf8"
 local display = {}
 
 local WIDTH, MOST_ROWS, MOST_COLUMNS, LONGEST_CELL, SMALLEST_IMAGE = 100, 20, 30, 200, 8
-
-local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
 
 --- Leaves text unstyled.
 ---@param _ string
@@ -29,7 +28,7 @@ local function escaped(value)
       or type(value) == "number" and (value ~= value and "NaN" or ("%.8g"):format(value))
       or type(value) == "string" and #value <= LONGEST_CELL and value
       or show.brief(value)
-   return (printing.printable(text):gsub("[&<>\"']", ENTITIES))
+   return escapes.xml(printing.printable(text))
 end
 
 --- The classes keep a notebook from typesetting what lies between dollar signs.
@@ -92,26 +91,6 @@ local function records_table(list)
       or nil
 end
 
-local DIGITS = {}
-for digit in ("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"):gmatch(".") do
-   DIGITS[#DIGITS + 1] = digit
-end
-
----@param content string
----@return string
-local function base64(content)
-   return (
-      content:gsub("..?.?", function(group)
-         local a, b, c = group:byte(1, 3)
-         local number, digits = a * 65536 + (b or 0) * 256 + (c or 0), ""
-         for place = 0, 3 do
-            digits = digits .. (place > #group and "=" or DIGITS[bit.rshift(number, 18 - 6 * place) % 64 + 1])
-         end
-         return digits
-      end)
-   )
-end
-
 --- Whether a tensor is an image. Floats might be anything, and so are one only on request.
 ---@param x grain.Tensor
 ---@param is_asked boolean
@@ -147,7 +126,7 @@ function display.bundle(value, is_asked)
    if handles.is_tensor(value) and is_image(value, is_asked) then
       local ok, png = pcall(lazy_require("grain.data.images").encode_image, value, "png", { bits = 8 })
       if ok then
-         return { ["image/png"] = base64(png), ["text/plain"] = show.brief(value) }
+         return { ["image/png"] = escapes.base64(png), ["text/plain"] = show.brief(value) }
       end
    elseif class == "Figure" then
       bundle["image/svg+xml"] = value:svg()

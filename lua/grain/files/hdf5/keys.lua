@@ -1,31 +1,17 @@
 -- Converting between table keys and the names of an HDF5 group's members. docs/formats.md gives the rules.
 
+local utf8 = require "grain.text.utf8"
+
 local keys = {}
 
 local WORDS = { [true] = "%true", [false] = "%false", [""] = "%" }
 local MEANINGS = { ["%true"] = true, ["%false"] = false, ["%"] = "" }
 
-local MULTIBYTE = {
-   "[\194-\223][\128-\191]",
-   "\224[\160-\191][\128-\191]",
-   "[\225-\236\238\239][\128-\191][\128-\191]",
-   "\237[\128-\159][\128-\191]",
-   "\240[\144-\191][\128-\191][\128-\191]",
-   "[\241-\243][\128-\191][\128-\191][\128-\191]",
-   "\244[\128-\143][\128-\191][\128-\191]",
-}
-
 --- Whether HDF5 can hold a string as text: it is UTF-8, with no zero byte.
 ---@param text string
 ---@return boolean
 function keys.is_text(text)
-   for _, pattern in ipairs(MULTIBYTE) do
-      if not text:find("[%z\128-\255]") then
-         return true
-      end
-      text = text:gsub(pattern, " ")
-   end
-   return not text:find("[%z\128-\255]")
+   return not text:find("%z") and utf8.is_valid(text)
 end
 
 ---@param byte string
