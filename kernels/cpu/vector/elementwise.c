@@ -1,5 +1,6 @@
 /* Elementwise kernels: each formula becomes a loop over dense arrays of a compute dtype, and one
  * driver feeds it, converting in tiles whatever is strided, broadcast or of another dtype. */
+#include "kernels/cpu/vector/halves.h"
 #include "kernels/cpu/vector/planes.h"
 /* Last, since its type-generic macros rename the functions of <math.h>. */
 #include "kernels/common/formulas.h"
@@ -163,21 +164,13 @@ GR_INLINE vec apply(char op, vec a, vec b) {
 }
 
 /* Each lane holds two bfloat16s, and either is a float once it is alone in the upper half. */
-typedef uint32_t pairs __attribute__((vector_size(sizeof(vec))));
-
-/* As gr_to_bfloat16, into the upper half. */
-GR_INLINE pairs rounded(vec x) {
-    pairs bits = (pairs)vec_where(x == x, x, vec_of(NAN));
-    return bits + 0x7fff + (bits >> 16 & 1);
-}
-
 GR_INLINE void combine_pairs(char op, char *y, const char *as, const char *bs, size_t bytes) {
-    pairs a = {0}, b = {0};
+    vec_bits a = {0}, b = {0};
     memcpy(&a, as, bytes);
     memcpy(&b, bs, bytes);
-    pairs low = rounded(apply(op, (vec)(a << 16), (vec)(b << 16)));
-    pairs high = rounded(apply(op, (vec)(a & 0xffff0000), (vec)(b & 0xffff0000)));
-    pairs both = low >> 16 | (high & 0xffff0000);
+    vec_bits low = round_to_bfloat16(apply(op, (vec)(a << 16), (vec)(b << 16)));
+    vec_bits high = round_to_bfloat16(apply(op, (vec)(a & 0xffff0000), (vec)(b & 0xffff0000)));
+    vec_bits both = low >> 16 | (high & 0xffff0000);
     memcpy(y, &both, bytes);
 }
 

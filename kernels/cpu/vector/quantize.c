@@ -5,8 +5,6 @@
 
 /* ---- quantize_weight: a row-major float32 matrix. A lane is an output. ---- */
 
-GR_INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
-
 /* The nearest whole number from -zero to zero - 1. */
 GR_INLINE vec nearest_level(vec x, float zero) {
     const float rounder = 0x1.8p23F;
@@ -50,8 +48,8 @@ static bool round_lanes(const vec *w, int bits, uint8_t *codes, uint16_t *scales
         is_nan |= w[i] != w[i];
     }
     vec peak = vec_where(high > -low, high, low);
-    if (true_lanes(is_nan | (magnitude(peak) == INFINITY))) return false;
-    ivec is_usable = magnitude(peak) > 0x1p-118F; /* below that, a scale has no reciprocal */
+    if (true_lanes(is_nan | (vec_abs(peak) == INFINITY))) return false;
+    ivec is_usable = vec_abs(peak) > 0x1p-118F; /* below that, a scale has no reciprocal */
     vec scale = peak / -zero;
     if (bits == 4) {
         vec inverse = vec_where(is_usable, 1 / peak, (vec){0});

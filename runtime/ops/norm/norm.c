@@ -1,7 +1,7 @@
 /* Vector norms of any order, right wherever the dtype can hold the result. */
 #include <math.h>
 
-#include "runtime/ops/elementwise/math_ops.h"
+#include "runtime/ops/composite.h"
 #include "runtime/ops/norm/magnitude.h"
 #include "runtime/ops/reduce/reduce.h"
 
@@ -10,11 +10,9 @@ typedef struct norm_attrs {
     double p;
 } norm_attrs;
 
-static gr_tensor *is_zero(gr_tensor *x) { return gr_eq(x, gr_number(0)); }
-
 /* x^p for x >= 0, with a gradient of 0 at 0, where the true one may be infinite. */
 static gr_tensor *flat_power(gr_tensor *x, double p) {
-    gr_tensor *zero = is_zero(x);
+    gr_tensor *zero = gr_is_zero(x);
     return gr_where(zero, gr_number(pow(0, p)),
                     gr_pow(gr_where(zero, gr_number(1), x), gr_number(p)));
 }
@@ -83,7 +81,7 @@ static void scaled_norm_vjp(gr_vjp *v) {
     gr_tensor *x = v->in[0], *one = gr_number(1);
     x = gr_div(x, a->p == 2 ? gr_binade_of_length(x, axes, 0)
                             : dominant(gr_abs(gr_detach(x)), axes, a->p));
-    gr_tensor *norm = gr_norm(x, axes, a->p, true), *zero = is_zero(norm);
+    gr_tensor *norm = gr_norm(x, axes, a->p, true), *zero = gr_is_zero(norm);
     gr_tensor *g = gr_where(zero, gr_number(0), gr_reshape(v->grad_out[0], gr_shape(norm)));
     norm = gr_where(zero, one, norm);
     if (a->p == 2) {

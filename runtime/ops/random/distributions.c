@@ -3,17 +3,17 @@
 
 #include "kernels/common/choice.h"
 #include "runtime/ops/elementwise/math_ops.h"
+#include "runtime/ops/norm/magnitude.h"
 
 /* ---- Uniform and normal. Their two parameters are numbers or tensors. ---- */
 
 typedef gr_tensor *draw_fn(gr_tensor *first, gr_tensor *second, gr_new_attrs settings);
 
-static double largest(gr_dtype dtype) { return dtype == GR_FLOAT64 ? DBL_MAX : FLT_MAX; }
-
 static gr_tensor *uniform(gr_tensor *low, gr_tensor *high, gr_new_attrs a) {
     gr_tensor *width = low->is_number && high->is_number ? gr_number(high->number - low->number)
                                                          : gr_sub(gr_widen(high), gr_widen(low));
-    gr_check_range(width, 0, largest(a.dtype), "high - low must be finite and at least 0");
+    gr_check_range(width, 0, gr_largest_finite(a.dtype),
+                   "high - low must be finite and at least 0");
     gr_tensor *units = gr_rand(a.shape, gr_compute_dtype(a.dtype), a.device);
     gr_tensor *x = gr_cast(gr_add(gr_mul(units, width), low), a.dtype);
     /* Rounding can reach the upper bound, which is not part of the range. */
@@ -21,7 +21,7 @@ static gr_tensor *uniform(gr_tensor *low, gr_tensor *high, gr_new_attrs a) {
 }
 
 static gr_tensor *normal(gr_tensor *mean, gr_tensor *std, gr_new_attrs a) {
-    gr_check_range(std, 0, largest(a.dtype), "'std' must be finite and at least 0");
+    gr_check_range(std, 0, gr_largest_finite(a.dtype), "'std' must be finite and at least 0");
     return gr_cast(
         gr_add(gr_mul(gr_randn(a.shape, gr_compute_dtype(a.dtype), a.device), std), mean), a.dtype);
 }

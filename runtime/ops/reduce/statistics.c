@@ -1,7 +1,7 @@
 /* Reductions composed of sums and extremes. Each rounds to a half dtype only at the end. */
 #include <math.h>
 
-#include "runtime/ops/elementwise/math_ops.h"
+#include "runtime/ops/composite.h"
 #include "runtime/ops/norm/magnitude.h"
 #include "runtime/ops/reduce/reduce.h"
 
@@ -13,7 +13,6 @@ typedef struct tuned_attrs {
 static gr_tensor *as_wide_float(gr_tensor *x) {
     return gr_cast(x, gr_compute_dtype(gr_as_float(x->dtype)));
 }
-static gr_tensor *is_zero(gr_tensor *x) { return gr_eq(x, gr_number(0)); }
 
 /* Scaling by a part of the exponent's range is enough here, and leaves room for a gradient to be
  * multiplied by the scale's square. */
@@ -69,7 +68,7 @@ GR_OP(var_mean, .doc = "`var`, and then `mean`.", SPREAD_PARAMS, .decompose = va
 GR_OP(std_mean, .doc = "`std`, and then `mean`.", SPREAD_PARAMS, .decompose = std_mean_decompose);
 
 gr_tensor *gr_sum_exp_less_one(gr_tensor *x, gr_ints axes) {
-    gr_tensor *peaks = gr_cast(is_zero(x), x->dtype);
+    gr_tensor *peaks = gr_cast(gr_is_zero(x), x->dtype);
     return gr_add(gr_sum(gr_sub(gr_exp(x), peaks), axes, true),
                   gr_shift(gr_sum(peaks, axes, true), -1));
 }
@@ -107,7 +106,9 @@ static gr_tensor *count_true(const gr_call *c, gr_tensor *flags) {
 static void any_decompose(gr_call *c) {
     gr_return(c, gr_gt(count_true(c, gr_ne(c->in[0], gr_number(0))), gr_number(0)));
 }
-static void all_decompose(gr_call *c) { gr_return(c, is_zero(count_true(c, is_zero(c->in[0])))); }
+static void all_decompose(gr_call *c) {
+    gr_return(c, gr_is_zero(count_true(c, gr_is_zero(c->in[0]))));
+}
 
 GR_OP(any, .doc = "Whether any element over some axes, or all, is not zero.", PLAIN,
       .decompose = any_decompose);
