@@ -7,6 +7,7 @@
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
 local median = require("lib.timing").median
+local process = require "lib.process"
 local seconds = require("grain.ffi.native").seconds
 
 local LAYERS, WIDTH = 16, 4096
@@ -26,10 +27,7 @@ end
 ---@param field string
 ---@return number bytes
 local function memory(field)
-   local status = assert(io.open("/proc/self/status"))
-   local kilobytes = status:read("*a"):match(field .. ":%s*(%d+)")
-   status:close()
-   return 1024 * kilobytes
+   return 1024 * process.status(field)
 end
 
 --- Prints the seconds that one action takes, and its peak of memory beyond the model itself.

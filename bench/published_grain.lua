@@ -3,6 +3,7 @@
 
 package.path = arg[0]:gsub("[^/]*$", "?.lua;", 1) .. package.path
 local grain = require "grain"
+local process = require "lib.process"
 local timing = require "lib.timing"
 
 local models = grain.models
@@ -92,9 +93,7 @@ end
 
 --- The process's peak megabytes so far. The count then starts again from what it now holds.
 local function restart_peak()
-   local status = assert(io.open("/proc/self/status"))
-   local kilobytes = status:read("*a"):match("VmHWM:%s*(%d+)")
-   status:close()
+   local kilobytes = process.status("VmHWM")
    local control = assert(io.open("/proc/self/clear_refs", "w"))
    control:write("5")
    control:close()

@@ -9,25 +9,17 @@ package.path = arg[0]:gsub("soak%.lua$", "?.lua;") .. package.path
 
 local grain = require "grain"
 local jobs = require "lib.soak_jobs"
+local process = require "lib.process"
 local report = require "lib.report"
 local seconds = require("grain.ffi.native").seconds
 
 local MB, PERIODS = 2 ^ 20, 9
 
----@param field string
----@return number
-local function status(field)
-   local file = assert(io.open("/proc/self/status"))
-   local number = file:read("*a"):match("\n" .. field .. ":%s*(%d+)")
-   file:close()
-   return tonumber(number) or 0
-end
-
 --- A new descriptor takes the lowest free number, so the open ones lie in the table's first `FDSize` places.
 ---@return integer
 local function descriptors()
    local count = 0
-   for number = 0, status("FDSize") - 1 do
+   for number = 0, process.status("FDSize") - 1 do
       local file = io.open("/proc/self/fdinfo/" .. number)
       count = count + (file and file:close() and 1 or 0)
    end
@@ -40,7 +32,7 @@ local GAUGES = {
       title = "Resident MB",
       slack = 4,
       read = function()
-         return status("VmRSS") / 1024
+         return process.status("VmRSS") / 1024
       end,
    },
    {
@@ -62,7 +54,7 @@ local GAUGES = {
       title = "Threads",
       slack = 0,
       read = function()
-         return status("Threads")
+         return process.status("Threads")
       end,
    },
 }

@@ -6,6 +6,7 @@
 -- Between requests it is stopped, since thread pools spin for a while after their work.
 
 local grain = require "grain"
+local process = require "lib.process"
 local timing = require "lib.timing"
 
 ---@class bench.Contender
@@ -109,10 +110,7 @@ end
 --- The most memory that the process has held.
 ---@return number
 function Contender:megabytes()
-   local status = assert(io.open(("/proc/%s/status"):format(self.pid)))
-   local kilobytes = status:read("*a"):match("VmHWM:%s*(%d+)")
-   status:close()
-   return kilobytes / 1024
+   return process.status("VmHWM", self.pid) / 1024
 end
 
 function Contender:close()
