@@ -1,4 +1,5 @@
 local grain = require "grain"
+local serve = require "spec.support.serve"
 local system = require "spec.support.system"
 
 local data = grain.data
@@ -86,15 +87,11 @@ describe("cifar10", function()
 
    it("checks a download by the archive's own checksum, and keeps none that is wrong", function()
       local served, folder = ten(packed), system.folder()
-      local server = assert(io.popen("luajit spec/support/server.lua " .. served))
-      local port = server:read()
-      finally(function()
-         assert(require("socket").connect("127.0.0.1", port)):send("GET /quit\r\n\r\n")
-         server:close()
-      end)
+      local server = serve(served)
+      finally(server.stop)
       local code = ("grain.data.cifar10({ folder = %q, mirror = 'http://127.0.0.1:%d/files' })"):format(
          folder,
-         port
+         server.port
       )
       local checksum = system.run("sha256sum " .. served .. "/*"):match("%x+")
       assert.matches(checksum .. ", not c4a38c50", (system.run("no_proxy=127.0.0.1 " .. system.lua(code))))

@@ -1,31 +1,23 @@
 local grain = require "grain"
-local socket = require "socket"
+local serve = require "spec.support.serve"
 local system = require "spec.support.system"
 
 local CONTENT = ("abcdefghi"):rep(100)
 
 describe("download", function()
-   local server, port, sha256, folder
-
-   local function ask(path)
-      local client = assert(socket.connect("127.0.0.1", port))
-      client:send(("GET %s\r\n\r\n"):format(path))
-      return client:receive("*a") or ""
-   end
+   local server, sha256, folder
 
    setup(function()
       local served = system.folder()
       sha256 = system.run("sha256sum " .. system.write(served .. "/a.txt", CONTENT)):sub(1, 64)
-      server = assert(io.popen("luajit spec/support/server.lua " .. served))
-      port = assert(tonumber(server:read()))
+      server = serve(served)
    end)
    teardown(function()
-      ask("/quit")
-      server:close()
+      server.stop()
    end)
    before_each(function()
       folder = system.folder()
-      ask("/log")
+      server.ask("/log")
    end)
 
    --- What a process prints that downloads from a route, and then the file's content.
@@ -34,7 +26,8 @@ describe("download", function()
       local settings = "cd %s; no_proxy=127.0.0.1 GRAIN_CACHE=cache GRAIN_DOWNLOAD_RETRIES=%s "
       return (
          system.run(
-            settings:format(folder, retries or "") .. system.lua(code:format(port, route, options or ""))
+            settings:format(folder, retries or "")
+               .. system.lua(code:format(server.port, route, options or ""))
          )
       )
    end
@@ -42,7 +35,7 @@ describe("download", function()
    it("fetches each address once, unless asked again or the checksum differs", function()
       assert.matches("^grain: downloading http.*/a.txt\n" .. CONTENT, download("files"))
       assert.equal(CONTENT, download("files"))
-      assert.equal("GET /files/a.txt -\n", ask("/log"))
+      assert.equal("GET /files/a.txt -\n", server.ask("/log"))
       assert.matches("404", download("absent"))
       system.write(folder .. "/mine", "old")
       assert.equal("old", download("files", "path = 'mine'"))
@@ -59,7 +52,7 @@ describe("download", function()
 
    it("goes on from where it was cut off, for as long as it gets further", function()
       assert.equal(CONTENT, download("ranges", "path = 'a', progress = false", 1))
-      assert.equal("- - from 300 - from 600 ", (ask("/log"):gsub("GET %S+ (.-)\n", "%1 ")))
+      assert.equal("- - from 300 - from 600 ", (server.ask("/log"):gsub("GET %S+ (.-)\n", "%1 ")))
       assert.same({ "a" }, system.list(folder))
    end)
 
@@ -73,20 +66,20 @@ describe("download", function()
             case[1] == "files" and CONTENT or "remaining",
             download(case[1], ("path = 'a', sha256 = %q"):format(sha256), 0)
          )
-         assert.matches("from %d+\nGET %S+ %-\n$", ask("/log"))
+         assert.matches("from %d+\nGET %S+ %-\n$", server.ask("/log"))
       end
    end)
 
    it("waits as long as the server asks, within a limit, and gives up in the end", function()
       assert.matches("429; trying again in 1 s\n" .. CONTENT, download("busy", "", 1))
       assert.matches("503, and the server asks for a wait of %d+ seconds", download("closed"))
-      ask("/log")
+      server.ask("/log")
       assert.matches("could not download.*500", download("broken", "", 1))
-      assert.equal(("GET /broken/a.txt -\n"):rep(2), ask("/log"))
+      assert.equal(("GET /broken/a.txt -\n"):rep(2), server.ask("/log"))
    end)
 
    it("checks its arguments", function()
-      local url = ("http://127.0.0.1:%d/files/a.txt"):format(port)
+      local url = ("http://127.0.0.1:%d/files/a.txt"):format(server.port)
       assert.raises("starts with http:// or https://", grain.data.download, "file://" .. folder)
       assert.raises("64 hexadecimal digits", grain.data.download, url, { sha256 = "abc" })
       assert.raises("is a folder", grain.data.download, url, { path = folder })

@@ -1,4 +1,5 @@
 local grain = require "grain"
+local serve = require "spec.support.serve"
 local system = require "spec.support.system"
 
 local DEBIAN = "/usr/share/datasets/fashion-mnist"
@@ -22,18 +23,16 @@ describe("mnist and fashion_mnist", function()
       return
    end
 
-   local server, port
+   local server
    setup(function()
-      server = assert(io.popen("luajit spec/support/server.lua " .. DEBIAN))
-      port = assert(tonumber(server:read()))
+      server = serve(DEBIAN)
    end)
    teardown(function()
-      assert(require("socket").connect("127.0.0.1", port)):send("GET /quit\r\n\r\n")
-      server:close()
+      server.stop()
    end)
 
    local function download(route, cache, name)
-      local mirror = ("http://127.0.0.1:%d/%s"):format(port, route)
+      local mirror = ("http://127.0.0.1:%d/%s"):format(server.port, route)
       local code = ("print(grain.data.%s({ mirror = %q })[2]:numel())"):format(
          name or "fashion_mnist",
          mirror

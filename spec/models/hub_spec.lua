@@ -1,3 +1,4 @@
+local serve = require "spec.support.serve"
 local socket = require "socket"
 local support = require "spec.models.support"
 local system = require "spec.support.system"
@@ -6,29 +7,21 @@ local OLD, NEW = ("a"):rep(40), ("b"):rep(40)
 local LOAD = "print(grain.models.from_pretrained(%q, { %s }).config.n_positions)"
 
 describe("the hub's cache", function()
-   local served, server, port, cache, entry
-
-   local function ask(path)
-      local client = assert(socket.connect("127.0.0.1", port))
-      client:send(("GET %s\r\n\r\n"):format(path))
-      return client:receive("*a") or ""
-   end
+   local served, server, cache, entry
 
    setup(function()
       served = support.tiny_with({})
-      server = assert(io.popen("luajit spec/support/server.lua " .. served))
-      port = assert(tonumber(server:read()))
+      server = serve(served)
    end)
    teardown(function()
-      ask("/quit")
-      server:close()
+      server.stop()
    end)
    before_each(function()
       system.write(served .. "/COMMIT", OLD)
       system.write(served .. "/config.json", system.read(support.TINY .. "/config.json"))
       cache = system.folder()
       entry = cache .. "/models--me--tiny"
-      ask("/log")
+      server.ask("/log")
    end)
 
    --- The command that runs Lua code with one of the server's routes as its hub.
@@ -38,7 +31,7 @@ describe("the hub's cache", function()
          .. " GRAIN_DOWNLOAD_RETRIES=0 HF_HUB_DISABLE_IMPLICIT_TOKEN= HF_TOKEN_PATH="
          .. served
          .. "/token"
-      local hub = ("HF_HUB_CACHE=%s HF_ENDPOINT=http://127.0.0.1:%d/%s/"):format(cache, port, route)
+      local hub = ("HF_HUB_CACHE=%s HF_ENDPOINT=http://127.0.0.1:%d/%s/"):format(cache, server.port, route)
       return table.concat({ usual, hub, settings or "", system.lua(code) }, " ")
    end
 
@@ -55,9 +48,9 @@ describe("the hub's cache", function()
       local weights = served .. "/model.safetensors"
       local link = system.run(("readlink %s/snapshots/%s/model.safetensors"):format(entry, OLD))
       assert.equal("../../blobs/" .. system.run("sha256sum " .. weights):sub(1, 64) .. "\n", link)
-      assert.matches("GET /files/me/tiny/resolve/" .. OLD .. "/model.safetensors", ask("/log"))
+      assert.matches("GET /files/me/tiny/resolve/" .. OLD .. "/model.safetensors", server.ask("/log"))
       assert.equal("48\n", load("files"))
-      assert.equal("", ask("/log"))
+      assert.equal("", server.ask("/log"))
    end)
 
    it("lies under HF_HUB_CACHE, or HF_HOME, or XDG_CACHE_HOME, or the home folder", function()
@@ -77,12 +70,12 @@ describe("the hub's cache", function()
 
    it("follows redirects, and sends the token to the hub alone", function()
       assert.matches("48\n$", load("away", "", "HF_TOKEN=sesame"))
-      local log = ask("/log")
+      local log = server.ask("/log")
       assert.matches("GET /away/%S+/model.safetensors Bearer sesame\nGET /store/model.safetensors %-\n", log)
       assert.not_matches("/store/%S+ Bearer", log)
       cache = system.folder()
       assert.matches("48\n$", load("moved", "", "HF_TOKEN=sesame"))
-      assert.matches("GET /files/%S+/model.safetensors Bearer sesame", ask("/log"))
+      assert.matches("GET /files/%S+/model.safetensors Bearer sesame", server.ask("/log"))
    end)
 
    it("says when a token is missing or wrong, and never prints it", function()
@@ -107,12 +100,12 @@ describe("the hub's cache", function()
          load("private", "", settings .. " HF_HUB_DISABLE_IMPLICIT_TOKEN=1")
       )
       assert.matches("48\n$", load("away", "", settings))
-      assert.matches("model.safetensors Bearer sesame\nGET /store/model.safetensors %-\n", ask("/log"))
+      assert.matches("model.safetensors Bearer sesame\nGET /store/model.safetensors %-\n", server.ask("/log"))
    end)
 
    it("sends no token at all under HF_HUB_DISABLE_IMPLICIT_TOKEN", function()
       assert.matches("withholds", load("private", "", "HF_TOKEN=sesame HF_HUB_DISABLE_IMPLICIT_TOKEN=1"))
-      assert.not_matches("sesame", ask("/log"))
+      assert.not_matches("sesame", server.ask("/log"))
    end)
 
    it("reads the other names that Python's clients have for its variables", function()
@@ -156,11 +149,11 @@ describe("the hub's cache", function()
          return (system.run(command("files", code:format(file), settings)))
       end
       assert.equal("3\tfalse\n", read("absent.json"))
-      ask("/log")
+      server.ask("/log")
       assert.equal("3\tfalse\n", read("absent.json"))
       assert.equal("3\tfalse\n", read("config.json", "HF_HUB_OFFLINE=1"))
       assert.matches("is not the name of a file inside", read("1_Pooling/../../x"))
-      assert.equal("", ask("/log"))
+      assert.equal("", server.ask("/log"))
       local closed = assert(socket.bind("127.0.0.1", 0))
       local nowhere = "HF_ENDPOINT=http://127.0.0.1:" .. select(2, closed:getsockname())
       closed:close()
@@ -172,7 +165,7 @@ describe("the hub's cache", function()
          assert.matches("could not download", load("ranges"))
       end
       assert.matches("48\n$", load("ranges"))
-      assert.matches("model.safetensors %- from %d+\n", ask("/log"))
+      assert.matches("model.safetensors %- from %d+\n", server.ask("/log"))
       assert.equal(2, #system.list(entry .. "/blobs"))
    end)
 
@@ -216,7 +209,7 @@ describe("the hub's cache", function()
 
    it("takes a revision with slashes", function()
       load("files", "revision = 'refs/pr/1'")
-      assert.matches("HEAD /files/me/tiny/resolve/refs%2Fpr%2F1/config.json", ask("/log"), 1, true)
+      assert.matches("HEAD /files/me/tiny/resolve/refs%2Fpr%2F1/config.json", server.ask("/log"), 1, true)
       assert.equal(OLD, system.read(entry .. "/refs/refs/pr/1"))
    end)
 
@@ -228,7 +221,7 @@ describe("the hub's cache", function()
 
    it("makes no request under HF_HUB_OFFLINE", function()
       assert.matches("HF_HUB_OFFLINE is set.*has no config.json", load("files", "", "HF_HUB_OFFLINE=1"))
-      assert.equal("", ask("/log"))
+      assert.equal("", server.ask("/log"))
       load("files")
       assert.equal("48\n", load("files", "", "HF_HUB_OFFLINE=1"))
    end)
@@ -246,7 +239,7 @@ describe("the hub's cache", function()
          assert.matches("neither a folder nor a name", (system.run(command("files", LOAD:format(name, "")))))
       end
       assert.matches("'revision' must be a branch", load("files", "revision = '../../x'"))
-      assert.same({ "", {} }, { ask("/log"), system.list(cache) })
+      assert.same({ "", {} }, { server.ask("/log"), system.list(cache) })
    end)
 
    it("draws a bar on a terminal", function()
