@@ -151,7 +151,8 @@ static void start_watching(gr_backward_pass *pass) {
     }
 }
 
-/* For a step that has run, or never will. */
+/* Tells the watcher of each leaf whose gradient is now complete. Call it once a step has run, or is
+ * known never to run. */
 static void report_leaves(const gr_backward_pass *pass, const step *s) {
     size_t mark = gr_pool_begin();
     for (int i = 0; i < s->node->n_in && !gr_failed(); i++) {
@@ -226,7 +227,7 @@ static void deliver(gr_backward_pass *pass, size_t place, int output, gr_tensor 
     else add_to(&pass->grads[s->grads + (size_t)output], grad);
 }
 
-/* Also fails, if the gradient is on the wrong device. */
+/* Whether the gradient is on another device than its tensor. If so, this also sets the error. */
 static bool is_misplaced(const gr_tensor *grad, const gr_tensor *x) {
     return !GR_REQUIRE(grad->device == x->device || grad->is_number,
                        "the gradient is on %s but the tensor is on %s",

@@ -12,7 +12,8 @@
 
 #include "runtime/dispatch/operands.h"
 
-/* It holds a storage, or names a slot of a region inside this one, or is empty. */
+/* The place of one saved value. A slot holds a storage, or refers to a slot of a nested region, or
+ * is empty. */
 typedef struct slot {
     gr_storage *storage;
     uint64_t version;
@@ -55,7 +56,8 @@ struct gr_region {
     gr_tensor *inputs[];
 };
 
-/* The region that this one is a part of. A rerun is a part of none, wherever it happens. */
+/* The region that this one is nested in, or NULL. A rerun counts as outermost, even if it happens
+ * while another region is open. */
 static gr_region *enclosing(const gr_region *r) { return r->is_rerun ? NULL : r->outer; }
 
 /* ---- Lifetime ---- */

@@ -66,7 +66,7 @@ local function set_gc_threshold(full)
    C.grb_swept(state, full, threshold)
 end
 
---- grain.ffi.sharing sets this.
+--- Called after the tensors of dropped handles have been freed. grain.ffi.sharing sets it.
 ---@type fun()?
 handles.after_sweep = nil
 
@@ -82,11 +82,12 @@ local function drop_unreachable()
    end
 end
 
---- Each calls `collect()`, having arranged for some cycles that pass through C to be collected too.
+--- Wrappers around a full collection. Lua's collector cannot see a reference cycle that passes through C, so
+--- each wrapper makes one kind of those visible to it, calls `collect()`, and then undoes that.
 ---@type fun(collect: fun())[]
 handles.around_collection = {}
 
---- A full collection restarts a collector that the host has stopped.
+--- Runs a full collection. That restarts a collector which the host has stopped, so this stops it again.
 local function collect_garbage()
    ---@diagnostic disable-next-line: param-type-mismatch
    local was_running = collectgarbage("isrunning")

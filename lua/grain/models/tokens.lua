@@ -48,7 +48,8 @@ function Tokens.check(who, ids)
    return (check.argument(who, "ids", ids, Tokens.IDS))
 end
 
---- Whether the values of a tensor may be read at no cost, to choose how to go on.
+--- Whether Lua may branch on a tensor's values. It may not under `compile` or `vmap`, and on a GPU the read
+--- would wait for the device.
 ---@param x grain.Tensor
 ---@return boolean
 function Tokens.is_readable(x)
@@ -116,14 +117,15 @@ function Tokens:try_packing()
    end
 end
 
---- From a value for each place of the batch, one for each of `ids`.
+--- Packs `x` as the ids were packed: its values at the real tokens, as a batch of one. If the ids were not
+--- packed, it returns `x`.
 ---@param x grain.Tensor batch × time
 ---@return grain.Tensor
 function Tokens:pack(x)
    return self.rows and x:flatten():index_select(1, self.rows):unsqueeze(1) or x
 end
 
---- From the layers' result, batch × time × width. If the tokens were packed, it has zeros for the padding.
+--- Lays the layers' result out as batch × time × width. If the tokens were packed, the padding gets zeros.
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function Tokens:unpack(x)

@@ -8,13 +8,15 @@ local util = require "jit.util"
 
 local known_code = {}
 
---- The paths that a function reads, by the index of the upvalue that they start at, and from its globals.
+--- What a function reads from outside itself, as paths: `config.model.size` is one path of three names.
+--- `upvalues[i]` lists the paths that start at upvalue i, and `globals` those that start at a global.
 ---@class grain.Reach
 ---@field upvalues any[][][]
 ---@field globals any[][]
 ---@field fields string[] the names that it looks up in any value
 
---- For a function that reaches nothing else, or that calls `keep` on what it puts aside, as `scope` requires.
+--- The reach of a function that needs no following. Either it touches only its arguments, or it is one of
+--- grain's, which call `keep` on any tensor that they store, as `scope` requires.
 ---@type grain.Reach
 known_code.NOTHING = { upvalues = {}, globals = {}, fields = {} }
 
@@ -37,11 +39,13 @@ for _, fn in ipairs(HARMLESS) do
 end
 is_harmless[next] = true
 
---- The methods of all classes of chains. grain's own get any code of the user's from a chain or an argument.
+--- The methods of all classes of chains. Those that grain defines need no following: they can get at the
+--- user's code only through a chain or an argument, and both are admitted anyway.
 ---@type table<function, true>
 known_code.methods = setmetatable({}, { __mode = "k" })
 
---- Whether a module of grain's is or holds the function. Any other of grain's may close over the user's.
+--- Whether the function is a loaded grain module, or a field of one. Any other function from grain's source
+--- may be a closure over the user's values, and so must be followed.
 ---@param fn function
 ---@return boolean
 local function is_exported(fn)

@@ -26,7 +26,8 @@ local temporaries = {}
 local MOST_ENTRIES = 2000
 local IS_SCALAR = { boolean = true, ["nil"] = true, number = true, string = true }
 
---- There is one watch at a time, so its lists are reused.
+--- The nursery lists the ids of the tensors made during the watched call. Only one call is watched at a time,
+--- so this list and those below are reused.
 local nursery = { count = 0, roots = {} }
 --- Where a search starts: the admitted tables, and the values that were kept or assigned to a chain.
 local roots = nursery.roots
@@ -41,7 +42,8 @@ local has_met_new_function = false
 --- Tables that were too large to follow.
 local too_large = setmetatable({}, { __mode = "k" })
 
---- Whether a value leads to nothing that has to be followed. A chain reports what is read and assigned.
+--- Whether a value leads to nothing that has to be followed. A chain is such a leaf, because it tells this
+--- module of each field that is read or assigned.
 ---@param value any
 ---@return boolean
 local function is_leaf(value)
@@ -155,7 +157,8 @@ function follow(value)
    return type(value) == "table" and follow_table(value)
 end
 
---- Call it before the running code gets a value that no admitted one leads to.
+--- Admits a value. Call this before the running code gets one that it could not reach from those admitted so
+--- far. If the value cannot be followed, the watch ends.
 ---@param value any
 function temporaries.admit(value)
    if handles.nursery and not follow(value) then
@@ -163,7 +166,7 @@ function temporaries.admit(value)
    end
 end
 
---- Says that a value has been stored where the search would not look.
+--- Protects a value, and the tensors in it, that has been stored where the search would not look.
 ---@param value any
 function temporaries.spare(value)
    if handles.nursery then
