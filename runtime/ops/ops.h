@@ -129,7 +129,6 @@ gr_tensors gr_unbind(gr_tensor *x, int axis);
 
 gr_tensor *gr_flip(gr_tensor *x, gr_ints axes);
 gr_tensor *gr_roll(gr_tensor *x, int64_t shift, int axis);
-gr_tensor *gr_repeat_interleave(gr_tensor *x, int64_t times, int axis);
 enum { GR_PAD_CONSTANT, GR_PAD_REFLECT, GR_PAD_REPLICATE, GR_PAD_CIRCULAR };
 /* `amounts` are before and after the last axis, then the one before it, and so on. */
 gr_tensor *gr_pad(gr_tensor *x, gr_ints amounts, int mode, double value);

@@ -78,7 +78,7 @@ static gr_tensor *gelu_tanh_slope(gr_tensor *x) {
 GR_ONE_PASS_GRADIENT(gelu_tanh, 0, gelu_tanh_slope(x));
 GR_UNARY(gelu_tanh, float, .vjp = gelu_tanh_vjp, .saves = GR_IN(0));
 
-gr_tensor *gr_gelu(gr_tensor *x, bool by_tanh) {
+static gr_tensor *gelu(gr_tensor *x, bool by_tanh) {
     return by_tanh ? gr_gelu_tanh(x) : gr_gelu_erf(x);
 }
 
@@ -87,7 +87,7 @@ typedef struct gelu_attrs {
 } gelu_attrs;
 
 static void gelu_decompose(gr_call *c) {
-    gr_return(c, gr_gelu(c->in[0], ((const gelu_attrs *)c->attrs)->approximate));
+    gr_return(c, gelu(c->in[0], ((const gelu_attrs *)c->attrs)->approximate));
 }
 GR_OP(gelu, .doc = "x times the chance that a standard normal number is below x.",
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(gelu_attrs, approximate, CHOICE, .optional = true,

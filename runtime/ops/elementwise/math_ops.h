@@ -35,7 +35,6 @@ gr_tensor *gr_clamp(gr_tensor *x, gr_tensor *low, gr_tensor *high);
 
 /* ---- activation.c ---- */
 
-gr_tensor *gr_gelu(gr_tensor *x, bool by_tanh);
 /* log(1 + exp(beta x)) / beta; but x itself where beta x is above the threshold. */
 gr_tensor *gr_softplus(gr_tensor *x, double beta, double threshold);
 gr_tensor *gr_log_sigmoid(gr_tensor *x);

@@ -111,7 +111,7 @@ GR_OP(tile, .doc = "Copies of the whole tensor, so many along each of the last a
       GR_PARAMS(GR_INPUT(x, TENSOR), GR_ATTR(rearrange_attrs, reps, INTS, .spread = true)),
       .attrs_size = sizeof(rearrange_attrs), .decompose = tile_decompose);
 
-gr_tensor *gr_repeat_interleave(gr_tensor *x, int64_t times, int axis) {
+static gr_tensor *repeat_each(gr_tensor *x, int64_t times, int axis) {
     if (!gr_check_real_axis(&axis, x) || !check_times(x, axis, times)) return gr_poison();
     if (times == 1) return x;
     gr_ints shape = gr_shape(x);
@@ -144,7 +144,7 @@ static void repeat_interleave_decompose(gr_call *c) {
         gr_return(c, gr_index_select(x, axis, repeated_indices(repeats, x->shape[axis])));
     else if (GR_REQUIRE(repeats->number == trunc(repeats->number) && fabs(repeats->number) < 0x1p53,
                         "'repeats' must be a whole number, not %g", repeats->number))
-        gr_return_copy(c, gr_repeat_interleave(x, (int64_t)repeats->number, axis));
+        gr_return_copy(c, repeat_each(x, (int64_t)repeats->number, axis));
 }
 
 GR_OP(repeat_interleave,
