@@ -12,7 +12,9 @@ describe("a module of grain's", function()
 
    it("is loaded by lazy_require wherever a function loads it", function()
       local found = {}
-      for line in system.run([[grep -rnE '^ +.*\<require(\(| ")' lua --include=*.lua]]):gmatch("[^\n]+") do
+      -- A method may have that name too, so no colon may come before it.
+      local search = [[grep -rnE '^ +(.*[^:])?\<require(\(| ")' lua --include=*.lua]]
+      for line in system.run(search):gmatch("[^\n]+") do
          local is_at_load = line:find(':   require "[%w_.]+",?$') or line:find("^lua/grain/cli/command.lua")
          local is_exempt = line:find("declarations") or line:find("jit.util") or line:find("topics.lua")
          found[#found + 1] = not (is_at_load or is_exempt) and line or nil
