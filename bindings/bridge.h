@@ -41,7 +41,7 @@ void grb_add_growth(grb_state *state, double bytes);
 
 /* A scope is known by its number, and 0 is none. New handles belong to the one among the modes. */
 void grb_set_modes(grb_state *state, bool grad, bool detached, bool anomaly, gr_dtype autocast,
-                   double scope);
+                   bool autocast_off, double scope);
 double grb_scope_open(grb_state *state);
 /* Frees the handles of a scope, but passes those that were spared to the one now among the modes.
  */

@@ -232,12 +232,13 @@ int grb_end(grb_state *state, size_t mark, gr_tensors results) {
 /* ---- Modes and scopes ---- */
 
 void grb_set_modes(grb_state *state, bool grad, bool detached, bool anomaly, gr_dtype autocast,
-                   double scope) {
+                   bool autocast_off, double scope) {
     table *t = table_of(state);
     t->context.grad_enabled = grad;
     gr_record_no_grad(t->context.recorder, detached);
     t->context.detects_anomalies = anomaly;
     t->context.autocast = autocast;
+    gr_record_autocast_off(t->context.recorder, autocast_off);
     t->scope = scope;
 }
 

@@ -146,7 +146,10 @@ gr_tensors gr_run_call(const gr_json *node, const gr_call_mode *mode) {
     struct gr_recorder *recorder = detaches ? gr_current_context()->recorder : NULL;
     bool was_marking = gr_record_no_grad(recorder, true);
     gr_dtype outer_autocast = gr_autocast();
-    if (gr_json_field(node, "autocast")) gr_set_autocast(gr_dtype_at(node, "autocast"));
+    bool sets_autocast = gr_json_field(node, "autocast");
+    if (sets_autocast) gr_set_autocast(gr_dtype_at(node, "autocast"));
+    struct gr_recorder *told = sets_autocast ? gr_current_context()->recorder : NULL;
+    bool was_off = gr_record_autocast_off(told, gr_autocast() == GR_NO_DTYPE);
     gr_tensors results = GR_NO_INPUTS;
     gr_set_index_base(1);
     if (!mode->only_checks) results = gr_invoke_op(op, in_place, args, count);
@@ -154,6 +157,7 @@ gr_tensors gr_run_call(const gr_json *node, const gr_call_mode *mode) {
     gr_set_index_base(base);
     gr_set_grad_enabled(was_enabled);
     gr_record_no_grad(recorder, was_marking);
+    gr_record_autocast_off(told, was_off);
     gr_set_autocast(outer_autocast);
     for (int i = 0; i < results.count; i++) {
         if (detaches && !recorder) results.at[i] = gr_detach(results.at[i]);

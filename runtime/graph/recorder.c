@@ -43,7 +43,7 @@ typedef struct gr_recorder {
     int64_t base;  /* a tensor's `recorded` is this plus its value's index; one less if unusable */
     unsigned live; /* a bit for each set of shadows that has not been dropped */
     int set;       /* the one that a node is running on, or REAL */
-    bool no_grad;
+    bool no_grad, autocast_off;
 } gr_recorder;
 
 static gr_recorder *current(void) { return gr_current_context()->recorder; }
@@ -181,6 +181,13 @@ bool gr_record_no_grad(gr_recorder *r, bool on) {
     return was_on;
 }
 
+bool gr_record_autocast_off(gr_recorder *r, bool off) {
+    if (!r) return false;
+    bool was_off = r->autocast_off;
+    r->autocast_off = off;
+    return was_off;
+}
+
 /* Marks a call that was made inside `no_grad`, and returns the tensors that stand for its results.
  * The results of a marked node are detached. But a tensor that the call wrote, or only handed back,
  * keeps its gradient, so later nodes must not reach it through a marked one. */
@@ -203,6 +210,8 @@ static gr_tensors record_call(const gr_matched *m, bool in_place) {
     gr_json node = gr_write_call(m, in_place, refer, r);
     if (gr_autocast() != GR_NO_DTYPE)
         gr_json_add(&node, "autocast", GR_JSON_OF_TEXT(gr_dtype_name(gr_autocast())));
+    else if (r->autocast_off && m->op != &gr_op_fixed_shape) /* its check allows for autocast */
+        gr_json_add(&node, "autocast", GR_JSON_OF_TEXT("float32"));
     r->set = REAL;
     gr_tensors results = gr_run_call(&node, &(gr_call_mode){resolve, r, GR_NO_DEVICE});
     /* An op such as squeeze returns its input only at some sizes, so the two must stay distinct. */

@@ -15,6 +15,8 @@ void gr_record_end(void);
 /* Says whether the model is inside `no_grad`, and returns the previous setting. The gradient mode
  * cannot tell, since it is off for the whole recording. Without a recorder it does nothing. */
 bool gr_record_no_grad(struct gr_recorder *r, bool on);
+/* The same for whether the model has turned autocast off, rather than never turned it on. */
+bool gr_record_autocast_off(struct gr_recorder *r, bool off);
 
 /* Whether `x` is an input or a result. If so, the graph is held to its rank and its dtype. */
 bool gr_record_description(const gr_tensor *x);

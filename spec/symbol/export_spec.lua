@@ -216,6 +216,29 @@ describe("an exported model", function()
       assert.same({ "bfloat16", 1, "float32" }, { low.dtype, low:item(), full.dtype })
    end)
 
+   it("keeps autocast off where its forward turns it off, also when exported again", function()
+      local function square(x)
+         return x:matmul(x) * x:size(1)
+      end
+      local function model(x)
+         local widened = square(x):to("float32")
+         return grain.autocast(false, square, x), grain.autocast(false, square, widened), square(x)
+      end
+      local x = tensor({ { 1 + 2 ^ -10 } }) -- which is 1 in bfloat16
+      local once = grain.autocast(false, round_trip, model, x)
+      for _, imported in ipairs({ once, (round_trip(once, x)) }) do
+         local full, widened, low = grain.autocast("bfloat16", imported, x)
+         assert.same({ "float32", "float32", "bfloat16" }, { full.dtype, widened.dtype, low.dtype })
+         assert.same({ (1 + 2 ^ -10) ^ 2, 1, 1 }, { full:item(), widened:item(), low:item() })
+      end
+   end)
+
+   it("is like a symbol in keeping autocast off", function()
+      local variable, x = grain.symbol.variable("x"), tensor({ { 1 + 2 ^ -10 } })
+      local run = grain.autocast(false, grain.matmul, variable, variable):bind("cpu", { x = x })
+      assert.equal((1 + 2 ^ -10) ^ 2, grain.autocast("bfloat16", run.forward, run)[1]:item())
+   end)
+
    it("runs under autocast, even if its forward read a size of a result", function()
       local imported = round_trip(function(x)
          local y = x:matmul(x)

@@ -18,7 +18,7 @@ end)()
 local function autocast(dtype, fn, ...)
    check.argument("autocast", "dtype", dtype or false, LOWER)
    check.argument("autocast", "fn", fn, CALLABLE)
-   return modes.with("autocast", dtype or false, fn, ...)
+   return modes.with("autocast_off", not dtype, modes.with, "autocast", dtype or false, fn, ...)
 end
 
 return { autocast = autocast }

@@ -1,10 +1,10 @@
 -- Sound: reading a recording, and changing its sample rate.
 
+local autocast = require("grain.autograd.autocast").autocast
 local check = require "grain.core.check"
 local data_sets = require "grain.ffi.data_sets"
 local errors = require "grain.core.errors"
 local memory_files = require "grain.ffi.memory_files"
-local modes = require "grain.ffi.modes"
 local ops = require "grain.tensor.ops"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
@@ -40,7 +40,7 @@ function audio.map_signals(samples, fn)
    local length = table.remove(shape)
    local signals = samples:reshape(tables.count(shape), 1, length)
    signals = signals.dtype == "float64" and signals or signals:to("float32")
-   local result = scopes.scope(modes.with, "autocast", false, fn, signals)
+   local result = scopes.scope(autocast, false, fn, signals)
    return (result:reshape(table.move(result.shape, 2, result.ndim, #shape + 1, shape)))
 end
 

@@ -13,18 +13,21 @@ local next = require "grain.core.next"
 local modes = {}
 
 ---@alias grain.ModeName "grad"|"detached"|"anomaly"|"autocast"|"scope"|"eager"|"generator"|"tangents"
+---| "autocast_off"
 
 local DTYPES = { [false] = C.GR_NO_DTYPE, float16 = C.GR_FLOAT16, bfloat16 = C.GR_BFLOAT16 }
 
 --- The main coroutine's modes. A scope is known by its number. While "eager", compiled functions just run.
 --- "detached" holds inside the script's own `no_grad`, which an exported model repeats. "generator" is the
 --- state of the one that random ops draw from, if that is not their device's own. "tangents" holds during
---- the backward pass that `jvp` is going to differentiate.
+--- the backward pass that `jvp` is going to differentiate. "autocast_off" holds inside `autocast(false)`,
+--- which a symbol or an exported model repeats.
 local main = {
    grad = true,
    detached = false,
    anomaly = false,
    autocast = false,
+   autocast_off = false,
    scope = 0,
    eager = false,
    generator = false,
@@ -90,7 +93,8 @@ local function apply_modes()
    watching = watching and next(owned) ~= nil
    handles.at_each_safe_point(watching and apply_modes or nil)
    local now = current_modes()
-   C.grb_set_modes(handles.state, now.grad, now.detached, now.anomaly, DTYPES[now.autocast], now.scope)
+   local autocast = DTYPES[now.autocast]
+   C.grb_set_modes(handles.state, now.grad, now.detached, now.anomaly, autocast, now.autocast_off, now.scope)
    if now.generator ~= chosen_generator then
       handles.check(C.grb_choose_generator(handles.state, handles.id(now.generator)))
       chosen_generator = now.generator

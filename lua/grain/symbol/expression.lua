@@ -260,6 +260,7 @@ local function call(op, ...)
    end
    local node = graph.node({ op = op, args = args, results = count })
    node.no_grad = not modes.get("grad") or nil
+   node.autocast = modes.get("autocast_off") and "float32" or nil
    follow_executor(node)
    if target then
       rawset(target, OUTPUTS, { graph.ref(node) })

@@ -26,7 +26,7 @@ local graph = {}
 ---@field chain? grain.Chain the outermost one that brought it
 ---@field follows? string the argument that is false or 0 unless the executor trains
 ---@field no_grad? boolean whether it was made inside `no_grad`
----@field autocast? string the dtype of the `autocast` inside which it was exported
+---@field autocast? string the dtype of the `autocast` that it was exported in, or "float32" if turned off
 ---@field shapes? table<string, integer[]> what its layer asks of arguments; -1 is any size
 ---@field role? "parameter"|"auxiliary"
 ---@field shape? integer[]

@@ -160,12 +160,13 @@ function recording.arguments(model, example_input, path, options, rules)
    return examples, axis_masks(examples, options.dynamic), options
 end
 
---- As `no_grad`, but it does not go into the file, and neither does a `no_grad` around it.
+--- As `no_grad`, but it does not go into the file, and neither does a `no_grad` or an `autocast(false)`
+--- around it.
 ---@param fn function
 ---@param ... any
 ---@return any ...
 local function without_graph(fn, ...)
-   return modes.with("detached", false, autograd.with_grad, false, fn, ...)
+   return modes.with("autocast_off", false, modes.with, "detached", false, autograd.with_grad, false, fn, ...)
 end
 
 --- Runs the model in evaluation mode. Returns the program, whose variables hold their values, and its inputs.
