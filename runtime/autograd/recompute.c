@@ -9,6 +9,7 @@
 #include "runtime/autograd/recompute.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/dispatch/operands.h"
 
@@ -39,6 +40,11 @@ typedef struct write_log {
     size_t count, capacity;
 } write_log;
 
+/* Hashes of the ops of one run that took numbers, and of those numbers. */
+typedef struct numbers_seen {
+    uint64_t ops, values;
+} numbers_seen;
+
 struct gr_region {
     gr_custom_attrs attrs;
     int64_t refs;
@@ -52,6 +58,7 @@ struct gr_region {
     old_read *reads;
     size_t n_reads, reads_capacity;
     write_log writes, rerun_writes;
+    numbers_seen first_numbers, numbers;
     int n_inputs;
     gr_tensor *inputs[];
 };
@@ -111,6 +118,35 @@ static void release(gr_region *r) {
         destroy(r);
     }
     is_destroying = false;
+}
+
+/* ---- Numbers ---- */
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
+    return hash ^ hash >> 29;
+}
+
+static void note_number(gr_region *r, const gr_op *op, const void *number) {
+    uint64_t bits;
+    memcpy(&bits, number, sizeof bits);
+    for (; r; r = enclosing(r))
+        r->numbers =
+            (numbers_seen){mix(r->numbers.ops, (uintptr_t)op), mix(r->numbers.values, bits)};
+}
+
+static void note_numbers(gr_region *r, const gr_call *c) {
+    for (int i = 0; i < c->n_in; i++)
+        if (c->in[i] && c->in[i]->is_number) note_number(r, c->op, &c->in[i]->number);
+    for (const gr_param *p = c->op->params; p && p->name; p++)
+        if (p->kind == GR_PARAM_NUMBER) note_number(r, c->op, (const char *)c->attrs + p->offset);
+}
+
+/* Runs with other ops cannot be compared: only one of them may have had to fill a cache. */
+static void check_numbers(const gr_region *r) {
+    if (r->numbers.ops == r->first_numbers.ops && r->numbers.values != r->first_numbers.values)
+        gr_fail("recompute: the block now uses another number than in the forward pass; pass it "
+                "as an argument, rather than through a variable that changes");
 }
 
 /* ---- Older tensors ---- */
@@ -194,11 +230,6 @@ bool gr_region_check(const gr_region *r) {
 }
 
 /* ---- Slots ---- */
-
-static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15U;
-    return hash ^ hash >> 29;
-}
 
 static uint64_t form_of(const gr_node *node, const gr_saved *saved) {
     uint64_t hash = mix(mix(0, (uintptr_t)node->op), (uint64_t)saved->offset);
@@ -309,6 +340,7 @@ static void open_region(gr_region *r) {
     r->outer = context->region;
     r->is_open = true;
     r->used = 0;
+    r->numbers = (numbers_seen){0};
     r->run_serial = gr_next_storage_serial();
     context->region = retain(r);
 }
@@ -354,7 +386,8 @@ void gr_region_end(gr_region *r, bool is_complete) {
 
     r->is_open = false;
     if (is_complete && r->used != r->n_slots) fail_for_other_ops();
-    if (!r->is_rerun) r->last_serial = gr_next_storage_serial();
+    if (is_complete && r->is_rerun) check_numbers(r);
+    if (!r->is_rerun) r->last_serial = gr_next_storage_serial(), r->first_numbers = r->numbers;
     if (!r->is_rerun || !is_complete || gr_failed()) empty(r);
     release(r);
 }
@@ -362,5 +395,5 @@ void gr_region_end(gr_region *r, bool is_complete) {
 const gr_custom_attrs *gr_region_attrs(const gr_region *r) { return &r->attrs; }
 
 __attribute__((constructor)) static void hear_of_ops(void) {
-    gr_region_hooks = (struct gr_region_hooks){before_compute, on_record, release};
+    gr_region_hooks = (struct gr_region_hooks){note_numbers, before_compute, on_record, release};
 }

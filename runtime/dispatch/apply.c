@@ -186,6 +186,8 @@ static void run(frame *f, const gr_op *op, const void *attrs, gr_tensors in, gr_
         if (op->attrs_size) memcpy(f->attrs, attrs, op->attrs_size);
         check_inputs(c);
         if (first) gr_autocast_inputs(c);
+        gr_region *region = first && !gr_failed() ? gr_current_context()->region : NULL;
+        if (region) gr_region_hooks.on_outermost_call(region, c);
     }
     gr_device outer = gr_set_device_of_numbers(c->device);
     if (gr_interceptor && !gr_failed()) gr_interceptor(c);

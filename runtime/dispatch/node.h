@@ -53,6 +53,7 @@ struct gr_node {
 
 /* What the context's open region hears of. runtime/autograd/recompute.c sets these. */
 extern struct gr_region_hooks {
+    void (*on_outermost_call)(gr_region *r, const gr_call *c);
     void (*before_compute)(gr_region *r, const gr_call *c);
     void (*on_record)(gr_region *r, gr_node *node);
     void (*release)(gr_region *r);

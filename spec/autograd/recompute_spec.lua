@@ -314,6 +314,32 @@ describe("recompute refuses", function()
       assert.raises("now reads another tensor than in the forward pass", x.backward, x:sum())
    end)
 
+   it("a block whose number has changed since, wherever an op takes it", function()
+      for _, use in ipairs({
+         grain.mul,
+         grain.add,
+         grain.pow,
+         grain.leaky_relu,
+         grain.dropout,
+         function(x, n)
+            return x * (grain.ones(3) * n)
+         end,
+         function(x, n)
+            return x * grain.full({ 3 }, n)
+         end,
+         function(x, n)
+            return recompute(grain.mul, x, n)
+         end,
+      }) do
+         local x, number = grain.ones({ 3 }, { requires_grad = true }), 0.3
+         local y = recompute(function()
+            return use(x, number):sin()
+         end)
+         number = 0.4
+         assert.raises("now uses another number than in the forward pass", y.backward, y:sum())
+      end
+   end)
+
    it("a block that does something else, and leaves the statistics and the generator alone", function()
       for _, other in ipairs({ grain.exp, tanhs, grain.neg, error }) do
          local model, finish = small.network(), grain.tanh
