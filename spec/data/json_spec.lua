@@ -52,6 +52,14 @@ describe("JSON", function()
       assert.equal(CONFIG, system.read(path))
    end)
 
+   it("gives the digits of an integer that a Lua number would round, and writes them back", function()
+      local text = '[9007199254740992,9007199254740993,-1234567890123456789,"9007199254740993"]'
+      local expected = { 2 ^ 53, "9007199254740993", "-1234567890123456789", "9007199254740993" }
+      assert.same(expected, read(text))
+      assert.same({ expected }, data.read_json_lines(path))
+      assert.equal(text, written(read(text)))
+   end)
+
    it("keeps the rest when fields change, also in a merged copy", function()
       local config = read('{ "a": 1.0, "b": null, "c": null, "d": [], "e": 5.0 }')
       config.a, config.b, config.e = 2, 3, nil

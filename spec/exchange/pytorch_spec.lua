@@ -57,6 +57,19 @@ describe("a file of torch.save's", function()
       assert.is_nil((io.open(witness)))
    end)
 
+   it("gives the digits of an integer that a Lua number would round", function()
+      for _, case in ipairs({ -- the opcodes are those of Python's pickle.dumps
+         { 2 ^ 53, "\138\7\0\0\0\0\0\0\32" },
+         { "9007199254740993", "\138\7\1\0\0\0\0\0\32" },
+         { "-9007199254740993", "\138\7\255\255\255\255\255\255\223" },
+         { -2 ^ 63, "\138\8\0\0\0\0\0\0\0\128" },
+         { "18446744073709551615", "\138\9\255\255\255\255\255\255\255\255\0" },
+         { "-1000000000000000000000000", "\138\11\0\0\0\95\18\51\49\228\61\44\255" },
+      }) do
+         assert.same({ case[1] }, support.load(pickles.file(case[2] .. "\133")))
+      end
+   end)
+
    it("is refused if it is malformed or asks too much", function()
       local pairs_1000 = "](" .. ("K\1K\1\134"):rep(1000) .. "e\133q\1" .. "ccollections\nOrderedDict\nq\2"
       for message, file in pairs({

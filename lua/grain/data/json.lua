@@ -11,14 +11,15 @@ local OPTIONS = { null = check.any() }
 OPTIONS.null.is_filled = true -- it stands for itself, and so must not be copied
 
 --- Reads a JSON file, gzipped or not, as tables, strings, numbers and booleans. A null becomes nil, or the
---- option `null`. NaN and Infinity, which Python writes, are read too.
+--- option `null`. NaN and Infinity, which Python writes, are read too. An integer that a Lua number would
+--- round becomes a string of its digits.
 ---@param path string
 ---@param options? { null?: any }
 ---@return any
 function json_files.read_json(path, options)
    check.argument("read_json", "path", path, check.path())
    local null = check.options("read_json", options, OPTIONS).null
-   return (json.parse("read_json: " .. path, bytes.read_text("read_json", path), null))
+   return (json.parse("read_json: " .. path, bytes.read_text("read_json", path), null, nil, nil, true))
 end
 
 --- Reads a JSON Lines file, gzipped or not, as a list with the value of each line that is not blank.
@@ -32,7 +33,7 @@ function json_files.read_json_lines(path, options)
    for line in (bytes.read_text("read_json_lines", path) .. "\n"):gmatch("([^\n]*)\n") do
       number = number + 1
       if line:find("%S") then
-         local value = json.parse(who, line, null, number)
+         local value = json.parse(who, line, null, number, nil, true)
          if value == nil then
             errors.raise("%s: line %d is null, which a list cannot hold; pass the option 'null'", who, number)
          end

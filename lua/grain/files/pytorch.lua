@@ -25,7 +25,7 @@ local pytorch = {
 }
 
 --- The first two pickles of the older format. The first is rounded here, as it is when read.
-local MAGIC_NUMBER, LEGACY_VERSION = 0x1950a86a20f9469cfc6c, 1001
+local MAGIC_NUMBER, LEGACY_VERSION = "119547037146038801333356", 1001
 
 ---@param head string
 ---@return boolean

@@ -78,7 +78,7 @@ function Unpickler:bytes(count)
    return self.text:sub(first, self.used)
 end
 
---- A little-endian whole number. One beyond 2^53 is rounded.
+--- A little-endian whole number that is below 2^53.
 ---@param count integer
 ---@param is_signed? boolean
 ---@return number
@@ -89,6 +89,32 @@ function Unpickler:integer(count, is_signed)
       number = 256 * number + (is_signed and i == self.used and byte >= 128 and byte - 256 or byte)
    end
    return number
+end
+
+--- A signed whole number of any length. One that a Lua number would round becomes a string of its digits.
+---@param count integer
+---@return number|string
+function Unpickler:long(count)
+   if count <= 6 then
+      return self:integer(count, true)
+   end
+   self:spend(math.floor(count ^ 2 / 64))
+   local text = self:bytes(count)
+   local is_negative, groups = text:byte(-1) >= 128, {} -- of 12 digits, the lowest first
+   for i = count, 1, -1 do
+      local carry = is_negative and 255 - text:byte(i) + (i == 1 and 1 or 0) or text:byte(i)
+      for j, group in ipairs(groups) do
+         local sum = 256 * group + carry
+         groups[j], carry = sum % 1e12, math.floor(sum / 1e12)
+      end
+      groups[#groups + 1] = carry > 0 and carry or nil
+   end
+   local digits = (is_negative and "-%.0f" or "%.0f"):format(groups[#groups] or 0)
+   for j = #groups - 1, 1, -1 do
+      digits = digits .. ("%012.0f"):format(groups[j])
+   end
+   local number = tonumber(digits) --[[@as number]]
+   return ("%.0f"):format(number) == digits and number or digits
 end
 
 --- A big-endian double: a sign, 11 bits of exponent and 52 of fraction.
@@ -275,7 +301,7 @@ local INSTRUCTIONS = {
    K = function(m) m:push(m:integer(1)) end,                              -- BININT1
    M = function(m) m:push(m:integer(2)) end,                              -- BININT2
    J = function(m) m:push(m:integer(4, true)) end,                        -- BININT
-   ["\138"] = function(m) m:push(m:integer(m:integer(1), true)) end,      -- LONG1
+   ["\138"] = function(m) m:push(m:long(m:integer(1))) end,               -- LONG1
    G = function(m) m:push(m:float()) end,                                 -- BINFLOAT
    ["\140"] = function(m) m:push(m:bytes(m:integer(1))) end,              -- SHORT_BINUNICODE
    X = function(m) m:push(m:bytes(m:integer(4))) end,                     -- BINUNICODE

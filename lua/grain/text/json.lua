@@ -38,6 +38,7 @@ end
 ---@field null any what stands for null
 ---@field line? integer the text's number, if it is one line of a JSON Lines file
 ---@field keys? table<table, string[]|integer> where to note each table's keys
+---@field never_rounds? boolean
 local Parser = {}
 Parser.__index = Parser
 
@@ -117,7 +118,9 @@ function Parser:word(at)
    local word, after = self.text:match("^([%w.+-]*)()", at)
    if word:find("^%-?%d+$") and not word:find("^%-?0%d") then
       local number = tonumber(word) --[[@as number]]
-      return number, after, math.abs(number) >= EXACT and word or nil
+      local digits = math.abs(number) >= EXACT and word or nil
+      local as_text = digits and self.never_rounds and ("%.0f"):format(number) ~= digits
+      return as_text and digits or number, after, digits
    elseif word == "null" then
       return self.null, after, NULL
    elseif WORDS[word] ~= nil then
@@ -193,9 +196,11 @@ end
 ---@param null? any what null becomes
 ---@param line? integer for messages: the text's number, if it is one line of a JSON Lines file
 ---@param keys? table gets, under each table, an object's keys in their order or a list's length
+---@param never_rounds? boolean whether an integer that a Lua number would round becomes its digits
 ---@return any
-function json.parse(who, text, null, line, keys)
+function json.parse(who, text, null, line, keys, never_rounds)
    local parser = setmetatable({ who = who, text = text, null = null, line = line, keys = keys }, Parser)
+   parser.never_rounds = never_rounds
    local value, after = parser:value(1, 1)
    if select(2, parser:skip(after)) then
       local hint = line and "but a line may hold only one" or "as in a JSON Lines file"
@@ -352,7 +357,7 @@ function Writer:value(value, form, name, indent)
    elseif kind == "boolean" or kind == "number" then
       parts[#parts + 1] = kind == "number" and number_text(value, form) or tostring(value)
    elseif kind == "string" then
-      parts[#parts + 1] = self:quoted(value, name)
+      parts[#parts + 1] = value == form and value or self:quoted(value, name)
    elseif handles.is_tensor(value) then
       self:value(value:numel() == 0 and json.list({}) or value:totable(), nil, name, indent)
    elseif kind == "table" and (meta == nil or type(meta) == "table" and meta.__data == true) then
