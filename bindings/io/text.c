@@ -7,11 +7,12 @@
 #include "runtime/io/text.h"
 
 int grb_read_text(grb_state *state, const char *path, const char *encoding, double most_bytes,
-                  const char **text) {
+                  bool has_options, const char **text) {
     size_t mark = grb_begin(state);
     gr_tensor *x = gr_poison();
     if (gr_untraced("use files")) {
-        gr_span read = gr_decode_text(gr_read_unzipped(path, (int64_t)most_bytes), encoding);
+        gr_span bytes = gr_read_unzipped(path, (int64_t)most_bytes, has_options);
+        gr_span read = gr_decode_text(bytes, encoding, has_options);
         x = gr_from_data(read.begin, GR_INTS(read.end - read.begin), GR_UINT8);
     }
     *text = x->data;

@@ -41,13 +41,13 @@ int64_t gr_count_lines(const char *begin, const char *end) {
     return count;
 }
 
-static bool within(int64_t bytes, int64_t most) {
-    return GR_REQUIRE(bytes <= most, "it holds more than %lld bytes; max_bytes raises that limit",
-                      (long long)most);
+static bool within(int64_t bytes, int64_t most, bool has_options) {
+    return GR_REQUIRE(bytes <= most, "it holds more than %lld bytes%s", (long long)most,
+                      has_options ? "; max_bytes raises that limit" : ", which is the limit");
 }
 
 /* Returns the size of all the members together. With `out` NULL, it only counts. */
-static int64_t inflate_all(gr_span packed, char *out, int64_t most) {
+static int64_t inflate_all(gr_span packed, char *out, int64_t most, bool has_options) {
     Bytef piece[PIECE];
     z_stream z = {.next_in = (Bytef *)packed.begin};
     int64_t size = 0;
@@ -57,7 +57,7 @@ static int64_t inflate_all(gr_span packed, char *out, int64_t most) {
         z.next_out = piece;
         z.avail_out = PIECE;
         status = inflate(&z, Z_NO_FLUSH);
-        if (!within(size + PIECE - z.avail_out, most)) break;
+        if (!within(size + PIECE - z.avail_out, most, has_options)) break;
         if (out) memcpy(out + size, piece, PIECE - z.avail_out);
         size += PIECE - z.avail_out;
         if (status == Z_STREAM_END && (char *)z.next_in < packed.end) status = inflateReset(&z);
@@ -68,9 +68,9 @@ static int64_t inflate_all(gr_span packed, char *out, int64_t most) {
 }
 
 /* Counting first refuses a damaged or oversized stream before any memory is taken. */
-static gr_span decompress(gr_span packed, int64_t most) {
-    gr_span text = new_text((size_t)inflate_all(packed, NULL, most));
-    if (text.begin) inflate_all(packed, text.begin, most);
+static gr_span decompress(gr_span packed, int64_t most, bool has_options) {
+    gr_span text = new_text((size_t)inflate_all(packed, NULL, most, has_options));
+    if (text.begin) inflate_all(packed, text.begin, most, has_options);
     return text;
 }
 
@@ -81,7 +81,10 @@ static const char *declared_encoding(gr_span text, const char *option) {
     return option && !GR_STARTS(text, UTF8_MARK) ? option : "UTF-8";
 }
 
-static gr_span decode(gr_span bytes, const char *encoding) {
+#define NAME_IT(as) "name its encoding with the option 'encoding', as in encoding = \"" as "\""
+#define CONVERT_IT "convert it to UTF-8"
+
+static gr_span decode(gr_span bytes, const char *encoding, bool has_options) {
     gr_span text = new_text(size_of(bytes) * (strcmp(encoding, "UTF-8") == 0 ? 1 : UTF8_PER_BYTE));
     if (!text.begin) return NO_TEXT;
     iconv_t converter = iconv_open("UTF-8", encoding);
@@ -96,12 +99,11 @@ static gr_span decode(gr_span bytes, const char *encoding) {
     if (zero)
         gr_fail("line %lld holds a zero byte, so the file is damaged or is not %s text; %s",
                 1 + (long long)gr_count_lines(text.begin, zero), encoding,
-                "name its encoding with the option 'encoding', as in encoding = \"UTF-16LE\"");
+                has_options ? NAME_IT("UTF-16LE") : CONVERT_IT);
     if (left > 0)
         gr_fail("line %lld is not %s text (byte 0x%02X); %s",
                 1 + (long long)gr_count_lines(text.begin, text.end), encoding,
-                (unsigned char)*bytes.begin,
-                "name its encoding with the option 'encoding', as in encoding = \"WINDOWS-1252\"");
+                (unsigned char)*bytes.begin, has_options ? NAME_IT("WINDOWS-1252") : CONVERT_IT);
     if (GR_STARTS(text, UTF8_MARK)) text.begin += strlen(UTF8_MARK);
     return text;
 }
@@ -113,19 +115,21 @@ static bool is_ascii(gr_span text) {
     return all < 0x80;
 }
 
-gr_span gr_decode_text(gr_span bytes, const char *encoding) {
-    gr_span text =
-        !encoding && is_ascii(bytes) ? bytes : decode(bytes, declared_encoding(bytes, encoding));
+gr_span gr_decode_text(gr_span bytes, const char *encoding, bool has_options) {
+    gr_span text = !encoding && is_ascii(bytes)
+                       ? bytes
+                       : decode(bytes, declared_encoding(bytes, encoding), has_options);
     return gr_failed() ? NO_TEXT : text;
 }
 
-gr_span gr_read_unzipped(const char *path, int64_t most_bytes) {
+gr_span gr_read_unzipped(const char *path, int64_t most_bytes, bool has_options) {
     gr_source source;
     if (!gr_open_source(&source, path)) return NO_TEXT;
-    gr_span text = within(source.size, most_bytes) ? new_text((size_t)source.size) : NO_TEXT;
+    gr_span text =
+        within(source.size, most_bytes, has_options) ? new_text((size_t)source.size) : NO_TEXT;
     bool taken = text.begin && gr_take(&source, text.begin, source.size);
     gr_close_source(&source);
     if (!taken) return NO_TEXT;
-    if (GR_STARTS(text, "\x1f\x8b")) text = decompress(text, most_bytes);
+    if (GR_STARTS(text, "\x1f\x8b")) text = decompress(text, most_bytes, has_options);
     return gr_failed() ? NO_TEXT : text;
 }

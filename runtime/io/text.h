@@ -11,12 +11,13 @@ typedef struct gr_span {
     char *begin, *end;
 } gr_span;
 
-/* The bytes of a file, gzipped or not, if there are at most `most_bytes`. */
-gr_span gr_read_unzipped(const char *path, int64_t most_bytes);
+/* The bytes of a file, gzipped or not, if there are at most `most_bytes`. Here and below,
+ * `has_options` says whether a message may suggest the options `max_bytes` and `encoding`. */
+gr_span gr_read_unzipped(const char *path, int64_t most_bytes, bool has_options);
 
 /* Converts from the encoding that a byte-order mark declares, or else from `encoding`, a name for
  * iconv, or else from UTF-8. The result has no byte-order mark and no zeroes. */
-gr_span gr_decode_text(gr_span bytes, const char *encoding);
+gr_span gr_decode_text(gr_span bytes, const char *encoding, bool has_options);
 
 static inline bool gr_has_prefix(gr_span text, const char *prefix, size_t length) {
     return (size_t)(text.end - text.begin) >= length && memcmp(text.begin, prefix, length) == 0;

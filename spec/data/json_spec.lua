@@ -111,6 +111,12 @@ describe("JSON", function()
       assert.equal("old", system.read(path))
    end)
 
+   it("suggests no option that only read_text has", function()
+      system.write(path, '"\233"')
+      assert.raises("(byte 0xE9); convert it to UTF-8", data.read_json, path)
+      assert.raises("(byte 0xE9); name its encoding with the option", data.read_text, path)
+   end)
+
    it("is read a line at a time", function()
       system.write(path, '{"a": 1}\r\n\n[2]\nfalse')
       assert.same({ { a = 1 }, { 2 }, false }, data.read_json_lines(path))

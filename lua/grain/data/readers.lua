@@ -36,7 +36,7 @@ end
 function readers.read_text(path, options)
    check.argument("read_text", "path", path, check.path())
    local given = check.options("read_text", options, OPTIONS)
-   return (bytes.read_text("read_text", path, given.encoding, given.max_bytes))
+   return (bytes.read_text("read_text", path, given.encoding, given.max_bytes, true))
 end
 
 --- Makes a string safe to print, whatever file it came from. Control characters other than newlines and tabs,

@@ -24,12 +24,16 @@ end
 ---@param path string
 ---@param encoding? string
 ---@param most_bytes? integer
+---@param has_options? boolean whether the user can set those two, so that a message may suggest it
 ---@return string
-function bytes.read_text(who, path, encoding, most_bytes)
+function bytes.read_text(who, path, encoding, most_bytes, has_options)
    ---@type any
    local text = ffi.new("const char *[1]")
    handles.safe_point()
-   check(C.grb_read_text(state, path, encoding, most_bytes or LONGEST_STRING, text), who .. ": " .. path)
+   check(
+      C.grb_read_text(state, path, encoding, most_bytes or LONGEST_STRING, has_options == true, text),
+      who .. ": " .. path
+   )
    local length = handles.result(0):numel()
    if length > LONGEST_STRING then
       errors.raise("%s: %s: its text is larger than the 2 GB that a string can hold", who, path)

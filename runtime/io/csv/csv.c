@@ -274,10 +274,10 @@ static const char *other_format(gr_span text) {
 gr_tensors gr_read_csv(const char *path, const gr_csv_options *options) {
     gr_tensors result = {0};
     if (gr_failed() || !gr_untraced("use files")) return result;
-    gr_span bytes = gr_read_unzipped(path, options->max_bytes);
+    gr_span bytes = gr_read_unzipped(path, options->max_bytes, true);
     const char *other = other_format(bytes);
     if (other) gr_fail("it is %s", other);
-    gr_span text = gr_decode_text(bytes, options->encoding);
+    gr_span text = gr_decode_text(bytes, options->encoding, true);
     if (gr_failed()) return result;
     cut_footer(&text, options->footer);
     *text.end = '\n';
