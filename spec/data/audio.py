@@ -17,6 +17,7 @@ def chirp(count):
 ramp = np.arange(-50, 50) / 64
 stereo = np.stack([ramp, ramp / 2], axis=1)
 soundfile.write(FOLDER + "stereo.flac", stereo, 8000, "PCM_16")
+soundfile.write(FOLDER + "silence.flac", np.zeros(200000), 8000, "PCM_16")
 for encoding in "PCM_U8", "PCM_16", "PCM_24", "FLOAT":
     soundfile.write(FOLDER + encoding.lower() + ".wav", stereo, 8000, encoding)
 

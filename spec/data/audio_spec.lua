@@ -36,6 +36,11 @@ describe("read_audio", function()
       assert.close(0.75 * ramp, read("ID3\3\0\0\0\0\0\20" .. ("\0"):rep(20) .. flac), 0)
    end)
 
+   it("reads a silence that is hundreds of times the size of its file", function()
+      local samples = data.read_audio(FOLDER .. "silence.flac")
+      assert.same({ { 200000 }, 0 }, { samples.shape, largest(samples) })
+   end)
+
    it("refuses other files, and those that are cut short or too long", function()
       local wav, flac = system.read(FOLDER .. "pcm_16.wav"), system.read(FOLDER .. "stereo.flac")
       assert.raises("not a WAV or FLAC file", read, "OggS" .. wav)

@@ -7,7 +7,7 @@
 /* A writer that could not go back to its header leaves a length of at least this there. */
 #define UNKNOWN_DATA_BYTES 0x7fff0000U
 
-enum { BLOCK_SAMPLES = 1 << 13, LEAST_HEADER_BYTES = 44 };
+enum { BLOCK_SAMPLES = 1 << 13, LEAST_HEADER_BYTES = 44, USUAL_SAMPLES_PER_BYTE = 16 };
 
 static SNDFILE *open_file(const char *path, SF_INFO *info) {
     *info = (SF_INFO){0};
@@ -27,7 +27,7 @@ static void check_data_chunk(SNDFILE *file, int64_t file_bytes) {
                 chunk.datalen, (long long)file_bytes);
 }
 
-/* A FLAC file that was written to a pipe does not give its length. */
+/* Decodes the whole file, and keeps none of it. */
 static int64_t count_frames(const char *path) {
     float block[BLOCK_SAMPLES];
     SF_INFO info;
@@ -40,16 +40,26 @@ static int64_t count_frames(const char *path) {
     return frames;
 }
 
-static gr_tensor *read_samples(SNDFILE *file, int64_t frames, int channels) {
-    if (frames > GR_MOST_SAMPLES / channels)
+static gr_tensor *cut_short(int64_t got, int64_t frames) {
+    return gr_fail("it is damaged or cut short: %lld of its %lld samples could be read",
+                   (long long)got, (long long)frames);
+}
+
+/* A FLAC file that was written to a pipe does not give its length. One that is far smaller than its
+ * length is silent or damaged, so it is counted too before any memory is taken. */
+static gr_tensor *read_samples(SNDFILE *file, const char *path, const SF_INFO *info,
+                               int64_t file_bytes) {
+    bool is_known = info->frames != SF_COUNT_MAX;
+    int64_t frames = is_known ? info->frames : count_frames(path);
+    if (frames > GR_MOST_SAMPLES / info->channels)
         return gr_fail("it has over the limit of 2^31 samples");
-    gr_tensor *samples = gr_empty(GR_INTS(frames, channels), GR_FLOAT32, GR_CPU);
+    bool is_doubtful = is_known && frames * info->channels / USUAL_SAMPLES_PER_BYTE > file_bytes;
+    int64_t got = is_doubtful ? count_frames(path) : frames;
+    if (got != frames) return cut_short(got, frames);
+    gr_tensor *samples = gr_empty(GR_INTS(frames, info->channels), GR_FLOAT32, GR_CPU);
     if (gr_failed() || frames == 0) return samples;
-    int64_t got = sf_readf_float(file, samples->data, frames);
-    if (got != frames || sf_error(file))
-        return gr_fail("it is damaged or cut short: %lld of its %lld samples could be read",
-                       (long long)got, (long long)frames);
-    return samples;
+    got = sf_readf_float(file, samples->data, frames);
+    return got != frames || sf_error(file) ? cut_short(got, frames) : samples;
 }
 
 static gr_tensor *read_file(const char *path, int64_t file_bytes, int *rate) {
@@ -57,8 +67,7 @@ static gr_tensor *read_file(const char *path, int64_t file_bytes, int *rate) {
     SNDFILE *file = open_file(path, &info);
     if (!file) return gr_fail("it cannot be opened");
     check_data_chunk(file, file_bytes);
-    int64_t frames = info.frames == SF_COUNT_MAX ? count_frames(path) : info.frames;
-    gr_tensor *samples = read_samples(file, frames, info.channels);
+    gr_tensor *samples = read_samples(file, path, &info, file_bytes);
     sf_close(file);
     *rate = info.samplerate;
     return samples;
