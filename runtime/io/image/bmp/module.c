@@ -13,11 +13,11 @@
 #define STBI_ASSERT(condition) ((void)0)
 #include <stb_image.h>
 
-enum { FILE_HEADER = 14, OS2_HEADER = 12 };
+enum { FILE_HEADER = 14, OS2_HEADER = 12, LARGEST_HEADER = 255, LARGEST_PALETTE = 256 * 4 };
 enum { PLAIN, RUNS_OF_8, RUNS_OF_4, MASKED }; /* the kinds of compression */
 
 typedef struct bitmap {
-    const uint8_t *bytes;
+    const uint8_t *bytes;        /* until the rows are read, only the headers and the palette */
     size_t size, header, pixels; /* the size of the second header, and the place of the rows */
     size_t bits, compression, row_bytes;
     bool top_down;
@@ -57,7 +57,8 @@ static bool describe(bitmap *b, gr_raster *raster) {
     bool is_known = b->bits <= 8 ? b->bits && 8 % b->bits == 0 && b->compression < MASKED
                                  : b->compression == PLAIN || b->compression == MASKED;
     if (b->pixels > b->size) gr_fail("this BMP file is cut short");
-    else if (width <= 0 || b->pixels < FILE_HEADER + b->header) gr_fail("this BMP file is damaged");
+    else if (width <= 0 || b->header > LARGEST_HEADER || b->pixels < FILE_HEADER + b->header)
+        gr_fail("this BMP file is damaged");
     else if (!is_known)
         gr_fail("BMP of %zu bits with compression %zu is not read", b->bits, b->compression);
     else if (b->bits <= 8) read_palette(b, raster);
@@ -121,23 +122,33 @@ static void read_colours(const bitmap *b, uint8_t *bytes, const gr_raster *raste
     stbi_image_free(pixels);
 }
 
-static void decode(const gr_decoding *from, gr_raster *raster) {
+static bool has_runs(const bitmap *b) {
+    return b->compression == RUNS_OF_8 || b->compression == RUNS_OF_4;
+}
+
+static void read_rows(const gr_decoding *from, bitmap b, const gr_raster *raster) {
     uint8_t *bytes = gr_whole_image_file(from);
-    bitmap b = {bytes, (size_t)from->file_bytes};
-    if (bytes && describe(&b, raster)) {
-        bool has_runs = b.compression == RUNS_OF_8 || b.compression == RUNS_OF_4;
-        /* Some programs leave out the last row's padding. */
-        double end = (double)b.pixels + (double)b.row_bytes * (double)(raster->height - 1) +
-                     (double)raster->width * (double)b.bits / 8;
-        size_t row_bytes = (size_t)(raster->width * (raster->colours ? 1 : raster->channels));
-        if (!has_runs && end > from->file_bytes) gr_fail("this BMP file is cut short");
-        else if (gr_prepare_raster(from, raster, 0, row_bytes)) {
-            if (has_runs) read_runs(&b, raster);
-            else if (raster->colours) read_indices(&b, raster);
-            else read_colours(&b, bytes, raster);
-        }
-    }
+    if (!bytes) return;
+    b.bytes = bytes;
+    if (has_runs(&b)) read_runs(&b, raster);
+    else if (raster->colours) read_indices(&b, raster);
+    else read_colours(&b, bytes, raster);
     free(bytes);
+}
+
+/* The size is checked before the whole file is read. */
+static void decode(const gr_decoding *from, gr_raster *raster) {
+    uint8_t head[FILE_HEADER + LARGEST_HEADER + LARGEST_PALETTE] = {0};
+    bitmap b = {head, (size_t)from->file_bytes};
+    bool has_head =
+        fread(head, 1, sizeof head, from->file) > 0 && fseek(from->file, 0, SEEK_SET) == 0;
+    if (!GR_REQUIRE(has_head, "this BMP file cannot be read") || !describe(&b, raster)) return;
+    /* Some programs leave out the last row's padding. */
+    double end = (double)b.pixels + (double)b.row_bytes * (double)(raster->height - 1) +
+                 (double)raster->width * (double)b.bits / 8;
+    size_t row_bytes = (size_t)(raster->width * (raster->colours ? 1 : raster->channels));
+    if (!has_runs(&b) && end > from->file_bytes) gr_fail("this BMP file is cut short");
+    else if (gr_prepare_raster(from, raster, 0, row_bytes)) read_rows(from, b, raster);
 }
 
 GR_FOR_MODULES const gr_codec gr_bmp_module[] = {{.decode = decode}};

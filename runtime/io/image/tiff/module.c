@@ -9,7 +9,7 @@
 
 #include "runtime/io/image/raster.h"
 
-enum { MAX_SAMPLES = 1 << 30 };
+enum { MAX_SAMPLES = 1 << 30, SPARE_TILE_BYTES = 1 << 26 };
 
 typedef struct reader {
     TIFF *tiff;
@@ -175,6 +175,16 @@ static bool read_block(const reader *r, const block *b, const gr_raster *raster)
     return true;
 }
 
+/* A tile may reach beyond the image, and is decoded whole. So a small image could ask for any
+ * amount of memory. Rounding both sides up to a power of two stays within this. */
+static bool check_tile(const reader *r, const gr_raster *raster) {
+    double bytes = (double)TIFFTileSize64(r->tiff);
+    double image = (double)raster->height * (double)raster->width * r->samples * r->bits / 8;
+    return GR_REQUIRE(bytes <= SPARE_TILE_BYTES + 4 * image,
+                      "its tiles of %.0f bytes are far larger than its %lldx%lld pixels", bytes,
+                      (long long)raster->height, (long long)raster->width);
+}
+
 static bool read_blocks(const reader *r, const gr_raster *raster) {
     bool tiled = TIFFIsTiled(r->tiff);
     block b = {.width = (uint32_t)raster->width,
@@ -241,6 +251,7 @@ static void read_file(reader *r, const gr_decoding *from, gr_raster *raster) {
     if (!GR_REQUIRE(TIFFIsCODECConfigured(r->compression), "this libtiff lacks compression %d",
                     r->compression))
         return;
+    if (TIFFIsTiled(r->tiff) && !check_tile(r, raster)) return;
     bool has_inks = r->photometric == PHOTOMETRIC_SEPARATED;
     if (r->photometric > PHOTOMETRIC_SEPARATED) return read_converted(r, from, raster);
     if (!choose_type(r, raster)) return;
@@ -261,7 +272,7 @@ static void read_file(reader *r, const gr_decoding *from, gr_raster *raster) {
 static void decode(const gr_decoding *from, gr_raster *raster) {
     reader r = {0};
     TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
-    if (!GR_REQUIRE(options, "libtiff cannot start")) return;
+    if (!GR_REQUIRE(options, "out of memory for libtiff")) return;
     TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, &r);
     TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, &r);
     lseek(fileno(from->file), 0, SEEK_SET);
