@@ -162,9 +162,8 @@ function plot.confusion_matrix(counts, options)
    if type(counts) == "table" and rawget(counts, "counts") then
       counts, given.names = counts.counts, given.names or counts.names
    end
-   return (
-      new_figure({ lazy_require("grain.plot.matrix")(who, series.tensor(who, "counts", counts), given) })
-   )
+   counts = handles.is_tensor(counts) and counts or series.tensor(who, "counts", counts)
+   return (new_figure({ lazy_require("grain.plot.matrix")(who, counts, given) }))
 end
 
 return plot

@@ -3,6 +3,7 @@
 
 local Svg = require "grain.plot.svg"
 local errors = require "grain.core.errors"
+local series = require "grain.plot.series"
 local tables = require "grain.tensor.tables"
 local text = require "grain.plot.text"
 
@@ -181,7 +182,9 @@ return function(who, counts, given)
       )
    elseif size > MOST_CLASSES then
       errors.raise("%s: %d classes are more than the limit of %d", who, size, MOST_CLASSES)
-   elseif not (counts:sum():isfinite():item() and counts:ge(0):all():item()) then
+   end
+   counts = series.tensor(who, "counts", counts)
+   if not (counts:sum():isfinite():item() and counts:ge(0):all():item()) then
       errors.raise("%s: the counts must be finite and at least 0", who)
    elseif given.names and #given.names ~= size then
       errors.raise("%s: there are %d names for %d classes", who, #given.names, size)
