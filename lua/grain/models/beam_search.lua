@@ -4,6 +4,7 @@
 -- of those by their sums of log-probabilities. An ending counts only if it ranks within the beam.
 
 local check = require "grain.core.check"
+local new_table = require "table.new"
 local sampling = require "grain.models.sampling"
 local scopes = require "grain.tensor.scope"
 local tables = require "grain.tensor.tables"
@@ -70,7 +71,9 @@ return function(decoding, settings)
          local first = (prompt - 1) * beams
          for rank, place in ipairs(places[prompt]) do
             local parent, token = first + math.floor(place / vocabulary), place % vocabulary
-            local history = check.merge(histories[parent + 1], { [#histories[parent + 1] + 1] = token })
+            local before = histories[parent + 1]
+            local history = table.move(before, 1, #before, 1, new_table(#before + 1, 0))
+            history[#before + 1] = token
             if
                (is_end[token] or made == settings.max_new_tokens)
                and rank <= beams
