@@ -23,6 +23,17 @@ describe("vmap", function()
       grain.seed(1)
    end)
 
+   it("joins the chunks of a result that holds itself", function()
+      local x = grain.arange(3)
+      local result = vmap(function(item)
+         local own = { item = item }
+         own.self = own
+         return own
+      end, { chunk_size = 2 })(x)
+      assert.close(x, result.item, 0)
+      assert.is_true(rawequal(result, result.self))
+   end)
+
    it("maps any axis of nested arguments, into any axis of nested results", function()
       local a, b, w = grain.randn(4, 3), grain.randn(3, 4), grain.randn(3)
       for _, chunk_size in ipairs({ 4, 3 }) do

@@ -142,20 +142,24 @@ end
 --- Joins the same result of each chunk.
 ---@param parts any[]
 ---@param axes any
+---@param made table<table, table> by the first chunk's table, since one may hold itself
 ---@return any
-local function joined(parts, axes)
+local function joined(parts, axes, made)
    if axes and is_tensor(parts[1]) then
       return ops.cat(parts, axes)
    elseif not (axes and is_plain(parts[1])) then
       return parts[1]
+   elseif made[parts[1]] then
+      return made[parts[1]]
    end
    local whole = {}
+   made[parts[1]] = whole
    for key in entries(parts[1]) do
       local inner = {}
       for i, part in ipairs(parts) do
          inner[i] = part[key]
       end
-      whole[key] = joined(inner, is_plain(axes) and axes[key] or not is_plain(axes) and axes)
+      whole[key] = joined(inner, is_plain(axes) and axes[key] or not is_plain(axes) and axes, made)
    end
    return whole
 end
@@ -174,7 +178,7 @@ local function run_in_chunks(fn, arguments, count, o)
       end)
       parts[#parts + 1] = run(fn, chunk, size, o)
    end
-   return joined(parts, o.out_axes)
+   return joined(parts, o.out_axes, {})
 end
 
 --- Tells the listener that the results come from the mapped arguments, which it cannot see through a vmap.
