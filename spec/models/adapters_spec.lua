@@ -43,6 +43,29 @@ local function folder_with(config, tensors)
 end
 
 describe("load_adapter", function()
+   it("does work in proportion to the layers, though the config names each of them", function()
+      --- How many hundreds of Lua's instructions the load takes.
+      local function work(count)
+         local layers, folder, hundreds = {}, system.folder(), 0
+         for i = 1, count do
+            layers[i] = chain.Linear(1, 1)
+         end
+         local model = chain.Sequential(layers)
+         models.save_adapter(grain.lora(model:clone(), { rank = 1 }), folder)
+         jit.off() -- compiled code runs no hooks
+         jit.flush()
+         debug.sethook(function()
+            hundreds = hundreds + 1
+         end, "", 100)
+         models.load_adapter(model, folder)
+         debug.sethook()
+         return hundreds
+      end
+      finally(jit.status() and jit.on or jit.off)
+      local few, many = work(40), work(400)
+      assert.is_true(many < 11 * few, many / few)
+   end)
+
    it("scales as the config says", function()
       local plain, update = net().blocks[1].up(X), X:matmul(A:t()):matmul(B:t())
       for scale, config in pairs({

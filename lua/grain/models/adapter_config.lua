@@ -2,7 +2,6 @@
 
 local check = require "grain.core.check"
 local errors = require "grain.core.errors"
-local named_layers = require "grain.chain.named_layers"
 local next = require "grain.core.next"
 
 local adapter_config = { FILE = "adapter_config.json" }
@@ -47,7 +46,27 @@ do
    IGNORED[name] = true
 end
 
---- The checked settings. One that grain does not know must be off.
+--- What `rank_pattern` or `alpha_pattern` gives, as a list of values by name. PEFT's keys are regular
+--- expressions, of which grain reads plain names, with or without a "^".
+---@param source grain.Source
+---@param config table
+---@param setting string
+---@return table<string, any[]>
+local function values_by_name(source, config, setting)
+   local values = {}
+   for _, key in ipairs(check.names(config[setting])) do
+      local name = key:gsub("\\%.", "."):match("^%^?[%w_.]+$")
+      if not name then
+         source:fail("%s has the pattern %s, and grain reads only names there", setting, errors.describe(key))
+      end
+      values[name] = values[name] or {}
+      table.insert(values[name], config[setting][key])
+   end
+   return values
+end
+
+--- The checked settings. One that grain does not know must be off. Those that may name every layer are also
+--- indexed in `by_name`, so that no layer has to search them.
 ---@param source grain.Source
 ---@return table
 function adapter_config.read(source)
@@ -63,29 +82,43 @@ function adapter_config.read(source)
          source:fail("%s sets %s, which grain's LoRA cannot follow", adapter_config.FILE, name)
       end
    end
+   config.by_name = {}
+   for _, setting in ipairs({ "rank_pattern", "alpha_pattern" }) do
+      config.by_name[setting] = values_by_name(source, config, setting)
+   end
+   for _, setting in ipairs({ "target_modules", "exclude_modules" }) do
+      config.by_name[setting] = check.is_plain(config[setting]) and check.set_of(config[setting]) or nil
+   end
    return config
 end
 
---- The value that `rank_pattern` or `alpha_pattern` has for a layer, if any. PEFT's keys are regular
---- expressions, of which grain reads plain names, with or without a "^".
+--- The entries for a path, and for each of its endings in whole parts.
+---@param by_name table<string, any>
+---@param path string
+---@return any[]
+local function entries_for(by_name, path)
+   local found = {}
+   for first in ("." .. path):gmatch("()%.") do
+      found[#found + 1] = by_name[path:sub(first)]
+   end
+   return found
+end
+
+--- The value that `rank_pattern` or `alpha_pattern` has for a layer, if any.
 ---@param source grain.Source
 ---@param config table
 ---@param setting string
 ---@param layer grain.NamedLayer
 ---@return any
 local function from_pattern(source, config, setting, layer)
-   local found
-   for _, key in ipairs(check.names(config[setting])) do
-      local anchor, name = key:gsub("\\%.", "."):match("^(%^?)([%w_.]+)$")
-      if not name then
-         source:fail("%s has the pattern %s, and grain reads only names there", setting, errors.describe(key))
-      elseif
-         name == layer.published or (anchor == "" and named_layers.ends_in(layer.published, { name }))
-      then
-         if found and found ~= config[setting][key] then
+   local lists, found = entries_for(config.by_name[setting], layer.published), nil
+   lists[#lists + 1] = config.by_name[setting]["^" .. layer.published]
+   for _, values in ipairs(lists) do
+      for _, value in ipairs(values) do
+         if found and found ~= value then
             source:fail("%s has several values for %s", setting, layer.published)
          end
-         found = config[setting][key]
+         found = value
       end
    end
    return found
@@ -97,13 +130,12 @@ end
 ---@param layer grain.NamedLayer
 ---@return string?
 local function excluder(config, layer)
-   local targets, numbers = config.target_modules, config.layers_to_transform
+   local targets, excluded = config.by_name.target_modules, config.by_name.exclude_modules
+   local numbers = config.layers_to_transform
    numbers = table.concat(type(numbers) == "table" and numbers or { numbers }, " ")
-   if
-      check.is_plain(config.exclude_modules) and named_layers.ends_in(layer.published, config.exclude_modules)
-   then
+   if excluded and entries_for(excluded, layer.published)[1] then
       return "exclude_modules"
-   elseif check.is_plain(targets) and not named_layers.ends_in(layer.published, targets) then
+   elseif targets and not entries_for(targets, layer.published)[1] then
       return "target_modules"
    end
    for number in layer.published:gmatch("%.(%d+)%f[.]") do
