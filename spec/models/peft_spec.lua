@@ -12,6 +12,15 @@ describe("LoRA on a published model", function()
       assert.close(expected.logits, training.model("trained")(expected.ids:narrow(1, 1, 2)), 1e-5)
    end)
 
+   it("takes an adapter as a table of files", function()
+      local files = {}
+      for _, name in ipairs({ "adapter_config.json", "adapter_model.safetensors" }) do
+         files[name] = system.read("spec/models/peft/trained/" .. name)
+      end
+      local model = grain.models.load_adapter(grain.models.from_pretrained("spec/models/peft/llama"), files)
+      assert.close(expected.logits, model(expected.ids:narrow(1, 1, 2)), 1e-5)
+   end)
+
    for name, changes in pairs({ eagerly = {}, compiled = { compile = true } }) do
       it("follows PEFT's losses " .. name, function()
          assert.close(expected.losses, (training.run(changes)), 1e-5)

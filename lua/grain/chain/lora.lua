@@ -135,6 +135,19 @@ local function isolate(model, layer)
    end
 end
 
+--- Readies layers for training whole. It comes before `install`, and changes no weight's value.
+---@param model grain.Chain
+---@param trained grain.NamedLayer[]
+function lora.isolate(model, trained)
+   local is_isolated = {}
+   for _, layer in ipairs(trained) do
+      if not is_isolated[layer.chain] then -- ties inside a trained layer stay
+         isolate(model, layer.chain)
+         is_isolated = check.merge(is_isolated, named_layers.chains_in({ layer }))
+      end
+   end
+end
+
 -- Adding and merging ---------------------------------------------------------------------------
 
 --- Raises if the model has adapters.
@@ -154,13 +167,6 @@ end
 ---@param adapters table<integer, { layer: grain.Chain, adapter: grain.LoRA }>
 ---@param trained grain.NamedLayer[]
 function lora.install(model, adapters, trained)
-   local is_isolated = {}
-   for _, layer in ipairs(trained) do
-      if not is_isolated[layer.chain] then -- ties inside a trained layer stay
-         isolate(model, layer.chain)
-         is_isolated = check.merge(is_isolated, named_layers.chains_in({ layer }))
-      end
-   end
    local parameters = model:parameters()
    native.zero_grads(parameters)
    for _, parameter in ipairs(parameters) do
@@ -236,6 +242,7 @@ local function adapt(model, given)
    for i, layer in ipairs(choose_targets(model, layers, given.targets, trained)) do
       adapters[i] = { layer = layer.chain, adapter = LoRA(layer.chain, given):reset_parameters() }
    end
+   lora.isolate(model, trained)
    lora.install(model, adapters, trained)
    warn_of_frozen_heads(layers)
 end

@@ -221,17 +221,23 @@ local function prepare(model, config, file)
       source:fail("%s has no adapters", file_name)
    end
    return function()
-      lora.install(model, adapted, trained)
+      lora.isolate(model, trained)
       local commits = {}
       for i, entry in ipairs(values) do
-         local key, state = entry.field.key, members.state(entry.field.layer.chain)
-         if key == "weight" then
+         if entry.field.key == "weight" then
             quantized.restore(entry.field.layer.chain)
          end
          commits[i] = transaction.prepare_copy(source.who, as_published(model, entry.field), entry.value)
-         state.from_adapter = check.merge(state.from_adapter or {}, { [key] = true })
-         if key == "bias" and config.bias ~= "none" then
-            state.fields.bias.requires_grad = true
+      end
+      -- The adapters come last, so that a load that ran out of memory can be made again.
+      commits[#commits + 1] = function()
+         lora.install(model, adapted, trained)
+         for _, entry in ipairs(values) do
+            local key, state = entry.field.key, members.state(entry.field.layer.chain)
+            state.from_adapter = check.merge(state.from_adapter or {}, { [key] = true })
+            if key == "bias" and config.bias ~= "none" then
+               state.fields.bias.requires_grad = true
+            end
          end
       end
       transaction.commit(commits)
@@ -247,18 +253,18 @@ end
 function adapters.load_adapter(model, name, options)
    check.argument("load_adapter", "model", model, members.CHAIN)
    lora.check_unadapted("load_adapter", named_layers.of(model))
-   local file = hub.read("load_adapter", name, options, function(source)
+   -- A table's files can be read only until the reader returns.
+   hub.read("load_adapter", name, options, function(source)
       local config, stored, file_name = adapter_config.read(source), weight_files.open(source, STEM)
-      return setmetatable({ source = source, config = config, name = file_name, unused = stored }, File)
-   end)
-   local config = file.config
-   local function needs_head(head, embedding)
-      return file:has(head[2] .. MATRICES.A)
-         or file:has(head[2] .. ".weight")
-         or named_layers.lies_in(embedding[2], config.modules_to_save)
-   end
-   lora.with_own_head(model, needs_head, function()
-      prepare(model, config, file)()
+      local file = setmetatable({ source = source, config = config, name = file_name, unused = stored }, File)
+      local function needs_head(head, embedding)
+         return file:has(head[2] .. MATRICES.A)
+            or file:has(head[2] .. ".weight")
+            or named_layers.lies_in(embedding[2], config.modules_to_save)
+      end
+      lora.with_own_head(model, needs_head, function()
+         prepare(model, config, file)()
+      end)
    end)
    return model
 end
