@@ -1,7 +1,10 @@
 -- What the targets share: seeds from files, and calls that must give a value or one of grain's errors.
 
+local check = require "grain.core.check"
 local entries = require "grain.core.entries"
+local errors = require "grain.core.errors"
 local grain = require "grain"
+local json = require "grain.text.json"
 local system = require "spec.support.system"
 
 local support = {}
@@ -36,6 +39,28 @@ end
 ---@return boolean ok, any ...
 function support.try(fn, ...)
    return judged(pcall(fn, ...))
+end
+
+--- Calls `fn` while some functions are replaced.
+---@param stand_ins table[] each a module, a name and the replacement
+---@param fn function
+---@param ... any
+function support.with(stand_ins, fn, ...)
+   local function swap()
+      for _, item in ipairs(stand_ins) do
+         item[1][item[2]], item[3] = item[3], item[1][item[2]]
+      end
+   end
+   swap()
+   local ok, problem = pcall(fn, ...)
+   swap()
+   errors.propagate(ok, problem)
+end
+
+--- For a stand-in: raises an error that `try` accepts.
+---@param message string
+function support.fail(message)
+   error(message)
 end
 
 --- Copies each tensor in a value, so that the sanitizer sees whether its memory is its own.
@@ -102,6 +127,49 @@ function support.seeds(extension, values)
       table.insert(seeds, system.read(support.PATH .. extension))
    end
    return seeds
+end
+
+--- The content of each file in a folder, at any depth.
+---@param folder string
+---@return table<string, string>
+function support.read_folder(folder)
+   local files = {}
+   local names = system.run(("find %s -type f -printf '%%P\\n'"):format(system.quote(folder)))
+   for name in names:gmatch("[^\n]+") do
+      files[name] = system.read(folder .. "/" .. name)
+   end
+   return files
+end
+
+--- A seed that stands for a folder: one JSON document, with a field for each file of text. `base` says whose
+--- weights go with it.
+---@param files table<string, string>
+---@param base? string
+---@return string
+function support.folder_seed(files, base)
+   local document = { base = base }
+   for name, content in entries(files) do
+      document[name] = name:find("%.json$") and json.parse(name, content)
+         or name:find("%.txt$") and content
+         or nil
+   end
+   return json.format("seed", document)
+end
+
+--- The files that such an input stands for, and its base; or nothing.
+---@param input string
+---@return table<string, string>?, any
+function support.folder_of(input)
+   local ok, document = pcall(json.parse, "input", input)
+   if not (ok and check.is_plain(document)) then
+      return
+   end
+   local files = {}
+   for _, name in ipairs(check.names(document)) do
+      local is_written, text = pcall(json.format, name, document[name])
+      files[name] = type(document[name]) == "string" and document[name] or is_written and text or nil
+   end
+   return files, document.base
 end
 
 ---@param bytes string

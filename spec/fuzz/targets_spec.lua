@@ -5,7 +5,9 @@ local support = require "spec.fuzz.support"
 
 describe("the fuzzer", function()
    -- The target for HDF5 needs the fuzzer's own C.
-   local names = "audio csv idx json npy npz onnx pytorch safetensors symbol t7 template tokenizer"
+   local names = "adapter audio csv hub idx image json model npy npz onnx pipeline pytorch safetensors "
+      .. "shards symbol t7 template tokenizer vocabulary"
+      .. (require("grain.ffi.features").problem("zmq") and "" or " jupyter")
    for name in names:gmatch("%S+") do
       it("has a target for " .. name, function()
          local target = require("spec.fuzz.targets." .. name)

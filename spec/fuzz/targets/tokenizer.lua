@@ -12,6 +12,12 @@ local WORDS = mutations.words [=[
    {"String":""} "Removed" "Contiguous" "MergedWithNext" "first" "BPE" "Unigram" "WordPiece" "WordLevel"
    "ByteLevel" "NFKC" "Strip" "Fuse" "Metaspace" "Whitespace"
 ]=]
+local KEYS = mutations.words [=[
+   type id content special normalized lstrip rstrip single_word unk_token unk_id byte_fallback fuse_unk
+   dropout ignore_merges continuing_subword_prefix end_of_word_suffix max_input_chars_per_word pattern
+   behavior invert length replacement prepend_scheme split start stop ids tokens type_id single pair merges
+   normalizer decoder
+]=]
 local TEXT = " The <s>dog's  [SEP]\0 e\204\129\204\163 ﬁ™ 今日<|im_end|> 🦉\n"
 local FOLDER = system.folder()
 
@@ -40,7 +46,8 @@ function tokenizer.run(input)
 end
 
 function tokenizer.mutate(input)
-   return mutations.of_value(input, WORDS)
+   return math.random(2) == 1 and mutations.of_document(input, KEYS, WORDS)
+      or mutations.of_value(input, WORDS)
 end
 
 return tokenizer
