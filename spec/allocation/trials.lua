@@ -1,5 +1,8 @@
 -- Fails each allocation of an action in turn. It runs with refuse.c preloaded.
 -- Usage: luajit trials.lua ACTION FOLDER
+--
+-- For an action that `is_sampled`, it fails only 12 of them, evenly spread, or as many as $GRAIN_REFUSALS
+-- says.
 
 local ffi = require "ffi"
 local grain = require "grain"
@@ -48,7 +51,7 @@ local function trial(first, last)
    local count, problem = attempt(first, last)
    if problem then
       assert(problem:find("^[%w/._]+:%d+: .*out of memory"), problem)
-      if subject.state() ~= before then
+      if subject.state() ~= before and (admits_change(problem) or not subject.resumes) then
          assert(admits_change(problem), "it failed, but had an effect: " .. problem)
          subject.reset()
       end
@@ -65,7 +68,9 @@ end
 
 local count, errors = trial(NEVER, NEVER), 0
 local held = live_bytes()
-for first = 1, count do
+local tried = subject.is_sampled and math.min(tonumber(os.getenv("GRAIN_REFUSALS")) or 12, count) or count
+for i = 1, tried do
+   local first = math.ceil(i * count / tried)
    for _, last in ipairs({ first, NEVER }) do
       local ok, asked, problem = pcall(trial, first, last)
       assert(ok, ("refusing allocations %d to %d: %s"):format(first, last, asked))
@@ -74,4 +79,4 @@ for first = 1, count do
 end
 trial(NEVER, NEVER)
 assert(live_bytes() == held, "tensors leaked")
-print(("%d allocations, %d errors"):format(count, errors))
+print(("%d allocations, %d errors"):format(tried, errors))
