@@ -2,12 +2,23 @@
 -- arguments with more inside them. One under the title of an entry takes its example's place.
 -- luacheck: no max line length
 
+--- The model has gradients, so that the steps which try the optimizer compute.
+local function stepping(name)
+   return ("model(batch):sum():backward()\noptim.%s({ model.weight })"):format(name)
+end
+
 return {
    ["Chain:init"] = "grain.Chain():init()",
    ["Chain:forward"] = "grain.Chain():forward(x)",
    ["Tensor:keep"] = "x:keep()",
    ["grain.data.download"] = 'data.write_json("a.json", {})\ndata.download("https://grain.invalid/a", { path = "a.json" })',
    ["grain.models.pipeline"] = 'grain.models.pipeline("gpt2")("a", { max_new_tokens = 2 })',
+   ["grain.from_pointer"] = 'grain.from_pointer(require("ffi").new("float[6]"), { 2, 3 }, { strides = { 1, 2 } })',
+   ["grain.optim.Adafactor"] = stepping("Adafactor"),
+   ["grain.optim.Lion"] = stepping("Lion"),
+   ["grain.optim.Muon"] = stepping("Muon"),
+   ["grain.optim.NAdam"] = stepping("NAdam"),
+   ["grain.optim.RAdam"] = stepping("RAdam"),
    ["grain.enable_grad"] = "grain.enable_grad(grain.relu, w)",
    ["grain.detect_anomaly"] = "grain.detect_anomaly(grain.sqrt, y)",
 
@@ -63,4 +74,57 @@ grain.fit(model, {
    data = loader, validation = loader, loss = grain.cross_entropy, optimizer = opt, schedule = optim.StepLR(opt, 1),
    metrics = { "accuracy" }, early_stopping = { patience = 1 }, log = "log.csv", compile = true, progress = false,
 })]],
+
+   -- `tiny` and `pipeline` give the small models of spec/models.
+   ["published decoder"] = [[
+local llama, rows, mask = tiny("mistral"), ids:expand(2, 3), grain.ones(2, 3)
+llama:freeze()(rows, { mask = mask, cache = llama:new_cache(2, 4) })
+llama:loss(rows, { labels = rows, mask = mask })
+llama:generate(rows, { mask = mask, max_new_tokens = 2, num_beams = 2, compile = false })]],
+   ["published encoders"] = [[
+local rows = ids:expand(2, 3)
+tiny("bert-masked")(rows, { mask = rows, type_ids = rows * 0 })
+tiny("bert-classes"):loss(rows, { labels = ids[{ { 1, 2 } }] })
+tiny("bert-answers")(rows)
+tiny("vit-classes")(grain.ones(1, 3, 8, 8))]],
+   ["published encoder-decoders"] = [[
+local t5, rows = tiny("t5"), ids:expand(2, 3)
+t5(rows, { mask = rows, decoder_ids = rows })
+t5:loss(rows, { labels = rows })
+t5:generate(rows, { decoder_ids = rows, max_new_tokens = 2, temperature = 1, compile = false })]],
+   ["published speech"] = [[
+local whisper = tiny("whisper")
+local features = grain.ones({ whisper.config.num_mel_bins, 9 })
+whisper:generate(features, { language = "fr", max_new_tokens = 2, compile = false })
+whisper:transcribe(features, { max_new_tokens = 2, compile = false })]],
+   ["published files"] = 'grain.models.tokenizer({ ["vocab.txt"] = "[UNK]\\n[CLS]\\n[SEP]\\n[PAD]\\n[MASK]" }):batch({ "a" }, { pairs = { "b" } })',
+   ["published chat"] = [[
+tokenizer:chat({ { role = "user", content = "a" }, { role = "assistant", content = "b" } }, {
+   chat_template = "{% for m in messages %}{{ m.content }}{% endfor %}{{ tools | tojson }}",
+   tools = { { name = "f" } }, assistant_mask = true,
+})]],
+   ["published pipelines of text"] = [[
+pipeline("Dense")({ "a cat" })
+pipeline("classes")({ "a cat" }, { pairs = { "a dog" } })
+pipeline("entities")("a cat")
+pipeline("answers")("who", { context = "a cat" })
+pipeline("masks")("a [MASK]")]],
+   ["published pipelines that generate"] = [[
+pipeline("chats")({ { role = "user", content = "who" } }, { max_new_tokens = 2, compile = false })
+pipeline("text to text")({ "a cat" }, { max_new_tokens = 2, compile = false })]],
+   ["published pipelines of images and sound"] = [[
+pipeline("an image")({ image })
+pipeline("a short recording")(x, { rate = 8000 })]],
+   ["adapted and quantized"] = [[
+local both = grain.lora(grain.quantize(net, "int4", { skip = { "1" } }), { targets = { "3" }, train = { "1" } })
+both(batch)
+grain.merge_lora(both)]],
+   ["mapped functions"] = [[
+grain.vmap(function(t, named) return { named.y }, t end, { in_axes = { 2, { y = false } }, out_axes = { 1, 2 }, chunk_size = 2 })(m, { y = w })
+grain.jacobian(function(t) return { t.b, t.a } end, { a = x, b = y }, { mode = "forward" })]],
+   ["methods of distributions"] = [[
+for _, d in ipairs({ distributions.Categorical(p), distributions.MultivariateNormal({ 0, 1 }, a), distributions.Multinomial(2, p) }) do
+   d:log_prob(d:sample({ 2 }))
+   d:expand({ 2 })
+end]],
 }

@@ -16,6 +16,10 @@ local LISTS = {
       "Context:save: save 2",
       "Schedule:step: step 2",
       "deserialize 2.into%.",
+      "from_pointer 3.owner",
+      "mapped functions: %a+ 2%.",
+      "generate_steps [23]", -- to `generate`, at the first step
+      "KVCache:%a+: %a+ 2%.", -- what `begin` gave
    },
    -- Any number or string is data.
    takes_data = {
@@ -29,12 +33,24 @@ local LISTS = {
       "grain.options: options 1",
       "Vocabulary 1",
       "schedule of a measure: step 2",
+      "chat 3.tools",
+      "Pipeline.__call 2",
    },
    -- The batches before an error stay taken and trained on. A forward pass has updated running statistics
    -- before its loss meets a bad label, and a cache holds keys that it has not counted yet.
    works_in_steps = { ": fit ", ": evaluate ", "ResNet:loss: ", "KVCache:update: " },
    -- Trials that ask for a great many rounds, each of them small. Ctrl-C ends them.
-   takes_long = { "fit .*epochs = 2 ^ %d", "fit .*every number = 2 ^ %d", "gradcheck .*ones%(9000%)" },
+   takes_long = {
+      "fit .*epochs = 2 ^ %d",
+      "fit .*every number = 2 ^ %d",
+      "gradcheck .*ones%(9000%)",
+      "hessian .*ones%(9000%)",
+      "mapped functions: .*9000%)",
+      "mapped functions: .*sized.* 2 ^ 40",
+      "Pipeline.__call .*9000%)",
+      "pipelines that generate: .*max_new_tokens = 2 ^ %d",
+      "pipelines that generate: .*every number = 2 ^ %d",
+   },
    -- The values are unset, or are drawn in the order that the input lies in memory.
    varies = { "empty", "resize_", "[dD]ropout", "rrelu", "RReLU", "bernoulli", "rand", "uniform", "normal_" },
 }

@@ -157,6 +157,10 @@ local USES = {
    svg = function(figure)
       figure:svg()
       figure:text()
+      figure:png({ scale = 1 })
+   end,
+   log_prob = function(distribution)
+      read_tensor(distribution:log_prob(distribution:sample()))
    end,
    to_json = function(symbol)
       grain.symbol.from_json(symbol:to_json()):simple_bind("cpu", { x = { 2, 3, 4, 4 } }):forward()

@@ -38,17 +38,43 @@ local function current_call(line)
    return call
 end
 
+---@param fn function
+---@param ... any
+---@return any
+local function unrecorded(fn, ...)
+   local hook = debug.gethook()
+   debug.sethook()
+   local result = fn(...)
+   debug.sethook(hook, "c")
+   return result
+end
+
+--- A function that makes what has a name only once, and unrecorded.
+local function once(make)
+   local made = {}
+   return function(name)
+      made[name] = made[name] or unrecorded(make, name)
+      return made[name]
+   end
+end
+
+local tiny = once(function(name)
+   return grain.models.from_pretrained("spec/models/families/" .. name)
+end)
+
+local pipeline = once(function(name)
+   return grain.models.pipeline(require("spec.models.pipeline_cases").folder(name))
+end)
+
 --- Each fixture is made afresh, and unrecorded, when an example first names it.
 local function environment()
    local variables = { grain = grain, chain = grain.chain, optim = grain.optim, data = grain.data }
+   variables.tiny, variables.pipeline = tiny, pipeline
    return setmetatable(variables, {
       __index = function(_, name)
          if fixtures[name] then
-            local hook = debug.gethook()
-            debug.sethook()
             variables[name] =
-               assert(load(fixtures[name] .. "\nreturn " .. name, "=fixture", "t", variables))()
-            debug.sethook(hook, "c")
+               unrecorded(assert(load(fixtures[name] .. "\nreturn " .. name, "=fixture", "t", variables)))
          end
          return rawget(variables, name) or _G[name]
       end,

@@ -35,7 +35,7 @@ local PREPROCESSOR = '{ "pretrained_cfg": { "input_size": [3, 8, 8], "mean": [0,
 function sandbox.enter(root)
    assert(os.getenv("GRAIN_CACHE") == "." and os.getenv("HF_HUB_OFFLINE") == "1" and downloads.request)
    function downloads.request()
-      return { status = 0, headers = "", problem = "there is no network here" }
+      return { status = 0, headers = "", retry_after = 0, problem = "there is no network here" }
    end
    -- A data set that the system has installed would take long to read.
    local exists = paths.exists
@@ -47,6 +47,7 @@ function sandbox.enter(root)
       "mkdir -p mnist fashion-mnist cifar/cifar-10-batches-bin cifar/cifar-100-binary microsoft/resnet-18"
    )
    system.run(("cp -rT %s gpt2"):format(system.quote(root .. "/spec/models/tiny")))
+   system.run(("mkdir -p spec && cp -r %s spec"):format(system.quote(root .. "/spec/models")))
    system.write("microsoft/resnet-18/config.json", PREPROCESSOR)
    write_data_sets()
 
