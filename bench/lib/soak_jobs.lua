@@ -203,7 +203,93 @@ local function export(folder)
    grain.import(folder .. "/exported.h5")(x)
 end
 
+-- Published models -----------------------------------------------------------------------------
+
+local models = grain.models
+
+local TOKENIZER = {
+   ["vocab.json"] = '{"a": 0, "b": 1, "ab": 2, "Ġ": 3, "<|endoftext|>": 4}',
+   ["merges.txt"] = "a b\n",
+   ["chat_template.jinja"] = "{% for m in messages %}{{ m.content | trim }} {% endfor %}",
+}
+
+---@return grain.Chain
+local function new_llama()
+   local config = {
+      model_type = "llama",
+      vocab_size = 5,
+      hidden_size = 8 * random(4),
+      intermediate_size = 32,
+      num_attention_heads = 2,
+      num_hidden_layers = 1,
+   }
+   return models.from_config(config, { task = "causal_lm" })
+end
+
+local veteran_llama, veteran_tokenizer = new_llama(), models.tokenizer(TOKENIZER)
+
+--- Greedily, by sampling or with beams, and then in steps that are abandoned half way.
+local function generate()
+   local tokenizer = random(2) == 1 and veteran_tokenizer or models.tokenizer(TOKENIZER)
+   local model = random(2) == 1 and veteran_llama or new_llama()
+   local prompt = tokenizer:chat({ { role = "user", content = ("ab a"):rep(random(9)) } })
+   local ways = { {}, { top_p = 0.9, tokenizer = tokenizer, stop_strings = "bb" }, { num_beams = 2 } }
+   local options = ways[random(#ways)]
+   options.max_new_tokens = random(12)
+   tokenizer:decode(model:generate(prompt, options))
+   models.generate_steps(model, prompt)()
+   assert(not pcall(model.generate, model, prompt + 5))
+   assert(not pcall(models.tokenizer, { ["tokenizer.json"] = '{"model": {"vocab": {"a": 0, "b": -1}}}' }))
+end
+
+---@param folder string
+local function fine_tune(folder)
+   local path, ids = folder .. "/llama", grain.randint(0, 5, { 2, random(2, 12) })
+   new_llama():save_pretrained(path)
+   veteran_tokenizer:save_pretrained(path)
+   local model = grain.lora(models.from_pretrained(path, { quantize = ({ "int8", "int4" })[random(3)] }))
+   local optimizer = optim[({ "Adafactor", "Lion", "Muon", "NAdam", "RAdam" })[random(5)]](model)
+   model:loss(ids, { labels = ids }):backward()
+   optimizer:step()
+   models.save_adapter(model, folder .. "/adapter")
+   grain.dequantize(grain.quantize(grain.merge_lora(model), "int8"))
+   models.pipeline(path, { adapter = folder .. "/adapter" })("ab", { max_new_tokens = 2 })
+end
+
+-- Smaller parts --------------------------------------------------------------------------------
+
+local function share_memory()
+   local count = random(1e4)
+   local owner = { array = require("ffi").new("float[?]", count) }
+   owner.tensor = grain.from_pointer(owner.array, { count }, { owner = owner })
+   grain.from_bytes(grain.from_dlpack(grain.to_dlpack(owner.tensor)):bytes(), { count }):pointer()
+end
+
+local function transform_and_sample()
+   local x, distributions = grain.rand(random(2, 9), random(2, 9)), grain.distributions
+   grain.vmap(function(row)
+      return grain.hessian(grain.logsumexp, row)
+   end, { chunk_size = 4 })(x)
+   grain.recompute(grain.tanh, grain.parameter(x)):sum():backward()
+   assert(not pcall(grain.vmap(grain.dot), x, grain.cat({ x, x }, 2)))
+   local beta = distributions.Beta(grain.parameter(x), 2)
+   beta:log_prob(grain.Generator(random(9)):run(beta.rsample, beta)):sum():backward()
+end
+
+local function plot_spectrum()
+   local sound = grain.data.resample(grain.randn(random(300, 3000)), 8000, 16000)
+   grain.data.log_mel(sound)
+   local figure = grain.plot.line(grain.fft.irfft(grain.fft.rfft(sound)))
+   figure:png({ scale = 0.25 })
+   figure:svg()
+end
+
 return {
+   generate,
+   fine_tune,
+   share_memory,
+   transform_and_sample,
+   plot_spectrum,
    train_eagerly,
    train_compiled,
    fit,
