@@ -30,6 +30,12 @@ describe("GPT2", function()
       end)
    end)
 
+   it("leaves a cache as it was if given the step of another", function()
+      local cache, step = model:new_cache(3), model:new_cache(2):begin(IDS)
+      assert.raises("not what begin returned for this cache of 3 rows", cache.finish, cache, step)
+      assert.equal(0, cache:size())
+   end)
+
    it("drops out only in training mode", function()
       assert.is_false(model.training)
       assert.is_false(grain.allclose(expected["tiny.logits"], model:train()(IDS), { atol = 0.01 }))

@@ -95,7 +95,7 @@ function KVCache:begin(ids, mask)
 end
 
 local STEP = check.rule("what begin returned", function(value)
-   return check.is_plain(value) and value.slots and value.attention
+   return check.is_plain(value) and value.slots and check.is_plain(value.attention)
 end)()
 
 --- Stores one layer's new keys and values, each batch × heads × time × width, and returns all of them.
@@ -122,8 +122,19 @@ end
 ---@param step grain.CacheStep
 function KVCache:finish(step)
    check.argument("finish", "self", self, CACHE())
-   self.length:copy_(check.argument("finish", "step", step, STEP).attention.key_length)
-   self.counts:copy_(step.counts)
+   local counts = check.argument("finish", "step", step, STEP).counts
+   if
+      not (
+         handles.is_tensor(counts)
+         and counts.ndim == 2
+         and counts:size(1) == self.batch
+         and counts:size(2) == 1
+      )
+   then
+      errors.raise("finish: the step is not what begin returned for this cache of %d rows", self.batch)
+   end
+   self.length:copy_(step.attention.key_length)
+   self.counts:copy_(counts)
 end
 
 --- Makes row i a copy of row `rows[i]`, which counts from 0, as beam search needs.
