@@ -201,6 +201,8 @@ local function export(folder)
    local x = learner:batch()
    grain.export(learner.model, x, folder .. "/exported.h5")
    grain.import(folder .. "/exported.h5")(x)
+   grain.onnx.export(learner.model, x, folder .. "/exported.onnx")
+   grain.onnx.load(folder .. "/exported.onnx")(x)
 end
 
 -- Published models -----------------------------------------------------------------------------

@@ -193,6 +193,22 @@ actions["a load of PyTorch's file and of sound"] = function()
    end)
 end
 
+actions["a load of ONNX"] = function()
+   local x = grain.ones(2, 4, 4)
+   return computing(function()
+      local control = grain.onnx.load("spec/onnx/fixtures/control.onnx")
+      return grain.onnx.load("spec/onnx/fixtures/convnet.onnx")(grain.ones(1, 2, 8, 8)), control(x)
+   end)
+end
+
+actions["an export to ONNX"] = function(folder)
+   local model, path = chain.Sequential({ chain.Linear(2, 3), chain.LayerNorm(3) }), folder .. "/model.onnx"
+   return computing(function()
+      grain.onnx.export(model, grain.ones(1, 2), path, { dynamic = { { 1 } } })
+      return grain.onnx.load(path)(grain.ones(2, 2))
+   end)
+end
+
 actions["a load of GIF, BMP and TIFF"] = function()
    local images, paths = require "spec.support.images", {}
    for i, name in ipairs({ "animated.gif", "palette.bmp", "f4.tif" }) do

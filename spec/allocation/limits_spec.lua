@@ -57,6 +57,7 @@ local CASES = {
    { "data.read_image(FILE)", "far larger than its 1x1 pixels", "a.tif", tiff(256, 1, 257, 1, 322, 2 ^ 15, 323, 2 ^ 15, 324, 8, 325, 4) },
    { CHAT:format('("a"):rep(2 ^ 20 + 1)'), "longer than 1 MB" },
    { CHAT:format("\"{{ 'a' * 10 ** 9 }}\""), "too much time or memory" },
+   { "grain.onnx.load(FILE)", "over 2 GiB", "a.onnx", "\8\8", 2 ^ 31 },
    { "grain.ones(1):expand(2 ^ 31):bytes()", "more than the 2 GB" },
    { "grain.plot.confusion_matrix(grain.ones(1, 1):expand(1e5, 1e5))", "more than the limit of 1000" },
 }

@@ -46,13 +46,6 @@ describe("grain.onnx.load", function()
       assert.raises("it has 1 values", load, write({ node("y = Add x w") }, { initializers = { huge } }))
    end)
 
-   it("refuses a file of over 2 GiB without reading it", function()
-      local path = write({ node("y = Relu x") })
-      system.run("truncate -s 3G " .. path)
-      assert.raises("over 2 GiB", load, path)
-      os.remove(path)
-   end)
-
    --- Function i calls the next one twice, or the last one is a Relu.
    local function nested(depth, last)
       local functions = {}
