@@ -94,6 +94,19 @@ describe("custom_op", function()
       assert.close(12, x.grad)
    end)
 
+   it("refuses a table with a tensor that would get no gradient", function()
+      local first = grain.custom_op({
+         name = "first",
+         forward = function(_, list)
+            return list[1] * 1
+         end,
+         backward = function() end,
+      })
+      assert.raises("first: argument 1 is a table with a tensor that requires", first, { leaf(2) })
+      assert.close(2, first({ leaf(2):detach() }))
+      assert.close(2, grain.no_grad(first, { leaf(2) }))
+   end)
+
    it("refuses gradients that are shifted past an argument that is no tensor", function()
       local function gradient_of_x(factor, y, answer)
          local x = leaf(2)

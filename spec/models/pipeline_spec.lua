@@ -142,6 +142,12 @@ describe("a chat", function()
       )
    end)
 
+   it("classifies only a part of a long text if it is told to", function()
+      local classify, long = pipeline("classes"), ("a "):rep(100)
+      assert.raises("text 1 has 102 tokens, but the model takes", classify, long)
+      assert.same(classify("a a a"), classify(long, { max_length = 5 }))
+   end)
+
    it("follows the model's max_length, and refuses its sampled beams", function()
       local count = 0
       pipeline("chats", { ["generation_config.json"] = { max_length = 31 } })(("a "):rep(25), {

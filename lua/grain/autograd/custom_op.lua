@@ -2,6 +2,7 @@
 
 local autograd = require "grain.autograd.autograd"
 local check = require "grain.core.check"
+local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local gradients = require "grain.ffi.gradients"
 local handles = require "grain.ffi.handles"
@@ -60,6 +61,24 @@ local function tensors_among(values)
       end
    end
    return tensors, positions
+end
+
+--- `backward` could give no gradient to a tensor in a table, so one that needs it is refused.
+---@param op table
+---@param arguments table
+local function check_tables(op, arguments)
+   for i = 1, modes.get("grad") and arguments.n or 0 do
+      for _, item in entries(check.is_plain(arguments[i]) and arguments[i] or {}) do
+         if is_tensor(item) and item.requires_grad then
+            errors.raise(
+               "%s: argument %d is a table with a tensor that requires a gradient; pass that tensor as an "
+                  .. "argument of its own, or detach it",
+               op.name,
+               i
+            )
+         end
+      end
+   end
 end
 
 --- Raises if `backward` seems to have left out the nil for an argument that is no tensor, which moves the
@@ -126,6 +145,7 @@ end
 local function custom_op(definition)
    local op = check.options("custom_op", definition, DEFINITION)
    by_name[op.name] = function(...)
+      check_tables(op, pack(...))
       local ctx, saved, shapes, needs_grad = setmetatable({}, context_meta), {}, {}, {}
       saved_by[ctx], scopes.holders[ctx] = saved, true
       if upcalls.tracer then

@@ -236,14 +236,6 @@ function json.set_null(holder, key)
    holder[key], note_of(holder).forms[key] = nil, NULL
 end
 
---- Has a number written as a float, even if it is whole.
----@param holder table
----@param key string|integer
----@param number number
-function json.set_float(holder, key, number)
-   holder[key], note_of(holder).forms[key] = number, FLOAT
-end
-
 --- Has a table written as a list, even if it is empty.
 ---@param holder table
 ---@return table holder

@@ -102,7 +102,8 @@ local function classify_texts(pipeline, input, given, activation)
    local results = batches.map(pipeline, joined, given.batch_size, function(places)
       local ids, mask, type_ids = batches.encode(pipeline, texts, places, {
          pairs = seconds and batches.pick(seconds, places),
-         max_length = given.max_length or batches.most_tokens(pipeline),
+         -- Pairs are cut to fit as sentence-transformers cuts a cross-encoder's.
+         max_length = given.max_length or seconds and batches.most_tokens(pipeline),
       })
       return classes(pipeline, batches.forward(pipeline, ids, mask, type_ids), given, activation)
    end)
