@@ -27,9 +27,12 @@ gr_json *gr_json_add(gr_json *parent, const char *key, gr_json value) {
         else gr_fail_memory(bytes);
     }
     if (gr_failed() || !parent->items) return &discarded;
-    gr_json *item = &parent->items[parent->count++];
+    gr_json *item = &parent->items[parent->count];
     *item = gr_json_copy(value);
     item->key = copy_text(key);
+    /* The tree may still be searched, so it never holds an item without its key or text. */
+    if (gr_failed()) return gr_json_free(item), &discarded;
+    parent->count++;
     return item;
 }
 

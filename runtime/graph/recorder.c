@@ -44,6 +44,7 @@ typedef struct gr_recorder {
     unsigned live; /* a bit for each set of shadows that has not been dropped */
     int set;       /* the one that a node is running on, or REAL */
     bool no_grad, autocast_off;
+    bool is_spoilt; /* memory ran out while a node was being added, so no retry can go on */
 } gr_recorder;
 
 static gr_recorder *current(void) { return gr_current_context()->recorder; }
@@ -54,6 +55,8 @@ static value *value_of(const gr_recorder *r, const gr_tensor *x) {
 
 /* Adds a copy of `node`, and a value for each result. `shadows` has a list for each set. */
 static void add_node(gr_recorder *r, gr_json node, gr_tensors results, const gr_tensors *shadows) {
+    if (r->is_spoilt) gr_fail_memory(sizeof(value));
+    if (gr_failed()) return;
     int *first = GR_APPEND(r->first_values);
     if (first) *first = r->values.count;
     gr_json_add(gr_json_add(&r->nodes, NULL, node), "results", GR_JSON_OF_NUMBER(results.count));
@@ -61,7 +64,7 @@ static void add_node(gr_recorder *r, gr_json node, gr_tensors results, const gr_
     for (int i = 0; i < results.count && !gr_failed(); i++) {
         gr_tensor *x = results.at[i];
         value *v = GR_APPEND(r->values);
-        if (!v) return;
+        if (!v) break;
         *v = (value){{r->nodes.count - 1, i},
                      .tensor = x->is_number ? gr_retain(x) : x,
                      .is_retained = x->is_number};
@@ -69,6 +72,7 @@ static void add_node(gr_recorder *r, gr_json node, gr_tensors results, const gr_
             v->shadows[set] = i < shadows[set].count ? gr_retain(shadows[set].at[i]) : NULL;
         x->recorded = r->base + r->values.count - 1;
     }
+    r->is_spoilt = gr_failed();
 }
 
 static value *add_variable(gr_recorder *r, gr_tensor *x, unsigned dynamic) {
@@ -284,6 +288,7 @@ gr_tensors gr_record_begin(gr_tensors examples, const int *dynamic) {
 gr_tensors gr_record_outputs(gr_tensors outputs, gr_json *document) {
     gr_recorder *r = current();
     *document = (gr_json){GR_JSON_RECORD};
+    if (r->is_spoilt) gr_fail_memory(sizeof(value));
     gr_json *list = gr_json_add(document, "outputs", (gr_json){GR_JSON_LIST});
     for (int i = 0; i < outputs.count; i++)
         gr_add_reference(list, NULL, refer(r, outputs.at[i], 0));
