@@ -84,7 +84,8 @@ static void find_pixels(const gr_implicit_gemm *s, int64_t first, pixels *some) 
     gr_grid_offsets(&s->to, first, some->count, some->to);
 }
 
-static void multiply_strip(const gr_implicit_gemm *s, strip at, const pixels *some) {
+static void multiply_strip(const gr_implicit_gemm *s, strip at, const pixels *some,
+                           gr_prefetch *next) {
     int64_t column = at.group * s->columns + at.first;
     gr_micro_gemm p = {some->count,
                        at.columns,
@@ -95,7 +96,8 @@ static void multiply_strip(const gr_implicit_gemm *s, strip at, const pixels *so
                        .b = at.packed,
                        .c = (float *)s->k->out[0]->data + column,
                        .c_rows = some->to,
-                       .accumulate = at.channel > 0};
+                       .accumulate = at.channel > 0,
+                       .prefetch = next};
     if (at.channel + s->run == s->channels) {
         p.bias = s->bias ? s->bias + column : NULL;
         gr_set_epilogue(&p, s->k);
@@ -151,7 +153,22 @@ static void pixels_item(void *context, int64_t item, int part) {
     find_pixels(s, item * s->pixels, &some);
     if (gr_is_depthwise(s->groups, s->channels, s->columns)) return filter_depthwise(s, &some);
     for (int64_t i = 0, count = strips_of(s); i < count; i++)
-        multiply_strip(s, strip_at(s, i), &some);
+        multiply_strip(s, strip_at(s, i), &some, NULL);
+}
+
+/* With few pixels, reading the weights from memory takes nearly as long as multiplying them. So
+ * those that will be packed next are fetched meanwhile: the strip's next run, or the next strip. */
+static gr_prefetch weights_after(const gr_implicit_gemm *s, strip at, int64_t item) {
+    at.channel += s->run;
+    if (!s->forward || (at.channel == s->channels && item + 1 == strips_of(s)))
+        return (gr_prefetch){0};
+    if (at.channel == s->channels) at = strip_at(s, item + 1);
+    int64_t tiles = gr_max(gr_grid_count(&s->to) / TILE_ROWS, 1), bytes = sizeof(float);
+    return (gr_prefetch){.run = (const char *)weights_of(s, at),
+                         .runs = at.columns,
+                         .length = s->run * s->channel_step * bytes,
+                         .stride = s->column_step * bytes,
+                         .lines = gr_ceil_div(PANEL * PREFETCH_STEPS * bytes / CACHE_LINE, tiles)};
 }
 
 /* Each part packs a run of channels at a time, into a place of its own that stays in its cache. */
@@ -164,7 +181,8 @@ static void strip_item(void *context, int64_t item, int part) {
     for (int64_t i = 0; i < blocks; i++) find_pixels(s, i * PIXELS, &some[i]);
     for (; at.channel < s->channels; at.channel += s->run) {
         pack_strip(s, at);
-        for (int64_t i = 0; i < blocks; i++) multiply_strip(s, at, &some[i]);
+        gr_prefetch next = weights_after(s, at, item);
+        for (int64_t i = 0; i < blocks; i++) multiply_strip(s, at, &some[i], &next);
     }
 }
 
