@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(grain VERSION 0.1.0 DESCRIPTION "A deep-learning runtime for LuaJIT" LANGUAGES C)
+project(grain VERSION 0.2.0 DESCRIPTION "A deep-learning runtime for LuaJIT" LANGUAGES C)
 
 option(GRAIN_EXAMPLES "Build the C examples" ON)
 option(GRAIN_ROCK "Install only what Lua loads, as LuaRocks wants" OFF)

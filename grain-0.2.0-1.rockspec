@@ -1,9 +1,9 @@
 rockspec_format = "3.0"
 package = "grain"
-version = "0.1.0-1"
+version = "0.2.0-1"
 -- `luarocks make` builds the checkout. `luarocks build` reads this archive from the current folder:
---    git archive --prefix=grain-0.1.0/ -o grain-0.1.0.tar.gz HEAD
-source = { url = "file://grain-0.1.0.tar.gz" }
+--    git archive --prefix=grain-0.2.0/ -o grain-0.2.0.tar.gz HEAD
+source = { url = "file://grain-0.2.0.tar.gz" }
 description = {
    summary = "A deep-learning runtime for LuaJIT",
    detailed = "Tensors, autograd and tuned kernels in C, with layers, training and checkpoints in Lua.",

@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.18)
 project(grain_examples LANGUAGES C)
 
 if(NOT TARGET grain::grain)
-  find_package(grain 0.1 REQUIRED)
+  find_package(grain 0.2 REQUIRED)
 endif()
 
 foreach(example xor run_model)

@@ -1697,7 +1697,7 @@ function grain.data.read_csv(path, options) end
 ---@class grain.options.data.read_json
 ---@field null? any
 
---- Reads a JSON file, gzipped or not, as tables, strings, numbers and booleans. A null becomes nil, or the option `null`. NaN and Infinity, which Python writes, are read too.
+--- Reads a JSON file, gzipped or not, as tables, strings, numbers and booleans. A null becomes nil, or the option `null`. NaN and Infinity, which Python writes, are read too. An integer that a Lua number would round becomes a string of its digits.
 ---@param path string
 ---@param options? grain.options.data.read_json
 ---@return any
