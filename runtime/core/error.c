@@ -19,7 +19,8 @@ enum {
 
 static _Thread_local struct {
     bool pending, for_memory;
-    char message[MESSAGE_SIZE];
+    size_t capacity; /* how much of `message` the pending error may fill */
+    char message[MESSAGE_SIZE + GR_LIST_IN_ERROR];
 } state;
 
 bool gr_failed(void) { return state.pending; }
@@ -38,7 +39,7 @@ gr_tensor *gr_poison(void) {
 
 /* A message may quote a file, and the caller is likely to print it. */
 static void set_message(const char *text) {
-    gr_printable(state.message, sizeof state.message, text, strlen(text));
+    gr_printable(state.message, state.capacity, text, strlen(text));
 }
 
 gr_tensor *gr_fail(const char *format, ...) {
@@ -48,10 +49,18 @@ gr_tensor *gr_fail(const char *format, ...) {
         va_start(args, format);
         vsnprintf(text, sizeof text, format, args);
         va_end(args);
+        state.capacity = MESSAGE_SIZE;
         set_message(text);
         state.pending = true;
     }
     return gr_poison();
+}
+
+void gr_fail_with_list(const char *list) {
+    if (state.pending) return;
+    state.capacity = sizeof state.message;
+    set_message(list);
+    state.pending = true;
 }
 
 gr_tensor *gr_fail_memory(size_t bytes) {
@@ -61,12 +70,12 @@ gr_tensor *gr_fail_memory(size_t bytes) {
 
 void gr_error_context(const char *format, ...) {
     if (!state.pending) return;
-    char joined[2 * MESSAGE_SIZE + 2];
+    char joined[MESSAGE_SIZE + 2 + sizeof state.message];
     va_list args;
     va_start(args, format);
     vsnprintf(joined, MESSAGE_SIZE, format, args);
     va_end(args);
-    snprintf(joined + strlen(joined), MESSAGE_SIZE + 2, ": %s", state.message);
+    snprintf(joined + strlen(joined), 2 + sizeof state.message, ": %s", state.message);
     set_message(joined);
 }
 

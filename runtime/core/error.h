@@ -9,6 +9,9 @@
 
 /* Records the message unless one is pending, and returns the poison tensor. */
 GR_FOR_MODULES gr_tensor *gr_fail(const char *format, ...) GR_PRINTF(1);
+/* Other messages are cut at 1 KiB. This one keeps GR_LIST_IN_ERROR bytes, beside its contexts. */
+enum { GR_LIST_IN_ERROR = 8192 };
+void gr_fail_with_list(const char *list);
 gr_tensor *gr_poison(void);
 gr_tensor *gr_fail_memory(size_t bytes);
 bool gr_failed_for_memory(void);

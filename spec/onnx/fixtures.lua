@@ -49,13 +49,14 @@ function fixtures.node(text, attributes)
 end
 
 --- Writes a model from the float32 `x` to `y`, and returns its path. `extra` may have its `path`, `opset`,
---- `initializers` and `functions`.
+--- `initializers`, `sparse_initializers` and `functions`.
 function fixtures.write(nodes, extra)
    extra = extra or {}
    local path, kind = extra.path or system.folder() .. "/model.onnx", { tensor_type = { elem_type = 1 } }
    local graph = {
       node = nodes,
       initializer = extra.initializers,
+      sparse_initializer = extra.sparse_initializers,
       input = { { name = "x", type = kind } },
       output = { { name = "y", type = kind } },
    }

@@ -24,6 +24,16 @@ describe("grain.onnx.load", function()
       assert.raises("opset 99", load, write({ node("y = Relu x") }, { opset = 99 }))
    end)
 
+   it("names hundreds of missing operators, even after a sparse initializer", function()
+      local nodes, sparse = { node("y = Relu w") }, { { values = { name = "w" } } }
+      for i = 1, 300 do
+         table.insert(nodes, node(("y%d = com.example.Op%03d x"):format(i, i)))
+      end
+      local _, message = pcall(load, write(nodes, { sparse_initializers = sparse }))
+      assert.matches("sparse initializers", message, 1, true)
+      assert.equal(300, select(2, message:gsub("com%.example%.Op%d%d%d", "")))
+   end)
+
    it("refuses a graph whose values are undefined, or defined twice", function()
       assert.raises(
          "'z' is used before anything defines it",

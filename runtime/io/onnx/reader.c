@@ -327,17 +327,23 @@ static void read_input(scope *s, const gr_message *value) {
     define(s, name, latest(s));
 }
 
+/* `x` is NULL if grain cannot hold it. Reading goes on, to find what else the model needs. */
+static void add_initializer(scope *s, const gr_message *tensor, gr_tensor *x) {
+    const char *name = gr_field_text(tensor, "name", 0);
+    gr_onnx_node *node = gr_onnx_add_node(s->g, name, GR_ONNX_CONSTANT);
+    bool may_train = x && !s->outer && gr_is_float(x->dtype) && x->rank > 0 && gr_numel(x) > 0;
+    if (x && node) gr_onnx_set_value(node, x, may_train ? GR_ONNX_PARAMETER : GR_ONNX_CONSTANT);
+    define(s, name, latest(s));
+}
+
 static void read_graph(scope *s, const gr_message *graph) {
     gr_onnx_graph *g = s->g;
-    if (gr_field_count(graph, "sparse_initializer"))
-        gr_onnx_lack(&s->r->lacks, "sparse initializers"), gr_onnx_refuse(&s->r->lacks);
+    GR_EACH_MESSAGE(sparse, graph, "sparse_initializer") {
+        gr_onnx_lack(&s->r->lacks, "sparse initializers");
+        add_initializer(s, gr_field_message(sparse, "values", 0), NULL);
+    }
     GR_EACH_MESSAGE(tensor, graph, "initializer") {
-        gr_tensor *x = read_tensor(s, tensor);
-        gr_onnx_node *node =
-            gr_onnx_add_node(g, gr_field_text(tensor, "name", 0), GR_ONNX_CONSTANT);
-        bool may_train = x && !s->outer && gr_is_float(x->dtype) && x->rank > 0 && gr_numel(x) > 0;
-        if (x && node) gr_onnx_set_value(node, x, may_train ? GR_ONNX_PARAMETER : GR_ONNX_CONSTANT);
-        define(s, gr_field_text(tensor, "name", 0), latest(s));
+        add_initializer(s, tensor, read_tensor(s, tensor));
     }
     GR_EACH_MESSAGE(value, graph, "input") read_input(s, value);
     g->declared = g->inputs.count;

@@ -10,6 +10,7 @@
 
 void gr_onnx_lack(gr_onnx_lacks *lacks, const char *format, ...) {
     enum { LONGEST = 200 };
+    if (lacks->is_cut_short) return;
     char item[LONGEST + 4] = "; ";
     va_list arguments;
     va_start(arguments, format);
@@ -23,9 +24,11 @@ void gr_onnx_lack(gr_onnx_lacks *lacks, const char *format, ...) {
 }
 
 void gr_onnx_refuse(const gr_onnx_lacks *lacks) {
-    if (lacks->text[0])
-        gr_fail("it needs what grain lacks: %s%s", lacks->text + 2,
-                lacks->is_cut_short ? "; and more" : "");
+    if (!lacks->text[0]) return;
+    char message[GR_LIST_IN_ERROR];
+    snprintf(message, sizeof message, "it needs what grain lacks: %s%s", lacks->text + 2,
+             lacks->is_cut_short ? "; and more" : "");
+    gr_fail_with_list(message);
 }
 
 /* ---- Types ---- */

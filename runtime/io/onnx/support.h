@@ -6,7 +6,7 @@
 enum { GR_ONNX_NEWEST_OPSET = 29 };
 
 typedef struct gr_onnx_lacks {
-    char text[760]; /* it must fit an error, after a path */
+    char text[GR_LIST_IN_ERROR - 64]; /* each item follows "; " */
     bool is_cut_short;
 } gr_onnx_lacks;
 
