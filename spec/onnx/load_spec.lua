@@ -48,6 +48,24 @@ describe("a loaded ONNX model", function()
       )
    end)
 
+   it("does not take a division of integers for attention's scale", function()
+      local node = fixtures.node
+      local path = fixtures.write({
+         node("k = Cast x", { to = 7 }),
+         node("q = Div k two"),
+         node("products = MatMul q k"),
+         node("scores = Cast products", { to = 1 }),
+         node("weights = Softmax scores"),
+         node("y = MatMul weights x"),
+      }, { initializers = { { name = "two", data_type = 7, int64_data = { 2 } } } })
+      -- The scores are { 0, 0 } and { 1, 0 }.
+      local share = math.exp(1) / (math.exp(1) + 1)
+      assert.close(
+         { 2, 0.5, share + 3 * (1 - share), 1 - share },
+         grain.onnx.load(path)(grain.tensor({ { 1, 0 }, { 3, 1 } }))
+      )
+   end)
+
    it("compiles", function()
       for _, name in ipairs({ "encoder", "encoder11", "encoder-int8", "convnet", "recurrent" }) do
          local compiled = grain.compile(load(name))

@@ -44,17 +44,28 @@ static bool is_about(double value, double wanted) {
     return fabs(value - wanted) <= 1e-6 * fabs(wanted);
 }
 
-/* Matches `value` as x + k, or x * k or x / k as a product. Gives x and sets k; otherwise gives
- * nothing. */
-static gr_reference with_number(const gr_onnx_graph *g, gr_reference value, const char *op,
-                                double *k) {
-    const gr_onnx_node *node = made_by(g, value, op), *quotient = made_by(g, value, "Div");
-    for (int i = 0; i < 2; i++)
-        if (!isnan(*k = number(g, input(node, i)))) return input(node, 1 - i);
+/* Matches `value` as x / d among floats, which is x * k. A division of integers rounds. */
+static gr_reference with_divisor(const gr_onnx_graph *g, gr_reference value, double *k) {
+    const gr_onnx_node *quotient = made_by(g, value, "Div");
     *k = 1 / number(g, input(quotient, 1));
-    return GR_AMONG(op, "Mul") && isfinite(*k) ? input(quotient, 0) : GR_ONNX_ABSENT;
+    if (!isfinite(*k) || !gr_is_float(gr_onnx_source(g, input(quotient, 1))->value->dtype))
+        return GR_ONNX_ABSENT;
+    return input(quotient, 0);
 }
 
+/* Matches `value` as x + k for the op "Add", or as x * k for "Mul". Gives x and sets k; otherwise
+ * gives nothing. */
+static gr_reference with_number(const gr_onnx_graph *g, gr_reference value, const char *op,
+                                double *k) {
+    const gr_onnx_node *node = made_by(g, value, op);
+    for (int i = 0; i < 2; i++) {
+        *k = number(g, input(node, i));
+        if (!isnan(*k)) return input(node, 1 - i);
+    }
+    return GR_AMONG(op, "Mul") ? with_divisor(g, value, k) : GR_ONNX_ABSENT;
+}
+
+/* The same, for one value of k. */
 static gr_reference with(const gr_onnx_graph *g, gr_reference value, const char *op,
                          double wanted) {
     double k;

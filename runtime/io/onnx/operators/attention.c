@@ -24,7 +24,9 @@ static gr_tensor *recognised(gr_onnx_call *c) {
         return gr_onnx_cast(OP(scaled_dot_product_attention, q, OP(transpose, k, -1, -2), v, mask,
                                NAMED(scale, NUMBER("scale", 1))),
                             v->dtype);
-    gr_tensor *all = OP(mul, OP(matmul, q, k), NUMBER("scale", 1));
+    gr_tensor *all = OP(matmul, q, k);
+    if (!gr_is_float(all->dtype)) all = gr_onnx_widen(all); /* patterns.c skipped this Cast */
+    all = OP(mul, all, NUMBER("scale", 1));
     return OP(matmul,
               gr_onnx_cast(gr_onnx_softmax(c, mask ? OP(add, all, mask) : all, false), v->dtype),
               v);

@@ -48,9 +48,18 @@ gr_tensor *gr_onnx_stride(gr_tensor *x, int axis, int64_t first, int64_t count, 
 gr_tensor *gr_onnx_pad(gr_tensor *x, gr_ints before, gr_ints after, double value) {
     int first = 0;
     while (first < before.count && before.at[first] == 0 && after.at[first] == 0) first++;
+    /* grain's `pad` reaches only so many axes, so each earlier one is moved to the end. */
+    for (; first < before.count - GR_MAX_RANK / 2; first++) {
+        int axis = first - before.count;
+        x = OP(pad, OP(movedim, x, axis, -1), GR_INTS(before.at[first], after.at[first]),
+               "constant", value);
+        x = OP(movedim, x, -1, axis);
+    }
     gr_ints amounts = {0};
-    for (int i = before.count - 1; i >= first; i--)
-        gr_ints_push(&amounts, before.at[i]), gr_ints_push(&amounts, after.at[i]);
+    for (int i = before.count - 1; i >= first; i--) {
+        gr_ints_push(&amounts, before.at[i]);
+        gr_ints_push(&amounts, after.at[i]);
+    }
     return amounts.count ? OP(pad, x, amounts, "constant", value) : x;
 }
 

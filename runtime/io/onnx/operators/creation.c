@@ -12,15 +12,35 @@ static gr_tensor *constant_of_shape(gr_onnx_call *c) {
     return OP(expand, one, shape);
 }
 
-static gr_tensor *range(gr_onnx_call *c) {
-    gr_dtype dtype = c->given.at[0]->dtype;
+/* A double would round the integers past 2^53. */
+static gr_tensor *whole_range(gr_onnx_call *c) {
+    int64_t numbers[3];
+    for (int i = 0; i < 3; i++) {
+        gr_onnx_values values = gr_onnx_read_input(c, i, GR_INT64);
+        if (values.count != 1) return gr_fail("input %d must be one number", i + 1);
+        numbers[i] = values.whole[0];
+    }
+    __int128 span = (__int128)numbers[1] - numbers[0], step = numbers[2];
+    if (step == 0) return gr_fail("a step of 0 never reaches the limit");
+    __int128 count = (span + step - (step > 0 ? 1 : -1)) / step;
+    if (count > INT64_C(1) << 53) return gr_fail("it has too many steps");
+    gr_tensor *steps = gr_onnx_iota(count > 0 ? (int64_t)count : 0, c->device);
+    gr_tensor *offsets = OP(mul, steps, gr_onnx_upload(c, &numbers[2], GR_SCALAR, GR_INT64));
+    return OP(add, offsets, gr_onnx_upload(c, &numbers[0], GR_SCALAR, GR_INT64));
+}
+
+static gr_tensor *real_range(gr_onnx_call *c) {
     double start = gr_onnx_input_number(c, 0, 0), step = gr_onnx_input_number(c, 2, 1);
     double count = fmax(ceil((gr_onnx_input_number(c, 1, 0) - start) / step), 0);
     if (!GR_REQUIRE(step != 0 && count < 0x1p53, "a step of %g never reaches the limit", step))
         return gr_poison();
-    gr_tensor *steps = gr_onnx_cast(gr_onnx_iota((int64_t)count, c->device),
-                                    gr_is_float(dtype) ? GR_FLOAT64 : GR_INT64);
-    return gr_onnx_cast(OP(add, OP(mul, steps, step), start), dtype);
+    gr_tensor *steps = gr_onnx_cast(gr_onnx_iota((int64_t)count, c->device), GR_FLOAT64);
+    return OP(add, OP(mul, steps, step), start);
+}
+
+static gr_tensor *range(gr_onnx_call *c) {
+    gr_dtype dtype = c->given.at[0]->dtype;
+    return gr_onnx_cast(gr_is_float(dtype) ? real_range(c) : whole_range(c), dtype);
 }
 
 static gr_tensor *eye_like(gr_onnx_call *c) {

@@ -48,8 +48,10 @@ static gr_tensor *dequantize(gr_onnx_call *c) {
 }
 
 static gr_tensor *quantize_dynamically(gr_onnx_call *c) {
-    gr_tensor *none = NULL, *low = OP(clamp, OP(amin, IN(0)), none, 0),
-              *span = OP(sub, OP(clamp, OP(amax, IN(0)), 0), low);
+    gr_tensor *none = NULL;
+    gr_tensor *x = gr_numel(IN(0)) ? IN(0) : gr_onnx_full(GR_SCALAR, 0, IN(0)->dtype, c->device);
+    gr_tensor *low = OP(clamp, OP(amin, x), none, 0), *high = OP(clamp, OP(amax, x), 0);
+    gr_tensor *span = OP(sub, high, low);
     gr_tensor *scale = c->out.at[1] = OP(where, OP(eq, span, 0), 1, OP(div, span, UINT8_MAX));
     c->out.at[2] = rounded(OP(div, OP(neg, low), scale), NULL, GR_UINT8);
     return rounded(OP(div, IN(0), scale), c->out.at[2], GR_UINT8);

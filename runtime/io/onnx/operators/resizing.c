@@ -3,30 +3,58 @@
 
 #define MAPS(how) IS("coordinate_transformation_mode", how)
 
+/* A scale as a fraction, so that a position that should be a whole number is exactly that. */
+typedef struct ratio {
+    double above, below;
+} ratio;
+
+static double value_of(ratio r) { return r.above / r.below; }
+
+/* A file's scales are float32, in which 10 * 0.7 is less than 7, and 3 / (1 / 3) less than 9. This
+ * gives the first convergent of the scale's continued fraction that rounds to the same float32. */
+static ratio intended(double scale) {
+    enum { MOST_TERMS = 32 };
+    ratio older = {0, 1}, newer = {1, 0};
+    double rest = scale;
+    for (int i = 0; i < MOST_TERMS && isfinite(rest) && rest > 0; i++) {
+        double term = floor(rest);
+        ratio next = {term * newer.above + older.above, term * newer.below + older.below};
+        if ((float)value_of(next) == scale) return next;
+        older = newer;
+        newer = next;
+        rest = 1 / (rest - term);
+    }
+    return (ratio){scale, 1};
+}
+
 typedef struct axis_map {
     int64_t in, out;
-    double scale, low, high; /* the last two bound the region of interest, as shares */
+    ratio scale;
+    double low, high; /* the region of interest, as shares of the axis */
 } axis_map;
+
+static double unscaled(const axis_map *m, double position) {
+    return position * m->scale.below / m->scale.above;
+}
 
 /* Where output i lies in the input. */
 static double source_of(const gr_onnx_call *c, const axis_map *m, int64_t i) {
-    double x = (double)i, in = (double)m->in, exact = m->scale * in,
-           centred = (x + 0.5) / m->scale - 0.5;
-    if (MAPS("asymmetric")) return x / m->scale;
-    if (MAPS("align_corners")) return m->out == 1 ? 0 : x * (in - 1) / (double)(m->out - 1);
-    if (MAPS("half_pixel_symmetric")) return in / 2 * (1 - (double)m->out / exact) + centred;
-    if (MAPS("pytorch_half_pixel")) return m->out > 1 ? centred : 0;
+    double x = (double)i, in = (double)m->in, out = (double)m->out;
+    double centred = unscaled(m, x + 0.5) - 0.5;
+    if (MAPS("asymmetric")) return unscaled(m, x);
+    if (MAPS("align_corners")) return out > 1 ? x * (in - 1) / (out - 1) : 0;
+    if (MAPS("half_pixel_symmetric")) return (in - unscaled(m, out)) / 2 + centred;
+    if (MAPS("pytorch_half_pixel")) return out > 1 ? centred : 0;
     if (MAPS("tf_half_pixel_for_nn")) return centred + 0.5;
     if (!MAPS("tf_crop_and_resize")) return centred;
-    return (in - 1) * (m->out > 1 ? m->low + x * (m->high - m->low) / (double)(m->out - 1)
-                                  : (m->low + m->high) / 2);
+    double share = out > 1 ? m->low + x * (m->high - m->low) / (out - 1) : (m->low + m->high) / 2;
+    return (in - 1) * share;
 }
 
 static double nearest(const gr_onnx_call *c, double x) {
     if (IS("nearest_mode", "floor")) return floor(x);
-    return IS("nearest_mode", "ceil")                ? ceil(x)
-           : IS("nearest_mode", "round_prefer_ceil") ? floor(x + 0.5)
-                                                     : ceil(x - 0.5);
+    if (IS("nearest_mode", "ceil")) return ceil(x);
+    return IS("nearest_mode", "round_prefer_ceil") ? floor(x + 0.5) : ceil(x - 0.5);
 }
 
 /* Keys' cubic, or with NaN for its parameter the triangle of linear interpolation. */
@@ -43,7 +71,7 @@ static gr_tensor *resize_axis(const gr_onnx_call *c, gr_tensor *x, int axis, con
     bool is_nearest = IS("mode", "nearest"), excludes = WHOLE("exclude_outside", 0),
          is_identity = m->in == m->out;
     double a = IS("mode", "cubic") ? NUMBER("cubic_coeff_a", -0.75) : NAN,
-           squeeze = WHOLE("antialias", 0) ? fmin(m->scale, 1) : 1;
+           squeeze = WHOLE("antialias", 0) ? fmin(value_of(m->scale), 1) : 1;
     int64_t taps = is_nearest ? 1 : 2 * (int64_t)ceil((isnan(a) ? 1 : 2) / squeeze);
     int64_t *places = gr_scratch((size_t)(m->out * taps), sizeof *places);
     double *weights = gr_scratch((size_t)(m->out * taps), sizeof *weights);
@@ -89,22 +117,22 @@ static void find_maps(const gr_onnx_call *c, const gr_tensor *x, gr_ints axes, a
         !GR_REQUIRE(!crops || region.count == 2 * (int64_t)axes.count,
                     "its region needs two values for each axis"))
         return;
-    double common = NAN;
+    bool keeps_aspect = sizes.count && !IS("keep_aspect_ratio_policy", "stretch");
+    bool takes_least = IS("keep_aspect_ratio_policy", "not_larger");
+    ratio common = {1, 1};
     for (int i = 0; i < axes.count; i++) {
         axis_map *m = &maps[i];
         *m = (axis_map){gr_size(x, (int)axes.at[i]), .low = crops ? region.real[i] : 0,
                         .high = crops ? region.real[axes.count + i] : 1};
-        m->scale = scales.count ? scales.real[i] : sizes.real[i] / (double)m->in;
-        common = IS("keep_aspect_ratio_policy", "not_larger") ? fmin(common, m->scale)
-                                                              : fmax(common, m->scale);
+        m->scale = scales.count ? intended(scales.real[i]) : (ratio){sizes.real[i], (double)m->in};
+        if (i == 0 || (value_of(m->scale) < value_of(common)) == takes_least) common = m->scale;
     }
     for (int i = 0; i < axes.count; i++) {
         axis_map *m = &maps[i];
-        bool keeps_aspect = sizes.count && !IS("keep_aspect_ratio_policy", "stretch");
         if (keeps_aspect) m->scale = common;
-        double out = keeps_aspect  ? floor((double)m->in * common + 0.5)
-                     : sizes.count ? sizes.real[i]
-                                   : floor((double)m->in * (m->high - m->low) * m->scale);
+        double exact = (double)m->in * m->scale.above / m->scale.below;
+        double out = sizes.count ? sizes.real[i] : floor(exact * (m->high - m->low));
+        if (keeps_aspect) out = floor(exact + 0.5);
         if (out == 0 && m->in == 0) continue;
         if (GR_REQUIRE(out >= 1 && out <= INT32_MAX && m->in > 0,
                        "an axis of %lld cannot be resized to %g", (long long)m->in, out))

@@ -94,10 +94,12 @@ static gr_tensor *expand(gr_onnx_call *c) {
 }
 
 static gr_tensor *slice_axis(gr_tensor *x, int axis, int64_t start, int64_t end, int64_t step) {
-    int64_t size = gr_size(x, axis), stride = gr_min(step < 0 ? -(step + 1) : step - 1, size) + 1;
     if (!GR_REQUIRE(step != 0, "a step is 0")) return gr_poison();
-    if (step > 0) start = clamped(start, size, 0, size), end = clamped(end, size, 0, size);
-    else start = clamped(start, size, 0, size - 1), end = clamped(end, size, -1, size - 1);
+    int64_t size = gr_size(x, axis);
+    /* |step|, but no more than the axis needs. The step may be INT64_MIN. */
+    int64_t stride = gr_min(step < 0 ? -(step + 1) : step - 1, size) + 1;
+    start = clamped(start, size, 0, step > 0 ? size : size - 1);
+    end = step > 0 ? clamped(end, size, 0, size) : clamped(end, size, -1, size - 1);
     int64_t count = size ? gr_ceil_div(gr_max(step > 0 ? end - start : start - end, 0), stride) : 0;
     if (step > 0) return gr_onnx_stride(x, axis, start, count, stride);
     return OP(flip, gr_onnx_stride(x, axis, start - (count - 1) * stride, count, stride), axis);
@@ -121,13 +123,14 @@ static gr_tensor *split(gr_onnx_call *c) {
     const gr_json *listed = gr_json_field(&c->node->attrs, "split");
     gr_onnx_values sizes = gr_onnx_read_input(c, 1, GR_INT64);
     int axis = gr_onnx_axis(WHOLE("axis", 0), x->rank), count = c->node->n_out;
-    if ((listed ? listed->count : sizes.count ? sizes.count : WHOLE("num_outputs", count)) != count)
+    int64_t parts = sizes.count ? sizes.count : WHOLE("num_outputs", count);
+    if ((listed ? listed->count : parts) != count)
         return gr_fail("it has %d outputs, and another number of parts", count);
     int64_t size = gr_size(x, axis), first = 0;
     for (int i = 0; i < count && !gr_failed(); i++) {
-        int64_t length = listed        ? gr_to_int64(listed->items[i].number)
-                         : sizes.count ? sizes.whole[i]
-                                       : gr_min(gr_ceil_div(size, count), size - first);
+        int64_t length = gr_min(gr_ceil_div(size, count), size - first);
+        if (listed) length = gr_to_int64(listed->items[i].number);
+        else if (sizes.count) length = sizes.whole[i];
         c->out.at[i] = OP(narrow, x, axis, first, length);
         first += length;
     }
@@ -148,11 +151,10 @@ static gr_tensor *tile(gr_onnx_call *c) { return OP(tile, IN(0), gr_onnx_input_i
 
 /* The position that a place outside the axis copies. */
 static int64_t source_of(const gr_onnx_call *c, int64_t place, int64_t size) {
-    int64_t period = IS("mode", "wrap") ? size : gr_max(2 * size - 2, 1),
-            turn = (place % period + period) % period;
-    return IS("mode", "edge") ? gr_min(gr_max(place, 0), size - 1)
-           : turn < size      ? turn
-                              : period - turn;
+    if (IS("mode", "edge")) return gr_min(gr_max(place, 0), size - 1);
+    int64_t period = IS("mode", "wrap") ? size : gr_max(2 * size - 2, 1);
+    int64_t phase = (place % period + period) % period;
+    return phase < size ? phase : period - phase;
 }
 
 static gr_tensor *extend(const gr_onnx_call *c, gr_tensor *x, int axis, int64_t before,
@@ -171,10 +173,22 @@ static gr_tensor *extend(const gr_onnx_call *c, gr_tensor *x, int axis, int64_t 
 static gr_tensor *pad_then_crop(gr_tensor *x, gr_ints before, gr_ints after, double value) {
     gr_ints crop_before = before, crop_after = after;
     for (int i = 0; i < before.count; i++) {
-        crop_before.at[i] -= before.at[i] = gr_max(before.at[i], 0);
-        crop_after.at[i] -= after.at[i] = gr_max(after.at[i], 0);
+        crop_before.at[i] = gr_min(before.at[i], 0);
+        crop_after.at[i] = gr_min(after.at[i], 0);
+        before.at[i] = gr_max(before.at[i], 0);
+        after.at[i] = gr_max(after.at[i], 0);
     }
     return gr_onnx_pad(gr_onnx_pad(x, before, after, value), crop_before, crop_after, 0);
+}
+
+/* grain's `pad` takes its value as a double, which would round an int64 past 2^53. */
+static gr_tensor *pad_with_constant(const gr_onnx_call *c, gr_ints before, gr_ints after) {
+    gr_tensor *x = IN(0);
+    double value = gr_onnx_input_number(c, 2, 0);
+    if (x->dtype != GR_INT64 || fabs(value) < 0x1p53) return pad_then_crop(x, before, after, value);
+    gr_tensor *is_old =
+        pad_then_crop(gr_onnx_full(gr_shape(x), 1, GR_BOOL, c->device), before, after, 0);
+    return OP(where, is_old, pad_then_crop(x, before, after, 0), OP(reshape, IN(2), GR_SCALAR));
 }
 
 static gr_tensor *pad(gr_onnx_call *c) {
@@ -190,8 +204,7 @@ static gr_tensor *pad(gr_onnx_call *c) {
         if (fmax(fabs((double)before.at[axis]), fabs((double)after.at[axis])) > INT32_MAX)
             gr_fail("a pad is too large");
     }
-    if (IS("mode", "constant"))
-        return pad_then_crop(x, before, after, gr_onnx_input_number(c, 2, 0));
+    if (IS("mode", "constant")) return pad_with_constant(c, before, after);
     for (int axis = 0; axis < before.count && !gr_failed(); axis++)
         x = extend(c, x, axis, before.at[axis], after.at[axis]);
     return x;

@@ -23,10 +23,12 @@ static gr_tensor *dft(gr_onnx_call *c) {
                      WHOLE("inverse", 0), WHOLE("onesided", 0));
 }
 
+/* PyTorch's older exporter leaves out a real signal's last axis, and ONNX Runtime accepts that. */
 static gr_tensor *stft(gr_onnx_call *c) {
+    gr_tensor *signal = IN(0)->rank == 2 ? OP(unsqueeze, IN(0), -1) : IN(0);
     double length =
-        gr_onnx_input_number(c, 3, (double)(IN(2) ? gr_numel(IN(2)) : gr_size(IN(0), 1)));
-    gr_tensor *frames = OP(unfold_axis, IN(0), 1, length, gr_onnx_input_number(c, 1, 0));
+        gr_onnx_input_number(c, 3, (double)(IN(2) ? gr_numel(IN(2)) : gr_size(signal, 1)));
+    gr_tensor *frames = OP(unfold_axis, signal, 1, length, gr_onnx_input_number(c, 1, 0));
     if (IN(2)) frames = OP(mul, frames, IN(2));
     return transform(OP(transpose, frames, -1, -2), 2, (gr_arg){GR_ARG_NONE}, false,
                      WHOLE("onesided", 1));
@@ -34,13 +36,13 @@ static gr_tensor *stft(gr_onnx_call *c) {
 
 /* a - b cos(x) + c cos(2x) */
 static gr_tensor *cosine_window(gr_onnx_call *c) {
-    bool is_blackman = GR_AMONG(c->node->op->name, "BlackmanWindow"),
-         is_hamming = GR_AMONG(c->node->op->name, "HammingWindow");
-    double a = is_blackman           ? 0.42
-               : !is_hamming         ? 0.5
-               : c->node->opset < 29 ? 25.0 / 46
-                                     : NUMBER("alpha", 0.54);
-    double b = !is_hamming ? 0.5 : c->node->opset < 29 ? 21.0 / 46 : NUMBER("beta", 0.46);
+    bool is_blackman = GR_AMONG(c->node->op->name, "BlackmanWindow");
+    double a = is_blackman ? 0.42 : 0.5, b = 0.5;
+    if (GR_AMONG(c->node->op->name, "HammingWindow")) {
+        bool is_old = c->node->opset < 29;
+        a = is_old ? 25.0 / 46 : NUMBER("alpha", 0.54);
+        b = is_old ? 21.0 / 46 : NUMBER("beta", 0.46);
+    }
     int64_t size = gr_to_int64(gr_onnx_input_number(c, 0, 0));
     gr_tensor *x = OP(mul, gr_onnx_widen(gr_onnx_iota(size, c->device)),
                       2 * M_PI / (double)gr_max(size - !WHOLE("periodic", 1), 1));
