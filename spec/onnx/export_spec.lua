@@ -110,6 +110,70 @@ describe("an ONNX export", function()
       assert.raises("exported only for size < 4", grain.onnx.load(path), grain.zeros(4))
    end)
 
+   --- Exports `fn` of a 1 x 1 x `length` signal, and compares it with the file at the lengths up to `last`.
+   local function assert_at_lengths(fn, length, first, last)
+      export(fn, grain.randn(1, 1, length), path, { dynamic = { { 3 } } })
+      local loaded = grain.onnx.load(path)
+      for other = first, last do
+         local x = grain.randn(1, 1, other)
+         assert.same({ unpack(fn(x).shape) }, { unpack(loaded(x).shape) })
+         assert.close(fn(x), loaded(x), 1e-6)
+      end
+   end
+
+   it("rounds the size of a strided result as the model does, at every length", function()
+      for _, stride in ipairs({ 2, 16 }) do
+         assert_at_lengths(function(x)
+            return x[{ {}, {}, { 2, -4, stride } }]
+         end, 45, 20, 55)
+         assert_at_lengths(function(x)
+            return grain.max_pool1d(x, stride, { ceil_mode = true })
+         end, 40, 20, 55)
+      end
+      assert_at_lengths(function(x)
+         return x:unfold_axis(3, 100, 80)
+      end, 300, 255, 265)
+   end)
+
+   it("fails at a size that would split into another number of pieces", function()
+      export(function(x)
+         return x:split(5, 1)
+      end, grain.zeros(8), path, { dynamic = { { 1 } } })
+      assert.close({ 5 }, (select(2, grain.onnx.load(path)(grain.arange(6):to("float32")))))
+      assert.raises("exported only for a split into 2", grain.onnx.load(path), grain.zeros(11))
+   end)
+
+   it("keeps the numbers that float16 cannot hold", function()
+      local x = grain.tensor({ 512, -1024 }, { dtype = "float16" })
+      export(function(y)
+         return y / 2 ^ 17, y * 2 ^ -26 * 2 ^ 17
+      end, x, path)
+      local quotient, product = grain.onnx.load(path)(x)
+      assert.same({ { 2 ^ -8, -2 ^ -7 }, { 1, -2 } }, { quotient:totable(), product:totable() })
+   end)
+
+   it("keeps the digits of erfc's tail", function()
+      local x = grain.tensor({ -3, 1, 2.1, 5, 9 })
+      export(function(y)
+         return grain.erfc(y):log()
+      end, x, path)
+      -- math.log(math.erfc(x)) in Python
+      assert.close(
+         { 0.6931361, -1.8496055, -5.8160110, -27.2008895, -83.7756699 },
+         grain.onnx.load(path)(x),
+         1e-5
+      )
+   end)
+
+   it("has a layer's other activations", function()
+      local model = chain.LSTM(2, 3, { gate_activation = "hard_sigmoid" })
+      local x = grain.randn(2, 4, 2)
+      export(function(y)
+         return (model(y))
+      end, x, path)
+      assert.close((model(x)), grain.onnx.load(path)(x), 1e-5)
+   end)
+
    it("names the op that it cannot write, and leaves the old file", function()
       system.write(path, "old")
       assert.raises(

@@ -17,6 +17,9 @@ local NAMES = check.list("a list of names", function(name)
    return type(name) == "string" and name ~= ""
 end)({})
 local OPTIONS = { input_names = NAMES, output_names = NAMES, external_data = check.boolean(false) }
+--- A stride of n shows how it rounds only over n consecutive sizes. The probes get longer runs of those
+--- while a translation is ambiguous. One that still is holds at every size that the longest run reached.
+local RUNS = { 0, 33, 513 }
 
 ---@param g grain.OnnxGraph
 ---@param kind "input"|"output"
@@ -29,7 +32,7 @@ local function claim_names(g, kind, given, count)
       errors.raise("export: '%s_names' has %d names, but there are %d %ss", kind, #given, count, kind)
    end
    for i = 1, count do
-      names[i] = given[i] or count > 1 and kind .. i or kind
+      names[i] = given[i] or (count > 1 and kind .. i or kind)
       if g:declare(names[i], "unknown") ~= names[i] then
          errors.raise("export: two of the inputs and outputs are named '%s'", names[i])
       end
@@ -51,50 +54,35 @@ local function layer_name(program, position)
    return program.names[position]
 end
 
+--- Returns what went wrong, if anything did.
 ---@param t grain.OnnxTranslation
 ---@param program grain.Program
+---@return string?
 local function translate(t, program)
-   local g, position = t.g, 0
-   local ok, problem = pcall(function()
-      for i, node in ipairs(program.nodes) do
-         position, g.prefix = i, layer_name(program, i)
-         if node.op == "variable" then
-            local input = t.inputs[i]
-            local name = input or g:store(program.names[i], node.value)
-            g.dtypes[name] = node.dtype
-            t.values[i] = {
-               {
-                  name = g:cast(name, Call.held(node.dtype)),
-                  writes = 0,
-                  kept_as = not input and name or nil,
-               },
-            }
-            t.probes:supply(i, input and i)
-         else
-            t:add(i)
-         end
+   for i, node in ipairs(program.nodes) do
+      t.g.prefix = layer_name(program, i)
+      local ok, problem = pcall(node.op == "variable" and t.add_variable or t.add, t, i)
+      if not ok then
+         return ("node '%s' (%s): %s"):format(layer_name(program, i), node.op, errors.without_place(problem))
       end
-   end)
-   if not ok then
-      errors.raise(
-         "export: node '%s' (%s): %s",
-         layer_name(program, position),
-         program.nodes[position].op,
-         errors.without_place(problem)
-      )
    end
 end
 
 --- Sizes that are equal in every probe get one name.
 ---@param name string
 ---@param shape any[]
----@param named { [1]: any, [2]: string }[]
+---@param named { size: grain.Series, name: string }[] the varying sizes so far
 ---@return grain.OnnxPort
 local function port(name, shape, named)
    for axis, size in ipairs(shape) do
-      named[#named + 1] = series.varies(size) and { size, ("%s_axis%d"):format(name, axis) } or nil
-      for i = #named, 1, -1 do
-         shape[axis] = named[i][1] - size == 0 and named[i][2] or shape[axis]
+      if series.varies(size) then
+         table.insert(named, { size = size, name = ("%s_axis%d"):format(name, axis) })
+         for _, earlier in ipairs(named) do
+            if earlier.size - size == 0 then
+               shape[axis] = earlier.name
+               break
+            end
+         end
       end
    end
    return { name = name, shape = shape }
@@ -112,8 +100,8 @@ local function add_output(t, ref, name)
       local zero = g:add("ReduceSum", { g:add("Concat", t.checks, { axis = 0 }) })
       y = g:add("Reshape", { y, g:add("Add", { g:add("Shape", { y }), zero }) }, { allowzero = 1 })
    end
-   g.dtypes[name], g.nodes[#g.nodes + 1] =
-      dtype, { op = "Identity", inputs = { y }, outputs = { name }, attributes = {} }
+   g.dtypes[name] = dtype
+   table.insert(g.nodes, { op = "Identity", inputs = { y }, outputs = { name }, attributes = {} })
 end
 
 --- Writes a model as an ONNX file of opset 18. It takes the arguments of `grain.export`, and `input_names`
@@ -124,11 +112,21 @@ end
 ---@param options? table
 local function export(model, example_input, path, options)
    local examples, masks, settings = recording.arguments(model, example_input, path, options, OPTIONS)
-   local program, g = recording.record(model, examples, masks), Graph.new()
-   local input_names = claim_names(g, "input", settings.input_names, #examples)
-   local output_names = claim_names(g, "output", settings.output_names, #program.outputs)
-   local t = Translation.new(g, Probes.new(program, examples, masks), input_names)
-   translate(t, program)
+   local program = recording.record(model, examples, masks)
+   local g, t, input_names, output_names, problem
+   for _, run in ipairs(RUNS) do
+      g = Graph.new()
+      input_names = claim_names(g, "input", settings.input_names, #examples)
+      output_names = claim_names(g, "output", settings.output_names, #program.outputs)
+      t = Translation.new(g, Probes.new(program, examples, masks, run), input_names)
+      problem = translate(t, program)
+      if not t.probes.is_ambiguous then
+         break
+      end
+   end
+   if problem then
+      errors.raise("export: %s", problem)
+   end
    local inputs, outputs, named = {}, {}, {}
    for i, name in ipairs(input_names) do
       inputs[i] = port(name, t.probes:input_shape(i), named)

@@ -99,6 +99,40 @@ function Graph:constant(value, dtype)
    return self.made[key][1]
 end
 
+--- The name of each input. See `add` for what those may be.
+---@private
+---@param inputs any[]
+---@return string[]
+function Graph:names_of(inputs)
+   local names, dtype = {}, nil
+   for _, input in ipairs(inputs) do
+      dtype = self.dtypes[input] or dtype
+   end
+   for i, input in ipairs(inputs) do
+      if type(input) == "table" then
+         names[i] = self:constant(input, "int64")
+      elseif type(input) == "number" then
+         names[i] = self:constant(input, dtype)
+      else
+         names[i] = input or ""
+      end
+   end
+   return names
+end
+
+---@private
+---@param op string
+---@param inputs string[]
+---@return string
+function Graph:result_dtype(op, inputs)
+   if BOOLS[op] then
+      return "bool"
+   elseif INDICES[op] then
+      return "int64"
+   end
+   return self.dtypes[inputs[op == "Where" and 2 or 1]]
+end
+
 --- Adds a node, unless there is one like it, and returns its outputs. Among the inputs, a number takes the
 --- dtype of the last value there, a list is an int64 vector, and false is one that is left out.
 ---@param op string
@@ -107,18 +141,9 @@ end
 ---@param dtypes? string[] of the outputs, if the first input or the operator does not tell
 ---@return string ...
 function Graph:add(op, inputs, attributes, dtypes)
-   local names, dtype = {}, nil
+   local names = self:names_of(inputs)
    attributes = attributes or {}
-   for _, input in ipairs(inputs) do
-      dtype = self.dtypes[input] or dtype
-   end
-   for i, input in ipairs(inputs) do
-      names[i] = type(input) == "string" and input
-         or input and self:constant(input, type(input) == "table" and "int64" or dtype)
-         or ""
-   end
-   dtypes = dtypes
-      or { BOOLS[op] and "bool" or INDICES[op] and "int64" or self.dtypes[names[op == "Where" and 2 or 1]] }
+   dtypes = dtypes or { self:result_dtype(op, names) }
    local key = { op, #dtypes, unpack(names) }
    for _, name in ipairs(check.names(attributes)) do
       key[#key + 1] = name .. "=" .. text_of(attributes[name], "%a")

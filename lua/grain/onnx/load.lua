@@ -24,18 +24,17 @@ local Onnx = Chain:extend("Onnx")
 ---@param member any
 ---@return string
 local function adopt(model, taken, name, member)
-   local suffixes = members.is_chain(member) and { ".weight", ".bias" } or {}
-   while
-      name == ""
-      or taken[name]
-      or model[name] ~= nil
-      or (suffixes[1] and (taken[name .. suffixes[1]] or taken[name .. suffixes[2]]))
-   do
+   local is_layer = members.is_chain(member)
+   local function is_free()
+      local hides_weights = is_layer and (taken[name .. ".weight"] or taken[name .. ".bias"])
+      return name ~= "" and not taken[name] and model[name] == nil and not hides_weights
+   end
+   while not is_free() do
       name = name .. "_"
    end
    model[name], taken[name] = member, true
-   for _, suffix in ipairs(suffixes) do
-      taken[name .. suffix] = true
+   if is_layer then
+      taken[name .. ".weight"], taken[name .. ".bias"] = true, true
    end
    return name
 end
@@ -71,20 +70,20 @@ local function adopt_all(model, nodes, weights)
    local fields, taken = {}, { run = true }
    for i, node in ipairs(nodes) do
       if node.op == ".Linear" then
-         local w, b = node.args.inputs[2].node + 1, node.args.inputs[3] and node.args.inputs[3].node + 1
+         local _, weight, bias = unpack(node.args.inputs)
+         local w, b = weight.node + 1, bias and bias.node + 1
          local name = layer_name(node, nodes[w].name, b and nodes[b].name)
-         fields[i], fields[w], fields[b or w] =
-            adopt(model, taken, name, new_linear(weights[w], weights[b])), false, false
+         fields[i] = adopt(model, taken, name, new_linear(weights[w], weights[b]))
+         fields[w] = false
+         if b then
+            fields[b] = false
+         end
       end
    end
    for i, node in ipairs(nodes) do
       if weights[i] and fields[i] == nil then
-         fields[i] = adopt(
-            model,
-            taken,
-            node.name,
-            (node.role == "parameter" and members.parameter or members.buffer)(weights[i])
-         )
+         local as_member = node.role == "parameter" and members.parameter or members.buffer
+         fields[i] = adopt(model, taken, node.name, as_member(weights[i]))
       end
    end
    return fields

@@ -12,15 +12,22 @@ local MOST_INSIDE, SMALL = 2 ^ 31 - 2 ^ 27, 1024
 local FLOATS = check.set_of({ "activation_alpha", "activation_beta", "alpha", "epsilon" })
 local EXTERNAL = 1
 
---- An Attribute message. A list's type is 5 more than its items'.
+--- ONNX's number for each type of attribute, and the field that holds its value.
+local ONE = { float = { 1, "f" }, integer = { 2, "i" }, string = { 3, "s" } }
+local LIST = { float = { 6, "floats" }, integer = { 7, "ints" }, string = { 8, "strings" } }
+
 ---@param name string
 ---@param value any
----@return table
+---@return table an Attribute message
 local function attribute(name, value)
-   local is_list = type(value) == "table"
-   local kind = FLOATS[name] and 1 or type(is_list and value[1] or value) == "string" and 3 or 2
-   local field = (is_list and { "floats", "ints", "strings" } or { "f", "i", "s" })[kind]
-   return { name = name, type = is_list and kind + 5 or kind, [field] = value }
+   local is_list, kind = type(value) == "table", "integer"
+   if FLOATS[name] then
+      kind = "float"
+   elseif type(is_list and value[1] or value) == "string" then
+      kind = "string"
+   end
+   local number, field = unpack(is_list and LIST[kind] or ONE[kind])
+   return { name = name, type = number, [field] = value }
 end
 
 ---@class grain.OnnxPort an input or an output of a graph
@@ -94,15 +101,17 @@ local function initializers(stored, location)
       local x, bytes = entry.tensor, bytes_of(entry.tensor)
       local message = { name = entry.name, dims = { unpack(x.shape) }, data_type = Graph.TYPES[x.dtype] }
       if location and bytes > SMALL then
-         message.data_location, message.external_data =
-            EXTERNAL, {
-               { key = "location", value = location },
-               { key = "offset", value = ("%.0f"):format(offset) },
-               { key = "length", value = ("%.0f"):format(bytes) },
-            }
-         outside[#outside + 1], offset = x, offset + bytes
+         message.data_location = EXTERNAL
+         message.external_data = {
+            { key = "location", value = location },
+            { key = "offset", value = ("%.0f"):format(offset) },
+            { key = "length", value = ("%.0f"):format(bytes) },
+         }
+         table.insert(outside, x)
+         offset = offset + bytes
       else
-         message.raw_data, inside[#inside + 1] = #inside, x
+         message.raw_data = #inside
+         table.insert(inside, x)
       end
       messages[i] = message
    end

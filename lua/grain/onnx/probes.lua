@@ -7,33 +7,11 @@
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local graph = require "grain.symbol.graph"
+local probe_shapes = require "grain.onnx.probe_shapes"
 local series = require "grain.onnx.series"
 local symbols = require "grain.ffi.symbols"
 
---- Each is a factor and then a term for a size. Small steps tell how sizes are rounded; multiples suit a
---- model that needs them; and the farthest, each way, show up a limit.
-local MOVES = {
-   { 1, 1 },
-   { 2, 0 },
-   { 3, 0 },
-   { 1, -1 },
-   { 1, 2 },
-   { 1, 3 },
-   { 1, -2 },
-   { 0.5, 0 },
-   { 32, 0 },
-   { 1000, 0 },
-   { 0, 1 },
-}
-local FEW_MOVES, MOST_TWINS, MOST_ELEMENTS = 4, 6, 2 ^ 44
---- Even where no axis is dynamic, the count of a mask's true elements must be seen to vary.
-local FEWEST = 5
 local DIFFERS = "its ops differ with the sizes of the dynamic axes, so one graph cannot serve them all"
-
----@class grain.DynamicAxis
----@field input integer
----@field axis integer
----@field size integer in the example; but 2 for 1, which broadcasts and so shows too little
 
 ---@class grain.Probe
 ---@field number integer
@@ -45,104 +23,21 @@ local DIFFERS = "its ops differ with the sizes of the dynamic axes, so one graph
 ---@field program grain.Program
 ---@field axes grain.DynamicAxis[]
 ---@field live grain.Probe[]
+---@field is_ambiguous boolean whether some node has had more than one translation that fits them all
 local Probes = {}
 Probes.__index = Probes
-
----@param axes grain.DynamicAxis[]
----@param key fun(axis: grain.DynamicAxis): any
----@return grain.DynamicAxis[][]
-local function grouped(axes, key)
-   local groups, by_key = {}, {}
-   for _, axis in ipairs(axes) do
-      local name = key(axis)
-      groups[#groups + 1] = not by_key[name] and {} or nil
-      by_key[name] = by_key[name] or groups[#groups]
-      table.insert(by_key[name], axis)
-   end
-   return groups
-end
-
---- Calls `fn` with each set of axes that may have to change together, and how many of the moves to try on it.
----@param axes grain.DynamicAxis[]
----@param fn fun(set: grain.DynamicAxis[], moves: integer)
-local function each_set(axes, fn)
-   for _, field in ipairs({ "axis", "size" }) do
-      for _, set in
-         ipairs(grouped(axes, function(axis)
-            return axis[field]
-         end))
-      do
-         fn(set, #MOVES)
-      end
-   end
-   fn(axes, FEW_MOVES)
-   for _, twins in
-      ipairs(grouped(axes, function(axis)
-         return axis.axis .. " " .. axis.size
-      end))
-   do
-      for chosen = 1, 2 ^ math.min(#twins, MOST_TWINS) - 1 do
-         local set = {}
-         for i, axis in ipairs(twins) do
-            set[#set + 1] = bit.band(chosen, 2 ^ (math.min(i, MOST_TWINS) - 1)) > 0 and axis or nil
-         end
-         fn(set, FEW_MOVES)
-      end
-   end
-end
 
 ---@param program grain.Program
 ---@param examples grain.Tensor[]
 ---@param masks integer[] for each, a bit for each dynamic axis
+---@param run integer how many consecutive sizes to add to the usual ones
 ---@return grain.Probes
-function Probes.new(program, examples, masks)
-   local axes, live, seen = {}, {}, {}
-   for i, x in ipairs(examples) do
-      for axis, size in ipairs(x.shape) do
-         axes[#axes + 1] = bit.band(masks[i], 2 ^ (axis - 1)) > 0
-               and { input = i, axis = axis, size = math.max(size, 2) }
-            or nil
-      end
+function Probes.new(program, examples, masks, run)
+   local axes, live = probe_shapes.dynamic_axes(examples, masks), {}
+   for i, shapes in ipairs(probe_shapes.choose(examples, axes, run)) do
+      live[i] = { number = i, shapes = shapes, results = {} }
    end
-   local function add(set, move, may_repeat)
-      local shapes, key = {}, {}
-      for i, x in ipairs(examples) do
-         shapes[i] = { unpack(x.shape) }
-      end
-      for _, axis in ipairs(axes) do
-         shapes[axis.input][axis.axis] = axis.size
-      end
-      for _, axis in ipairs(set) do
-         shapes[axis.input][axis.axis] =
-            math.max(math.floor(axis.size * move[1]) + move[2], move[1] > 0 and 2 or 1)
-      end
-      for i, axis in ipairs(axes) do
-         key[i] = shapes[axis.input][axis.axis]
-      end
-      for _, shape in ipairs(shapes) do
-         local elements = 1
-         for _, size in ipairs(shape) do
-            elements = elements * size
-         end
-         if elements > MOST_ELEMENTS then
-            return
-         end
-      end
-      if may_repeat or not seen[table.concat(key, " ")] then
-         seen[table.concat(key, " ")], live[#live + 1] =
-            true, { number = #live + 1, shapes = shapes, results = {} }
-      end
-   end
-   add({})
-   each_set(axes, function(set, moves)
-      for i = 1, moves do
-         add(set, MOVES[i])
-      end
-   end)
-   while #live < FEWEST do
-      add({}, nil, true)
-   end
-   return setmetatable({ program = program, axes = axes, live = live }, Probes)
+   return setmetatable({ program = program, axes = axes, live = live, is_ambiguous = false }, Probes)
 end
 
 --- Gives a variable its placeholders.
@@ -205,6 +100,17 @@ local function have_same_ranks(a, b)
    return #a == #b
 end
 
+--- A dynamic axis that has one size in all of these probes, if there is any.
+---@param among grain.Probe[]
+---@return grain.DynamicAxis?
+function Probes:fixed_axis(among)
+   for _, axis in ipairs(self.axes) do
+      if not series.varies(self:input_shape(axis.input, among)[axis.axis]) then
+         return axis
+      end
+   end
+end
+
 --- Runs a node in every probe, and drops those in which it fails. Returns whether there were any.
 ---@param position integer
 ---@param kept string the ops that are not taken apart
@@ -224,13 +130,16 @@ function Probes:run(position, kept, mask_number)
          for i, ref in ipairs(node.inputs) do
             given[i] = probe.results[self.program.positions[ref.node]][ref.result]
          end
-         local results, listing = symbols.lower(tree, given, kept, 1000 + (probe.number + mask_number) ^ 2)
-         if results and survivors[1] and not have_same_ranks(results, survivors[1].results[position]) then
-            results, listing = nil, DIFFERS
+         local true_count = 1000 + (probe.number + mask_number) ^ 2
+         local results, listing = symbols.lower(tree, given, kept, true_count)
+         if not results then
+            problem = problem or listing
+         elseif survivors[1] and not have_same_ranks(results, survivors[1].results[position]) then
+            problem = problem or DIFFERS
+         else
+            probe.results[position], probe.listing = results, listing
+            table.insert(survivors, probe)
          end
-         probe.results[position], probe.listing, problem =
-            results, listing, problem or not results and listing
-         survivors[#survivors + 1] = results and probe or nil
       end
    end)
    if not survivors[1] then
@@ -238,21 +147,21 @@ function Probes:run(position, kept, mask_number)
    end
    local has_dropped = #survivors < #self.live
    self.live = survivors
-   for _, axis in ipairs(has_dropped and self.axes or {}) do
-      if not series.varies(self:input_shape(axis.input)[axis.axis]) then
-         errors.raise(
-            "it fixes axis %d of input %d, which is dynamic; at other sizes: %s",
-            axis.axis,
-            axis.input,
-            problem
-         )
-      end
+   local fixed = has_dropped and self:fixed_axis(survivors)
+   if fixed then
+      errors.raise(
+         "it fixes axis %d of input %d, which is dynamic; at other sizes: %s",
+         fixed.axis,
+         fixed.input,
+         problem
+      )
    end
    return has_dropped
 end
 
 -- Comparing listings ---------------------------------------------------------------------------
 
+--- These fields of a listing name tensors, so they must be the same in every probe.
 local PLACES = { inputs = true, outputs = true, results = true, target = true }
 
 --- One tree for several of the same form, with a series for each number that differs.
@@ -279,26 +188,34 @@ local function merged(trees, must_agree)
       for i = 1, #trees do
          items[i] = trees[i][key]
       end
-      tree[key] = key == "storage" and first.storage or merged(items, must_agree or PLACES[key])
+      if key == "storage" then -- whether an op gives a view or a copy may depend on the sizes
+         tree[key] = first.storage
+      else
+         tree[key] = merged(items, must_agree or PLACES[key])
+      end
    end
    return tree
 end
 
 --- Ops take short cuts at a size of 1, so a probe in which a varying size has shrunk to that is not typical.
----@param probe grain.Probe
 ---@param count integer of the node's inputs
----@return boolean
-function Probes:is_typical(probe, count)
+---@return table<grain.Probe, true>
+function Probes:atypical(count)
+   local found = {}
    for i = 1, count do
-      for axis, size in ipairs(probe.listing.tensors[i].shape or {}) do
-         for _, other in ipairs(size <= 1 and self.live or {}) do
-            if (other.listing.tensors[i].shape[axis] or 0) > 1 then
-               return false
+      for axis = 1, #(self.live[1].listing.tensors[i].shape or {}) do
+         local largest = 0
+         for _, probe in ipairs(self.live) do
+            largest = math.max(largest, probe.listing.tensors[i].shape[axis])
+         end
+         for _, probe in ipairs(self.live) do
+            if largest > 1 and probe.listing.tensors[i].shape[axis] <= 1 then
+               found[probe] = true
             end
          end
       end
    end
-   return true
+   return found
 end
 
 --- The latest node's listing, for several probes at once; and those probes. They are the typical ones, and
@@ -306,21 +223,25 @@ end
 ---@param count integer of the node's inputs
 ---@return table, grain.Probe[]
 function Probes:listing(count)
-   local chosen, others, listings = {}, {}, {}
+   local atypical, chosen, others = self:atypical(count), {}, {}
    for _, probe in ipairs(self.live) do
-      table.insert(self:is_typical(probe, count) and chosen or others, probe)
+      table.insert(atypical[probe] and others or chosen, probe)
    end
-   for _, probe in ipairs(chosen[1] and others or errors.raise(DIFFERS)) do
-      chosen[#chosen + 1] = pcall(merged, { chosen[1].listing, probe.listing }) and probe or nil
+   if not chosen[1] then
+      errors.raise(DIFFERS)
    end
-   for i, probe in ipairs(chosen) do
-      listings[i] = probe.listing
+   for _, probe in ipairs(others) do
+      if pcall(merged, { chosen[1].listing, probe.listing }) then
+         table.insert(chosen, probe)
+      end
    end
    -- One size of an axis does not tell a short cut from another computation.
-   for _, axis in ipairs(#chosen < #self.live and self.axes or {}) do
-      if not series.varies(self:input_shape(axis.input, chosen)[axis.axis]) then
-         errors.raise(DIFFERS)
-      end
+   if #chosen < #self.live and self:fixed_axis(chosen) then
+      errors.raise(DIFFERS)
+   end
+   local listings = {}
+   for i, probe in ipairs(chosen) do
+      listings[i] = probe.listing
    end
    return merged(listings), chosen
 end

@@ -35,11 +35,26 @@ end
 ---@param b? any
 ---@return any
 function series.map(fn, a, b)
+   local a_varies, b_varies = series.varies(a), series.varies(b)
+   if not a_varies and not b_varies then
+      return fn(a, b)
+   end
    local values = {}
-   for i = 1, #(series.varies(a) and a or series.varies(b) and b or { a }) do
-      values[i] = fn(series.varies(a) and a[i] or a, series.varies(b) and b[i] or b)
+   for i = 1, a_varies and #a or #b do
+      values[i] = fn(a_varies and a[i] or a, b_varies and b[i] or b)
    end
    return series.of(values)
+end
+
+--- The least and the greatest value of a number or a series.
+---@param value any
+---@return number, number
+function series.range(value)
+   local least, greatest = math.huge, -math.huge
+   for _, own in ipairs(series.varies(value) and value or { value }) do
+      least, greatest = math.min(least, own), math.max(greatest, own)
+   end
+   return least, greatest
 end
 
 --- Whether two lists of numbers and series are the same in every probe.

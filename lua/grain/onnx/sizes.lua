@@ -16,14 +16,21 @@ local MOST_COMBINED = 10
 
 ---@class grain.OnnxSizes
 ---@field g grain.OnnxGraph
+---@field probes grain.Probes
 ---@field known grain.KnownSize[]
 local Sizes = {}
 Sizes.__index = Sizes
 
 ---@param g grain.OnnxGraph
+---@param probes grain.Probes
 ---@return grain.OnnxSizes
-function Sizes.new(g)
-   return setmetatable({ g = g, known = {} }, Sizes)
+function Sizes.new(g, probes)
+   return setmetatable({ g = g, probes = probes, known = {} }, Sizes)
+end
+
+--- Notes that the probes leave open how a size is rounded, so that the export starts again with more of them.
+function Sizes:note_ambiguity()
+   self.probes.is_ambiguous = true
 end
 
 ---@param values any
@@ -61,11 +68,14 @@ function Sizes:terms()
    local function combine(op, a, b, values)
       local function make()
          local x, y = a.make(), b.make()
-         local dtype = op ~= "Div" and g.dtypes[x] == g.dtypes[y] and g.dtypes[x] or "float64"
+         local is_whole = op ~= "Div" and g.dtypes[x] == "int64" and g.dtypes[y] == "int64"
+         local dtype = is_whole and "int64" or "float64"
          return g:add(op, { g:cast(x, dtype), g:cast(y, dtype) })
       end
-      terms[#terms + 1] = series.varies(values) and { values = values, make = make } or nil
-      return terms[#terms]
+      if series.varies(values) then
+         table.insert(terms, { values = values, make = make })
+         return terms[#terms]
+      end
    end
    local few = { unpack(self.known, 1, math.min(#self.known, MOST_COMBINED)) }
    for i, a in ipairs(few) do
@@ -95,7 +105,8 @@ local function spread(x)
       if value ~= value then
          return 1, 1, 0
       end
-      low, high = value < x[low] and i or low, value > x[high] and i or high
+      low = value < x[low] and i or low
+      high = value > x[high] and i or high
       if not seen[value] then
          seen[value], count = true, count + 1
       end
@@ -125,20 +136,26 @@ local function fit_line(x, y)
          return nil
       end
    end
-   return count >= (b == 0 and 3 or 4) and a or nil, b
+   if count >= (b == 0 and 3 or 4) then
+      return a, b
+   end
 end
 
---- b and c, if y = floor((x + b) / c) for only one b.
+--- c, and the least and the greatest b, if y = floor((x + b) / c).
 ---@param x number[]
 ---@param y number[]
----@return integer?, integer?
+---@return integer?, integer?, integer?
 local function fit_steps(x, y)
    local low, high, count = spread(x)
-   local c, least, most = math.floor((x[high] - x[low]) / (y[high] - y[low]) + 0.5), -math.huge, math.huge
+   local c = math.floor((x[high] - x[low]) / (y[high] - y[low]) + 0.5)
+   local least, most = -math.huge, math.huge
    for i = 1, #x do
-      least, most = math.max(least, c * y[i] - x[i]), math.min(most, c * y[i] + c - 1 - x[i])
+      least = math.max(least, c * y[i] - x[i])
+      most = math.min(most, c * y[i] + c - 1 - x[i])
    end
-   return count >= 4 and c > 1 and c < math.huge and least == most and least or nil, c
+   if count >= 4 and c > 1 and c < math.huge and least <= most then
+      return c, least, most
+   end
 end
 
 --- a, b and the bound, if y = a x + b but for that bound, which is y's least or greatest value.
@@ -155,7 +172,10 @@ local function fit_bounded_line(x, y, limit)
       end
    end
    local a, b = fit_line(free_x, free_y)
-   for i = 1, a and #x or 0 do
+   if not a then
+      return nil
+   end
+   for i = 1, #x do
       if y[i] == bound and limit(a * x[i] + b, bound) ~= bound then
          return nil
       end
@@ -170,37 +190,60 @@ end
 ---@param b number
 ---@return string
 local function line(g, x, a, b)
-   x = a % 1 == 0 and b % 1 == 0 and x or g:cast(x, "float64")
-   x = a == 1 and x or g:add("Mul", { x, a })
+   if a % 1 ~= 0 or b % 1 ~= 0 then
+      x = g:cast(x, "float64")
+   end
+   if a ~= 1 then
+      x = g:add("Mul", { x, a })
+   end
    return b == 0 and x or g:add("Add", { x, b })
 end
 
---- A vector of one, of int64 or float64; or nil.
+-- Each of these tries one family of formulas on each term. It gives a vector of one, or else nil.
+
+--- (a x + b) ^ p, where p is 1, -1, 1/2 or -1/2.
+---@param terms grain.KnownSize[]
 ---@param values grain.Series
 ---@return string?
-function Sizes:fit(values)
-   local g, known = self.g, self:find(values)
-   if known then
-      return known.make()
-   end
-   local terms = self:terms()
-   for _, power in ipairs({ 1, -1, 2, -2 }) do
+function Sizes:as_power(terms, values)
+   local g, is_positive = self.g, series.range(values) > 0
+   for _, power in ipairs(is_positive and { 1, -1, 2, -2 } or { 1, -1 }) do
       local raised = series.map(math.pow, values, power)
-      local is_reversible = power % 2 == 1 or values[spread(values)] > 0
-      for _, term in ipairs(is_reversible and series.varies(raised) and terms or {}) do
+      for _, term in ipairs(series.varies(raised) and terms or {}) do
          local a, b = fit_line(term.values, raised)
          if a and b then
             local y = line(g, term.make(), a, b)
-            return power == 1 and y or g:add("Pow", { g:cast(y, "float64"), 1 / power })
+            return power == 1 and y or (g:add("Pow", { g:cast(y, "float64"), 1 / power }))
          end
       end
    end
+end
+
+--- floor((x + b) / c)
+---@param terms grain.KnownSize[]
+---@param values grain.Series
+---@return string?
+function Sizes:as_steps(terms, values)
+   local g, is_ambiguous = self.g, false
    for _, term in ipairs(terms) do
-      local b, c = fit_steps(term.values, values)
-      if b then
-         return (g:add("Floor", { g:add("Div", { g:cast(line(g, term.make(), 1, b), "float64"), c }) }))
+      local c, least, most = fit_steps(term.values, values)
+      if least and least == most then
+         local shifted = g:cast(line(g, term.make(), 1, least), "float64")
+         return (g:add("Floor", { g:add("Div", { shifted, c }) }))
       end
+      is_ambiguous = is_ambiguous or c ~= nil
    end
+   if is_ambiguous then
+      self:note_ambiguity()
+   end
+end
+
+--- max(a x + b, bound), or the same with min.
+---@param terms grain.KnownSize[]
+---@param values grain.Series
+---@return string?
+function Sizes:as_bounded(terms, values)
+   local g = self.g
    for _, term in ipairs(terms) do
       for _, op in ipairs({ "Max", "Min" }) do
          local a, b, bound = fit_bounded_line(term.values, values, op == "Max" and math.max or math.min)
@@ -212,9 +255,14 @@ function Sizes:fit(values)
 end
 
 ---@param values grain.Series
----@return string
+---@return string a vector of one, of int64 or float64
 function Sizes:formula(values)
-   local x = self:fit(values)
+   local known = self:find(values)
+   if known then
+      return known.make()
+   end
+   local terms = self:terms()
+   local x = self:as_power(terms, values) or self:as_steps(terms, values) or self:as_bounded(terms, values)
    if not x then
       errors.raise("it depends on a dynamic axis in a way that cannot be written in ONNX")
    end

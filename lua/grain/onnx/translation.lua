@@ -29,7 +29,8 @@ local ALL_KEPT = " " .. table.concat(check.names(TRANSLATORS), " ") .. " "
 ---@field inputs string[]
 ---@field values table<integer, grain.OnnxValue[]> by a node's position
 ---@field checks string[] int64 zeros, which fail to compute if an assumption does not hold
----@field masks table<string|integer, integer> a number for each mask so far; and their count, at 1
+---@field masks table<string, integer> a number for each mask so far
+---@field mask_count integer
 local Translation = {}
 Translation.__index = Translation
 
@@ -39,7 +40,7 @@ Translation.__index = Translation
 ---@return grain.OnnxTranslation
 function Translation.new(g, probes, inputs)
    return setmetatable(
-      { g = g, probes = probes, inputs = inputs, values = {}, checks = {}, masks = { 0 } },
+      { g = g, probes = probes, inputs = inputs, values = {}, checks = {}, masks = {}, mask_count = 0 },
       Translation
    )
 end
@@ -57,13 +58,47 @@ end
 ---@param text string
 function Translation:require(holds, text)
    local g = self.g
-   local index = g:cast(g:add("Not", { holds }), "int64")
+   local index, prefix = g:cast(g:add("Not", { holds }), "int64"), g.prefix
    g.prefix = "the model was exported only for " .. text
    self.checks[#self.checks + 1] = g:add("Gather", { { 0 }, index })
+   g.prefix = prefix
 end
 
 local ARITHMETIC = { ["+"] = "Add", ["-"] = "Sub", ["*"] = "Mul", ["/"] = "Div", ["^"] = "Pow" }
 local COMPARISONS = { ["<"] = "Less", ["<="] = "LessOrEqual", ["=="] = "Equal", ["~="] = "Equal" }
+
+--- The size of an axis that counts as in Lua.
+---@param x grain.Ref
+---@param axis integer
+---@return string a vector of one
+function Translation:axis_size(x, axis)
+   local from_zero = axis > 0 and axis - 1 or #self.probes:shape_of(x) + axis
+   return self.g:size(Call.read(self:value_of(x)), from_zero)
+end
+
+---@param x number|grain.Ref a number, or a node that computes one
+---@return string a float64 vector of one
+function Translation:number(x)
+   if graph.is_ref(x) then
+      return self.g:cast(self:value_of(x --[[@as grain.Ref]]).name, "float64")
+   end
+   return self.g:constant({ x }, "float64")
+end
+
+--- Splitting into pieces of one size gives more of them on a longer axis, but the graph has the example's.
+---@param node grain.Node
+---@param count integer of the pieces
+function Translation:require_pieces(node, count)
+   local g, args = self.g, node.args --[[@as table]]
+   local is_list = type(args.sizes) == "table" and not graph.is_ref(args.sizes)
+   if not self.probes.axes[1] or is_list and args.sizes[2] then
+      return
+   end
+   local length = g:cast(self:axis_size(args.x, args.axis or 1), "float64")
+   local pieces =
+      g:add("Ceil", { g:add("Div", { length, self:number(is_list and args.sizes[1] or args.sizes) }) })
+   self:require(g:add("Equal", { g:add("Max", { pieces, 1 }), count }), "a split into " .. count)
+end
 
 --- The ops of runtime/graph/sizes.c. Their results are vectors of one.
 ---@param node grain.Node
@@ -72,25 +107,16 @@ local COMPARISONS = { ["<"] = "Less", ["<="] = "LessOrEqual", ["=="] = "Equal", 
 function Translation:size_node(node, has_failed)
    local g, args = self.g, node.args --[[@as table]]
    if node.op == "axis_size" then
-      return g:size(
-         Call.read(self:value_of(args.x)),
-         args.axis > 0 and args.axis - 1 or #self.probes:shape_of(args.x) + args.axis
-      )
+      return self:axis_size(args.x, args.axis)
    elseif node.op == "fixed_shape" then
-      for axis, size in ipairs(has_failed and args.shape or {}) do
-         if size >= 0 then
-            self:require(
-               g:add("Equal", { g:size(Call.read(self:value_of(args.x)), axis - 1), size }),
-               "a size of " .. size
-            )
+      for axis, size in ipairs(args.shape) do
+         if has_failed and size >= 0 then
+            self:require(g:add("Equal", { self:axis_size(args.x, axis), size }), "a size of " .. size)
          end
       end
       return nil
    end
-   local function operand(x)
-      return graph.is_ref(x) and g:cast(self:value_of(x).name, "float64") or g:constant({ x }, "float64")
-   end
-   local a, b, sign = operand(args.a), operand(args.b), args.sign
+   local a, b, sign = self:number(args.a), self:number(args.b), args.sign
    if COMPARISONS[sign] then
       local holds = g:add(COMPARISONS[sign], { a, b })
       local text = ("%s %s %s"):format(tonumber(args.a) or "size", sign, tonumber(args.b) or "size")
@@ -141,7 +167,10 @@ end
 ---@return boolean
 local function translate_op(c)
    local names = { TRANSLATORS[c.op](c) }
-   for i, y in ipairs(names[1] and c.outputs or {}) do
+   if not names[1] then
+      return false
+   end
+   for i, y in ipairs(c.outputs) do
       local name = c.g:cast(names[i], Call.held(y.dtype))
       if y.value then
          c:write(y.value, name)
@@ -150,7 +179,7 @@ local function translate_op(c)
          c.sizes:learn_shape(name, y.shape)
       end
    end
-   return names[1] ~= nil
+   return true
 end
 
 --- Returns the values of the node's results; or else the op that was declined.
@@ -158,7 +187,7 @@ end
 ---@return grain.OnnxValue[]?, string?
 function Translation:translate_listing(node)
    local listing, probes = self.probes:listing(#node.inputs)
-   local tensors, sizes = listing.tensors, Sizes.new(self.g)
+   local tensors, sizes = listing.tensors, Sizes.new(self.g, self.probes)
    for i, name in ipairs(self.inputs) do
       sizes:learn_shape(name, self.probes:input_shape(i, probes))
    end
@@ -180,9 +209,9 @@ function Translation:translate_listing(node)
          c.inputs[i] = tensor_at(shared, tensors, place)
       end
       for i, place in ipairs(c.outputs) do
-         c.outputs[i] = tensors[place].storage == place and not c.target and tensors[place]
-            or views[c.op] and tensors[place]
-            or tensor_at(shared, tensors, place)
+         -- Any other output is written into memory that is already there, and so has a value.
+         local is_new = views[c.op] or tensors[place].storage == place and not c.target
+         c.outputs[i] = is_new and tensors[place] or tensor_at(shared, tensors, place)
       end
       if views[c.op] then
          translate_view(setmetatable(c, Call))
@@ -204,11 +233,13 @@ function Translation:mask_number(node)
    local name = node.inputs[1] and self:value_of(node.inputs[1]).name or ""
    for _, ref in ipairs(node.inputs) do
       local own = self:value_of(ref).name
-      name = self.g.dtypes[own] == "bool" and own or name
+      if self.g.dtypes[own] == "bool" then
+         name = own
+      end
    end
    if not self.masks[name] then
-      self.masks[1] = self.masks[1] + 1
-      self.masks[name] = self.masks[1]
+      self.mask_count = self.mask_count + 1
+      self.masks[name] = self.mask_count
    end
    return self.masks[name]
 end
@@ -222,11 +253,12 @@ function Translation:checkpoint(node)
    local saved = {}
    for i, ref in ipairs(node.inputs) do
       local base = self:value_of(ref).base or self:value_of(ref)
-      saved[i] = { base, base.name }
+      saved[i] = { value = base, name = base.name }
    end
    return function()
       for _, entry in ipairs(saved) do
-         entry[1].name, entry[1].writes = entry[2], entry[1].writes + 1
+         entry.value.name = entry.name
+         entry.value.writes = entry.value.writes + 1 -- so that its views are made again
       end
    end
 end
@@ -253,6 +285,24 @@ function Translation:add(position)
       self.probes:run(position, kept, self:mask_number(node))
       self.values[position], declined = self:translate_listing(node)
    end
+   if node.op == "split" then
+      self:require_pieces(node, #self.values[position])
+   end
+end
+
+--- Gives a variable its value: that of one of the model's inputs, or else a stored one.
+---@param position integer
+function Translation:add_variable(position)
+   local g, program = self.g, self.probes.program
+   local node, input = program.nodes[position], self.inputs[position]
+   local name = input or g:store(program.names[position], node.value)
+   g.dtypes[name] = node.dtype
+   local value = { name = g:cast(name, Call.held(node.dtype)), writes = 0 }
+   if not input then
+      value.kept_as = name
+   end
+   self.values[position] = { value }
+   self.probes:supply(position, input and position)
 end
 
 return Translation

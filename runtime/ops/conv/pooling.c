@@ -1,6 +1,7 @@
 /* Max, sum and average pooling. Kernels take and give images channels-last. */
 #include <math.h>
 
+#include "runtime/dispatch/interceptor.h"
 #include "runtime/ops/conv/window.h"
 
 static gr_ints pooled_shape(const gr_tensor *x, const gr_window *w) {
@@ -97,6 +98,7 @@ static bool fit_pool(gr_window *w, gr_window_spec *spec, const gr_tensor *x) {
                         "a padding of %lld is more than half of the window, %lld",
                         (long long)w->before[i], (long long)w->size[i]))
             return false;
+        if (gr_interceptor) continue; /* an exporter needs the same window for every size */
         /* In ceil mode a lone window may be any amount too long. Its spare taps would cost time. */
         w->size[i] = gr_min(w->size[i], gr_ceil_div(w->in[i] + 2 * w->before[i], w->dilation[i]));
     }

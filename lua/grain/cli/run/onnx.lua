@@ -15,8 +15,11 @@ local FLAGS = check.set_of({ "model", "input", "output", "quantize", "device", "
 local function read_inputs(model, path)
    local stored, inputs = path and grain.load(path) or {}, {}
    for i, name in ipairs(model.inputs) do
-      inputs[i] = #model.inputs == 1 and check.tensor().test(stored) and stored
-         or check.is_plain(stored) and stored[name]
+      if check.is_plain(stored) then
+         inputs[i] = stored[name]
+      elseif #model.inputs == 1 then
+         inputs[i] = stored
+      end
       if not check.tensor().test(inputs[i]) then
          errors.raise(
             "run: INPUT must be a file, such as .npz or .safetensors, with a tensor for each of: %s",
@@ -32,12 +35,11 @@ end
 return function(flags, input_path)
    for _, name in ipairs(check.names(flags)) do
       if flags[name] and not FLAGS[name] then
-         errors.raise("run: --%s does not apply to an ONNX file", name:gsub("_", "-"))
+         errors.raise("run: --%s does not apply to an ONNX file", (name:gsub("_", "-")))
       end
    end
-   local model, device =
-      grain.onnx.load(flags.model), --[[@as grain.Onnx]]
-      flags.device or "cpu"
+   local model = grain.onnx.load(flags.model) --[[@as grain.Onnx]]
+   local device = flags.device or "cpu"
    if flags.quantize then
       grain.quantize(model, flags.quantize)
    end
@@ -49,10 +51,8 @@ return function(flags, input_path)
       outputs[model.outputs[i]] = y:to("cpu"):clone()
    end
    if flags.output then
-      grain.save(
-         flags.output:find("%.npy$") and not model.outputs[2] and outputs[model.outputs[1]] or outputs,
-         flags.output
-      )
+      local is_one_array = flags.output:find("%.npy$") and #model.outputs == 1
+      grain.save(is_one_array and outputs[model.outputs[1]] or outputs, flags.output)
    elseif flags.json then
       print(printer.json_line(outputs))
    else

@@ -14,7 +14,10 @@ local SAME = [[
    ge=GreaterOrEqual gt=Greater le=LessOrEqual log=Log lt=Less maximum=Max minimum=Min mul=Mul neg=Neg
    power=Pow sigmoid=Sigmoid sign=Sign sin=Sin sinh=Sinh sqrt=Sqrt tan=Tan tanh=Tanh
 ]]
+--- The ops that round once, and so lose nothing when they are computed in float16.
+local ROUNDS_ONCE = { add = true, sub = true, relu = true }
 for name, op in SAME:gmatch("(%S+)=(%S+)") do
+   ROUNDS_ONCE[name] = true
    formulas[name] = function(g, a, b)
       return (g:add(op, { a, type(b) == "string" and b or nil }))
    end
@@ -156,8 +159,25 @@ function formulas.expm1(g, x)
    return exact_near_zero(g, x, chain(g, x, "Exp", { "Sub", 1 }), 1 / 2, 1 / 6)
 end
 
+--- Far to the right, 1 - erf(x) would lose every digit. There this is Laplace's continued fraction,
+--- exp(-x^2) / sqrt(pi) / (x + (1/2) / (x + (2/2) / (x + (3/2) / ...))).
 function formulas.erfc(g, x)
-   return (g:add("Sub", { 1, chain(g, x, "Erf") }))
+   local start = g.dtypes[x] == "float64" and 3 or 2
+   local far = chain(g, x, { "Max", start })
+   local fraction = far
+   for term = 24, 1, -1 do
+      fraction = chain(g, far, { "Add", g:add("Div", { term / 2, fraction }) })
+   end
+   local tail = chain(
+      g,
+      far,
+      { "Mul", far },
+      "Neg",
+      "Exp",
+      { "Div", fraction },
+      { "Div", math.sqrt(math.pi) }
+   )
+   return where(g, chain(g, x, { "Greater", start }), tail, (g:add("Sub", { 1, chain(g, x, "Erf") })))
 end
 
 function formulas.atan2(g, y, x)
@@ -244,18 +264,33 @@ local translators = {}
 ---@param y string?
 ---@return string?
 local function filled(c, y)
-   local shape = c.outputs[1].shape
+   local target = c.outputs[1]
+   if not y or not target.value then
+      return y
+   end
    for _, x in ipairs(c.inputs) do
-      if not y or not c.outputs[1].value or x and series.match(x.shape or {}, shape) then
+      if x and series.match(x.shape or {}, target.shape) then
          return y
       end
    end
-   return (c.g:add("Expand", { y, c.g:add("Shape", { Call.read(c.outputs[1].value) }) }))
+   return (c.g:add("Expand", { y, c.g:add("Shape", { Call.read(target.value) }) }))
+end
+
+--- grain computes float16 in float32, where a number such as 1e5 or 1e-8 keeps its value. The graph stays in
+--- float16 only where that gives the same result.
+---@param c grain.OnnxCall
+---@return string
+local function arithmetic_dtype(c)
+   local stays_half = ROUNDS_ONCE[c.op] and c.outputs[1].dtype == "float16"
+   for _, x in ipairs(c.inputs) do
+      stays_half = stays_half and (not x or x.dtype == "float16")
+   end
+   return stays_half and "float16" or c.dtype --[[@as string]]
 end
 
 for name, formula in entries(formulas) do
    translators[name] = function(c)
-      local operands, dtype = {}, c.outputs[1].dtype == "float16" and "float16" or c.dtype --[[@as string]]
+      local operands, dtype = {}, arithmetic_dtype(c)
       for i = 1, #c.inputs do
          operands[i] = c:input(i, dtype)
       end

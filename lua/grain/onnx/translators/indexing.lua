@@ -78,9 +78,10 @@ function translators.index_select(c)
 end
 
 function translators.gather(c)
-   return c.inputs[1].shape[1]
-         and c.g:add("GatherElements", { c:input(1), c:input(2, "int64") }, { axis = c.args.axis })
-      or c:input(1)
+   if not c.inputs[1].shape[1] then
+      return c:input(1)
+   end
+   return (c.g:add("GatherElements", { c:input(1), c:input(2, "int64") }, { axis = c.args.axis }))
 end
 
 function translators.scatter_into(c)
@@ -88,22 +89,13 @@ function translators.scatter_into(c)
    if not c.inputs[1].shape[1] then
       return c.args.add and g:add("Add", { x, values }) or values
    end
-   return (
-      g:add(
-         "ScatterElements",
-         { x, c:input(2), values },
-         { axis = c.args.axis, reduction = c.args.add and "add" or "none" }
-      )
-   )
+   local attributes = { axis = c.args.axis, reduction = c.args.add and "add" or "none" }
+   return (g:add("ScatterElements", { x, c:input(2), values }, attributes))
 end
 
 function translators.true_places(c)
-   return (
-      c.g:add(
-         "Squeeze",
-         { c.g:add("NonZero", { c.g:add("Reshape", { c:input(1, "bool"), { -1 } }) }), { 0 } }
-      )
-   )
+   local flat = c.g:add("Reshape", { c:input(1, "bool"), { -1 } })
+   return (c.g:add("Squeeze", { c.g:add("NonZero", { flat }), { 0 } }))
 end
 
 return translators

@@ -20,9 +20,19 @@ local ACTIVATIONS = {
 ---@return table
 local function attributes_of(args, units)
    local names, alphas, betas = {}, {}, {}
-   for i = 1, args.cell == "rnn" and 1 or args.cell == "gru" and 2 or 3 do
-      local own = ACTIVATIONS[i == 1 and args.cell ~= "rnn" and args.gate_activation or args.activation]
-      names[i], alphas[#alphas + 1], betas[#betas + 1] = unpack(own)
+   local in_order = { args.gate_activation, args.activation, args.activation }
+   if args.cell == "rnn" then
+      in_order = { args.activation }
+   elseif args.cell == "gru" then
+      in_order = { args.gate_activation, args.activation }
+   end
+   for i, activation in ipairs(in_order) do
+      local name, alpha, beta = unpack(ACTIVATIONS[activation])
+      names[i] = name
+      if alpha then
+         table.insert(alphas, alpha)
+         table.insert(betas, beta)
+      end
    end
    return {
       hidden_size = units,
@@ -65,10 +75,13 @@ local function recur(c)
    local inputs, dtypes = { x, w, r, b, c:input(LENGTHS, "int32") }, { dtype }
    for i = H, args.cell == "lstm" and C or H do
       local state = c:operand(i)
-      inputs[i] = state
-         and (
-            is_sequence and g:add("Gather", { state, { args.slot } }) or g:add("Unsqueeze", { state, { 0 } })
-         )
+      if not state then
+         inputs[i] = false
+      elseif is_sequence then
+         inputs[i] = g:add("Gather", { state, { args.slot } })
+      else
+         inputs[i] = g:add("Unsqueeze", { state, { 0 } })
+      end
       dtypes[#dtypes + 1] = dtype
    end
    local results = { g:add(args.cell:upper(), inputs, attributes_of(args, units), dtypes) }

@@ -3,6 +3,7 @@
 
 local Call = require "grain.onnx.call"
 local entries = require "grain.core.entries"
+local series = require "grain.onnx.series"
 
 ---@type table<string, fun(c: grain.OnnxCall): string?>
 local translators = {}
@@ -16,26 +17,48 @@ local function nans_of(g, x)
    return g.dtypes[x]:find("float") and g:cast(g:add("IsNaN", { x }), "float32")
 end
 
-for name, op in entries({
-   sum = "ReduceSum",
-   prod = "ReduceProd",
-   mean = "ReduceMean",
-   max = "ReduceMax",
-   min = "ReduceMin",
-}) do
+--- Reduces x, which has the shape of the first input, over the call's axes.
+---@param c grain.OnnxCall
+---@param op string
+---@param x string
+---@return string
+local function reduced(c, op, x)
+   if not c.inputs[1].shape[1] then
+      return x
+   end
+   local axes = c.args.axis[1] and c.args.axis
+   return (c.g:add(op, { x, axes }, { keepdims = c.args.keepdim and 1 or 0 }))
+end
+
+function translators.sum(c)
+   return reduced(c, "ReduceSum", c:operand(1))
+end
+
+function translators.prod(c)
+   return reduced(c, "ReduceProd", c:operand(1))
+end
+
+--- The mean of nothing, such as of what a mask selects, is NaN in grain. ONNX leaves it open.
+function translators.mean(c)
+   local g, x, shape = c.g, c:operand(1), c.inputs[1].shape
+   local y, may_be_empty = reduced(c, "ReduceMean", x), false
+   for _, size in ipairs(shape) do
+      may_be_empty = may_be_empty or size == 0 or series.varies(size)
+   end
+   if not may_be_empty then
+      return y
+   end
+   return (g:add("Where", { g:add("Equal", { g:add("Size", { x }), 0 }), 0 / 0, y }))
+end
+
+for name, op in entries({ max = "ReduceMax", min = "ReduceMin" }) do
    translators[name] = function(c)
-      local g, x, axes, attributes = c.g, c:operand(1), c.args.axis, { keepdims = c.args.keepdim and 1 or 0 }
-      if not c.inputs[1].shape[1] then
-         return x
+      local g, x = c.g, c:operand(1)
+      local y, nans = reduced(c, op, x), nans_of(g, x)
+      if not nans then
+         return y
       end
-      local y, nans =
-         g:add(op, { x, axes[1] and axes }, attributes), (name == "max" or name == "min") and nans_of(g, x)
-      return nans
-            and g:add(
-               "Where",
-               { g:cast(g:add("ReduceMax", { nans, axes[1] and axes }, attributes), "bool"), 0 / 0, y }
-            )
-         or y
+      return (g:add("Where", { g:cast(reduced(c, "ReduceMax", nans), "bool"), 0 / 0, y }))
    end
 end
 
@@ -54,17 +77,9 @@ end
 
 function translators.sort_middle(c)
    local x, count = widened(c), c.sizes:vector({ c.outputs[1].shape[2] })
-   return (
-      select(
-         2,
-         c.g:add(
-            "TopK",
-            { x, count },
-            { axis = 1, largest = c.args.descending and 1 or 0 },
-            { c.g.dtypes[x], "int64" }
-         )
-      )
-   )
+   local attributes = { axis = 1, largest = c.args.descending and 1 or 0 }
+   local _, places = c.g:add("TopK", { x, count }, attributes, { c.g.dtypes[x], "int64" })
+   return places
 end
 
 ---@param g grain.OnnxGraph
@@ -96,15 +111,12 @@ end
 for name, op in entries({ softmax = "Softmax", log_softmax = "LogSoftmax" }) do
    translators[name] = function(c)
       local g, x, axis = c.g, c:operand(1), c.args.axis
-      if c.inputs[1].shape[1] then
-         local is_masked = g:add("Equal", { g:add("ReduceMax", { x, { axis } }), -math.huge })
-         return (
-            g:add(
-               "Where",
-               { is_masked, name == "softmax" and 0 or -math.huge, (g:add(op, { x }, { axis = axis })) }
-            )
-         )
+      if not c.inputs[1].shape[1] then
+         return nil
       end
+      local is_masked = g:add("Equal", { g:add("ReduceMax", { x, { axis } }), -math.huge })
+      local y = g:add(op, { x }, { axis = axis })
+      return (g:add("Where", { is_masked, name == "softmax" and 0 or -math.huge, y }))
    end
 end
 

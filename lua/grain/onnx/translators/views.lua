@@ -18,10 +18,16 @@ function views.reshape(c, x)
       if size == 0 then
          return (c.g:add("Reshape", { x, c.sizes:vector(to) }, { allowzero = 1 }))
       end
-      asked[axis] = series.varies(size) and from[axis] and from[axis] - size == 0 and 0 or size
-      open = series.varies(asked[axis]) and not (open and not c.sizes:find(asked[open])) and axis or open
+      local is_kept = series.varies(size) and from[axis] and from[axis] - size == 0
+      asked[axis] = is_kept and 0 or size
+      -- Only one size can be left open. The best is one that no tensor at hand has.
+      if series.varies(asked[axis]) and (not open or c.sizes:find(asked[open])) then
+         open = axis
+      end
    end
-   asked[open or #asked + 1] = open and -1
+   if open then
+      asked[open] = -1
+   end
    return (c.g:add("Reshape", { x, c.sizes:vector(asked) }))
 end
 views.view = views.reshape
@@ -44,8 +50,31 @@ end
 ---@return any
 local function from_either_end(position, size)
    local back = position - size
-   return series.varies(position) and not series.varies(back) and (back < 0 and back or TO_THE_END)
-      or position
+   if not series.varies(position) or series.varies(back) then
+      return position
+   end
+   return back < 0 and back or TO_THE_END
+end
+
+--- Where a slice ends. Any place will do that is after its last element, and no later than the next would be.
+--- So this looks for one distance from the end of the axis that does in every probe.
+---@param c grain.OnnxCall
+---@param size any
+---@param start any
+---@param count any
+---@param step any
+---@return any
+local function end_of_slice(c, size, start, count, step)
+   local next_place = start + count * step
+   local just_after = next_place - step + 1
+   local least = math.max(select(2, series.range(size - next_place)), 0)
+   local most = series.range(size - just_after)
+   if least > most or least > 0 and not series.varies(size) then
+      return just_after
+   elseif least < most and series.varies(count) then
+      c.sizes:note_ambiguity()
+   end
+   return least == 0 and TO_THE_END or -least
 end
 
 ---@param c grain.OnnxCall
@@ -58,21 +87,15 @@ local function slice(c, x, start, count, step)
    local starts, ends, axes, steps = {}, {}, {}, {}
    for axis, size in ipairs(c.inputs[1].shape) do
       if count[axis] - size ~= 0 then
-         local all = series.map(math.ceil, (size - start[axis]) / (step[axis] or 1))
-         local last = start[axis] + (count[axis] - 1) * (step[axis] or 1)
          local i = #axes + 1
          axes[i], starts[i], steps[i] = axis - 1, from_either_end(start[axis], size), step[axis] or 1
-         ends[i] = count[axis] == 0 and starts[i]
-            or all - count[axis] == 0 and TO_THE_END
-            or from_either_end(last + 1, size)
+         ends[i] = count[axis] == 0 and starts[i] or end_of_slice(c, size, start[axis], count[axis], steps[i])
       end
    end
-   return axes[1]
-         and c.g:add(
-            "Slice",
-            { x, c.sizes:vector(starts), c.sizes:vector(ends), axes, c.sizes:vector(steps) }
-         )
-      or x
+   if not axes[1] then
+      return x
+   end
+   return (c.g:add("Slice", { x, c.sizes:vector(starts), c.sizes:vector(ends), axes, c.sizes:vector(steps) }))
 end
 
 function views.slice(c, x)
@@ -96,10 +119,10 @@ function views.diagonal(c, x)
    local g, args, from, to = c.g, c.args, c.inputs[1].shape, c.outputs[1].shape
    local order, joined, rows, columns = {}, {}, from[args.axis1 + 1], from[args.axis2 + 1]
    for axis = 0, #from - 1 do
-      order[#order + 1] = axis ~= args.axis1 and axis ~= args.axis2 and axis or nil
-   end
-   for i, axis in ipairs(order) do
-      joined[i] = from[axis + 1]
+      if axis ~= args.axis1 and axis ~= args.axis2 then
+         table.insert(order, axis)
+         table.insert(joined, from[axis + 1])
+      end
    end
    order[#from - 1], order[#from], joined[#from - 1] = args.axis1, args.axis2, rows * columns
    local first = series.map(math.max, args.offset, 0) + series.map(math.max, 0 - args.offset, 0) * columns

@@ -20,35 +20,31 @@ end
 ---@param i integer
 ---@return integer?
 local function padding_after(c, i)
-   local w, size = c.args, c.inputs[1].shape[2 + i]
-   for attempt = -1, w.before[i] + span(w, i) + w.stride[i] do
-      local after = attempt < 0 and w.before[i] or attempt
-      if
-         series.map(math.floor, (size + w.before[i] + after - span(w, i)) / w.stride[i])
-            + 1
-            - c.outputs[1].shape[2 + i]
-         == 0
-      then
-         return after
+   local w, size, fitting = c.args, c.inputs[1].shape[2 + i], {}
+   for after = 0, w.before[i] + span(w, i) + w.stride[i] do
+      local windows = series.map(math.floor, (size + w.before[i] + after - span(w, i)) / w.stride[i]) + 1
+      if windows - c.outputs[1].shape[2 + i] == 0 then
+         table.insert(fitting, after)
       end
    end
+   if not fitting[1] then
+      return nil
+   elseif fitting[2] and series.varies(size) then
+      c.sizes:note_ambiguity()
+   end
+   return math.min(math.max(w.before[i], fitting[1]), fitting[#fitting])
 end
 
 ---@param c grain.OnnxCall
 ---@return table? attributes without the padding; nil if ONNX has no such window, or runtimes lack its dtype
 local function window_of(c)
-   local w, is_dilated = c.args, math.max(unpack(c.args.dilation)) > 1
-   local fits = #w.size <= MOST_SPATIAL
-      and series.are_fixed(w.size, w.stride)
-      and c.outputs[1].dtype:find("float[13]")
-   return fits
-         and {
-            kernel_shape = w.size,
-            strides = w.stride,
-            dilations = is_dilated and w.dilation or nil,
-            group = w.groups,
-         }
-      or nil
+   local w, dtype = c.args, c.outputs[1].dtype
+   local is_supported = dtype:find("float") and dtype ~= "float64"
+   if not is_supported or #w.size > MOST_SPATIAL or not series.are_fixed(w.size, w.stride) then
+      return nil
+   end
+   local dilations = math.max(unpack(w.dilation)) > 1 and w.dilation or nil
+   return { kernel_shape = w.size, strides = w.stride, dilations = dilations, group = w.groups }
 end
 
 --- "same" padding with a stride depends on the size of the input, so the graph computes it.
@@ -78,14 +74,18 @@ end
 ---@param c grain.OnnxCall
 ---@return integer[]?
 local function pads_of(c)
-   local pads = { unpack(c.args.before) }
-   for i = 1, series.are_fixed(pads) and #pads or 0 do
-      pads[#c.args.before + i] = padding_after(c, i)
-      if not pads[#c.args.before + i] then
+   local before = c.args.before
+   if not series.are_fixed(before) then
+      return nil
+   end
+   local pads = { unpack(before) }
+   for i = 1, #before do
+      pads[#before + i] = padding_after(c, i)
+      if not pads[#before + i] then
          return nil
       end
    end
-   return series.are_fixed(pads) and pads or nil
+   return pads
 end
 
 function translators.convolve(c)
@@ -100,18 +100,22 @@ end
 --- The transposed convolution.
 function translators.convolve_input_grad(c)
    local w, attributes, pads, extra = c.args, window_of(c), { unpack(c.args.before) }, {}
+   if not attributes then
+      return nil
+   end
    for i, stride in ipairs(w.stride) do
       local after = (c.inputs[1].shape[2 + i] - 1) * stride
          + span(w, i)
          - w.before[i]
          - c.outputs[1].shape[2 + i]
-      pads[#w.stride + i], extra[i] = series.map(math.max, after, 0), series.map(math.max, 0 - after, 0)
-      attributes = series.are_fixed(pads, extra) and extra[i] < stride and attributes or nil
+      pads[#w.stride + i] = series.map(math.max, after, 0)
+      extra[i] = series.map(math.max, 0 - after, 0)
+      if not series.are_fixed(pads, extra) or extra[i] >= stride then
+         return nil
+      end
    end
-   if attributes then
-      attributes.pads, attributes.output_padding = pads, extra
-      return (c.g:add("ConvTranspose", { c:operand(1), c:operand(2) }, attributes))
-   end
+   attributes.pads, attributes.output_padding = pads, extra
+   return (c.g:add("ConvTranspose", { c:operand(1), c:operand(2) }, attributes))
 end
 
 --- Runtimes refuse padding that is as long as the window, so that is added beforehand.
