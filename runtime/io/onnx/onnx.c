@@ -20,7 +20,9 @@ static gr_model *model_of(gr_onnx_graph *g) {
     gr_model *model = g && !gr_failed() ? gr_model_of(g->evaluated) : NULL;
     for (int i = 0; model && i < g->nodes.count; i++) {
         gr_onnx_node *node = &g->nodes.at[i];
-        if (node->role >= GR_ONNX_PARAMETER) model->weights.at[i] = node->value, node->value = NULL;
+        if (node->role < GR_ONNX_PARAMETER) continue;
+        model->weights.at[i] = node->value;
+        node->value = NULL;
     }
     if (!model) gr_onnx_free_graph(g);
     return model;

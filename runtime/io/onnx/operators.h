@@ -14,40 +14,45 @@ typedef struct gr_onnx_call {
     gr_device device;
 } gr_onnx_call;
 
+/* An operator's traits. */
 enum {
-    GR_ONNX_OF_SHAPE = 1,  /* its result is static whatever its input is */
-    GR_ONNX_RANDOM = 2,    /* it is never static */
-    GR_ONNX_GROWS = 4,     /* small inputs may give a large result, so it is not folded */
-    GR_ONNX_HAS_VALUE = 8, /* an attribute gives its node a tensor */
-    GR_ONNX_HAS_BODIES = 16,
-    GR_ONNX_SHAPED_BY_VALUES = 32
+    GR_ONNX_OF_SHAPE = 1,         /* its result is static whatever its input is */
+    GR_ONNX_RANDOM = 2,           /* it is never static */
+    GR_ONNX_GROWS = 4,            /* small inputs may give a large result, so it is not folded */
+    GR_ONNX_HAS_VALUE = 8,        /* an attribute gives its node a tensor */
+    GR_ONNX_HAS_BODIES = 16,      /* its attributes hold subgraphs */
+    GR_ONNX_SHAPED_BY_VALUES = 32 /* its result's shape depends on its inputs' values */
 };
 
 enum { GR_ONNX_MANY = INT_MAX };
 
 typedef struct gr_onnx_operator {
-    const char *name; /* grain's own start with a dot, and no file may name them */
+    /* grain's own operators start with a dot, and no file may name them. */
+    const char *name;
     /* Returns the first output, and leaves any others in `out`. */
     gr_tensor *(*run)(gr_onnx_call *c);
-    int required, inputs;   /* how many inputs it needs, and may have if that is more */
-    const char *attributes; /* all that it follows, each with its possible values if few: "axis
-                               mode=edge|wrap" */
-    const char *same;       /* for a `run` that serves several operators: the grain op to call */
-    int outputs;            /* if more than one */
-    unsigned fixed;         /* a bit for each input that the host reads, or that is never trained */
+    /* How many inputs it needs, and how many it may have if that is more. */
+    int required, inputs;
+    /* All that it follows, each with its possible values if few: "axis mode=edge|wrap". */
+    const char *attributes;
+    /* For a `run` that serves several operators, the grain op to call. */
+    const char *same;
+    /* How many it may have, if more than one. */
+    int outputs;
+    /* A bit for each input that the host reads, or that is never trained. */
+    unsigned fixed;
     unsigned traits;
-    int oldest; /* the first opset in which it has this meaning, if attributes do not tell */
+    /* The first opset in which it has this meaning, if its attributes do not tell. */
+    int oldest;
 } gr_onnx_operator;
 
-/* The files in operators/ each end with one of these lists. */
-#define GR_ONNX_OPERATORS(family, ...)                                                             \
-    const gr_onnx_operator gr_onnx_##family[] = {__VA_ARGS__, {0}}
-/* NULL if there is none. */
+/* Searches the lists with which the files in operators/ end. NULL if there is none. */
 const gr_onnx_operator *gr_onnx_find_operator(const char *name);
 
 #define GR_ONNX_WINDOW                                                                             \
     "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER dilations kernel_shape pads strides"
 
+/* Bits for `fixed`. */
 #define FROM(first) (~0U << (first))
 #define AT(i) (1U << (i))
 

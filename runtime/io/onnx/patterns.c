@@ -90,24 +90,29 @@ static gr_reference averaged(const gr_onnx_graph *g, gr_reference value) {
     return kept_axis(g, mean) == -1 ? input(mean, 0) : GR_ONNX_ABSENT;
 }
 
+/* The r of a / r, a * (1 / r) or a * reciprocal(r). */
+static gr_reference divisor_of(const gr_onnx_graph *g, gr_reference value) {
+    if (made_by(g, value, "Div")) return input(made_by(g, value, "Div"), 1);
+    gr_reference factor = input(made_by(g, value, "Mul"), 1);
+    const gr_onnx_node *quotient = made_by(g, factor, "Div");
+    if (number(g, input(quotient, 0)) == 1) return input(quotient, 1);
+    return input(made_by(g, factor, "Reciprocal"), 0);
+}
+
+static bool is_square_of(const gr_onnx_graph *g, gr_reference value, gr_reference x) {
+    const gr_onnx_node *power = made_by(g, value, "Pow"), *product = made_by(g, value, "Mul");
+    if (power) return is_same(input(power, 0), x) && number(g, input(power, 1)) == 2;
+    return is_same(input(product, 0), x) && is_same(input(product, 1), x);
+}
+
 /* d / sqrt(mean(d^2) + eps), where d is x or x - mean(x) */
 static void fuse_norm(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference self) {
-    gr_reference d = input(node, 0),
-                 root = made_by(g, self, "Div") ? input(node, 1) : GR_ONNX_ABSENT;
-    if (made_by(g, self, "Mul")) {
-        const gr_onnx_node *quotient = made_by(g, input(node, 1), "Div");
-        root = number(g, input(quotient, 0)) == 1
-                   ? input(quotient, 1)
-                   : input(made_by(g, input(node, 1), "Reciprocal"), 0);
-    }
     double eps;
-    gr_reference squares =
-        averaged(g, with_number(g, input(made_by(g, root, "Sqrt"), 0), "Add", &eps));
-    const gr_onnx_node *power = made_by(g, squares, "Pow"), *product = made_by(g, squares, "Mul"),
-                       *centring = made_by(g, d, "Sub");
-    bool is_square = power ? is_same(input(power, 0), d) && number(g, input(power, 1)) == 2
-                           : is_same(input(product, 0), d) && is_same(input(product, 1), d);
-    if (!is_square || !(eps >= 0)) return;
+    gr_reference d = input(node, 0);
+    gr_reference under_root = input(made_by(g, divisor_of(g, self), "Sqrt"), 0);
+    gr_reference squares = averaged(g, with_number(g, under_root, "Add", &eps));
+    if (!is_square_of(g, squares, d) || !(eps >= 0)) return;
+    const gr_onnx_node *centring = made_by(g, d, "Sub");
     bool is_centred = is_same(input(centring, 0), averaged(g, input(centring, 1)));
     gr_reference x = is_centred ? input(centring, 0) : d;
     gr_onnx_rewrite(node, is_centred ? ".LayerNorm" : ".RMSNorm", &x, 1);
@@ -116,16 +121,17 @@ static void fuse_norm(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference s
 
 /* A norm times a stored vector, and a layer norm with its weight plus another. */
 static void fuse_affine(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference self) {
-    int before = made_by(g, self, "Mul") ? 1 : made_by(g, self, "Add") ? 2 : 0;
-    for (int i = 0; i < 2 && before; i++) {
+    enum { WEIGHT = 1, BIAS }; /* their places among a norm's inputs */
+    if (!made_by(g, self, "Mul") && !made_by(g, self, "Add")) return;
+    int place = made_by(g, self, "Mul") ? WEIGHT : BIAS;
+    for (int i = 0; i < 2; i++) {
         const gr_onnx_node *norm = made_by(g, input(node, i), ".LayerNorm");
-        if (!norm && before == 1) norm = made_by(g, input(node, i), ".RMSNorm");
-        if (!norm || norm->n_in != before || norm->uses != 1 ||
-            !is_stored(g, input(node, 1 - i), 1))
-            continue;
+        if (!norm && place == WEIGHT) norm = made_by(g, input(node, i), ".RMSNorm");
+        gr_reference vector = input(node, 1 - i);
+        if (!norm || norm->n_in != place || norm->uses != 1 || !is_stored(g, vector, 1)) continue;
         gr_reference in[] = {input(norm, 0), input(norm, 1), GR_ONNX_ABSENT};
-        in[before] = input(node, 1 - i);
-        gr_onnx_rewrite(node, norm->op->name, in, before + 1);
+        in[place] = vector;
+        gr_onnx_rewrite(node, norm->op->name, in, place + 1);
         set_number(node, "epsilon", gr_onnx_number(norm, "epsilon", 0));
         return;
     }
@@ -162,8 +168,8 @@ static void fuse_activation(const gr_onnx_graph *g, gr_onnx_node *node, gr_refer
     }
 }
 
-/* d - log(sum(exp(d))), where d is x - max(x). The kernel keeps the digits of a probability near 1.
- */
+/* d - log(sum(exp(d))), where d is x - max(x). Unlike these steps, the kernel keeps the digits of a
+ * probability near 1. */
 static void fuse_log_softmax(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference self) {
     gr_reference d = input(made_by(g, self, "Sub"), 0);
     const gr_onnx_node *sum = made_by(g, input(made_by(g, input(node, 1), "Log"), 0), "ReduceSum");
@@ -181,8 +187,8 @@ static void fuse_log_softmax(const gr_onnx_graph *g, gr_onnx_node *node, gr_refe
 
 /* ---- Attention ---- */
 
-/* What a value was before any conversions between floats. The kernel takes its softmax in float32.
- */
+/* What a value was before any conversions to floats. Those can be skipped, since the kernel takes
+ * its softmax in float32. */
 static gr_reference uncast(const gr_onnx_graph *g, gr_reference value) {
     for (const gr_onnx_node *cast; (cast = made_by(g, value, "Cast")); value = input(cast, 0)) {
         gr_dtype to = gr_onnx_dtype(gr_onnx_whole(cast, "to", 0));
@@ -203,10 +209,10 @@ static bool guards_masked_rows(const gr_onnx_graph *g, const gr_onnx_node *guard
     const gr_onnx_node *test = made_by(g, input(guard, 0), "Equal"),
                        *peak = made_by(g, input(test, 0), "ReduceMax");
     gr_reference row = uncast(g, input(peak, 0));
-    return is_number(g, input(guard, 1), 0) &&
-           (is_same(input(made_by(g, input(guard, 0), "IsNaN"), 0), input(guard, 2)) ||
-            (kept_axis(g, peak) == -1 && is_number(g, input(test, 1), -INFINITY) &&
-             (is_same(row, scores) || is_same(row, uncast(g, mask)))));
+    bool finds_nans = is_same(input(made_by(g, input(guard, 0), "IsNaN"), 0), input(guard, 2));
+    bool tests_peak = kept_axis(g, peak) == -1 && is_number(g, input(test, 1), -INFINITY) &&
+                      (is_same(row, scores) || is_same(row, uncast(g, mask)));
+    return is_number(g, input(guard, 1), 0) && (finds_nans || tests_peak);
 }
 
 /* Takes the constant factors off a value, into `scale`. */
@@ -252,20 +258,24 @@ static bool is_bias_for(const gr_onnx_graph *g, gr_reference bias, gr_reference 
                                      gr_onnx_source(g, weight)->value->shape[axis];
 }
 
+/* A MatMul or a plain Gemm, with a weight that nothing else uses. */
 static void fuse_linear(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference self) {
-    gr_reference in[] = {input(node, 0), input(node, 1), input(node, 2)};
-    if (made_by(g, self, "MatMul") || made_by(g, self, "Gemm")) {
-        bool is_transposed = gr_onnx_number(node, "transB", 0) != 0;
-        if (!is_own(g, in[1], 2) || gr_onnx_is_static(gr_onnx_source(g, in[0])) ||
-            gr_onnx_number(node, "transA", 0) != 0 || gr_onnx_number(node, "alpha", 1) != 1 ||
-            gr_onnx_number(node, "beta", 1) != 1 ||
-            (in[2].node >= 0 && !is_bias_for(g, in[2], in[1], !is_transposed)))
-            return;
-        gr_onnx_node *weight = gr_onnx_source(g, in[1]);
-        if (is_transposed)
-            gr_onnx_set_value(weight, gr_contiguous(gr_transposed(weight->value)), weight->role);
-        return gr_onnx_rewrite(node, ".Linear", in, in[2].node < 0 ? 2 : 3);
-    }
+    if (!made_by(g, self, "MatMul") && !made_by(g, self, "Gemm")) return;
+    gr_reference x = input(node, 0), weight = input(node, 1), bias = input(node, 2);
+    bool is_transposed = gr_onnx_number(node, "transB", 0) != 0, has_bias = bias.node >= 0;
+    bool is_plain = gr_onnx_number(node, "transA", 0) == 0 &&
+                    gr_onnx_number(node, "alpha", 1) == 1 && gr_onnx_number(node, "beta", 1) == 1;
+    if (!is_plain || !is_own(g, weight, 2) || gr_onnx_is_static(gr_onnx_source(g, x))) return;
+    if (has_bias && !is_bias_for(g, bias, weight, is_transposed ? 0 : 1)) return;
+    gr_onnx_node *stored = gr_onnx_source(g, weight);
+    if (is_transposed)
+        gr_onnx_set_value(stored, gr_contiguous(gr_transposed(stored->value)), stored->role);
+    gr_onnx_rewrite(node, ".Linear", (gr_reference[]){x, weight, bias}, has_bias ? 3 : 2);
+}
+
+/* Such a layer plus a stored vector. */
+static void fuse_bias(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference self) {
+    gr_reference in[] = {input(node, 0), input(node, 1)};
     for (int i = 0; i < 2 && made_by(g, self, "Add"); i++) {
         const gr_onnx_node *layer = made_by(g, in[i], ".Linear");
         if (layer && layer->n_in == 2 && layer->uses == 1 &&
@@ -277,16 +287,16 @@ static void fuse_linear(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference
 
 void gr_onnx_fuse(gr_onnx_graph *g) {
     static void (*const patterns[])(const gr_onnx_graph *, gr_onnx_node *, gr_reference) = {
-        fuse_norm, fuse_affine, fuse_activation, fuse_log_softmax, fuse_attention, fuse_linear};
+        fuse_norm,      fuse_affine, fuse_activation, fuse_log_softmax,
+        fuse_attention, fuse_linear, fuse_bias};
     gr_onnx_count_uses(g);
     for (int i = 0; i < g->nodes.count && !gr_failed(); i++) {
         size_t mark = gr_pool_begin();
         gr_onnx_node *node = &g->nodes.at[i];
         for (int j = 0; j < 2; j++)
             if (node->bodies[j]) gr_onnx_fuse(node->bodies[j]);
-        for (size_t j = 0;
-             j < sizeof patterns / sizeof *patterns && node->role == GR_ONNX_DYNAMIC && node->uses;
-             j++)
+        bool may_fuse = node->role == GR_ONNX_DYNAMIC && node->uses;
+        for (size_t j = 0; may_fuse && j < sizeof patterns / sizeof *patterns; j++)
             patterns[j](g, node, (gr_reference){i});
         gr_pool_end(mark);
     }

@@ -10,8 +10,7 @@
 #include "runtime/io/onnx/support.h"
 #include "runtime/io/stream.h"
 
-/* Subgraphs and calls of functions both count towards the depth, and each call's nodes are counted.
- */
+/* Subgraphs and calls of functions both add to the depth. Each call's nodes count anew. */
 enum { DEEPEST = 32, MOST_NODES = 1000000, MOST_OPERANDS = 7000 };
 
 typedef struct reader {
@@ -146,17 +145,18 @@ static void read_attributes(scope *s, const gr_message *message, gr_onnx_node *n
         const char *name = gr_field_text(written, "name", 0);
         const gr_message *attribute = resolved(s, written);
         if (!attribute) continue;
-        int body = GR_AMONG(name, "else_branch");
-        gr_tensor *value =
-            node->op && node->op->traits & GR_ONNX_HAS_VALUE ? value_in(s, attribute, name) : NULL;
+        int body = GR_AMONG(name, "else_branch") ? 1 : 0;
+        bool takes_value = node->op && node->op->traits & GR_ONNX_HAS_VALUE;
+        gr_tensor *value = takes_value ? value_in(s, attribute, name) : NULL;
+        /* An unknown operator's bodies are read too, for what else they need. */
+        bool takes_body = !node->op || (node->op->traits & GR_ONNX_HAS_BODIES &&
+                                        GR_AMONG(name, "body", "then_branch", "else_branch"));
+        bool lacks_dtype = takes_value && gr_field_count(attribute, "t") && s->r->lacks.text[0];
         if (value && !node->value) {
             node->value = gr_retain(value);
-        } else if (gr_field_count(attribute, "g") && !node->bodies[body] &&
-                   (!node->op || (node->op->traits & GR_ONNX_HAS_BODIES &&
-                                  GR_AMONG(name, "body", "then_branch", "else_branch")))) {
+        } else if (takes_body && gr_field_count(attribute, "g") && !node->bodies[body]) {
             node->bodies[body] = read_body(s, attribute, inputs);
-        } else if (node->op && !(gr_field_count(attribute, "t") &&
-                                 node->op->traits & GR_ONNX_HAS_VALUE && s->r->lacks.text[0])) {
+        } else if (node->op && !lacks_dtype) {
             gr_json plain = gr_onnx_attribute_value(attribute);
             gr_onnx_check_attribute(&s->r->lacks, node->op, name, &plain);
             gr_json_add(&node->attrs, name, plain);
@@ -228,7 +228,10 @@ static void read_operator(scope *s, const gr_message *message) {
         for (int i = 0; i < 2; i++) gr_onnx_free_graph(own.bodies[i]);
         return;
     }
-    own.name = node->name, own.opset = s->opset, own.in = inputs.at, own.n_in = inputs.count,
+    own.name = node->name;
+    own.opset = s->opset;
+    own.in = inputs.at;
+    own.n_in = inputs.count;
     own.n_own = n_in;
     own.n_out = (int)gr_max(n_out, 1);
     own.same = own.op && own.op->same ? gr_find_op(own.op->same, &(bool){false}) : NULL;

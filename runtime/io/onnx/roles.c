@@ -85,8 +85,8 @@ static bool assign_bodies(const gr_onnx_graph *g, const gr_onnx_node *node) {
     bool is_static = true;
     for (int i = 0; i < 2 && node->bodies[i]; i++) {
         gr_onnx_graph *body = node->bodies[i];
-        if (GR_AMONG(node->op->name,
-                     "Loop")) /* the count of iterations, and the condition, which is true */
+        /* A Loop's body takes the count of iterations, and the condition, which is true. */
+        if (GR_AMONG(node->op->name, "Loop"))
             for (int j = 0; j < 2; j++)
                 body->nodes.at[body->inputs.at[j]].role = GR_ONNX_STATIC_INPUT;
         assign(body, true);

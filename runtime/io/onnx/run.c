@@ -8,18 +8,17 @@
 #include "runtime/graph/recorder.h"
 #include "runtime/io/onnx/operators.h"
 
-#define FAMILIES(X)                                                                                \
-    X(attention)                                                                                   \
-    X(control)                                                                                     \
-    X(creation)                                                                                    \
-    X(elementwise) X(indexing) X(layers) X(norms) X(quantized) X(recurrent) X(reductions)          \
-        X(resizing) X(shapes) X(signals) X(windows)
-#define DECLARE(family) extern const gr_onnx_operator gr_onnx_##family[];
-#define LIST(family) gr_onnx_##family,
-FAMILIES(DECLARE)
+extern const gr_onnx_operator gr_onnx_attention[], gr_onnx_control[], gr_onnx_creation[],
+    gr_onnx_elementwise[], gr_onnx_indexing[], gr_onnx_layers[], gr_onnx_norms[],
+    gr_onnx_quantized[], gr_onnx_recurrent[], gr_onnx_reductions[], gr_onnx_resizing[],
+    gr_onnx_shapes[], gr_onnx_signals[], gr_onnx_windows[];
 
 const gr_onnx_operator *gr_onnx_find_operator(const char *name) {
-    static const gr_onnx_operator *const families[] = {FAMILIES(LIST)};
+    static const gr_onnx_operator *const families[] = {
+        gr_onnx_attention, gr_onnx_control,    gr_onnx_creation, gr_onnx_elementwise,
+        gr_onnx_indexing,  gr_onnx_layers,     gr_onnx_norms,    gr_onnx_quantized,
+        gr_onnx_recurrent, gr_onnx_reductions, gr_onnx_resizing, gr_onnx_shapes,
+        gr_onnx_signals,   gr_onnx_windows};
     for (size_t i = 0; i < sizeof families / sizeof(void *); i++)
         for (const gr_onnx_operator *op = families[i]; op->name; op++)
             if (op->name[0] == name[0] && strcmp(op->name, name) == 0) return op;
@@ -68,8 +67,8 @@ static gr_tensor *placed(gr_tensor *x, gr_device device) {
 
 gr_tensor *gr_onnx_input(const gr_onnx_call *c, int i) {
     if (!gr_onnx_has(c, i)) return NULL;
-    return gr_onnx_is_known(c, i) ? c->given.at[i] = placed(c->given.at[i], c->device)
-                                  : c->given.at[i];
+    if (gr_onnx_is_known(c, i)) c->given.at[i] = placed(c->given.at[i], c->device);
+    return c->given.at[i];
 }
 
 gr_tensor *gr_onnx_upload(const gr_onnx_call *c, const void *data, gr_ints shape, gr_dtype dtype) {
@@ -81,10 +80,14 @@ gr_tensor *gr_onnx_upload(const gr_onnx_call *c, const void *data, gr_ints shape
 }
 
 static void read_values(gr_tensor *x, bool is_static, void *data, gr_dtype dtype) {
-    if (!is_static) return gr_record_read(x), gr_read(x, data, dtype);
-    watchers before = hide();
-    gr_read(x, data, dtype);
-    reveal(before, GR_NO_INPUTS);
+    if (is_static) {
+        watchers before = hide();
+        gr_read(x, data, dtype);
+        reveal(before, GR_NO_INPUTS);
+    } else {
+        gr_record_read(x);
+        gr_read(x, data, dtype);
+    }
 }
 
 gr_onnx_values gr_onnx_read_input(const gr_onnx_call *c, int i, gr_dtype dtype) {
@@ -213,7 +216,8 @@ bool gr_onnx_body_condition(const gr_onnx_graph *body, gr_tensors outputs) {
 gr_tensors gr_onnx_apply(const gr_onnx_graph *g, const gr_onnx_node *node, gr_tensors in,
                          gr_device device) {
     bool is_static = node->role == GR_ONNX_STATIC;
-    gr_onnx_call c = {g, node, in, gr_list(gr_max(node->n_out, 4)), is_static ? GR_CPU : device};
+    gr_onnx_call c = {g, node, in, gr_list((int)gr_max(node->n_out, 4)),
+                      is_static ? GR_CPU : device};
     if (node->op->traits & GR_ONNX_SHAPED_BY_VALUES && !is_static && gr_current_context()->recorder)
         gr_fail("export: " GR_NO_VALUES);
     if (gr_failed()) return GR_NO_INPUTS;

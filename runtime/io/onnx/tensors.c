@@ -55,10 +55,10 @@ static bool lies_beside(const char *real, const char *model) {
 static bool locate(char *real, const char *location, const char *model) {
     char joined[2 * PATH_MAX], real_model[PATH_MAX], *copy = gr_scratch_text(model, strlen(model));
     if (!copy || !GR_REQUIRE(location, "its external data has no location")) return false;
-    snprintf(joined, sizeof joined, "%s/%s/", dirname(copy), location);
-    bool climbs = location[0] == '/' ||
-                  strstr(strrchr(joined, 0) - gr_min(strlen(location) + 2, strlen(joined)), "/../");
-    strrchr(joined, 0)[-1] = 0;
+    /* Between two slashes, each part of the location can be told from a name such as "a..". */
+    snprintf(joined, sizeof joined, "/%s/", location);
+    bool climbs = location[0] == '/' || strstr(joined, "/../");
+    snprintf(joined, sizeof joined, "%s/%s", dirname(copy), location);
     if (!climbs && !realpath(joined, real))
         return gr_fail("cannot open its data, %s: %s", joined, strerror(errno)), false;
     return GR_REQUIRE(!climbs && (lies_beside(real, model) ||

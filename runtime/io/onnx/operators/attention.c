@@ -123,10 +123,13 @@ static gr_tensor *rotary(gr_onnx_call *c) {
 }
 
 /* Softmax is computed in float32 at least, whatever `softmax_precision` asks for. */
-GR_ONNX_OPERATORS(attention, {".Attention", recognised, 3, 4},
-                  {"Attention", attention, 3, 7,
-                   "is_causal kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap "
-                   "softmax_precision left_window_size right_window_size",
-                   .outputs = 4},
-                  {"RotaryEmbedding", rotary, 3, 4, "interleaved num_heads rotary_embedding_dim",
-                   .fixed = FROM(1)});
+const gr_onnx_operator gr_onnx_attention[] = {
+    {".Attention", recognised, 3, 4},
+    {"Attention", attention, 3, 7,
+     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap "
+     "softmax_precision left_window_size right_window_size",
+     .outputs = 4},
+    {"RotaryEmbedding", rotary, 3, 4, "interleaved num_heads rotary_embedding_dim",
+     .fixed = FROM(1)},
+    {0},
+};

@@ -9,12 +9,15 @@ void gr_onnx_check_bodies(const gr_onnx_node *node) {
     bool is_if = GR_AMONG(node->op->name, "If"), is_loop = GR_AMONG(node->op->name, "Loop");
     if (!GR_REQUIRE(body && (other != NULL) == is_if, "it lacks a graph, or has one too many"))
         return;
-    int64_t states =
-        is_if ? 0 : node->n_own - (is_loop ? 2 : gr_onnx_whole(node, "num_scan_inputs", 0));
-    bool fits =
-        is_if ? body->declared == 0 && other->declared == 0 && other->outputs.count == node->n_out
-              : body->declared == node->n_own && states >= 0 && states <= node->n_out &&
-                    (is_loop || states < node->n_own);
+    bool fits;
+    if (is_if) {
+        fits = body->declared == 0 && other->declared == 0 && other->outputs.count == node->n_out;
+    } else {
+        /* A Loop has a count and a condition beside its states, and a Scan the scanned inputs. */
+        int64_t others = is_loop ? 2 : gr_onnx_whole(node, "num_scan_inputs", 0);
+        int64_t states = node->n_own - others;
+        fits = body->declared == node->n_own && others > 0 && states >= 0 && states <= node->n_out;
+    }
     for (int i = is_loop ? 2 : 0; i < node->n_own; i++) fits &= node->in[i].node >= 0;
     if (!fits || body->outputs.count != node->n_out + is_loop)
         gr_fail("its graph's inputs and outputs do not fit its own");
@@ -28,9 +31,9 @@ static gr_tensor *branch(gr_onnx_call *c) {
     return c->out.at[0];
 }
 
-/* ---- Loops. Each turn has its own pool, so a long one holds only its states and what it collects.
- * ---- */
+/* ---- Loops ---- */
 
+/* Each turn has its own pool, so a long loop holds only its states and what it collects. */
 typedef struct loop {
     gr_onnx_call *c;
     const gr_onnx_graph *body;
@@ -54,7 +57,10 @@ static gr_tensors turn(loop *l) {
         gr_tensor *x = gr_onnx_body_output(l->c, l->body, results, l->skipped + i);
         gr_tensor **place =
             i < l->states ? &l->inputs.at[l->first_state + i] : GR_APPEND(l->collected);
-        if (place) gr_retain(x), gr_release(*place), *place = x;
+        if (!place) break;
+        gr_retain(x);
+        gr_release(*place);
+        *place = x;
     }
     return results;
 }
@@ -82,7 +88,7 @@ static gr_tensor *finish(loop *l) {
     for (int i = 0; i < series && !gr_failed(); i++) {
         gr_tensors parts = gr_list(l->collected.count / series);
         bool is_reversed = listed(c, "scan_output_directions", i);
-        for (int t = 0; t < parts.count; t++)
+        for (int t = 0; l->collected.at && t < parts.count; t++)
             parts.at[is_reversed ? parts.count - 1 - t : t] = l->collected.at[t * series + i];
         gr_tensor *all =
             parts.count ? OP(stack, parts, 0)
@@ -134,9 +140,12 @@ static gr_tensor *scan(gr_onnx_call *c) {
 
 #define WITH_BODIES .outputs = GR_ONNX_MANY, .traits = GR_ONNX_HAS_BODIES
 
-GR_ONNX_OPERATORS(control, {"If", branch, 1, .fixed = AT(0), WITH_BODIES},
-                  {"Loop", repeat, 0, GR_ONNX_MANY, WITH_BODIES},
-                  {"Scan", scan, 1, GR_ONNX_MANY,
-                   "num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
-                   "scan_output_directions",
-                   WITH_BODIES, .oldest = 9});
+const gr_onnx_operator gr_onnx_control[] = {
+    {"If", branch, 1, .fixed = AT(0), WITH_BODIES},
+    {"Loop", repeat, 0, GR_ONNX_MANY, WITH_BODIES},
+    {"Scan", scan, 1, GR_ONNX_MANY,
+     "num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+     "scan_output_directions",
+     WITH_BODIES, .oldest = 9},
+    {0},
+};

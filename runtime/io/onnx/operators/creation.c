@@ -107,8 +107,8 @@ static gr_tensor *dropout(gr_onnx_call *c) {
 
 enum { RANDOM = GR_ONNX_RANDOM, GROWS = GR_ONNX_GROWS };
 
-GR_ONNX_OPERATORS(
-    creation, {"Constant", .traits = GR_ONNX_HAS_VALUE},
+const gr_onnx_operator gr_onnx_creation[] = {
+    {"Constant", .traits = GR_ONNX_HAS_VALUE},
     {"ConstantOfShape", constant_of_shape, 1, .fixed = AT(0), .traits = GR_ONNX_HAS_VALUE | GROWS},
     {"Range", range, 3, 3, "stash_type", .fixed = FROM(0), .traits = GROWS},
     {"EyeLike", eye_like, 1, 1, "dtype k", .traits = GR_ONNX_OF_SHAPE | GROWS},
@@ -120,4 +120,6 @@ GR_ONNX_OPERATORS(
     {"Bernoulli", bernoulli, 1, 1, "dtype", .traits = RANDOM},
     {"Multinomial", multinomial, 1, 1, "dtype sample_size", .traits = RANDOM},
     {"Dropout", dropout, 1, 3, "ratio seed", .outputs = 2, .fixed = FROM(1), .traits = RANDOM,
-     .oldest = 7});
+     .oldest = 7},
+    {0},
+};

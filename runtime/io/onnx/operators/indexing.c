@@ -150,7 +150,8 @@ static bool overlaps(const double *a, const double *b, bool is_centred, double t
 static int by_score(const void *first, const void *second, void *scores) {
     int64_t i = *(const int64_t *)first, j = *(const int64_t *)second;
     double a = ((const double *)scores)[i], b = ((const double *)scores)[j];
-    return a != b ? a > b ? -1 : 1 : i < j ? -1 : 1;
+    if (a != b) return a > b ? -1 : 1;
+    return i < j ? -1 : 1;
 }
 
 /* Greedy, on the host. Each result is a batch, a class and a box. */
@@ -177,9 +178,11 @@ static gr_tensor *non_max_suppression(gr_onnx_call *c) {
             while (j < kept &&
                    !overlaps(own + 4 * found[j][2], own + 4 * order[i], is_centred, threshold))
                 j++;
-            if (j == kept)
-                found[kept][0] = row / classes, found[kept][1] = row % classes,
-                found[kept++][2] = order[i];
+            if (j < kept) continue;
+            found[kept][0] = row / classes;
+            found[kept][1] = row % classes;
+            found[kept][2] = order[i];
+            kept++;
         }
     }
     return gr_onnx_upload(c, found, GR_INTS(kept, 3), GR_INT64);
@@ -188,16 +191,19 @@ static gr_tensor *non_max_suppression(gr_onnx_call *c) {
 #define REDUCTION "reduction=none|add|mul|max|min"
 enum { BY_VALUES = GR_ONNX_SHAPED_BY_VALUES };
 
-GR_ONNX_OPERATORS(indexing, {"Gather", gather, 2, 2, "axis"},
-                  {"GatherElements", gather_elements, 2, 2, "axis"},
-                  {"GatherND", gather_nd, 2, 2, "batch_dims"},
-                  {"Scatter", scatter_elements, 3, 3, "axis reduction=none"},
-                  {"ScatterElements", scatter_elements, 3, 3, "axis " REDUCTION},
-                  {"ScatterND", scatter_nd, 3, 3, REDUCTION},
-                  {"TensorScatter", tensor_scatter, 2, 3, "axis mode=linear|circular"},
-                  {"ReverseSequence", reverse_sequence, 2, 2, "batch_axis time_axis"},
-                  {"NonZero", nonzero, 1, .traits = BY_VALUES},
-                  {"Compress", compress, 2, 2, "axis", .traits = BY_VALUES},
-                  {"Unique", unique, 1, 1, "axis sorted", .outputs = 4, .traits = BY_VALUES},
-                  {"NonMaxSuppression", non_max_suppression, 2, 5, "center_point_box=0|1",
-                   .fixed = FROM(2), .traits = BY_VALUES});
+const gr_onnx_operator gr_onnx_indexing[] = {
+    {"Gather", gather, 2, 2, "axis"},
+    {"GatherElements", gather_elements, 2, 2, "axis"},
+    {"GatherND", gather_nd, 2, 2, "batch_dims"},
+    {"Scatter", scatter_elements, 3, 3, "axis reduction=none"},
+    {"ScatterElements", scatter_elements, 3, 3, "axis " REDUCTION},
+    {"ScatterND", scatter_nd, 3, 3, REDUCTION},
+    {"TensorScatter", tensor_scatter, 2, 3, "axis mode=linear|circular"},
+    {"ReverseSequence", reverse_sequence, 2, 2, "batch_axis time_axis"},
+    {"NonZero", nonzero, 1, .traits = BY_VALUES},
+    {"Compress", compress, 2, 2, "axis", .traits = BY_VALUES},
+    {"Unique", unique, 1, 1, "axis sorted", .outputs = 4, .traits = BY_VALUES},
+    {"NonMaxSuppression", non_max_suppression, 2, 5, "center_point_box=0|1", .fixed = FROM(2),
+     .traits = BY_VALUES},
+    {0},
+};

@@ -50,10 +50,13 @@ static gr_tensor *cross_entropy(gr_onnx_call *c) {
 
 #define LOSS "ignore_index reduction=mean|sum|none"
 
-GR_ONNX_OPERATORS(layers, {".Linear", linear, 2, 3}, {"MatMul", matmul, 2},
-                  {"Gemm", gemm, 2, 3, "alpha beta transA transB"},
-                  {"Einsum", einsum, 1, GR_ONNX_MANY, "equation", .traits = GR_ONNX_GROWS},
-                  {"Det", determinant, 1},
-                  {"NegativeLogLikelihoodLoss", likelihood, 2, 3, LOSS, .fixed = AT(2)},
-                  {"SoftmaxCrossEntropyLoss", cross_entropy, 2, 3, LOSS, .outputs = 2,
-                   .fixed = AT(2)});
+const gr_onnx_operator gr_onnx_layers[] = {
+    {".Linear", linear, 2, 3},
+    {"MatMul", matmul, 2},
+    {"Gemm", gemm, 2, 3, "alpha beta transA transB"},
+    {"Einsum", einsum, 1, GR_ONNX_MANY, "equation", .traits = GR_ONNX_GROWS},
+    {"Det", determinant, 1},
+    {"NegativeLogLikelihoodLoss", likelihood, 2, 3, LOSS, .fixed = AT(2)},
+    {"SoftmaxCrossEntropyLoss", cross_entropy, 2, 3, LOSS, .outputs = 2, .fixed = AT(2)},
+    {0},
+};

@@ -1,5 +1,4 @@
-/* ONNX's normalisations. Their statistics are in float32 at least, whatever `stash_type` asks for.
- */
+/* ONNX's normalisations. Their statistics are in float32 at least, whatever `stash_type` is. */
 #include "runtime/io/onnx/operators.h"
 
 #define EPSILON NUMBER("epsilon", 1e-5F)
@@ -91,14 +90,17 @@ static gr_tensor *local_response(gr_onnx_call *c) {
     return gr_onnx_cast(OP(div, IN(0), OP(pow, level, NUMBER("beta", 0.75))), IN(0)->dtype);
 }
 
-GR_ONNX_OPERATORS(norms, {".LayerNorm", layer_norm, 1, 3}, {".RMSNorm", rms_norm, 1, 2},
-                  {"LayerNormalization", layer_norm, 2, 3, "axis epsilon stash_type", .outputs = 3},
-                  {"RMSNormalization", rms_norm, 2, 2, "axis epsilon stash_type"},
-                  {"BatchNormalization", batch_norm, 5, 5,
-                   "epsilon momentum training_mode spatial=1", .outputs = 3, .fixed = FROM(3),
-                   .oldest = 7},
-                  {"InstanceNormalization", instance_norm, 3, 3, "epsilon"},
-                  {"GroupNormalization", group_norm, 3, 3, "epsilon num_groups stash_type"},
-                  {"MeanVarianceNormalization", mean_variance, 1, 1, "axes epsilon"},
-                  {"LpNormalization", lp_normalization, 1, 1, "axis p=2|1"},
-                  {"LRN", local_response, 1, 1, "alpha beta bias size", .traits = GR_ONNX_GROWS});
+const gr_onnx_operator gr_onnx_norms[] = {
+    {".LayerNorm", layer_norm, 1, 3},
+    {".RMSNorm", rms_norm, 1, 2},
+    {"LayerNormalization", layer_norm, 2, 3, "axis epsilon stash_type", .outputs = 3},
+    {"RMSNormalization", rms_norm, 2, 2, "axis epsilon stash_type"},
+    {"BatchNormalization", batch_norm, 5, 5, "epsilon momentum training_mode spatial=1",
+     .outputs = 3, .fixed = FROM(3), .oldest = 7},
+    {"InstanceNormalization", instance_norm, 3, 3, "epsilon"},
+    {"GroupNormalization", group_norm, 3, 3, "epsilon num_groups stash_type"},
+    {"MeanVarianceNormalization", mean_variance, 1, 1, "axes epsilon"},
+    {"LpNormalization", lp_normalization, 1, 1, "axis p=2|1"},
+    {"LRN", local_response, 1, 1, "alpha beta bias size", .traits = GR_ONNX_GROWS},
+    {0},
+};

@@ -17,7 +17,8 @@ static gr_tensor *rounded(gr_tensor *steps, gr_tensor *zero, gr_dtype dtype) {
     if (!GR_REQUIRE(dtype >= GR_UINT8 && dtype <= GR_INT32, "it cannot quantise to %s",
                     gr_dtype_name(dtype)))
         return gr_poison();
-    double levels = exp2(8.0 * gr_dtype_size(dtype)), low = dtype == GR_UINT8 ? 0 : -levels / 2;
+    double levels = exp2(8.0 * (double)gr_dtype_size(dtype)),
+           low = dtype == GR_UINT8 ? 0 : -levels / 2;
     gr_tensor *whole =
         OP(round, dtype == GR_INT32 ? gr_onnx_cast(steps, GR_FLOAT64) : gr_onnx_widen(steps));
     return gr_onnx_cast(OP(clamp, zero ? OP(add, whole, zero) : whole, low, low + levels - 1),
@@ -93,13 +94,15 @@ static gr_tensor *linear_conv(gr_onnx_call *c) {
     return requantized(c, convolution(c, IN(0), IN(2), IN(3), IN(5), IN(8)), 1, 1);
 }
 
-GR_ONNX_OPERATORS(
-    quantized,
+const gr_onnx_operator gr_onnx_quantized[] = {
     {"QuantizeLinear", quantize, 2, 3, "axis block_size output_dtype precision saturate",
      .fixed = FROM(1)},
     {"DequantizeLinear", dequantize, 2, 3, "axis block_size output_dtype", .fixed = FROM(1)},
     {"DynamicQuantizeLinear", quantize_dynamically, 1, .outputs = 3},
-    {"MatMulInteger", matmul_integer, 2, 4}, {"QLinearMatMul", linear_matmul, 8, .fixed = FROM(1)},
+    {"MatMulInteger", matmul_integer, 2, 4},
+    {"QLinearMatMul", linear_matmul, 8, .fixed = FROM(1)},
     {"ConvInteger", conv_integer, 2, 4, GR_ONNX_WINDOW " group", .traits = GR_ONNX_GROWS},
     {"QLinearConv", linear_conv, 8, 9, GR_ONNX_WINDOW " group", .fixed = FROM(1),
-     .traits = GR_ONNX_GROWS});
+     .traits = GR_ONNX_GROWS},
+    {0},
+};

@@ -200,8 +200,9 @@ static gr_tensor *recurrent(gr_onnx_call *c) {
     "Softsign|Softplus activation_alpha activation_beta clip "                                     \
     "direction=forward|reverse|bidirectional hidden_size layout=0|1"
 
-GR_ONNX_OPERATORS(recurrent, {"RNN", recurrent, 3, 6, RECURRENT, .outputs = 2, .oldest = 7},
-                  {"GRU", recurrent, 3, 6, RECURRENT " linear_before_reset", .outputs = 2,
-                   .oldest = 7},
-                  {"LSTM", recurrent, 3, 8, RECURRENT " input_forget=0", .outputs = 3,
-                   .oldest = 7});
+const gr_onnx_operator gr_onnx_recurrent[] = {
+    {"RNN", recurrent, 3, 6, RECURRENT, .outputs = 2, .oldest = 7},
+    {"GRU", recurrent, 3, 6, RECURRENT " linear_before_reset", .outputs = 2, .oldest = 7},
+    {"LSTM", recurrent, 3, 8, RECURRENT " input_forget=0", .outputs = 3, .oldest = 7},
+    {0},
+};

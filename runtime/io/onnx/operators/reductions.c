@@ -34,11 +34,10 @@ static gr_tensor *extreme(gr_onnx_call *c) {
     gr_tensor *end =
         gr_onnx_full(GR_SCALAR, GR_AMONG(c->node->op->name, "ReduceMax") ? -INFINITY : INFINITY,
                      GR_FLOAT32, c->device);
+    double limit = exp2(8.0 * (double)gr_dtype_size(x->dtype) - 1);
     if (x->dtype == GR_BOOL) end = OP(gt, end, 0);
     else if (x->dtype == GR_UINT8) end = OP(clamp, end, 0, UINT8_MAX);
-    else if (x->dtype < GR_INT64)
-        end = OP(clamp, gr_onnx_cast(end, GR_FLOAT64), -exp2(8.0 * gr_dtype_size(x->dtype) - 1),
-                 exp2(8.0 * gr_dtype_size(x->dtype) - 1) - 1);
+    else if (x->dtype < GR_INT64) end = OP(clamp, gr_onnx_cast(end, GR_FLOAT64), -limit, limit - 1);
     gr_ints axes = gr_onnx_list(c, "axes", 1);
     if (axes.count == 0 && WHOLE("noop_with_empty_axes", 0)) return x;
     return OP(expand, like(x, end), gr_shape(OP(sum, x, axes, FLAG(WHOLE("keepdims", 1)))));
@@ -88,18 +87,25 @@ static gr_tensor *running(gr_onnx_call *c) {
 #define REDUCTION(name, run, op)                                                                   \
     { #name, run, 1, 2, "axes keepdims noop_with_empty_axes", #op, .fixed = AT(1) }
 
-GR_ONNX_OPERATORS(reductions, REDUCTION(ReduceSum, reduce, sum),
-                  REDUCTION(ReduceProd, reduce, prod), REDUCTION(ReduceMean, reduce_wide, mean),
-                  REDUCTION(ReduceMax, extreme, amax), REDUCTION(ReduceMin, extreme, amin),
-                  REDUCTION(ReduceL1, l1, sum), REDUCTION(ReduceL2, reduce_wide, norm),
-                  REDUCTION(ReduceSumSquare, sum_square, sum),
-                  REDUCTION(ReduceLogSum, log_sum, sum),
-                  REDUCTION(ReduceLogSumExp, reduce_wide, logsumexp),
-                  {"ArgMax", locate, 1, 1, "axis keepdims select_last_index", "argmax"},
-                  {"ArgMin", locate, 1, 1, "axis keepdims select_last_index", "argmin"},
-                  {"Hardmax", hardmax, 1, 1, "axis"}, {"Softmax", softmax, 1, 1, "axis"},
-                  {"LogSoftmax", log_softmax, 1, 1, "axis"},
-                  {"TopK", top_k, 2, 2, "axis largest sorted", .outputs = 2, .fixed = AT(1)},
-                  {"CumSum", running, 2, 2, "exclusive reverse", "cumsum", .fixed = AT(1)},
-                  {"CumProd", running, 2, 2, "exclusive reverse", "cumprod", .fixed = AT(1)},
-                  {"LogCumSumExp", running, 1, 1, "axis", "logcumsumexp"});
+const gr_onnx_operator gr_onnx_reductions[] = {
+    REDUCTION(ReduceSum, reduce, sum),
+    REDUCTION(ReduceProd, reduce, prod),
+    REDUCTION(ReduceMean, reduce_wide, mean),
+    REDUCTION(ReduceMax, extreme, amax),
+    REDUCTION(ReduceMin, extreme, amin),
+    REDUCTION(ReduceL1, l1, sum),
+    REDUCTION(ReduceL2, reduce_wide, norm),
+    REDUCTION(ReduceSumSquare, sum_square, sum),
+    REDUCTION(ReduceLogSum, log_sum, sum),
+    REDUCTION(ReduceLogSumExp, reduce_wide, logsumexp),
+    {"ArgMax", locate, 1, 1, "axis keepdims select_last_index", "argmax"},
+    {"ArgMin", locate, 1, 1, "axis keepdims select_last_index", "argmin"},
+    {"Hardmax", hardmax, 1, 1, "axis"},
+    {"Softmax", softmax, 1, 1, "axis"},
+    {"LogSoftmax", log_softmax, 1, 1, "axis"},
+    {"TopK", top_k, 2, 2, "axis largest sorted", .outputs = 2, .fixed = AT(1)},
+    {"CumSum", running, 2, 2, "exclusive reverse", "cumsum", .fixed = AT(1)},
+    {"CumProd", running, 2, 2, "exclusive reverse", "cumprod", .fixed = AT(1)},
+    {"LogCumSumExp", running, 1, 1, "axis", "logcumsumexp"},
+    {0},
+};

@@ -177,17 +177,18 @@ static gr_tensor *affine_grid(gr_onnx_call *c) {
               NAMED(align_corners, FLAG(WHOLE("align_corners", 0))));
 }
 
-GR_ONNX_OPERATORS(
-    resizing,
+const gr_onnx_operator gr_onnx_resizing[] = {
     {"Resize", resize, 1, 4,
      "mode=nearest|linear|cubic antialias axes cubic_coeff_a exclude_outside extrapolation_value "
      "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil "
      "keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
-     "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_"
-     "corners|asymmetric|"
+     "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|"
+     "align_corners|asymmetric|"
      "tf_half_pixel_for_nn|tf_crop_and_resize",
      .fixed = FROM(1), .traits = GR_ONNX_GROWS, .oldest = 11},
     {"GridSample", grid_sample, 2, 2,
      "align_corners mode=linear|bilinear|nearest|cubic|bicubic "
      "padding_mode=zeros|border|reflection"},
-    {"AffineGrid", affine_grid, 2, 2, "align_corners", .fixed = AT(1), .traits = GR_ONNX_GROWS});
+    {"AffineGrid", affine_grid, 2, 2, "align_corners", .fixed = AT(1), .traits = GR_ONNX_GROWS},
+    {0},
+};

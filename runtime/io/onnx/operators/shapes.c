@@ -224,8 +224,8 @@ static gr_tensor *center_crop_pad(gr_onnx_call *c) {
     return gr_onnx_pad(x, before, after, 0);
 }
 
-/* grain's pixel shuffles order the channels as the mode CRD does. This swaps two factors of them.
- */
+/* grain's pixel shuffles order the channels as the mode CRD does. For the mode DCR, this takes the
+ * channels as outer x inner, and makes them inner x outer. */
 static gr_tensor *regrouped(gr_tensor *x, int64_t outer, int64_t inner) {
     return OP(flatten, OP(transpose, OP(unflatten, x, 1, GR_INTS(outer, inner)), 1, 2), 1, 2);
 }
@@ -246,13 +246,16 @@ static gr_tensor *triangle(gr_onnx_call *c) {
     return WHOLE("upper", 1) ? OP(triu, IN(0), diagonal) : OP(tril, IN(0), diagonal);
 }
 
-GR_ONNX_OPERATORS(
-    shapes, {".Input", checked_input, 1}, {".Copy", copy, 1},
+const gr_onnx_operator gr_onnx_shapes[] = {
+    {".Input", checked_input, 1},
+    {".Copy", copy, 1},
     {"Shape", shape_of, 1, 1, "start end", .traits = GR_ONNX_OF_SHAPE},
     {"Size", size_of, 1, .traits = GR_ONNX_OF_SHAPE},
-    {"Reshape", reshape, 2, 2, "allowzero", .fixed = AT(1)}, {"Flatten", flatten, 1, 1, "axis"},
+    {"Reshape", reshape, 2, 2, "allowzero", .fixed = AT(1)},
+    {"Flatten", flatten, 1, 1, "axis"},
     {"Squeeze", squeeze, 1, 2, "axes", .fixed = AT(1)},
-    {"Unsqueeze", unsqueeze, 1, 2, "axes", .fixed = AT(1)}, {"Transpose", transpose, 1, 1, "perm"},
+    {"Unsqueeze", unsqueeze, 1, 2, "axes", .fixed = AT(1)},
+    {"Transpose", transpose, 1, 1, "perm"},
     {"Expand", expand, 2, .fixed = AT(1), .traits = GR_ONNX_GROWS},
     {"Slice", slice, 3, 5, .fixed = FROM(1)},
     {"Split", split, 1, 2, "axis split num_outputs", .outputs = GR_ONNX_MANY, .fixed = AT(1)},
@@ -263,4 +266,6 @@ GR_ONNX_OPERATORS(
     {"CenterCropPad", center_crop_pad, 2, 2, "axes", .fixed = AT(1), .traits = GR_ONNX_GROWS},
     {"DepthToSpace", depth_to_space, 1, 1, "blocksize mode=DCR|CRD"},
     {"SpaceToDepth", space_to_depth, 1, 1, "blocksize mode=DCR|CRD"},
-    {"Trilu", triangle, 1, 2, "upper", .fixed = AT(1)});
+    {"Trilu", triangle, 1, 2, "upper", .fixed = AT(1)},
+    {0},
+};

@@ -51,13 +51,14 @@ static gr_tensor *cosine_window(gr_onnx_call *c) {
     return gr_onnx_cast(y, gr_onnx_dtype_in(c, "output_datatype", GR_FLOAT32));
 }
 
-#define WINDOW(name, more)                                                                         \
-    {                                                                                              \
-#name, cosine_window, 1, 1, "output_datatype periodic" more, .fixed = AT(0),               \
-                                                                     .traits = GR_ONNX_GROWS       \
-    }
+#define WINDOW "output_datatype periodic"
 
-GR_ONNX_OPERATORS(
-    signals, {"DFT", dft, 1, 3, "axis inverse onesided", .fixed = FROM(1), .traits = GR_ONNX_GROWS},
+const gr_onnx_operator gr_onnx_signals[] = {
+    {"DFT", dft, 1, 3, "axis inverse onesided", .fixed = FROM(1), .traits = GR_ONNX_GROWS},
     {"STFT", stft, 2, 4, "onesided", .fixed = FROM(1), .traits = GR_ONNX_GROWS},
-    WINDOW(HannWindow, ""), WINDOW(BlackmanWindow, ""), WINDOW(HammingWindow, " alpha beta"));
+    {"HannWindow", cosine_window, 1, 1, WINDOW, .fixed = AT(0), .traits = GR_ONNX_GROWS},
+    {"BlackmanWindow", cosine_window, 1, 1, WINDOW, .fixed = AT(0), .traits = GR_ONNX_GROWS},
+    {"HammingWindow", cosine_window, 1, 1, WINDOW " alpha beta", .fixed = AT(0),
+     .traits = GR_ONNX_GROWS},
+    {0},
+};

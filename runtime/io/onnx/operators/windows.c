@@ -239,8 +239,8 @@ static gr_tensor *col_to_image(gr_onnx_call *c) {
 #define POOLING GR_ONNX_WINDOW " ceil_mode"
 enum { GROWS = GR_ONNX_GROWS };
 
-GR_ONNX_OPERATORS(
-    windows, {"Conv", conv, 2, 3, GR_ONNX_WINDOW " group", .traits = GROWS},
+const gr_onnx_operator gr_onnx_windows[] = {
+    {"Conv", conv, 2, 3, GR_ONNX_WINDOW " group", .traits = GROWS},
     {"ConvTranspose", conv_transpose, 2, 3, GR_ONNX_WINDOW " group output_padding output_shape",
      .traits = GROWS},
     {"CausalConvWithState", causal_conv, 2, 4, "activation=none|silu|swish dilation", .outputs = 2,
@@ -252,4 +252,6 @@ GR_ONNX_OPERATORS(
     {"GlobalMaxPool", global_pool, 1, .same = "global_max_pool"},
     {"GlobalLpPool", global_lp_pool, 1, 1, "p"},
     {"MaxUnpool", max_unpool, 2, 3, "kernel_shape pads strides", .fixed = AT(2), .traits = GROWS},
-    {"Col2Im", col_to_image, 3, 3, "dilations pads strides", .fixed = FROM(1), .traits = GROWS});
+    {"Col2Im", col_to_image, 3, 3, "dilations pads strides", .fixed = FROM(1), .traits = GROWS},
+    {0},
+};
