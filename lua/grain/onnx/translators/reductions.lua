@@ -41,11 +41,14 @@ end
 --- The mean of nothing, such as of what a mask selects, is NaN in grain. ONNX leaves it open.
 function translators.mean(c)
    local g, x, shape = c.g, c:operand(1), c.inputs[1].shape
-   local y, may_be_empty = reduced(c, "ReduceMean", x), false
-   for _, size in ipairs(shape) do
-      may_be_empty = may_be_empty or size == 0 or series.varies(size)
+   local y, count = reduced(c, "ReduceMean", x), 1
+   for _, axis in ipairs(c.args.axis) do
+      count = count * (shape[axis % #shape + 1] or 1)
    end
-   if not may_be_empty then
+   for _, size in ipairs(c.args.axis[1] and {} or shape) do
+      count = count * size
+   end
+   if count ~= 0 and not series.varies(count) then
       return y
    end
    return (g:add("Where", { g:add("Equal", { g:add("Size", { x }), 0 }), 0 / 0, y }))
