@@ -81,6 +81,16 @@ class Recurrent(nn.Module):
         return self.rnn(self.gru(y)[0])[0], cells
 
 
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second, self.third = nn.Conv2d(2, 2, 3, padding=1), nn.Conv2d(2, 2, 1, bias=False), nn.Conv2d(2, 4, 2, 2, groups=2)
+
+    def forward(self, x):
+        y = (x + self.second(self.first(x).relu())).relu()
+        return (self.third(y) + y.mean()).relu()
+
+
 class Images(quantization.CalibrationDataReader):
     def __init__(self):
         self.batches = iter([{"x": floats(16, 2, 8, 8)}])
@@ -115,6 +125,9 @@ for name, form in ("classifier-qdq", quantization.QuantFormat.QDQ), ("classifier
     chosen = None if name.endswith("qdq") else ["Conv"]  # the other layers would need Microsoft's own operators
     quantization.quantize_static(FOLDER / "classifier.onnx", FOLDER / f"{name}.onnx", Images(), form, chosen, per_channel=True, reduce_range=True)
     record(name, floats(3, 2, 8, 8))
+
+export("residual", Residual(), [floats(2, 2, 6, 6)], [0], opset=17)
+record("residual", floats(3, 2, 6, 6))
 
 export("recurrent", Recurrent(), [floats(4, 1, 3)], [0, 1], opset=17)
 record("recurrent", floats(6, 2, 3))

@@ -77,6 +77,18 @@ describe("a loaded ONNX model", function()
       end
    end)
 
+   it("runs a convolution, an add and a ReLU as one kernel, unless it needs a gradient", function()
+      local model, used = load("residual"), {}
+      local rows = grain.profile(function()
+         grain.no_grad(assert_outputs, "residual", model)
+      end, { print = false, trace = false })
+      for _, row in ipairs(rows) do
+         used[row.op] = row.calls
+      end
+      assert.same({ 1, 1, 1 }, { used.convolve_then_relu, used.convolve_then_add_then_relu, used.convolve })
+      assert.is_true(model(grain.ones(1, 2, 6, 6)).requires_grad)
+   end)
+
    it("is not compiled if it branches on its data", function()
       assert.raises("compile", grain.compile(load("control")), unpack(fixtures.tensors("control", "in")))
    end)

@@ -185,6 +185,21 @@ static void fuse_log_softmax(const gr_onnx_graph *g, gr_onnx_node *node, gr_refe
     set_number(node, "axis", axis);
 }
 
+/* relu(conv(x)), or relu(conv(x) + y) as in a residual block */
+static void fuse_conv_relu(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference self) {
+    gr_reference before = input(made_by(g, self, "Relu"), 0);
+    const gr_onnx_node *sum = made_by(g, before, "Add");
+    if (sum && sum->uses > 1) return;
+    for (int i = 0; i < (sum ? 2 : 1); i++) {
+        const gr_onnx_node *conv = made_by(g, sum ? input(sum, i) : before, "Conv");
+        if (!conv || conv->uses > 1 || conv->role != GR_ONNX_DYNAMIC) continue;
+        gr_reference in[] = {input(conv, 0), input(conv, 1), input(conv, 2), input(sum, 1 - i)};
+        gr_onnx_rewrite(node, ".ConvRelu", in, 4);
+        node->attrs = gr_json_copy(conv->attrs);
+        return;
+    }
+}
+
 /* ---- Attention ---- */
 
 /* What a value was before any conversions to floats. Those can be skipped, since the kernel takes
@@ -288,7 +303,7 @@ static void fuse_bias(const gr_onnx_graph *g, gr_onnx_node *node, gr_reference s
 void gr_onnx_fuse(gr_onnx_graph *g) {
     static void (*const patterns[])(const gr_onnx_graph *, gr_onnx_node *, gr_reference) = {
         fuse_norm,      fuse_affine, fuse_activation, fuse_log_softmax,
-        fuse_attention, fuse_linear, fuse_bias};
+        fuse_attention, fuse_linear, fuse_bias,       fuse_conv_relu};
     gr_onnx_count_uses(g);
     for (int i = 0; i < g->nodes.count && !gr_failed(); i++) {
         size_t mark = gr_pool_begin();

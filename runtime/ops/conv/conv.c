@@ -1,5 +1,9 @@
 /* Convolution. The forward op and its two gradients are one bilinear form with a different operand
  * left out, so the gradient of each is made of the other two. */
+#include "runtime/core/context.h"
+#include "runtime/core/tracing.h"
+#include "runtime/dispatch/autocast.h"
+#include "runtime/dispatch/node.h"
 #include "runtime/ops/conv/window.h"
 #include "runtime/ops/kernel_dtype.h"
 
@@ -126,6 +130,25 @@ static double weight_grad_arithmetic(const gr_launch *k) { return arithmetic_of(
 BILINEAR(convolve, convolve, GR_BATCH_FIRST(GR_IN(0)));
 BILINEAR(convolve_input_grad, input_grad, GR_BATCH_FIRST(GR_IN(0)));
 BILINEAR(convolve_weight_grad, weight_grad, );
+
+/* ---- The kernels that end in a ReLU, as ops of (x, weight, bias) and perhaps an addend ---- */
+
+static void rectified_infer(gr_call *c) {
+    convolve_infer(c);
+    if (c->n_in > 3) c->in[3] = gr_channels_last(c->in[3]);
+}
+
+static void rectified_decompose(gr_call *c) {
+    gr_tensor *y = GR_APPLY(convolve, c->attrs, c->in[0], c->in[1], c->in[2]);
+    gr_return(c, gr_relu(c->n_in > 3 ? gr_add(y, c->in[3]) : y));
+}
+
+#define RECTIFIED(id)                                                                              \
+    GR_OP(id, .attrs_size = sizeof(gr_conv_attrs), .infer = rectified_infer,                       \
+          .arithmetic = convolve_arithmetic, .decompose = rectified_decompose,                     \
+          .never_faults = true)
+RECTIFIED(convolve_then_relu);
+RECTIFIED(convolve_then_add_then_relu);
 
 /* ---- The public ops ---- */
 
@@ -269,3 +292,29 @@ GR_SPATIAL_OPS(
     "The adjoint of conv, which enlarges. The weight is channels x outputs/groups x kernel.",
     GR_PARAMS(CONV_PARAMS, GR_OPTION(conv_attrs, output_padding, INTS)),
     .attrs_size = sizeof(conv_attrs), .autocast = GR_LOW_PRECISION);
+
+/* ---- For models that are known to apply a ReLU next ---- */
+
+/* A plan makes this fusion itself, and the fused ops have no gradient and no rule for vmap. */
+static bool may_fuse(gr_tensors in) {
+    for (int i = 0; i < in.count; i++) {
+        const gr_tensor *x = in.at[i];
+        if (x && (x->dtype != GR_FLOAT32 || x->device != GR_CPU || x->n_mapped)) return false;
+    }
+    return !gr_wants_grad(in) && !gr_tracing() && !gr_current_context()->recorder &&
+           gr_autocast() == GR_NO_DTYPE;
+}
+
+gr_tensor *gr_fused_conv_relu(gr_tensor *x, gr_tensor *weight, gr_tensor *bias, gr_tensor *addend,
+                              const gr_window_spec *spec, int64_t groups) {
+    gr_tensors in = GR_TENSORS(x, weight, bias, addend);
+    gr_conv_attrs a = {.groups = groups};
+    if (gr_failed() || x->rank != weight->rank || x->rank < 3 || !may_fuse(in)) return NULL;
+    if (!check_channels(&(gr_call){.in = in.at, .attrs = &(conv_attrs){.groups = groups}}) ||
+        !gr_fit_window(&a.window, spec, x, x->rank - 2))
+        return gr_poison();
+    if (!addend) return GR_APPLY(convolve_then_relu, &a, x, weight, bias);
+    bool fits = gr_has_shape(
+        addend, gr_spatial_shape(x->shape[0], weight->shape[0], a.window.out, a.window.rank));
+    return fits ? GR_APPLY(convolve_then_add_then_relu, &a, x, weight, bias, addend) : NULL;
+}

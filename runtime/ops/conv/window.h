@@ -73,6 +73,11 @@ void gr_return_spatial(gr_call *c, int rank, gr_spatial_fn *compute);
     static void id##_decompose(gr_call *c) { function(c, rank); }                                  \
     GR_OP(id, .decompose = id##_decompose, __VA_ARGS__)
 
+/* relu(conv(x, weight, bias) + addend) in one kernel, where the last two may be NULL. It gives NULL
+ * if the call needs separate ops, as it does for a gradient (conv.c). */
+gr_tensor *gr_fused_conv_relu(gr_tensor *x, gr_tensor *weight, gr_tensor *bias, gr_tensor *addend,
+                              const gr_window_spec *spec, int64_t groups);
+
 /* ---- Pooling (pooling.c, adaptive_pooling.c) ---- */
 
 /* These take and give the dtypes that arithmetic runs in. */

@@ -1,5 +1,6 @@
 /* ONNX's convolutions and pooling. grain pads both ends alike, so other padding is added first. */
 #include "runtime/io/onnx/operators.h"
+#include "runtime/ops/conv/window.h"
 
 typedef struct window {
     gr_ints size, stride, dilation, before, after;
@@ -87,6 +88,17 @@ gr_tensor *gr_onnx_convolve(const gr_onnx_call *c, gr_tensor *x, gr_tensor *weig
 }
 
 static gr_tensor *conv(gr_onnx_call *c) { return gr_onnx_convolve(c, IN(0), IN(1), IN(2)); }
+
+/* A Conv, perhaps an Add of a fourth input, and a Relu. */
+static gr_tensor *conv_relu(gr_onnx_call *c) {
+    window w = window_over(c, IN(0), gr_onnx_sizes(IN(1), 2, IN(1)->rank));
+    gr_window_spec spec = {w.size, w.stride, w.before, w.dilation};
+    gr_tensor *y = is_symmetric(&w)
+                       ? gr_fused_conv_relu(IN(0), IN(1), IN(2), IN(3), &spec, WHOLE("group", 1))
+                       : NULL;
+    if (y) return y;
+    return OP(relu, IN(3) ? OP(add, conv(c), IN(3)) : conv(c));
+}
 
 static gr_tensor *conv_transpose(gr_onnx_call *c) {
     gr_tensor *x = IN(0), *weight = IN(1);
@@ -241,6 +253,7 @@ enum { GROWS = GR_ONNX_GROWS };
 
 const gr_onnx_operator gr_onnx_windows[] = {
     {"Conv", conv, 2, 3, GR_ONNX_WINDOW " group", .traits = GROWS},
+    {".ConvRelu", conv_relu, 2, 4, GR_ONNX_WINDOW " group"},
     {"ConvTranspose", conv_transpose, 2, 3, GR_ONNX_WINDOW " group output_padding output_shape",
      .traits = GROWS},
     {"CausalConvWithState", causal_conv, 2, 4, "activation=none|silu|swish dilation", .outputs = 2,
