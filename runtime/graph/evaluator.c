@@ -121,6 +121,7 @@ void gr_evaluate(gr_evaluation *run, int node) {
 
 gr_tensors gr_graph_run(const gr_graph *graph, gr_tensors given, gr_device device) {
     gr_evaluation *run = gr_failed() ? NULL : gr_evaluation_new(graph, device, false);
+    if (!run) return (gr_tensors){0};
     for (int i = 0; i < graph->nodes->count && !gr_failed(); i++) {
         if (given.at[i]) gr_supply(run, i, GR_TENSORS(given.at[i]));
         else gr_evaluate(run, i);

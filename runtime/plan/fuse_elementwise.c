@@ -99,7 +99,7 @@ static void join_outer_axes(gr_operand *operands, int count) {
 
 /* A temporary that lives only within the fused ops needs just a slab. */
 static void assign_slabs(const gr_plan *p, gr_fused_attrs *a, gr_operand *operands, int first) {
-    int owners[GR_MAX_FUSED_OPS];
+    int owners[GR_MAX_FUSED_OPS] = {0};
     for (int i = 0; i < a->count; i++) {
         gr_fused_op *op = &a->ops[i];
         for (int j = 0; j <= op->n_in; j++, operands++) {

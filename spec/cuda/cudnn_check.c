@@ -100,20 +100,20 @@ static bool refuses_wrong_shapes(gr_cudnn_target target) {
 
 typedef struct attention {
     const char *name;
-    gr_dtype dtype;
     int64_t batch, heads, key_heads, queries, keys, width;
-    bool causal, padded;
     double dropout;
+    gr_dtype dtype;
+    bool causal, padded;
     bool whole_mask; /* it differs by head and by query, but not by row */
 } attention;
 
 static const attention attentions[] = {
-    {"causal", GR_BFLOAT16, 8, 12, 12, 1024, 1024, 64, true},
-    {"padded, across sequences", GR_FLOAT16, 4, 8, 8, 50, 77, 40, false, true},
-    {"causal, padded and grouped, with dropout", GR_BFLOAT16, 2, 32, 8, 16384, 16384, 128, true,
-     true, 0.1},
-    {"short and grouped, with dropout and a whole mask", GR_BFLOAT16, 2, 4, 2, 77, 77, 64, false,
-     true, 0.1, true},
+    {"causal", 8, 12, 12, 1024, 1024, 64, 0, GR_BFLOAT16, true},
+    {"padded, across sequences", 4, 8, 8, 50, 77, 40, 0, GR_FLOAT16, false, true},
+    {"causal, padded and grouped, with dropout", 2, 32, 8, 16384, 16384, 128, 0.1, GR_BFLOAT16,
+     true, true},
+    {"short and grouped, with dropout and a whole mask", 2, 4, 2, 77, 77, 64, 0.1, GR_BFLOAT16,
+     false, true, true},
 };
 
 /* Heads lie inside time, as they do when they are split from a projection. */

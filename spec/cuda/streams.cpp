@@ -31,7 +31,8 @@ struct CUstream_st {
     CUgraph_st waiting;
     CUgraph_st *captured = nullptr;
     bool spoiled = false;
-    size_t first = 0, next = 0; /* among all the cells ever queued: the list's first, and the next to run */
+    size_t first = 0,
+           next = 0; /* among all the cells ever queued: the list's first, and the next to run */
 
     size_t end() const { return first + waiting.cells.size(); }
 };
@@ -133,7 +134,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 cudaError_t cudaEventQuery(cudaEvent_t event) {
     one_at_a_time lock(turn);
     if (cudaError_t error = may_block()) return error;
-    return event->stream && event->stream->next < event->place ? fail(cudaErrorNotReady) : cudaSuccess;
+    return event->stream && event->stream->next < event->place ? fail(cudaErrorNotReady)
+                                                               : cudaSuccess;
 }
 
 /* Nothing else makes the other stream run, so a missing wait shows. */

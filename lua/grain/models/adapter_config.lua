@@ -99,7 +99,9 @@ end
 local function entries_for(by_name, path)
    local found = {}
    for first in ("." .. path):gmatch("()%.") do
-      found[#found + 1] = by_name[path:sub(first)]
+      found[#found + 1] = by_name[
+         path:sub(first --[[@as integer]])
+      ]
    end
    return found
 end

@@ -254,7 +254,7 @@ function adapters.load_adapter(model, name, options)
    check.argument("load_adapter", "model", model, members.CHAIN)
    lora.check_unadapted("load_adapter", named_layers.of(model))
    -- A table's files can be read only until the reader returns.
-   hub.read("load_adapter", name, options, function(source)
+   return hub.read("load_adapter", name, options, function(source)
       local config, stored, file_name = adapter_config.read(source), weight_files.open(source, STEM)
       local file = setmetatable({ source = source, config = config, name = file_name, unused = stored }, File)
       local function needs_head(head, embedding)
@@ -265,8 +265,8 @@ function adapters.load_adapter(model, name, options)
       lora.with_own_head(model, needs_head, function()
          prepare(model, config, file)()
       end)
+      return model
    end)
-   return model
 end
 
 return adapters

@@ -82,7 +82,9 @@ function Translation:number(x)
    if graph.is_ref(x) then
       return self.g:cast(self:value_of(x --[[@as grain.Ref]]).name, "float64")
    end
-   return self.g:constant({ x }, "float64")
+   return self.g:constant({
+      x --[[@as number]],
+   }, "float64")
 end
 
 --- Splitting into pieces of one size gives more of them on a longer axis, but the graph has the example's.
@@ -233,7 +235,7 @@ function Translation:mask_number(node)
    local name = node.inputs[1] and self:value_of(node.inputs[1]).name or ""
    for _, ref in ipairs(node.inputs) do
       local own = self:value_of(ref).name
-      if self.g.dtypes[own] == "bool" then
+      if own and self.g.dtypes[own] == "bool" then
          name = own
       end
    end

@@ -95,7 +95,7 @@ static gr_tensor *finish(loop *l) {
                         : nothing_like(c, l->body->output_types.at[l->skipped + l->states + i]);
         c->out.at[l->states + i] = OP(movedim, all, 0, listed(c, "scan_output_axes", i));
     }
-    for (int i = 0; i < l->collected.count; i++) gr_release(l->collected.at[i]);
+    for (int i = 0; l->collected.at && i < l->collected.count; i++) gr_release(l->collected.at[i]);
     free(l->collected.at);
     return c->out.at[0];
 }
