@@ -292,7 +292,16 @@ describe("with a large heap", function()
       assert.equal(5, select(2, left_by(model, x)):mean():item())
    end)
 
+   --- For the specs that count dropped tensors, which a collection would free too.
+   local function stop_collector(finally)
+      collectgarbage("stop")
+      finally(function()
+         collectgarbage("restart")
+      end)
+   end
+
    it("a deep model frees each layer's temporaries as it goes", function()
+      stop_collector(finally)
       local MB, layers, most = 2 ^ 20, {}, 0
       for i = 1, 6 do
          layers[i] = chain_of(function(_, input)
@@ -311,6 +320,7 @@ describe("with a large heap", function()
    end)
 
    it("a tensor stays usable in an argument, or after keep; and the rest are still freed", function()
+      stop_collector(finally)
       local state = {}
       local model = chain_of(function(_, input, given)
          given.y = (input + 1):exp():log()
