@@ -3,6 +3,8 @@
 local grain = require "grain"
 local handles = require "grain.ffi.handles"
 local chain = grain.chain
+-- `grain.memory` collects first if another spec has left a custom op's graph, and so would hide what is left.
+local memory = require("grain.ffi.native").memory
 local math, table = math, table -- busted's environment has a metatable, which would end every watch
 
 --- What a row of floats takes. The allocator rounds nothing of this size.
@@ -35,9 +37,9 @@ describe("with a large heap", function()
       fn(...)
       fn(...)
       handles.collect()
-      local before = grain.memory().live_bytes
+      local before = memory().live_bytes
       local result = fn(...)
-      return grain.memory().live_bytes - before, result
+      return memory().live_bytes - before, result
    end
 
    it("a chain of grain's leaves only its result", function()
@@ -306,14 +308,14 @@ describe("with a large heap", function()
       for i = 1, 6 do
          layers[i] = chain_of(function(_, input)
             local y = (input + 1):exp():log():neg():neg()
-            most = math.max(most, grain.memory().live_bytes)
+            most = math.max(most, memory().live_bytes)
             return y
          end)
       end
       local model, input = chain.Sequential(layers), grain.zeros(1024, WIDTH)
       left_by(model, input)
       handles.collect()
-      local before = grain.memory().live_bytes
+      local before = memory().live_bytes
       most = 0
       assert.close(6, model(input):mean(), 1e-5)
       assert.equal((5 + 4 + 5) * MB, most - before) -- the first layer's, four results, and the last layer's
@@ -371,7 +373,7 @@ describe("with a large heap", function()
                return grain.cross_entropy(y, labels) + 0.1 * y:square():mean()
             end
             function given.on_step(report)
-               live[report.step] = grain.memory().live_bytes
+               live[report.step] = memory().live_bytes
             end
             for option, value in pairs(options) do
                given[option] = value
@@ -403,11 +405,11 @@ describe("with a large heap", function()
    end)
 
    it("what no call frees is still bounded, and a stopped collector stays so", function()
-      local before, most, heap_bytes = grain.memory().live_bytes, 0, collectgarbage("count") * 1024
+      local before, most, heap_bytes = memory().live_bytes, 0, collectgarbage("count") * 1024
       collectgarbage("stop")
       for _ = 1, 300 do
          grain.empty(2 ^ 18)
-         most = math.max(most, grain.memory().live_bytes - before)
+         most = math.max(most, memory().live_bytes - before)
       end
       local is_running = collectgarbage("isrunning")
       collectgarbage("restart")
