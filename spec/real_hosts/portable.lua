@@ -23,6 +23,8 @@ for _, extension in ipairs({ "h5", "safetensors", "npz" }) do
    assert(loaded.weight:allclose(grain.ones(3, 1), { atol = 1e-3 }))
 end
 assert(#grain.inspect("/game/foreign.h5") > 0) -- which a second program reads
+grain.onnx.export(model, x, "/game/model.onnx")
+assert(grain.onnx.load("/game/model.onnx")(x):allclose(model(x), { atol = 1e-5 }))
 
 local image = grain.randint(0, 256, { 3, 4, 5 }):to("uint8")
 assert(data.decode_image(data.encode_image(image, "png")):equal(image))
