@@ -97,6 +97,8 @@ int grb_placeholder(grb_state *state, const double *shape, int rank, const char 
 int grb_read(grb_state *state, double id, double *values, double count);
 /* Gives a leaf the data of another tensor, and converts its gradient to match. */
 int grb_replace_data(grb_state *state, double id, double source);
+/* While it is on, no op may write to the tensor's storage. */
+int grb_set_computed(grb_state *state, double id, bool on);
 
 /* ---- Gradients (gradients.c) ---- */
 

@@ -78,6 +78,13 @@ int grb_read(grb_state *state, double id, double *values, double count) {
     return grb_end(state, mark, GRB_NOTHING);
 }
 
+int grb_set_computed(grb_state *state, double id, bool on) {
+    size_t mark = grb_begin_with_mapped(state);
+    gr_storage *storage = grb_tensor(state, id)->storage;
+    if (storage) storage->is_computed = on;
+    return grb_end(state, mark, GRB_NOTHING);
+}
+
 int grb_replace_data(grb_state *state, double id, double source) {
     size_t mark = grb_begin(state);
     gr_tensor *x = grb_tensor(state, id), *data = grb_tensor(state, source), *grad = gr_grad(x);

@@ -20,6 +20,7 @@ typedef struct gr_storage {
     uint64_t lowered_version;
     gr_dtype lowered_dtype;
     bool is_borrowed; /* the memory is not the allocator's, and others may read it */
+    bool is_computed; /* a layer makes it anew at each read, so a write would be lost */
     void (*release)(void *owner);
     void *owner;
 } gr_storage;

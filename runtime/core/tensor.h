@@ -57,7 +57,8 @@ gr_tensor *gr_alias(const gr_tensor *x);
 
 /* Whether nothing else can see the elements of `x`, so that its owner may overwrite them. */
 static inline bool gr_is_sole_owner(const gr_tensor *x) {
-    return x->refs == 1 && x->storage && x->storage->refs == 1 && !x->storage->is_borrowed;
+    return x->refs == 1 && x->storage && x->storage->refs == 1 && !x->storage->is_borrowed &&
+           !x->storage->is_computed;
 }
 
 /* The size of an axis; negative ones count from the end. 1 for an axis that `x` lacks. */

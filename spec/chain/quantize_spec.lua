@@ -35,6 +35,14 @@ before_each(function()
 end)
 
 describe("quantize", function()
+   it("refuses a write to a weight until it is a parameter again", function()
+      local layer = grain.quantize(chain.Linear(3, 2), "int8")
+      assert.raises("would be lost", grain.copy_, layer.weight:detach(), grain.ones(3, 2))
+      layer.weight = grain.parameter(layer.weight)
+      layer.weight:detach():fill_(1)
+      assert.close(grain.ones(3, 2), layer.weight)
+   end)
+
    it("replaces the weights in place, and keeps the layers, the biases and the ties", function()
       for format, most in pairs({ int8 = 0.02, int4 = 0.2 }) do
          local model = Net()

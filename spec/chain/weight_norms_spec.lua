@@ -16,6 +16,17 @@ describe("a normalised weight", function()
       grain.seed(1)
    end)
 
+   it("refuses a write that the next read would lose, but not one to a clone or a parameter", function()
+      for _, normalise in ipairs({ chain.weight_norm, chain.spectral_norm }) do
+         local layer = normalise(chain.Linear(3, 2))
+         assert.raises("would be lost", grain.init.zeros, layer.weight)
+         assert.raises("would be lost", grain.mul_, layer.weight, 2)
+         assert.raises("would be lost", grain.zero_, layer.weight:detach()[1])
+         assert.equal(0, layer.weight:detach():clone():zero_():norm():item())
+         assert.equal(0, grain.init.zeros(grain.parameter(layer.weight)):norm():item())
+      end
+   end)
+
    it(
       "starts unchanged under weight_norm, with a length for each output and the paper's gradients",
       function()

@@ -7,6 +7,7 @@ local invoke = require "grain.ffi.invoke"
 local known_code = require "grain.tensor.known_code"
 local lazy_require = require "grain.core.lazy_require"
 local members = require "grain.chain.members"
+local native = require "grain.ffi.native"
 local quantized = require "grain.chain.quantized_weight"
 local temporaries = require "grain.tensor.temporaries"
 local transposed = require "grain.chain.transposed"
@@ -185,7 +186,7 @@ return function(name, parent)
          end
          return state.training
       elseif key == "weight" and state.quantized then
-         return (quantized.weight_of(self))
+         return (native.set_computed(quantized.weight_of(self), true))
       elseif state.computed and state.computed[key] then
          return (state.computed[key](self, key))
       end

@@ -5,6 +5,7 @@ local check = require "grain.core.check"
 local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local handles = require "grain.ffi.handles"
+local native = require "grain.ffi.native"
 local origins = require "grain.ffi.origins"
 local scopes = require "grain.tensor.scope"
 local upcalls = require "grain.core.upcalls"
@@ -115,14 +116,22 @@ function members.role(x)
    return roles[x]
 end
 
+---@param role "parameter"|"buffer"
+---@param x grain.Tensor
+---@return grain.Tensor
+local function new_member(role, x)
+   local member = check.argument(role, "x", x, check.tensor()):detach():keep()
+   roles[member] = role
+   origins.set_in_chain(member)
+   return (native.set_computed(member, false)) -- a write now lasts
+end
+
 --- Makes a parameter, which a chain trains and saves once it is assigned to a field. It shares `x`'s memory.
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function members.parameter(x)
-   local parameter = check.argument("parameter", "x", x, check.tensor()):detach():keep()
+   local parameter = new_member("parameter", x)
    parameter.requires_grad = true
-   roles[parameter] = "parameter"
-   origins.set_in_chain(parameter)
    return parameter
 end
 
@@ -130,10 +139,7 @@ end
 ---@param x grain.Tensor
 ---@return grain.Tensor
 function members.buffer(x)
-   local buffer = check.argument("buffer", "x", x, check.tensor()):detach():keep()
-   roles[buffer] = "buffer"
-   origins.set_in_chain(buffer)
-   return buffer
+   return (new_member("buffer", x))
 end
 
 --- The keys under which a table holds other tables: numbers in order, then strings sorted.

@@ -8,6 +8,7 @@ local entries = require "grain.core.entries"
 local errors = require "grain.core.errors"
 local linear = require "grain.chain.linear"
 local members = require "grain.chain.members"
+local native = require "grain.ffi.native"
 local ops = require "grain.tensor.ops"
 
 jit.off(true, true) -- a JIT trace would keep this module's closures alive, and the tensors that they hold
@@ -152,7 +153,8 @@ local function normalise(who, layer, kind, given)
       layer[name .. "_" .. kind.suffixes[i]] = part
    end
    local function compute(self)
-      return autocast(false, kind.join, given, self.training, parts_of(self, name, kind))
+      local joined = autocast(false, kind.join, given, self.training, parts_of(self, name, kind))
+      return (native.set_computed(joined, true))
    end
    layer[name], settings[compute] = nil, { kind = kind, given = given }
    state.computed = check.merge(state.computed or {}, { [name] = compute, reset_parameters = reset_method })

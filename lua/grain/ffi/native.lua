@@ -98,6 +98,15 @@ function native.replace_data(x, source)
    check(C.grb_replace_data(state, id(x), id(source)))
 end
 
+--- Marks `x` as a value that a layer computes at each read, so that a write to it raises; or clears the mark.
+---@param x grain.Tensor
+---@param on boolean
+---@return grain.Tensor x
+function native.set_computed(x, on)
+   check(C.grb_set_computed(state, id(x), on))
+   return x
+end
+
 -- Gradients ------------------------------------------------------------------------------------
 
 ---@param x grain.Tensor
