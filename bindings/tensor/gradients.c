@@ -77,10 +77,12 @@ int grb_record_custom(grb_state *state, const double *inputs, int n_inputs, cons
                       int n_outputs, const double *saved, int n_saved, grb_pause *pause) {
     size_t mark = grb_begin_with_mapped(state);
     int64_t token = 0;
-    gr_tensors results = grb_tensors(state, outputs, n_outputs);
-    if (!grb_context(state)->recorder) /* an exported custom op is the ops of its forward */
-        results = gr_record_custom(grb_tensors(state, inputs, n_inputs), results,
-                                   grb_tensors(state, saved, n_saved), &token);
+    gr_tensors in = grb_tensors(state, inputs, n_inputs);
+    gr_tensors out = grb_tensors(state, outputs, n_outputs);
+    gr_tensors results =
+        grb_context(state)->recorder
+            ? gr_export_custom(in, out)
+            : gr_record_custom(in, out, grb_tensors(state, saved, n_saved), &token);
     pause->token = (double)token;
     return grb_end(state, mark, results);
 }

@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 
 #include "runtime/core/pool.h"
+#include "runtime/dispatch/apply.h"
+#include "runtime/dispatch/invoke.h"
 #include "runtime/dispatch/node.h"
 
 static void on_free(const void *node_attrs) {
@@ -67,5 +69,35 @@ gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors sa
         for (int j = 0; j < outputs.count; j++)
             if (saved.at[i] == outputs.at[j] && !saved.at[i]->requires_grad && results.at[j]->node)
                 node->operands[inputs.count + i].output = -1 - j;
+    return results;
+}
+
+/* ---- In an exported model ---- */
+
+static void custom_result_decompose(gr_call *c) {
+    gr_tensors inputs = {c->n_in - 1, c->in + 1};
+    gr_tensor *result = gr_return(c, result_from(c->in[0], inputs));
+    if (!gr_failed() && gr_wants_grad(inputs))
+        gr_record(&(gr_call){c->op, c->attrs, inputs.at, &result, inputs.count, 1});
+}
+
+static void custom_result_vjp(gr_vjp *v) {
+    (void)v;
+    gr_fail("an exported model does not hold a custom op's backward; freeze what comes before the "
+            "op, or train the original model");
+}
+
+GR_OP(custom_result, GR_PARAMS(GR_INPUT(x, TENSOR), GR_INPUT(inputs, TENSORS, .optional = true)),
+      .decompose = custom_result_decompose, .vjp = custom_result_vjp);
+
+gr_tensors gr_export_custom(gr_tensors inputs, gr_tensors outputs) {
+    gr_tensors results = gr_list(outputs.count);
+    for (int i = 0; i < results.count; i++) {
+        gr_arg args[] = {{GR_ARG_TENSOR, .tensor = outputs.at[i]},
+                         {GR_ARG_TENSORS, inputs.count, .tensors = inputs.at}};
+        gr_tensors marked = gr_invoke_op(&gr_op_custom_result, false, args, inputs.count ? 2 : 1);
+        if (gr_failed()) return GR_NO_INPUTS;
+        results.at[i] = marked.at[0];
+    }
     return results;
 }

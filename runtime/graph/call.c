@@ -78,7 +78,7 @@ static const gr_op *allowed_op(const char *name, bool *in_place) {
         GR_AMONG(op->name, "index", "index_by", "index_by_all", "assign", "assign_by", "put_by_all",
                  "recur", "split_heads", "fixed_shape", "axis_size", "size_arithmetic",
                  "size_check", "softmax_output", "make_loss", "l2_normalize", "softmax_activation",
-                 "global_pool"))
+                 "global_pool", "custom_result"))
         return op;
     return gr_fail("op '%s' is internal, so no file may name it", name), NULL;
 }

@@ -315,7 +315,7 @@ cases.export = {
    end,
 }
 
-grain.custom_op({
+local double = grain.custom_op({
    name = "stored_double",
    forward = function(_, x)
       return 2 * x
@@ -324,6 +324,17 @@ grain.custom_op({
       return 2 * gy
    end,
 })
+
+cases.export_of_custom_op = {
+   write = function()
+      local path = new_path()
+      grain.export(double, wave(2, 3), path)
+      return system.read(path), { 2 * wave(2, 3) }
+   end,
+   read = function(bytes)
+      return { grain.import(system.write(new_path(), bytes))(wave(2, 3)) }
+   end,
+}
 
 local function run_symbol(net)
    local run = net:simple_bind("cpu", { x = { 2, 3, 2 }, label = { 2 } })

@@ -41,11 +41,10 @@ describe("this release", function()
    end)
 
    it("has stored every internal op that a file may name", function()
-      local export = grain.deserialize(stored.export.bytes).graph:totable()
-      for i, byte in ipairs(export) do
-         export[i] = string.char(byte)
+      local graphs = stored.symbol.bytes .. system.read("spec/symbol/dynamic1.h5")
+      for _, case in ipairs({ stored.export, stored.export_of_custom_op }) do
+         graphs = graphs .. grain.deserialize(case.bytes).graph:bytes()
       end
-      local graphs = table.concat(export) .. stored.symbol.bytes .. system.read("spec/symbol/dynamic1.h5")
       graphs = graphs .. system.read("spec/symbol/subscripts1.json")
       for op in system.read("scripts/reference_generator/promised.txt"):gmatch("\nop ([%w_]+)%f[\n]") do
          assert(ops.documented[op] or graphs:find(('"op": "%s"'):format(op)), op .. " is in no case")

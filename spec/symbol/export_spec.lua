@@ -144,6 +144,27 @@ describe("an exported model", function()
       assert.same({ "6 8\n3\n1\n", 0 }, { run_in_c(path, { 2, 3, 4 }) })
    end)
 
+   it("refuses a gradient through a custom op, but trains what follows it", function()
+      local step = grain.custom_op({
+         name = "spec_straight_through",
+         forward = function(_, x)
+            return x:gt(0):to("float32")
+         end,
+         backward = function(_, grad)
+            return grad
+         end,
+      })
+      local model = chain.Sequential({ chain.Linear(2, 2), step, chain.Linear(2, 1) })
+      model[1].weight:detach():copy_(tensor({ { 1, -1 }, { 1, -1 } }))
+      local x = tensor({ { 2, 3 } })
+      for _, imported in ipairs({ round_trip(model, x), (round_trip(round_trip(model, x), x)) }) do
+         local loss = imported(x):sum()
+         assert.raises("does not hold a custom op's backward", loss.backward, loss)
+         imported["1.weight"].requires_grad, imported["1.bias"].requires_grad = false, false
+         assert.close({ 1, 0 }, grain.grad(imported(x):sum(), imported["3.weight"]))
+      end
+   end)
+
    it("has the ops of a compiled function, even one that has a plan", function()
       local compiled = grain.compile(grain.relu)
       compiled(grain.ones(2))

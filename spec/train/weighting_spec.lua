@@ -174,7 +174,9 @@ for name, loss in pairs(LOSSES) do
          local path, ways = system.folder() .. "/loss.h5", { recomputed }
          if not name:find("vmap") then
             grain.export(loss, { whole(inputs), labels }, path, { dynamic = { { 1 }, { 1 } } })
-            ways[2] = grain.import(path)
+            local imported, data = grain.import(path), loader({ inputs, labels }, { batch_size = 2 })
+            assert.close(expected, grain.evaluate(whole, { data = data, loss = imported }).loss, 1e-5)
+            ways[2] = not name:find("custom op") and imported or nil -- its backward is not exported
          end
          for _, way in ipairs(ways) do
             local model = new_model()

@@ -168,7 +168,7 @@ local function custom_op(definition)
       do
          results[places[i]] = y
          if invoke.listener then
-            invoke.listener("custom_op", y, outputs[i])
+            invoke.listener("custom_result", y, outputs[i])
          end
       end
       return unpack(results, 1, results.n)

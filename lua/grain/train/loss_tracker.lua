@@ -177,7 +177,7 @@ end
 rules.to, rules.reshape, rules.view, rules.squeeze = rules.clone, rules.clone, rules.clone, rules.clone
 
 --- `x` is what the op's `forward` returned. Several terms would be outside the graph, so they count as one.
-function rules.custom_op(y, x)
+function rules.custom_result(y, x)
    if not (terms_of(x) or {})[2] then
       rules.clone(y, x)
    end

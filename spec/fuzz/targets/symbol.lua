@@ -9,7 +9,8 @@ local system = require "spec.support.system"
 local WORDS = mutations.words [=[
    "" "variable" "constant" "grad" "custom" "index" "index_by" "index_by_all" "put_by_all"
    "assign" "assign_by" "recur" "split_heads"
-   "fixed_shape" "softmax_output" "make_loss" "l2_normalize" "softmax_activation" "global_pool" "add_"
+   "fixed_shape" "custom_result"
+   "softmax_output" "make_loss" "l2_normalize" "softmax_activation" "global_pool" "add_"
    "auxiliary" "parameter" "bool" "int64" "float16" "meta" "node" "results" "shapes" "follows" "attrs"
    "running_mean" null true false 0.5 [] [0] [-1] [1,2] [1,1,1,1,1,1,1,1,1,1,1,1] {} {"node":0} [{"node":0}]
    {"node":1,"result":1} {"$number":"nan"} {"$number":"-inf"}
