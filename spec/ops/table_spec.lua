@@ -7,11 +7,11 @@ local system = require "spec.support.system"
 local device, covered = os.getenv("GRAIN_TEST_DEVICE") or "cpu", {}
 
 for family, list in rows.families() do
-   describe("#kernels the op table's " .. family .. ":", function()
+   describe("the op table's " .. family .. ":", function()
       local references = harness.expected(family)
       for _, row in ipairs(list) do
          covered[row[1]] = true
-         it(("%s as %s"):format(row[1], row.torch or row.elsewhere), function()
+         it(("#kernels %s as %s"):format(row[1], row.torch or row.elsewhere), function()
             if row.elsewhere then
                assert.matches("[.:]" .. row[1] .. "%f[^%w_]", system.read(row.elsewhere))
                return
@@ -23,9 +23,18 @@ for family, list in rows.families() do
             subject:check_values()
             subject:check_broadcast()
             subject:check_in_place()
-            subject:check_differences()
          end)
       end
+
+      it("#long first and second derivatives agree with finite differences", function()
+         for _, row in ipairs(list) do
+            local subject = not row.elsewhere and harness.subject(row, references, device)
+            if subject and not subject:is_refused() then
+               local ok, problem = pcall(subject.check_differences, subject)
+               assert(ok, ("%s as %s: %s"):format(row[1], row.torch, tostring(problem)))
+            end
+         end
+      end)
    end)
 end
 

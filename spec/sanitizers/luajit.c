@@ -18,7 +18,7 @@
 static lua_State *lua;
 
 /* Open MPI leaks from libraries that it then unloads, which no suppression can name. */
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): LSan's own name. */
+/* NOLINTNEXTLINE(clang-diagnostic-reserved-identifier): LSan's own name. */
 __attribute__((visibility("default"))) int __lsan_is_turned_off(void) {
     return getenv("OMPI_COMM_WORLD_RANK") != NULL;
 }

@@ -15,7 +15,7 @@
 enum { PIECE_BYTES = 8 << 20 };
 
 extern const gr_hdf5 gr_hdf5_module;
-/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+/* NOLINTNEXTLINE(clang-diagnostic-reserved-identifier) */
 __attribute__((weak, visibility("default"))) void __sanitizer_set_report_path(const char *path);
 
 typedef struct worker {
