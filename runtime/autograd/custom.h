@@ -17,7 +17,7 @@ extern const gr_op gr_op_custom;
 /* Returns aliases of `outputs` that depend on `inputs`. `token` stays 0 if nothing is recorded. */
 gr_tensors gr_record_custom(gr_tensors inputs, gr_tensors outputs, gr_tensors saved,
                             int64_t *token);
-/* In its place while a model is exported. The file holds the ops of the forward alone, whose
+/* Replaces gr_record_custom during an export. The file holds the ops of the forward alone, whose
  * gradient need not be the custom op's, so each result passes through an op that refuses one. */
 gr_tensors gr_export_custom(gr_tensors inputs, gr_tensors outputs);
 int64_t gr_custom_new_token(void);

@@ -118,7 +118,7 @@ static bool shares_storage(const gr_tensor *x, gr_tensors others) {
 
 __attribute__((always_inline)) static inline void compute(gr_call *c, gr_prepared *prepared) {
     if (c->out[0]->storage && c->out[0]->storage->is_computed) {
-        gr_fail("a quantized or normalised weight is computed at each read, so a write to it would "
+        gr_fail("a quantized or normalized weight is computed at each read, so a write to it would "
                 "be lost; call grain.dequantize or chain.remove_weight_norm first, or write to a "
                 "clone");
         return;

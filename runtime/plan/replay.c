@@ -25,6 +25,7 @@ static bool bind(gr_plan *p, const gr_port *port, const gr_tensor *x) {
     if (!x || port->operand.buffer < 0) return !x && port->operand.buffer < 0;
     gr_buffer *b = &p->buffers.at[port->operand.buffer];
     if (x->device != b->device || !gr_same_layout(&x->view, &port->operand.view)) return false;
+    if (b->written && x->storage->is_computed) return false; /* so that the op refuses it */
     char *data = (char *)x->data - port->operand.offset;
     if (b->storage) return b->storage == x->storage && b->data == data;
     for (int i = 0; i < p->outer.count; i++)

@@ -16,12 +16,21 @@ describe("a normalised weight", function()
       grain.seed(1)
    end)
 
+   it("serves a symbol", function()
+      local plain, x = chain.Linear(3, 2), grain.randn(4, 3)
+      local net = chain.weight_norm(plain:clone())(grain.symbol.variable("x"))
+      assert.close(plain(x):totable(), net:bind("cpu", { x = x }):forward(), 1e-5)
+   end)
+
    it("refuses a write that the next read would lose, but not one to a clone or a parameter", function()
       for _, normalise in ipairs({ chain.weight_norm, chain.spectral_norm }) do
          local layer = normalise(chain.Linear(3, 2))
          assert.raises("would be lost", grain.init.zeros, layer.weight)
          assert.raises("would be lost", grain.mul_, layer.weight, 2)
          assert.raises("would be lost", grain.zero_, layer.weight:detach()[1])
+         local zero = grain.compile(grain.zero_)
+         zero(layer.weight:detach():clone())
+         assert.raises("would be lost", zero, layer.weight:detach())
          assert.equal(0, layer.weight:detach():clone():zero_():norm():item())
          assert.equal(0, grain.init.zeros(grain.parameter(layer.weight)):norm():item())
       end

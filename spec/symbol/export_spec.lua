@@ -165,6 +165,21 @@ describe("an exported model", function()
       end
    end)
 
+   it("sends no gradient through what else a custom op's forward makes", function()
+      local with_extra = grain.custom_op({
+         name = "spec_with_extra",
+         forward = function(_, x)
+            return x * 2, { extra = x * 3 }
+         end,
+         backward = error,
+      })
+      local imported = round_trip(function(x)
+         return x + select(2, with_extra(x)).extra
+      end, grain.ones(1))
+      local x = tensor({ 2 }, { requires_grad = true })
+      assert.close({ 8, 1 }, { imported(x), grain.grad(imported(x):sum(), x) })
+   end)
+
    it("has the ops of a compiled function, even one that has a plan", function()
       local compiled = grain.compile(grain.relu)
       compiled(grain.ones(2))

@@ -151,7 +151,7 @@ local function custom_op(definition)
       if upcalls.tracer then
          upcalls.tracer.uses(op, op.name)
       end
-      local results = pack(autograd.with_grad(false, op.forward, ctx, ...))
+      local results = pack(autograd.no_grad(op.forward, ctx, ...))
       saved_by[ctx] = nil
       local inputs, positions = tensors_among(pack(...))
       local outputs, places = tensors_among(results)

@@ -123,7 +123,8 @@ local function new_member(role, x)
    local member = check.argument(role, "x", x, check.tensor()):detach():keep()
    roles[member] = role
    origins.set_in_chain(member)
-   return (native.set_computed(member, false)) -- a write now lasts
+   -- `x` may be the weight that another layer has computed. As a member, it can be written to.
+   return (native.set_computed(member, false))
 end
 
 --- Makes a parameter, which a chain trains and saves once it is assigned to a field. It shares `x`'s memory.

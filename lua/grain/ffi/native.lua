@@ -98,12 +98,15 @@ function native.replace_data(x, source)
    check(C.grb_replace_data(state, id(x), id(source)))
 end
 
---- Marks `x` as a value that a layer computes at each read, so that a write to it raises; or clears the mark.
+--- Marks the memory of `x` as a value that a layer computes at each read, so that a write through any view of
+--- it raises; or clears the mark. A symbol has no memory to mark.
 ---@param x grain.Tensor
 ---@param on boolean
 ---@return grain.Tensor x
 function native.set_computed(x, on)
-   check(C.grb_set_computed(state, id(x), on))
+   if handles.is_tensor(x) then
+      check(C.grb_set_computed(state, id(x), on))
+   end
    return x
 end
 
