@@ -168,26 +168,34 @@ for name, loss in pairs(LOSSES) do
       end)
 
       it("the loss may be recomputed, or come from an imported model", function()
-         local function recomputed(output, target)
-            return grain.recompute(loss, output, target)
-         end
-         local path, ways = system.folder() .. "/loss.h5", { recomputed }
-         if not name:find("vmap") then
-            grain.export(loss, { whole(inputs), labels }, path, { dynamic = { { 1 }, { 1 } } })
-            local imported, data = grain.import(path), loader({ inputs, labels }, { batch_size = 2 })
-            assert.close(expected, grain.evaluate(whole, { data = data, loss = imported }).loss, 1e-5)
-            ways[2] = not name:find("custom op") and imported or nil -- its backward is not exported
-         end
-         for _, way in ipairs(ways) do
+         local data = loader({ inputs, labels }, { batch_size = 2 })
+         local function gradient_of(way)
             local model = new_model()
             grain.fit(model, {
-               data = loader({ inputs, labels }, { batch_size = 2 }),
+               data = data,
                loss = way,
                optimizer = grain.optim.SGD(model, { lr = 0 }),
                accumulate = 4,
                progress = false,
             })
-            assert.close(whole.weight.grad, model.weight.grad, 1e-5)
+            return model.weight.grad
+         end
+         local function recomputed(output, target)
+            return grain.recompute(loss, output, target)
+         end
+         assert.close(whole.weight.grad, gradient_of(recomputed), 1e-5)
+         if name:find("vmap") then
+            return
+         end
+
+         local path = system.folder() .. "/loss.h5"
+         grain.export(loss, { whole(inputs), labels }, path, { dynamic = { { 1 }, { 1 } } })
+         local imported = grain.import(path)
+         assert.close(expected, grain.evaluate(whole, { data = data, loss = imported }).loss, 1e-5)
+         if name:find("custom op") then
+            assert.raises("does not hold a custom op's backward", gradient_of, imported)
+         else
+            assert.close(whole.weight.grad, gradient_of(imported), 1e-5)
          end
       end)
 
