@@ -15,10 +15,12 @@ enum { BLOCK_ROWS = 96, WIDE_DEPTH = 256 };
 /* A few rows of A do not repay packing B, so they read square blocks of it in place; unless its
  * rows lie a multiple of COLLIDING_STRIDE apart, and so would crowd a few sets of the cache. */
 enum { IN_PLACE_ROWS = 96, IN_PLACE_SIDE = 256, COLLIDING_STRIDE = LANES == 16 ? 4096 : 1024 };
+/* A small cache is also crowded by a shorter stride, though packing then takes more rows to pay. */
+enum { CROWDED_STRIDE = LANES == 16 ? COLLIDING_STRIDE : 512, CROWDED_ROWS = 32 };
 
 enum {
     MIN_TASK_ROWS = 384,
-    MIN_TASK_COLUMNS = 256,
+    MIN_TASK_COLUMNS = LANES == 16 ? 256 : 64,
     MIN_TALL_TASK_COLUMNS = 1024,
     MIN_TASK_DEPTH = 256
 };
@@ -262,7 +264,7 @@ static void choose_blocks(job *j) {
     j->copies_a = m->a_column > 64 && m->a_row == 1 && width > PANEL;
     j->packs_b = j->copies_a || m->rows > (int64_t)IN_PLACE_ROWS * j->row_parts ||
                  m->b_column != 1 || m->columns % LANES != 0 || m->b_row % LANES != 0 ||
-                 m->b_row % COLLIDING_STRIDE == 0;
+                 m->b_row % (m->rows < CROWDED_ROWS ? COLLIDING_STRIDE : CROWDED_STRIDE) == 0;
     /* Small operands are likely to be in the cache already, and a wide block leaves no room. */
     j->prefetches = !j->copies_a && (m->rows + m->columns) * m->depth > 32768;
     int64_t widest = j->copies_a ? WIDE_COLUMNS : j->packs_b ? BLOCK_COLUMNS : IN_PLACE_SIDE;
